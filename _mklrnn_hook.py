@@ -1,0 +1,35 @@
+"""Start-up hook, run by mklrnn.pth: load mklrnn's repairs when Theano or a library over it is first imported.
+
+Every Python process of the environment runs this file, so it imports nothing until then. It loads
+`mklrnn.compat` without its parent package, because importing `mklrnn` would also register the rewrite.
+"""
+
+import sys
+
+
+class _FirstImport:
+    """A finder that waits for one of the repaired libraries, and then hands over to `mklrnn.compat`."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> object:
+        if name in ("theano", "lasagne", "keras", "keras_preprocessing") and "mklrnn.compat" not in sys.modules:
+            return _load_repairs().find_spec(name, path)  # type: ignore[attr-defined]
+        return None
+
+
+def _load_repairs() -> object:
+    import importlib.util
+    import os
+
+    source = os.path.join(os.path.dirname(__file__), "mklrnn", "compat", "__init__.py")
+    spec = importlib.util.spec_from_file_location("mklrnn.compat", source)
+    assert spec is not None and spec.loader is not None
+    compat = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(compat)
+    except BaseException:
+        del sys.modules[spec.name]
+        raise
+    return compat.install()
+
+
+sys.meta_path.insert(0, _FirstImport())  # type: ignore[arg-type]

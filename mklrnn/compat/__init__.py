@@ -1,0 +1,25 @@
+"""Stock Theano 1.0.5, Lasagne 0.1 and Keras 2 on today's Python.
+
+Each breakage has one named `Repair`, applied in memory as the broken module is imported. No installed file
+changes, and NumPy, `collections` and `sys.modules` gain no aliases.
+
+The start-up hook loads this package without its parent, so its modules import each other as
+`from .module import name`; any other form would import `mklrnn`.
+"""
+
+import sys
+
+from .importer import RepairFinder
+from .python_stack import PYTHON_STACK
+from .scan_extension import SCAN_EXTENSION
+
+REPAIRS = (*PYTHON_STACK, SCAN_EXTENSION)
+
+_finder = RepairFinder(REPAIRS)
+
+
+def install() -> RepairFinder:
+    """Repair the modules that are imported from now on. A second call changes nothing."""
+    if _finder not in sys.meta_path:
+        sys.meta_path.insert(0, _finder)
+    return _finder

@@ -1,0 +1,73 @@
+"""Apply repairs to another library's modules as they are imported."""
+
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from types import CodeType, ModuleType
+
+
+@dataclass(frozen=True)
+class Repair:
+    """The remedy for one breakage.
+
+    `edits` maps a module to replacements in its source, old text to new. They keep the number of lines, so
+    that tracebacks stay true. Text that is not found is passed over: another release of the library, or a
+    copy that its user has mended, does not have the fault.
+    `names` are set as globals of the edited modules, for the new text to use.
+    `after` maps a module to a function that is called with it once it has run.
+    """
+
+    name: str
+    edits: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    names: Mapping[str, object] = field(default_factory=dict)
+    after: Mapping[str, Callable[[ModuleType], None]] = field(default_factory=dict)
+
+
+class RepairLoader(SourceFileLoader):
+    """Loads one module with its repairs. Edited code is never written to `__pycache__`."""
+
+    def __init__(self, fullname: str, path: str, repairs: Sequence[Repair]) -> None:
+        super().__init__(fullname, path)
+        self.repairs = repairs
+
+    def get_code(self, fullname: str) -> CodeType | None:
+        original = source = self.get_source(fullname) or ""
+        for repair in self.repairs:
+            for old, new in repair.edits.get(fullname, {}).items():
+                source = source.replace(old, new)
+        if source == original:
+            return super().get_code(fullname)
+        return compile(source, self.path, "exec", dont_inherit=True)
+
+    def exec_module(self, module: ModuleType) -> None:
+        for repair in self.repairs:
+            if self.name in repair.edits:
+                vars(module).update(repair.names)
+        super().exec_module(module)
+        for repair in self.repairs:
+            if self.name in repair.after:
+                repair.after[self.name](module)
+
+
+class RepairFinder:
+    """A `sys.meta_path` entry that gives each module with a repair a `RepairLoader`."""
+
+    def __init__(self, repairs: Iterable[Repair]) -> None:
+        self._repairs: dict[str, list[Repair]] = {}
+        for repair in repairs:
+            for module in {*repair.edits, *repair.after}:
+                self._repairs.setdefault(module, []).append(repair)
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name not in self._repairs:
+            return None
+        for finder in sys.meta_path:
+            spec = None if finder is self else finder.find_spec(name, path, target)
+            if spec is not None:
+                if spec.origin is not None and spec.origin.endswith(".py"):
+                    spec.loader = RepairLoader(name, spec.origin, self._repairs[name])
+                return spec
+        return None
