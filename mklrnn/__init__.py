@@ -4,6 +4,8 @@ from . import compat
 
 compat.install()
 
-import theano  # noqa: E402, F401
+from .ops import fusion as _fusion  # noqa: E402
+
+_fusion.register()
 
 __version__ = "0.1.0"

@@ -1,0 +1,155 @@
+"""A cell: the states of a recurrence, one step of it, and what it writes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal
+
+from .nodes import Matrix, Node, Operand, operands_of, walk
+from .sizes import BATCH, STEPS, TOKENS, Size
+
+# Which tokens a cell visits. A token that it skips is never read, and is 0 in every output.
+#   dense    all of them
+#   lengths  the first lengths[b] of row b
+#   mask     those where mask[t, b] is not 0
+#   starts   rows starts[b]:starts[b + 1] of arrays that have a token axis in place of time and batch
+Schedule = Literal["dense", "lengths", "mask", "starts"]
+
+# The integer array that each schedule reads, and its dtype.
+SCHEDULE_INPUTS: Mapping[str, tuple[Operand, str]] = {
+    "lengths": (Operand("lengths", "b", (BATCH,)), "int64"),
+    "mask": (Operand("mask", "tb", (STEPS, BATCH)), "bool"),
+    "starts": (Operand("starts", "b", (BATCH + 1,)), "int64"),
+}
+
+
+def per_sequence(name: str, width: Size | None) -> Operand:
+    """A (batch, width) array, or a (batch,) one."""
+    return Operand(name, "b", (BATCH,)) if width is None else Operand(name, "bc", (BATCH, width))
+
+
+def per_token(name: str, width: Size | None, schedule: Schedule = "dense") -> Operand:
+    """A (steps, batch, width) array, or (tokens, width) if the schedule is `starts`."""
+    axes, shape = ("n", (TOKENS,)) if schedule == "starts" else ("tb", (STEPS, BATCH))
+    return Operand(name, axes, shape) if width is None else Operand(name, axes + "c", (*shape, width))
+
+
+@dataclass(frozen=True)
+class State:
+    """`node` is `initial` (or zeros) at a sequence's first step, and afterwards the last step's `update`."""
+
+    node: Node
+    initial: Operand | None
+    update: Node
+
+
+@dataclass(frozen=True)
+class Output:
+    """An array that a cell produces. The name of `operand` is not used.
+
+    kind     what is written
+    write    values[0], at each token
+    final    the state values[0] after a sequence's last step; its initial value if there are no steps
+    shifted  values[0], at the token `step` away from its own
+    edge     values[0] of the token that has no neighbour `step` away: the first (-1) or last (1) in time
+    outer    for each i, the sum over tokens of values[2i]' values[2i + 1], added into blocks[i]
+    """
+
+    operand: Operand
+    values: tuple[Node, ...]
+    kind: Literal["write", "final", "shifted", "edge", "outer"] = "write"
+    step: int = 0
+    blocks: tuple[Matrix, ...] = ()
+
+    def __post_init__(self) -> None:
+        # Without names, two outputs are equal whenever they hold the same numbers.
+        object.__setattr__(self, "operand", self.operand.named(""))
+        object.__setattr__(self, "blocks", tuple(block.on(self.operand) for block in self.blocks))
+
+    @property
+    def outer_terms(self) -> list[tuple[Node, Node, Matrix]]:
+        return list(zip(self.values[::2], self.values[1::2], self.blocks, strict=True))
+
+
+def write(operand: Operand, value: Node) -> Output:
+    return Output(operand, (value,))
+
+
+def final(operand: Operand, state: Node) -> Output:
+    return Output(operand, (state,), "final")
+
+
+def outer(operand: Operand, terms: Iterable[tuple[Node, Node, Matrix]]) -> Output:
+    lefts, rights, blocks = zip(*terms, strict=True)
+    values = tuple(value for pair in zip(lefts, rights, strict=True) for value in pair)
+    return Output(operand, values, "outer", blocks=blocks)
+
+
+@dataclass(frozen=True)
+class Cell:
+    """A recurrence over a batch of sequences that do not interact.
+
+    Operands and states are told apart by name. `reverse` runs each sequence from its last token to its
+    first; outputs stay in time order.
+    """
+
+    states: tuple[State, ...]
+    outputs: tuple[Output, ...]
+    schedule: Schedule = "dense"
+    reverse: bool = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Nodes come first, arguments before results, so that pickle never has to recurse through them.
+        return {"nodes": self.nodes} | {name: getattr(self, name) for name in self.__dataclass_fields__}
+
+    @property
+    def roots(self) -> list[Node]:
+        """The updates of the states, and the values of the outputs."""
+        return [s.update for s in self.states] + [value for out in self.outputs for value in out.values]
+
+    @cached_property
+    def nodes(self) -> list[Node]:
+        return walk([s.node for s in self.states] + self.roots)
+
+    @cached_property
+    def operands(self) -> list[Operand]:
+        """The floating-point arrays that the cell reads."""
+        initial = [s.initial for s in self.states if s.initial]
+        return list(dict.fromkeys(operands_of(self.nodes) + initial))
+
+    @property
+    def previous(self) -> int:
+        """The step, in time order, from a token to the one visited before it."""
+        return 1 if self.reverse else -1
+
+    def state_of(self, node: Node) -> State:
+        return next(s for s in self.states if s.node is node)
+
+    def producing(self, outputs: Iterable[Output]) -> Cell:
+        """The cell with these outputs, and without the states that they do not depend on."""
+        outputs = tuple(outputs)
+        roots = [value for out in outputs for value in out.values]
+        states: list[State] = []
+        while True:
+            reached = set(walk(roots + [s.update for s in states]))
+            needed = [s for s in self.states if s.node in reached]
+            if needed == states:
+                return replace(self, states=tuple(states), outputs=outputs)
+            states = needed
+
+    def mapped(self, new: Mapping[Node, Node]) -> Cell:
+        """The cell with each of its roots replaced by `new[root]`."""
+        return replace(
+            self,
+            states=tuple(replace(s, update=new[s.update]) for s in self.states),
+            outputs=tuple(replace(out, values=tuple(new[v] for v in out.values)) for out in self.outputs),
+        )
+
+    def fresh_prefix(self, stem: str) -> str:
+        """`stem`, lengthened until no name in the cell starts with it."""
+        names = [operand.name for operand in self.operands] + [s.node.detail for s in self.states]
+        while any(name.startswith(stem) for name in names):
+            stem += "_"
+        return stem

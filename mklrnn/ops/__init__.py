@@ -1,0 +1,1 @@
+"""Theano Ops that run a cell."""

@@ -1,0 +1,61 @@
+"""The checks on number, rank and dtype that can be made while a graph is built."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import theano.tensor as T
+
+from ..cell.description import SCHEDULE_INPUTS
+from ..cell.layout import Layout
+from ..cell.nodes import Operand
+from ..cell.sizes import Formula, Size, Unknown
+
+FLOATS = ("float32", "float64")
+
+
+def as_tensor(name: str, value: Any) -> Any:
+    """`value` as a Theano tensor. An array is copied, so that a later change to it changes no graph."""
+    try:
+        return T.as_tensor_variable(np.array(value) if isinstance(value, np.ndarray) else value)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"{name} is a {type(value).__name__}; it must be a Theano tensor or an array") from error
+
+
+def as_arguments(layout: Layout, values: Sequence[Any]) -> list[Any]:
+    """`values` as the tensors that `layout` takes: floats of one dtype, then a schedule and int64 sizes."""
+    names = [array.name for array in layout.arrays] + [unknown.name for unknown in layout.given]
+    if len(values) != len(names):
+        raise TypeError(f"got {len(values)} arguments; expected {len(names)}: {', '.join(names)}")
+    tensors = [as_tensor(name, value) for name, value in zip(names, values, strict=True)]
+    for array, tensor in zip(layout.arrays, tensors, strict=False):
+        _check_rank(array, tensor)
+
+    count = len(layout.operands)
+    for name, tensor in zip(names, tensors[:count], strict=False):
+        if tensor.dtype not in FLOATS:
+            raise TypeError(f"{name} has dtype {tensor.dtype}; it must be float32 or float64")
+        if tensor.dtype != tensors[0].dtype:
+            raise TypeError(f"{name} has dtype {tensor.dtype}; it must be {tensors[0].dtype}, like {names[0]}")
+    for i, tensor in enumerate(tensors[count:], count):
+        if i < len(layout.arrays) and SCHEDULE_INPUTS[layout.cell.schedule][1] == "bool":
+            tensors[i] = tensor if tensor.dtype == "bool" else T.neq(tensor, 0)
+        elif tensor.dtype in T.integer_dtypes:
+            tensors[i] = tensor.astype("int64")
+        else:
+            raise TypeError(f"{names[i]} has dtype {tensor.dtype}; it must be of an integer dtype")
+    return tensors
+
+
+def _check_rank(array: Operand, tensor: Any) -> None:
+    if tensor.ndim != len(array.axes):
+        shape = ", ".join(map(_spell, array.shape))
+        raise TypeError(f"{array.name} has {tensor.ndim} dimensions; it needs {len(array.axes)}: ({shape})")
+
+
+def _spell(size: Size) -> str:
+    if isinstance(size, Formula):
+        return f"{_spell(size.left)} {size.op} {_spell(size.right)}"
+    return size.name if isinstance(size, Unknown) else str(size)

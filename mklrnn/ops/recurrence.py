@@ -1,0 +1,178 @@
+"""The Op that runs any cell, and its derivatives."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import theano
+import theano.tensor as T
+from theano import gof
+from theano.gradient import DisconnectedType
+
+from ..cell import reference
+from ..cell.adjoint import differentiate
+from ..cell.description import Cell, Output, per_token, write
+from ..cell.layout import Layout
+from ..cell.nodes import Operand
+from ..cell.sizes import ARITHMETIC, Unknown, evaluate
+from ..cell.tangent import push_forward
+from ..storage import Versioned
+from . import native
+from .arguments import as_arguments
+
+Variable = Any  # Theano has no type annotations
+
+SYMBOLIC_ARITHMETIC: Mapping[str, Callable[[Any, Any], Any]] = {
+    **ARITHMETIC,
+    "min": T.minimum,
+    "max": T.maximum,
+    "bound": lambda index, length: T.clip(index + length * T.lt(index, 0), 0, length),
+}
+
+
+class Call:
+    """A layout with Theano variables for its arguments."""
+
+    def __init__(self, layout: Layout, inputs: Sequence[Variable]) -> None:
+        self.layout = layout
+        self.arrays: dict[Operand, Variable] = dict(zip(layout.arrays, inputs, strict=False))
+        self.integers: dict[Unknown, Variable] = dict(zip(layout.given, inputs[len(self.arrays) :], strict=True))
+
+    def sizes(self) -> dict[Unknown, Variable]:
+        return self.layout.solve([array.shape for array in self.arrays.values()], list(self.integers.values()))
+
+    def run(self, cell: Cell, more: Mapping[Operand, Variable] | None = None) -> list[Variable]:
+        """Apply another cell to those of these arguments, and of `more`, that it reads."""
+        arrays = {**self.arrays, **(more or {})}
+        unread = set(self.layout.cell.operands).union(more or ()).difference(cell.operands)
+        operands = [operand for operand in (*self.layout.operands, *(more or ())) if operand not in unread]
+        # One array stays in any case, since it gives the dtype.
+        layout = replace(self.layout, cell=cell, operands=tuple(operands or self.layout.operands[:1]), given=())
+        missing = [u for u in layout.unknowns if u in self.integers or u not in layout.sources]
+        sizes = self.sizes() if set(missing).difference(self.integers) else self.integers
+        layout = replace(layout, given=tuple(missing))
+        inputs = [arrays[array] for array in layout.arrays] + [sizes[unknown] for unknown in missing]
+        return list(Recurrence(layout)(*inputs, return_list=True))
+
+
+class CellOp(Versioned, gof.Op):
+    """An Op that is a cell and a layout. A subclass says which, and gets all the rest."""
+
+    params_type = gof.type.Generic()
+
+    def layout_for(self, inputs: Sequence[Variable]) -> Layout:
+        """The layout for these inputs, of which only the number and the ranks may matter."""
+        raise NotImplementedError
+
+    def call(self, inputs: Sequence[Variable]) -> Call:
+        return Call(self.layout_for(inputs), inputs)
+
+    def make_node(self, *inputs: Any) -> gof.Apply:
+        layout = self.layout_for(inputs)
+        variables = as_arguments(layout, inputs)
+        dtype = variables[0].dtype
+        outputs = [T.TensorType(dtype, [False] * len(out.operand.axes))() for out in layout.cell.outputs]
+        return gof.Apply(self, variables, outputs)
+
+    def infer_shape(self, node: gof.Apply, shapes: Sequence[Sequence[Variable]]) -> list[list[Variable]]:
+        layout = self.layout_for(node.inputs)
+        sizes = layout.solve(shapes, node.inputs[len(layout.arrays) :])
+        return [
+            [T.cast(evaluate(size, sizes, SYMBOLIC_ARITHMETIC), "int64") for size in out.operand.shape]
+            for out in layout.cell.outputs
+        ]
+
+    def connection_pattern(self, node: gof.Apply) -> list[list[bool]]:
+        operands = len(self.layout_for(node.inputs).operands)
+        return [[i < operands] * len(node.outputs) for i in range(len(node.inputs))]
+
+    def L_op(
+        self, inputs: Sequence[Variable], outputs: Sequence[Variable], output_grads: Sequence[Variable]
+    ) -> list[Variable]:
+        call = self.call(inputs)
+        cell = call.layout.cell
+        given: dict[Output, Variable] = {}
+        for out, g in zip(cell.outputs, output_grads, strict=True):
+            if not isinstance(g.type, DisconnectedType):
+                g = g.astype(inputs[0].dtype)
+                given[out] = given[out] + g if out in given else g
+        prefix = cell.fresh_prefix("the gradient of output ")
+        gradients = {out: out.operand.named(f"{prefix}{i}") for i, out in enumerate(given)}
+        adjoint = differentiate(cell, gradients)
+
+        # The saved values come from a second application of the cell, which `fusion` merges with the first.
+        more = {gradients[out]: g for out, g in given.items()}
+        if adjoint.saved:
+            saves = [write(per_token("", node.width, cell.schedule), node) for node in adjoint.saved]
+            more.update(zip(adjoint.saved.values(), call.run(cell.producing(saves)), strict=True))
+        terms = call.run(adjoint.cell, more) if adjoint.targets else []
+
+        def gradient(operand: Operand) -> Variable:
+            x = call.arrays[operand]
+            own = [term for target, term in zip(adjoint.targets, terms, strict=True) if target == operand]
+            return T.patternbroadcast(functools.reduce(operator.add, own), x.broadcastable) if own else x.zeros_like()
+
+        floats = [gradient(operand) for operand in call.layout.operands]
+        return floats + [DisconnectedType()() for _ in inputs[len(floats) :]]
+
+    def grad(self, inputs: Sequence[Variable], output_grads: Sequence[Variable]) -> list[Variable]:
+        return self.L_op(inputs, [], output_grads)
+
+    def R_op(self, inputs: Sequence[Variable], eval_points: Sequence[Variable | None]) -> list[Variable]:
+        call = self.call(inputs)
+        prefix = call.layout.cell.fresh_prefix("the direction of ")
+        points = {o: p for o, p in zip(call.layout.operands, eval_points, strict=False) if p is not None}
+        directions = {operand: operand.named(prefix + operand.name) for operand in points}
+        more = {directions[operand]: point.astype(inputs[0].dtype) for operand, point in points.items()}
+        return call.run(push_forward(call.layout.cell, directions), more)
+
+    def do_constant_folding(self, node: gof.Apply) -> bool:
+        # Folding would also compute, and keep, the outputs that `fusion` is about to drop.
+        return False
+
+    def get_params(self, node: gof.Apply) -> native.NativeCall:
+        return native.NativeCall(self.layout_for(node.inputs), node.inputs[0].dtype)
+
+    def perform(
+        self, node: gof.Apply, inputs: Sequence[Any], storage: Sequence[list[Any]], params: Any = None
+    ) -> None:
+        results = reference.run(self.layout_for(node.inputs), inputs, node.inputs[0].dtype)
+        for cell, result in zip(storage, results, strict=True):
+            cell[0] = result
+
+    def make_c_thunk(self, node: gof.Apply, storage_map: Any, compute_map: Any, no_recycling: Any) -> Any:
+        if not theano.config.cxx:
+            raise NotImplementedError("no C++ compiler")
+        return self.get_params(node).thunk(node, storage_map, compute_map)
+
+    def c_code(
+        self, node: gof.Apply, name: str, inputs: Sequence[str], outputs: Sequence[str], sub: Mapping[str, str]
+    ) -> str:
+        return native.c_code(inputs, outputs, sub)
+
+    def c_code_cache_version(self) -> tuple[()]:
+        # A versioned module's key is unpickled by every Theano process that shares the compile folder,
+        # which would import mklrnn, and so turn the rewrite on, in programs that did not ask for it.
+        # Only linker="c" compiles these few lines; the cell and the runtime have their own cache.
+        return ()
+
+
+class Recurrence(CellOp):
+    """Runs `layout.cell`. The inputs are the layout's arguments and the outputs are the cell's."""
+
+    __props__ = ("layout",)
+
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+
+    def layout_for(self, inputs: Sequence[Variable]) -> Layout:
+        return self.layout
+
+    def __str__(self) -> str:
+        cell = self.layout.cell
+        direction = "reverse" if cell.reverse else "forward"
+        return f"Recurrence{{{len(cell.states)} states, {cell.schedule}, {direction}}}"
