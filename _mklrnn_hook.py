@@ -11,7 +11,7 @@ class _FirstImport:
     """A finder that waits for one of the repaired libraries, and then hands over to `mklrnn.compat`."""
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> object:
-        if name in ("theano", "lasagne", "keras", "keras_preprocessing") and "mklrnn.compat" not in sys.modules:
+        if name in ("theano", "lasagne", "keras") and "mklrnn.compat" not in sys.modules:
             return _load_repairs().find_spec(name, path)  # type: ignore[attr-defined]
         return None
 

@@ -9,11 +9,27 @@ The start-up hook loads this package without its parent, so its modules import e
 
 import sys
 
+from .blas import BLAS
+from .compile_cache import COMPILE_CACHE
+from .compile_lock import COMPILE_LOCK
+from .compile_speed import COMPILE_SPEED
 from .importer import RepairFinder
+from .libraries import LIBRARIES
 from .python_stack import PYTHON_STACK
 from .scan_extension import SCAN_EXTENSION
+from .setup_faults import SETUP_FAULTS
 
-REPAIRS = (*PYTHON_STACK, SCAN_EXTENSION)
+# Repairs of one module apply in this order; a function that a later one wraps runs inside it.
+REPAIRS = (
+    *PYTHON_STACK,
+    SCAN_EXTENSION,
+    *BLAS,
+    *COMPILE_SPEED,
+    *COMPILE_CACHE,
+    COMPILE_LOCK,
+    *SETUP_FAULTS,
+    *LIBRARIES,
+)
 
 _finder = RepairFinder(REPAIRS)
 

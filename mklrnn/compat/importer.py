@@ -15,12 +15,13 @@ class Repair:
     that tracebacks stay true. Text that is not found is passed over: another release of the library, or a
     copy that its user has mended, does not have the fault.
     `names` are set as globals of the edited modules, for the new text to use.
-    `after` maps a module to a function that is called with it once it has run.
+    `before` and `after` map a module to a function that is called with it, before or after it runs.
     """
 
     name: str
     edits: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     names: Mapping[str, object] = field(default_factory=dict)
+    before: Mapping[str, Callable[[ModuleType], None]] = field(default_factory=dict)
     after: Mapping[str, Callable[[ModuleType], None]] = field(default_factory=dict)
 
 
@@ -44,6 +45,8 @@ class RepairLoader(SourceFileLoader):
         for repair in self.repairs:
             if self.name in repair.edits:
                 vars(module).update(repair.names)
+            if self.name in repair.before:
+                repair.before[self.name](module)
         super().exec_module(module)
         for repair in self.repairs:
             if self.name in repair.after:
@@ -56,7 +59,7 @@ class RepairFinder:
     def __init__(self, repairs: Iterable[Repair]) -> None:
         self._repairs: dict[str, list[Repair]] = {}
         for repair in repairs:
-            for module in {*repair.edits, *repair.after}:
+            for module in {*repair.edits, *repair.before, *repair.after}:
                 self._repairs.setdefault(module, []).append(repair)
 
     def find_spec(

@@ -1,6 +1,23 @@
 """Repairs for what Python, setuptools, NumPy and SciPy have removed since Theano 1.0.5."""
 
+import importlib
+import importlib.util
+import unittest
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
 from .importer import Repair
+
+
+def _deferred(module: str, name: str) -> Callable[..., Any]:
+    """Stand in for a function, and import its module at the first call."""
+
+    def call(*args: Any) -> Any:
+        return getattr(importlib.import_module(module), name)(*args)
+
+    return call
+
 
 NUMPY_ALIASES = Repair(
     "numpy-aliases",
@@ -10,6 +27,7 @@ NUMPY_ALIASES = Repair(
             "np.complex)": "builtin_complex)",
             "getattr(np, o_type.dtype)": "np.dtype(o_type.dtype).type",
         },
+        "theano.scalar.sharedvar": {"getattr(np, dtype)": "np.dtype(dtype).type"},
         "theano.tensor.basic": {"np.complex(data)": "builtin_complex(data.item())"},
     },
     # Both modules define a `complex` of their own.
@@ -41,18 +59,75 @@ DISTUTILS = Repair(
     },
 )
 
-# Theano looks for a BLAS in numpy.distutils. With no flags, its products go through NumPy's own OpenBLAS.
-BLAS_DEFAULT = Repair(
-    "blas-default",
+PKG_RESOURCES = Repair(
+    "pkg-resources",
     edits={
-        "theano.configdefaults": {"StrParam(default_blas_ldflags)": "StrParam('')"},
-        "theano.tensor.blas_headers": {"_logger.warning('Using NumPy C-API": "_logger.info('Using NumPy C-API"},
+        "theano.gpuarray.linalg": {"import pkg_resources": "", ", pkg_resources.DistributionNotFound": ""}
     },
 )
 
-PKG_RESOURCES = Repair(
-    "pkg-resources",
-    edits={"theano.gpuarray.linalg": {"import pkg_resources": "", ", pkg_resources.DistributionNotFound": ""}},
+IMP = Repair(
+    "imp",
+    edits={"theano.tests.breakpoint": {"import imp\n": "\n", "imp.find_module": "find_spec"}},
+    names={"find_spec": importlib.util.find_spec},
 )
 
-PYTHON_STACK = (NUMPY_ALIASES, DISTUTILS, BLAS_DEFAULT, PKG_RESOURCES)
+# Users test their own Ops with unittest_tools, which should need neither nose nor parameterized.
+NOSE = Repair(
+    "nose",
+    edits={
+        "theano.tests.unittest_tools": {
+            "from parameterized import parameterized": "",
+            "parameterized.to_safe_name(": "__import__('parameterized').parameterized.to_safe_name(",
+            "from nose.tools import assert_raises": "",
+            "class SkipTest(Exception):": "class SkipTest(unittest.SkipTest):",
+        }
+    },
+    names={"assert_raises": unittest.TestCase().assertRaises},
+)
+
+# Convolutions that run in Python call private functions of scipy.signal, which have moved.
+SCIPY_SIGNAL = Repair(
+    "scipy-signal",
+    edits={
+        "theano.tensor.nnet.conv": {
+            "from scipy.signal.signaltools import _valfrommode, _bvalfromboundary": "pass",
+            "from scipy.signal.sigtools import _convolve2d": "pass",
+        },
+        "theano.tensor.nnet.abstract_conv": {
+            "from scipy.signal.signaltools import _valfrommode, _bvalfromboundary, convolve": "pass",
+            "from scipy.signal.sigtools import _convolve2d": "pass",
+        },
+    },
+    names={
+        "_valfrommode": _deferred("scipy.signal._signaltools", "_valfrommode"),
+        "_bvalfromboundary": _deferred("scipy.signal._signaltools", "_bvalfromboundary"),
+        "_convolve2d": _deferred("scipy.signal._sigtools", "_convolve2d"),
+        "convolve": _deferred("scipy.signal", "convolve"),
+    },
+)
+
+# scipy.stats is half of Theano's import time, for one rare Op. SciPy loads it when it is first used.
+SCIPY_STATS = Repair("scipy-stats", edits={"theano.scalar.basic_scipy": {"import scipy.stats": "pass"}})
+
+# Extension modules need no libpython, and many builds of Python have only a static one that cannot be linked.
+LIBPYTHON = Repair("libpython", edits={"theano.gof.cmodule": {"= [libname], [libdir]": "= [], [libdir]"}})
+
+# A ResourceWarning as the C virtual machine is built.
+UNCLOSED_FILE = Repair(
+    "unclosed-file",
+    edits={"theano.gof.lazylinker_c": {"open(cfile).read()": "Path(cfile).read_text()"}},
+    names={"Path": Path},
+)
+
+PYTHON_STACK = (
+    NUMPY_ALIASES,
+    DISTUTILS,
+    PKG_RESOURCES,
+    IMP,
+    NOSE,
+    SCIPY_SIGNAL,
+    SCIPY_STATS,
+    LIBPYTHON,
+    UNCLOSED_FILE,
+)

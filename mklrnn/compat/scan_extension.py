@@ -23,6 +23,8 @@ _REPLACEMENTS = {
     ),
     "tstate->curexc_traceback = tb;\n            Py_XDECREF(tmp_tb);": "\n",
     "if (unlikely(Py_SIZE(x) < 0)) {": "if (unlikely(PyLong_AsDouble(x) < 0)) {",
+    # Python 2's implicit relative imports, which now give an ImportWarning.
+    "strchr(__Pyx_MODULE_NAME, '.')": "0",
 }
 
 
