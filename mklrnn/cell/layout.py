@@ -87,16 +87,17 @@ class Layout:
         steps = sizes.get(STEPS, 0)
         if steps < 0:
             raise ValueError(f"the number of steps is {steps}; it must not be negative")
-        for array, shape in zip(self.arrays, shapes, strict=True):
-            expected = tuple(evaluate(size, sizes) for size in array.shape)
-            if shape != expected:
-                raise ValueError(f"{array.name} has shape {shape}; {self._title(sizes)} needs {expected}")
-            if "t" in array.axes and shape[array.axes.index("t")] < steps:
-                raise ValueError(f"{array.name} has shape {shape}, which is too short for {steps} steps")
         for check in self.checks:
             left, right = evaluate(check.left, sizes), evaluate(check.right, sizes)
             if left != right:
                 raise ValueError(check.message.format(left, right))
+        for array, shape in zip(self.arrays, shapes, strict=True):
+            expected = tuple(evaluate(size, sizes) for size in array.shape)
+            if shape != expected:
+                needs = f"{self._title(sizes)} needs {expected}{self._rivals(array, shape, sizes)}"
+                raise ValueError(f"{array.name} has shape {shape}; {needs}")
+            if "t" in array.axes and shape[array.axes.index("t")] < steps:
+                raise ValueError(f"{array.name} has shape {shape}, which is too short for {steps} steps")
         if self.max_steps and steps > self.max_steps:
             raise RuntimeError(f"{self._title(sizes)} got {steps} steps, but its max_len is {self.max_steps}")
         return sizes
@@ -112,6 +113,13 @@ class Layout:
                     f"shapes do not fit in {self._title(sizes)}: {fit.place} computed from {names} "
                     f"has {found} where there are {room}"
                 )
+
+    def _rivals(self, array: Operand, shape: tuple[int, ...], sizes: dict[Unknown, int]) -> str:
+        """Names the other arrays whose sizes `array` disagrees with, since the fault may be theirs."""
+        wrong = [size for size, n in zip(array.shape, shape, strict=True) if evaluate(size, sizes) != n]
+        sources = [self.arrays[self.sources[u][0]] for u in unknowns(*wrong) if u in self.sources]
+        names = dict.fromkeys(source.name for source in sources if source != array)
+        return f" to match {' and '.join(names)}" if names else ""
 
     def _title(self, sizes: dict[Unknown, int]) -> str:
         return self.title.format_map({unknown.name: value for unknown, value in sizes.items()})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,17 +12,27 @@ import theano.tensor as T
 from ..cell.description import SCHEDULE_INPUTS
 from ..cell.layout import Layout
 from ..cell.nodes import Operand
-from ..cell.sizes import Formula, Size, Unknown
+from ..cell.schedule import check_schedule
+from ..cell.sizes import STEPS, TOKENS, Formula, Size, Unknown
 
 FLOATS = ("float32", "float64")
 
 
-def as_tensor(name: str, value: Any) -> Any:
-    """`value` as a Theano tensor. An array is copied, so that a later change to it changes no graph."""
+def as_tensor(name: str, value: Any, dtype: str | None = None) -> Any:
+    """`value` as a Theano tensor. An array is copied, so that a later change to it changes no graph.
+
+    Lists and Python numbers have no dtype of their own. They take `dtype`, unless they are of a wider kind.
+    """
     try:
+        if dtype and isinstance(value, (list, tuple, range, int, float)):
+            array = np.array(value)
+            if not array.size or np.can_cast(array.dtype, dtype, "same_kind"):
+                value = array.astype(dtype)
         return T.as_tensor_variable(np.array(value) if isinstance(value, np.ndarray) else value)
     except (TypeError, ValueError) as error:
-        raise TypeError(f"{name} is a {type(value).__name__}; it must be a Theano tensor or an array") from error
+        raise TypeError(
+            f"{name} is a {type(value).__name__}; it must be a Theano tensor or an array"
+        ) from error
 
 
 def as_arguments(layout: Layout, values: Sequence[Any]) -> list[Any]:
@@ -38,7 +49,9 @@ def as_arguments(layout: Layout, values: Sequence[Any]) -> list[Any]:
         if tensor.dtype not in FLOATS:
             raise TypeError(f"{name} has dtype {tensor.dtype}; it must be float32 or float64")
         if tensor.dtype != tensors[0].dtype:
-            raise TypeError(f"{name} has dtype {tensor.dtype}; it must be {tensors[0].dtype}, like {names[0]}")
+            raise TypeError(
+                f"{name} has dtype {tensor.dtype}; it must be {tensors[0].dtype}, like {names[0]}"
+            )
     for i, tensor in enumerate(tensors[count:], count):
         if i < len(layout.arrays) and SCHEDULE_INPUTS[layout.cell.schedule][1] == "bool":
             tensors[i] = tensor if tensor.dtype == "bool" else T.neq(tensor, 0)
@@ -47,6 +60,23 @@ def as_arguments(layout: Layout, values: Sequence[Any]) -> list[Any]:
         else:
             raise TypeError(f"{names[i]} has dtype {tensor.dtype}; it must be of an integer dtype")
     return tensors
+
+
+def check_constants(layout: Layout, tensors: Sequence[Any]) -> None:
+    """Raise now the errors that a call is bound to raise because of its constant arguments."""
+    pairs = zip(layout.arrays, tensors, strict=True)
+    known = {array: tensor.data for array, tensor in pairs if isinstance(tensor, T.Constant)}
+    schedule = layout.cell.schedule if layout.arrays[-1] in known else "dense"
+    operands = tuple(operand for operand in layout.operands if operand in known)
+    part = Layout(replace(layout.cell, schedule=schedule), operands)
+    if part.sources.keys() == layout.sources.keys():
+        part = replace(part, title=layout.title)
+    sizes = part.bind([known[array].shape for array in part.arrays], [])
+    if schedule == "starts":
+        starts = known[layout.arrays[-1]]
+        check_schedule(schedule, starts, sizes.get(TOKENS, starts[-1]))
+    elif schedule == "lengths" and STEPS in sizes:
+        check_schedule(schedule, known[layout.arrays[-1]], sizes[STEPS])
 
 
 def _check_rank(array: Operand, tensor: Any) -> None:
