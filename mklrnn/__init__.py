@@ -4,8 +4,32 @@ from . import compat
 
 compat.install()
 
+from . import layers  # noqa: E402
+from .functions import gru, lstm, simple_rnn  # noqa: E402
 from .ops import fusion as _fusion  # noqa: E402
+from .ops.named import (  # noqa: E402
+    GRU,
+    LSTM,
+    GRU_Inference,
+    GRUGradInputs,
+    GRUGradWeights,
+    SimpleRNN,
+    SimpleRNN_bw,
+)
 
 _fusion.register()
 
 __version__ = "0.1.0"
+__all__ = [
+    "GRU",
+    "LSTM",
+    "GRUGradInputs",
+    "GRUGradWeights",
+    "GRU_Inference",
+    "SimpleRNN",
+    "SimpleRNN_bw",
+    "gru",
+    "layers",
+    "lstm",
+    "simple_rnn",
+]

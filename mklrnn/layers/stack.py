@@ -1,0 +1,201 @@
+"""What the three layers share: cells stacked in depth and run in one or both directions."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+import theano
+import theano.tensor as T
+from numpy.typing import NDArray
+from theano.tensor.shared_randomstreams import RandomStreams
+
+from ..cell.builtin import Kind
+from ..functions import Tensor
+from ..ops.arguments import as_tensor
+from ..ops.recurrence import Variable
+from ..storage import Versioned
+from ..validation import as_count, as_flag, as_number
+from . import parameters
+from .state import CarriedState, Initials, unstack
+
+_SEEDS = 2**30
+
+
+class Stack(Versioned):
+    """A subclass says which cell is stacked."""
+
+    _kind: ClassVar[Kind]
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        bias: bool = True,
+        bidirectional: bool = False,
+        *,
+        batch_first: bool = False,
+        dropout: float = 0.0,
+        stateful: bool = False,
+        seed: int | None = None,
+    ) -> None:
+        self.input_size = as_count("input_size", input_size, least=1)
+        self.hidden_size = as_count("hidden_size", hidden_size, least=1)
+        self.num_layers = as_count("num_layers", num_layers, least=1)
+        self.bias = as_flag("bias", bias)
+        self.bidirectional = as_flag("bidirectional", bidirectional)
+        self.batch_first = as_flag("batch_first", batch_first)
+        self.dropout = as_number("dropout", dropout)
+        self.stateful = as_flag("stateful", stateful)
+        if not 0 <= self.dropout <= 1:
+            raise ValueError(f"dropout is {dropout}; it must be a probability, from 0 to 1")
+        if self.stateful and self.bidirectional:
+            raise ValueError(
+                "stateful and bidirectional contradict each other: the reverse direction needs the future"
+            )
+
+        self._dtype = theano.config.floatX
+        self._random = np.random.RandomState(
+            np.random.randint(_SEEDS) if seed is None else as_count("seed", seed, 0)
+        )
+        suffixes = ("", "_reverse") if self.bidirectional else ("",)
+        self._cells = {
+            f"_l{depth}{suffix}": self._new_cell(depth, f"_l{depth}{suffix}")
+            for depth in range(self.num_layers)
+            for suffix in suffixes
+        }
+        self._carried = CarriedState(self._widths(), len(self._cells), self._dtype) if self.stateful else None
+
+    def __call__(
+        self, x: Tensor, state: Any = None, lengths: Tensor | None = None, *, training: Any = True
+    ) -> tuple[Variable, Any]:
+        """The top layer's h at every step, and the last state of every cell.
+
+        x is (T,B,D), or (B,T,D) with `batch_first`. A state is (layers * directions, B, H), or a pair
+        (h, c) of such arrays for an LSTM. `training`, a bool or a Theano scalar, turns dropout on.
+        """
+        x = self._as_input(x)
+        training = self._as_switch(training)
+        names = list(self._widths())
+        handles: Initials = []
+        if self._carried:
+            if state is not None:
+                raise ValueError("state was given to a stateful layer, which carries its own; use set_state")
+            handles = self._carried.handles()
+            initials = self._carried.initials(handles, x.shape[1])
+        elif state is None:
+            initials = [{} for _ in self._cells]
+        else:
+            initials = unstack(state, names, len(self._cells), self._dtype)
+
+        cells = iter(zip(self._cells.values(), initials, strict=True))
+        lasts: list[Sequence[Variable]] = []
+        for depth in range(self.num_layers):
+            x = self._drop(x, training) if depth else x
+            outputs = []
+            for reverse in (False, True)[: 1 + self.bidirectional]:
+                weights, initial = next(cells)
+                result = self._run(x=x, lengths=lengths, reverse=reverse, **weights, **initial)
+                outputs.append(result.h)
+                lasts.append(result[1::2])
+            x = T.concatenate(outputs, axis=2) if self.bidirectional else outputs[0]
+
+        for cell, last in zip(handles, lasts, strict=False):
+            for handle, value in zip(cell.values(), last, strict=True):
+                handle.default_update = value
+        stacks = [T.stack(list(values)) for values in zip(*lasts, strict=True)]
+        return x.dimshuffle(1, 0, 2) if self.batch_first else x, _as_state(stacks)
+
+    @property
+    def params(self) -> list[Variable]:
+        """The shared variables, in the order of `state_dict` and in the layout of the functions."""
+        return list(self._parameters().values())
+
+    def state_dict(self) -> dict[str, NDArray[Any]]:
+        """Copies of the parameters, under PyTorch's names and in its layout."""
+        return parameters.save(self._parameters())
+
+    def load_state_dict(self, arrays: Mapping[str, Any]) -> None:
+        """The inverse of `state_dict`. If an entry is missing, extra or misshapen, nothing changes."""
+        parameters.load(self._parameters(), arrays)
+
+    def get_state(self) -> Any:
+        """A copy of the carried state. Its batch size is 0 until the first call, and after a reset."""
+        return _as_state(self._carried_state().get())
+
+    def set_state(self, state: Any) -> None:
+        """Make the next call start from `state`."""
+        self._carried_state().set(state)
+
+    def reset_state(self) -> None:
+        """Make the next call start from zeros, with any batch size."""
+        self._carried_state().reset()
+
+    def _run(self, **arguments: Any) -> Any:
+        """Apply the function of one cell."""
+        raise NotImplementedError
+
+    def _widths(self) -> dict[str, int]:
+        """The width of each state, by the keyword of its initial value."""
+        return {"h0": self.hidden_size}
+
+    def _new_cell(self, depth: int, suffix: str) -> dict[str, Variable]:
+        gates, outputs = len(self._kind.gates) * self.hidden_size, self._widths()["h0"]
+        inputs = outputs * (1 + self.bidirectional) if depth else self.input_size
+        shapes: dict[str, tuple[int, ...]] = {"wx": (inputs, gates), "wh": (outputs, gates)}
+        if self.bias:
+            shapes |= {"b": (gates,), "recurrent_bias": (gates,)}
+        if outputs != self.hidden_size:
+            shapes["projection"] = (self.hidden_size, outputs)
+        bound = self.hidden_size**-0.5
+        return {
+            name: theano.shared(self._random.uniform(-bound, bound, shape).astype(self._dtype), name + suffix)
+            for name, shape in shapes.items()
+        }
+
+    def _parameters(self) -> dict[str, Variable]:
+        return {
+            parameters.TORCH_NAMES[name] + suffix: shared
+            for suffix, cell in self._cells.items()
+            for name, shared in cell.items()
+        }
+
+    def _carried_state(self) -> CarriedState:
+        if self._carried is None:
+            raise ValueError("this layer carries no state; build it with stateful=True")
+        return self._carried
+
+    def _as_input(self, value: Tensor) -> Variable:
+        x = as_tensor("x", value, self._dtype)
+        if x.ndim != 3:
+            axes = "batch, steps" if self.batch_first else "steps, batch"
+            raise TypeError(f"x has {x.ndim} dimensions; it needs 3: ({axes}, {self.input_size})")
+        if x.dtype != self._dtype:
+            raise TypeError(f"x has dtype {x.dtype}; it must be {self._dtype}, like the layer's parameters")
+        return x.dimshuffle(1, 0, 2) if self.batch_first else x
+
+    @staticmethod
+    def _as_switch(training: Any) -> Any:
+        if not isinstance(training, theano.Variable):
+            return as_flag("training", training)
+        if training.ndim:
+            raise TypeError(f"training has {training.ndim} dimensions; it must be a bool or a scalar")
+        return training
+
+    def _drop(self, x: Variable, training: Any) -> Variable:
+        if training is False or not self.dropout:
+            return x
+        kept = (
+            RandomStreams(self._random.randint(_SEEDS)).uniform(x.shape, ndim=3, dtype="float64")
+            >= self.dropout
+        )
+        scale = np.asarray(1 / (1 - self.dropout) if self.dropout < 1 else 0, self._dtype)
+        dropped = x * (kept * scale)
+        return dropped if training is True else T.switch(training, dropped, x)
+
+
+def _as_state(parts: Sequence[Any]) -> Any:
+    """PyTorch's form: h alone, or the pair (h, c)."""
+    return parts[0] if len(parts) == 1 else tuple(parts)
