@@ -53,7 +53,7 @@ def run(kind: Kind, keywords: Mapping[str, Any]) -> list[Variable]:
         kind, Options(order, **choices), frozenset(tensors), scalars, _schedule(tensors), reverse
     )
     inputs = [tensors[array.name] for array in layout.arrays]
-    results = Recurrence(layout)(*inputs)
+    results = list(Recurrence(layout)(*inputs))
     check_constants(layout, inputs)
 
     if "mask" in tensors:
@@ -61,7 +61,7 @@ def run(kind: Kind, keywords: Mapping[str, Any]) -> list[Variable]:
         for i, s in enumerate(layout.cell.states):
             initial = [tensors[s.initial.name]] if s.initial else []
             results[2 * i] = Recurrence(repeat_layout(bool(initial), reverse))(results[2 * i], mask, *initial)
-    return list(results)
+    return results
 
 
 def _as_gate_order(kind: Kind, order: object) -> str:
