@@ -1,6 +1,8 @@
 """Settings and fixtures shared by all tests."""
 
 import os
+import subprocess
+import sys
 from importlib import metadata
 
 import pytest
@@ -10,7 +12,27 @@ _flags = [os.environ.get("THEANO_FLAGS", ""), "on_opt_error=raise"]
 if _worker := os.environ.get("PYTEST_XDIST_WORKER"):
     # Theano locks a whole compile folder while it compiles, so workers that shared one would take turns.
     _flags.append(f"compiledir_format=compiledir_%(short_platform)s-%(python_version)s-{_worker}")
+    # Idle OpenBLAS threads spin, on the other worker's core.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ["THEANO_FLAGS"] = ",".join(filter(None, _flags))
+os.environ["KERAS_BACKEND"] = "theano"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _index_arithmetic_in_python():
+    """Half the modules that a stock scan compiles add and compare single integers; leave those to NumPy."""
+    from theano.tensor import Elemwise, discrete_dtypes
+
+    stock = Elemwise.make_thunk
+
+    def make_thunk(op, node, storage_map, compute_map, no_recycling, impl=None):
+        if all(v.ndim == 0 and v.dtype in discrete_dtypes for v in node.inputs + node.outputs):
+            impl = impl or "py"
+        return stock(op, node, storage_map, compute_map, no_recycling, impl)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Elemwise, "make_thunk", make_thunk)
+        yield
 
 
 @pytest.fixture(params=["simd", "mkl"])
@@ -29,3 +51,16 @@ def dtype(request):
 
     with theano.change_flags(floatX=request.param):
         yield request.param
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--require-peers", action="store_true", help="stop if a test would skip for lack of a peer"
+    )
+
+
+def pytest_configure(config):
+    if config.getoption("--require-peers") and not _worker:
+        peers = "import torch, onnx, onnxruntime, sklearn, mpi4py.MPI"
+        if subprocess.call([sys.executable, "-c", peers]):
+            raise pytest.UsageError(f"--require-peers: `{peers}` failed; install the `ci` extra")

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import itertools
 import zlib
 from pathlib import Path
 
@@ -47,4 +48,24 @@ GEMM = Repair(
 # For `vector.dot(matrix)`, SciPy's gemv copies the matrix at every call. NumPy's dot takes either layout.
 GEMV = Repair("gemv", edits={"theano.tensor.blas": {"if (have_fblas and y.shape": "if (False and y.shape"}})
 
-BLAS = (BLAS_DEFAULT, GEMM, GEMV)
+# NumPy now gives an empty array strides of 0, which Gemm and BatchedDot refuse. They copy any other array
+# that has such a stride, so 0 means empty, and then any layout will do.
+EMPTY_PRODUCTS = Repair(
+    "empty-products",
+    edits={
+        "theano.tensor.blas": {
+            "return (13, blas_header_version())": "return (14, blas_header_version())",
+            "return (4, blas_header_version())": "return (5, blas_header_version())",
+            **{
+                f"|= ((S{array}[{axis}] ==": f"|= ((!S{array}[{axis}] || S{array}[{axis}] =="
+                for array, axis in itertools.product("xyz", (1, 2))
+            },
+            **{
+                f"> 1) ? S{array}[{axis}]": f"> 1 && S{array}[{axis}]) ? S{array}[{axis}]"
+                for array, axis in itertools.product("xyz", (0, 1, 2))
+            },
+        }
+    },
+)
+
+BLAS = (BLAS_DEFAULT, GEMM, GEMV, EMPTY_PRODUCTS)

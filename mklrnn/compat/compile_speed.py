@@ -75,7 +75,7 @@ def _uses_common_header(command: list[str]) -> bool:
 
 
 def _quick_command(command: list[str]) -> list[str]:
-    """Turn Theano's `[compiler, -shared, -g, flags..., -o, library, source, libraries...]` into a quick one."""
+    """Make a quick command of Theano's `compiler -shared -g FLAGS -o LIBRARY SOURCE LIBRARIES`."""
     compiler, shared, _debug, *rest = command
     flags = list(_QUICK_FLAGS)
     if _uses_common_header(command) and (header := precompiled_header(compiler, rest)):
@@ -86,6 +86,7 @@ def _quick_command(command: list[str]) -> list[str]:
 
 
 def _compile_quickly(cmodule: ModuleType) -> None:
+    enabled()  # a bad value is reported now, not in the middle of an optimization
     run: Callable[[list[str]], Any] = cmodule.run_compiler
 
     def run_compiler(command: list[str]) -> Any:

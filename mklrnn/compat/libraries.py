@@ -45,17 +45,19 @@ KERAS_GETARGSPEC = Repair(
 )
 
 
-def default_backend() -> str:
-    """The backend for a user who has named none in `KERAS_BACKEND` or keras.json."""
-    return "tensorflow" if importlib.util.find_spec("tensorflow") else "theano"
+def usable_backend(backend: str) -> str:
+    """Theano in place of a TensorFlow that is not installed."""
+    return "theano" if backend == "tensorflow" and not importlib.util.find_spec("tensorflow") else backend
 
 
-_BACKEND = {"_BACKEND = 'tensorflow'": "_BACKEND = default_backend()"}
+# Keras writes its default into keras.json, so "tensorflow" there is no sign of a choice. This line comes
+# after that file is written, which other environments share, and before KERAS_BACKEND is read, which wins.
+_BACKEND = {"# Set backend based on KERAS_BACKEND": "_BACKEND = usable_backend(_BACKEND)  #"}
 
 KERAS_BACKEND = Repair(
     "keras-backend",
     edits={"keras.backend": _BACKEND, "keras.backend.load_backend": _BACKEND},  # 2.2.4, 2.3.1
-    names={"default_backend": default_backend},
+    names={"usable_backend": usable_backend},
 )
 
 

@@ -34,6 +34,19 @@ NUMPY_ALIASES = Repair(
     names={"builtin_complex": complex},
 )
 
+# NumPy no longer reads a list of slices as a tuple, which pooling does when it runs in Python.
+LIST_INDEX = Repair(
+    "list-index",
+    edits={
+        "theano.tensor.signal.pool": {
+            "[[region_slices[i][r[i]] for i in xrange(nd)]]": (
+                "[tuple(region_slices[i][r[i]] for i in xrange(nd))]"
+            ),
+            "gxk[region_slice]": "gxk[tuple(region_slice)]",
+        }
+    },
+)
+
 DISTUTILS = Repair(
     "distutils",
     edits={
@@ -77,13 +90,12 @@ NOSE = Repair(
     "nose",
     edits={
         "theano.tests.unittest_tools": {
-            "from parameterized import parameterized": "",
-            "parameterized.to_safe_name(": "__import__('parameterized').parameterized.to_safe_name(",
+            "from parameterized import": "if find_spec('parameterized'): from parameterized import",
             "from nose.tools import assert_raises": "",
             "class SkipTest(Exception):": "class SkipTest(unittest.SkipTest):",
         }
     },
-    names={"assert_raises": unittest.TestCase().assertRaises},
+    names={"assert_raises": unittest.TestCase().assertRaises, "find_spec": importlib.util.find_spec},
 )
 
 # Convolutions that run in Python call private functions of scipy.signal, which have moved.
@@ -110,24 +122,50 @@ SCIPY_SIGNAL = Repair(
 # scipy.stats is half of Theano's import time, for one rare Op. SciPy loads it when it is first used.
 SCIPY_STATS = Repair("scipy-stats", edits={"theano.scalar.basic_scipy": {"import scipy.stats": "pass"}})
 
+# Importing mpi4py.MPI starts MPI, and fails where there is no runtime. Only Theano's two MPI Ops need it.
+LAZY_MPI = Repair(
+    "lazy-mpi",
+    edits={
+        "theano.tensor.io": {
+            "from mpi4py import MPI": "import mpi4py",
+            "comm = MPI.COMM_WORLD": "pass",
+            "comm.I": "import_module('mpi4py.MPI').COMM_WORLD.I",
+        }
+    },
+    names={"import_module": importlib.import_module},
+)
+
 # Extension modules need no libpython, and many builds of Python have only a static one that cannot be linked.
 LIBPYTHON = Repair("libpython", edits={"theano.gof.cmodule": {"= [libname], [libdir]": "= [], [libdir]"}})
 
-# A ResourceWarning as the C virtual machine is built.
-UNCLOSED_FILE = Repair(
-    "unclosed-file",
-    edits={"theano.gof.lazylinker_c": {"open(cfile).read()": "Path(cfile).read_text()"}},
+# Warnings about Theano's own code, which show under pytest and stop a program under `-W error`.
+WARNINGS = Repair(
+    "warnings",
+    edits={
+        "theano.gof.lazylinker_c": {"open(cfile).read()": "Path(cfile).read_text()"},
+        "theano.gof.cmodule": {"numpy.ndarray size changed": "numpy.(ndarray|ufunc) size changed"},
+        "theano.scan_module.scan_perform_ext": {"numpy.ndarray size": "numpy.(ndarray|ufunc) size"},
+        "theano.scalar.basic": {
+            "np.product(": "np.prod(",
+            # It tries an integer in each type until one holds it.
+            "theano._asarray(x, dtype=dtype)\n            if": (
+                "theano._asarray(np.asarray(x), dtype=dtype)\n            if"
+            ),
+        },
+    },
     names={"Path": Path},
 )
 
 PYTHON_STACK = (
     NUMPY_ALIASES,
+    LIST_INDEX,
     DISTUTILS,
     PKG_RESOURCES,
     IMP,
     NOSE,
     SCIPY_SIGNAL,
     SCIPY_STATS,
+    LAZY_MPI,
     LIBPYTHON,
-    UNCLOSED_FILE,
+    WARNINGS,
 )

@@ -1,4 +1,4 @@
-"""The repair of scan's C loop, which Cython 0.28 generated against interpreter internals that have changed."""
+"""The repair of scan's C loop, which Cython 0.28 wrote against internals of Python that have changed."""
 
 from .importer import Repair
 
