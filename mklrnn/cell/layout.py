@@ -79,6 +79,18 @@ class Layout:
             sizes[unknown] = solution[1]
         return sizes
 
+    def bind_arrays(self, arguments: Sequence[Any], dtype: Any) -> dict[Unknown, int]:
+        """`bind` for NumPy arguments, whose ranks and dtypes a function with `trust_input` has not checked."""
+        for array, value in zip(self.arrays, arguments, strict=False):
+            expected = dtype if array in self.operands else SCHEDULE_INPUTS[self.cell.schedule][1]
+            if value.dtype.newbyteorder("=") != expected or value.ndim != len(array.axes):
+                raise TypeError(
+                    f"{array.name} is a {value.dtype} array with {value.ndim} dimensions; "
+                    f"it must be a {expected} array with {len(array.axes)}"
+                )
+        count = len(self.arrays)
+        return self.bind([value.shape for value in arguments[:count]], [int(n) for n in arguments[count:]])
+
     def bind(self, shapes: Sequence[tuple[int, ...]], integers: Sequence[int]) -> dict[Unknown, int]:
         """The unknowns, once the shapes of the arrays are found to agree with each other."""
         sizes: dict[Unknown, int] = self.solve(shapes, integers)

@@ -21,8 +21,8 @@ _NO_TOKEN = -1
 
 def run(layout: Layout, arguments: Sequence[Array], dtype: str) -> list[Array]:
     """The outputs of `layout.cell` for `arguments`, which are in the layout's order."""
-    cell, count = layout.cell, len(layout.arrays)
-    sizes = layout.bind([a.shape for a in arguments[:count]], [int(a) for a in arguments[count:]])
+    cell, count, arguments = layout.cell, len(layout.arrays), [np.asarray(a) for a in arguments]
+    sizes = layout.bind_arrays(arguments, dtype)
     layout.check_widths(sizes)
     limit = sizes[TOKENS if cell.schedule == "starts" else STEPS]
     schedule = None if cell.schedule == "dense" else arguments[count - 1]

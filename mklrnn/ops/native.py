@@ -1,13 +1,178 @@
-from typing import Any
+"""Runs a layout on the C++ runtime, for Theano's linkers."""
+
+from __future__ import annotations
+
+import functools
+import importlib.util
+import os
+import shlex
+import sys
+import sysconfig
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+import theano
+
+from ..cell.description import Cell
+from ..cell.layout import Layout
+from ..cell.schedule import check_schedule
+from ..cell.sizes import BATCH, STEPS, TOKENS, evaluate
+from ..kernel import codegen, libraries, settings
+from ..kernel.plan import Plan
+from ..kernel.stages import Program
+from ..kernel.toolchain import Library, Toolchain
+from . import probe
+
+_BINDING = Library(
+    "binding",
+    Path(__file__).with_name("binding.cpp").read_text(),
+    ("-O1", f"-I{sysconfig.get_path('include')}", f"-I{np.get_include()}"),
+    f"{sys.version} {np.__version__}",
+)
+
+
+def toolchain() -> Toolchain:
+    """Theano's compiler, extra flags and compile folder."""
+    return _toolchain(theano.config.cxx, theano.config.gcc.cxxflags, theano.config.compiledir)
+
+
+@functools.cache
+def _toolchain(compiler: str, flags: str, folder: str) -> Toolchain:
+    return Toolchain(compiler.strip('"'), tuple(shlex.split(flags)), Path(folder, "mklrnn"))
+
+
+def engine_name() -> str:
+    """What a function compiled now runs on: "mkl", "simd", or "numpy" if Theano has no compiler."""
+    requested = settings.requested_engine()
+    if not theano.config.cxx:
+        return "numpy"
+    if requested == "mkl":
+        libraries.require_mkl()
+    return probe.faster_engine(toolchain(), NativeCall) if requested == "auto" else requested
+
+
+class Bound(NamedTuple):
+    """What binding.cpp needs to know of one set of shapes."""
+
+    plan_address: int
+    steps: int
+    batch: int
+    output_shapes: tuple[tuple[int, ...], ...]
+    plan: Plan
+
+
+class Binder:
+    """Checks the arguments of a call and plans it. binding.cpp calls it for shapes that it has not seen."""
+
+    _MOST_PLANS = 64
+
+    def __init__(self, layout: Layout, dtype: str, program: Program, kernels: Sequence[int]) -> None:
+        self._layout, self._dtype, self._program, self._kernels = layout, np.dtype(dtype), program, kernels
+        self._plans: dict[tuple[int, ...], Plan] = {}
+
+    def bind(self, inputs: Sequence[Any]) -> Bound:
+        layout = self._layout
+        sizes = layout.bind_arrays(inputs, self._dtype)
+        widths = tuple(sizes[unknown] for unknown in layout.row_unknowns)
+        plan = self._plans.get(widths)
+        if plan is None:
+            layout.check_widths(sizes)
+            if len(self._plans) >= self._MOST_PLANS:
+                self._plans.clear()
+            plan = Plan(self._program, layout.arrays, self._kernels, sizes, self._dtype.itemsize)
+            self._plans[widths] = plan
+        shapes = tuple(tuple(evaluate(size, sizes) for size in out.operand.shape) for out in layout.cell.outputs)
+        return Bound(plan.address, sizes[TOKENS if layout.cell.schedule == "starts" else STEPS], sizes[BATCH], shapes, plan)
+
+    def refuse(self, inputs: Sequence[Any], limit: int) -> NoReturn:
+        """Say what is wrong with a schedule that the runtime refused."""
+        check_schedule(self._layout.cell.schedule, inputs[len(self._layout.operands)], limit)
+        raise RuntimeError(f"{self._layout.cell.schedule} was changed by another thread during the call")
+
+
+class Setup(NamedTuple):
+    """What binding.cpp needs to know of a layout."""
+
+    binder: Binder
+    seen: dict[bytes, Bound]
+    input_axes: tuple[bytes, ...]
+    output_axes: tuple[bytes, ...]
+    type_number: int
+    run_address: int
+    engine_address: int
+    threads: int
 
 
 class NativeCall:
-    def __init__(self, layout: Any, dtype: str) -> None:
-        pass
+    """A layout, compiled on first use. The engine and the thread count are settled then."""
 
-    def thunk(self, *args: Any) -> Any:
-        raise NotImplementedError
+    def __init__(self, layout: Layout, dtype: str, engine: str | None = None, threads: int | None = None) -> None:
+        self._layout, self._dtype, self._engine, self._threads = layout, dtype, engine, threads
+
+    def __call__(self, *inputs: Any) -> tuple[Any, ...]:
+        binding, setup = self._compiled
+        return tuple(binding.call(setup, *inputs))
+
+    def thunk(self, node: Any, storage_map: Mapping[Any, Any], compute_map: Mapping[Any, Any]) -> Callable[[], None]:
+        """A thunk as Theano makes them: its C virtual machine calls `cthunk` with no Python in between."""
+        binding, setup = self._compiled
+        inputs, outputs = ([storage_map[variable] for variable in side] for side in (node.inputs, node.outputs))
+        cthunk = binding.make_thunk([None] * 3, setup, tuple(inputs), tuple(outputs))
+
+        def thunk() -> None:
+            binding.call_thunk(cthunk)
+            for output in node.outputs:
+                compute_map[output][0] = True
+
+        vars(thunk).update(cthunk=cthunk, inputs=inputs, outputs=outputs, lazy=False)
+        return thunk
+
+    @functools.cached_property
+    def _compiled(self) -> tuple[ModuleType, Setup]:
+        layout, dtype = self._layout, self._dtype
+        threads, engine = self._threads or settings.thread_count(), self._engine or engine_name()
+        program = _program(layout.cell)
+        binding, loop, arithmetic, cell = toolchain().build(
+            _BINDING, libraries.LOOP, libraries.engine_library(engine, dtype), libraries.cell_library(program, dtype)
+        )
+        kernels = [libraries.address_of(cell, codegen.kernel_name(i)) for i in range(len(program.kernels))]
+        others_use_mkl = "MKL_THREADING_LAYER" in os.environ or (engine == "mkl" and "mkl" in theano.config.blas.ldflags)
+        return _import(binding), Setup(
+            Binder(layout, dtype, program, kernels),
+            {},
+            tuple(array.axes.encode() for array in layout.arrays),
+            tuple(out.operand.axes.encode() for out in layout.cell.outputs),
+            np.dtype(dtype).num,
+            libraries.address_of(loop, "mklrnn_run"),
+            libraries.engine_address(arithmetic, sequential_mkl=engine == "mkl" and not others_use_mkl),
+            threads,
+        )
 
 
-def c_code(*args: Any) -> str:
-    raise NotImplementedError
+@functools.lru_cache(maxsize=64)
+def _program(cell: Cell) -> Program:
+    return Program(cell)
+
+
+@functools.cache
+def _import(path: Path) -> ModuleType:
+    spec = importlib.util.spec_from_file_location("mklrnn_binding", path)
+    assert spec is not None
+    return importlib.util.module_from_spec(spec)
+
+
+def c_code(inputs: Sequence[str], outputs: Sequence[str], sub: Mapping[str, str]) -> str:
+    """The body of an Op whose params are a `NativeCall`, for a linker that compiles a whole graph."""
+    stores = "".join(
+        f"Py_XSETREF({name}, (PyArrayObject*)Py_NewRef(PyTuple_GET_ITEM(results, {i})));\n"
+        for i, name in enumerate(outputs)
+    )
+    return f"""{{
+        PyObject* results = PyObject_CallFunctionObjArgs({sub["params"]}, {", ".join(inputs)}, NULL);
+        if (!results) {sub["fail"]}
+        {stores}
+        Py_DECREF(results);
+    }}"""

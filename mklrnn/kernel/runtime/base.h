@@ -1,0 +1,49 @@
+// Small things that every part of the runtime uses. It includes nothing, so that cells compile quickly.
+#pragma once
+
+#define MKLRNN_EXPORT extern "C" __attribute__((visibility("default")))
+#define MKLRNN_INLINE inline __attribute__((always_inline))
+
+namespace mklrnn {
+
+using i64 = long long;
+
+constexpr i64 kCacheLine = 64;
+
+constexpr i64 least(i64 a, i64 b) { return a < b ? a : b; }
+constexpr i64 most(i64 a, i64 b) { return a > b ? a : b; }
+constexpr i64 clamp(i64 x, i64 low, i64 high) { return most(low, least(x, high)); }
+constexpr i64 divide_up(i64 a, i64 b) { return (a + b - 1) / b; }
+constexpr i64 round_up(i64 a, i64 b) { return divide_up(a, b) * b; }
+
+template <class T>
+struct Span {
+  T* items;
+  i64 size;
+  T* begin() const { return items; }
+  T* end() const { return items + size; }
+  T& operator[](i64 i) const { return items[i]; }
+};
+
+struct Range {
+  i64 first, size;
+};
+
+// Part `part` of `total` things cut into `parts` near-equal ranges, at multiples of `unit`.
+inline Range share(i64 total, i64 part, i64 parts, i64 unit = 1) {
+  if (parts == 1) return {0, total};
+  const i64 units = divide_up(total, unit);
+  const i64 first = least(units * part / parts * unit, total);
+  return {first, least(units * (part + 1) / parts * unit, total) - first};
+}
+
+// The costly functions of a cell, which an engine computes a block at a time.
+enum class Math { sigmoid, tanh, exp, expm1, log, log1p, softplus, sin, cos, erf, floor, pow };
+
+// Replaces `count` values, a whole number of vectors, by their images. The exponents of pow follow the values.
+using MathFunction = void (*)(Math function, void* values, i64 count);
+
+// A cell's pointwise program. rows[view * count + r] is where row r of a view starts.
+using Kernel = void (*)(char* const* rows, i64 count, i64 width, MathFunction math);
+
+}  // namespace mklrnn

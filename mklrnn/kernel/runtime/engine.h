@@ -1,0 +1,61 @@
+// The arithmetic that the time loop leaves to an engine. An engine is built for one dtype and has no state.
+#pragma once
+
+#include "base.h"
+
+namespace mklrnn {
+
+// One of the strides, in elements, is 1.
+struct Matrix {
+  char* data;
+  i64 rows, columns, row_stride, column_stride;
+  char* packed;  // null if the engine reads `data` itself
+};
+
+// A batch of rows is a table of pointers, since a ragged batch's rows may lie anywhere.
+using Rows = char* const*;
+
+struct Factor {
+  Rows left;
+  const Matrix* matrix;
+};
+
+// A sum of products of rows with matrices that all have the same number of columns.
+struct Sum {
+  Rows rows;
+  Span<const Factor> factors;
+  bool accumulate;
+};
+
+// How the loop will use a matrix.
+struct Usage {
+  i64 calls, rows;
+};
+
+class Engine {
+ public:
+  i64 item_size;
+  i64 column_unit;  // a matrix is best cut at multiples of this
+  MathFunction math;
+
+  // The room that `pack` needs, or 0 if packing would not pay.
+  virtual i64 packed_bytes(const Matrix& matrix, Usage usage) const = 0;
+  virtual void pack(const Matrix& matrix, Usage usage) const = 0;
+
+  // rows (+)= the sum of left * matrix. `backwards` hints to walk the weights from their end, which the
+  // previous call left in the cache; it does not change the result.
+  virtual void multiply(Span<const Sum> sums, i64 count, bool backwards) const = 0;
+
+  // For each factor, matrix += left' * rows. The matrices are in row-major order.
+  virtual void outer(const Sum& sum, i64 count) const = 0;
+
+  // to += from. Rows of `to` may repeat, and null ones are skipped.
+  virtual void add(Rows to, Rows from, i64 count, i64 width) const = 0;
+
+ protected:
+  constexpr Engine(i64 item_size, i64 column_unit, MathFunction math)
+      : item_size(item_size), column_unit(column_unit), math(math) {}
+  ~Engine() = default;
+};
+
+}  // namespace mklrnn

@@ -1,0 +1,107 @@
+// What the time loop is asked to do. kernel/abi.py mirrors the structs of a Plan, field for field.
+#pragma once
+
+#include "base.h"
+
+namespace mklrnn {
+
+constexpr i64 kNone = -1;
+
+// Where the rows of a value live. Storages are numbered: the call's arrays first, then the buffers.
+// Offsets are in bytes.
+struct View {
+  i64 storage, offset;    // kNone: zeros when read, nowhere when written
+  i64 step;               // 0 for a token's own row; -1 or 1 for the token before or after it in time
+  i64 edge, edge_offset;  // the array that stands in where there is no such token
+};
+
+// A block of a weight matrix or of its gradient; the bounds apply after transposition.
+struct Block {
+  i64 array, row, column, rows, columns, transposed;
+};
+
+struct Term {
+  View left;
+  i64 block;
+};
+
+struct Product {
+  View view;
+  i64 width;
+  Span<const Term> terms;
+  i64 accumulate;
+};
+
+enum TaskKind : i64 {
+  kMultiply,   // for each product, view (+)= the sum of left * block
+  kPointwise,  // kernel(views)
+  kCopy,       // views[0] = views[1]
+  kAdd,        // views[0] += views[1]
+  kOuter,      // for each term of the one product, block += left' * view, summed over the rows
+};
+
+struct Task {
+  i64 kind, width;
+  i64 cost;  // of one row, in multiply-adds or as many as would take the same time
+  Span<const Product> products;
+  Span<const View> views;
+  Kernel kernel;
+};
+
+// Steps are taken in chunks. Work that does not depend on the state is done before a chunk's steps, and
+// work on which the state does not depend after them, for all the chunk's tokens at once.
+enum Phase { kBefore, kStep, kAfter, kNoSteps, kPhases };
+
+// Bits that say how long a buffer's rows must last. With neither, a step overwrites the previous one.
+enum Life : i64 { kUntilNextStep = 1, kWholeChunk = 2, kLives = 4 };
+
+struct Buffer {
+  i64 width, life;
+};
+
+enum Role : i64 {
+  kInput,
+  kTokenOutput,   // the tasks write each visited token once
+  kRowSum,        // starts at zero; no two sequences add to the same element
+  kSharedSum,     // starts at zero; any sequence may add to any element
+};
+
+struct ArrayUse {
+  i64 role, width;
+};
+
+enum ScheduleKind : i64 { kDense, kLengths, kMask, kStarts };
+
+struct Plan {
+  i64 schedule, schedule_array, reverse;
+  i64 widest;  // of all values
+  Span<const ArrayUse> arrays;
+  Span<const Buffer> buffers;
+  Span<const Block> blocks;
+  Span<const Task> tasks[kPhases];
+};
+
+// The elements of a row are adjacent. A matrix is in row-major or column-major order, perhaps with gaps.
+struct Array {
+  char* data;
+  i64 strides[2];  // in bytes: of (time or token, batch), 0 for a missing axis; or of a matrix's two axes
+  i64 length;      // of the time axis
+  i64 bytes;       // of a whole output, which has no gaps
+};
+
+class Engine;
+
+struct Call {
+  const Plan* plan;
+  const Engine* engine;
+  const Array* arrays;
+  i64 steps;  // for kStarts, the number of tokens
+  i64 batch;
+  i64 threads;
+  bool (*cancelled)(void* context);  // polled now and then, on the calling thread only
+  void* context;
+};
+
+enum Status { kDone, kCancelled, kOutOfMemory, kBadSchedule };
+
+}  // namespace mklrnn

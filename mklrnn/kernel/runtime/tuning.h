@@ -1,0 +1,85 @@
+// How a call is cut up, by rule from its shapes and the size of the cache.
+#pragma once
+
+#include <unistd.h>
+#include <stdlib.h>
+
+#include "engine.h"
+#include "plan.h"
+#include "schedule.h"
+#include "threads.h"
+
+namespace mklrnn {
+
+inline i64 knob(const char* name, i64 otherwise) { const char* v = getenv(name); return v ? atoll(v) : otherwise; }
+
+inline i64 second_level_cache() {
+#ifdef _SC_LEVEL2_CACHE_SIZE
+  static const i64 bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
+  if (bytes > 0) return bytes;
+#endif
+  return 1 << 20;
+}
+
+// Costs are in multiply-adds, of which a core does some 50,000 in a microsecond.
+constexpr i64 kWorthWaking = 4'000'000;  // a call that repays waking the workers
+constexpr i64 kWorthSharing = 300'000;   // a task that repays handing half of it to a waiting worker
+constexpr i64 kLargePart = 8'000'000;    // larger parts are cut further, for balance and to hear Ctrl-C
+
+// With fewer rows than this, a product takes as long as reading its weights does.
+constexpr i64 kRowsToHideLoads = 4;
+
+inline i64 cost_of(const Task& task, i64 rows) {
+  return task.cost * (task.products.size ? most(rows, kRowsToHideLoads) : rows);
+}
+
+// The batch is cut into groups, and each lane takes its groups through the whole loop, one after another.
+// Either there is one lane for each thread, and they never wait for each other; or there is one lane,
+// whose team shares the columns of each product, so that each core reads only its part of the weights.
+struct Tuning {
+  i64 lanes = 1, team = 1, groups;
+  i64 rows;      // the most sequences in a group
+  i64 capacity;  // the most tokens in a chunk
+  Usage usage[kPhases];
+
+  Tuning(const Call& call, const Schedule& schedule) {
+    const Plan& plan = *call.plan;
+    const i64 item = call.engine->item_size, cache = second_level_cache(), batch = most(call.batch, 1);
+    i64 weights[kPhases] = {}, token_cost = 0, token_bytes = 1;
+    for (int phase = kBefore; phase <= kAfter; ++phase)
+      for (const Task& task : plan.tasks[phase]) {
+        token_cost += task.cost;
+        if (task.products.size) weights[phase] += task.cost * item;
+      }
+    for (const Buffer& buffer : plan.buffers)
+      if (buffer.life & kWholeChunk) token_bytes += buffer.width * item;
+
+    const double cost = double(token_cost) * most(schedule.tokens, schedule.longest() * kRowsToHideLoads);
+    const i64 threads = clamp(i64(std::min(2 * cost / kWorthWaking, 1e6)), 1, least(call.threads, kMaxThreads));
+    // Every lane reads all the weights at each step. From beyond its own cache, that takes many rows to hide.
+    const i64 fewest_rows = knob("K_ROWS", weights[kStep] <= cache ? 2 : weights[kStep] <= 8 * cache ? 12 : 48);
+    const i64 mean_rows = schedule.tokens / most(schedule.longest(), 1);
+    if (mean_rows >= threads * fewest_rows && schedule.tokens >= threads * 64) lanes = threads;
+    else team = threads;
+
+    groups = lanes * divide_up(batch, lanes * knob("K_GROUP", 96));
+    rows = divide_up(batch, groups);
+
+    // A chunk's buffers should stay in the cache, unless the weights of its products do not fit there anyway.
+    const bool streams = weights[kBefore] + weights[kAfter] > cache / 2;
+    const i64 wanted = knob("K_CHUNK", streams ? 256 : clamp(cache / 4 / token_bytes, 48, 256));
+    const i64 steps = most(schedule.longest(), 1), chunks = divide_up(steps, most(wanted / rows, 1));
+    capacity = divide_up(steps, chunks) * rows;
+
+    usage[kStep] = {steps * groups, rows};
+    usage[kBefore] = usage[kAfter] = usage[kNoSteps] = {chunks * groups, capacity};
+  }
+
+  // Into how many parts the team cuts work of this cost.
+  i64 parts(i64 cost) const {
+    const i64 threads = clamp(2 * cost / kWorthSharing, 1, team);
+    return threads * clamp(cost / (threads * kLargePart), 1, kMaxParts / kMaxThreads);
+  }
+};
+
+}  // namespace mklrnn

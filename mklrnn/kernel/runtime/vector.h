@@ -1,0 +1,103 @@
+// The widest vector of MKLRNN_REAL that the target has, in compiler vector extensions.
+#pragma once
+
+#include "base.h"
+
+namespace mklrnn {
+
+using real = MKLRNN_REAL;
+
+// MKLRNN_VECTOR_BYTES lets tests run another target's geometry, which the compiler then emulates.
+#if defined(MKLRNN_VECTOR_BYTES)
+constexpr int kVectorBytes = MKLRNN_VECTOR_BYTES;
+#elif defined(__AVX512F__)
+#define MKLRNN_MASK_REGISTERS
+constexpr int kVectorBytes = 64;
+#elif defined(__AVX__)
+#define MKLRNN_MASK_VECTORS
+constexpr int kVectorBytes = 32;
+#else
+constexpr int kVectorBytes = 16;
+#endif
+
+constexpr int kLanes = kVectorBytes / sizeof(real);
+constexpr bool kSingle = sizeof(real) == 4;
+
+typedef real Vec __attribute__((vector_size(kVectorBytes)));
+typedef real UnalignedVec __attribute__((vector_size(kVectorBytes), aligned(sizeof(real)), may_alias));
+using Mask = decltype(Vec{} < Vec{});
+
+MKLRNN_INLINE Vec splat(real x) { return x - Vec{}; }
+MKLRNN_INLINE Vec load(const real* p) { return *reinterpret_cast<const UnalignedVec*>(p); }
+MKLRNN_INLINE void store(real* p, Vec v) { *reinterpret_cast<UnalignedVec*>(p) = v; }
+
+MKLRNN_INLINE Mask first_lanes(i64 lanes) {
+  static constexpr real kIndices[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  return load(kIndices) < splat(lanes);
+}
+
+// Loads and stores of the first `lanes` elements, which touch no other memory. Other lanes load as 0.
+// The builtins spare a cell the half second that <immintrin.h> takes to parse.
+#if defined(MKLRNN_MASK_REGISTERS)
+template <class V, class R>
+MKLRNN_INLINE V load_first(const R* p, i64 lanes) {
+  if constexpr (sizeof(R) == 4) return __builtin_ia32_loadups512_mask(p, V{}, (1u << lanes) - 1);
+  else return __builtin_ia32_loadupd512_mask(p, V{}, (1u << lanes) - 1);
+}
+template <class V, class R>
+MKLRNN_INLINE void store_first(R* p, V v, i64 lanes) {
+  if constexpr (sizeof(R) == 4) __builtin_ia32_storeups512_mask(p, v, (1u << lanes) - 1);
+  else __builtin_ia32_storeupd512_mask(p, v, (1u << lanes) - 1);
+}
+#else
+template <class V, class R>
+MKLRNN_INLINE V load_first(const R* p, i64 lanes) {
+#if defined(MKLRNN_MASK_VECTORS)
+  typedef int Ints __attribute__((vector_size(32)));
+  typedef long long Longs __attribute__((vector_size(32)));
+  if constexpr (sizeof(R) == 4) return __builtin_ia32_maskloadps256((const V*)p, (Ints)first_lanes(lanes));
+  else return __builtin_ia32_maskloadpd256((const V*)p, (Longs)first_lanes(lanes));
+#else
+  V v{};
+  for (i64 i = 0; i < lanes; ++i) v[i] = p[i];
+  return v;
+#endif
+}
+// In halves, quarters and so on, since AVX's masked store is slow on AMD.
+template <class V, class R>
+MKLRNN_INLINE void store_first(R* p, V v, i64 lanes) {
+  const R* from = reinterpret_cast<const R*>(&v);
+#pragma GCC unroll 5
+  for (int piece = kLanes; piece; piece /= 2)
+    if (lanes & piece) __builtin_memcpy(p, from, piece * sizeof(R)), p += piece, from += piece;
+}
+#endif
+
+// `lanes` is either a count or Whole, so that one generic loop body serves a row and its tail.
+struct Whole {};
+MKLRNN_INLINE Vec load(const real* p, Whole) { return load(p); }
+MKLRNN_INLINE Vec load(const real* p, i64 lanes) { return load_first<Vec>(p, lanes); }
+MKLRNN_INLINE void store(real* p, Vec v, Whole) { store(p, v); }
+MKLRNN_INLINE void store(real* p, Vec v, i64 lanes) { store_first(p, v, lanes); }
+MKLRNN_INLINE Vec only(Vec v, Whole) { return v; }
+MKLRNN_INLINE Vec only(Vec v, i64 lanes) { return first_lanes(lanes) ? v : Vec{}; }
+
+// Calls body(index, lanes) for each vector of a row of `width` elements.
+template <class Body>
+MKLRNN_INLINE void for_vectors(i64 width, Body body) {
+  i64 j = 0;
+  for (; j + kLanes <= width; j += kLanes) body(j, Whole{});
+  if (j < width) body(j, width - j);
+}
+#define MKLRNN_BODY [&](i64 j, auto lanes) __attribute__((always_inline))
+
+MKLRNN_INLINE real total(Vec v) {
+  real sum = 0;
+  for (int i = 0; i < kLanes; ++i) sum += v[i];
+  return sum;
+}
+
+// A NaN in x passes.
+MKLRNN_INLINE Vec clip(Vec x, Vec low, Vec high) { return x < low ? low : x > high ? high : x; }
+
+}  // namespace mklrnn

@@ -1,0 +1,71 @@
+// The weight matrices of a call, cut into strips of columns and packed for the engine.
+#pragma once
+
+#include <vector>
+
+#include "memory.h"
+#include "tuning.h"
+
+namespace mklrnn {
+
+inline Matrix strip_of(const Block& block, char* data, const Array& array, Range columns, i64 item_size) {
+  const i64 row_stride = array.strides[block.transposed], column_stride = array.strides[!block.transposed];
+  return {data + block.row * row_stride + (block.column + columns.first) * column_stride,
+          block.rows, columns.size, row_stride / item_size, column_stride / item_size, nullptr};
+}
+
+// Packing is redone on every call, since users change weights in place.
+class Weights {
+ public:
+  Weights(const Call& call, const Tuning& tuning) : engine_(*call.engine), first_strips_(call.plan->blocks.size) {
+    for (int phase = 0; phase < kPhases; ++phase)
+      for (const Task& task : call.plan->tasks[phase]) {
+        if (task.kind != kMultiply) continue;
+        const Usage usage = tuning.usage[phase];
+        const i64 parts = tuning.parts(cost_of(task, usage.rows));
+        for (const Product& product : task.products)
+          for (const Term& term : product.terms) {
+            const Block& block = call.plan->blocks[term.block];
+            const Array& array = call.arrays[block.array];
+            first_strips_[term.block] = strips_.size();
+            for (i64 part = 0; part < parts; ++part) {
+              const Range columns = share(product.width, part, parts, engine_.column_unit);
+              const Matrix matrix = strip_of(block, array.data, array, columns, engine_.item_size);
+              strips_.push_back({matrix, usage, columns.size ? engine_.packed_bytes(matrix, usage) : 0});
+            }
+          }
+      }
+  }
+
+  const Matrix& strip(i64 block, i64 part) const { return strips_[first_strips_[block] + part].matrix; }
+
+  void place(Arena& arena) {
+    for (Strip& strip : strips_)
+      if (strip.bytes) strip.matrix.packed = arena.take(strip.bytes);
+  }
+
+  void pack(Team& team, i64 threads) const {
+    const i64 parts = least(threads, strips_.size());
+    i64 cost = 0;
+    for (const Strip& strip : strips_)
+      if (strip.bytes) cost += 16 * strip.matrix.rows * strip.matrix.columns;
+    if (!cost) return;
+    team.run(parts, cost >= kWorthSharing, cost / parts, [&](i64 part, i64) {
+      for (size_t i = part; i < strips_.size(); i += parts)
+        if (strips_[i].bytes) engine_.pack(strips_[i].matrix, strips_[i].usage);
+    });
+  }
+
+ private:
+  struct Strip {
+    Matrix matrix;
+    Usage usage;
+    i64 bytes;
+  };
+
+  const Engine& engine_;
+  std::vector<i64> first_strips_;
+  std::vector<Strip> strips_;
+};
+
+}  // namespace mklrnn

@@ -1,0 +1,231 @@
+// The bridge from NumPy arrays to the time loop, as a Python extension that serves every cell.
+//
+// All checks are Python's (cell/layout.py). Their verdict is remembered for each set of shapes, so a call
+// with shapes seen before runs no Python at all.
+#define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
+#include <Python.h>
+#include <numpy/arrayobject.h>
+
+#include <memory>
+#include <vector>
+
+#include "plan.h"
+
+namespace {
+
+using namespace mklrnn;
+
+struct Release {
+  void operator()(PyObject* object) const { Py_DECREF(object); }
+};
+using Owned = std::unique_ptr<PyObject, Release>;
+
+Owned hold(PyObject* object) { return Owned(Py_NewRef(object)); }
+PyArrayObject* as_array(PyObject* object) { return reinterpret_cast<PyArrayObject*>(object); }
+i64 integer_at(PyObject* tuple, int i) { return PyLong_AsLongLong(PyTuple_GET_ITEM(tuple, i)); }
+
+// The fields of native.Setup and of native.Bound.
+enum { kBinder, kSeen, kInputAxes, kOutputAxes, kTypeNumber, kRun, kEngine, kThreads };
+enum { kPlanAddress, kSteps, kBatch, kOutputShapes };
+
+constexpr Py_ssize_t kMostRemembered = 512;
+
+// What the binder says of these inputs.
+Owned bound_for(PyObject* setup, PyObject* inputs) {
+  std::vector<i64> signature;
+  signature.reserve(5 * PyTuple_GET_SIZE(inputs));
+  const Py_ssize_t arrays = PyTuple_GET_SIZE(PyTuple_GET_ITEM(setup, kInputAxes));
+  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(inputs); ++i) {
+    PyObject* const input = PyTuple_GET_ITEM(inputs, i);
+    PyArrayObject* const array = as_array(input);
+    signature.push_back(PyArray_TYPE(array) << 8 | PyArray_NDIM(array));
+    signature.insert(signature.end(), PyArray_DIMS(array), PyArray_DIMS(array) + PyArray_NDIM(array));
+    if (i >= arrays) signature.push_back(PyArray_PyIntAsIntp(input));
+  }
+  if (PyErr_Occurred()) return nullptr;
+  const Owned key(PyBytes_FromStringAndSize(reinterpret_cast<char*>(signature.data()), signature.size() * sizeof(i64)));
+  if (!key) return nullptr;
+  PyObject* const seen = PyTuple_GET_ITEM(setup, kSeen);
+  if (PyObject* const known = PyDict_GetItem(seen, key.get())) return hold(known);
+  Owned bound(PyObject_CallMethod(PyTuple_GET_ITEM(setup, kBinder), "bind", "(O)", inputs));
+  if (PyDict_Size(seen) >= kMostRemembered) PyDict_Clear(seen);
+  return bound && PyDict_SetItem(seen, key.get(), bound.get()) == 0 ? std::move(bound) : nullptr;
+}
+
+// Whether the time loop can read `array` where it lies: see struct Array.
+bool is_readable(PyArrayObject* array, const char* axes) {
+  if (!PyArray_ISALIGNED(array) || !PyArray_ISNOTSWAPPED(array)) return false;
+  const npy_intp *shape = PyArray_DIMS(array), *strides = PyArray_STRIDES(array), item = PyArray_ITEMSIZE(array);
+  if (axes[0] == 'm') {
+    const auto runs_along = [&](int axis) { return strides[axis] == item && strides[!axis] >= shape[axis] * item; };
+    return runs_along(0) || runs_along(1);
+  }
+  npy_intp expected = item;
+  for (int axis = PyArray_NDIM(array) - 1; axis >= 0; --axis) {
+    if (axes[axis] != 'c') continue;
+    if (shape[axis] > 1 && strides[axis] != expected) return false;
+    expected *= shape[axis];
+  }
+  return true;
+}
+
+// An uninitialised array without gaps, whose columns are adjacent in memory wherever they stand in `axes`.
+Owned new_array(int type, const char* axes, int rank, const npy_intp* shape) {
+  PyArray_Descr* const descr = PyArray_DescrFromType(type);
+  npy_intp strides[NPY_MAXDIMS], bytes = descr->elsize;
+  bool fits = true;
+  for (const bool columns : {true, false})
+    for (int axis = rank - 1; axis >= 0; --axis)
+      if ((axes[axis] == 'c') == columns) strides[axis] = bytes, fits &= !__builtin_mul_overflow(bytes, most(shape[axis], 1), &bytes);
+  Owned array(fits ? PyArray_NewFromDescr(&PyArray_Type, descr, rank, shape, strides, nullptr, 0, nullptr) : nullptr);
+  if (!fits) Py_DECREF(descr);
+  if (!array) {
+    PyErr_Clear();
+    const Owned sizes(PyArray_IntTupleFromIntp(rank, shape));
+    if (sizes) PyErr_Format(PyExc_MemoryError, "there is not enough memory for an array of shape %R", sizes.get());
+  }
+  return array;
+}
+
+Array describe(PyArrayObject* array, const char* axes) {
+  Array found = {PyArray_BYTES(array), {0, 0}, 0, PyArray_NBYTES(array)};
+  for (int axis = 0; axis < PyArray_NDIM(array); ++axis) {
+    const char role = axes[axis];
+    if (role == 't' || role == 'n') found.length = PyArray_DIM(array, axis);
+    if (role != 'c') found.strides[role == 'm' ? axis : role == 'b'] = PyArray_STRIDE(array, axis);
+  }
+  return found;
+}
+
+// Runs Python's signal handlers. If one raises, its exception is the call's.
+bool interrupted(void* context) {
+  PyThreadState*& state = *static_cast<PyThreadState**>(context);
+  PyEval_RestoreThread(state);
+  const bool raised = PyErr_CheckSignals() != 0;
+  state = PyEval_SaveThread();
+  return raised;
+}
+
+// The tuple of outputs for a new tuple of inputs, whose items it may replace.
+PyObject* run(PyObject* setup, PyObject* inputs) try {
+  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(inputs); ++i) {
+    if (PyArray_Check(PyTuple_GET_ITEM(inputs, i))) continue;
+    PyObject* const array = PyArray_FROM_O(PyTuple_GET_ITEM(inputs, i));
+    if (!array || PyTuple_SetItem(inputs, i, array)) return nullptr;
+  }
+  const Owned bound = bound_for(setup, inputs);
+  if (!bound) return nullptr;
+  PyObject *const input_axes = PyTuple_GET_ITEM(setup, kInputAxes), *const output_axes = PyTuple_GET_ITEM(setup, kOutputAxes);
+  std::vector<Array> arrays;
+  arrays.reserve(PyTuple_GET_SIZE(input_axes) + PyTuple_GET_SIZE(output_axes));
+
+  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(input_axes); ++i) {
+    const char* const axes = PyBytes_AS_STRING(PyTuple_GET_ITEM(input_axes, i));
+    PyArrayObject* const input = as_array(PyTuple_GET_ITEM(inputs, i));
+    if (!is_readable(input, axes)) {
+      Owned copy = new_array(PyArray_TYPE(input), axes, PyArray_NDIM(input), PyArray_DIMS(input));
+      if (!copy || PyArray_CopyInto(as_array(copy.get()), input) || PyTuple_SetItem(inputs, i, copy.release())) return nullptr;
+    }
+    arrays.push_back(describe(as_array(PyTuple_GET_ITEM(inputs, i)), axes));
+  }
+
+  Owned outputs(PyTuple_New(PyTuple_GET_SIZE(output_axes)));
+  for (Py_ssize_t i = 0; outputs && i < PyTuple_GET_SIZE(output_axes); ++i) {
+    const char* const axes = PyBytes_AS_STRING(PyTuple_GET_ITEM(output_axes, i));
+    PyObject* const sizes = PyTuple_GET_ITEM(PyTuple_GET_ITEM(bound.get(), kOutputShapes), i);
+    npy_intp shape[NPY_MAXDIMS];
+    for (int axis = 0; axis < PyTuple_GET_SIZE(sizes); ++axis) shape[axis] = integer_at(sizes, axis);
+    Owned output = new_array(integer_at(setup, kTypeNumber), axes, PyTuple_GET_SIZE(sizes), shape);
+    if (!output) return nullptr;
+    arrays.push_back(describe(as_array(output.get()), axes));
+    PyTuple_SET_ITEM(outputs.get(), i, output.release());
+  }
+  if (!outputs) return nullptr;
+
+  PyThreadState* state;
+  const Call call = {reinterpret_cast<const Plan*>(integer_at(bound.get(), kPlanAddress)),
+                     reinterpret_cast<const Engine*>(integer_at(setup, kEngine)),
+                     arrays.data(),
+                     integer_at(bound.get(), kSteps),
+                     integer_at(bound.get(), kBatch),
+                     integer_at(setup, kThreads),
+                     interrupted,
+                     &state};
+  const auto loop = reinterpret_cast<Status (*)(const Call*)>(integer_at(setup, kRun));
+  state = PyEval_SaveThread();
+  const Status status = loop(&call);
+  PyEval_RestoreThread(state);
+
+  if (PyErr_Occurred()) return nullptr;
+  if (status == kOutOfMemory) return PyErr_Format(PyExc_MemoryError, "there is not enough memory for the recurrence's scratch");
+  if (status == kBadSchedule) return PyObject_CallMethod(PyTuple_GET_ITEM(setup, kBinder), "refuse", "OL", inputs, call.steps);
+  return outputs.release();
+} catch (const std::bad_alloc&) {
+  return PyErr_NoMemory();
+}
+
+// What Theano's C virtual machine calls. It expects the first member to be a list for an exception.
+struct Thunk {
+  PyObject *error, *setup, *input_cells, *output_cells, *owner;
+
+  bool call() const {
+    const Owned inputs(PyTuple_New(PyTuple_GET_SIZE(input_cells)));
+    if (!inputs) return false;
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(input_cells); ++i)
+      PyTuple_SET_ITEM(inputs.get(), i, Py_NewRef(PyList_GET_ITEM(PyTuple_GET_ITEM(input_cells, i), 0)));
+    // The last call's outputs go first, so that their memory can serve again.
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(output_cells); ++i)
+      PyList_SetItem(PyTuple_GET_ITEM(output_cells, i), 0, Py_NewRef(Py_None));
+    const Owned outputs(run(setup, inputs.get()));
+    for (Py_ssize_t i = 0; outputs && i < PyTuple_GET_SIZE(output_cells); ++i)
+      PyList_SetItem(PyTuple_GET_ITEM(output_cells, i), 0, Py_NewRef(PyTuple_GET_ITEM(outputs.get(), i)));
+    return bool(outputs);
+  }
+
+  static int call_from_vm(void* self) {
+    const Thunk& thunk = *static_cast<Thunk*>(self);
+    if (thunk.call()) return 0;
+    PyObject* exception[3];
+    PyErr_Fetch(&exception[0], &exception[1], &exception[2]);
+    for (int i = 0; i < 3; ++i) PyList_SetItem(thunk.error, i, exception[i] ? exception[i] : Py_NewRef(Py_None));
+    return 1;
+  }
+
+  static Thunk* in(PyObject* capsule) { return static_cast<Thunk*>(PyCapsule_GetContext(capsule)); }
+};
+
+// make_thunk(error list, setup, input cells, output cells) -> capsule
+PyObject* make_thunk(PyObject*, PyObject* args) {
+  const auto destroy = [](PyObject* capsule) {
+    if (Thunk* const thunk = Thunk::in(capsule)) Py_DECREF(thunk->owner), delete thunk;
+  };
+  Owned capsule(PyCapsule_New(reinterpret_cast<void*>(Thunk::call_from_vm), nullptr, destroy));
+  if (!capsule) return nullptr;
+  PyObject** const items = PySequence_Fast_ITEMS(args);
+  Thunk* const thunk = new (std::nothrow) Thunk{items[0], items[1], items[2], items[3], args};
+  if (!thunk) return PyErr_NoMemory();
+  Py_INCREF(args);
+  PyCapsule_SetContext(capsule.get(), thunk);
+  return capsule.release();
+}
+
+PyObject* call_thunk(PyObject*, PyObject* capsule) { return Thunk::in(capsule)->call() ? Py_NewRef(Py_None) : nullptr; }
+
+// call(setup, *inputs) -> outputs
+PyObject* call(PyObject*, PyObject* args) {
+  const Owned inputs(PyTuple_GetSlice(args, 1, PyTuple_GET_SIZE(args)));
+  return inputs ? run(PyTuple_GET_ITEM(args, 0), inputs.get()) : nullptr;
+}
+
+PyMethodDef methods[] = {{"make_thunk", make_thunk, METH_VARARGS, nullptr},
+                         {"call_thunk", call_thunk, METH_O, nullptr},
+                         {"call", call, METH_VARARGS, nullptr},
+                         {}};
+PyModuleDef module = {PyModuleDef_HEAD_INIT, "mklrnn_binding", nullptr, -1, methods};
+
+}  // namespace
+
+PyMODINIT_FUNC PyInit_mklrnn_binding() {
+  import_array();
+  return PyModule_Create(&module);
+}
