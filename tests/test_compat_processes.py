@@ -143,6 +143,19 @@ except Exception as error:
     assert cache.run(code, TMPDIR=cache.log.parent)[0].endswith("True 0\n")
 
 
+def test_a_process_that_exits_leaves_the_lock_of_another_alone(filled):
+    cache = filled[0]
+    code = """
+import os, theano
+with theano.gof.compilelock.lock_ctx():
+    pass
+os.mkdir(theano.gof.compilelock.get_lock.lock_dir)  # as another process does, before it signs the lock
+"""
+    assert cache.run(code) == ("", "", 0)
+    assert (cache.folder / "lock_dir").is_dir()
+    (cache.folder / "lock_dir").rmdir()
+
+
 def test_a_key_of_ours_in_the_cache_does_not_import_mklrnn(filled):
     cache = filled[0]
     entry = cache.folder / "tmpforeign"

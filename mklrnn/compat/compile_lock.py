@@ -67,6 +67,7 @@ def _release(folder: str) -> None:
 
 def _guard_lock(compilelock: ModuleType) -> None:
     stock_lock, stock_unlock = compilelock.lock, compilelock.Unlocker.unlock
+    owned: set[str] = set()
 
     def lock(tmp_dir: str, **options: Any) -> None:
         try:
@@ -76,10 +77,14 @@ def _guard_lock(compilelock: ModuleType) -> None:
         except BaseException:
             _release(tmp_dir)
             raise
+        owned.add(tmp_dir)
 
     def unlock(self: Any, force: bool = False) -> None:
-        stock_unlock(self, force)
-        if not force:  # with force, it is another owner's folder that goes
+        if force:  # another owner's folder goes
+            stock_unlock(self, force)
+        elif self.tmp_dir in owned:  # at exit Theano unlocks regardless, even a lock that another is taking
+            owned.remove(self.tmp_dir)
+            stock_unlock(self)
             _release(self.tmp_dir)
 
     # Theano's own keeps the lock after an error or Ctrl-C, for as long as the process lives.

@@ -80,7 +80,11 @@ KERAS_H5PY = Repair(
                 ("f.attrs['backend']", "utf8"),
                 ("n", "utf8"),
             ]
-        }
+        },
+        "keras.utils.io_utils": {
+            "x.decode('utf8')": "as_text(x)",
+            "val.dtype.type == np.string_": "val.dtype.type in (np.string_, np.object_)",
+        },
     },
     names={"as_text": as_text},
 )
