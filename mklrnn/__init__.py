@@ -16,8 +16,11 @@ from .ops.named import (  # noqa: E402
     SimpleRNN,
     SimpleRNN_bw,
 )
+from .rewrite import optimizer as _optimizer  # noqa: E402
+from .rewrite.report import explain  # noqa: E402
 
 _fusion.register()
+_optimizer.register()
 
 __version__ = "0.1.0"
 __all__ = [
@@ -28,6 +31,7 @@ __all__ = [
     "GRU_Inference",
     "SimpleRNN",
     "SimpleRNN_bw",
+    "explain",
     "gru",
     "layers",
     "lstm",

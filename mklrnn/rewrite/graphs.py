@@ -1,0 +1,122 @@
+"""Small questions about Theano graphs, and copying them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from typing import Any
+
+import theano
+import theano.tensor as T
+from theano import gof, scalar
+from theano.tensor.subtensor import get_idx_list
+
+Variable = Any  # Theano has no type annotations
+
+ALL = slice(None)
+REVERSED = slice(None, None, -1)
+
+
+def made_by(variable: Variable, *kinds: type) -> bool:
+    """Whether an op of exactly one of these classes computes `variable`; a subclass may mean anything.
+
+    An elementwise op also counts as its scalar op.
+    """
+    op = variable.owner.op if variable.owner else None
+    return type(op) in kinds or (op is not None and type(op) is T.Elemwise and type(op.scalar_op) in kinds)
+
+
+def constant_of(variable: Variable) -> Any:
+    """The Python number that fills `variable`, or None."""
+    try:
+        return T.get_scalar_constant_value(variable).item()
+    except T.NotScalarConstantError:
+        return None
+
+
+def index_of(node: gof.Apply) -> list[Any]:
+    """The index of a Subtensor or IncSubtensor: an entry for each axis, with constants as ints."""
+
+    def plain(entry: Any) -> Any:
+        if isinstance(entry, slice):
+            start, stop, step = plain(entry.start), plain(entry.stop), plain(entry.step)
+            return slice(
+                None if start == 0 and step in (None, 1) else start, stop, None if step == 1 else step
+            )
+        number = constant_of(entry) if isinstance(entry, gof.Variable) else None
+        return entry if number is None else int(number)
+
+    inputs = node.inputs[1:] if isinstance(node.op, T.IncSubtensor) else node.inputs
+    index = [plain(entry) for entry in get_idx_list(inputs, node.op.idx_list)]
+    return index + [ALL] * (node.inputs[0].ndim - len(index))
+
+
+def index_along(node: gof.Apply, axis: int) -> Any:
+    """The entry of the index for `axis` if all other axes are taken whole, else None."""
+    index = index_of(node)
+    entry = index.pop(axis) if axis < len(index) else None
+    return entry if all(other == ALL for other in index) else None
+
+
+def is_permutation(node: gof.Apply) -> bool:
+    return type(node.op) is T.DimShuffle and not node.op.drop and not node.op.augment
+
+
+def reads_shape_only(node: gof.Apply, position: int) -> bool:
+    output = node.outputs[0]
+    return made_by(output, T.Shape, theano.compile.Shape_i) or (
+        position == 0 and made_by(output, scalar.Second)
+    )
+
+
+def value_inputs(node: gof.Apply) -> list[Variable]:
+    return [x for position, x in enumerate(node.inputs) if not reads_shape_only(node, position)]
+
+
+def nodes_between(
+    known: Container[Variable],
+    outputs: Iterable[Variable],
+    inputs_of: Callable[[gof.Apply], Sequence[Variable]] = lambda node: node.inputs,
+) -> Iterator[gof.Apply]:
+    """The nodes that compute `outputs` from `known` variables, each after its inputs."""
+    seen = set()
+    stack = [(variable, False) for variable in reversed(list(outputs))]
+    while stack:
+        variable, ready = stack.pop()
+        if ready:
+            yield variable.owner
+        elif variable.owner and variable not in known and variable.owner not in seen:
+            seen.add(variable.owner)
+            stack.append((variable, True))
+            stack += [(x, False) for x in reversed(inputs_of(variable.owner))]
+
+
+def substitute(variable: Variable, copies: dict[Variable, Variable]) -> Variable:
+    """A copy of the graph of `variable` down to the keys of `copies`, to which the new variables are added.
+
+    Constants are copied too, since a variable can belong to one function only.
+    """
+
+    def copy_of(x: Variable) -> Variable:
+        if x not in copies:
+            copies[x] = x.clone() if isinstance(x, gof.Constant) else x
+        return copies[x]
+
+    for node in list(nodes_between(copies, [variable])):
+        new = node.clone_with_new_inputs([copy_of(x) for x in node.inputs])
+        for old, output in zip(node.outputs, new.outputs, strict=True):
+            copies.setdefault(old, output)
+    return copy_of(variable)
+
+
+def like(variable: Variable, model: Variable) -> Variable:
+    """`variable` with the dtype and broadcast pattern of `model`."""
+    return with_pattern(T.cast(variable, model.dtype), model.broadcastable)
+
+
+def with_pattern(variable: Variable, broadcastable: Sequence[bool]) -> Variable:
+    same = variable.broadcastable == tuple(broadcastable)
+    return variable if same else T.patternbroadcast(variable, broadcastable)
+
+
+def shuffled(variable: Variable, order: Sequence[int | str]) -> Variable:
+    return variable if list(order) == list(range(variable.ndim)) else variable.dimshuffle(list(order))

@@ -1,0 +1,220 @@
+"""What goes into a forward Scan: the user's own arrays, found behind the slices and buffers of `scan`."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import theano.tensor as T
+from theano import gof, scalar
+
+from .declined import Declined
+from .graphs import ALL, REVERSED, Variable, constant_of, index_along, like, made_by, shuffled, substitute
+from .projection import Path, Projection, find_projection, is_private, origin_of_axis
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """One use of `variable`, which `path` leads to from input `position` of the scan.
+
+    The replacement is built on `placeholder`, so that each use has a gradient of its own.
+    """
+
+    variable: Variable
+    placeholder: Variable
+    position: int
+    path: Path
+
+
+class Loop:
+    """A forward scan in terms of its sources.
+
+    sequences   for each of the step's variables, its value at all steps; there may be more rows than steps
+    exact       the sequences that are known to have one row for each step
+    initial     for each state, in the order of the scan's outputs, its first value
+    invariants  for each non-sequence, its value
+    results     what the step returns: the new states, then the other outputs
+
+    If `readers` is given, a projection that only these scans read becomes a part of the step.
+    """
+
+    def __init__(self, node: gof.Apply, readers: Collection[gof.Apply] = ()) -> None:
+        op = node.op
+        _check_kind(op)
+        self.node = node
+        self.sources: list[Source] = []
+        self.sequences: dict[Variable, Variable] = {}
+        self.initial: dict[Variable, Variable] = {}
+        self.invariants: dict[Variable, Variable] = {}
+        self.projections: list[Projection] = []
+        self._expansions: dict[Variable, Variable] = {}
+        # For the time axis of each of the user's sequences, and of each of the step's, an equally long axis.
+        self._time_axes: dict[tuple[Variable, int], tuple[Variable, int]] = {}
+        self._lengths: dict[Variable, tuple[Variable, int]] = {}
+
+        for position, inner in enumerate(op.inner_seqs(op.inputs), 1):
+            self._add_sequence(position, inner, readers)
+        for position, inner in enumerate(op.inner_sitsot(op.inputs), 1 + op.n_seqs):
+            self._add_state(position, inner)
+        non_sequences = op.inner_non_seqs(op.inputs)
+        for position, inner in enumerate(non_sequences, len(node.inputs) - len(non_sequences)):
+            self.invariants[inner] = self._source(position, ())
+        if any(rows is not node.inputs[0] for rows in op.outer_nitsot(node.inputs)):
+            raise Declined(*_NOT_FROM_SCAN)
+
+        self.results = (
+            [substitute(x, self._expansions) for x in op.outputs] if self._expansions else op.outputs
+        )
+        self.exact = {inner for inner, axis in self._lengths.items() if axis == self._axis_of(node.inputs[0])}
+        self.steps = T.lscalar("n_steps")
+
+    def arguments(self) -> dict[Variable, Variable]:
+        """The variable of the function for each placeholder."""
+        steps = like(self._count(self.node.inputs[0]), self.steps)
+        return {self.steps: steps} | {source.placeholder: source.variable for source in self.sources}
+
+    def _source(self, position: int, path: Path) -> Variable:
+        variable = self._end(position, path)
+        placeholder = variable.type(_name(variable))
+        self.sources.append(Source(variable, placeholder, position, path))
+        return placeholder
+
+    def _end(self, position: int, path: Path) -> Variable:
+        node, i = path[-1] if path else (self.node, position)
+        return node.inputs[i]
+
+    def _add_sequence(self, position: int, inner: Variable, readers: Collection[gof.Apply]) -> None:
+        # `scan` passes x[0:][:n_steps], with [::-1] between the two if it goes backwards.
+        path: Path = ()
+        backwards = False
+        for expected in ("first steps", REVERSED, ALL):
+            variable = self._end(position, path)
+            entry = index_along(variable.owner, 0) if made_by(variable, T.Subtensor) else None
+            if entry == expected or (expected == "first steps" and self._takes_first_steps(entry)):
+                path += ((variable.owner, 0),)
+                backwards ^= expected == REVERSED
+        variable, time_axis = self._end(position, path), 0
+        own_axis = origin_of_axis(variable, 0)
+
+        projection = find_projection(variable) if readers else None
+        if projection and own_axis not in self._time_axes and is_private(projection, readers):
+            time_axis, backwards = projection.time_axis, backwards != projection.reversed
+            inner = self._absorb(position, path, projection, inner)
+            path += projection.path
+        array = self._source(position, path)
+        array = shuffled(array, [time_axis, *(axis for axis in range(array.ndim) if axis != time_axis)])
+        self.sequences[inner] = array[::-1] if backwards else array
+        self._time_axes[own_axis] = self._lengths[inner] = origin_of_axis(
+            self._end(position, path), time_axis
+        )
+
+    def _takes_first_steps(self, entry: object) -> bool:
+        if not isinstance(entry, slice) or (entry.start, entry.step) != (None, None) or entry.stop is None:
+            return False
+        steps = self.node.inputs[0]
+        if isinstance(entry.stop, int):
+            return bool(entry.stop == constant_of(steps))
+        return made_by(entry.stop, T.ScalarFromTensor) and entry.stop.owner.inputs[0] is steps
+
+    def _absorb(self, position: int, before: Path, projection: Projection, inner: Variable) -> Variable:
+        """Compute `inner` within the step, and return the variable that stands for a step of x."""
+        self.projections.append(projection)
+        pattern = [
+            unit for i, unit in enumerate(projection.source.broadcastable) if i != projection.time_axis
+        ]
+        value = x = T.TensorType(inner.dtype, pattern)(_name(projection.source))
+        for place in projection.arithmetic:
+            node, followed = projection.path[place]
+            args = [value] * len(node.inputs)
+            for i in range(len(args)):
+                if i != followed:
+                    outer = self._source(position, (*before, *projection.path[:place], (node, i)))
+                    name = outer.name
+                    if type(node.op) is T.Elemwise:
+                        outer = shuffled(outer, [outer.ndim - 1])
+                    args[i] = outer.type(name)
+                    self.invariants[args[i]] = outer
+            value = node.op(*args)
+        self._expansions[inner] = like(value, inner)
+        return x
+
+    def _add_state(self, position: int, inner: Variable) -> None:
+        # `scan` passes empty((n_steps + 1, ...)) with the first row set to unbroadcast(initial[None], 0).
+        buffer = self.node.inputs[position]
+        if not self._has_row_for_each_step(buffer):
+            raise Declined(*_NOT_FROM_SCAN)
+        path: Path = ()
+        if made_by(buffer, T.IncSubtensor) and buffer.owner.op.set_instead_of_inc:
+            row = buffer.owner.inputs[1]
+            if index_along(buffer.owner, 0) is not None and made_by(row, T.Rebroadcast):
+                padded = row.owner.inputs[0]
+                if made_by(padded, T.DimShuffle) and list(padded.owner.op.new_order) == [
+                    "x",
+                    *range(inner.ndim),
+                ]:
+                    path = ((buffer.owner, 1), (row.owner, 0), (padded.owner, 0))
+        source = self._source(position, path)
+        self.initial[inner] = like(source if path else source[0], inner)
+
+    def _has_row_for_each_step(self, buffer: Variable) -> bool:
+        """Whether `buffer` is as `scan` made it, or is a direction for one in `Rop`."""
+        while made_by(buffer, T.IncSubtensor, T.Rebroadcast, scalar.Second):
+            buffer = buffer.owner.inputs[0]
+        if not made_by(buffer, T.AllocEmpty, T.Alloc):
+            return False
+        rows = buffer.owner.inputs[-buffer.ndim]
+        if not made_by(rows, scalar.Add) or len(rows.owner.inputs) != 2:
+            return False
+        steps, extra = rows.owner.inputs
+        if made_by(extra, T.Subtensor) and made_by(extra.owner.inputs[0], T.Shape):
+            row = extra.owner.inputs[0].owner.inputs[0]
+            return (
+                steps is self.node.inputs[0]
+                and made_by(row, T.Rebroadcast)
+                and row.owner.inputs[0].broadcastable[0]
+            )
+        return False
+
+    def _axis_of(self, count: Variable) -> tuple[Variable, int] | None:
+        """The axis whose length `count` is, if it is one."""
+        if not (made_by(count, T.Subtensor) and made_by(count.owner.inputs[0], T.Shape)):
+            return None
+        axis = index_along(count.owner, 0)
+        if not isinstance(axis, int):
+            return None
+        origin = origin_of_axis(count.owner.inputs[0].owner.inputs[0], axis)
+        return self._time_axes.get(origin, origin)
+
+    def _count(self, steps: Variable) -> Variable:
+        """`steps`, without mention of slices and projections that are no longer computed."""
+        if made_by(steps, scalar.Minimum):
+            return T.minimum(*map(self._count, steps.owner.inputs))
+        axis = self._axis_of(steps)
+        return axis[0].shape[axis[1]] if axis else steps
+
+
+_NOT_FROM_SCAN = (
+    "its buffers are not the ones that theano.scan makes",
+    "compile the graph as theano.scan returned it",
+)
+
+
+def _check_kind(op: gof.Op) -> None:
+    if op.as_while:
+        raise Declined("it stops on a condition (until)", "run a fixed number of steps, and mask the rest")
+    if op.n_mit_sot:
+        raise Declined(
+            "a state has taps other than [-1]", "carry each earlier value as a state of its own, with one tap"
+        )
+    if op.n_shared_outs:
+        raise Declined(
+            "the step updates a random generator or another shared object",
+            "draw the numbers for all steps before the scan, and pass them as a sequence",
+        )
+
+
+def _name(variable: Variable) -> str | None:
+    """The user's name for `variable`, or for what it is a view of."""
+    while not variable.name and made_by(variable, T.DimShuffle, T.Reshape, T.Rebroadcast):
+        variable = variable.owner.inputs[0]
+    return variable.name

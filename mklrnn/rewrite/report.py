@@ -1,0 +1,102 @@
+"""What happened to each scan of a function."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from pathlib import PurePath
+from typing import Any, NamedTuple
+
+from theano import gof
+from theano.scan_module.scan_op import Scan
+
+from ..ops import native
+from ..ops.recurrence import CellOp
+from ..storage import FORMAT_VERSION
+from .pairing import forward_of, is_gradient
+
+_ATTRIBUTE = "mklrnn_report"
+_LIBRARIES = {"theano", "lasagne", "keras", "blocks"}
+
+
+class ScanReport(NamedTuple):
+    """One scan. `cell` and `engine` are set if it is `fused`; otherwise `reason` and `remedy` are."""
+
+    file: str | None
+    line: int | None
+    name: str | None
+    kind: str  # "forward" or "gradient"
+    fused: bool = False
+    cell: str = ""
+    engine: str = ""
+    reason: str = ""
+    remedy: str = ""
+
+    def __str__(self) -> str:
+        place = f"{_shortened(self.file)}:{self.line}" if self.file else "unknown place"
+        scan = f"{place}: {self.kind} scan" + (f" '{self.name}'" if self.name else "")
+        if self.fused:
+            return f"{scan}: fused ({self.cell}; engine {self.engine})"
+        return f"{scan}: left to Theano: {self.reason}" + (f"; {self.remedy}" if self.remedy else "")
+
+
+class Report(tuple[ScanReport, ...]):
+    """The scans of a function. It prints as one line for each."""
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self)) or "the function has no scan"
+
+    __repr__ = __str__
+
+
+def explain(fn: Any) -> Report:
+    """Say of each scan in a compiled Theano (or Keras) function whether it was fused, and if not, why."""
+    function = getattr(fn, "function", fn)
+    fgraph = getattr(getattr(function, "maker", None), "fgraph", None)
+    if fgraph is None:
+        raise TypeError(f"fn is a {type(fn).__name__}; it must be a function made by theano.function")
+    if not hasattr(fgraph, _ATTRIBUTE):
+        reason = "the rewrite did not run on this function, or the function is a copy"
+        remedy = "import mklrnn before compiling, and use a fast_run mode that does not exclude 'mklrnn'"
+        return Report(identify(scan)._replace(reason=reason, remedy=remedy) for scan in scans_of(fgraph))
+    entries = load(fgraph)
+    engine = (
+        native.engine_name() if any(isinstance(node.op, CellOp) for node in fgraph.apply_nodes) else "unused"
+    )
+    return Report(entry._replace(engine=engine) if entry.fused else entry for entry in entries)
+
+
+def scans_of(fgraph: gof.FunctionGraph) -> list[gof.Apply]:
+    if not any(isinstance(node.op, Scan) for node in fgraph.apply_nodes):
+        return []
+    return [node for node in fgraph.toposort() if isinstance(node.op, Scan)]
+
+
+def identify(scan: gof.Apply) -> ScanReport:
+    """An entry that says only which scan this is. A gradient has the place of its forward scan."""
+    origin = scan
+    while is_gradient(origin) and (forward := forward_of(origin)):
+        origin = forward
+    traces = getattr(origin.outputs[0].tag, "trace", None) or [[]]
+    frames = [frame for frame in reversed(traces[0]) if isinstance(frame, tuple)]
+    own = [frame for frame in frames if _LIBRARIES.isdisjoint(PurePath(frame[0]).parts[-4:-1])]
+    file, line = (own + frames)[0][:2] if frames else (None, None)
+    name = scan.op.name.replace("grad_of_", "")
+    return ScanReport(
+        file, line, None if name == "scan_fn" else name, "gradient" if is_gradient(scan) else "forward"
+    )
+
+
+def store(fgraph: gof.FunctionGraph, entries: Iterable[ScanReport]) -> None:
+    # Plain data: a pickled function in which nothing was fused loads without mklrnn.
+    setattr(fgraph, _ATTRIBUTE, {"format": FORMAT_VERSION, "scans": [entry._asdict() for entry in entries]})
+
+
+def load(fgraph: gof.FunctionGraph) -> list[ScanReport]:
+    stored = getattr(fgraph, _ATTRIBUTE, {"scans": []})["scans"]
+    return [ScanReport(**{key: entry[key] for key in ScanReport._fields if key in entry}) for entry in stored]
+
+
+def _shortened(file: str) -> str:
+    here = os.getcwd() + os.sep
+    return file.removeprefix(here)
