@@ -5,10 +5,16 @@
 
 namespace mklrnn {
 
+// How the loop will use a matrix: in about so many products, of at most so many rows.
+struct Usage {
+  i64 calls, rows;
+};
+
 // One of the strides, in elements, is 1.
 struct Matrix {
   char* data;
   i64 rows, columns, row_stride, column_stride;
+  Usage usage;
   char* packed;  // null if the engine reads `data` itself
 };
 
@@ -27,11 +33,6 @@ struct Sum {
   bool accumulate;
 };
 
-// How the loop will use a matrix.
-struct Usage {
-  i64 calls, rows;
-};
-
 class Engine {
  public:
   i64 item_size;
@@ -39,8 +40,8 @@ class Engine {
   MathFunction math;
 
   // The room that `pack` needs, or 0 if packing would not pay.
-  virtual i64 packed_bytes(const Matrix& matrix, Usage usage) const = 0;
-  virtual void pack(const Matrix& matrix, Usage usage) const = 0;
+  virtual i64 packed_bytes(const Matrix& matrix) const = 0;
+  virtual void pack(const Matrix& matrix) const = 0;
 
   // rows (+)= the sum of left * matrix. `backwards` hints to walk the weights from their end, which the
   // previous call left in the cache; it does not change the result.

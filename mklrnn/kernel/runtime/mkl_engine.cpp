@@ -127,16 +127,17 @@ class MklEngine final : public VectorEngine {
  public:
   constexpr MklEngine() : VectorEngine(48, vml_math) {}
 
-  i64 packed_bytes(const Matrix& matrix, Usage usage) const override {
+  i64 packed_bytes(const Matrix& matrix) const override {
     // MKL packs inside each GEMM call, which matters when the rows are few. Its buffer takes megabytes at least.
-    if (usage.calls < 4 || usage.rows < 2 || matrix.rows * matrix.columns < 64 * 64) return 0;
+    const Usage usage = matrix.usage;
+    if (usage.calls < 4 || usage.rows < 2 || usage.rows > 64 || matrix.rows * matrix.columns < 64 * 64) return 0;
     const OneThread guard;
     return gemm_pack_size(CblasBMatrix, usage.rows, matrix.columns, matrix.rows);
   }
 
-  void pack(const Matrix& matrix, Usage usage) const override {
+  void pack(const Matrix& matrix) const override {
     const OneThread guard;
-    gemm_pack(CblasRowMajor, CblasBMatrix, transposition(matrix), usage.rows, matrix.columns, matrix.rows, 1,
+    gemm_pack(CblasRowMajor, CblasBMatrix, transposition(matrix), matrix.usage.rows, matrix.columns, matrix.rows, 1,
               reals(matrix.data), leading(matrix), reals(matrix.packed));
   }
 
@@ -159,7 +160,7 @@ class MklEngine final : public VectorEngine {
         const EvenRows left(sums[n].factors[round].left, count, matrix.rows, arena);
         const bool accumulate = sums[n].accumulate || round;
         left.gather();
-        if (matrix.packed)
+        if (matrix.packed && count == matrix.usage.rows)  // MKL packs for one number of rows
           gemm_compute(CblasRowMajor, CblasNoTrans, CblasPacked, count, matrix.columns, matrix.rows, left.data,
                        left.stride, reals(matrix.packed), leading(matrix), accumulate, outs[n].data, outs[n].stride);
         else

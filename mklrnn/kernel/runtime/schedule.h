@@ -21,7 +21,7 @@ struct Token {
   i64 row;
   i64 times[3];             // of the token before it in time, itself and the token after it; or kNone
   i64 places[kLives];       // its row in a buffer of each Life
-  i64 last_places[kLives];  // those of the token visited before it
+  i64 last_places[kLives];  // those of the token visited before it, for the lives that last so long
 };
 
 class Schedule {
@@ -103,33 +103,26 @@ class Walk {
  public:
   // Buffers have `rows` rows for a step and `capacity` for a chunk, or twice that if the next step reads them.
   Walk(const Schedule& schedule, Span<const Sequence> sequences, i64 rows, i64 capacity)
-      : schedule_(schedule), sequences_(sequences), latest_(sequences.size), rows_(rows), capacity_(capacity) {
-    for (i64 slot = 0; slot < sequences.size; ++slot) {
-      Token& token = latest_[slot];
-      token.row = sequences[slot].row;
-      token.times[1] = kNone;
-      token.times[1 + schedule.direction()] = sequences[slot].length ? schedule.following(sequences[slot], kNone) : kNone;
-    }
-  }
+      : schedule_(schedule), sequences_(sequences), cursors_(sequences.size), rows_(rows), capacity_(capacity) {}
 
   // Fills `tokens` with the next steps, one after another, and `live` with the size of each. Returns their sum.
   i64 next_chunk(Token* tokens, std::vector<i64>& live) {
-    const i64 ahead = 1 + schedule_.direction(), behind = 2 - ahead;
+    const bool forwards = schedule_.direction() > 0;
     i64 count = 0;
     for (live.clear();; ++step_) {
       while (sequences_.size && sequences_[sequences_.size - 1].length <= step_) --sequences_.size;
       if (!sequences_.size || count + sequences_.size > capacity_) break;
       for (i64 slot = 0; slot < sequences_.size; ++slot, ++count) {
-        Token& token = latest_[slot];
-        token.times[behind] = token.times[1];
-        token.times[1] = token.times[ahead];
-        token.times[ahead] = step_ + 1 < sequences_[slot].length ? schedule_.following(sequences_[slot], token.times[1]) : kNone;
-        memcpy(token.last_places, token.places, sizeof token.places);
-        token.places[0] = slot;
-        token.places[kUntilNextStep] = slot + step_ % 2 * rows_;
-        token.places[kWholeChunk] = count;
-        token.places[kWholeChunk | kUntilNextStep] = count + chunk_ % 2 * capacity_;
-        tokens[count] = token;
+        const Sequence& sequence = sequences_[slot];
+        const Cursor last = cursors_[slot];
+        const i64 time = step_ ? last.next_time : schedule_.following(sequence, kNone);
+        const i64 next = step_ + 1 < sequence.length ? schedule_.following(sequence, time) : kNone;
+        const i64 turn = step_ % 2, place = count + chunk_ % 2 * capacity_;
+        tokens[count] = {sequence.row,
+                         {forwards ? last.time : next, time, forwards ? next : last.time},
+                         {slot, slot + turn * rows_, count, place},
+                         {0, slot + (1 - turn) * rows_, 0, last.place}};
+        cursors_[slot] = {time, next, place};
       }
       live.push_back(sequences_.size);
     }
@@ -138,9 +131,14 @@ class Walk {
   }
 
  private:
+  // Of the token that a sequence visited last.
+  struct Cursor {
+    i64 time = kNone, next_time = kNone, place = 0;
+  };
+
   const Schedule& schedule_;
   Span<const Sequence> sequences_;  // those that are still live
-  std::vector<Token> latest_;
+  std::vector<Cursor> cursors_;
   const i64 rows_, capacity_;
   i64 step_ = 0, chunk_ = 0;
 };

@@ -7,7 +7,7 @@ namespace {
 
 // A packed matrix is cut into slabs of at most this many rows. A slab is a run of panels, and a panel
 // holds kPanel adjacent columns, row after row. The last panel is padded with zeros.
-constexpr i64 kSlabDepth = 512;
+constexpr i64 kSlabDepth = 4096 / sizeof(real);
 // This many rows of the left side, a slab deep, stay in the second-level cache while the panels pass by.
 constexpr i64 kRowBlock = 96;
 // An unpacked matrix is read this many rows at a time: few enough for the hardware to prefetch each.
@@ -51,28 +51,30 @@ void pack_slab(const Matrix& matrix, Range slab, Range columns, real* panels) {
 }
 
 // All the columns of `tile`, for `count` rows: panel by panel, and within a panel tile by tile.
-void sweep(Tile tile, i64 count, bool backwards) {
+MKLRNN_INLINE void sweep(Tile tile, i64 count, bool backwards) {
   const i64 tiles = divide_up(count, kTileRows), fewest = count / tiles, taller = count % tiles;
   const i64 width = widest_tile(count) * kLanes, groups = divide_up(tile.columns, width);
-  const i64 group_step = width / kPanel * tile.panel_step;
-  const Tile whole = tile;
+  const i64 group_step = width / kPanel * tile.panel_step, column = tile.column, columns = tile.columns;
+  const Rows left = tile.left, out = tile.out;
+  const real* const right = tile.right;
   tile.ahead_step = kPanel * sizeof(real) / tiles;
   for (i64 n = 0; n < groups; ++n) {
     const i64 group = backwards ? groups - 1 - n : n;
-    tile.right = whole.right + group * group_step;
-    tile.column = whole.column + group * width;
-    tile.columns = least(width, whole.columns - group * width);
-    tile.left = whole.left, tile.out = whole.out;
+    tile.right = right + group * group_step;
+    tile.column = column + group * width;
+    tile.columns = least(width, columns - group * width);
     tile.ahead = reinterpret_cast<const char*>(tile.right + (backwards && group ? -group_step : group_step));
-    for (i64 t = 0; t < tiles; ++t) {
+    const i64 vectors = divide_up(tile.columns, kLanes);
+    for (i64 t = 0, row = 0; t < tiles; ++t) {
       const i64 rows = fewest + (t < taller);
-      multiply_rows(tile, rows);
-      tile.left += rows, tile.out += rows, tile.ahead += tile.depth * tile.ahead_step;
+      tile.left = left + row, tile.out = out + row;
+      kTileKernels.of[rows][vectors](tile);
+      row += rows, tile.ahead += tile.depth * tile.ahead_step;
     }
   }
 }
 
-Tile over_panels(Rows left, Range slab, const real* panels, Rows out, Range columns, bool accumulate) {
+MKLRNN_INLINE Tile over_panels(Rows left, Range slab, const real* panels, Rows out, Range columns, bool accumulate) {
   return {left, slab.first, 1, panels, kPanel, slab.size * kPanel, out, columns.first, columns.size,
           slab.size, accumulate, nullptr, 0};
 }
@@ -158,13 +160,13 @@ class SimdEngine final : public VectorEngine {
  public:
   constexpr SimdEngine() : VectorEngine(kPanel, compute_math) {}
 
-  i64 packed_bytes(const Matrix& matrix, Usage usage) const override {
-    // Packing costs about as much as two passes over the matrix where it lies.
-    const i64 passes = usage.calls * divide_up(usage.rows, 3);
-    return passes <= 2 ? 0 : matrix.rows * round_up(matrix.columns, kPanel) * sizeof(real);
+  i64 packed_bytes(const Matrix& matrix) const override {
+    // Packing costs about as much as four passes over the matrix where it lies.
+    const i64 passes = matrix.usage.calls * divide_up(matrix.usage.rows, 3);
+    return passes <= 4 ? 0 : matrix.rows * round_up(matrix.columns, kPanel) * sizeof(real);
   }
 
-  void pack(const Matrix& matrix, Usage) const override {
+  void pack(const Matrix& matrix) const override {
     const i64 slabs = divide_up(matrix.rows, kSlabDepth);
     for (i64 s = 0; s < slabs; ++s) {
       const Range slab = share(matrix.rows, s, slabs);

@@ -35,6 +35,7 @@ class Pool {
 
   void run(Job job, const void* context, i64 parts, i64 threads, Control& control) {
     while (workers_ < threads - 1 && start_worker()) {}
+    keep_workers_off_this_core();
     job_ = job, context_ = context;
     const i64 target = finished_.load(std::memory_order_relaxed) + parts;
     const Ticket ticket = {++jobs_, parts, threads};
@@ -117,6 +118,19 @@ class Pool {
     pthread_cond_broadcast(&news_);
   }
 
+  // When the other cores look busy, as the spinning threads of a BLAS make them, Linux wakes a worker on
+  // the core of its caller, where it cannot help.
+  void keep_workers_off_this_core() {
+#ifdef __linux__
+    const int core = sched_getcpu();
+    cpu_set_t allowed;
+    if (core == callers_core_ || sched_getaffinity(0, sizeof allowed, &allowed)) return;
+    callers_core_ = core;
+    if (CPU_COUNT(&allowed) > 1) CPU_CLR(core, &allowed);
+    for (i64 i = 0; i < workers_; ++i) pthread_setaffinity_np(handles_[i], sizeof allowed, &allowed);
+#endif
+  }
+
   // A worker blocks all signals, which are for the program's own threads.
   bool start_worker() {
     const auto main = [](void* self) -> void* {
@@ -127,10 +141,9 @@ class Pool {
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    pthread_t thread;
-    const bool started = pthread_create(&thread, nullptr, main, this) == 0;
+    const bool started = pthread_create(&handles_[workers_], nullptr, main, this) == 0;
     pthread_sigmask(SIG_SETMASK, &before, nullptr);
-    if (started) pthread_detach(thread), ++workers_;
+    if (started) ++workers_, callers_core_ = kNone;
     return started;
   }
 
@@ -142,7 +155,8 @@ class Pool {
   const void* context_ = nullptr;
   alignas(kCacheLine) std::atomic<i64> finished_{0};
   alignas(kCacheLine) std::atomic<i64> sleepers_{0}, named_{0};
-  i64 jobs_ = 0, workers_ = 0;
+  i64 jobs_ = 0, workers_ = 0, callers_core_ = kNone;
+  pthread_t handles_[kMaxThreads];
   pthread_mutex_t mutex_ = PTHREAD_MUTEX_INITIALIZER;
   pthread_cond_t news_ = PTHREAD_COND_INITIALIZER;
   Claim claims_[kMaxParts];

@@ -48,14 +48,15 @@ void multiply_tile(const Tile& tile) {
   const char* ahead = tile.ahead;
   const i64 left_step = tile.left_step, right_step = tile.right_step, panel_step = tile.panel_step;
   const i64 end = tile.depth * left_step, ahead_step = tile.ahead_step;
+#pragma GCC unroll 2
   for (i64 k = 0; k != end; k += left_step, right += right_step) {
     if (kRows > 3) __builtin_prefetch(ahead, 0, 2), ahead += ahead_step;
-#pragma GCC unroll 8
-    for (int i = 0; i < kRows; ++i) {
-      const Vec factor = splat(left[i][k]);
-#pragma GCC unroll 8
-      for (int v = 0; v < kVectors; ++v)
-        sums[i][v] += factor * load(right + v / kPanelVectors * panel_step + v % kPanelVectors * kLanes);
+    // The shorter side stays in registers while the longer one passes through.
+#pragma GCC unroll 32
+    for (int n = 0; n < kRows * kVectors; ++n) {
+      const int i = kRows < kVectors ? n % kRows : n / kVectors, v = kRows < kVectors ? n / kRows : n % kVectors;
+      const Vec column = load(right + v / kPanelVectors * panel_step + v % kPanelVectors * kLanes);
+      sums[i][v] += splat(left[i][k]) * column;
     }
   }
 
@@ -72,11 +73,6 @@ void multiply_tile(const Tile& tile) {
   }
 }
 
-// The widths for which there is a kernel: any part of one panel, two panels, and the widest.
-constexpr bool has_kernel(int rows, int vectors) {
-  return vectors <= kPanelVectors || vectors == widest_tile(rows) || (rows == 1 && vectors == 2 * kPanelVectors);
-}
-
 struct TileKernels {
   void (*of[kTileRows + 1][8 + 1])(const Tile&) = {};  // [rows][vectors]
 
@@ -84,25 +80,12 @@ struct TileKernels {
 
   template <int kRows, int kVectors>
   constexpr void fill() {
-    if constexpr (has_kernel(kRows, kVectors)) of[kRows][kVectors] = multiply_tile<kRows, kVectors>;
+    if constexpr (kVectors <= widest_tile(kRows)) of[kRows][kVectors] = multiply_tile<kRows, kVectors>;
     if constexpr (kVectors > 1) fill<kRows, kVectors - 1>();
     else if constexpr (kRows > 1) fill<kRows - 1, 8>();
   }
 };
 
 inline constexpr TileKernels kTileKernels;
-
-// One tile of `rows` rows and `tile.columns` columns, which need not be the width of a kernel.
-inline void multiply_rows(Tile tile, i64 rows) {
-  i64 vectors = divide_up(tile.columns, kLanes);
-  while (!kTileKernels.of[rows][vectors]) {
-    const i64 panels = vectors > 2 * kPanelVectors ? 2 : 1, rest = tile.columns - panels * kPanel;
-    tile.columns = panels * kPanel;
-    kTileKernels.of[rows][panels * kPanelVectors](tile);
-    tile.right += panels * tile.panel_step, tile.column += tile.columns, tile.columns = rest;
-    vectors -= panels * kPanelVectors;
-  }
-  kTileKernels.of[rows][vectors](tile);
-}
 
 }  // namespace mklrnn

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <unistd.h>
-#include <stdlib.h>
 
 #include "engine.h"
 #include "plan.h"
@@ -10,8 +9,6 @@
 #include "threads.h"
 
 namespace mklrnn {
-
-inline i64 knob(const char* name, i64 otherwise) { const char* v = getenv(name); return v ? atoll(v) : otherwise; }
 
 inline i64 second_level_cache() {
 #ifdef _SC_LEVEL2_CACHE_SIZE
@@ -22,9 +19,15 @@ inline i64 second_level_cache() {
 }
 
 // Costs are in multiply-adds, of which a core does some 50,000 in a microsecond.
-constexpr i64 kWorthWaking = 4'000'000;  // a call that repays waking the workers
+constexpr i64 kWorthWaking = 8'000'000;  // a call that repays waking the workers
 constexpr i64 kWorthSharing = 300'000;   // a task that repays handing half of it to a waiting worker
 constexpr i64 kLargePart = 8'000'000;    // larger parts are cut further, for balance and to hear Ctrl-C
+
+// Enough tokens to hide the reading of weights and of their gradients, and few enough to stay in the cache.
+constexpr i64 kChunkTokens = 192;
+
+// A larger batch is taken through the loop in groups, so that a step's rows stay in the cache.
+constexpr i64 kGroupRows = 96;
 
 // With fewer rows than this, a product takes as long as reading its weights does.
 constexpr i64 kRowsToHideLoads = 4;
@@ -45,30 +48,26 @@ struct Tuning {
   Tuning(const Call& call, const Schedule& schedule) {
     const Plan& plan = *call.plan;
     const i64 item = call.engine->item_size, cache = second_level_cache(), batch = most(call.batch, 1);
-    i64 weights[kPhases] = {}, token_cost = 0, token_bytes = 1;
+    i64 weights = 0;  // the bytes that a step reads
+    double cost = 0;
     for (int phase = kBefore; phase <= kAfter; ++phase)
       for (const Task& task : plan.tasks[phase]) {
-        token_cost += task.cost;
-        if (task.products.size) weights[phase] += task.cost * item;
+        const i64 calls = phase == kStep ? schedule.longest() : 1;
+        cost += double(calls) * cost_of(task, divide_up(schedule.tokens, most(calls, 1)));
+        if (phase == kStep && task.products.size) weights += task.cost * item;
       }
-    for (const Buffer& buffer : plan.buffers)
-      if (buffer.life & kWholeChunk) token_bytes += buffer.width * item;
 
-    const double cost = double(token_cost) * most(schedule.tokens, schedule.longest() * kRowsToHideLoads);
-    const i64 threads = clamp(i64(std::min(2 * cost / kWorthWaking, 1e6)), 1, least(call.threads, kMaxThreads));
+    const i64 threads = std::clamp(2 * cost / kWorthWaking, 1.0, double(least(call.threads, kMaxThreads)));
     // Every lane reads all the weights at each step. From beyond its own cache, that takes many rows to hide.
-    const i64 fewest_rows = knob("K_ROWS", weights[kStep] <= cache ? 2 : weights[kStep] <= 8 * cache ? 12 : 48);
+    const i64 fewest_rows = weights <= cache ? 2 : weights <= 8 * cache ? 8 : 32;
     const i64 mean_rows = schedule.tokens / most(schedule.longest(), 1);
     if (mean_rows >= threads * fewest_rows && schedule.tokens >= threads * 64) lanes = threads;
     else team = threads;
 
-    groups = lanes * divide_up(batch, lanes * knob("K_GROUP", 96));
+    groups = lanes * divide_up(batch, lanes * kGroupRows);
     rows = divide_up(batch, groups);
 
-    // A chunk's buffers should stay in the cache, unless the weights of its products do not fit there anyway.
-    const bool streams = weights[kBefore] + weights[kAfter] > cache / 2;
-    const i64 wanted = knob("K_CHUNK", streams ? 256 : clamp(cache / 4 / token_bytes, 48, 256));
-    const i64 steps = most(schedule.longest(), 1), chunks = divide_up(steps, most(wanted / rows, 1));
+    const i64 steps = most(schedule.longest(), 1), chunks = divide_up(steps, most(kChunkTokens / rows, 1));
     capacity = divide_up(steps, chunks) * rows;
 
     usage[kStep] = {steps * groups, rows};

@@ -11,7 +11,7 @@ namespace mklrnn {
 inline Matrix strip_of(const Block& block, char* data, const Array& array, Range columns, i64 item_size) {
   const i64 row_stride = array.strides[block.transposed], column_stride = array.strides[!block.transposed];
   return {data + block.row * row_stride + (block.column + columns.first) * column_stride,
-          block.rows, columns.size, row_stride / item_size, column_stride / item_size, nullptr};
+          block.rows, columns.size, row_stride / item_size, column_stride / item_size, {}, nullptr};
 }
 
 // Packing is redone on every call, since users change weights in place.
@@ -30,8 +30,9 @@ class Weights {
             first_strips_[term.block] = strips_.size();
             for (i64 part = 0; part < parts; ++part) {
               const Range columns = share(product.width, part, parts, engine_.column_unit);
-              const Matrix matrix = strip_of(block, array.data, array, columns, engine_.item_size);
-              strips_.push_back({matrix, usage, columns.size ? engine_.packed_bytes(matrix, usage) : 0});
+              Matrix matrix = strip_of(block, array.data, array, columns, engine_.item_size);
+              matrix.usage = usage;
+              strips_.push_back({matrix, columns.size ? engine_.packed_bytes(matrix) : 0});
             }
           }
       }
@@ -52,14 +53,13 @@ class Weights {
     if (!cost) return;
     team.run(parts, cost >= kWorthSharing, cost / parts, [&](i64 part, i64) {
       for (size_t i = part; i < strips_.size(); i += parts)
-        if (strips_[i].bytes) engine_.pack(strips_[i].matrix, strips_[i].usage);
+        if (strips_[i].bytes) engine_.pack(strips_[i].matrix);
     });
   }
 
  private:
   struct Strip {
     Matrix matrix;
-    Usage usage;
     i64 bytes;
   };
 

@@ -1,0 +1,93 @@
+"""The C++ runtime computes what the NumPy reference computes, on both engines."""
+
+import ctypes
+import platform
+
+import numpy as np
+import pytest
+import random_cells
+
+from mklrnn.cell import nodes, reference
+from mklrnn.cell.description import Cell, State, per_sequence, per_token, write
+from mklrnn.cell.layout import Layout
+from mklrnn.cell.pointwise import FUNCTIONS
+from mklrnn.cell.sizes import Unknown
+from mklrnn.ops.native import NativeCall
+
+WIDTH = Unknown("width")
+X, Y, Z = (per_token(name, WIDTH) for name in "xyz")
+
+
+def pointwise(values, operands):
+    return Layout(Cell((), tuple(write(X, value) for value in values)), operands)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_random_cell_or_its_derivative_matches_the_reference(seed, engine):
+    random_cells.compare(seed, order=seed % 3, dtype=("float32", "float64")[seed // 4 % 2], engine=engine)
+
+
+def test_the_activations_are_within_their_documented_error(engine, dtype):
+    x = np.concatenate([np.linspace(-30, 30, 400_001), np.geomspace(1e-30, 80, 50_000) * [[1], [-1]]], axis=None)
+    x = x.astype(dtype).reshape(1, 1, -1)
+    layout = pointwise([nodes.apply(name, nodes.read(X)) for name in ("sigmoid", "tanh", "exp")], (X,))
+    sigmoid, tanh, exp = NativeCall(layout, dtype)(x)
+    exact = x.astype(np.longdouble)
+    bound = {"float32": 1e-6, "float64": 1e-14}[dtype]
+    # The bound is relative, so that log(sigmoid(x)) and tanh(x) / x are right too.
+    for got, want in ((sigmoid, 1 / (1 + np.exp(-exact))), (tanh, np.tanh(exact)), (exp, np.exp(exact))):
+        assert np.all(np.abs(got - want) <= bound * np.abs(want))
+
+
+def test_every_function_matches_numpy_also_at_limits_and_nan(engine, dtype):
+    special = [0, 0.5, -0.5, 1, -1, 2.5, -3, 1000, -1000, 1e30, -1e30, np.inf, -np.inf, np.nan]
+    arguments = [a.astype(dtype).reshape(1, 1, -1) for a in np.meshgrid(special, special, special)]
+    arities = dict.fromkeys(["clip", "switch", "clip_grad"], 3)
+    arities |= dict.fromkeys("add sub mul div maximum minimum lt le eq ne pow".split(), 2)
+    inputs = [nodes.read(operand) for operand in (X, Y, Z)]
+    layout = pointwise([nodes.apply(name, *inputs[: arities.get(name, 1)]) for name in FUNCTIONS], (X, Y, Z))
+    results, expected = NativeCall(layout, dtype)(*arguments), reference.run(layout, arguments, dtype)
+    for name, got, want in zip(FUNCTIONS, results, expected, strict=True):
+        rtol = random_cells.TOLERANCE[dtype]
+        np.testing.assert_allclose(got, want, rtol=rtol, atol=2 * np.finfo(dtype).tiny, err_msg=name)
+
+
+@pytest.mark.parametrize("shape", [(12, 48, 64, 96), (40, 1, 200, 300)], ids=["rows split", "columns split"])
+def test_the_same_input_and_thread_count_give_the_same_bits(shape, engine):
+    layout = random_cells.random_layout(seed=1, order=1)
+    arguments = random_cells.random_arguments(layout, "float32", np.random.RandomState(0), *shape)
+    call = NativeCall(layout, "float32", threads=4)
+    runs = [[out.tobytes() for out in call(*arguments)] for _ in range(20)]
+    assert all(run == runs[0] for run in runs)
+
+
+def test_a_decaying_state_is_flushed_and_the_callers_mode_is_restored(engine):
+    h, h0 = nodes.state("h", WIDTH), per_sequence("h0", WIDTH)
+    update = h * nodes.read(X)
+    call = NativeCall(Layout(Cell((State(h, h0, update),), (write(X, update),)), (X, h0)), "float32")
+    (history,) = call(np.full((4, 1, 1), 1e-10, "float32"), np.ones((1, 1), "float32"))
+    np.testing.assert_allclose(history.ravel(), [1e-10, 1e-20, 1e-30, 0], rtol=1e-6)
+    assert (np.full(1, 1e-30, "float32") * np.float32(1e-10)).view("int32")[0] != 0
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the constant is x86's")
+def test_the_callers_rounding_mode_neither_matters_nor_changes(engine):
+    libm, upward = ctypes.CDLL("libm.so.6"), 0x800
+    call = NativeCall(pointwise([nodes.apply("tanh", nodes.read(X))], (X,)), "float32")
+    x = np.linspace(-3, 3, 99, dtype="float32").reshape(1, 1, -1)
+    (expected,) = call(x)
+    libm.fesetround(upward)
+    try:
+        (got,) = call(x)
+        after = np.ones(1) + 1e-30
+    finally:
+        libm.fesetround(0)
+    assert got.tobytes() == expected.tobytes()
+    assert after[0] > 1
+
+
+def test_an_array_of_another_dtype_is_refused_even_when_theano_trusts_its_input():
+    call = NativeCall(pointwise([-nodes.read(X)], (X,)), "float64")
+    with pytest.raises(TypeError, match="x is a float32 array with 3 dimensions; it must be a float64"):
+        call(np.ones((2, 2, 2), "float32"))
+    assert call(np.ones((1, 1, 1), ">f8"))[0].item() == -1
