@@ -1,0 +1,88 @@
+"""Run the benchmarks, and write results.json, summary.md and chart.png."""
+
+import argparse
+import contextlib
+import sys
+import time
+from pathlib import Path
+
+from tqdm import tqdm
+
+from . import chart, report
+from .pool import Pool
+from .results import Results, Row, this_machine
+from .sections import QUICK, SECTIONS
+from .trials import Effort
+
+_ROOT = Path(__file__).parents[1]
+
+
+def _section_names(text: str) -> list[str]:
+    names = text.split(",")
+    if unknown := [name for name in names if name not in SECTIONS]:
+        raise argparse.ArgumentTypeError(f"no section {unknown[0]!r}; choose from {', '.join(SECTIONS)}")
+    return names
+
+
+def _parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    add = parser.add_argument
+    add("--quick", action="store_true", help=f"a few shapes of {', '.join(QUICK)}, or of --only")
+    add("--only", type=_section_names, metavar="SECTION,...", help=f"rerun some of: {', '.join(SECTIONS)}")
+    add("--report", action="store_true", help="measure nothing; write the summary and the chart again")
+    add("--rounds", type=int, default=11, help="the most rounds of a comparison (default: %(default)s)")
+    add("--seconds", type=float, default=1.5, help="after this long, 3 rounds will do (default: %(default)s)")
+    add("--output", type=Path, help="default: benchmarks/results, or build/bench-quick with --quick")
+    options = parser.parse_args()
+    options.output = options.output or _ROOT / (
+        "build/bench-quick" if options.quick else "benchmarks/results"
+    )
+    if options.rounds < 1:
+        parser.error(f"--rounds is {options.rounds}; it must be 1 or more")
+    if options.report and not (options.output / "results.json").exists():
+        parser.error(f"--report needs the results.json of an earlier run in {options.output}")
+    return options
+
+
+def _measure(options: argparse.Namespace, results: Results, path: Path) -> list[str]:
+    """Run the sections, saving after each. Return the names of those that failed."""
+    names, failed = options.only or (QUICK if options.quick else SECTIONS), []
+    effort = Effort(options.rounds, options.seconds)
+    with contextlib.closing(Pool()) as pool:
+        for number, name in enumerate(names, 1):
+            start, title = time.perf_counter(), f"{number}/{len(names)} {name}"
+            results.sections.pop(name, None)
+            try:
+                trials = tqdm(list(SECTIONS[name].plan(options.quick)), title, leave=False, disable=None)
+                results.sections[name] = [Row(trial.case, trial.run(pool, effort)) for trial in trials]
+                print(f"{title}: {time.perf_counter() - start:.0f} s", file=sys.stderr)
+            except RuntimeError as error:
+                print(f"{title} failed: {error}", file=sys.stderr)
+                failed.append(name)
+                pool.close()  # other workers may hold answers that nobody has read
+            results.save(path)
+    return failed
+
+
+def main() -> None:
+    options = _parse_arguments()
+    options.output.mkdir(parents=True, exist_ok=True)
+    path, failed = options.output / "results.json", []
+    results = Results.load(path) if path.exists() and (options.only or options.report) else Results()
+    if not options.report:
+        machine = this_machine()
+        if results.sections and results.machine != machine:
+            sys.exit(
+                f"{path} is from another machine or other versions. Run every section, or give --output."
+            )
+        results.machine = machine
+        failed = _measure(options, results, path)
+    (options.output / "summary.md").write_text(report.markdown(results), encoding="utf-8")
+    chart.draw(results, options.output / "chart.png")
+    print(f"{report.targets_table(results)}\n\nThe results are in {options.output}.")
+    if failed:
+        sys.exit(f"These sections failed: {', '.join(failed)}.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,66 @@
+"""One picture: our speed over the fastest peer's, for every cell, shape and number of threads."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import geometric_mean
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from .cases import INFERENCE, TRAINING, Shape
+from .plans import THREADS
+from .results import Results, Row
+from .targets import lead
+
+_TITLES = {
+    INFERENCE: "Inference, against the fastest of\nOpenVINO, ONNX Runtime and PyTorch",
+    TRAINING: "Training,\nagainst PyTorch",
+}
+_CELLS = {"lstm": ("LSTM", "#0072B2"), "gru": ("GRU", "#D55E00"), "rnn": ("plain RNN", "#009E73")}
+
+
+def _panel(axes: Any, task: str, rows: Sequence[Row], shapes: Sequence[Shape]) -> None:
+    for index, (cell, (name, colour)) in enumerate(_CELLS.items()):
+        own = [row for row in rows if row.case.cell == cell]
+        heights = [shapes.index(row.case.shape) + 0.25 * (index - 1) for row in own]
+        for n, face in zip(THREADS, (colour, "none"), strict=True):
+            label = f"{name}, {n} thread{'s' * (n > 1)}"
+            axes.plot([lead(row, n) for row in own], heights, "o", color=colour, mfc=face, label=label)
+    leads = [[lead(row, n) for row in rows] for n in THREADS]
+    low, high = min(0.8, 0.9 * min(map(min, leads))), max(2.2, 1.1 * max(map(max, leads)))
+    ticks = [2.0**power for power in range(math.ceil(math.log2(low)), math.floor(math.log2(high)) + 1)]
+    axes.set_xscale("log")
+    axes.set_xticks(ticks, [f"{tick:g}×" for tick in ticks])
+    axes.set_xlim(low, high)
+    axes.minorticks_off()
+    axes.axvline(1, color="black", linewidth=1)
+    axes.grid(axis="x", color="0.85")
+    for band in range(0, len(shapes), 2):
+        axes.axhspan(band - 0.5, band + 0.5, color="0.95", zorder=0)
+    one, two = map(geometric_mean, leads)
+    axes.set_title(_TITLES[task], fontsize=11)
+    axes.set_xlabel(f"geometric mean: {one:.2f}× on 1 thread, {two:.2f}× on 2")
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
+
+
+def draw(results: Results, path: Path) -> None:
+    """Draw those of the two sections that were measured, if any was."""
+    panels = {task: results.sections[task] for task in _TITLES if task in results.sections}
+    if not panels:
+        return
+    shapes = sorted({row.case.shape for rows in panels.values() for row in rows}, key=lambda s: s[1:])
+    figure = Figure(figsize=(10, 6), dpi=120, layout="constrained")
+    (axes,) = figure.subplots(1, len(panels), sharey=True, squeeze=False)
+    for panel, (task, rows) in zip(axes, panels.items(), strict=True):
+        _panel(panel, task, rows, shapes)
+    axes[0].set_yticks(range(len(shapes)), ["{} × {} × {}".format(*shape) for shape in shapes])
+    axes[0].set_ylim(len(shapes) - 0.5, -0.5)
+    axes[0].set_ylabel("steps × batch × width")
+    machine = f"{results.machine['processor']}, {results.machine['vectors']}, float32"
+    figure.suptitle(f"Speed of a theano.scan with mklrnn: right of the line is faster\n{machine}")
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
+    figure.savefig(path)

@@ -1,0 +1,29 @@
+"""OpenVINO's CPU plugin: latency mode, float32, its own sequence operations, and no copy in or out."""
+
+import sys
+
+from ..cases import Case
+from . import Job, onnx_model
+
+
+def prepare(case: Case, threads: int) -> Job:
+    # The model converter reports its use as it is imported. OpenVINO works without it.
+    sys.modules.update(dict.fromkeys(["openvino.tools.ovc", "openvino_telemetry"]))  # type: ignore[arg-type]
+    import openvino
+
+    core = openvino.Core()
+    settings = {
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_NUM_THREADS": threads,
+        "ENABLE_HYPER_THREADING": True,
+    }
+    model = core.compile_model(core.read_model(onnx_model.serialized(case)), "CPU", settings)
+    layers = {op.get_rt_info()["layerType"].astype(str) for op in model.get_runtime_model().get_ops()}
+    if not layers & {"RNNSeq", "RNNCell"}:
+        raise RuntimeError(f"OpenVINO did not choose a recurrent primitive for {case}: {sorted(layers)}")
+    request = model.create_infer_request()
+    request.set_input_tensor(openvino.Tensor(case.x()))
+    return Job(
+        lambda: request.infer(share_outputs=True), lambda results: [results[0].reshape(case.shape).copy()]
+    )

@@ -1,0 +1,38 @@
+"""torch.nn's recurrent layers, on oneDNN wherever PyTorch uses it."""
+
+from typing import Any
+
+import torch
+
+from ..cases import INFERENCE, Case
+from . import Job
+
+_LAYERS = {"lstm": torch.nn.LSTM, "gru": torch.nn.GRU, "rnn": torch.nn.RNN}
+
+
+def prepare(case: Case, threads: int) -> Job:
+    torch.set_num_threads(threads)
+    layer = _LAYERS[case.cell](case.width, case.width)
+    parameters = layer.weight_ih_l0, layer.weight_hh_l0, layer.bias_ih_l0
+    with torch.no_grad():
+        for parameter, value in zip(parameters, case.weights(), strict=True):
+            parameter.copy_(torch.from_numpy(value.T))
+        layer.bias_hh_l0.zero_().requires_grad_(False)
+    x = torch.from_numpy(case.x())
+
+    def infer() -> Any:
+        with torch.inference_mode():
+            return layer(x)[:1]
+
+    if case.task == INFERENCE:
+        layer.eval()
+        return Job(infer, lambda results: [results[0].numpy()])
+
+    x.requires_grad_()
+    h_gradient = torch.from_numpy(case.h_gradient())
+
+    def train() -> Any:
+        h = layer(x)[0]
+        return h, *torch.autograd.grad(h, (x, *parameters), h_gradient)
+
+    return Job(train, lambda results: [(r.t() if r.ndim == 2 else r).detach().numpy() for r in results])

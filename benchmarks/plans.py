@@ -1,0 +1,172 @@
+"""What each section compares. A label that ends in /1 or /2 gives the number of threads."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from mklrnn.kernel.libraries import require_mkl
+from mklrnn.kernel.settings import available_cpus
+
+from .cases import CELLS, INFERENCE, TASKS, TRAINING, Case, Shape
+from .pool import Contender
+from .trials import Entry, FirstCall, PeakMemory, Timing, Trial
+
+THREADS = (1, 2)
+PEERS = {"OpenVINO": "open_vino", "ONNX Runtime": "onnx_runtime", "PyTorch": "pytorch"}
+PADDED = ("lengths", "starts", "mask", "masked scan")
+OWN_CELLS = ("mgu", "layer-norm lstm")
+BUILDS = {"AVX2": "x86-64-v3", "baseline": "x86-64"}
+LARGE_BATCH = 16
+
+_USUAL = (50, 32, 256)
+_ROUND_SHAPES = ((100, 1, 64), (100, 1, 256), (50, 16, 128), _USUAL, (25, 64, 512), (25, 32, 1024))
+_ODD_SHAPES = ((80, 3, 100), (35, 20, 200), (30, 37, 333))
+_QUICK_SHAPES = ((100, 1, 256), (35, 20, 200), _USUAL)
+
+# Sizes from DeepBench's code/kernels/rnn_problems.h, which lists them as (width, batch, steps).
+_DEEPBENCH = (
+    Case("rnn", INFERENCE, 672, 1, 32),
+    Case("rnn", INFERENCE, 96, 1, 64),
+    Case("lstm", INFERENCE, 150, 1, 256),
+    Case("lstm", INFERENCE, 25, 4, 512),
+    Case("lstm", INFERENCE, 25, 1, 1024),
+    Case("gru", INFERENCE, 1, 4, 512),
+    Case("lstm", TRAINING, 150, 16, 256),
+    Case("lstm", TRAINING, 25, 16, 512),
+    Case("gru", TRAINING, 1, 32, 512),
+)
+
+
+def _ours(threads: int = 0) -> Contender:
+    return Contender("theano_scan", threads)
+
+
+def _stock(threads: int = 0) -> Contender:
+    return _ours(threads).using("optimizer_excluding=mklrnn")
+
+
+_FMA = Contender("fma_limit", 1)
+
+
+def _grid(task: str, quick: bool) -> list[Case]:
+    shapes = _QUICK_SHAPES if quick else _ROUND_SHAPES + _ODD_SHAPES
+    return [Case(cell, task, *shape) for cell in CELLS for shape in shapes]
+
+
+def _race(case: Case, contenders: dict[str, Contender]) -> Timing:
+    return Timing(case, {label: Entry(contender, case) for label, contender in contenders.items()})
+
+
+def _with_peers(case: Case) -> dict[str, Contender]:
+    peers = PEERS if case.task == INFERENCE else ["PyTorch"]
+    contenders = {}
+    for n in THREADS:
+        contenders[f"mklrnn/{n}"] = _ours(n)
+        contenders |= {f"{peer}/{n}": Contender(PEERS[peer], n) for peer in peers}
+    return contenders
+
+
+def against_peers(task: str, quick: bool) -> Iterator[Trial]:
+    for case in _grid(task, quick):
+        stock = {} if quick else {"stock/1": _stock(1)}
+        yield _race(case, _with_peers(case) | stock | ({"FMA": _FMA} if case.batch >= LARGE_BATCH else {}))
+
+
+def deepbench(quick: bool) -> Iterator[Trial]:
+    return (_race(case, _with_peers(case)) for case in _DEEPBENCH[:: 3 if quick else 1])
+
+
+def _against_stock(program: str, task: str, cells: Sequence[str], shapes: Sequence[Shape]) -> list[Trial]:
+    cases = [Case(cell, task, *shape, program=program) for cell in cells for shape in shapes]
+    return [_race(case, {"mklrnn": _ours(), "stock": _stock()}) for case in cases]
+
+
+def language_model(quick: bool) -> list[Trial]:
+    shapes = [(60, 32, 256), (60, 24, 512)]
+    return _against_stock("language model", TRAINING, CELLS[: 1 if quick else 2], shapes[: 1 if quick else 2])
+
+
+def framework(name: str, quick: bool) -> list[Trial]:
+    return _against_stock(name, TRAINING, CELLS[: 1 if quick else 2], [(60, 32, 256)])
+
+
+def one_step(quick: bool) -> list[Trial]:
+    return _against_stock("stream", INFERENCE, CELLS[: 1 if quick else 3], [(1, 1, 64), (1, 1, 512)])
+
+
+def mkl(quick: bool) -> Iterator[Trial]:
+    library = require_mkl().library
+    contenders = {}
+    for n in THREADS:
+        contenders[f"mklrnn/{n}"] = _ours(n).using(MKLRNN_ENGINE="mkl")
+        contenders[f"stock/{n}"] = _stock(n).using(f"blas.ldflags=-L{library.parent} -l:{library.name}")
+    return (_race(case, contenders) for task in TASKS for case in _grid(task, quick))
+
+
+def padding(quick: bool) -> Iterator[Trial]:
+    for cell in CELLS[: 1 if quick else 2]:
+        for task in TASKS:
+            full = Case(cell, task, *_USUAL, program="built-in")
+            padded = {program: Entry(_ours(1), replace(full, program=program)) for program in PADDED}
+            yield Timing(full, {"full": Entry(_ours(1), full)} | padded)
+
+
+def own_cells(quick: bool) -> Iterator[Trial]:
+    for task in TASKS:
+        lstm = Case("lstm", task, *_USUAL, program="built-in")
+        own = {cell: Entry(_ours(1), Case(cell, task, *_USUAL)) for cell in OWN_CELLS}
+        yield Timing(lstm, {"built-in": Entry(_ours(1), lstm)} | own)
+
+
+def _tenfold(case: Case) -> dict[str, Entry]:
+    cases = {
+        "usual": case,
+        "10 T": replace(case, steps=10 * case.steps),
+        "10 B": replace(case, batch=10 * case.batch),
+    }
+    return {label: Entry(_ours(1), each) for label, each in cases.items()}
+
+
+def time_growth(quick: bool) -> Iterator[Trial]:
+    return (Timing(case, _tenfold(case)) for case in (Case("lstm", task, *_USUAL) for task in TASKS))
+
+
+def memory_growth(quick: bool) -> Iterator[Trial]:
+    return (PeakMemory(case, _tenfold(case)) for case in (Case("lstm", task, *_USUAL) for task in TASKS))
+
+
+def memory(quick: bool) -> Iterator[Trial]:
+    for cell in CELLS:
+        for shape in [_USUAL] if quick else [(100, 1, 256), _USUAL, (25, 64, 512), (25, 32, 1024)]:
+            case = Case(cell, TRAINING, *shape)
+            yield PeakMemory(case, {"mklrnn": Entry(_ours(1), case), "stock": Entry(_stock(1), case)})
+
+
+def builds(quick: bool) -> Iterator[Trial]:
+    """Each build of the simd engine, beside the FMA limit of the same instructions and precision."""
+    for task in TASKS:
+        case = Case("lstm", task, *_USUAL)
+        simd, double = _ours(1).using(MKLRNN_ENGINE="simd"), replace(case, dtype="float64")
+        entries = {"native": Entry(simd, case), "native FMA": Entry(_FMA, case)}
+        entries |= {"float64": Entry(simd, double), "float64 FMA": Entry(_FMA, double)}
+        for name, march in BUILDS.items():
+            entries[name] = Entry(simd.using(f"gcc.cxxflags=-march={march}"), case)
+            entries[f"{name} FMA"] = Entry(_FMA.using(FMA_MARCH=march), case)
+        yield Timing(case, entries)
+
+
+def crowding(quick: bool) -> Iterator[Trial]:
+    cores = available_cpus()
+    crowded = _ours(cores).using(MKLRNN_NUM_THREADS=str(4 * cores))
+    for case in (Case("lstm", INFERENCE, 100, 1, 512), Case("lstm", TRAINING, *_USUAL)):
+        entries = {
+            "alone": Entry(_ours(cores), case),
+            "two jobs": Entry(_ours(cores), case, jobs=2),
+            "4 threads a core": Entry(crowded, case),
+        }
+        yield Timing(case, entries, turn_seconds=0.3)
+
+
+def first_call(quick: bool) -> Iterator[Trial]:
+    yield FirstCall(Case("lstm", TRAINING, *_USUAL), _ours(), _stock().using(MKLRNN_PRECOMPILED_HEADER="0"))

@@ -1,0 +1,138 @@
+"""The three kinds of measurement: time, peak memory, and the first call. Each gives one row of results."""
+
+from __future__ import annotations
+
+import contextlib
+import statistics
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from .cases import Case
+from .pool import Contender, Pool
+
+TOLERANCE = 1e-4  # relative to an output's largest value
+_FEWEST_ROUNDS = 3
+
+
+class Effort(NamedTuple):
+    """A timing ends after `rounds`, or sooner once it has had three rounds and `seconds`."""
+
+    rounds: int
+    seconds: float
+
+
+class Entry(NamedTuple):
+    """A contender on a case. With several `jobs`, as many of its processes run at once."""
+
+    contender: Contender
+    case: Case
+    jobs: int = 1
+
+    @property
+    def processes(self) -> list[Contender]:
+        return [replace(self.contender, copy=copy) for copy in range(self.jobs)]
+
+
+def check_agreement(name: str, outputs: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> None:
+    for index, (actual, wanted) in enumerate(zip(outputs, expected, strict=True)):
+        if actual.shape != wanted.shape:
+            raise RuntimeError(f"{name}: output {index} has shape {actual.shape}, not {wanted.shape}")
+        error = np.abs(actual - wanted).max() / (np.abs(wanted).max() or 1)
+        if not error <= TOLERANCE:
+            raise RuntimeError(f"{name}: output {index} differs from ours by {error:.1e}")
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Seconds a call: the median over rounds, in each of which every entry has one turn."""
+
+    case: Case
+    entries: Mapping[str, Entry]
+    turn_seconds: float = 0.02
+
+    def run(self, pool: Pool, effort: Effort) -> dict[str, float]:
+        self._load(pool)
+        self._warm_and_compare(pool)
+        samples: dict[str, list[float]] = {label: [] for label in self.entries}
+        labels, start = list(self.entries), time.perf_counter()
+        for done in range(effort.rounds):
+            if done >= _FEWEST_ROUNDS and time.perf_counter() - start > effort.seconds:
+                break
+            for label in labels:
+                entry = self.entries[label]
+                requests = dict.fromkeys(entry.processes, (entry.case, self.turn_seconds))
+                samples[label].append(statistics.fmean(pool.ask_together("seconds", requests)))
+            labels.reverse()
+        return {label: statistics.median(times) for label, times in samples.items()}
+
+    def _load(self, pool: Pool) -> None:
+        cases: dict[Contender, list[Case]] = {}
+        for entry in self.entries.values():
+            for process in entry.processes:
+                cases.setdefault(process, []).append(entry.case)
+        pool.ask_together("load", {process: (own,) for process, own in cases.items()})
+
+    def _warm_and_compare(self, pool: Pool) -> None:
+        """The first entry on a case sets the outputs that the others must give. The FMA loop has none."""
+        expected: dict[Case, list[np.ndarray]] = {}
+        for label, entry in self.entries.items():
+            for outputs in pool.ask_together("outputs", dict.fromkeys(entry.processes, (entry.case,))):
+                if outputs:
+                    name = f"{label} on {entry.case}"
+                    check_agreement(name, outputs, expected.setdefault(entry.case, outputs))
+
+
+@dataclass(frozen=True)
+class PeakMemory:
+    """Bytes that a call needs beyond its inputs and weights."""
+
+    case: Case
+    entries: Mapping[str, Entry]
+
+    def run(self, pool: Pool, effort: Effort) -> dict[str, float]:
+        peaks = {}
+        for label, entry in self.entries.items():
+            # Freed arrays go back to the system, so that a call cannot reuse pages that are resident.
+            contender = entry.contender.using(MALLOC_MMAP_THRESHOLD_="65536")
+            pool.ask(contender, "load", [entry.case])
+            peaks[label] = pool.ask(contender, "peak_bytes", entry.case)
+        return peaks
+
+
+@dataclass(frozen=True)
+class FirstCall:
+    """Seconds from the start of Python to the first result, and how many libraries a second run compiles."""
+
+    case: Case
+    ours: Contender
+    stock: Contender
+
+    def run(self, pool: Pool, effort: Effort) -> dict[str, float]:
+        with tempfile.TemporaryDirectory() as ours, tempfile.TemporaryDirectory() as stock:
+            values = {"mklrnn": self._seconds(self.ours, ours), "stock": self._seconds(self.stock, stock)}
+            before = self._libraries(ours)
+            values["mklrnn, warm"] = self._seconds(self.ours, ours)
+            values["libraries, empty"] = len(before)
+            values["libraries, warm"] = len(self._libraries(ours) - before)
+        return values
+
+    def _seconds(self, contender: Contender, cache: str) -> float:
+        contender = contender.using(f"compiledir={cache}")
+        with contextlib.closing(Pool()) as pool:
+            start = time.perf_counter()
+            pool.ask(contender, "load", [self.case])
+            pool.ask(contender, "outputs", self.case)
+            return time.perf_counter() - start
+
+    @staticmethod
+    def _libraries(cache: str) -> set[tuple[Path, int]]:
+        return {(path, path.stat().st_mtime_ns) for path in Path(cache, "mklrnn").glob("*.so")}
+
+
+Trial = Timing | PeakMemory | FirstCall
