@@ -2,7 +2,7 @@
 
 optimizer    the pass itself: which scans, in which order
 loop, step   the anatomy of a scan: its arguments (with `projection`), and what depends on what
-reader       the step as cell nodes, by `rules`, `functions` and `integers`
+reader       the step as cell nodes, by `rules`, `functions`, `integers` and `interleaved`
 outside      what is computed before or after the loop instead
 replacement  the graph that stands in for the scan; `masks` lets it skip padding
 pairing      the proof that another scan is its gradient

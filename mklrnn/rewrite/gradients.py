@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import theano
 import theano.tensor as T
 from theano import gof
-from theano.gradient import GradClip
+from theano.gradient import GradClip, NullTypeGradError
 
 from ..ops.recurrence import CellOp
 from .declined import Declined
@@ -29,7 +29,10 @@ def gradient_replacements(replacement: Replacement, pairing: Pairing) -> Iterato
                 # A known gradient hides what else flows into its variable, so each gets a copy of its own.
                 known[variable.copy()] = like(term, variable)
     placeholders = [source.placeholder for source in pairing.terms]
-    gradients = theano.grad(None, placeholders, known_grads=known, disconnected_inputs="ignore")
+    try:
+        gradients = theano.grad(None, placeholders, known_grads=known, disconnected_inputs="ignore")
+    except NullTypeGradError as error:
+        raise Declined(f"a part of the step has no gradient outside the scan: {error}") from error
     for terms, gradient in zip(pairing.terms.values(), gradients, strict=True):
         for term in terms:
             yield term, without_reversed_copy(gradient)

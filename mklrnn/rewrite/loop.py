@@ -10,7 +10,7 @@ from theano import gof, scalar
 
 from .declined import Declined
 from .graphs import ALL, REVERSED, Variable, constant_of, index_along, like, made_by, shuffled, substitute
-from .projection import Path, Projection, find_projection, is_private, origin_of_axis
+from .projection import Path, Projection, find_projection, is_private, origin_of_axis, way_to_weights
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,11 +128,11 @@ class Loop:
             args = [value] * len(node.inputs)
             for i in range(len(args)):
                 if i != followed:
-                    outer = self._source(position, (*before, *projection.path[:place], (node, i)))
-                    name = outer.name
-                    if type(node.op) is T.Elemwise:
-                        outer = shuffled(outer, [outer.ndim - 1])
-                    args[i] = outer.type(name)
+                    is_product = type(node.op) is T.basic.Dot
+                    way = way_to_weights(node) if is_product else ((node, i),)
+                    source = self._source(position, (*before, *projection.path[:place], *way))
+                    outer = source if is_product else shuffled(source, [source.ndim - 1])
+                    args[i] = outer.type(source.name)
                     self.invariants[args[i]] = outer
             value = node.op(*args)
         self._expansions[inner] = like(value, inner)

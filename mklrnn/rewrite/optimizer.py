@@ -39,12 +39,12 @@ class FuseScans(gof.Optimizer):
         with theano.change_flags(compute_test_value="off"):
             # Later scans go first, so that the gradient that an earlier one gets is already in its final
             # form. A scan that a step reached by closure is hoisted, and turns up on a later round.
-            while forwards := [
-                scan for scan in scans_of(fgraph) if scan not in done and not is_gradient(scan)
-            ]:
-                for scan in scans_of(fgraph):
-                    if scan not in entries:
-                        entries[scan] = _left(identify(scan), _NO_FORWARD)
+            while True:
+                scans = scans_of(fgraph)
+                entries |= {scan: _left(identify(scan), _NO_FORWARD) for scan in scans if scan not in entries}
+                forwards = [scan for scan in scans if scan not in done and not is_gradient(scan)]
+                if not forwards:
+                    break
                 done.add(forwards[-1])
                 for scan, outcome in _fuse(fgraph, forwards[-1]).items():
                     if isinstance(outcome, Declined):
@@ -75,14 +75,14 @@ def _fuse(fgraph: gof.FunctionGraph, forward: gof.Apply) -> dict[gof.Apply, str 
         plan = _plan(fgraph, forward, backwards)
         plan.carry_out(fgraph)
     except Declined as declined:
-        return {forward: declined} | dict.fromkeys(backwards, _FORWARD_STAYS)
+        return {forward: declined, **dict.fromkeys(backwards, _FORWARD_STAYS)}
     except Exception as error:
         if theano.config.on_opt_error == "raise":
             raise
         failure = Declined(
             f"the rewrite failed with {error!r}", "please report this; on_opt_error=raise shows where"
         )
-        return {forward: failure} | dict.fromkeys(backwards, _FORWARD_STAYS)
+        return {forward: failure, **dict.fromkeys(backwards, _FORWARD_STAYS)}
     cell = plan.replacement.describe()
     return {scan: plan.declined.get(scan, cell) for scan in (forward, *backwards)}
 

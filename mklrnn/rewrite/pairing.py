@@ -91,8 +91,11 @@ class Pairer:
         for dtype in sorted(FLOATS, key=lambda dtype: dtype != theano.config.floatX):
             for given in itertools.islice(_guesses(forward, backward), _MOST_GUESSES):
                 arguments = [given.get(i) or DisconnectedType()() for i in range(len(forward.outputs))]
-                with theano.change_flags(floatX=dtype):
-                    gradients = forward.op.L_op(forward.inputs, forward.outputs, arguments)
+                try:
+                    with theano.change_flags(floatX=dtype):
+                        gradients = forward.op.L_op(forward.inputs, forward.outputs, arguments)
+                except (TypeError, ValueError):  # the types of a wrong guess need not fit
+                    continue
                 scans = (
                     node for node in nodes_between(self._fgraph.variables, gradients) if type(node.op) is Scan
                 )

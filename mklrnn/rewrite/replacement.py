@@ -90,7 +90,7 @@ class Replacement:
         return variable in self.step.updates.values()
 
     def _write(self, variable: Variable) -> bool:
-        """Have the cell write `variable`, unless it cannot, or it would take a product that feeds no state."""
+        """Have the cell write `variable`, unless it cannot, or it takes a product that feeds no state."""
         reader = self.reader
         if not isinstance(variable.type, T.TensorType):
             return False
@@ -119,7 +119,9 @@ class Replacement:
 
     def _history_output(self, variable: Variable, batch: Axis) -> Output:
         node, shape = self.reader.read(variable, batch)
-        axes: list[tuple[str, Size]] = [("t", STEPS)] + [("b", BATCH)] * (not self.reader.batched)
+        axes: list[tuple[str, Size]] = [("t", STEPS)]
+        if not self.reader.batched:
+            axes.append(("b", BATCH))
         axes += [
             ("b", BATCH) if i == batch else ("c", shape[i])
             for i, unit in enumerate(variable.broadcastable)
@@ -182,7 +184,7 @@ class Replacement:
         cell = Cell(tuple(self.states.values()), tuple(outputs), "mask" if self.padding else "dense")
         layout = Layout(cell, tuple(reader.arrays), checks=tuple(reader.checks), title="the scan")
         integers: dict[Unknown, Variable] = {u: x for u, x in reader.given.values() if u in layout.unknowns}
-        if STEPS not in layout.sources:
+        if self.loop.exact.isdisjoint(x for x, _ in reader.values):
             integers[STEPS] = self.loop.steps
         layout = Layout(cell, layout.operands, tuple(integers), layout.checks, layout.title)
         schedule = [self._live] if self.padding else []

@@ -18,10 +18,11 @@ from theano.ifelse import IfElse
 
 from ..cell import nodes
 from ..cell.nodes import Matrix, Node
-from ..cell.sizes import BATCH, Size, window
+from ..cell.sizes import BATCH, Size, combine, window
 from . import functions
 from .declined import Declined
 from .graphs import ALL, Variable, constant_of, index_of, made_by
+from .interleaved import index_moved_up
 from .step import Kind, unknown_op
 
 if TYPE_CHECKING:
@@ -156,7 +157,17 @@ def _pointwise(
         # The layout itself compares the widths of whole rows.
         sizes = [values[i].shape[axis] for i in wide]
         shape.append(_common_size(reader, [inputs[i] for i in wide], sizes, check=columns != [axis]))
-    args = [_broadcast(value, shape, x.broadcastable, batch) for x, value in zip(inputs, values, strict=True)]
+    args = []
+    for x, value in zip(inputs, values, strict=True):
+        stretched = [axis for axis in columns if x.broadcastable[axis]]
+        if stretched and value.node.width is not None and not reader.step.varies(x):
+            # Such as one bias for all gates: it is repeated once, outside.
+            sizes = [1 if unit else x.shape[axis] for axis, unit in enumerate(x.broadcastable)]
+            for axis in stretched:
+                sizes[axis] = next(y for y in inputs if not y.broadcastable[axis]).shape[axis]
+            args.append(reader.read(reader.step.admit(T.alloc(x, *sizes)), batch).node)
+        else:
+            args.append(_broadcast(value, shape, x.broadcastable, batch))
     return Value(function(*args), tuple(shape))
 
 
@@ -307,7 +318,7 @@ def _reshape_from(reader: Reader, variable: Variable, batch: Axis, source: Axis)
     if batch is not None and source is not None:
         rows = value.shape[source]
         if shape[batch] == -1:
-            shape[batch] = rows if new_width == width else rows * width // new_width
+            shape[batch] = rows if new_width == width else combine("//", rows * width, new_width)
         leading = volume(value.shape[:source]) == volume(shape[:batch]) == 1
         trailing = volume(value.shape[source + 1 :]) == volume(shape[batch + 1 :]) == 1
         # One reshape whose size is not plain to see must keep the batch, or the new state would have
@@ -317,7 +328,7 @@ def _reshape_from(reader: Reader, variable: Variable, batch: Axis, source: Axis)
             raise Declined(*MIXES_ROWS)
         reader.require(shape[batch], rows, "a reshape in the step makes {0} rows from a batch of {1}")
     if -1 in shape:
-        shape[shape.index(-1)] = width // new_width
+        shape[shape.index(-1)] = combine("//", width, new_width)
     new_width = volume([size for i, size in enumerate(shape) if i != batch])
     reader.require(new_width, width, "a reshape in the step makes rows of {0} values from rows of {1}")
     return Value(value.node, tuple(shape))
@@ -334,8 +345,8 @@ def span(reader: Reader, length: Size, entry: Any) -> tuple[Size, Size]:
         raise Declined("the step picks from a state by a symbolic index", "use a constant index, or a slice")
     if entry.step is not None:
         raise Declined(*_SCATTERED)
-    start, stop = (None if end is None else reader.integers.scalar(end) for end in (entry.start, entry.stop))
-    return window(length, start, stop)
+    ends = (None if end is None else reader.integers.scalar(end) for end in (entry.start, entry.stop))
+    return window(length, *ends)
 
 
 @_rule(T.Subtensor)
@@ -343,11 +354,23 @@ def _subtensor(reader: Reader, variable: Variable, batch: Axis) -> Value:
     index = index_of(variable.owner)
     kept = [axis for axis, entry in enumerate(index) if isinstance(entry, slice)]
     source = None if batch is None else kept[batch]
-    x = reader.read(variable.owner.inputs[0], source)
-    for axis, entry in enumerate(index):
-        if entry != ALL:
-            x = _cut(x, source, axis, *span(reader, x.shape[axis], entry))
-    return Value(x.node, tuple(x.shape[axis] for axis in kept))
+    whole = variable.owner.inputs[0]
+    x = reader.read(whole, source)
+
+    def cut(x: Value) -> Value:
+        for axis, entry in enumerate(index):
+            if entry != ALL:
+                x = _cut(x, source, axis, *span(reader, x.shape[axis], entry))
+        return Value(x.node, tuple(x.shape[axis] for axis in kept))
+
+    if value := reader.attempt(lambda: cut(x)):
+        return value
+    on_last_axis = source != whole.ndim - 1 and all(entry == ALL for entry in index[:-1])
+    if on_last_axis and reader.step.kind(whole) == Kind.RECURRENT:
+        moved = index_moved_up(reader.step, whole, index[-1])
+        if moved is not None:
+            return reader.read(reader.step.admit(moved), batch)
+    return cut(x)  # which says why not
 
 
 @_rule(T.IncSubtensor)

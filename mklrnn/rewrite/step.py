@@ -38,9 +38,9 @@ class Step:
             self.updates, Kind.RECURRENT
         )
         self._kinds |= dict.fromkeys(self.totals, Kind.SEQUENCE)
-        self._spread_kinds()
+        self._spread_kinds(self.nodes)
         self._kinds |= {s: max(Kind.SEQUENCE, self.kind(term)) for s, term in self.totals.items()}
-        self._spread_kinds()
+        self._spread_kinds(self.nodes)
         if not self.updates:
             raise Declined(
                 "it has no recurrent state, so there is no cell to fuse",
@@ -58,8 +58,13 @@ class Step:
     def varies(self, variable: object) -> bool:
         return self.kind(variable) > Kind.INVARIANT
 
-    def _spread_kinds(self) -> None:
-        for node in self.nodes:
+    def admit(self, variable: Variable) -> Variable:
+        """Take in a new expression of the step's variables."""
+        self._spread_kinds(list(nodes_between(self._kinds, [variable])))
+        return variable
+
+    def _spread_kinds(self, nodes: list[gof.Apply]) -> None:
+        for node in nodes:
             kind = max(map(self.kind, value_inputs(node)), default=Kind.INVARIANT)
             self._kinds.update(dict.fromkeys(node.outputs, kind))
 
