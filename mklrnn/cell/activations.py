@@ -21,6 +21,11 @@ def _elu(x: Node, alpha: float) -> Node:
     return apply("switch", positive, x, alpha * apply("expm1", apply("switch", positive, 0, x)))
 
 
+def _hard_sigmoid(x: Node, alpha: float, beta: float) -> Node:
+    # beta comes last, since a fused multiply-add would put 0.2 * -2.5 + 0.5 just outside the bound.
+    return apply("clip", alpha * x, -beta, 1 - beta) + beta
+
+
 # name: (function of x and the parameters, the parameters' defaults)
 _FORMULAS: Mapping[str, tuple[Callable[..., Node], tuple[float, ...]]] = {
     "sigmoid": (lambda x: apply("sigmoid", x), ()),
@@ -33,7 +38,7 @@ _FORMULAS: Mapping[str, tuple[Callable[..., Node], tuple[float, ...]]] = {
     "elu": (_elu, (1.0,)),
     "affine": (lambda x, alpha, beta: alpha * x + beta, (1.0, 0.0)),
     "scaled_tanh": (lambda x, alpha, beta: alpha * apply("tanh", beta * x), (1.0, 1.0)),
-    "hard_sigmoid": (lambda x, alpha, beta: apply("clip", alpha * x + beta, 0, 1), (0.2, 0.5)),
+    "hard_sigmoid": (_hard_sigmoid, (0.2, 0.5)),
 }
 
 

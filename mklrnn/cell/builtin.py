@@ -20,7 +20,7 @@ from typing import Literal, NamedTuple
 
 from .activations import SIGMOID, TANH, Activation
 from .description import State
-from .nodes import Matrix, Node, Operand, apply, columns, read, state
+from .nodes import Matrix, Node, Operand, Value, apply, columns, constant, read, state
 from .sizes import Unknown
 
 INPUTS = Unknown("inputs")
@@ -84,10 +84,7 @@ class _Terms:
         """The state h or c as the step sees it."""
         if "resets" not in self.arrays:
             return self._state(name)
-        initial = self.arrays.get(f"{name}0")
-        return apply(
-            "switch", read(self.arrays["resets"]), read(initial) if initial else 0, self._state(name)
-        )
+        return apply("switch", read(self.arrays["resets"]), self._optional(f"{name}0", 0), self._state(name))
 
     def carry(self, name: str, new: Node) -> State:
         if zoneout := self.arrays.get(f"zoneout_{name}"):
@@ -95,17 +92,21 @@ class _Terms:
         return State(self._state(name), self.arrays.get(f"{name}0"), new)
 
     def from_input(self, gate: str) -> Node:
-        x = self._dropped("x", read(self.arrays["x"]))
-        if "wx" not in self.arrays:
-            return self._block(self._biased(x, "b"), gate)
-        return self._affine(x, "wx", "b", gate)
+        """The block for `gate` of x·wx + b."""
+        return self._term(self._x(), "wx", "b", gate, alone=self.options.stacking == "rows")
 
-    def from_state(self, gate: str, factor: Node | None = None) -> Node:
-        h = self._dropped("h", self.old("h"))
-        return self._affine(h if factor is None else factor * h, "wh", "recurrent_bias", gate)
+    def from_state(self, gate: str, factor: Value = 1) -> Node:
+        """The block for `gate` of (factor * h)·wh + recurrent_bias."""
+        alone = self.options.stacking == "rows" or self.options.reset_before
+        return self._term(factor * self._h(), "wh", "recurrent_bias", gate, alone)
 
     def total(self, gate: str) -> Node:
-        return self.from_input(gate) + self.from_state(gate)
+        """The sum of both. Where the layout allows, all gates share one sum of two wide products."""
+        if self.options.stacking == "rows":
+            return self.from_input(gate) + self.from_state(gate)
+        return self._block(
+            self._row(self._x(), "wx", "b") + self._row(self._h(), "wh", "recurrent_bias"), gate
+        )
 
     def gate(self, preactivation: Node) -> Node:
         return self.options.gate_activation(self._clipped(preactivation))
@@ -116,30 +117,36 @@ class _Terms:
     def _state(self, name: str) -> Node:
         return state(name, PROJECTED if name == "h" and "projection" in self.arrays else HIDDEN)
 
-    def _dropped(self, name: str, value: Node) -> Node:
-        dropout = self.arrays.get(f"dropout_{name}")
-        return value * read(dropout) if dropout else value
+    def _x(self) -> Node:
+        return read(self.arrays["x"]) * self._optional("dropout_x", 1)
 
-    def _biased(self, value: Node, bias: str) -> Node:
-        return value + read(self.arrays[bias]) if bias in self.arrays else value
+    def _h(self) -> Node:
+        return self.old("h") * self._optional("dropout_h", 1)
+
+    def _optional(self, role: str, default: float) -> Node:
+        return read(self.arrays[role]) if role in self.arrays else constant(default)
+
+    def _matrix(self, role: str) -> Matrix:
+        matrix = Matrix.of(self.arrays[role])
+        return matrix.T if self.options.stacking == "transposed" else matrix
 
     def _block(self, row: Node, gate: str) -> Node:
         return columns(row, self.options.gate_order.index(gate) * HIDDEN, HIDDEN)
 
-    def _affine(self, value: Node, weights: str, bias: str, gate: str) -> Node:
-        """The block for `gate` of value·weights + bias."""
-        options, matrix = self.options, Matrix.of(self.arrays[weights])
-        index = options.gate_order.index(gate)
-        if options.stacking == "transposed":
-            matrix = matrix.T
-        if options.stacking == "rows":
-            assert value.width is not None
-            matrix = matrix.row_block(index * value.width, value.width)
-        elif options.reset_before and weights == "wh":
-            matrix = matrix.column_block(index * HIDDEN, HIDDEN)
-        else:  # every gate multiplies the same value, so one wide product serves them all
-            return self._block(self._biased(value @ matrix, bias), gate)
-        product = value @ matrix
+    def _row(self, value: Node, weights: str, bias: str) -> Node:
+        """value·weights + bias, for all the gates."""
+        return (value @ self._matrix(weights) if weights in self.arrays else value) + self._optional(bias, 0)
+
+    def _term(self, value: Node, weights: str, bias: str, gate: str, alone: bool) -> Node:
+        """One block of `_row`: cut from it, or computed `alone` by a product of its own."""
+        if not alone:
+            return self._block(self._row(value, weights, bias), gate)
+        matrix, index = self._matrix(weights), self.options.gate_order.index(gate)
+        assert value.width is not None
+        if self.options.stacking == "rows":
+            product = value @ matrix.row_block(index * value.width, value.width)
+        else:
+            product = value @ matrix.column_block(index * HIDDEN, HIDDEN)
         return product + self._block(read(self.arrays[bias]), gate) if bias in self.arrays else product
 
     def _clipped(self, preactivation: Node) -> Node:
@@ -171,9 +178,10 @@ def _lstm(terms: _Terms) -> Step:
 
 
 def _gru(terms: _Terms) -> Step:
-    r, z = terms.gate(terms.total("r")), terms.gate(terms.total("z"))
+    # n needs the two terms apart, so no gate uses their wide sum.
+    r, z = (terms.gate(terms.from_input(gate) + terms.from_state(gate)) for gate in "rz")
     reset_before = terms.options.reset_before
-    recurrent = terms.from_state("n", r if reset_before else None)
+    recurrent = terms.from_state("n", r if reset_before else 1)
     n = terms.candidate(terms.from_input("n") + (recurrent if reset_before else r * recurrent))
     weighed, other = (n, terms.old("h")) if terms.options.z_weighs_candidate else (terms.old("h"), n)
     return Step((terms.carry("h", (1 - z) * other + z * weighed),), (z, r, n, recurrent))
