@@ -31,11 +31,21 @@ class RNN(Stack):
 
     _kind = builtin.SIMPLE_RNN
 
-    def __init__(self, *args: Any, nonlinearity: str = "tanh", **options: Any) -> None:
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        bias: bool = True,
+        bidirectional: bool = False,
+        *,
+        nonlinearity: str = "tanh",
+        **options: Any,
+    ) -> None:
         if nonlinearity not in ("tanh", "relu"):
             raise ValueError(f"nonlinearity is {nonlinearity!r}; it must be 'tanh' or 'relu'")
         self.nonlinearity = nonlinearity
-        super().__init__(*args, **options)
+        super().__init__(input_size, hidden_size, num_layers, bias, bidirectional, **options)
 
     def _run(self, **arguments: Any) -> functions.Result:
         # PyTorch's relu has slope 0 at 0, where Theano's has 0.5.
@@ -54,12 +64,20 @@ class LSTM(Stack):
     _kind = builtin.LSTM
 
     def __init__(
-        self, input_size: int, hidden_size: int, *args: Any, proj_size: int = 0, **options: Any
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        bias: bool = True,
+        bidirectional: bool = False,
+        *,
+        proj_size: int = 0,
+        **options: Any,
     ) -> None:
         self.proj_size = as_count("proj_size", proj_size, least=0)
         if self.proj_size >= as_count("hidden_size", hidden_size, least=1):
             raise ValueError(f"proj_size is {proj_size}; it must be less than hidden_size, {hidden_size}")
-        super().__init__(input_size, hidden_size, *args, **options)
+        super().__init__(input_size, hidden_size, num_layers, bias, bidirectional, **options)
 
     def _run(self, **arguments: Any) -> functions.LSTMResult:
         return functions.lstm(**arguments)
