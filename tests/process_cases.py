@@ -1,4 +1,4 @@
-"""Programs that tests/test_processes.py runs, each in a process of its own: `python process_cases.py CASE`."""
+"""Programs that test_processes.py runs, each in a process of its own: `python process_cases.py CASE`."""
 
 import multiprocessing
 import os
@@ -20,7 +20,9 @@ def compile_rnn(last_only=False):
     """A function that holds our Op alone, so that Theano has nothing else to compile."""
     x, wx, wh = T.ftensor3("x"), T.fmatrix("wx"), T.fmatrix("wh")
     out = mklrnn.simple_rnn(x, wx, wh)
-    return theano.function([x, wx, wh], out.h_last if last_only else out.h, mode=theano.Mode("vm", "fast_run"))
+    return theano.function(
+        [x, wx, wh], out.h_last if last_only else out.h, mode=theano.Mode("vm", "fast_run")
+    )
 
 
 def arguments(steps=20, batch=32, width=200):

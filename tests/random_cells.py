@@ -26,17 +26,23 @@ class _Builder:
         self.random = random.Random(seed)
         self.schedule = ("dense", "lengths", "mask", "starts")[seed % 4]
         self.names = (f"a{i}" for i in range(1000))
-        self.states = [nodes.state(f"s{i}", w) for i, w in enumerate([H, *self.random.sample([H, D, None], 1)])]
+        self.states = [
+            nodes.state(f"s{i}", w) for i, w in enumerate([H, *self.random.sample([H, D, None], 1)])
+        ]
         self.pool = [*self.states, nodes.read(per_token("x", D, self.schedule))]
 
     def leaf(self, width):
         name, shape = next(self.names), () if width is None else (width,)
         invariant = Operand(name, "c" * len(shape), shape)
-        return nodes.read(self.random.choice([per_token(name, width, self.schedule), per_sequence(name, width), invariant]))
+        return nodes.read(
+            self.random.choice([per_token(name, width, self.schedule), per_sequence(name, width), invariant])
+        )
 
     def product(self, left, width):
         if self.random.random() < 0.5:
-            return left @ Matrix(Operand(next(self.names), "mm", (left.width + 1, width + 2)), 1, 2, left.width, width)
+            return left @ Matrix(
+                Operand(next(self.names), "mm", (left.width + 1, width + 2)), 1, 2, left.width, width
+            )
         return left @ Matrix.of(Operand(next(self.names), "mm", (width, left.width))).T
 
     def value(self, width, depth):
@@ -66,14 +72,18 @@ class _Builder:
             case "slice":
                 node = nodes.columns(below(2 * H + D), choose([0, H, 2 * H if width == D else D]), width)
             case _:
-                node = nodes.join(width, [(0, below(H)), (choose([H, H, 0]), below(width - H if width == 2 * H else H))])
+                node = nodes.join(
+                    width, [(0, below(H)), (choose([H, H, 0]), below(width - H if width == 2 * H else H))]
+                )
         self.pool.append(node)
         return node
 
     def cell(self):
         states = []
         for node in self.states:
-            mixed = self.value(node.width, 3) + (node if node.width is None else self.product(self.states[0], node.width))
+            mixed = self.value(node.width, 3) + (
+                node if node.width is None else self.product(self.states[0], node.width)
+            )
             initial = self.random.choice([per_sequence(next(self.names), node.width)] * 3 + [None])
             states.append(State(node, initial, apply("tanh", 0.5 * mixed)))
         values = [states[0].update, self.random.choice(self.pool), self.product(states[0].update, D)]
@@ -86,7 +96,9 @@ def random_layout(seed, order):
     """A random cell, differentiated `order` times."""
     cell = _Builder(seed).cell()
     for n in range(order):
-        cell = differentiate(cell, {out: out.operand.named(f"g{n}_{i}") for i, out in enumerate(cell.outputs)}).cell
+        cell = differentiate(
+            cell, {out: out.operand.named(f"g{n}_{i}") for i, out in enumerate(cell.outputs)}
+        ).cell
     return Layout(cell, tuple(cell.operands), (D, H, TOKENS if cell.schedule == "starts" else STEPS, BATCH))
 
 
@@ -120,15 +132,26 @@ def random_arguments(layout, dtype, rng, steps, batch, d, h):
         "mask": [rng.rand(steps, batch) < 0.7],
         "starts": [np.concatenate([[0], np.cumsum(lengths)])],
     }[layout.cell.schedule]
-    return [scrambled(array, rng) for array in arrays] + [np.int64(sizes[unknown]) for unknown in layout.given]
+    return [scrambled(array, rng) for array in arrays] + [
+        np.int64(sizes[unknown]) for unknown in layout.given
+    ]
 
 
 def random_shapes(rng, large):
-    """(steps, batch, d, h): empty and unit sizes, sizes around vectors and tiles, and some that use threads."""
+    """(steps, batch, d, h): empty and unit sizes, sizes around vectors and tiles, and some for threads."""
     small = [0, 1, 1, 2, 3, 5, 6, 7, 8, 9, 13]
     widths = [*small, 15, 16, 17, 31, 33, 63, 65]
-    shapes = [(rng.choice(small), rng.choice(small), rng.choice(widths), rng.choice(widths)) for _ in range(12)]
-    big = [(9, 37, 40, 70), (5, 3, 90, 290), (300, 1, 9, 24), (3, 230, 20, 33), (1, 2, 270, 150), (12, 9, 530, 40)]
+    shapes = [
+        (rng.choice(small), rng.choice(small), rng.choice(widths), rng.choice(widths)) for _ in range(12)
+    ]
+    big = [
+        (9, 37, 40, 70),
+        (5, 3, 90, 290),
+        (300, 1, 9, 24),
+        (3, 230, 20, 33),
+        (1, 2, 270, 150),
+        (12, 9, 530, 40),
+    ]
     return shapes + [big[i] for i in rng.permutation(len(big))[:large]]
 
 
@@ -137,12 +160,16 @@ def compare(seed, order, dtype, engine, large=2):
     calls = [NativeCall(layout, dtype, engine, threads) for threads in (1, 3)]
     for shape in random_shapes(rng, large):
         arguments = random_arguments(layout, dtype, rng, *map(int, shape))
-        expected = reference.run(layout, [a.astype("float64") if a.dtype == dtype else a for a in arguments], "float64")
+        expected = reference.run(
+            layout, [a.astype("float64") if a.dtype == dtype else a for a in arguments], "float64"
+        )
         for call in calls:
             for i, (got, want) in enumerate(zip(call(*arguments), expected, strict=True)):
                 assert got.dtype == dtype
                 bound = TOLERANCE[dtype] * np.abs(want).max(initial=1)
-                np.testing.assert_allclose(got, want, rtol=0, atol=bound, err_msg=f"seed {seed}, {shape}, output {i}")
+                np.testing.assert_allclose(
+                    got, want, rtol=0, atol=bound, err_msg=f"seed {seed}, {shape}, output {i}"
+                )
 
 
 if __name__ == "__main__":

@@ -41,10 +41,27 @@ def test_random_cells_under_the_sanitizers(build, tmp_path):
     flags, needed = BUILDS[build]
     if needed not in Path("/proc/cpuinfo").read_text().split():
         pytest.skip(f"this processor has no {needed}")
-    found = (subprocess.check_output(["g++", f"-print-file-name={name}.so"], text=True) for name in ("libasan", "libstdc++"))
-    environment = {**os.environ, "LD_PRELOAD": " ".join(map(str.strip, found)), "ASAN_OPTIONS": "detect_leaks=0"}
+    found = (
+        subprocess.check_output(["g++", f"-print-file-name={name}.so"], text=True)
+        for name in ("libasan", "libstdc++")
+    )
+    environment = {
+        **os.environ,
+        "LD_PRELOAD": " ".join(map(str.strip, found)),
+        "ASAN_OPTIONS": "detect_leaks=0",
+    }
     engines = ["simd", "mkl"] if libraries.find_mkl() else ["simd"]
-    command = [sys.executable, "-c", PROGRAM, f"{flags} {SANITIZE}", tmp_path, random_cells.__file__, "0", "8", *engines]
+    command = [
+        sys.executable,
+        "-c",
+        PROGRAM,
+        f"{flags} {SANITIZE}",
+        tmp_path,
+        random_cells.__file__,
+        "0",
+        "8",
+        *engines,
+    ]
     result = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr[-5000:]
     assert "compared 8" in result.stdout

@@ -28,7 +28,9 @@ def test_a_random_cell_or_its_derivative_matches_the_reference(seed, engine):
 
 
 def test_the_activations_are_within_their_documented_error(engine, dtype):
-    x = np.concatenate([np.linspace(-30, 30, 400_001), np.geomspace(1e-30, 80, 50_000) * [[1], [-1]]], axis=None)
+    x = np.concatenate(
+        [np.linspace(-30, 30, 400_001), np.geomspace(1e-30, 80, 50_000) * [[1], [-1]]], axis=None
+    )
     x = x.astype(dtype).reshape(1, 1, -1)
     layout = pointwise([nodes.apply(name, nodes.read(X)) for name in ("sigmoid", "tanh", "exp")], (X,))
     sigmoid, tanh, exp = NativeCall(layout, dtype)(x)

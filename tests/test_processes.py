@@ -11,16 +11,31 @@ CASES = Path(__file__).with_name("process_cases.py")
 
 
 def run_case(case, before="", **environment):
-    program = ["-c", f"{before}; import runpy; runpy.run_path({str(CASES)!r}, run_name='__main__')"] if before else [CASES]
+    program = (
+        ["-c", f"{before}; import runpy; runpy.run_path({str(CASES)!r}, run_name='__main__')"]
+        if before
+        else [CASES]
+    )
     environment = {**os.environ, "MKLRNN_NUM_THREADS": "2", **environment}
-    result = subprocess.run([sys.executable, *program, case], env=environment, capture_output=True, text=True, timeout=900)
+    result = subprocess.run(
+        [sys.executable, *program, case], env=environment, capture_output=True, text=True, timeout=900
+    )
     assert result.returncode == 0, result.stderr
     assert "done" in result.stdout
     return result.stdout
 
 
 @pytest.mark.parametrize(
-    "case", ["fork", "spawn", "threads", "short_lived_threads", "ctrl_c", "memory_cap", "last_state_needs_no_history"]
+    "case",
+    [
+        "fork",
+        "spawn",
+        "threads",
+        "short_lived_threads",
+        "ctrl_c",
+        "memory_cap",
+        "last_state_needs_no_history",
+    ],
 )
 def test_case(case, engine):
     run_case(case)
@@ -42,9 +57,13 @@ def test_the_mkl_engine_calls_gemm_batch(engine):
 
 
 @pytest.mark.parametrize("engine", ["mkl"], indirect=True)
-@pytest.mark.parametrize("setting", ["MKL_INTERFACE_LAYER=ILP64", "MKL_THREADING_LAYER=GNU", "MKL_THREADING_LAYER=INTEL"])
+@pytest.mark.parametrize(
+    "setting", ["MKL_INTERFACE_LAYER=ILP64", "MKL_THREADING_LAYER=GNU", "MKL_THREADING_LAYER=INTEL"]
+)
 def test_mkl_works_and_forks_under_any_layer(setting, engine):
-    run_case("fork", "import ctypes; ctypes.CDLL('libgomp.so.1', ctypes.RTLD_GLOBAL)", **dict([setting.split("=")]))
+    run_case(
+        "fork", "import ctypes; ctypes.CDLL('libgomp.so.1', ctypes.RTLD_GLOBAL)", **dict([setting.split("=")])
+    )
 
 
 @pytest.mark.slow

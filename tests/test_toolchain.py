@@ -103,7 +103,9 @@ def test_without_mkl_auto_takes_simd_and_a_demand_for_it_gets_the_remedy(monkeyp
 
 @pytest.mark.parametrize("engine", ["mkl"], indirect=True)
 @pytest.mark.parametrize(("advantage", "choice"), [(1.05, "mkl"), (1.5, "simd")])
-def test_auto_takes_mkl_unless_simd_is_clearly_faster_and_measures_once(advantage, choice, engine, monkeypatch, tmp_path):
+def test_auto_takes_mkl_unless_simd_is_clearly_faster_and_measures_once(
+    advantage, choice, engine, monkeypatch, tmp_path
+):
     measurements = [advantage]
     monkeypatch.setattr(probe, "_advantage_of_simd", lambda compile: measurements.pop())
     monkeypatch.setattr(Toolchain, "build", lambda *libraries: [])
@@ -112,7 +114,8 @@ def test_auto_takes_mkl_unless_simd_is_clearly_faster_and_measures_once(advantag
 
 
 @pytest.mark.parametrize(
-    ("name", "value"), [("MKLRNN_ENGINE", "fast"), *(("MKLRNN_NUM_THREADS", v) for v in ("0", "-2", "two", "1.5"))]
+    ("name", "value"),
+    [("MKLRNN_ENGINE", "fast"), *(("MKLRNN_NUM_THREADS", v) for v in ("0", "-2", "two", "1.5"))],
 )
 def test_a_bad_environment_variable_is_named(name, value, monkeypatch):
     monkeypatch.setenv(name, value)
@@ -136,13 +139,20 @@ def test_threads_come_from_our_variable_then_openmps_then_the_machine(monkeypatc
         ("0::/a/b", {"a/b/cpu.max": "max 100000", "a/cpu.max": "250000 100000"}, 3),
         ("0::/", {"cpu.max": "50000 100000"}, 1),
         ("0::/a", {"a/cpu.max": "max 100000"}, 16),
-        ("3:cpu,cpuacct:/x", {"cpu,cpuacct/cpu.cfs_quota_us": "400000", "cpu,cpuacct/cpu.cfs_period_us": "100000"}, 4),
+        (
+            "3:cpu,cpuacct:/x",
+            {"cpu,cpuacct/cpu.cfs_quota_us": "400000", "cpu,cpuacct/cpu.cfs_period_us": "100000"},
+            4,
+        ),
         ("3:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 16),
     ],
 )
 def test_a_cgroup_quota_limits_the_threads(cgroup, files, expected, tmp_path, monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(16))
-    for name, text in {"proc/self/cgroup": cgroup, **{f"sys/fs/cgroup/{k}": v for k, v in files.items()}}.items():
+    for name, text in {
+        "proc/self/cgroup": cgroup,
+        **{f"sys/fs/cgroup/{k}": v for k, v in files.items()},
+    }.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
     assert settings.available_cpus(tmp_path) == expected

@@ -122,7 +122,9 @@ def differentiate(
 
     zero = nodes.constant(0)
     states = tuple(
-        State(carried[s], last_gradients.get(s.node), sweep.leaves.get(s.node, nodes.spread(zero, s.node.width)))
+        State(
+            carried[s], last_gradients.get(s.node), sweep.leaves.get(s.node, nodes.spread(zero, s.node.width))
+        )
         for s in cell.states
     )
     terms = sweep.gradients() + [(s.initial, final(s.initial, carried[s])) for s in cell.states if s.initial]

@@ -37,6 +37,10 @@ class Layout:
     title: str = "the recurrence"
     max_steps: int | None = None
 
+    def __getstate__(self) -> dict[str, Any]:
+        # What is derived from the fields is no part of the stored format.
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+
     @cached_property
     def arrays(self) -> tuple[Operand, ...]:
         schedule = SCHEDULE_INPUTS.get(self.cell.schedule)
@@ -45,7 +49,9 @@ class Layout:
     @cached_property
     def sources(self) -> dict[Unknown, tuple[int, int]]:
         """The (array, axis) from which each unknown that is not given is read."""
-        axes = [(i, axis, size) for i, array in enumerate(self.arrays) for axis, size in enumerate(array.shape)]
+        axes = [
+            (i, axis, size) for i, array in enumerate(self.arrays) for axis, size in enumerate(array.shape)
+        ]
         found: dict[Unknown, tuple[int, int]] = {}
         for i, axis, size in sorted(axes, key=lambda entry: not isinstance(entry[2], Unknown)):
             if (solution := solve(size, 0)) and solution[0] not in self.given:
@@ -80,7 +86,7 @@ class Layout:
         return sizes
 
     def bind_arrays(self, arguments: Sequence[Any], dtype: Any) -> dict[Unknown, int]:
-        """`bind` for NumPy arguments, whose ranks and dtypes a function with `trust_input` has not checked."""
+        """`bind` for NumPy arguments, whose ranks and dtypes nobody has checked if `trust_input` is set."""
         for array, value in zip(self.arrays, arguments, strict=False):
             expected = dtype if array in self.operands else SCHEDULE_INPUTS[self.cell.schedule][1]
             if value.dtype.newbyteorder("=") != expected or value.ndim != len(array.axes):
@@ -179,7 +185,9 @@ def _fits(cell: Cell) -> Iterator[_Fit]:
     for s in cell.states:
         yield _Fit(s.update, "a new state", width(s.update), width(s.node))
         if s.initial:
-            yield _Fit(s.update, f"the initial state {s.initial.name} of a value", width(s.initial), width(s.node))
+            yield _Fit(
+                s.update, f"the initial state {s.initial.name} of a value", width(s.initial), width(s.node)
+            )
     for out in cell.outputs:
         if out.kind == "outer":
             for left, right, block in out.outer_terms:

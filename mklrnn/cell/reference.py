@@ -78,7 +78,9 @@ class _Run:
             case "shifted":
                 shift = node.detail
                 at_edge = self.times[shift.step][:, None] == _NO_TOKEN
-                return np.where(at_edge, self.load(shift.edge, node), self.load(shift.sequence, node, shift.step))
+                return np.where(
+                    at_edge, self.load(shift.edge, node), self.load(shift.sequence, node, shift.step)
+                )
             case "state":
                 return self.states[node][self.rows]
             case "product":

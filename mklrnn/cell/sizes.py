@@ -86,7 +86,9 @@ def window(length: Size, start: Size | None, stop: Size | None) -> tuple[Size, S
 
 
 def evaluate(
-    size: Size, values: Mapping[Unknown, Any], arithmetic: Mapping[str, Callable[[Any, Any], Any]] = ARITHMETIC
+    size: Size,
+    values: Mapping[Unknown, Any],
+    arithmetic: Mapping[str, Callable[[Any, Any], Any]] = ARITHMETIC,
 ) -> Any:
     """The value of `size`: an int, or whatever `values` and `arithmetic` work in."""
     if isinstance(size, Unknown):

@@ -52,7 +52,12 @@ class Product(ctypes.Structure):
 
 
 class Task(ctypes.Structure):
-    _fields_ = [*_integers("kind width cost"), ("products", Span), ("views", Span), ("kernel", ctypes.c_void_p)]
+    _fields_ = [
+        *_integers("kind width cost"),
+        ("products", Span),
+        ("views", Span),
+        ("kernel", ctypes.c_void_p),
+    ]
 
 
 class Buffer(ctypes.Structure):
@@ -80,5 +85,7 @@ class Memory:
         self._arrays: list[ctypes.Array[ctypes.c_char]] = []
 
     def span(self, items: Sequence[ctypes.Structure]) -> Span:
-        self._arrays.append(ctypes.create_string_buffer(b"".join(map(bytes, items)), sum(map(ctypes.sizeof, items))))
+        self._arrays.append(
+            ctypes.create_string_buffer(b"".join(map(bytes, items)), sum(map(ctypes.sizeof, items)))
+        )
         return Span(ctypes.addressof(self._arrays[-1]), len(items))

@@ -56,7 +56,9 @@ class _Kernel:
     def lines(self) -> list[str]:
         sums = [node for node in self.stage.stores if node.op == "sum"]
         passes = self._passes()
-        row = [f"real* const p{i} = reinterpret_cast<real*>(rows[{i} * count + r]);" for i in self.views.values()]
+        row = [
+            f"real* const p{i} = reinterpret_cast<real*>(rows[{i} * count + r]);" for i in self.views.values()
+        ]
         row += [self._define(node) for node in self.uniform]
         row += [f"Vec {self.names[node]} = {{}};" for node in sums]
         block = ["const i64 n = least(kBlock, width - start), padded = round_up(n, kLanes);", *passes]
@@ -74,7 +76,8 @@ class _Kernel:
             costly = [node for node in self.stage.body if is_costly(node) and self.depths[node] == depth + 1]
             stores = [node for node in self.stage.stores if self.depths[node] == depth]
             body: list[str] = []
-            for node in walk([arg for node in costly for arg in node.args] + stores, done):
+            arguments = [arg for node in costly for arg in node.args]
+            for node in walk(arguments + stores, done):
                 if node in computed_in and node not in self.spills:
                     self.spills[node] = self._temporary()
                     bodies[computed_in[node]].append(self._put(self.spills[node], node))

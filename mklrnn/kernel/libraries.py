@@ -44,8 +44,8 @@ def require_mkl() -> Mkl:
     mkl = find_mkl()
     if mkl is None:
         raise SetupError(
-            "MKLRNN_ENGINE is mkl, but MKL is not installed. Run `pip install mkl mkl-include` (x86-64 only), "
-            "or set MKLRNN_ENGINE to auto or simd."
+            "MKLRNN_ENGINE is mkl, but MKL is not installed. Run `pip install mkl mkl-include` "
+            "(x86-64 only), or set MKLRNN_ENGINE to auto or simd."
         )
     return mkl
 
@@ -73,7 +73,9 @@ def load(path: Path) -> ctypes.CDLL:
     try:
         return ctypes.CDLL(str(path))
     except OSError as error:
-        raise SetupError(f"mklrnn cannot load a library that it compiled ({error}). Delete {path}.") from error
+        raise SetupError(
+            f"mklrnn cannot load a library that it compiled ({error}). Delete {path}."
+        ) from error
 
 
 def address_of(path: Path, function: str) -> int:
@@ -81,7 +83,7 @@ def address_of(path: Path, function: str) -> int:
 
 
 def engine_address(path: Path, sequential_mkl: bool) -> int:
-    """The engine in the library at `path`. `sequential_mkl`: nothing else in the process wants MKL's threads."""
+    """The engine in the library at `path`. `sequential_mkl`: nothing else wants MKL's threads."""
     library = load(path)
     if sequential_mkl:
         library.mklrnn_use_sequential_mkl()

@@ -94,7 +94,9 @@ class Plan:
         if node.op == "input":
             return View(self._inputs[node.detail], offset, 0, NONE, 0)
         if node.op == "shifted":
-            sequence, edge = (self._inputs.get(operand, NONE) for operand in (node.detail.sequence, node.detail.edge))
+            sequence, edge = (
+                self._inputs.get(operand, NONE) for operand in (node.detail.sequence, node.detail.edge)
+            )
             return View(sequence, offset, node.detail.step, edge, offset)
         if node.op == "state":
             state = self._cell.state_of(node)
@@ -114,7 +116,11 @@ class Plan:
             elif stage.kind == PRODUCTS:
                 rest = []
                 for node in stage.members:
-                    terms = [(left, m) for left, m in zip(node.args, node.detail, strict=True) if self._size(m.rows)]
+                    terms = [
+                        (left, m)
+                        for left, m in zip(node.args, node.detail, strict=True)
+                        if self._size(m.rows)
+                    ]
                     hoisted = [term for term in terms if self._program.is_hoisted(node, term[0])]
                     ahead.append((node, hoisted, False))
                     rest.append((node, [term for term in terms if term not in hoisted], bool(hoisted)))
@@ -129,11 +135,15 @@ class Plan:
         if not self._tiles(join):
             self._add_transfer(phase, TaskKind.COPY, self._view(join), _ZEROS, join)
             for at, piece in _pieces(join):
-                self._add_transfer(phase, TaskKind.ADD, self._view(join, self._size(at)), self._view(piece), piece)
+                self._add_transfer(
+                    phase, TaskKind.ADD, self._view(join, self._size(at)), self._view(piece), piece
+                )
 
     def _add_transfer(self, phase: Phase, kind: TaskKind, to: View, source: View, like: Node) -> None:
         width = self._size(like.width)
-        self._tasks[phase].append(abi.Task(kind, width, _TRANSFER * width, views=self._memory.span([to, source])))
+        self._tasks[phase].append(
+            abi.Task(kind, width, _TRANSFER * width, views=self._memory.span([to, source]))
+        )
 
     def _add_kernel(self, stage: Stage, address: int) -> None:
         views = [self._view(node) for node in stage.loads + stage.stores]
@@ -147,7 +157,9 @@ class Plan:
         self._blocks.append(abi.Block(array, *bounds, matrix.transposed))
         return abi.Term(self._view(left), len(self._blocks) - 1)
 
-    def _add_products(self, phase: Phase, sums: Sequence[tuple[Node, list[tuple[Node, Matrix]], bool]]) -> None:
+    def _add_products(
+        self, phase: Phase, sums: Sequence[tuple[Node, list[tuple[Node, Matrix]], bool]]
+    ) -> None:
         """`sums` holds a value, its terms, and whether they add to what is there."""
         products, cost = [], 0
         for node, terms, accumulate in sums:
@@ -175,7 +187,9 @@ class Plan:
             width = self._size(right.width)
             cost = width * sum(self._blocks[term.block].rows for term in terms)
             product = abi.Product(self._view(right), width, self._memory.span(terms), True)
-            self._tasks[Phase.AFTER].append(abi.Task(TaskKind.OUTER, width, cost, self._memory.span([product])))
+            self._tasks[Phase.AFTER].append(
+                abi.Task(TaskKind.OUTER, width, cost, self._memory.span([product]))
+            )
 
     def _add_sum(self, array: int, out: Output) -> None:
         value, step = out.values[0], out.step
@@ -183,7 +197,9 @@ class Plan:
             state = self._cell.state_of(value)
             value, step = state.update, -self._cell.previous
             if state.initial:
-                to, initial = (View(storage, 0, 0, NONE, 0) for storage in (array, self._inputs[state.initial]))
+                to, initial = (
+                    View(storage, 0, 0, NONE, 0) for storage in (array, self._inputs[state.initial])
+                )
                 self._add_transfer(Phase.NO_STEPS, TaskKind.ADD, to, initial, value)
         to = View(NONE, 0, step, array, 0) if out.kind in ("final", "edge") else View(array, 0, step, NONE, 0)
         self._add_transfer(Phase.AFTER, TaskKind.ADD, to, self._view(value), value)

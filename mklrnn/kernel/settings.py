@@ -21,7 +21,9 @@ def requested_engine() -> str:
 def thread_count() -> int:
     if text := os.environ.get("MKLRNN_NUM_THREADS", "").strip():
         if not (count := _positive(text)):
-            raise SetupError(f"MKLRNN_NUM_THREADS is {text!r}; set it to a whole number, 1 or more, or unset it.")
+            raise SetupError(
+                f"MKLRNN_NUM_THREADS is {text!r}; set it to a whole number, 1 or more, or unset it."
+            )
         return count
     # OpenMP allows a list, one number for each level of nesting. A bad value is not ours to refuse.
     return _positive(os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()) or available_cpus()
@@ -53,6 +55,8 @@ def _quotas(root: Path) -> Iterator[float]:
         names = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
         relative = Path(group.lstrip("/"))
         for folder in (relative, *relative.parents):
-            words = " ".join(_read(root / "sys/fs/cgroup" / controllers / folder / name) for name in names).split()
+            words = " ".join(
+                _read(root / "sys/fs/cgroup" / controllers / folder / name) for name in names
+            ).split()
             if len(words) == 2 and all(map(_positive, words)):
                 yield int(words[0]) / int(words[1])

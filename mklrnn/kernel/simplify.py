@@ -42,7 +42,9 @@ def _plain(cell: Cell) -> Cell:
         left, matrix = args[0], node.detail
         if left.op == "join" and not any(map(is_computed, left.args)):
             # concatenate([x, h]) @ W needs no copy, and its x part can leave the loop.
-            blocks = tuple(matrix.row_block(at, piece.width) for at, piece in zip(left.detail, left.args, strict=True))
+            blocks = tuple(
+                matrix.row_block(at, piece.width) for at, piece in zip(left.detail, left.args, strict=True)
+            )
             return Node("products", left.args, node.width, blocks)
         return Node("products", (left,), node.width, (matrix,))
 
@@ -56,13 +58,17 @@ def _fuse_products(cell: Cell) -> Cell:
     for node in cell.nodes:
         new[node] = node.with_args([new[arg] for arg in node.args])
         if node.op == "add":
-            terms[node] = [t for arg in node.args for t in (terms.get(arg, [arg]) if uses[arg] == 1 else [arg])]
+            terms[node] = [
+                t for arg in node.args for t in (terms.get(arg, [arg]) if uses[arg] == 1 else [arg])
+            ]
             products = [new[term] for term in terms[node] if term.op == "products" and uses[term] == 1]
             if len(products) > 1:
                 rest = [new[term] for term in terms[node] if term.op != "products" or uses[term] > 1]
                 lefts = tuple(left for product in products for left in product.args)
                 matrices = tuple(matrix for product in products for matrix in product.detail)
-                new[node] = functools.reduce(operator.add, rest, Node("products", lefts, node.width, matrices))
+                new[node] = functools.reduce(
+                    operator.add, rest, Node("products", lefts, node.width, matrices)
+                )
     return cell.mapped(new)
 
 

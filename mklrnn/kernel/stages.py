@@ -116,7 +116,9 @@ class Program:
         # Cheap arithmetic on single numbers is redone by each kernel that needs it.
         stage.members = [node for node in stage.members if not _is_inlined(node) or node in self.lives]
         inside = set(stage.members)
-        outside = {n for n in self.cell.nodes if n not in inside and not _is_inlined(n) and n.op != "constant"}
+        outside = {
+            n for n in self.cell.nodes if n not in inside and not _is_inlined(n) and n.op != "constant"
+        }
         for node in walk(stage.members, outside):
             (stage.loads if node in outside else stage.body).append(node)
         for node in stage.loads:

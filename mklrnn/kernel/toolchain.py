@@ -46,6 +46,10 @@ class Toolchain:
     flags: tuple[str, ...]
     folder: Path
 
+    @property
+    def _options(self) -> tuple[str, ...]:
+        return (*_BEFORE_USER_FLAGS, *self.flags, *_AFTER_USER_FLAGS, *_LIBRARY_FLAGS)
+
     @functools.cached_property
     def fingerprint(self) -> str:
         """Changes with the compiler, the flags, the processor and the runtime's source."""
@@ -56,9 +60,10 @@ class Toolchain:
                 "with THEANO_FLAGS=cxx=/path/to/compiler."
             )
         compiler = Path(found).resolve()
-        flags = (*_BEFORE_USER_FLAGS, *self.flags, *_AFTER_USER_FLAGS, *_LIBRARY_FLAGS)
-        headers = [path.read_text() for path in sorted(RUNTIME.iterdir())]
-        return _digest([str(compiler), str(compiler.stat().st_mtime_ns), *flags, _processor(), *headers])
+        headers = [path.read_text() for path in sorted(RUNTIME.iterdir()) if path.suffix in (".h", ".cpp")]
+        return _digest(
+            [str(compiler), str(compiler.stat().st_mtime_ns), *self._options, _processor(), *headers]
+        )
 
     def build(self, *libraries: Library) -> list[Path]:
         """The files of `libraries`; missing ones are compiled side by side."""
@@ -84,8 +89,8 @@ class Toolchain:
             os.replace(file.name, path)
         except OSError as error:
             raise SetupError(
-                f"mklrnn cannot write to its cache folder {self.folder} ({error.strerror}). Make it writable, "
-                "or choose another with THEANO_FLAGS=base_compiledir=/some/folder."
+                f"mklrnn cannot write to its cache folder {self.folder} ({error.strerror}). Make it "
+                "writable, or choose another with THEANO_FLAGS=base_compiledir=/some/folder."
             ) from error
 
     def _compile(self, library: Library, path: Path) -> None:
@@ -93,13 +98,21 @@ class Toolchain:
         self.publish(source, library.source.encode())
         with tempfile.TemporaryDirectory(prefix="mklrnn-") as folder:
             output = Path(folder, path.name)
-            command = [self.compiler, *_BEFORE_USER_FLAGS, *self.flags, *_AFTER_USER_FLAGS, *_LIBRARY_FLAGS]
-            command += [f"-I{RUNTIME}", str(source), "-o", str(output), *library.flags]
+            command = [
+                self.compiler,
+                *self._options,
+                f"-I{RUNTIME}",
+                str(source),
+                "-o",
+                str(output),
+                *library.flags,
+            ]
             result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
             if result.returncode:
                 raise SetupError(
-                    f"mklrnn could not compile {source}. It needs a C++17 compiler (g++ 9 or later) and Python's "
-                    f"headers; check also THEANO_FLAGS=gcc.cxxflags. The compiler said:\n{result.stderr[:4000]}"
+                    f"mklrnn could not compile {source}. It needs a C++17 compiler (g++ 9 or later) and "
+                    "Python's headers; check also THEANO_FLAGS=gcc.cxxflags. The compiler said:\n"
+                    f"{result.stderr[:4000]}"
                 )
             self.publish(path, output.read_bytes())
 

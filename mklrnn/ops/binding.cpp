@@ -43,7 +43,8 @@ Owned bound_for(PyObject* setup, PyObject* inputs) {
     if (i >= arrays) signature.push_back(PyArray_PyIntAsIntp(input));
   }
   if (PyErr_Occurred()) return nullptr;
-  const Owned key(PyBytes_FromStringAndSize(reinterpret_cast<char*>(signature.data()), signature.size() * sizeof(i64)));
+  const Owned key(
+      PyBytes_FromStringAndSize(reinterpret_cast<char*>(signature.data()), signature.size() * sizeof(i64)));
   if (!key) return nullptr;
   PyObject* const seen = PyTuple_GET_ITEM(setup, kSeen);
   if (PyObject* const known = PyDict_GetItem(seen, key.get())) return hold(known);
@@ -55,9 +56,12 @@ Owned bound_for(PyObject* setup, PyObject* inputs) {
 // Whether the time loop can read `array` where it lies: see struct Array.
 bool is_readable(PyArrayObject* array, const char* axes) {
   if (!PyArray_ISALIGNED(array) || !PyArray_ISNOTSWAPPED(array)) return false;
-  const npy_intp *shape = PyArray_DIMS(array), *strides = PyArray_STRIDES(array), item = PyArray_ITEMSIZE(array);
+  const npy_intp *shape = PyArray_DIMS(array), *strides = PyArray_STRIDES(array),
+                 item = PyArray_ITEMSIZE(array);
   if (axes[0] == 'm') {
-    const auto runs_along = [&](int axis) { return strides[axis] == item && strides[!axis] >= shape[axis] * item; };
+    const auto runs_along = [&](int axis) {
+      return strides[axis] == item && strides[!axis] >= shape[axis] * item;
+    };
     return runs_along(0) || runs_along(1);
   }
   npy_intp expected = item;
@@ -76,13 +80,16 @@ Owned new_array(int type, const char* axes, int rank, const npy_intp* shape) {
   bool fits = true;
   for (const bool columns : {true, false})
     for (int axis = rank - 1; axis >= 0; --axis)
-      if ((axes[axis] == 'c') == columns) strides[axis] = bytes, fits &= !__builtin_mul_overflow(bytes, most(shape[axis], 1), &bytes);
-  Owned array(fits ? PyArray_NewFromDescr(&PyArray_Type, descr, rank, shape, strides, nullptr, 0, nullptr) : nullptr);
+      if ((axes[axis] == 'c') == columns)
+        strides[axis] = bytes, fits &= !__builtin_mul_overflow(bytes, most(shape[axis], 1), &bytes);
+  Owned array(fits ? PyArray_NewFromDescr(&PyArray_Type, descr, rank, shape, strides, nullptr, 0, nullptr)
+                   : nullptr);
   if (!fits) Py_DECREF(descr);
   if (!array) {
     PyErr_Clear();
     const Owned sizes(PyArray_IntTupleFromIntp(rank, shape));
-    if (sizes) PyErr_Format(PyExc_MemoryError, "there is not enough memory for an array of shape %R", sizes.get());
+    if (sizes)
+      PyErr_Format(PyExc_MemoryError, "there is not enough memory for an array of shape %R", sizes.get());
   }
   return array;
 }
@@ -115,7 +122,8 @@ PyObject* run(PyObject* setup, PyObject* inputs) try {
   }
   const Owned bound = bound_for(setup, inputs);
   if (!bound) return nullptr;
-  PyObject *const input_axes = PyTuple_GET_ITEM(setup, kInputAxes), *const output_axes = PyTuple_GET_ITEM(setup, kOutputAxes);
+  PyObject *const input_axes = PyTuple_GET_ITEM(setup, kInputAxes), *const output_axes =
+                                                                        PyTuple_GET_ITEM(setup, kOutputAxes);
   std::vector<Array> arrays;
   arrays.reserve(PyTuple_GET_SIZE(input_axes) + PyTuple_GET_SIZE(output_axes));
 
@@ -124,7 +132,9 @@ PyObject* run(PyObject* setup, PyObject* inputs) try {
     PyArrayObject* const input = as_array(PyTuple_GET_ITEM(inputs, i));
     if (!is_readable(input, axes)) {
       Owned copy = new_array(PyArray_TYPE(input), axes, PyArray_NDIM(input), PyArray_DIMS(input));
-      if (!copy || PyArray_CopyInto(as_array(copy.get()), input) || PyTuple_SetItem(inputs, i, copy.release())) return nullptr;
+      if (!copy || PyArray_CopyInto(as_array(copy.get()), input) ||
+          PyTuple_SetItem(inputs, i, copy.release()))
+        return nullptr;
     }
     arrays.push_back(describe(as_array(PyTuple_GET_ITEM(inputs, i)), axes));
   }
@@ -157,8 +167,10 @@ PyObject* run(PyObject* setup, PyObject* inputs) try {
   PyEval_RestoreThread(state);
 
   if (PyErr_Occurred()) return nullptr;
-  if (status == kOutOfMemory) return PyErr_Format(PyExc_MemoryError, "there is not enough memory for the recurrence's scratch");
-  if (status == kBadSchedule) return PyObject_CallMethod(PyTuple_GET_ITEM(setup, kBinder), "refuse", "OL", inputs, call.steps);
+  if (status == kOutOfMemory)
+    return PyErr_Format(PyExc_MemoryError, "there is not enough memory for the recurrence's scratch");
+  if (status == kBadSchedule)
+    return PyObject_CallMethod(PyTuple_GET_ITEM(setup, kBinder), "refuse", "OL", inputs, call.steps);
   return outputs.release();
 } catch (const std::bad_alloc&) {
   return PyErr_NoMemory();
@@ -187,7 +199,8 @@ struct Thunk {
     if (thunk.call()) return 0;
     PyObject* exception[3];
     PyErr_Fetch(&exception[0], &exception[1], &exception[2]);
-    for (int i = 0; i < 3; ++i) PyList_SetItem(thunk.error, i, exception[i] ? exception[i] : Py_NewRef(Py_None));
+    for (int i = 0; i < 3; ++i)
+      PyList_SetItem(thunk.error, i, exception[i] ? exception[i] : Py_NewRef(Py_None));
     return 1;
   }
 
@@ -209,7 +222,9 @@ PyObject* make_thunk(PyObject*, PyObject* args) {
   return capsule.release();
 }
 
-PyObject* call_thunk(PyObject*, PyObject* capsule) { return Thunk::in(capsule)->call() ? Py_NewRef(Py_None) : nullptr; }
+PyObject* call_thunk(PyObject*, PyObject* capsule) {
+  return Thunk::in(capsule)->call() ? Py_NewRef(Py_None) : nullptr;
+}
 
 // call(setup, *inputs) -> outputs
 PyObject* call(PyObject*, PyObject* args) {

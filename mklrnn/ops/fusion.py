@@ -36,7 +36,9 @@ class FuseRecurrences(gof.Optimizer):
                     changed |= _trim(fgraph, node)
             for node in _cell_nodes(fgraph):
                 if node in fgraph.apply_nodes:
-                    changed |= any(_merge(fgraph, node, other) for other in _cell_nodes(fgraph) if other is not node)
+                    changed |= any(
+                        _merge(fgraph, node, other) for other in _cell_nodes(fgraph) if other is not node
+                    )
 
 
 def _cell_nodes(fgraph: gof.FunctionGraph) -> list[gof.Apply]:
@@ -60,7 +62,9 @@ def _demands(node: gof.Apply) -> list[tuple[Variable, Output]]:
 
 
 def _is_history(out: Output) -> bool:
-    return out.kind == "write" and out.operand.axes in ("tb", "tbc") and out.operand.shape[:2] == (STEPS, BATCH)
+    return (
+        out.kind == "write" and out.operand.axes in ("tb", "tbc") and out.operand.shape[:2] == (STEPS, BATCH)
+    )
 
 
 def _end_step(client: Any) -> int:
@@ -116,7 +120,9 @@ def _merge(fgraph: gof.FunctionGraph, first: gof.Apply, second: gof.Apply) -> bo
 def _same_loop(a: Call, b: Call) -> bool:
     """Whether `a` runs the recurrence of `b`, and every name that they share means the same in both."""
     one, other = a.layout.cell, b.layout.cell
-    if (one.schedule, one.reverse) != (other.schedule, other.reverse) or not set(other.states) <= set(one.states):
+    if (one.schedule, one.reverse) != (other.schedule, other.reverse) or not set(other.states) <= set(
+        one.states
+    ):
         return False
     named = {array.name: (array, variable) for array, variable in a.arrays.items()}
     shared = [(array, variable) for array, variable in b.arrays.items() if array.name in named]

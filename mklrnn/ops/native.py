@@ -84,8 +84,16 @@ class Binder:
                 self._plans.clear()
             plan = Plan(self._program, layout.arrays, self._kernels, sizes, self._dtype.itemsize)
             self._plans[widths] = plan
-        shapes = tuple(tuple(evaluate(size, sizes) for size in out.operand.shape) for out in layout.cell.outputs)
-        return Bound(plan.address, sizes[TOKENS if layout.cell.schedule == "starts" else STEPS], sizes[BATCH], shapes, plan)
+        shapes = tuple(
+            tuple(evaluate(size, sizes) for size in out.operand.shape) for out in layout.cell.outputs
+        )
+        return Bound(
+            plan.address,
+            sizes[TOKENS if layout.cell.schedule == "starts" else STEPS],
+            sizes[BATCH],
+            shapes,
+            plan,
+        )
 
     def refuse(self, inputs: Sequence[Any], limit: int) -> NoReturn:
         """Say what is wrong with a schedule that the runtime refused."""
@@ -109,17 +117,23 @@ class Setup(NamedTuple):
 class NativeCall:
     """A layout, compiled on first use. The engine and the thread count are settled then."""
 
-    def __init__(self, layout: Layout, dtype: str, engine: str | None = None, threads: int | None = None) -> None:
+    def __init__(
+        self, layout: Layout, dtype: str, engine: str | None = None, threads: int | None = None
+    ) -> None:
         self._layout, self._dtype, self._engine, self._threads = layout, dtype, engine, threads
 
     def __call__(self, *inputs: Any) -> tuple[Any, ...]:
         binding, setup = self._compiled
         return tuple(binding.call(setup, *inputs))
 
-    def thunk(self, node: Any, storage_map: Mapping[Any, Any], compute_map: Mapping[Any, Any]) -> Callable[[], None]:
+    def thunk(
+        self, node: Any, storage_map: Mapping[Any, Any], compute_map: Mapping[Any, Any]
+    ) -> Callable[[], None]:
         """A thunk as Theano makes them: its C virtual machine calls `cthunk` with no Python in between."""
         binding, setup = self._compiled
-        inputs, outputs = ([storage_map[variable] for variable in side] for side in (node.inputs, node.outputs))
+        inputs, outputs = (
+            [storage_map[variable] for variable in side] for side in (node.inputs, node.outputs)
+        )
         cthunk = binding.make_thunk([None] * 3, setup, tuple(inputs), tuple(outputs))
 
         def thunk() -> None:
@@ -136,10 +150,15 @@ class NativeCall:
         threads, engine = self._threads or settings.thread_count(), self._engine or engine_name()
         program = _program(layout.cell)
         binding, loop, arithmetic, cell = toolchain().build(
-            _BINDING, libraries.LOOP, libraries.engine_library(engine, dtype), libraries.cell_library(program, dtype)
+            _BINDING,
+            libraries.LOOP,
+            libraries.engine_library(engine, dtype),
+            libraries.cell_library(program, dtype),
         )
         kernels = [libraries.address_of(cell, codegen.kernel_name(i)) for i in range(len(program.kernels))]
-        others_use_mkl = "MKL_THREADING_LAYER" in os.environ or (engine == "mkl" and "mkl" in theano.config.blas.ldflags)
+        others_use_mkl = "MKL_THREADING_LAYER" in os.environ or (
+            engine == "mkl" and "mkl" in theano.config.blas.ldflags
+        )
         return _import(binding), Setup(
             Binder(layout, dtype, program, kernels),
             {},

@@ -33,7 +33,9 @@ def faster_engine(toolchain: Toolchain, compile: Compile) -> str:
         return "simd"
     answer = toolchain.folder / f"engine-{toolchain.fingerprint}-{mkl.version}.txt"
     if not answer.exists() or answer.read_text(errors="replace") not in libraries.ENGINES:
-        toolchain.build(libraries.LOOP, *(libraries.engine_library(name, "float32") for name in libraries.ENGINES))
+        toolchain.build(
+            libraries.LOOP, *(libraries.engine_library(name, "float32") for name in libraries.ENGINES)
+        )
         toolchain.publish(answer, b"simd" if _advantage_of_simd(compile) > _CLEARLY_FASTER else b"mkl")
     return answer.read_text()
 
@@ -48,7 +50,10 @@ def _advantage_of_simd(compile: Compile) -> float:
     random = np.random.default_rng(0)
     ratios = []
     for shape in _SHAPES:
-        inputs = random.standard_normal(shape, "float32"), random.standard_normal((shape[2],) * 2, "float32") / 16
+        inputs = (
+            random.standard_normal(shape, "float32"),
+            random.standard_normal((shape[2],) * 2, "float32") / 16,
+        )
         best = dict.fromkeys(calls, math.inf)
         for engine in [*calls] * _ROUNDS:
             start = time.perf_counter()

@@ -40,10 +40,14 @@ class Call:
     def __init__(self, layout: Layout, inputs: Sequence[Variable]) -> None:
         self.layout = layout
         self.arrays: dict[Operand, Variable] = dict(zip(layout.arrays, inputs, strict=False))
-        self.integers: dict[Unknown, Variable] = dict(zip(layout.given, inputs[len(self.arrays) :], strict=True))
+        self.integers: dict[Unknown, Variable] = dict(
+            zip(layout.given, inputs[len(self.arrays) :], strict=True)
+        )
 
     def sizes(self) -> dict[Unknown, Variable]:
-        return self.layout.solve([array.shape for array in self.arrays.values()], list(self.integers.values()))
+        return self.layout.solve(
+            [array.shape for array in self.arrays.values()], list(self.integers.values())
+        )
 
     def run(self, cell: Cell, more: Mapping[Operand, Variable] | None = None) -> list[Variable]:
         """Apply another cell to those of these arguments, and of `more`, that it reads."""
@@ -51,7 +55,9 @@ class Call:
         unread = set(self.layout.cell.operands).union(more or ()).difference(cell.operands)
         operands = [operand for operand in (*self.layout.operands, *(more or ())) if operand not in unread]
         # One array stays in any case, since it gives the dtype.
-        layout = replace(self.layout, cell=cell, operands=tuple(operands or self.layout.operands[:1]), given=())
+        layout = replace(
+            self.layout, cell=cell, operands=tuple(operands or self.layout.operands[:1]), given=()
+        )
         missing = [u for u in layout.unknowns if u in self.integers or u not in layout.sources]
         sizes = self.sizes() if set(missing).difference(self.integers) else self.integers
         layout = replace(layout, given=tuple(missing))
@@ -114,7 +120,11 @@ class CellOp(Versioned, gof.Op):
         def gradient(operand: Operand) -> Variable:
             x = call.arrays[operand]
             own = [term for target, term in zip(adjoint.targets, terms, strict=True) if target == operand]
-            return T.patternbroadcast(functools.reduce(operator.add, own), x.broadcastable) if own else x.zeros_like()
+            return (
+                T.patternbroadcast(functools.reduce(operator.add, own), x.broadcastable)
+                if own
+                else x.zeros_like()
+            )
 
         floats = [gradient(operand) for operand in call.layout.operands]
         return floats + [DisconnectedType()() for _ in inputs[len(floats) :]]
@@ -150,7 +160,12 @@ class CellOp(Versioned, gof.Op):
         return self.get_params(node).thunk(node, storage_map, compute_map)
 
     def c_code(
-        self, node: gof.Apply, name: str, inputs: Sequence[str], outputs: Sequence[str], sub: Mapping[str, str]
+        self,
+        node: gof.Apply,
+        name: str,
+        inputs: Sequence[str],
+        outputs: Sequence[str],
+        sub: Mapping[str, str],
     ) -> str:
         return native.c_code(inputs, outputs, sub)
 

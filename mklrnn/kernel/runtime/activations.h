@@ -38,7 +38,8 @@ struct Exponential {
   }
 
   static constexpr real inverse_factorial(int k) {
-    constexpr double kFactorials[] = {1, 1, 2, 6, 24, 120, 720, 5040, 40320, 362880, 3628800, 39916800, 479001600};
+    constexpr double kFactorials[] = {1,    1,     2,      6,       24,       120,      720,
+                                      5040, 40320, 362880, 3628800, 39916800, 479001600};
     return 1 / kFactorials[k];
   }
 };

@@ -40,7 +40,8 @@ inline Range share(i64 total, i64 part, i64 parts, i64 unit = 1) {
 // The costly functions of a cell, which an engine computes a block at a time.
 enum class Math { sigmoid, tanh, exp, expm1, log, log1p, softplus, sin, cos, erf, floor, pow };
 
-// Replaces `count` values, a whole number of vectors, by their images. The exponents of pow follow the values.
+// Replaces `count` values, a whole number of vectors, by their images. The exponents of pow follow the
+// values.
 using MathFunction = void (*)(Math function, void* values, i64 count);
 
 // A cell's pointwise program. rows[view * count + r] is where row r of a view starts.

@@ -30,17 +30,23 @@ class Lane {
  public:
   // A lane but the first adds to its own copy of each output that all sequences share.
   Lane(const Shared& shared, i64 index, Arena& arena)
-      : shared_(shared), plan_(*shared.call.plan), engine_(*shared.call.engine), tuning_(shared.tuning), index_(index),
+      : shared_(shared),
+        plan_(*shared.call.plan),
+        engine_(*shared.call.engine),
+        tuning_(shared.tuning),
+        index_(index),
         tokens_(arena.take<Token>(tuning_.capacity)) {
     storages_.reserve(plan_.arrays.size + plan_.buffers.size);
     for (i64 i = 0; i < plan_.arrays.size; ++i) {
       const Array& array = shared.call.arrays[i];
       const bool own = index && plan_.arrays[i].role == kSharedSum;
-      storages_.push_back({own ? arena.take(array.bytes) : array.data, {array.strides[0], array.strides[1]}, kNone});
+      storages_.push_back(
+          {own ? arena.take(array.bytes) : array.data, {array.strides[0], array.strides[1]}, kNone});
     }
     for (const Buffer& buffer : plan_.buffers) {
       const i64 stride = padded_stride(buffer.width * engine_.item_size);
-      const i64 rows = (buffer.life & kWholeChunk ? tuning_.capacity : tuning_.rows) * (buffer.life & kUntilNextStep ? 2 : 1);
+      const i64 rows = (buffer.life & kWholeChunk ? tuning_.capacity : tuning_.rows) *
+                       (buffer.life & kUntilNextStep ? 2 : 1);
       storages_.push_back({arena.take(rows, stride), {stride, 0}, buffer.life});
     }
   }
@@ -85,7 +91,8 @@ class Lane {
       if (!sequence.length) tokens_[empty++] = {sequence.row, {0, 0, 0}, {}, {}};
       for (i64 i = 0; i < plan_.arrays.size; ++i)
         if (plan_.arrays[i].role == kTokenOutput)
-          shared_.schedule.clear_skipped(sequence, shared_.call.arrays[i], plan_.arrays[i].width * engine_.item_size);
+          shared_.schedule.clear_skipped(sequence, shared_.call.arrays[i],
+                                         plan_.arrays[i].width * engine_.item_size);
     }
     if (empty) run_phase(team, kNoSteps, {tokens_, empty}, false);
   }
@@ -94,15 +101,20 @@ class Lane {
     for (const Task& task : plan_.tasks[phase]) {
       const i64 cost = cost_of(task, tokens.size);
       // The weights of a product were cut once, for the most rows that it can have.
-      const i64 parts = tuning_.parts(task.kind == kMultiply ? cost_of(task, tuning_.usage[phase].rows) : cost);
-      team.run(parts, cost >= kWorthSharing, cost + kOverhead, [this, &task, tokens, parts, backwards](i64 part, i64 thread) {
-        const Desk& desk = shared_.desks[thread];
-        if (task.kind == kMultiply) multiply(task, tokens, part, parts, backwards, desk);
-        else if (task.kind == kPointwise) pointwise(task, tokens, share(tokens.size, part, parts), desk);
-        else if (const Range columns = share(task.width, part, parts, engine_.column_unit); !columns.size) return;
-        else if (task.kind == kOuter) outer(task.products[0], tokens, columns, desk);
-        else transfer(task, tokens, columns, desk);
-      });
+      const i64 parts =
+          tuning_.parts(task.kind == kMultiply ? cost_of(task, tuning_.usage[phase].rows) : cost);
+      team.run(parts, cost >= kWorthSharing, cost + kOverhead,
+               [this, &task, tokens, parts, backwards](i64 part, i64 thread) {
+                 const Desk& desk = shared_.desks[thread];
+                 if (task.kind == kMultiply) multiply(task, tokens, part, parts, backwards, desk);
+                 else if (task.kind == kPointwise)
+                   pointwise(task, tokens, share(tokens.size, part, parts), desk);
+                 else if (const Range columns = share(task.width, part, parts, engine_.column_unit);
+                          !columns.size)
+                   return;
+                 else if (task.kind == kOuter) outer(task.products[0], tokens, columns, desk);
+                 else transfer(task, tokens, columns, desk);
+               });
     }
   }
 
@@ -111,7 +123,8 @@ class Lane {
     for (const Product& product : task.products) {
       const Range columns = share(product.width, part, parts, engine_.column_unit);
       if (!columns.size) continue;
-      desk.sums[count++] = {locate(product.view, columns.first, tokens, desk), {desk.factors, product.terms.size},
+      desk.sums[count++] = {locate(product.view, columns.first, tokens, desk),
+                            {desk.factors, product.terms.size},
                             bool(product.accumulate)};
       for (const Term& term : product.terms)
         *desk.factors++ = {locate(term.left, 0, tokens, desk), &shared_.weights.strip(term.block, part)};
@@ -128,10 +141,13 @@ class Lane {
   void outer(const Product& product, Tokens tokens, Range columns, Desk desk) const {
     for (i64 i = 0; i < product.terms.size; ++i) {
       const Block& block = plan_.blocks[product.terms[i].block];
-      desk.matrices[i] = strip_of(block, data(block.array), shared_.call.arrays[block.array], columns, engine_.item_size);
+      desk.matrices[i] =
+          strip_of(block, data(block.array), shared_.call.arrays[block.array], columns, engine_.item_size);
       desk.factors[i] = {locate(product.terms[i].left, 0, tokens, desk), &desk.matrices[i]};
     }
-    engine_.outer({locate(product.view, columns.first, tokens, desk), {desk.factors, product.terms.size}, true}, tokens.size);
+    engine_.outer(
+        {locate(product.view, columns.first, tokens, desk), {desk.factors, product.terms.size}, true},
+        tokens.size);
   }
 
   void transfer(const Task& task, Tokens tokens, Range columns, Desk desk) const {
@@ -156,11 +172,12 @@ class Lane {
       const Storage storage = storages_[view.storage];
       char* const base = storage.data + view.offset + skip;
       if (storage.life == kNone)
-        fill([=](const Token& token) { return base + most(token.times[when], 0) * storage.strides[0] + token.row * storage.strides[1]; });
+        fill([=](const Token& token) {
+          return base + most(token.times[when], 0) * storage.strides[0] + token.row * storage.strides[1];
+        });
       else if (view.step)
         fill([=](const Token& token) { return base + token.last_places[storage.life] * storage.strides[0]; });
-      else
-        fill([=](const Token& token) { return base + token.places[storage.life] * storage.strides[0]; });
+      else fill([=](const Token& token) { return base + token.places[storage.life] * storage.strides[0]; });
     }
     for (i64 r = 0; view.step && r < tokens.size; ++r) {
       if (tokens[r].times[when] != kNone) continue;

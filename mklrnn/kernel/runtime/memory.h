@@ -40,7 +40,8 @@ class Scratch {
   i64 bytes_ = 0;
 };
 
-// The stride of rows of `bytes`: an odd number of cache lines, so that a column spreads over the cache's sets.
+// The stride of rows of `bytes`: an odd number of cache lines, so that a column spreads over the cache's
+// sets.
 inline i64 padded_stride(i64 bytes) { return (divide_up(bytes, kCacheLine) | 1) * kCacheLine; }
 
 // Hands out consecutive pieces of a block. Without a block it only measures.

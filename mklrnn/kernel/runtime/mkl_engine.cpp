@@ -55,7 +55,8 @@ class EvenRows {
   real* data;
   MKL_INT64 stride;
 
-  EvenRows(Rows rows, i64 count, i64 width, Arena& arena) : rows_(rows), count_(count), bytes_(width * sizeof(real)) {
+  EvenRows(Rows rows, i64 count, i64 width, Arena& arena)
+      : rows_(rows), count_(count), bytes_(width * sizeof(real)) {
     const i64 gap = count > 1 ? rows[1] - rows[0] : bytes_;
     copied_ = gap < bytes_;
     for (i64 r = 2; r < count && !copied_; ++r) copied_ = rows[r] - rows[r - 1] != gap;
@@ -78,10 +79,13 @@ class EvenRows {
   bool copied_;
 };
 
-CBLAS_TRANSPOSE transposition(const Matrix& matrix) { return matrix.column_stride == 1 ? CblasNoTrans : CblasTrans; }
+CBLAS_TRANSPOSE transposition(const Matrix& matrix) {
+  return matrix.column_stride == 1 ? CblasNoTrans : CblasTrans;
+}
 
 MKL_INT64 leading(const Matrix& matrix) {
-  return matrix.column_stride == 1 ? most(matrix.row_stride, matrix.columns) : most(matrix.column_stride, matrix.rows);
+  return matrix.column_stride == 1 ? most(matrix.row_stride, matrix.columns)
+                                   : most(matrix.column_stride, matrix.rows);
 }
 
 // Products for one call of gemm_batch. No two may add to the same memory.
@@ -99,8 +103,8 @@ class Batch {
 
   void run() {
     if (size_)
-      gemm_batch(CblasRowMajor, left_forms_, right_forms_, m_, n_, k_, alphas_, lefts_, left_strides_, rights_,
-                 right_strides_, betas_, outs_, out_strides_, size_, group_sizes_);
+      gemm_batch(CblasRowMajor, left_forms_, right_forms_, m_, n_, k_, alphas_, lefts_, left_strides_,
+                 rights_, right_strides_, betas_, outs_, out_strides_, size_, group_sizes_);
     size_ = 0;
   }
 
@@ -128,17 +132,19 @@ class MklEngine final : public VectorEngine {
   constexpr MklEngine() : VectorEngine(48, vml_math) {}
 
   i64 packed_bytes(const Matrix& matrix) const override {
-    // MKL packs inside each GEMM call, which matters when the rows are few. Its buffer takes megabytes at least.
+    // MKL packs inside each GEMM call, which matters when the rows are few. Its buffer takes megabytes at
+    // least.
     const Usage usage = matrix.usage;
-    if (usage.calls < 4 || usage.rows < 2 || usage.rows > 64 || matrix.rows * matrix.columns < 64 * 64) return 0;
+    if (usage.calls < 4 || usage.rows < 2 || usage.rows > 64 || matrix.rows * matrix.columns < 64 * 64)
+      return 0;
     const OneThread guard;
     return gemm_pack_size(CblasBMatrix, usage.rows, matrix.columns, matrix.rows);
   }
 
   void pack(const Matrix& matrix) const override {
     const OneThread guard;
-    gemm_pack(CblasRowMajor, CblasBMatrix, transposition(matrix), matrix.usage.rows, matrix.columns, matrix.rows, 1,
-              reals(matrix.data), leading(matrix), reals(matrix.packed));
+    gemm_pack(CblasRowMajor, CblasBMatrix, transposition(matrix), matrix.usage.rows, matrix.columns,
+              matrix.rows, 1, reals(matrix.data), leading(matrix), reals(matrix.packed));
   }
 
   void multiply(Span<const Sum> sums, i64 count, bool) const override {
@@ -161,11 +167,12 @@ class MklEngine final : public VectorEngine {
         const bool accumulate = sums[n].accumulate || round;
         left.gather();
         if (matrix.packed && count == matrix.usage.rows)  // MKL packs for one number of rows
-          gemm_compute(CblasRowMajor, CblasNoTrans, CblasPacked, count, matrix.columns, matrix.rows, left.data,
-                       left.stride, reals(matrix.packed), leading(matrix), accumulate, outs[n].data, outs[n].stride);
+          gemm_compute(CblasRowMajor, CblasNoTrans, CblasPacked, count, matrix.columns, matrix.rows,
+                       left.data, left.stride, reals(matrix.packed), leading(matrix), accumulate,
+                       outs[n].data, outs[n].stride);
         else
-          batch.add(CblasNoTrans, left, transposition(matrix), reals(matrix.data), leading(matrix), outs[n].data,
-                    outs[n].stride, count, matrix.columns, matrix.rows, accumulate);
+          batch.add(CblasNoTrans, left, transposition(matrix), reals(matrix.data), leading(matrix),
+                    outs[n].data, outs[n].stride, count, matrix.columns, matrix.rows, accumulate);
       }
       batch.run();
     }

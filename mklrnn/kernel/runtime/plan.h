@@ -61,9 +61,9 @@ struct Buffer {
 
 enum Role : i64 {
   kInput,
-  kTokenOutput,   // the tasks write each visited token once
-  kRowSum,        // starts at zero; no two sequences add to the same element
-  kSharedSum,     // starts at zero; any sequence may add to any element
+  kTokenOutput,  // the tasks write each visited token once
+  kRowSum,       // starts at zero; no two sequences add to the same element
+  kSharedSum,    // starts at zero; any sequence may add to any element
 };
 
 struct ArrayUse {

@@ -31,7 +31,10 @@ class Schedule {
   bool valid = true;
 
   explicit Schedule(const Call& call)
-      : sequences(call.batch), kind_(call.plan->schedule), direction_(call.plan->reverse ? -1 : 1), steps_(call.steps),
+      : sequences(call.batch),
+        kind_(call.plan->schedule),
+        direction_(call.plan->reverse ? -1 : 1),
+        steps_(call.steps),
         array_(kind_ == kDense ? Array{} : call.arrays[call.plan->schedule_array]) {
     if (kind_ == kStarts) valid = integer(0) == 0 && integer(call.batch) == steps_;
     for (i64 row = 0; row < call.batch && valid; ++row) {
@@ -57,7 +60,8 @@ class Schedule {
     }
     std::vector<Sequence> members;  // dealt back and forth
     for (i64 first = 0; first < batch; first += groups)
-      if (const i64 i = first + (first / groups % 2 ? groups - 1 - group : group); i < batch) members.push_back(sequences[i]);
+      if (const i64 i = first + (first / groups % 2 ? groups - 1 - group : group); i < batch)
+        members.push_back(sequences[i]);
     return members;
   }
 
@@ -83,7 +87,9 @@ class Schedule {
 
  private:
   i64 integer(i64 row) const { return *reinterpret_cast<const i64*>(array_.data + row * array_.strides[1]); }
-  bool masked_in(i64 time, i64 row) const { return array_.data[time * array_.strides[0] + row * array_.strides[1]]; }
+  bool masked_in(i64 time, i64 row) const {
+    return array_.data[time * array_.strides[0] + row * array_.strides[1]];
+  }
 
   i64 length(i64 row) const {
     if (kind_ == kLengths) return integer(row);
@@ -101,11 +107,17 @@ class Schedule {
 // Walks a group of sequences, a chunk of steps at a time.
 class Walk {
  public:
-  // Buffers have `rows` rows for a step and `capacity` for a chunk, or twice that if the next step reads them.
+  // Buffers have `rows` rows for a step and `capacity` for a chunk, or twice that if the next step reads
+  // them.
   Walk(const Schedule& schedule, Span<const Sequence> sequences, i64 rows, i64 capacity)
-      : schedule_(schedule), sequences_(sequences), cursors_(sequences.size), rows_(rows), capacity_(capacity) {}
+      : schedule_(schedule),
+        sequences_(sequences),
+        cursors_(sequences.size),
+        rows_(rows),
+        capacity_(capacity) {}
 
-  // Fills `tokens` with the next steps, one after another, and `live` with the size of each. Returns their sum.
+  // Fills `tokens` with the next steps, one after another, and `live` with the size of each. Returns their
+  // sum.
   i64 next_chunk(Token* tokens, std::vector<i64>& live) {
     const bool forwards = schedule_.direction() > 0;
     i64 count = 0;

@@ -28,9 +28,11 @@ MKLRNN_INLINE void pack_row(real* panels, i64 k, i64 depth, const real* from, i6
 }
 
 void pack_slab(const Matrix& matrix, Range slab, Range columns, real* panels) {
-  const real* const corner = reals(matrix.data) + slab.first * matrix.row_stride + columns.first * matrix.column_stride;
+  const real* const corner =
+      reals(matrix.data) + slab.first * matrix.row_stride + columns.first * matrix.column_stride;
   if (matrix.column_stride == 1) {
-    for (i64 k = 0; k < slab.size; ++k) pack_row(panels, k, slab.size, corner + k * matrix.row_stride, columns.size);
+    for (i64 k = 0; k < slab.size; ++k)
+      pack_row(panels, k, slab.size, corner + k * matrix.row_stride, columns.size);
     return;
   }
   constexpr i64 kRun = kCacheLine / sizeof(real);
@@ -74,9 +76,10 @@ MKLRNN_INLINE void sweep(Tile tile, i64 count, bool backwards) {
   }
 }
 
-MKLRNN_INLINE Tile over_panels(Rows left, Range slab, const real* panels, Rows out, Range columns, bool accumulate) {
-  return {left, slab.first, 1, panels, kPanel, slab.size * kPanel, out, columns.first, columns.size,
-          slab.size, accumulate, nullptr, 0};
+MKLRNN_INLINE Tile over_panels(Rows left, Range slab, const real* panels, Rows out, Range columns,
+                               bool accumulate) {
+  return {left,         slab.first, 1,          panels,  kPanel, slab.size * kPanel, out, columns.first,
+          columns.size, slab.size,  accumulate, nullptr, 0};
 }
 
 void multiply_packed(const Factor& factor, Rows out, i64 count, bool accumulate, bool backwards) {
@@ -87,7 +90,8 @@ void multiply_packed(const Factor& factor, Rows out, i64 count, bool accumulate,
     const real* const panels = reals(matrix.packed) + slab.first * round_up(matrix.columns, kPanel);
     for (i64 b = 0; b < blocks; ++b) {
       const Range rows = share(count, b, blocks, kTileRows);
-      sweep(over_panels(factor.left + rows.first, slab, panels, out + rows.first, {0, matrix.columns}, accumulate || s),
+      sweep(over_panels(factor.left + rows.first, slab, panels, out + rows.first, {0, matrix.columns},
+                        accumulate || s),
             rows.size, backwards);
     }
   }
@@ -100,7 +104,8 @@ void multiply_row_major(const Factor& factor, Rows out, i64 count, bool accumula
   alignas(kVectorBytes) real tail_panel[kUnpackedDepth * kPanel];
   for (i64 k = 0; k < matrix.rows; k += kUnpackedDepth) {
     const Range slab = {k, least(kUnpackedDepth, matrix.rows - k)};
-    Tile tile = over_panels(factor.left, slab, reals(matrix.data) + k * matrix.row_stride, out, {0, whole}, accumulate || k);
+    Tile tile = over_panels(factor.left, slab, reals(matrix.data) + k * matrix.row_stride, out, {0, whole},
+                            accumulate || k);
     tile.right_step = matrix.row_stride, tile.panel_step = kPanel;
     sweep(tile, count, false);
     if (tail.size) {  // which the kernel would read past
@@ -120,10 +125,11 @@ void multiply_column_major(const Factor& factor, Rows out, i64 count, bool accum
     for (i64 r = 0; r < count; ++r) {
       const real* const left = reals(factor.left[r]);
       Vec sums[kColumns] = {};
-      for_vectors(matrix.rows, MKLRNN_BODY {
+      for_vectors(
+          matrix.rows, MKLRNN_BODY {
 #pragma GCC unroll 4
-        for (int c = 0; c < kColumns; ++c) sums[c] += load(left + j, lanes) * load(columns[c] + j, lanes);
-      });
+            for (int c = 0; c < kColumns; ++c) sums[c] += load(left + j, lanes) * load(columns[c] + j, lanes);
+          });
       real* const to = reals(out[r]) + first;
 #pragma GCC unroll 4
       for (int c = 0; c < kColumns; ++c)
@@ -151,7 +157,8 @@ void add_outer(const Factor& factor, Range tokens, const real* panels, Range col
       if (inside) __builtin_memcpy(gathered + k * kStep, from, kStep * sizeof(real));
       else for_vectors(rows.size, MKLRNN_BODY { store(gathered + k * kStep + j, load(from + j, lanes)); });
     }
-    for (i64 i = 0; i < rows.size; ++i) out[i] = matrix.data + (rows.first + i) * matrix.row_stride * sizeof(real);
+    for (i64 i = 0; i < rows.size; ++i)
+      out[i] = matrix.data + (rows.first + i) * matrix.row_stride * sizeof(real);
     sweep(tile, rows.size, false);
   }
 }
@@ -170,7 +177,8 @@ class SimdEngine final : public VectorEngine {
     const i64 slabs = divide_up(matrix.rows, kSlabDepth);
     for (i64 s = 0; s < slabs; ++s) {
       const Range slab = share(matrix.rows, s, slabs);
-      pack_slab(matrix, slab, {0, matrix.columns}, reals(matrix.packed) + slab.first * round_up(matrix.columns, kPanel));
+      pack_slab(matrix, slab, {0, matrix.columns},
+                reals(matrix.packed) + slab.first * round_up(matrix.columns, kPanel));
     }
   }
 

@@ -25,7 +25,8 @@ class Pool {
   // The process's pool, for the caller alone until `release`; null if another call has it.
   static Pool* acquire() {
     // A forked child has none of the workers, so it forgets the pool and makes its own.
-    [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] { taken_ = false, pool_ = nullptr; });
+    [[maybe_unused]] static const int registered =
+        pthread_atfork(nullptr, nullptr, [] { taken_ = false, pool_ = nullptr; });
     if (taken_.exchange(true, std::memory_order_acquire)) return nullptr;
     if (!pool_ && !(pool_ = new (std::nothrow) Pool)) release();
     return pool_;
@@ -34,7 +35,8 @@ class Pool {
   static void release() { taken_.store(false, std::memory_order_release); }
 
   void run(Job job, const void* context, i64 parts, i64 threads, Control& control) {
-    while (workers_ < threads - 1 && start_worker()) {}
+    while (workers_ < threads - 1 && start_worker()) {
+    }
     keep_workers_off_this_core();
     job_ = job, context_ = context;
     const i64 target = finished_.load(std::memory_order_relaxed) + parts;
@@ -92,7 +94,8 @@ class Pool {
   void work(Ticket ticket, i64 thread, Condition done) {
     const Range own = share(ticket.parts, thread, ticket.threads);
     for (i64 i = 0; i < own.size; ++i) try_part(ticket, own.first + i, thread);
-    for (i64 i = ticket.parts - 1; i >= own.size && !done(); --i) try_part(ticket, (own.first + i) % ticket.parts, thread);
+    for (i64 i = ticket.parts - 1; i >= own.size && !done(); --i)
+      try_part(ticket, (own.first + i) % ticket.parts, thread);
   }
 
   void serve(i64 thread) {

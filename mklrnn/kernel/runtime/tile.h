@@ -54,7 +54,8 @@ void multiply_tile(const Tile& tile) {
     // The shorter side stays in registers while the longer one passes through.
 #pragma GCC unroll 32
     for (int n = 0; n < kRows * kVectors; ++n) {
-      const int i = kRows < kVectors ? n % kRows : n / kVectors, v = kRows < kVectors ? n / kRows : n % kVectors;
+      const int i = kRows < kVectors ? n % kRows : n / kVectors,
+                v = kRows < kVectors ? n / kRows : n % kVectors;
       const Vec column = load(right + v / kPanelVectors * panel_step + v % kPanelVectors * kLanes);
       sums[i][v] += splat(left[i][k]) * column;
     }
@@ -67,7 +68,8 @@ void multiply_tile(const Tile& tile) {
     real* out = reals(tile.out[i]) + column;
 #pragma GCC unroll 8
     for (int v = 0; v < kVectors; ++v, out += kLanes) {
-      if (v + 1 < kVectors || last_lanes == kLanes) store(out, accumulate ? load(out) + sums[i][v] : sums[i][v]);
+      if (v + 1 < kVectors || last_lanes == kLanes)
+        store(out, accumulate ? load(out) + sums[i][v] : sums[i][v]);
       else store(out, accumulate ? load(out, last_lanes) + sums[i][v] : sums[i][v], last_lanes);
     }
   }

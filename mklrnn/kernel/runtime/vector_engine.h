@@ -42,12 +42,13 @@ class VectorEngine : public Engine {
   static void add_rows(real* to, Rows from, i64 width) {
     const real* rows[kRows];
     for (int r = 0; r < kRows; ++r) rows[r] = reals(from[r]);
-    for_vectors(width, MKLRNN_BODY {
-      Vec sum = load(rows[0] + j, lanes);
+    for_vectors(
+        width, MKLRNN_BODY {
+          Vec sum = load(rows[0] + j, lanes);
 #pragma GCC unroll 8
-      for (int r = 1; r < kRows; ++r) sum += load(rows[r] + j, lanes);
-      store(to + j, load(to + j, lanes) + sum, lanes);
-    });
+          for (int r = 1; r < kRows; ++r) sum += load(rows[r] + j, lanes);
+          store(to + j, load(to + j, lanes) + sum, lanes);
+        });
   }
 };
 

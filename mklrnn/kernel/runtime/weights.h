@@ -11,13 +11,19 @@ namespace mklrnn {
 inline Matrix strip_of(const Block& block, char* data, const Array& array, Range columns, i64 item_size) {
   const i64 row_stride = array.strides[block.transposed], column_stride = array.strides[!block.transposed];
   return {data + block.row * row_stride + (block.column + columns.first) * column_stride,
-          block.rows, columns.size, row_stride / item_size, column_stride / item_size, {}, nullptr};
+          block.rows,
+          columns.size,
+          row_stride / item_size,
+          column_stride / item_size,
+          {},
+          nullptr};
 }
 
 // Packing is redone on every call, since users change weights in place.
 class Weights {
  public:
-  Weights(const Call& call, const Tuning& tuning) : engine_(*call.engine), first_strips_(call.plan->blocks.size) {
+  Weights(const Call& call, const Tuning& tuning)
+      : engine_(*call.engine), first_strips_(call.plan->blocks.size) {
     for (int phase = 0; phase < kPhases; ++phase)
       for (const Task& task : call.plan->tasks[phase]) {
         if (task.kind != kMultiply) continue;
