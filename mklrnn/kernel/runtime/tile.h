@@ -78,14 +78,14 @@ void multiply_tile(const Tile& tile) {
 struct TileKernels {
   void (*of[kTileRows + 1][8 + 1])(const Tile&) = {};  // [rows][vectors]
 
-  constexpr TileKernels() { fill<kTileRows, 8>(); }
-
   template <int kRows, int kVectors>
   constexpr void fill() {
     if constexpr (kVectors <= widest_tile(kRows)) of[kRows][kVectors] = multiply_tile<kRows, kVectors>;
     if constexpr (kVectors > 1) fill<kRows, kVectors - 1>();
     else if constexpr (kRows > 1) fill<kRows - 1, 8>();
   }
+
+  constexpr TileKernels() { fill<kTileRows, 8>(); }
 };
 
 inline constexpr TileKernels kTileKernels;
