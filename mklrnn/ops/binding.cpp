@@ -3,6 +3,7 @@
 // All checks are Python's (cell/layout.py). Their verdict is remembered for each set of shapes, so a call
 // with shapes seen before runs no Python at all.
 #define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
+#define NPY_TARGET_VERSION NPY_1_22_API_VERSION
 #include <Python.h>
 #include <numpy/arrayobject.h>
 
@@ -10,6 +11,7 @@
 #include <vector>
 
 #include "plan.h"
+#include "recycler.h"
 
 namespace {
 
@@ -73,6 +75,33 @@ bool is_readable(PyArrayObject* array, const char* axes) {
   return true;
 }
 
+// While one of these lives, NumPy takes the memory of new arrays from the recycler, to which they return it
+// when they die. Both happen under the GIL.
+class Recycling {
+ public:
+  explicit Recycling(bool wanted)
+      : before_(wanted && handler() ? PyDataMem_SetHandler(handler()) : nullptr) {}
+  ~Recycling() {
+    if (before_) Py_XDECREF(PyDataMem_SetHandler(before_.get()));
+  }
+
+ private:
+  static PyObject* handler() {
+    static Recycler recycler;
+    static PyDataMem_Handler functions = {
+        "mklrnn",
+        1,
+        {nullptr, [](void*, size_t bytes) { return recycler.take(bytes); },
+         [](void*, size_t count, size_t size) { return calloc(count, size); },
+         [](void*, void* block, size_t bytes) { return realloc(block, bytes); },
+         [](void*, void* block, size_t) { recycler.give_back(block); }}};
+    static PyObject* const capsule = PyCapsule_New(&functions, "mem_handler", nullptr);
+    return capsule;
+  }
+
+  Owned before_;
+};
+
 // An uninitialised array without gaps, whose columns are adjacent in memory wherever they stand in `axes`.
 Owned new_array(int type, const char* axes, int rank, const npy_intp* shape) {
   PyArray_Descr* const descr = PyArray_DescrFromType(type);
@@ -82,6 +111,7 @@ Owned new_array(int type, const char* axes, int rank, const npy_intp* shape) {
     for (int axis = rank - 1; axis >= 0; --axis)
       if ((axes[axis] == 'c') == columns)
         strides[axis] = bytes, fits &= !__builtin_mul_overflow(bytes, most(shape[axis], 1), &bytes);
+  const Recycling recycling(fits && bytes >= Recycler::kSmallest);
   Owned array(fits ? PyArray_NewFromDescr(&PyArray_Type, descr, rank, shape, strides, nullptr, 0, nullptr)
                    : nullptr);
   if (!fits) Py_DECREF(descr);

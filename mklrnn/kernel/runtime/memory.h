@@ -10,6 +10,22 @@
 
 namespace mklrnn {
 
+constexpr i64 kPage = 4 << 10, kHugePage = 2 << 20;
+
+// The most memory that is kept from one call for the next, as scratch and again as outputs.
+constexpr i64 kMostKept = 256 << 20;
+
+// A block for `free`, or null. A large one asks for huge pages, which spare page faults and the TLB.
+inline void* allocate(i64 bytes, i64 alignment) {
+  void* block;
+  if (posix_memalign(&block, alignment, bytes)) return nullptr;
+#ifdef MADV_HUGEPAGE
+  const i64 skip = -reinterpret_cast<i64>(block) & (kPage - 1);
+  if (bytes >= kHugePage) madvise(static_cast<char*>(block) + skip, bytes - skip, MADV_HUGEPAGE);
+#endif
+  return block;
+}
+
 // A block that grows on demand, losing its contents, and is kept so that later calls meet no page faults.
 class Scratch {
  public:
@@ -22,20 +38,16 @@ class Scratch {
   char* reserve(i64 bytes) {
     if (bytes <= bytes_) return static_cast<char*>(data_);
     free(data_);
-    data_ = nullptr, bytes_ = 0;
-    // Huge pages spare the TLB, and spread packed weights evenly over the sets of the second-level cache.
+    bytes_ = 0;
+    // Huge pages spread packed weights evenly over the sets of the second-level cache.
     const i64 alignment = bytes >= kHugePage / 8 ? kHugePage : kCacheLine;
     bytes = round_up(bytes, alignment);
-    if (posix_memalign(&data_, alignment, bytes)) data_ = nullptr, throw std::bad_alloc();
-#ifdef MADV_HUGEPAGE
-    if (alignment == kHugePage) madvise(data_, bytes, MADV_HUGEPAGE);
-#endif
+    if (!(data_ = allocate(bytes, alignment))) throw std::bad_alloc();
     bytes_ = bytes;
     return static_cast<char*>(data_);
   }
 
  private:
-  static constexpr i64 kHugePage = 2 << 20;
   void* data_ = nullptr;
   i64 bytes_ = 0;
 };

@@ -19,7 +19,6 @@ class BorrowedScratch {
   char* reserve(i64 bytes) { return scratch_->reserve(bytes); }
 
  private:
-  static constexpr i64 kMostKept = 256 << 20;
   static inline std::atomic<Scratch*> kept_{nullptr};
   std::unique_ptr<Scratch> scratch_;
 };
