@@ -125,7 +125,9 @@ class Layout:
         for fit in self._fits:
             offset, width, room = (evaluate(size, sizes) for size in (fit.offset, fit.width, fit.room))
             if min(offset, width) < 0 or offset + width > room or (fit.exact and width != room):
-                names = ", ".join(operand.name for operand in operands_of(walk([fit.node]))) or "its states"
+                below = walk([fit.node])
+                initial = [s.initial for s in self.cell.states if s.initial and s.node in below]
+                names = ", ".join(operand.name for operand in initial + operands_of(below)) or "its states"
                 found = f"{width} columns" if fit.exact else f"columns {offset} to {offset + width}"
                 raise ValueError(
                     f"shapes do not fit in {self._title(sizes)}: {fit.place} computed from {names} "
