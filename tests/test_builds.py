@@ -26,7 +26,8 @@ SANITIZE = "-O1 -fsanitize=address -fsanitize=undefined -fno-sanitize-recover=al
 
 # Only our libraries get the flags: Theano's own modules are not under test.
 PROGRAM = """
-import pathlib, runpy, sys
+import os, pathlib, runpy, sys
+del os.environ["LD_PRELOAD"]  # which would slow the compiler down
 from mklrnn.kernel.toolchain import Toolchain
 from mklrnn.ops import native
 _, flags, folder, *sys.argv = sys.argv
