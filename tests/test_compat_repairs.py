@@ -99,6 +99,18 @@ def test_empty_products():
         assert_allclose(function(x, y), x @ y)
 
 
+def test_add_rows_sums_repeated_and_negative_indices_and_leaves_other_cases_to_theano(dtype):
+    x, y, rows = T.matrix(), T.matrix(), T.ivector()
+    add = theano.function([x, rows, y], T.inc_subtensor(x[rows], y), mode=STOCK)
+    table, changes, indices = random(5, 9, dtype=dtype), random(4, 9, dtype=dtype), [1, -1, 1, 4]
+    expected = table.copy()
+    np.add.at(expected, indices, changes)
+    for layout in (np.ascontiguousarray, np.asfortranarray):
+        assert_array_equal(add(table, indices, layout(changes)), expected)
+    with pytest.raises(IndexError):
+        add(table, [0, 1, 2, 5], changes)
+
+
 @pytest.mark.filterwarnings("error")
 def test_constants_give_no_warnings():
     assert [T.constant(value).dtype for value in (100, 200, 2**40)] == ["int8", "int16", "int64"]

@@ -13,6 +13,7 @@ from .blas import BLAS
 from .compile_cache import COMPILE_CACHE
 from .compile_lock import COMPILE_LOCK
 from .compile_speed import COMPILE_SPEED
+from .embeddings import ADD_ROWS
 from .importer import RepairFinder
 from .libraries import LIBRARIES
 from .python_stack import PYTHON_STACK
@@ -24,6 +25,7 @@ REPAIRS = (
     *PYTHON_STACK,
     SCAN_EXTENSION,
     *BLAS,
+    ADD_ROWS,
     *COMPILE_SPEED,
     *COMPILE_CACHE,
     COMPILE_LOCK,

@@ -169,11 +169,10 @@ class CellOp(Versioned, gof.Op):
     ) -> str:
         return native.c_code(inputs, outputs, sub)
 
-    def c_code_cache_version(self) -> tuple[()]:
-        # A versioned module's key is unpickled by every Theano process that shares the compile folder,
-        # which would import mklrnn, and so turn the rewrite on, in programs that did not ask for it.
-        # Only linker="c" compiles these few lines; the cell and the runtime have their own cache.
-        return ()
+    def c_code_cache_version(self) -> tuple[int]:
+        # Of those few lines alone, which only linker="c" compiles. The cell and the runtime come in as
+        # params, from a cache of their own.
+        return (1,)
 
 
 class Recurrence(CellOp):
