@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 import theano.tensor as T
 from theano import gof, scalar
+from theano.compile import DebugMode, MonitorMode
+from theano.compile.nanguardmode import NanGuardMode
 
 from .declined import Declined
 from .graphs import ALL, REVERSED, Variable, constant_of, index_along, like, made_by, shuffled, substitute
@@ -200,6 +202,9 @@ _NOT_FROM_SCAN = (
 
 
 def _check_kind(op: gof.Op) -> None:
+    excluded = getattr(getattr(op.mode, "provided_optimizer", None), "exclude", ())
+    if isinstance(op.mode, (MonitorMode, DebugMode, NanGuardMode)) or "mklrnn" in excluded:
+        raise Declined("its own mode inspects the step, or excludes 'mklrnn'", "pass no mode to theano.scan")
     if op.as_while:
         raise Declined("it stops on a condition (until)", "run a fixed number of steps, and mask the rest")
     if op.n_mit_sot:

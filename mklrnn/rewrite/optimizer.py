@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 import os
-from collections.abc import Iterable
 
 import theano
 from theano import gof
@@ -36,21 +35,20 @@ class FuseScans(gof.Optimizer):
             return
         entries: dict[gof.Apply, ScanReport] = {}
         done: set[gof.Apply] = set()
-        with theano.change_flags(compute_test_value="off"):
-            # Later scans go first, so that the gradient that an earlier one gets is already in its final
-            # form. A scan that a step reached by closure is hoisted, and turns up on a later round.
-            while True:
-                scans = scans_of(fgraph)
-                entries |= {scan: _left(identify(scan), _NO_FORWARD) for scan in scans if scan not in entries}
-                forwards = [scan for scan in scans if scan not in done and not is_gradient(scan)]
-                if not forwards:
-                    break
-                done.add(forwards[-1])
-                for scan, outcome in _fuse(fgraph, forwards[-1]).items():
-                    if isinstance(outcome, Declined):
-                        entries[scan] = _left(entries[scan], outcome)
-                    else:
-                        entries[scan] = entries[scan]._replace(fused=True, cell=outcome, reason="", remedy="")
+        # Later scans go first, so that the gradient that an earlier one gets is already in its final
+        # form. A scan that a step reached by closure is hoisted, and turns up on a later round.
+        while True:
+            scans = scans_of(fgraph)
+            entries |= {scan: _left(identify(scan), _NO_FORWARD) for scan in scans if scan not in entries}
+            forwards = [scan for scan in scans if scan not in done and not is_gradient(scan)]
+            if not forwards:
+                break
+            done.add(forwards[-1])
+            for scan, outcome in _fuse(fgraph, forwards[-1]).items():
+                if isinstance(outcome, Declined):
+                    entries[scan] = _left(entries[scan], outcome)
+                else:
+                    entries[scan] = entries[scan]._replace(fused=True, cell=outcome, reason="", remedy="")
         report.store(fgraph, entries.values())
 
 
@@ -72,7 +70,8 @@ def _fuse(fgraph: gof.FunctionGraph, forward: gof.Apply) -> dict[gof.Apply, str 
     """Replace what can be of `forward` and its gradient scans; return for each its cell, or why it stays."""
     backwards = [scan for scan in scans_of(fgraph) if is_gradient(scan) and forward_of(scan) is forward]
     try:
-        plan = _plan(fgraph, forward, backwards)
+        with theano.change_flags(compute_test_value="off"):
+            plan = _plan(fgraph, forward, backwards)
         plan.carry_out(fgraph)
     except Declined as declined:
         return {forward: declined, **dict.fromkeys(backwards, _FORWARD_STAYS)}
@@ -122,25 +121,38 @@ class _Plan:
 
     def carry_out(self, fgraph: gof.FunctionGraph) -> None:
         """All replacements or none."""
-        checkpoint = fgraph.checkpoint()
-        try:
-            fgraph.replace_all_validate(self._in_terms_of(fgraph), reason="mklrnn")
-            if not fgraph.apply_nodes.isdisjoint(self._gone):
-                raise Declined("other parts of the function still need it")
-        except BaseException:
+        with theano.change_flags(compute_test_value="off"):
+            pairs = self._in_terms_of(fgraph)
+        checkpoint = fgraph.replace_all_validate(pairs, reason="mklrnn")
+        if not fgraph.apply_nodes.isdisjoint(self._gone):
             fgraph.revert(checkpoint)
-            raise
+            raise Declined("other parts of the function still need it")
+        if theano.config.compute_test_value != "off":
+            _add_test_values(fgraph)
 
-    def _in_terms_of(self, fgraph: gof.FunctionGraph) -> Iterable[tuple[Variable, Variable]]:
+    def _in_terms_of(self, fgraph: gof.FunctionGraph) -> list[tuple[Variable, Variable]]:
         copies = {variable: variable for variable in fgraph.variables}
         for placeholder, argument in self.replacement.loop.arguments().items():
             copies[placeholder] = substitute(argument, copies)
         pairs = [(old, substitute(like(new, old), copies)) for old, new in self._pairs]
         for old, new in pairs:
             for node in nodes_between(fgraph.variables, [new]):
+                # The function could not undo a replacement that fails on this.
+                if not all(
+                    x.owner or x in fgraph.variables or isinstance(x, gof.Constant) for x in node.inputs
+                ):
+                    raise RuntimeError(f"an input of {node.op} is not in the function")
                 for output in node.outputs:
                     output.tag.trace = getattr(output.tag, "trace", None) or getattr(old.tag, "trace", [])
         return pairs
+
+
+def _add_test_values(fgraph: gof.FunctionGraph) -> None:
+    """Placeholders have no test values, so what was built on them gets its own afterwards."""
+    for node in fgraph.toposort():
+        if not hasattr(node.outputs[0].tag, "test_value"):
+            for output, computed in zip(node.outputs, node.op(*node.inputs, return_list=True), strict=True):
+                output.tag.__update__(computed.tag)
 
 
 class StrictError(ValueError, AssertionError):

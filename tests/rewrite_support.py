@@ -1,0 +1,83 @@
+"""Compiles a graph with the rewrite and without it, and compares the two."""
+
+import contextlib
+from unittest import mock
+
+import numpy as np
+import theano
+import theano.tensor as T
+from theano.scan_module.scan_op import Scan
+
+import mklrnn
+
+TOLERANCE = {"float32": 1e-4, "float64": 1e-9}
+PLAIN = theano.Mode(linker="py", optimizer=None).excluding("mklrnn")
+
+
+def scans_in(function):
+    return [node for node in function.maker.fgraph.apply_nodes if isinstance(node.op, Scan)]
+
+
+def op_names(function):
+    return sorted(type(node.op).__name__ for node in function.maker.fgraph.apply_nodes)
+
+
+@contextlib.contextmanager
+def theano_ops_in_python():
+    """Spares g++ a run for each of Theano's own nodes. Cells are still compiled."""
+    with mock.patch.object(theano.gof.Op, "make_c_thunk", side_effect=NotImplementedError):
+        yield
+
+
+def fused_function(inputs, outputs, native=True, **options):
+    """With all of Theano's rewrites and ours. Unless `native`, cells run on the NumPy reference."""
+    mode = theano.Mode(linker="vm" if native else "py", optimizer="fast_run")
+    with theano_ops_in_python():
+        return theano.function(inputs, outputs, mode=mode, on_unused_input="ignore", **options)
+
+
+def stock_function(inputs, outputs, **options):
+    """The graph as written, with no rewrite at all, inside the scans or outside."""
+
+    def simplify(variables):
+        for node in theano.gof.graph.io_toposort([], variables):
+            if isinstance(node.op, Scan):
+                node.op.mode_instance = PLAIN
+                simplify(node.op.outputs)
+
+    simplify(outputs)
+    return theano.function(inputs, outputs, mode=PLAIN, on_unused_input="ignore", **options)
+
+
+def assert_close(actual, expected, dtype):
+    assert len(actual) == len(expected)
+    for i, (a, b) in enumerate(zip(actual, expected, strict=True)):
+        assert (a.shape, a.dtype) == (b.shape, b.dtype), f"result {i}"
+        assert np.isfinite(b).all(), f"result {i} of stock Theano"
+        error = np.abs(a.astype("float64") - b).max(initial=0)
+        assert error <= TOLERANCE[dtype] * np.abs(b).max(initial=0), f"result {i}"
+
+
+def cost_of(outputs):
+    """A cost whose gradient differs from element to element and from output to output."""
+    return sum(T.sin(out + i).sum() for i, out in enumerate(outputs) if out.dtype in T.float_dtypes)
+
+
+def with_gradients(inputs, outputs, params):
+    """The outputs, and the gradients for the parameters and all floating-point inputs but masks."""
+    wrt = params + [x for x in inputs if x.dtype in T.float_dtypes and not x.name.startswith("mask")]
+    return outputs + T.grad(cost_of(outputs), wrt, disconnected_inputs="ignore")
+
+
+def check(inputs, values, outputs, dtype, fused=True, native=True, **options):
+    """Assert stock's numbers and, if `fused`, that no scan is left. Return the function."""
+    expected = stock_function(inputs, outputs, **options)(*values)
+    function = fused_function(inputs, outputs, native, **options)
+    report = mklrnn.explain(function)
+    if fused:
+        assert not scans_in(function), report
+        assert report and all(scan.fused for scan in report), report
+    elif scans_in(function):
+        assert not all(scan.fused for scan in report), report
+    assert_close(function(*values), expected, dtype)
+    return function

@@ -1,0 +1,73 @@
+"""`mklrnn.explain` and the strict setting."""
+
+import inspect
+
+import pytest
+import theano
+import theano.tensor as T
+from rewrite_support import fused_function, scans_in, theano_ops_in_python
+
+import mklrnn
+
+x, U = T.dtensor3("x"), T.dmatrix("U")
+
+
+def recurrence(**options):
+    h, _ = theano.scan(lambda x, h: T.tanh(x + h.dot(U)), x, x[0], mode="FAST_COMPILE", **options)
+    return h, inspect.currentframe().f_lineno - 1
+
+
+def compiled(*outputs):
+    return fused_function([x, U], list(outputs), native=False)
+
+
+def test_each_scan_has_its_place_and_its_verdict():
+    h, line = recurrence(name="encoder", truncate_gradient=2)
+    report = mklrnn.explain(compiled(T.grad(h.sum(), U)))
+    forward, gradient = report
+    assert forward[:5] == (__file__, line, "encoder", "forward", True)
+    assert gradient[:5] == (__file__, line, "encoder", "gradient", False)
+    first, second = str(report).splitlines()
+    assert (
+        f"test_explain.py:{line}: forward scan 'encoder': fused (1 state, 1 product, tanh, float64" in first
+    )
+    assert forward.engine in ("mkl", "simd", "numpy") and forward.engine in first
+    assert "fused" not in second and "truncate_gradient" in second and gradient.remedy in second
+
+
+def test_a_function_without_scans():
+    report = mklrnn.explain(compiled(x))
+    assert (list(report), str(report)) == ([], "the function has no scan")
+
+
+def test_it_says_when_the_rewrite_was_excluded():
+    with theano_ops_in_python():
+        mode = theano.Mode("py", "fast_run").excluding("mklrnn")
+        (scan,) = mklrnn.explain(theano.function([x, U], recurrence()[0], mode=mode))
+    assert not scan.fused and "did not run" in scan.reason
+
+
+def test_it_needs_a_compiled_function():
+    with pytest.raises(TypeError, match="fn is a TensorVariable; it must be a function"):
+        mklrnn.explain(x)
+
+
+def test_strict_refuses_a_scan_that_stays(monkeypatch):
+    monkeypatch.setenv("MKLRNN_STRICT", "1")
+    h, line = recurrence(truncate_gradient=2)
+    assert not scans_in(compiled(h))
+    with theano.change_flags(on_opt_error="warn"), pytest.raises(ValueError, match=f":{line}: gradient scan"):
+        compiled(T.grad(h.sum(), U))
+
+
+def test_strict_accepts_a_map_that_theano_removes(monkeypatch):
+    monkeypatch.setenv("MKLRNN_STRICT", "1")
+    function = compiled(theano.map(T.tanh, x)[0])
+    (scan,) = mklrnn.explain(function)
+    assert not scans_in(function) and not scan.fused and "removed" in scan.reason
+
+
+def test_a_bad_strict_value_is_named(monkeypatch):
+    monkeypatch.setenv("MKLRNN_STRICT", "yes")
+    with pytest.raises(ValueError, match="MKLRNN_STRICT is 'yes'; it must be 0 or 1"):
+        compiled(x)
