@@ -1,0 +1,64 @@
+"""Writes or checks a pickled graph, compiled function and layer: `stored_samples.py write|check FOLDER`.
+
+Each file holds the object, an input and the results at the time of writing. The files in samples/ are
+those of the release that introduced their format: add to them, and never write them again.
+"""
+
+import pickle
+import sys
+from pathlib import Path
+
+import numpy as np
+import theano
+import theano.tensor as T
+
+import mklrnn
+from mklrnn.storage import FORMAT_VERSION
+
+
+def build():
+    random = np.random.RandomState(0)
+
+    def weights(*shape):
+        return theano.shared(random.uniform(-1, 1, shape))
+
+    x = T.dtensor3("x")
+    h = mklrnn.GRU(2, max_len=9)(x, weights(9, 2), weights(6, 2), weights(2, 2))[0]
+    wh = weights(2, 8)
+    out = mklrnn.lstm(
+        h, weights(2, 8), wh, peepholes=weights(3, 2), lengths=[4, 2], reverse=True, clip_cell=0.5
+    )
+    outputs = [out.h, out.c_last, T.Lop(out.h, wh, h)]
+    layer = mklrnn.layers.LSTM(3, 2, stateful=True, seed=0)
+    layer.set_state(tuple(random.uniform(-1, 1, (2, 1, 2, 2))))
+    return {"graph": (x, outputs), "function": theano.function([x], outputs, name="sample"), "layer": layer}
+
+
+def run(kind, stored, data):
+    if kind == "function":
+        return stored(data)
+    x, outputs = stored if kind == "graph" else (x := T.dtensor3(), [stored(x)[0]])
+    return theano.function([x], outputs)(data)
+
+
+# The stack traces that Theano keeps with each variable would name the files of the machine.
+@theano.change_flags({"traceback.limit": 0})
+def write(folder):
+    data = np.random.RandomState(1).uniform(-1, 1, (4, 2, 3))
+    for kind, stored in build().items():
+        before = pickle.dumps(stored, protocol=4)
+        sample = pickle.dumps((before, data, run(kind, stored, data)), protocol=4)
+        (folder / f"{kind}-{FORMAT_VERSION}.pickle").write_bytes(sample)
+
+
+def check(folder):
+    for path in sorted(folder.glob("*.pickle")):
+        stored, data, expected = pickle.loads(path.read_bytes())
+        results = run(path.stem.split("-")[0], pickle.loads(stored), data)
+        for result, wanted in zip(results, expected, strict=True):
+            np.testing.assert_allclose(result, wanted, rtol=0, atol=1e-9 * abs(wanted).max())
+        print(path.name)
+
+
+if __name__ == "__main__":
+    {"write": write, "check": check}[sys.argv[1]](Path(sys.argv[2]))
