@@ -10,9 +10,15 @@ namespace mklrnn {
 // e^x is finite within these bounds, and 1 / e^kExpLimit is a denormal, which the loop flushes to 0.
 constexpr real kExpLimit = kSingle ? 88 : 709;
 
-MKLRNN_INLINE Vec within(Vec x, real low, real high) {
-  x = splat(low) > x ? splat(low) : x;
-  return splat(high) < x ? splat(high) : x;
+// As `clip`. AVX has it in two instructions where GCC would take four; a NaN in their second operand passes.
+template <class V>
+MKLRNN_INLINE V within(V x, real low, real high) {
+#if defined(MKLRNN_MASK_VECTORS)
+  if constexpr (kSingle) return __builtin_ia32_minps256(high - V{}, __builtin_ia32_maxps256(low - V{}, x));
+  else return __builtin_ia32_minpd256(high - V{}, __builtin_ia32_maxpd256(low - V{}, x));
+#else
+  return clip(x, splat(low), splat(high));
+#endif
 }
 
 // e^x = 2^shift * scale * (1 + rest), where scale is a power of two and rest is accurate also near 0.
