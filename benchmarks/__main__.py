@@ -31,7 +31,12 @@ def _parse_arguments() -> argparse.Namespace:
     add("--only", type=_section_names, metavar="SECTION,...", help=f"rerun some of: {', '.join(SECTIONS)}")
     add("--report", action="store_true", help="measure nothing; write the summary and the chart again")
     add("--rounds", type=int, default=11, help="the most rounds of a comparison (default: %(default)s)")
-    add("--seconds", type=float, default=1.5, help="after this long, 3 rounds will do (default: %(default)s)")
+    add(
+        "--seconds",
+        type=float,
+        default=1.0,
+        help="the time after which a few rounds will do (default: %(default)s)",
+    )
     add("--output", type=Path, help="default: benchmarks/results, or build/bench-quick with --quick")
     options = parser.parse_args()
     options.output = options.output or _ROOT / (

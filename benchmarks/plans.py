@@ -101,7 +101,10 @@ def mkl(quick: bool) -> Iterator[Trial]:
     for n in THREADS:
         contenders[f"mklrnn/{n}"] = _ours(n).using(MKLRNN_ENGINE="mkl")
         contenders[f"stock/{n}"] = _stock(n).using(f"blas.ldflags=-L{library.parent} -l:{library.name}")
-    return (_race(case, contenders) for task in TASKS for case in _grid(task, quick))
+    # The slowest section. Its targets are means over all shapes, which even out the noise of each.
+    return (
+        replace(_race(case, contenders), fewest_rounds=1) for task in TASKS for case in _grid(task, quick)
+    )
 
 
 def padding(quick: bool) -> Iterator[Trial]:

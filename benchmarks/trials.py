@@ -17,11 +17,10 @@ from .cases import Case
 from .pool import Contender, Pool
 
 TOLERANCE = 1e-4  # relative to an output's largest value
-_FEWEST_ROUNDS = 3
 
 
 class Effort(NamedTuple):
-    """A timing ends after `rounds`, or sooner once it has had three rounds and `seconds`."""
+    """A timing ends after `rounds`, or sooner once it has had its fewest rounds and `seconds`."""
 
     rounds: int
     seconds: float
@@ -55,6 +54,7 @@ class Timing:
     case: Case
     entries: Mapping[str, Entry]
     turn_seconds: float = 0.02
+    fewest_rounds: int = 3
 
     def run(self, pool: Pool, effort: Effort) -> dict[str, float]:
         self._load(pool)
@@ -62,7 +62,7 @@ class Timing:
         samples: dict[str, list[float]] = {label: [] for label in self.entries}
         labels, start = list(self.entries), time.perf_counter()
         for done in range(effort.rounds):
-            if done >= _FEWEST_ROUNDS and time.perf_counter() - start > effort.seconds:
+            if done >= self.fewest_rounds and time.perf_counter() - start > effort.seconds:
                 break
             for label in labels:
                 entry = self.entries[label]
