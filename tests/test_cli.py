@@ -16,7 +16,7 @@ from mklrnn.cli.check import difference
 
 RUN = ("-m", "mklrnn", "run")
 CHECKED = re.compile(
-    r"difference from stock Theano (\S+) in outputs(?: and (\S+) in updates)?; speed-up \S+x"
+    r"difference from stock Theano (\S+) in outputs(?: and (\S+) in updates.*)?; speed-up \S+x"
 )
 
 
@@ -172,7 +172,7 @@ def test_check_compares_the_first_call_and_changes_nothing(python, write):
     plain, checked = python(*RUN, "main.py"), python(*RUN, "--check", "main.py")
     assert checked.returncode == 0, checked.stderr
     assert checked.stdout == plain.stdout and checked.stdout.endswith(" 2.0\n")
-    assert "check of" not in plain.stderr and "check of 'train' with main.py:12: " in checked.stderr
+    assert "check of" not in plain.stderr and "check of train: " in checked.stderr
     differences = CHECKED.findall(checked.stderr)
     assert len(differences) == 2  # the function and its copy
     assert np.array(differences, float).max() < 1e-12
@@ -200,7 +200,7 @@ def test_check_shows_a_wrong_result_and_leaves_an_error_to_the_program(python, w
     result = python(*RUN, "--check", "main.py")
     assert (result.stdout, result.returncode) == ("refused\n", 0), result.stderr
     assert CHECKED.findall(result.stderr) == [("1.0e+00", "")]
-    assert "not done, because of ValueError: " in result.stderr
+    assert "check of main.py:13: not done, because of ValueError: " in result.stderr
 
 
 @pytest.mark.parametrize(

@@ -34,8 +34,12 @@ def compare(function: Any) -> str:
         return f"not done, because of {type(error).__name__}: {first_line}"
 
     differences = [difference(*pair) for pair in zip(ours, stock, strict=True)]
-    groups = {"outputs": differences[: len(maker.outputs)], "updates": differences[len(maker.outputs) :]}
-    found = " and ".join(f"{max(group):.1e} in {name}" for name, group in groups.items() if group)
+    outputs, updates = differences[: len(maker.outputs)], differences[len(maker.outputs) :]
+    parts = [f"{max(outputs):.1e} in outputs"] if outputs else []
+    if updates:
+        worst = [given for given in maker.inputs if given.update is not None][int(np.argmax(updates))]
+        parts.append(f"{max(updates):.1e} in updates" + (f" ({worst.name})" if worst.name else ""))
+    found = " and ".join(parts)
     times = f"{1e3 * our_seconds:.2f} ms against {1e3 * stock_seconds:.2f} ms"
     return f"difference from stock Theano {found}; speed-up {stock_seconds / our_seconds:.1f}x ({times})"
 

@@ -119,13 +119,15 @@ def _find(topic: str, finding: Callable[[], str]) -> bool:
 
 
 def main() -> None:
-    compiles = _find("compiler", _compiler) and _find("instruction set", _instruction_set)
+    # Each of the last four needs those before it, and would only repeat their fault.
     fine = [
-        _find("cache folder", lambda: theano.config.compiledir),
         _find("MKL", _mkl),
         _find("Theano's BLAS", _blas),
         _find("threads", _threads),
-        compiles and _find("engine", _engine),
+        _find("cache folder", lambda: theano.config.compiledir)
+        and _find("compiler", _compiler)
+        and _find("instruction set", _instruction_set)
+        and _find("engine", _engine),
     ]
     if all(fine):
         _find("self-test", _self_test)

@@ -46,9 +46,9 @@ def _report(function: Any, checking: bool) -> None:
     scans = explain(function)
     for scan in scans:
         _say(scan)
-    if checking and (fused := [scan for scan in scans if scan.fused]):
-        name = f"'{function.name}'" if function.name else "the function"
-        title = f"check of {name} with {os.path.basename(fused[0].file or 'unknown place')}:{fused[0].line}"
+    if checking and any(scan.fused for scan in scans):
+        # Theano names a function after the file and line that compiled it, unless the user names it.
+        title = f"check of {function.name or 'a function'}".replace(os.getcwd() + os.sep, "")
         function.fn = _BeforeFirstCall(function, lambda: _say(f"{title}: {check.compare(function)}"))
 
 
