@@ -113,7 +113,7 @@ def weights_with_a_gate_axis(k):
     x, U, b = k.data("x", STEPS, B, 2, H), k.weight("U", 2, H, H), k.weight("b", H)
 
     def step(x, h):
-        z = x + T.dot(h, U) + b
+        z = x + T.dot(h, U) + b * x[:, 0, :].dimshuffle(0, "x", 1)
         return gated(z[:, 0], z[:, 1], h)
 
     return scan(step, x, k.data("h0", B, H))
@@ -317,6 +317,30 @@ def one_gate_for_the_row(k):
 
 
 @style
+def maxout_with_ties_and_rounding(k):
+    xw, h0, U = parts(k, 2)
+
+    def step(xw, h):
+        z = xw + h.dot(U)
+        halves = T.floor(4 * z) / 2
+        steps = T.round(halves, "half_to_even") + T.round(halves, "half_away_from_zero")
+        blocks = (z - zero_grad(z) + steps).reshape((-1, 2, H))
+        return T.specify_shape(T.tanh(blocks.max(axis=1) / 4), (B, H))
+
+    return scan(step, xw, h0)
+
+
+@style
+def normalisation_of_each_gate(k):
+    def cut(z, h):
+        z = z.reshape((z.shape[0], 2, H))
+        z = ((z - z.mean(2, keepdims=True)) / (z.std(2, keepdims=True) + 1)).flatten(2)
+        return z[:, :H], z[:, H:]
+
+    return cut_by(k, cut)
+
+
+@style
 def comparisons(k):
     return elman(
         k, lambda new, h: new * (new > 0) + h * (1 - (new > 0)) + T.switch((h < 0) & ~(new < h), h, 0)
@@ -397,6 +421,16 @@ STYLES["mask_by_difference"] = _masked("float32", lambda m, new, h: h + m * (new
 def mask_declared_broadcastable_in_the_step(k):
     mask = k.feed("mask", k.rng.choice([0, 1], (STEPS, B, 1)).astype(k.dtype))
     return elman(k, lambda new, h, m: T.switch(T.addbroadcast(m, 1), new, h), [mask])
+
+
+@style
+def mask_from_lengths_and_from_the_input(k):
+    lengths, drive = k.feed("lengths", np.array([2, STEPS, 4])), k.data("drive", STEPS, B, H)
+
+    def step(new, h, t, drive):
+        return T.switch(((t < lengths) & (drive > 1).any(axis=1))[:, None], new + drive, h)
+
+    return elman(k, step, [T.arange(STEPS), drive])
 
 
 @style
@@ -489,6 +523,17 @@ def readout_with_an_unused_initial_value(k):
         return new, p[target] / p.sum()
 
     return scan(step, [words[:-1], words[1:]], [T.zeros((H,), k.dtype), k.const(0)])
+
+
+@style
+def one_hot_inputs_and_a_clock(k):
+    words, W, U = k.feed("words", k.rng.randint(D, size=(STEPS, B))), k.weight("W", D, H), k.weight("U", H, H)
+
+    def step(word, t, h):
+        marked = T.set_subtensor(T.zeros((H,), k.dtype)[word[0]], t)
+        return t + 1, T.tanh(T.extra_ops.to_one_hot(word, D, k.dtype).dot(W) + marked / 4 + h.dot(U))
+
+    return scan(step, words, [k.data("t0", 1)[0], k.data("h0", B, H)])
 
 
 @style

@@ -31,7 +31,7 @@ def test_each_scan_has_its_place_and_its_verdict():
     assert (
         f"test_explain.py:{line}: forward scan 'encoder': fused (1 state, 1 product, tanh, float64" in first
     )
-    assert forward.engine in ("mkl", "simd", "numpy") and forward.engine in first
+    assert forward.engine == "numpy" and "engine numpy" in first
     assert "fused" not in second and "truncate_gradient" in second and gradient.remedy in second
 
 

@@ -292,7 +292,7 @@ def test_a_pickled_graph_is_fused():
 def test_debug_mode_accepts_each_replacement():
     net = Elman(mode="FAST_COMPILE")
     outputs = net.training()
-    mode = theano.compile.DebugMode(optimizer="fast_run", check_isfinite=False)
+    mode = theano.compile.DebugMode(optimizer="fast_run", check_c_code=True, check_isfinite=False)
     with theano_ops_in_python():
         function = theano.function(net.inputs, outputs, mode=mode)
         actual = function(*net.values())

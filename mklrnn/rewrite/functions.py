@@ -69,6 +69,23 @@ def _power(x: Node, exponent: Node) -> Node:
     return apply("sqrt", x) if exponent.number == 0.5 else apply("pow", x, exponent)
 
 
+def _round_half_to_even(x: Node) -> Node:
+    low = apply("floor", x)
+    is_odd = low - 2 * apply("floor", low / 2)
+    return low + apply("lt", 0.5, x - low) + apply("eq", x - low, 0.5) * is_odd
+
+
+def _round_half_away_from_zero(x: Node) -> Node:
+    low = apply("floor", apply("abs", x))
+    return apply("sign", x) * (low + apply("le", 0.5, apply("abs", x) - low))
+
+
+def greatest(values: list[Node]) -> Node:
+    """The maximum as T.max has it: each of the values that tie for it gets the whole gradient."""
+    top = apply("stop_grad", functools.reduce(_named("maximum"), values))
+    return sum((apply("switch", apply("eq", x, top), x - top, 0) for x in values), top)
+
+
 ARITHMETIC: dict[type, Callable[..., Node]] = {
     scalar.Identity: lambda x: x,
     scalar.Cast: lambda x: x,
@@ -85,6 +102,8 @@ ARITHMETIC: dict[type, Callable[..., Node]] = {
     scalar.Sgn: _named("sign"),
     scalar.Floor: _named("floor"),
     scalar.Ceil: lambda x: -apply("floor", -x),
+    scalar.RoundHalfToEven: _round_half_to_even,
+    scalar.RoundHalfAwayFromZero: _round_half_away_from_zero,
     scalar.Maximum: _named("maximum"),
     scalar.Minimum: _named("minimum"),
     scalar.Clip: _named("clip"),

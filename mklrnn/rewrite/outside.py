@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import theano
@@ -12,12 +13,12 @@ from theano import gof, gradient
 from theano.ifelse import IfElse
 from theano.tensor import nnet
 
-from .declined import Declined
 from .graphs import (
     ALL,
     Variable,
     constant_of,
     index_of,
+    made_by,
     nodes_between,
     reads_shape_only,
     shuffled,
@@ -117,7 +118,7 @@ def _if_else(outside: Outside, node: gof.Apply) -> Any:
     return node.op(outside.once(condition), *map(outside.over_time, branches))
 
 
-@_rule(T.Rebroadcast)
+@_rule(T.Rebroadcast, T.SpecifyShape)
 def _unchanged(outside: Outside, node: gof.Apply) -> Any:
     return outside.over_time(node.inputs[0])
 
@@ -198,43 +199,51 @@ def _dot(outside: Outside, node: gof.Apply) -> Any:
 @_rule(T.Subtensor)
 def _subtensor(outside: Outside, node: gof.Apply) -> Any:
     x, index = node.inputs[0], index_of(node)
-    moving = [outside.step.varies(entry) if isinstance(entry, gof.Variable) else False for entry in index]
+    moving = [isinstance(entry, gof.Variable) and outside.step.varies(entry) for entry in index]
     fixed = [ALL if moves else outside.fixed(entry) for entry, moves in zip(index, moving, strict=True)]
     if not any(moving):
         return outside.over_time(x)[(ALL, *fixed)]
     # The axes with a varying index come first, and are then indexed by one vector each.
     kept = [moves for entry, moves in zip(fixed, moving, strict=True) if isinstance(entry, slice)]
     order = sorted(range(len(kept)), key=lambda axis: not kept[axis])
-    picks = []
-    for entry in (entry for entry, moves in zip(index, moving, strict=True) if moves):
-        if not entry.owner or type(entry.owner.op) is not T.ScalarFromTensor:
-            raise unknown_op(node.op)
-        picks.append(outside.over_time(entry.owner.inputs[0]))
+    picks = _picks(outside, node, list(itertools.compress(index, moving)))
     if not outside.step.varies(x):
         return shuffled(outside.once(x)[tuple(fixed)], order)[tuple(picks)]
     array = shuffled(outside.over_time(x)[(ALL, *fixed)], [0, *(axis + 1 for axis in order)])
-    return array[(T.arange(outside.steps), *picks)]
+    return _at_each_step(outside, array, picks)
+
+
+def _picks(outside: Outside, node: gof.Apply, index: Sequence[Any]) -> list[Variable]:
+    """An index made of integers and integer arrays, over time and with one rank."""
+    if any(isinstance(entry, slice) for entry in index):
+        raise unknown_op(node.op)
+    entries = [T.constant(entry) if isinstance(entry, int) else entry for entry in index]
+    entries = [x.owner.inputs[0] if made_by(x, T.ScalarFromTensor) else x for x in entries]
+    if not all(isinstance(x.type, T.TensorType) and x.dtype in T.integer_dtypes for x in entries):
+        raise unknown_op(node.op)
+    ndim = max(x.ndim for x in entries)
+    return [_padded(outside.either(x), ndim) for x in entries]
+
+
+def _at_each_step(outside: Outside, array: Variable, picks: list[Variable]) -> Variable:
+    return array[(_padded(T.arange(outside.steps), picks[0].ndim - 1), *picks)]
 
 
 @_rule(T.subtensor.AdvancedSubtensor1, T.subtensor.AdvancedSubtensor)
 def _gather(outside: Outside, node: gof.Apply) -> Any:
-    x, *indices = node.inputs
-    if not all(isinstance(i.type, T.TensorType) and i.dtype in T.integer_dtypes for i in indices):
-        raise unknown_op(node.op)
-    ndim = max(index.ndim for index in indices)
-    picks = [_padded(outside.either(index), ndim) for index in indices]
+    x, picks = node.inputs[0], _picks(outside, node, node.inputs[1:])
     if outside.step.varies(x):
-        return outside.over_time(x)[(_padded(T.arange(outside.steps), ndim), *picks)]
+        return _at_each_step(outside, outside.over_time(x), picks)
     return outside.once(x)[tuple(picks)] if len(picks) > 1 else outside.once(x).take(picks[0], axis=0)
 
 
-@_rule(T.IncSubtensor)
-def _inc_subtensor(outside: Outside, node: gof.Apply) -> Any:
-    if any(map(outside.step.varies, node.inputs[2:])):
-        raise Declined(
-            "the step writes at an index that changes from step to step",
-            "return the value as an output of the scan instead",
-        )
-    part = outside.over_time(node.inputs[0])[(ALL, *map(outside.fixed, index_of(node)))]
-    value = _padded(outside.either(node.inputs[1]), part.ndim - 1)
+@_rule(T.IncSubtensor, T.subtensor.AdvancedIncSubtensor1, T.subtensor.AdvancedIncSubtensor)
+def _scatter(outside: Outside, node: gof.Apply) -> Any:
+    x, value, *index = node.inputs
+    if type(node.op) is T.IncSubtensor and not any(map(outside.step.varies, index)):
+        part = outside.over_time(x)[(ALL, *map(outside.fixed, index_of(node)))]
+    else:
+        index = index_of(node)[: len(node.op.idx_list)] if type(node.op) is T.IncSubtensor else index
+        part = _at_each_step(outside, outside.over_time(x), _picks(outside, node, index))
+    value = T.fill(part, _padded(outside.either(value), part.ndim - 1))
     return T.inc_subtensor(part, value, set_instead_of_inc=node.op.set_instead_of_inc)

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Collection, Iterator, Mapping
 
 import theano.tensor as T
+from theano import gof
 
 from ..cell import nodes
 from ..cell.description import Cell, Output, State, final, write
@@ -150,7 +151,7 @@ class Replacement:
         masks = [
             operand
             for operand, array in self.reader.arrays.items()
-            if operand.axes == "tb" and not _computed_from(array, differentiated)
+            if operand.axes == "tb" and not _passes_gradient(array, differentiated)
         ]
         return find_padding(list(self.states.values()), [out.values[0] for out in outputs], masks)
 
@@ -192,8 +193,13 @@ class Replacement:
         return dict(zip(outputs, results, strict=True))
 
 
-def _computed_from(variable: Variable, sources: Collection[Variable]) -> bool:
-    reads = (x for node in nodes_between((), [variable], value_inputs) for x in value_inputs(node))
+def _passes_gradient(variable: Variable, sources: Collection[Variable]) -> bool:
+    """Whether the gradient of `variable` reaches one of `sources`."""
+
+    def inputs_of(node: gof.Apply) -> list[Variable]:
+        return [] if getattr(node.outputs[0], "dtype", None) in T.discrete_dtypes else value_inputs(node)
+
+    reads = (x for node in nodes_between((), [variable], inputs_of) for x in inputs_of(node))
     return variable in sources or any(x in sources for x in reads)
 
 

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Iterable
-from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from theano import gof
 from theano.scan_module.scan_op import Scan
 
 from ..ops import native
-from ..ops.recurrence import CellOp
 from ..storage import FORMAT_VERSION
 from .pairing import forward_of, is_gradient
 
 _ATTRIBUTE = "mklrnn_report"
-_LIBRARIES = {"theano", "lasagne", "keras", "blocks"}
+_LIBRARIES = ("theano", "lasagne", "keras", "blocks")
 
 
 class ScanReport(NamedTuple):
@@ -60,10 +59,17 @@ def explain(fn: Any) -> Report:
         remedy = "import mklrnn before compiling, and use a fast_run mode that does not exclude 'mklrnn'"
         return Report(identify(scan)._replace(reason=reason, remedy=remedy) for scan in scans_of(fgraph))
     entries = load(fgraph)
-    engine = (
-        native.engine_name() if any(isinstance(node.op, CellOp) for node in fgraph.apply_nodes) else "unused"
+    return Report(
+        entry._replace(engine=_engine(function.maker)) if entry.fused else entry for entry in entries
     )
-    return Report(entry._replace(engine=engine) if entry.fused else entry for entry in entries)
+
+
+def _engine(maker: Any) -> str:
+    """Not stored, since a pickled function runs on the engine of the process that loads it."""
+    in_python = (
+        isinstance(maker.linker, gof.PerformLinker) or getattr(maker.linker, "c_thunks", None) is False
+    )
+    return "numpy" if in_python else native.engine_name()
 
 
 def scans_of(fgraph: gof.FunctionGraph) -> list[gof.Apply]:
@@ -79,7 +85,10 @@ def identify(scan: gof.Apply) -> ScanReport:
         origin = forward
     traces = getattr(origin.outputs[0].tag, "trace", None) or [[]]
     frames = [frame for frame in reversed(traces[0]) if isinstance(frame, tuple)]
-    own = [frame for frame in frames if _LIBRARIES.isdisjoint(PurePath(frame[0]).parts[-4:-1])]
+    folders = [
+        path + os.sep for name in _LIBRARIES for path in getattr(sys.modules.get(name), "__path__", ())
+    ]
+    own = [frame for frame in frames if not frame[0].startswith(tuple(folders))]
     file, line = (own + frames)[0][:2] if frames else (None, None)
     name = scan.op.name.replace("grad_of_", "")
     return ScanReport(

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import theano
 import theano.tensor as T
@@ -157,18 +157,18 @@ def _pointwise(
         # The layout itself compares the widths of whole rows.
         sizes = [values[i].shape[axis] for i in wide]
         shape.append(_common_size(reader, [inputs[i] for i in wide], sizes, check=columns != [axis]))
-    args = []
-    for x, value in zip(inputs, values, strict=True):
-        stretched = [axis for axis in columns if x.broadcastable[axis]]
-        if stretched and value.node.width is not None and not reader.step.varies(x):
-            # Such as one bias for all gates: it is repeated once, outside.
-            sizes = [1 if unit else x.shape[axis] for axis, unit in enumerate(x.broadcastable)]
-            for axis in stretched:
-                sizes[axis] = next(y for y in inputs if not y.broadcastable[axis]).shape[axis]
-            args.append(reader.read(reader.step.admit(T.alloc(x, *sizes)), batch).node)
-        else:
-            args.append(_broadcast(value, shape, x.broadcastable, batch))
-    return Value(function(*args), tuple(shape))
+
+    def stretched(x: Variable, value: Value) -> Node:
+        inside = functools.partial(_broadcast, value, shape, x.broadcastable, batch)
+        if reader.step.kind(x) == Kind.RECURRENT or reader.attempt(inside):
+            return inside()
+        # Such as one bias for all gates, where their number is no constant: it is repeated outside.
+        sizes = [1 if unit else x.shape[axis] for axis, unit in enumerate(x.broadcastable)]
+        for axis in columns:
+            sizes[axis] = next(y for y in (x, *inputs) if not y.broadcastable[axis]).shape[axis]
+        return reader.read(reader.step.admit(T.alloc(x, *sizes)), batch).node
+
+    return Value(function(*map(stretched, inputs, values)), tuple(shape))
 
 
 def _is_truth(variable: Variable) -> bool:
@@ -243,6 +243,15 @@ def _if_else(reader: Reader, variable: Variable, batch: Axis) -> Value:
 @_rule(theano.compile.ViewOp)
 def _view(reader: Reader, variable: Variable, batch: Axis) -> Value:
     return reader.read(variable.owner.inputs[0], batch)
+
+
+@_rule(T.SpecifyShape)
+def _specify_shape(reader: Reader, variable: Variable, batch: Axis) -> Value:
+    x = reader.read(variable.owner.inputs[0], batch)
+    stated = reader.integers.vector(variable.owner.inputs[1], variable.ndim)
+    for size, expected in zip(x.shape, stated, strict=True):
+        reader.require(size, expected, "an axis has size {0} where specify_shape states {1}")
+    return x
 
 
 @_rule(T.Rebroadcast)
@@ -426,24 +435,28 @@ def _join(reader: Reader, variable: Variable, batch: Axis) -> Value:
     return Value(joined.node, tuple(shape))
 
 
-@_rule(T.elemwise.Sum)
-def _sum(reader: Reader, variable: Variable, batch: Axis) -> Value:
+@_rule(T.elemwise.Sum, T.MaxAndArgmax)
+def _reduce(reader: Reader, variable: Variable, batch: Axis) -> Value:
     reader.check_precision(variable)
     op, (source,) = variable.owner.op, variable.owner.inputs
-    summed = range(source.ndim) if op.axis is None else [axis % source.ndim for axis in op.axis]
-    kept = [axis for axis in range(source.ndim) if axis not in summed]
+    reduced = range(source.ndim) if op.axis is None else [axis % source.ndim for axis in op.axis]
+    kept = [axis for axis in range(source.ndim) if axis not in reduced]
     batch = None if batch is None else kept[batch]
     x = reader.read(source, batch)
-    shape = tuple(x.shape[axis] for axis in kept)
-    if set(_column_axes(x.shape, batch)) <= set(summed):
+    shape, is_sum = tuple(x.shape[axis] for axis in kept), type(op) is T.elemwise.Sum
+    if is_sum and set(_column_axes(x.shape, batch)) <= set(reduced):
         return Value(nodes.row_sum(x.node), shape)
-    for axis in summed:
-        count = x.shape[axis]
-        if not isinstance(count, int) or not 0 < count <= _MOST_BLOCKS:
-            raise Declined("the step sums over a part of each row", "add the blocks up as slices")
-        terms = [_cut(x, batch, axis, k, 1) for k in range(count)]
-        x = Value(functools.reduce(operator.add, (term.node for term in terms)), terms[0].shape)
-    return Value(x.node, shape)
+    count = volume([x.shape[axis] for axis in reduced])
+    if not isinstance(count, int) or not 0 < count <= _MOST_BLOCKS:
+        raise Declined(
+            f"the step takes a {'sum over a part of each row' if is_sum else 'maximum along the row'}",
+            f"this is fused only over a constant number of blocks, at most {_MOST_BLOCKS}",
+        )
+    blocks = [x]
+    for axis in reduced:
+        blocks = [_cut(block, batch, axis, k, 1) for block in blocks for k in range(cast(int, x.shape[axis]))]
+    terms = [block.node for block in blocks]
+    return Value(functools.reduce(operator.add, terms) if is_sum else functions.greatest(terms), shape)
 
 
 @_rule(T.basic.Dot)

@@ -69,7 +69,7 @@ class Step:
             self._kinds.update(dict.fromkeys(node.outputs, kind))
 
     def _term_of_total(self, state: Variable) -> Variable | None:
-        """`term` if the update is `state + term`, and `state` is an integer or nothing else reads it."""
+        """`term` if the update is `state + term`, and `state` is no part of the recurrence proper."""
         update = self.updates[state]
         if (
             not made_by(update, scalar.Add)
@@ -79,10 +79,11 @@ class Step:
             return None
         term = update.owner.inputs[1 - update.owner.inputs.index(state)]
         others = [new for other, new in self.updates.items() if other is not state]
+        is_counter = not any(_depends([term], other) for other in self.updates)
         if state.dtype in T.integer_dtypes:
-            return None if any(_depends([term], other) for other in self.updates) else term
+            return term if is_counter else None
         narrower = state.ndim < max(other.ndim for other in self.updates) or state.ndim == 0 < len(others)
-        return term if narrower and not _depends([term, *others], state) else None
+        return term if narrower and (is_counter or not _depends([term, *others], state)) else None
 
     def _check_fixed_shape(self, node: gof.Apply) -> None:
         """Shapes count as invariant, which they are unless a size is computed from a varying value."""
