@@ -31,7 +31,8 @@ def _panel(axes: Any, task: str, rows: Sequence[Row], shapes: Sequence[Shape]) -
             axes.plot([lead(row, n) for row in own], heights, "o", color=colour, mfc=face, label=label)
     leads = [[lead(row, n) for row in rows] for n in THREADS]
     low, high = min(0.8, 0.9 * min(map(min, leads))), max(2.2, 1.1 * max(map(max, leads)))
-    ticks = [2.0**power for power in range(math.ceil(math.log2(low)), math.floor(math.log2(high)) + 1)]
+    powers = range(math.ceil(math.log2(low)), math.floor(math.log2(high)) + 1)
+    ticks = [2.0**power for power in powers if len(powers) <= 8 or power % 2 == 0]
     axes.set_xscale("log")
     axes.set_xticks(ticks, [f"{tick:g}×" for tick in ticks])
     axes.set_xlim(low, high)
