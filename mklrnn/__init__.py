@@ -1,5 +1,13 @@
 """Fast recurrent networks for Theano on CPUs."""
 
+import sys as _sys
+
+# `python -m mklrnn` must not import Theano: `doctor` reports on one that cannot be imported.
+if _sys.argv[:1] == ["-m"] and _sys.orig_argv[-len(_sys.argv)] == "mklrnn":
+    from .cli import main as _main
+
+    _main()
+
 from . import compat
 
 compat.install()

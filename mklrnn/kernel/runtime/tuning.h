@@ -50,10 +50,12 @@ struct Tuning {
     const i64 item = call.engine->item_size, cache = second_level_cache(), batch = most(call.batch, 1);
     i64 weights = 0;  // the bytes that a step reads
     double cost = 0;
+    bool wide = false;  // whether one step's share of any task is worth a team's while
     for (int phase = kBefore; phase <= kAfter; ++phase)
       for (const Task& task : plan.tasks[phase]) {
         const i64 calls = phase == kStep ? schedule.longest() : 1;
         cost += double(calls) * cost_of(task, divide_up(schedule.tokens, most(calls, 1)));
+        wide |= cost_of(task, batch) >= kWorthSharing;
         if (phase == kStep && task.products.size) weights += task.cost * item;
       }
 
@@ -62,7 +64,7 @@ struct Tuning {
     const i64 fewest_rows = weights <= cache ? 2 : weights <= 8 * cache ? 8 : 32;
     const i64 mean_rows = schedule.tokens / most(schedule.longest(), 1);
     if (mean_rows >= threads * fewest_rows && schedule.tokens >= threads * 64) lanes = threads;
-    else team = threads;
+    else if (wide) team = threads;
 
     groups = lanes * divide_up(batch, lanes * kGroupRows);
     rows = divide_up(batch, groups);
