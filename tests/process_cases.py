@@ -45,6 +45,10 @@ def status(field):
         return next(int(line.split()[1]) for line in file if line.startswith(field + ":"))
 
 
+def usable_threads():
+    return min(int(os.environ["MKLRNN_NUM_THREADS"]), len(os.sched_getaffinity(0)))
+
+
 def workers_after(call):
     before = status("Threads")
     call()
@@ -66,7 +70,7 @@ def fork():
     inputs = arguments()
     for _ in range(10):
         if (child := os.fork()) == 0:
-            os._exit(function(*inputs).tobytes() != expected or status("Threads") != 2)
+            os._exit(function(*inputs).tobytes() != expected or status("Threads") != usable_threads())
         assert os.waitpid(child, 0)[1] == 0
     stop.set()
     busy.join()
@@ -162,7 +166,7 @@ def many_calls():
 def thread_count():
     function, small, large = compile_rnn(), arguments(2, 2, 8), arguments(50, 64, 200)
     assert workers_after(lambda: function(*small)) == 0
-    assert workers_after(lambda: function(*large)) == int(os.environ["MKLRNN_NUM_THREADS"]) - 1
+    assert workers_after(lambda: function(*large)) == usable_threads() - 1
 
 
 def beside_other_runtimes():

@@ -47,7 +47,7 @@ def test_memory_and_threads_stay_flat_over_100_000_calls_with_changing_shapes(en
 
 
 @pytest.mark.parametrize("threads", ["1", "5"])
-def test_large_work_takes_the_threads_asked_for_and_small_work_none(threads):
+def test_large_work_takes_the_threads_asked_for_up_to_the_cores_and_small_work_none(threads):
     run_case("thread_count", MKLRNN_NUM_THREADS=threads)
 
 

@@ -35,9 +35,9 @@ class Pool {
   static void release() { taken_.store(false, std::memory_order_release); }
 
   void run(Job job, const void* context, i64 parts, i64 threads, Control& control) {
-    while (workers_ < threads - 1 && start_worker()) {
-    }
-    keep_workers_off_this_core();
+    follow_caller();
+    threads = least(threads, cores_);
+    while (workers_ < threads - 1 && start_worker()) follow_caller();
     job_ = job, context_ = context;
     const i64 target = finished_.load(std::memory_order_relaxed) + parts;
     const Ticket ticket = {++jobs_, parts, threads};
@@ -46,7 +46,8 @@ class Pool {
 
     const auto done = [&] { return finished_.load(std::memory_order_acquire) == target; };
     work(ticket, 0, done);
-    while (!spin_until(done)) {
+    // The caller never yields: beside a busy process, that would cost it a time slice at every step.
+    for (i64 patience = 200; !spin_until(done, patience, false); patience = 0) {
       const timespec nap = {0, 50'000};
       nanosleep(&nap, nullptr);
       control.poll();
@@ -65,19 +66,20 @@ class Pool {
     std::atomic<i64> job{0};
   };
 
-  // Spins briefly, then offers the core to other threads; gives up after a while.
+  // Gives up after `patience` microseconds. A `polite` thread offers its core to others meanwhile.
   template <class Condition>
-  static bool spin_until(Condition condition) {
-    constexpr i64 kSpins = 200, kPatienceMicroseconds = 300;
-    for (i64 deadline = 0;; sched_yield()) {
+  static bool spin_until(Condition condition, i64 patience, bool polite) {
+    constexpr i64 kSpins = 200;
+    for (i64 deadline = 0;;) {
       for (i64 i = 0; i < kSpins; ++i) {
         if (condition()) return true;
 #if defined(__x86_64__)
         __builtin_ia32_pause();
 #endif
       }
-      if (!deadline) deadline = microseconds() + kPatienceMicroseconds;
+      if (!deadline) deadline = microseconds() + patience;
       else if (microseconds() > deadline) return false;
+      if (polite) sched_yield();
     }
   }
 
@@ -102,7 +104,7 @@ class Pool {
     const FloatMode mode;
     for (i64 seen = 0, took_part = true;;) {
       const auto has_news = [&] { return ticket_.load() != seen; };
-      if (!took_part || !spin_until(has_news)) {
+      if (!took_part || !spin_until(has_news, 300, true)) {
         pthread_mutex_lock(&mutex_);
         ++sleepers_;
         if (!has_news()) pthread_cond_wait(&news_, &mutex_);
@@ -122,14 +124,15 @@ class Pool {
   }
 
   // When the other cores look busy, as the spinning threads of a BLAS make them, Linux wakes a worker on
-  // the core of its caller, where it cannot help.
-  void keep_workers_off_this_core() {
+  // the core of its caller, where it cannot help. So workers get the caller's other cores.
+  void follow_caller() {
 #ifdef __linux__
     const int core = sched_getcpu();
     cpu_set_t allowed;
     if (core == callers_core_ || sched_getaffinity(0, sizeof allowed, &allowed)) return;
     callers_core_ = core;
-    if (CPU_COUNT(&allowed) > 1) CPU_CLR(core, &allowed);
+    cores_ = CPU_COUNT(&allowed);
+    if (cores_ > 1) CPU_CLR(core, &allowed);
     for (i64 i = 0; i < workers_; ++i) pthread_setaffinity_np(handles_[i], sizeof allowed, &allowed);
 #endif
   }
@@ -158,7 +161,7 @@ class Pool {
   const void* context_ = nullptr;
   alignas(kCacheLine) std::atomic<i64> finished_{0};
   alignas(kCacheLine) std::atomic<i64> sleepers_{0}, named_{0};
-  i64 jobs_ = 0, workers_ = 0, callers_core_ = kNone;
+  i64 jobs_ = 0, workers_ = 0, callers_core_ = kNone, cores_ = kMaxThreads;
   pthread_t handles_[kMaxThreads];
   pthread_mutex_t mutex_ = PTHREAD_MUTEX_INITIALIZER;
   pthread_cond_t news_ = PTHREAD_COND_INITIALIZER;
