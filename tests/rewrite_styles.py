@@ -238,6 +238,16 @@ def layers_in_one_scan(k):
 
 
 @style
+def both_directions_in_one_scan(k):
+    x, U = k.data("x", STEPS, B, H), k.weight("U", H, H)
+
+    def step(x, y, h, g):
+        return T.tanh(x + h.dot(U)), T.tanh(y + g.dot(U.T))
+
+    return scan(step, [x, x[::-1]], [k.data("h0", B, H), T.zeros((x.shape[1], H), k.dtype)])
+
+
+@style
 def layers_in_one_state(k):
     xw, _, U = parts(k)
 

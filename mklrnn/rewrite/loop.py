@@ -75,6 +75,18 @@ class Loop:
         steps = like(self._count(self.node.inputs[0]), self.steps)
         return {self.steps: steps} | {source.placeholder: source.variable for source in self.sources}
 
+    def length_of(self, variable: Variable, axis: int) -> object:
+        """A token for an axis of an expression of the placeholders. Axes with one token are equally long."""
+        variable, axis = origin_of_axis(variable, axis)
+        for source in self.sources:
+            if source.placeholder is variable:
+                return self.length_of(source.variable, axis)
+        if made_by(variable, T.Alloc):
+            size = variable.owner.inputs[1 + axis]
+            origin = self._axis_of(size)
+            return self.length_of(*origin) if origin else size
+        return variable, axis
+
     def _source(self, position: int, path: Path) -> Variable:
         variable = self._end(position, path)
         placeholder = variable.type(_name(variable))

@@ -3,27 +3,25 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 
 import theano.tensor as T
 from theano import gof
 
 from ..cell import nodes
-from ..cell.description import Cell, Output, State, final, write
+from ..cell.description import Cell, Output, final, write
 from ..cell.layout import Layout
-from ..cell.nodes import Node, Operand
+from ..cell.nodes import Operand
 from ..cell.pointwise import is_costly
 from ..cell.sizes import BATCH, STEPS, Size, Unknown
 from ..functions.layouts import repeat_layout
-from ..ops.arguments import FLOATS
 from ..ops.recurrence import Recurrence
 from .declined import Declined
 from .graphs import Variable, made_by, nodes_between, shuffled, value_inputs
 from .loop import Loop
 from .masks import Padding, find_padding
-from .outside import Outside
-from .reader import Reader
 from .rules import Axis
+from .states import read_state, read_states
 from .step import Kind, Step
 
 
@@ -36,8 +34,8 @@ class Replacement:
 
     def __init__(self, loop: Loop, differentiated: Collection[Variable]) -> None:
         self.loop, self.step = loop, Step(loop)
-        self.reader = reader = _read_states(self.step)
-        self.states = {x: _state(reader, x) for x in self.step.updates}
+        self.reader = reader = read_states(self.step)
+        self.states = {x: read_state(reader, x) for x in self.step.updates}
         # The variables that the cell writes, and their batch axes. The rest is computed from them afterwards.
         self._written: dict[Variable, Axis] = {}
         for result in loop.results:
@@ -201,73 +199,3 @@ def _passes_gradient(variable: Variable, sources: Collection[Variable]) -> bool:
 
     reads = (x for node in nodes_between((), [variable], inputs_of) for x in inputs_of(node))
     return variable in sources or any(x in sources for x in reads)
-
-
-def _read_states(step: Step) -> Reader:
-    """A reader that has read the new states, for the first choice of batch axes that works."""
-    dtype = _dtype(step)
-    failures = []
-    for batch_axes in _choices_of_batch_axes(list(step.updates)):
-        try:
-            reader = Reader(Outside(step), dtype, batch_axes)
-            states = [_state(reader, x) for x in step.updates]
-            if reader.batched:
-                _check_one_batch(states)
-            return reader
-        except Declined as declined:
-            failures.append(declined)
-    raise failures[0]
-
-
-def _choices_of_batch_axes(states: list[Variable]) -> Iterator[dict[Variable, Axis]]:
-    """The first axis, the last (feature-major), the one before it (layers stacked in one state), or none."""
-    matrices = any(x.broadcastable.count(False) > 1 for x in states)
-    tried = []
-    for place in (0, -1, -2, None) if matrices else (None, 0):
-        axes: dict[Variable, Axis] = {}
-        for x in states:
-            axis = None if place is None or not x.ndim else place % x.ndim
-            axes[x] = None if axis is None or x.broadcastable[axis] else axis
-        if axes not in tried:
-            tried.append(axes)
-            yield axes
-
-
-def _dtype(step: Step) -> str:
-    """The widest dtype in the recurrence."""
-    dtypes = {x.type.dtype for x in step.updates}
-    if len(dtypes) > 1 or not dtypes <= set(FLOATS):
-        raise Declined(
-            f"its states have dtype {' and '.join(sorted(dtypes))}", "make them all float32 or all float64"
-        )
-    values = (x for node in nodes_between((), step.updates.values(), value_inputs) for x in node.outputs)
-    wide = any(step.kind(x) == Kind.RECURRENT and getattr(x.type, "dtype", None) == "float64" for x in values)
-    return "float64" if wide else dtypes.pop()
-
-
-def _state(reader: Reader, variable: Variable) -> State:
-    batch = reader.batch_axes[variable]
-    update = reader.step.updates[variable]
-    if update.broadcastable != variable.broadcastable:
-        raise Declined("a state changes its broadcast pattern", "give the initial state that of the new one")
-    old, new = reader.read(variable, batch), reader.read(update, batch)
-    several = reader.initial[variable].axes.count("c") > 1
-    for axis, (size, expected) in enumerate(zip(new.shape, old.shape, strict=True)):
-        if axis == batch or several:
-            reader.require(size, expected, "a new state has size {0} on an axis where the old one has {1}")
-    return State(old.node, reader.initial[variable], new.node)
-
-
-def _check_one_batch(states: list[State]) -> None:
-    """States that never meet may have batches of different sizes."""
-
-    def batched(node: Node) -> bool:
-        return node.op == "state" or (node.op == "input" and "b" in node.detail.axes)
-
-    groups = [{s.node, *filter(batched, nodes.walk([s.update]))} for s in states]
-    reached = groups.pop()
-    while touching := [group for group in groups if group & reached]:
-        reached = reached.union(*touching)
-        groups = [group for group in groups if group not in touching]
-    if groups:
-        raise Declined("it runs recurrences that have nothing in common", "give each its own scan")

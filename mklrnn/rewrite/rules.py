@@ -160,7 +160,7 @@ def _pointwise(
 
     def stretched(x: Variable, value: Value) -> Node:
         inside = functools.partial(_broadcast, value, shape, x.broadcastable, batch)
-        if reader.step.kind(x) == Kind.RECURRENT or reader.attempt(inside):
+        if reader.step.kind(x) == Kind.RECURRENT or reader.attempt(inside) is not None:
             return inside()
         # Such as one bias for all gates, where their number is no constant: it is repeated outside.
         sizes = [1 if unit else x.shape[axis] for axis, unit in enumerate(x.broadcastable)]
