@@ -24,7 +24,7 @@ class Life(enum.IntFlag):
 
 
 class Role(enum.IntEnum):
-    INPUT, TOKEN_OUTPUT, ROW_SUM, SHARED_SUM = range(4)
+    INPUT, TOKEN_OUTPUT, ROW_SUM, SHARED_SUM, COVERED_SUM = range(5)
 
 
 def _integers(names: str) -> list[tuple[str, Any]]:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ctypes
+import itertools
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
@@ -46,7 +48,7 @@ class Plan:
         self._add_outputs(outputs)
 
         uses = [abi.ArrayUse(Role.INPUT, 0)] * len(inputs)
-        uses += [abi.ArrayUse(_role(out), self._size(out.operand.width)) for out in outputs.values()]
+        uses += [abi.ArrayUse(self._role(out), self._size(out.operand.width)) for out in outputs.values()]
         span = self._memory.span
         self._struct = abi.Plan(
             abi.SCHEDULES.index(self._cell.schedule),
@@ -71,6 +73,27 @@ class Plan:
                 return False
             end += width
         return end == self._size(join.width)
+
+    def _role(self, out: Output) -> Role:
+        if is_stored_in_place(out):
+            return Role.TOKEN_OUTPUT
+        if "b" in out.operand.axes or "n" in out.operand.axes:
+            return Role.ROW_SUM
+        return Role.COVERED_SUM if out.kind == "outer" and self._is_covered(out) else Role.SHARED_SUM
+
+    def _is_covered(self, out: Output) -> bool:
+        """Whether each element of a matrix lies in exactly one block of `out`."""
+        blocks = [block.T if block.transposed else block for block in out.blocks]
+        boxes = [[self._span(b.row, b.rows), self._span(b.column, b.columns)] for b in blocks]
+        apart = all(
+            any(a.stop <= b.start or b.stop <= a.start for a, b in zip(one, other, strict=True))
+            for one, other in itertools.combinations(boxes, 2)
+        )
+        area = sum(len(rows) * len(columns) for rows, columns in boxes)
+        return apart and area == math.prod(map(self._size, out.operand.shape))
+
+    def _span(self, offset: Size, length: Size) -> range:
+        return range(self._size(offset), self._size(offset + length))
 
     def _place(self, outputs: Mapping[int, Output]) -> None:
         first_buffer = len(self._inputs) + len(outputs)
@@ -173,20 +196,23 @@ class Plan:
 
     def _add_outputs(self, outputs: Mapping[int, Output]) -> None:
         # Terms with one right side and the same columns share a task, which threads can split by columns.
-        outers: dict[tuple[Node, int], list[abi.Term]] = defaultdict(list)
+        outers: dict[tuple[Node, int, bool], list[abi.Term]] = defaultdict(list)
         for array, out in outputs.items():
             if out.kind == "outer":
+                accumulate = self._role(out) != Role.COVERED_SUM
                 for left, right, block in out.outer_terms:
                     if block.transposed:
                         left, right, block = right, left, block.T
                     if self._size(block.rows):
-                        outers[right, self._size(block.column)].append(self._term(left, array, block))
+                        outers[right, self._size(block.column), accumulate].append(
+                            self._term(left, array, block)
+                        )
             elif not is_stored_in_place(out):
                 self._add_sum(array, out)
-        for (right, _), terms in outers.items():
+        for (right, _, accumulate), terms in outers.items():
             width = self._size(right.width)
             cost = width * sum(self._blocks[term.block].rows for term in terms)
-            product = abi.Product(self._view(right), width, self._memory.span(terms), True)
+            product = abi.Product(self._view(right), width, self._memory.span(terms), accumulate)
             self._tasks[Phase.AFTER].append(
                 abi.Task(TaskKind.OUTER, width, cost, self._memory.span([product]))
             )
@@ -207,9 +233,3 @@ class Plan:
 
 def _pieces(join: Node) -> list[tuple[Size, Node]]:
     return list(zip(join.detail, join.args, strict=True))
-
-
-def _role(out: Output) -> Role:
-    if is_stored_in_place(out):
-        return Role.TOKEN_OUTPUT
-    return Role.ROW_SUM if "b" in out.operand.axes or "n" in out.operand.axes else Role.SHARED_SUM

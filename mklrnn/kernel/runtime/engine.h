@@ -47,7 +47,7 @@ class Engine {
   // previous call left in the cache; it does not change the result.
   virtual void multiply(Span<const Sum> sums, i64 count, bool backwards) const = 0;
 
-  // For each factor, matrix += left' * rows. The matrices are in row-major order.
+  // For each factor, matrix (+)= left' * rows. The matrices are in row-major order.
   virtual void outer(const Sum& sum, i64 count) const = 0;
 
   // to += from. Rows of `to` may repeat, and null ones are skipped.

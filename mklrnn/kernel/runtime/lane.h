@@ -39,7 +39,7 @@ class Lane {
     storages_.reserve(plan_.arrays.size + plan_.buffers.size);
     for (i64 i = 0; i < plan_.arrays.size; ++i) {
       const Array& array = shared.call.arrays[i];
-      const bool own = index && plan_.arrays[i].role == kSharedSum;
+      const bool own = index && plan_.arrays[i].is_shared();
       storages_.push_back(
           {own ? arena.take(array.bytes) : array.data, {array.strides[0], array.strides[1]}, kNone});
     }
@@ -54,12 +54,12 @@ class Lane {
   char* data(i64 array) const { return storages_[array].data; }
 
   void run(Team& team) {
-    for (i64 i = 0; i < plan_.arrays.size; ++i)
-      if (plan_.arrays[i].role == kSharedSum) clear(team, data(i), shared_.call.arrays[i].bytes);
+    clear(team, kSharedSum);
     for (i64 group = index_; group < tuning_.groups; group += tuning_.lanes) {
       const std::vector<Sequence> sequences = shared_.schedule.group(group, tuning_.groups);
       run_group(team, {sequences.data(), i64(sequences.size())});
     }
+    if (!has_run_) clear(team, kCoveredSum);
   }
 
  private:
@@ -83,6 +83,7 @@ class Lane {
         step += rows;
       }
       run_phase(team, kAfter, {tokens_, count}, false);
+      has_run_ = true;
       if (shared_.control.stopped()) return;
     }
 
@@ -103,18 +104,16 @@ class Lane {
       // The weights of a product were cut once, for the most rows that it can have.
       const i64 parts =
           tuning_.parts(task.kind == kMultiply ? cost_of(task, tuning_.usage[phase].rows) : cost);
-      team.run(parts, cost >= kWorthSharing, cost + kOverhead,
-               [this, &task, tokens, parts, backwards](i64 part, i64 thread) {
-                 const Desk& desk = shared_.desks[thread];
-                 if (task.kind == kMultiply) multiply(task, tokens, part, parts, backwards, desk);
-                 else if (task.kind == kPointwise)
-                   pointwise(task, tokens, share(tokens.size, part, parts), desk);
-                 else if (const Range columns = share(task.width, part, parts, engine_.column_unit);
-                          !columns.size)
-                   return;
-                 else if (task.kind == kOuter) outer(task.products[0], tokens, columns, desk);
-                 else transfer(task, tokens, columns, desk);
-               });
+      const auto run_part = [this, &task, tokens, parts, backwards](i64 part, i64 thread) {
+        const Desk& desk = shared_.desks[thread];
+        if (task.kind == kMultiply) return multiply(task, tokens, part, parts, backwards, desk);
+        if (task.kind == kPointwise) return pointwise(task, tokens, share(tokens.size, part, parts), desk);
+        const Range columns = share(task.width, part, parts, engine_.column_unit);
+        if (!columns.size) return;
+        if (task.kind == kOuter) return outer(task.products[0], tokens, columns, desk);
+        transfer(task, tokens, columns, desk);
+      };
+      team.run(parts, cost >= kWorthSharing, cost + kOverhead, run_part);
     }
   }
 
@@ -145,9 +144,10 @@ class Lane {
           strip_of(block, data(block.array), shared_.call.arrays[block.array], columns, engine_.item_size);
       desk.factors[i] = {locate(product.terms[i].left, 0, tokens, desk), &desk.matrices[i]};
     }
-    engine_.outer(
-        {locate(product.view, columns.first, tokens, desk), {desk.factors, product.terms.size}, true},
-        tokens.size);
+    engine_.outer({locate(product.view, columns.first, tokens, desk),
+                   {desk.factors, product.terms.size},
+                   product.accumulate || has_run_},
+                  tokens.size);
   }
 
   void transfer(const Task& task, Tokens tokens, Range columns, Desk desk) const {
@@ -187,12 +187,15 @@ class Lane {
     return rows;
   }
 
-  void clear(Team& team, char* data, i64 bytes) const {
-    const i64 parts = tuning_.parts(bytes);
-    team.run(parts, true, bytes / parts, [=](i64 part, i64) {
-      const Range range = share(bytes, part, parts, kCacheLine);
-      memset(data + range.first, 0, range.size);
-    });
+  void clear(Team& team, Role role) const {
+    for (i64 i = 0; i < plan_.arrays.size; ++i) {
+      if (plan_.arrays[i].role != role) continue;
+      const i64 bytes = shared_.call.arrays[i].bytes, parts = tuning_.parts(bytes);
+      team.run(parts, true, bytes / parts, [array = data(i), bytes, parts](i64 part, i64) {
+        const Range range = share(bytes, part, parts, kCacheLine);
+        memset(array + range.first, 0, range.size);
+      });
+    }
   }
 
   static constexpr i64 kOverhead = 2'000;  // the cost of a task that has nothing to do
@@ -204,6 +207,7 @@ class Lane {
   const i64 index_;
   Token* const tokens_;
   std::vector<Storage> storages_;
+  bool has_run_ = false;  // any chunk
 };
 
 }  // namespace mklrnn

@@ -190,7 +190,7 @@ class MklEngine final : public VectorEngine {
       left.gather();
       Batch batch;  // of one, since the blocks of a gradient may overlap
       batch.add(CblasTrans, left, CblasNoTrans, right.data, right.stride, reals(matrix.data), leading(matrix),
-                matrix.rows, matrix.columns, count, true);
+                matrix.rows, matrix.columns, count, sum.accumulate);
       batch.run();
     }
   }

@@ -37,7 +37,8 @@ enum TaskKind : i64 {
   kPointwise,  // kernel(views)
   kCopy,       // views[0] = views[1]
   kAdd,        // views[0] += views[1]
-  kOuter,      // for each term of the one product, block += left' * view, summed over the rows
+  kOuter,      // for each term of the one product, block += left' * view, summed over the rows; without
+  // `accumulate`, = in the first chunk
 };
 
 struct Task {
@@ -64,10 +65,13 @@ enum Role : i64 {
   kTokenOutput,  // the tasks write each visited token once
   kRowSum,       // starts at zero; no two sequences add to the same element
   kSharedSum,    // starts at zero; any sequence may add to any element
+  kCoveredSum,   // the same, but the first outer products write each element once, so it need not be cleared
 };
 
 struct ArrayUse {
   i64 role, width;
+
+  bool is_shared() const { return role == kSharedSum || role == kCoveredSum; }
 };
 
 enum ScheduleKind : i64 { kDense, kLengths, kMask, kStarts };

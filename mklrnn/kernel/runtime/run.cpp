@@ -39,7 +39,7 @@ void add_up_lanes(const Call& call, const std::vector<Lane>& lanes, Team& team) 
   const i64 item = call.engine->item_size, parts = lanes.size();
   team.run(parts, true, 0, [&](i64 part, i64) {
     for (i64 i = 0; i < call.plan->arrays.size; ++i) {
-      if (call.plan->arrays[i].role != kSharedSum) continue;
+      if (!call.plan->arrays[i].is_shared()) continue;
       const Range range = share(call.arrays[i].bytes, part, parts, kCacheLine);
       char* const to = lanes[0].data(i) + range.first;
       for (i64 lane = 1; lane < parts; ++lane) {

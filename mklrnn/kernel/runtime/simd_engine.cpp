@@ -12,43 +12,62 @@ constexpr i64 kSlabDepth = 4096 / sizeof(real);
 constexpr i64 kRowBlock = 96;
 // An unpacked matrix is read this many rows at a time: few enough for the hardware to prefetch each.
 constexpr i64 kUnpackedDepth = 8;
+// A transposed matrix is packed this deep at a time, so that what is written stays in the first-level cache.
+constexpr i64 kTransposedDepth = (16 << 10) / (kPanel * sizeof(real));
 // An outer product packs this many tokens by this many columns of its right side at a time.
 constexpr i64 kOuterDepth = 256, kOuterColumns = 1024 / sizeof(real);
 
-// Row `k` of a run of panels `depth` deep.
-MKLRNN_INLINE void pack_row(real* panels, i64 k, i64 depth, const real* from, i64 columns) {
-  real* to = panels + k * kPanel;
-  i64 j = 0;
-  for (; j + kPanel <= columns; j += kPanel, to += depth * kPanel)
+// Panels of the `depth` rows that start at row_at(k). Several rows go at once, so that the stores run on.
+template <class RowAt>
+MKLRNN_INLINE void pack_rows(real* panels, i64 depth, i64 columns, RowAt row_at) {
+  constexpr i64 kRun = 8;
+  const i64 whole = columns / kPanel * kPanel, rest = columns - whole;
+  for (i64 first = 0; first < depth; first += kRun) {
+    const i64 count = least(kRun, depth - first);
+    const real* rows[kRun];
+    for (i64 k = 0; k < count; ++k) rows[k] = row_at(first + k);
+    real* to = panels + first * kPanel;
+    for (i64 j = 0; j < whole; j += kPanel, to += depth * kPanel)
+      for (i64 k = 0; k < count; ++k)
 #pragma GCC unroll 4
-    for (int v = 0; v < kPanel; v += kLanes) store(to + v, load(from + j + v));
-  if (j < columns)
-    for (int v = 0; v < kPanel; v += kLanes)
-      store(to + v, j + v < columns ? load(from + j + v, least(columns - j - v, kLanes)) : Vec{});
+        for (int v = 0; v < kPanel; v += kLanes) store(to + k * kPanel + v, load(rows[k] + j + v));
+    for (i64 k = 0; rest && k < count; ++k)
+      for (int v = 0; v < kPanel; v += kLanes)
+        store(to + k * kPanel + v, v < rest ? load(rows[k] + whole + v, least(rest - v, kLanes)) : Vec{});
+  }
+}
+
+constexpr i64 kSquare = 4;
+
+// From four rows `stride` apart into four rows of a panel, by interleaving twice.
+MKLRNN_INLINE void transpose_square(const real* from, i64 stride, real* to) {
+  typedef real Quad __attribute__((vector_size(kSquare * sizeof(real)), aligned(sizeof(real)), may_alias));
+  const auto row = [=](int i) -> Quad { return *reinterpret_cast<const Quad*>(from + i * stride); };
+  const auto low = [](Quad a, Quad b) { return Quad{a[0], b[0], a[1], b[1]}; };
+  const auto high = [](Quad a, Quad b) { return Quad{a[2], b[2], a[3], b[3]}; };
+  const Quad a = low(row(0), row(2)), b = low(row(1), row(3)), c = high(row(0), row(2)),
+             d = high(row(1), row(3));
+  const auto put = [=](int i, Quad column) { *reinterpret_cast<Quad*>(to + i * kPanel) = column; };
+  put(0, low(a, b)), put(1, high(a, b)), put(2, low(c, d)), put(3, high(c, d));
 }
 
 void pack_slab(const Matrix& matrix, Range slab, Range columns, real* panels) {
   const real* const corner =
       reals(matrix.data) + slab.first * matrix.row_stride + columns.first * matrix.column_stride;
-  if (matrix.column_stride == 1) {
-    for (i64 k = 0; k < slab.size; ++k)
-      pack_row(panels, k, slab.size, corner + k * matrix.row_stride, columns.size);
-    return;
-  }
-  constexpr i64 kRun = kCacheLine / sizeof(real);
+  if (matrix.column_stride == 1)
+    return pack_rows(panels, slab.size, columns.size, [&](i64 k) { return corner + k * matrix.row_stride; });
+  const i64 stride = matrix.column_stride;
   for (i64 j = 0; j < columns.size; j += kPanel, panels += slab.size * kPanel) {
-    const i64 width = least(kPanel, columns.size - j);
+    const i64 width = least(kPanel, columns.size - j), squared = width / kSquare * kSquare;
+    const i64 depth = slab.size / kSquare * kSquare;
+    const real* const from = corner + j * stride;
     if (width < kPanel) __builtin_memset(panels, 0, slab.size * kPanel * sizeof(real));
-    for (i64 first = 0; first < slab.size; first += kRun)
-      for (i64 i = 0; i < width; ++i) {
-        const real* const from = corner + (j + i) * matrix.column_stride + first;
-        real* const to = panels + first * kPanel + i;
-        if (first + kRun <= slab.size)
-#pragma GCC unroll 16
-          for (i64 k = 0; k < kRun; ++k) to[k * kPanel] = from[k];
-        else
-          for (i64 k = 0; first + k < slab.size; ++k) to[k * kPanel] = from[k];
-      }
+    for (i64 first = 0; first < depth; first += kTransposedDepth)
+      for (i64 i = 0; i < squared; i += kSquare)
+        for (i64 k = first; k < least(first + kTransposedDepth, depth); k += kSquare)
+          transpose_square(from + i * stride + k, stride, panels + k * kPanel + i);
+    for (i64 i = 0; i < width; ++i)
+      for (i64 k = i < squared ? depth : 0; k < slab.size; ++k) panels[k * kPanel + i] = from[i * stride + k];
   }
 }
 
@@ -138,14 +157,14 @@ void multiply_column_major(const Factor& factor, Rows out, i64 count, bool accum
   }
 }
 
-// matrix[:, columns] += left[tokens]' * panels
-void add_outer(const Factor& factor, Range tokens, const real* panels, Range columns) {
+// matrix[:, columns] (+)= left[tokens]' * panels
+void add_outer(const Factor& factor, Range tokens, const real* panels, Range columns, bool accumulate) {
   const Matrix& matrix = *factor.matrix;
   constexpr i64 kStep = round_up(kTileRows, kLanes);
   alignas(kVectorBytes) real gathered[kOuterDepth * kStep];
   char *left[kTileRows], *out[kTileRows];
   for (i64 i = 0; i < kTileRows; ++i) left[i] = reinterpret_cast<char*>(gathered + i);
-  Tile tile = over_panels(left, {0, tokens.size}, panels, out, columns, true);
+  Tile tile = over_panels(left, {0, tokens.size}, panels, out, columns, accumulate);
   tile.left_step = kStep;
 
   const i64 tiles = divide_up(matrix.rows, kTileRows);
@@ -203,9 +222,10 @@ class SimdEngine final : public VectorEngine {
       const Range columns = share(width, n, strips, kPanel);
       for (i64 s = 0; s < slabs; ++s) {
         const Range tokens = share(count, s, slabs);
-        for (i64 k = 0; k < tokens.size; ++k)
-          pack_row(panels, k, tokens.size, reals(sum.rows[tokens.first + k]) + columns.first, columns.size);
-        for (const Factor& factor : sum.factors) add_outer(factor, tokens, panels, columns);
+        pack_rows(panels, tokens.size, columns.size,
+                  [&](i64 k) { return reals(sum.rows[tokens.first + k]) + columns.first; });
+        for (const Factor& factor : sum.factors)
+          add_outer(factor, tokens, panels, columns, sum.accumulate || s);
       }
     }
   }
