@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -168,7 +169,7 @@ def crowding(quick: bool) -> Iterator[Trial]:
             "two jobs": Entry(_ours(cores), case, jobs=2),
             "4 threads a core": Entry(crowded, case),
         }
-        yield Timing(case, entries, turn_seconds=0.3)
+        yield Timing(case, entries, turn_seconds=0.3, statistic=statistics.median)
 
 
 def first_call(quick: bool) -> Iterator[Trial]:

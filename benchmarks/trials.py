@@ -6,7 +6,7 @@ import contextlib
 import statistics
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -49,12 +49,16 @@ def check_agreement(name: str, outputs: Sequence[np.ndarray], expected: Sequence
 
 @dataclass(frozen=True)
 class Timing:
-    """Seconds a call: the median over rounds, in each of which every entry has one turn."""
+    """Seconds a call, over rounds in each of which every entry has one turn.
+
+    Other tenants of a machine only ever add time, and for seconds on end, so the best round counts.
+    """
 
     case: Case
     entries: Mapping[str, Entry]
     turn_seconds: float = 0.02
     fewest_rounds: int = 3
+    statistic: Callable[[Sequence[float]], float] = min
 
     def run(self, pool: Pool, effort: Effort) -> dict[str, float]:
         self._load(pool)
@@ -69,7 +73,7 @@ class Timing:
                 requests = dict.fromkeys(entry.processes, (entry.case, self.turn_seconds))
                 samples[label].append(statistics.fmean(pool.ask_together("seconds", requests)))
             labels.reverse()
-        return {label: statistics.median(times) for label, times in samples.items()}
+        return {label: self.statistic(times) for label, times in samples.items()}
 
     def _load(self, pool: Pool) -> None:
         cases: dict[Contender, list[Case]] = {}

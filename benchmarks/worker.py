@@ -4,6 +4,7 @@ import ctypes
 import gc
 import importlib
 import multiprocessing
+import os
 import re
 import signal
 import sys
@@ -44,12 +45,16 @@ class Server:
         """The mean time of a call. The first finds the caches cold, and counts only if it is the only one."""
         call = self._jobs[case].call
         ends: list[float] = []
+        cores = os.sched_getaffinity(0)
+        if self._threads == 1:  # the cores of a shared machine are not equally fast
+            os.sched_setaffinity(0, [min(cores)])
         gc.disable()
         start = time.perf_counter()
         while not ends or ends[-1] - start < duration:
             call()
             ends.append(time.perf_counter())
         gc.enable()
+        os.sched_setaffinity(0, cores)
         return (ends[-1] - ends[0]) / (len(ends) - 1) if ends[1:] else ends[0] - start
 
     def peak_bytes(self, case: Case) -> int:
