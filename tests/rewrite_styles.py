@@ -500,6 +500,15 @@ def clipped_twice(k):
 
 
 @style
+def clipped_input_read_twice(k):
+    def step(new, h, x):
+        x = grad_clip(x, -0.1, 0.1)
+        return new * x + x[::-1]
+
+    return elman(k, step, [k.data("drive", STEPS, B, H)])
+
+
+@style
 def clipped_sequence_without_batch(k):
     return elman(k, lambda new, h, drive: new + grad_clip(drive, -0.5, 0.5), [k.data("drive", STEPS, H)])
 
@@ -611,15 +620,6 @@ def clipped_weights(k):
 @near_miss("around 0")
 def clipping_away_from_zero(k):
     return elman(k, lambda new, h: grad_clip(new, 0.1, 0.2))
-
-
-@near_miss("inside and outside")
-def clipped_input_read_twice(k):
-    def step(new, h, x):
-        x = grad_clip(x, -0.1, 0.1)
-        return new * x + x[::-1]
-
-    return elman(k, step, [k.data("drive", STEPS, B, H)])
 
 
 class _StraightThrough(theano.scalar.Tanh):

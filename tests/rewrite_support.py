@@ -29,9 +29,9 @@ def theano_ops_in_python():
         yield
 
 
-def fused_function(inputs, outputs, native=True, **options):
+def fused_function(inputs, outputs, native=True, optimizer="fast_run", **options):
     """With all of Theano's rewrites and ours. Unless `native`, cells run on the NumPy reference."""
-    mode = theano.Mode(linker="vm" if native else "py", optimizer="fast_run")
+    mode = theano.Mode(linker="vm" if native else "py", optimizer=optimizer)
     with theano_ops_in_python():
         return theano.function(inputs, outputs, mode=mode, on_unused_input="ignore", **options)
 
@@ -69,10 +69,10 @@ def with_gradients(inputs, outputs, params):
     return outputs + T.grad(cost_of(outputs), wrt, disconnected_inputs="ignore")
 
 
-def check(inputs, values, outputs, dtype, fused=True, native=True, **options):
+def check(inputs, values, outputs, dtype, fused=True, native=True, optimizer="fast_run", **options):
     """Assert stock's numbers and, if `fused`, that no scan is left. Return the function."""
     expected = stock_function(inputs, outputs, **options)(*values)
-    function = fused_function(inputs, outputs, native, **options)
+    function = fused_function(inputs, outputs, native, optimizer, **options)
     report = mklrnn.explain(function)
     if fused:
         assert not scans_in(function), report

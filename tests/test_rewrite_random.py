@@ -108,7 +108,10 @@ class RandomModel:
 def check_model(seed, dtype, native):
     model = RandomModel(seed, dtype)
     inputs, values, outputs, params = model.build()
-    check(inputs, values, with_gradients(inputs, outputs, params), dtype, not model.near_miss, native)
+    outputs = with_gradients(inputs, outputs, params)
+    # Theano's own rewrites take up to a minute over a scan that stays.
+    optimizer = theano.gof.Query(include=["merge", "mklrnn"]) if model.near_miss else "fast_run"
+    check(inputs, values, outputs, dtype, not model.near_miss, native, optimizer)
 
 
 @pytest.mark.parametrize("seed", range(24))

@@ -12,7 +12,7 @@ from theano.gradient import GradClip, NullTypeGradError
 
 from ..ops.recurrence import CellOp
 from .declined import Declined
-from .graphs import Variable, constant_of, like, made_by, nodes_between, value_inputs
+from .graphs import Variable, constant_of, like, nodes_between, value_inputs
 from .pairing import Pairing
 from .replacement import Replacement
 from .views import gradient_terms, without_reversed_copy
@@ -38,23 +38,21 @@ def gradient_replacements(replacement: Replacement, pairing: Pairing) -> Iterato
             yield term, without_reversed_copy(gradient)
 
 
-def _check_clipping(replacement: Replacement) -> None:
-    """Clipping is not linear: the whole gradient of one step has to pass through it at once."""
-    reader = replacement.reader
-    for node in replacement.step.nodes:
-        (output, *_), op = node.outputs, node.op
-        if type(op) is not GradClip or not reader.step.varies(output):
-            continue
-        inside = {
-            value.node
-            for (x, _), value in reader.values.items()
-            if x is output and value.node.op == "clip_grad"
-        }
-        outside = output in reader.outside.stacked and made_by(reader.outside.stacked[output], GradClip)
+def divided_clips(replacement: Replacement) -> list[Variable]:
+    """Results of grad_clip that are computed in two places, each clipping its share of the gradient."""
+    reader, found = replacement.reader, []
+    for (clipped,) in (node.outputs for node in replacement.step.nodes if type(node.op) is GradClip):
+        inside = {v.node for (x, _), v in reader.values.items() if x is clipped and v.node.op == "clip_grad"}
+        outside = clipped in reader.outside.computed
         if len(inside) + outside > 1:
-            raise Declined(
-                "a value under grad_clip is used both inside and outside the cell", "clip it before the scan"
-            )
+            found.append(clipped)
+    return found
+
+
+def _check_clipping(replacement: Replacement) -> None:
+    if divided_clips(replacement):
+        raise Declined("a value under grad_clip is used both inside and outside the cell", "clip each use")
+    for op in (node.op for node in replacement.step.nodes if type(node.op) is GradClip):
         low, high = (constant_of(T.as_tensor_variable(b)) for b in (op.clip_lower_bound, op.clip_upper_bound))
         if low is None or high is None or not low <= 0 <= high:
             raise Declined("the bounds of a grad_clip are not constants around 0", "clip to such bounds")

@@ -11,7 +11,7 @@ from theano.scan_module.scan_op import Scan
 
 from . import report
 from .declined import Declined
-from .gradients import gradient_replacements
+from .gradients import divided_clips, gradient_replacements
 from .graphs import Variable, like, nodes_between, substitute
 from .loop import Loop
 from .pairing import Pairer, Pairing, forward_of, is_gradient
@@ -98,7 +98,7 @@ class _Plan:
     """The replacements for one forward scan and its gradient scans, found without changing the function."""
 
     def __init__(self, loop: Loop, pairer: Pairer, backwards: list[gof.Apply]) -> None:
-        self.replacement = Replacement(loop, differentiated=())
+        self.replacement = Replacement(loop)
         self.declined: dict[gof.Apply, Declined] = {}
         pairings: dict[gof.Apply, Pairing] = {}
         for backward in backwards:
@@ -106,9 +106,11 @@ class _Plan:
                 pairings[backward] = pairer.pair(loop, backward)
             except Declined as declined:
                 self.declined[backward] = declined
-        if self.replacement.padding:  # a mask whose gradient is wanted cannot decide what is skipped
+        # A mask whose gradient is wanted must not cause skips, and a gradient is clipped in one place.
+        clips = divided_clips(self.replacement)
+        if pairings and (self.replacement.padding or clips):
             differentiated = {source.placeholder for pairing in pairings.values() for source in pairing.terms}
-            self.replacement = Replacement(loop, differentiated)
+            self.replacement = Replacement(loop, differentiated, kept_outside=clips)
 
         self._pairs: list[tuple[Variable, Variable]] = []
         for backward, pairing in reversed(pairings.items()):

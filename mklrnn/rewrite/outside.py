@@ -34,6 +34,7 @@ class Outside:
     def __init__(self, step: Step) -> None:
         self.step, self.steps = step, step.loop.steps
         self.stacked: dict[Variable, Variable] = {}
+        self.computed: set[Variable] = set()  # those of them that do not come from the cell
         loop = step.loop
         first_rows = {x: with_pattern(array[0], x.broadcastable) for x, array in loop.sequences.items()}
         self._first = {**loop.invariants, **loop.initial, **first_rows}
@@ -48,6 +49,7 @@ class Outside:
 
     def over_time(self, variable: Variable) -> Variable:
         if variable not in self.stacked:
+            self.computed.add(variable)
             self.stacked[variable] = with_pattern(self._stack(variable), (False, *variable.broadcastable))
         return self.stacked[variable]
 

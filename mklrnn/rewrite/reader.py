@@ -122,6 +122,8 @@ class Reader:
                 and variable.owner.inputs[0].ndim == variable.ndim == 1
                 and batch is None
             )
+        elif variable in self.step.kept_outside:
+            inside = False
         elif made_by(variable, T.Rebroadcast) and not variable.owner.inputs[0].owner:
             inside = False  # so that a mask declared broadcastable in the step is one number for each token
         else:  # a value that all rows share would be computed again for each

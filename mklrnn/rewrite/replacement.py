@@ -32,8 +32,10 @@ class Replacement:
     their gradients.
     """
 
-    def __init__(self, loop: Loop, differentiated: Collection[Variable]) -> None:
-        self.loop, self.step = loop, Step(loop)
+    def __init__(
+        self, loop: Loop, differentiated: Collection[Variable] = (), kept_outside: Collection[Variable] = ()
+    ) -> None:
+        self.loop, self.step = loop, Step(loop, kept_outside)
         self.reader = reader = read_states(self.step)
         self.states = {x: read_state(reader, x) for x in self.step.updates}
         # The variables that the cell writes, and their batch axes. The rest is computed from them afterwards.

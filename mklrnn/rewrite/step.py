@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from enum import IntEnum
 
 import theano.tensor as T
@@ -23,11 +24,12 @@ class Step:
     """`updates` maps each state that the cell has to carry to its next value.
 
     `totals` maps a running total that the cell need not carry, such as a counter or a loss, to what each
-    step adds to it. A state that the step does not read is in neither.
+    step adds to it. A state that the step does not read is in neither. `kept_outside` are values of
+    sequences that the cell must not compute itself.
     """
 
-    def __init__(self, loop: Loop) -> None:
-        self.loop = loop
+    def __init__(self, loop: Loop, kept_outside: Collection[Variable]) -> None:
+        self.loop, self.kept_outside = loop, kept_outside
         self.nodes = list(nodes_between((), loop.results))
         read = set(loop.results).union(*map(value_inputs, nodes_between((), loop.results, value_inputs)))
         self.updates = {s: new for s, new in zip(loop.initial, loop.results, strict=False) if s in read}
