@@ -1,6 +1,7 @@
 // The time loop: the one for every cell, direction, schedule, dtype and engine.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "weights.h"
@@ -26,7 +27,7 @@ struct Shared {
   char* zeros;              // a row as wide as any
 };
 
-class Lane {
+class alignas(kCacheLine) Lane {
  public:
   // A lane but the first adds to its own copy of each output that all sequences share.
   Lane(const Shared& shared, i64 index, Arena& arena)
@@ -53,13 +54,17 @@ class Lane {
 
   char* data(i64 array) const { return storages_[array].data; }
 
-  void run(Team& team) {
-    clear(team, kSharedSum);
-    for (i64 group = index_; group < tuning_.groups; group += tuning_.lanes) {
-      const std::vector<Sequence> sequences = shared_.schedule.group(group, tuning_.groups);
-      run_group(team, {sequences.data(), i64(sequences.size())});
+  // Goes on from where it stopped, until it is done or `should_pause()`.
+  template <class Condition>
+  void run(Team& team, Condition should_pause) {
+    for (; pass_ < passes_.size() || next_chunk(team); ++pass_, task_ = 0) {
+      const Pass& pass = passes_[pass_];
+      for (; task_ < plan_.tasks[pass.phase].size; ++task_) {
+        if (should_pause()) return;
+        run_task(team, plan_.tasks[pass.phase][task_], pass);
+      }
+      has_summed_ |= pass.phase == kAfter;
     }
-    if (!has_run_) clear(team, kCoveredSum);
   }
 
  private:
@@ -71,50 +76,67 @@ class Lane {
 
   using Tokens = Span<const Token>;
 
-  void run_group(Team& team, Span<const Sequence> sequences) {
-    Walk walk(shared_.schedule, sequences, tuning_.rows, tuning_.capacity);
-    std::vector<i64> live;
-    bool backwards = false;
-    while (const i64 count = walk.next_chunk(tokens_, live)) {
-      run_phase(team, kBefore, {tokens_, count}, false);
-      const Token* step = tokens_;
-      for (const i64 rows : live) {
-        run_phase(team, kStep, {step, rows}, backwards = !backwards);
-        step += rows;
-      }
-      run_phase(team, kAfter, {tokens_, count}, false);
-      has_run_ = true;
-      if (shared_.control.stopped()) return;
-    }
+  // All the tasks of a phase, for some tokens.
+  struct Pass {
+    Phase phase;
+    Tokens tokens;
+    bool backwards;
+  };
 
+  // Lists the passes of the next chunk, going on to the next group if need be. False if there is none.
+  bool next_chunk(Team& team) {
+    passes_.clear(), pass_ = 0;
+    while (passes_.empty() && group_ < tuning_.groups && !shared_.control.stopped()) {
+      if (!walk_) start_group(team);
+      if (const i64 count = walk_->next_chunk(tokens_, live_)) {
+        passes_.push_back({kBefore, {tokens_, count}, false});
+        const Token* step = tokens_;
+        for (const i64 rows : live_)
+          passes_.push_back({kStep, {step, rows}, backwards_ = !backwards_}), step += rows;
+        passes_.push_back({kAfter, {tokens_, count}, false});
+      } else {
+        finish_group(team);
+      }
+    }
+    return !passes_.empty();
+  }
+
+  void start_group(Team& team) {
+    if (group_ == index_) clear(team, kSharedSum);
+    sequences_ = shared_.schedule.group(group_, tuning_.groups);
+    walk_.emplace(shared_.schedule, Span<const Sequence>{sequences_.data(), i64(sequences_.size())},
+                  tuning_.rows, tuning_.capacity);
+  }
+
+  // Sees to the tokens that were skipped, and to the sequences that have no others.
+  void finish_group(Team& team) {
     i64 empty = 0;
-    for (const Sequence& sequence : sequences) {
+    for (const Sequence& sequence : sequences_) {
       if (!sequence.length) tokens_[empty++] = {sequence.row, {0, 0, 0}, {}, {}};
       for (i64 i = 0; i < plan_.arrays.size; ++i)
         if (plan_.arrays[i].role == kTokenOutput)
           shared_.schedule.clear_skipped(sequence, shared_.call.arrays[i],
                                          plan_.arrays[i].width * engine_.item_size);
     }
-    if (empty) run_phase(team, kNoSteps, {tokens_, empty}, false);
+    if (empty) passes_.push_back({kNoSteps, {tokens_, empty}, false});
+    walk_.reset();
+    group_ += tuning_.lanes;
+    if (group_ >= tuning_.groups && !has_summed_) clear(team, kCoveredSum);
   }
 
-  void run_phase(Team& team, Phase phase, Tokens tokens, bool backwards) const {
-    for (const Task& task : plan_.tasks[phase]) {
-      const i64 cost = cost_of(task, tokens.size);
-      // The weights of a product were cut once, for the most rows that it can have.
-      const i64 parts =
-          tuning_.parts(task.kind == kMultiply ? cost_of(task, tuning_.usage[phase].rows) : cost);
-      const auto run_part = [this, &task, tokens, parts, backwards](i64 part, i64 thread) {
-        const Desk& desk = shared_.desks[thread];
-        if (task.kind == kMultiply) return multiply(task, tokens, part, parts, backwards, desk);
-        if (task.kind == kPointwise) return pointwise(task, tokens, share(tokens.size, part, parts), desk);
-        const Range columns = share(task.width, part, parts, engine_.column_unit);
-        if (!columns.size) return;
-        if (task.kind == kOuter) return outer(task.products[0], tokens, columns, desk);
-        transfer(task, tokens, columns, desk);
-      };
-      team.run(parts, cost >= kWorthSharing, cost + kOverhead, run_part);
-    }
+  void run_task(Team& team, const Task& task, const Pass& pass) const {
+    const i64 cost = cost_of(task, pass.tokens.size), parts = tuning_.parts(task, pass.phase);
+    const auto run_part = [this, &task, tokens = pass.tokens, backwards = pass.backwards, parts](i64 part,
+                                                                                                 i64 thread) {
+      const Desk& desk = shared_.desks[thread];
+      if (task.kind == kMultiply) return multiply(task, tokens, part, parts, backwards, desk);
+      if (task.kind == kPointwise) return pointwise(task, tokens, share(tokens.size, part, parts), desk);
+      const Range columns = share(task.width, part, parts, engine_.column_unit);
+      if (!columns.size) return;
+      if (task.kind == kOuter) return outer(task.products[0], tokens, columns, desk);
+      transfer(task, tokens, columns, desk);
+    };
+    team.run(parts, cost >= kWorthSharing, cost + kOverhead, run_part);
   }
 
   void multiply(const Task& task, Tokens tokens, i64 part, i64 parts, bool backwards, Desk desk) const {
@@ -146,7 +168,7 @@ class Lane {
     }
     engine_.outer({locate(product.view, columns.first, tokens, desk),
                    {desk.factors, product.terms.size},
-                   product.accumulate || has_run_},
+                   product.accumulate || has_summed_},
                   tokens.size);
   }
 
@@ -207,7 +229,16 @@ class Lane {
   const i64 index_;
   Token* const tokens_;
   std::vector<Storage> storages_;
-  bool has_run_ = false;  // any chunk
+
+  // Where the lane stands.
+  i64 group_ = index_;
+  std::vector<Sequence> sequences_;
+  std::optional<Walk> walk_;
+  std::vector<i64> live_;
+  std::vector<Pass> passes_;
+  size_t pass_ = 0;
+  i64 task_ = 0;
+  bool backwards_ = false, has_summed_ = false;
 };
 
 }  // namespace mklrnn

@@ -55,7 +55,7 @@ Status run(const Call& call) {
   const Schedule schedule(call);
   if (!schedule.valid) return kBadSchedule;
   const Tuning tuning(call, schedule);
-  const i64 threads = tuning.lanes * tuning.team, views = most_views(plan);
+  const i64 threads = most(tuning.lanes, tuning.team), views = most_views(plan);
   Weights weights(call, tuning);
   Control control(call);
   Shared shared = {call, schedule, tuning, weights, control, std::vector<Desk>(threads), nullptr};
@@ -67,7 +67,7 @@ Status run(const Call& call) {
     for (Desk& desk : shared.desks)
       desk = {arena.take<char*>(views * tuning.capacity), arena.take<Sum>(views), arena.take<Factor>(views),
               arena.take<Matrix>(views)};
-    lanes.clear();
+    lanes.clear(), lanes.reserve(tuning.lanes);
     for (i64 lane = 0; lane < tuning.lanes; ++lane) lanes.emplace_back(shared, lane, arena);
     return arena.used();
   };
@@ -80,15 +80,17 @@ Status run(const Call& call) {
 
   Team team(control, threads);
   weights.pack(team, threads);
-  if (tuning.lanes == 1) {
-    if (!control.stopped()) lanes[0].run(team);
-  } else {
+  if (tuning.lanes > 1) {
+    std::atomic<i64> running{tuning.lanes};
     team.run(tuning.lanes, true, 0, [&](i64 lane, i64 thread) {
       Team alone(control, 1, thread);
-      lanes[lane].run(alone);
+      lanes[lane].run(alone, [&] { return running.load(std::memory_order_relaxed) == 1; });
+      --running;
     });
-    add_up_lanes(call, lanes, team);
   }
+  // All but one are done by now, and that one gets every thread.
+  for (Lane& lane : lanes) lane.run(team, [] { return false; });
+  if (tuning.lanes > 1) add_up_lanes(call, lanes, team);
   return control.status();
 }
 

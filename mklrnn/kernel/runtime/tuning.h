@@ -29,6 +29,12 @@ constexpr i64 kChunkTokens = 192;
 // A larger batch is taken through the loop in groups, so that a step's rows stay in the cache.
 constexpr i64 kGroupRows = 96;
 
+// A lane's tasks are cut for a team of at most this size, in case it finishes last.
+constexpr i64 kLastLanesTeam = 4;
+
+// Each part of an outer product reads the whole left side, which takes this many columns to repay.
+constexpr i64 kOuterPartColumns = 256;
+
 // With fewer rows than this, a product takes as long as reading its weights does.
 constexpr i64 kRowsToHideLoads = 4;
 
@@ -39,6 +45,7 @@ inline i64 cost_of(const Task& task, i64 rows) {
 // The batch is cut into groups, and each lane takes its groups through the whole loop, one after another.
 // Either there is one lane for each thread, and they never wait for each other; or there is one lane,
 // whose team shares the columns of each product, so that each core reads only its part of the weights.
+// Cores are not equally fast, so the last of several lanes to finish gets a team too.
 struct Tuning {
   i64 lanes = 1, team = 1, groups;
   i64 rows;      // the most sequences in a group
@@ -63,7 +70,8 @@ struct Tuning {
     // Every lane reads all the weights at each step. From beyond its own cache, that takes many rows to hide.
     const i64 fewest_rows = weights <= cache ? 2 : weights <= 8 * cache ? 8 : 32;
     const i64 mean_rows = schedule.tokens / most(schedule.longest(), 1);
-    if (mean_rows >= threads * fewest_rows && schedule.tokens >= threads * 64) lanes = threads;
+    if (mean_rows >= threads * fewest_rows && schedule.tokens >= threads * 64)
+      lanes = threads, team = least(threads, kLastLanesTeam);
     else if (wide) team = threads;
 
     groups = lanes * divide_up(batch, lanes * kGroupRows);
@@ -80,6 +88,12 @@ struct Tuning {
   i64 parts(i64 cost) const {
     const i64 threads = clamp(2 * cost / kWorthSharing, 1, team);
     return threads * clamp(cost / (threads * kLargePart), 1, kMaxParts / kMaxThreads);
+  }
+
+  // The same whatever rows the task has at the moment, since a product's weights are cut once.
+  i64 parts(const Task& task, Phase phase) const {
+    const i64 wanted = parts(cost_of(task, usage[phase].rows));
+    return task.kind == kOuter ? least(wanted, most(team, task.width / kOuterPartColumns)) : wanted;
   }
 };
 

@@ -28,7 +28,7 @@ class Weights {
       for (const Task& task : call.plan->tasks[phase]) {
         if (task.kind != kMultiply) continue;
         const Usage usage = tuning.usage[phase];
-        const i64 parts = tuning.parts(cost_of(task, usage.rows));
+        const i64 parts = tuning.parts(task, Phase(phase));
         for (const Product& product : task.products)
           for (const Term& term : product.terms) {
             const Block& block = call.plan->blocks[term.block];
