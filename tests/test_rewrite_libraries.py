@@ -128,3 +128,11 @@ def test_keras_trains_a_stateful_model_and_explains_it(keras):
         ("forward", True, __file__),
         ("gradient", True, __file__),
     ]
+
+
+def test_a_scan_deep_within_keras_is_reported_at_the_users_line(keras):
+    with theano.change_flags(floatX=keras.backend.floatx()), theano_ops_in_python():
+        layer = keras.layers.Bidirectional(keras.layers.SimpleRNN(H), input_shape=(STEPS, D))
+        model = keras.Sequential([layer])
+        model.predict(np.zeros((B, STEPS, D)))
+    assert [scan.file for scan in mklrnn.explain(model.predict_function)] == [__file__] * 2

@@ -89,4 +89,25 @@ KERAS_H5PY = Repair(
     names={"as_text": as_text},
 )
 
-LIBRARIES = (DOWNSAMPLE, LASAGNE_VERSION, KERAS_COLLECTIONS, KERAS_GETARGSPEC, KERAS_BACKEND, KERAS_H5PY)
+# Theano records 8 frames of where a variable was made. For a scan, Keras's layers alone can take more.
+SCAN_TRACE = Repair(
+    "scan-trace",
+    edits={
+        "theano.scan_module.scan": {
+            "scan_outs = local_op(*scan_inputs)": (
+                "scan_outs = local_op(*scan_inputs); 0 < config.traceback.limit < 40 and "
+                "[gof.utils.add_tag_trace(first, 40) for first in gof.utils.flatten(scan_outs)[:1]]"
+            )
+        }
+    },
+)
+
+LIBRARIES = (
+    DOWNSAMPLE,
+    LASAGNE_VERSION,
+    KERAS_COLLECTIONS,
+    KERAS_GETARGSPEC,
+    KERAS_BACKEND,
+    KERAS_H5PY,
+    SCAN_TRACE,
+)
