@@ -35,6 +35,15 @@ def _index_arithmetic_in_python():
         yield
 
 
+@pytest.fixture(autouse=True)
+def _same_floatx_for_the_next_test():
+    """Importing Keras sets `floatX`."""
+    import theano
+
+    with theano.change_flags(floatX=theano.config.floatX):
+        yield
+
+
 @pytest.fixture(params=["simd", "mkl"])
 def engine(request, monkeypatch):
     """Each engine in turn, for the functions that the test compiles."""
