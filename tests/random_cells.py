@@ -99,7 +99,7 @@ def random_layout(seed, order):
         cell = differentiate(
             cell, {out: out.operand.named(f"g{n}_{i}") for i, out in enumerate(cell.outputs)}
         ).cell
-    return Layout(cell, tuple(cell.operands), (D, H, TOKENS if cell.schedule == "starts" else STEPS, BATCH))
+    return Layout(cell, tuple(cell.operands), (D, H, cell.extent, BATCH))
 
 
 def scrambled(array, rng):

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 from .nodes import Matrix, Node, Operand, operands_of, walk
-from .sizes import BATCH, STEPS, TOKENS, Size
+from .sizes import BATCH, STEPS, TOKENS, Size, Unknown
 
 # Which tokens a cell visits. A token that it skips is never read, and is 0 in every output.
 #   dense    all of them
@@ -118,6 +118,11 @@ class Cell:
         """The floating-point arrays that the cell reads."""
         initial = [s.initial for s in self.states if s.initial]
         return list(dict.fromkeys(operands_of(self.nodes) + initial))
+
+    @property
+    def extent(self) -> Unknown:
+        """The size of the axis along which sequences lie."""
+        return TOKENS if self.schedule == "starts" else STEPS
 
     @property
     def previous(self) -> int:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from .description import SCHEDULE_INPUTS, Cell
 from .nodes import Matrix, Node, Operand, operands_of, walk
 from .pointwise import FUNCTIONS
-from .sizes import BATCH, STEPS, TOKENS, Size, Unknown, evaluate, solve, unknowns
+from .sizes import BATCH, STEPS, Size, Unknown, evaluate, solve, unknowns
 
 
 class Check(NamedTuple):
@@ -63,7 +63,7 @@ class Layout:
         """Every size that a call has to settle."""
         arrays = [*self.arrays, *(out.operand for out in self.cell.outputs)]
         return unknowns(
-            TOKENS if self.cell.schedule == "starts" else STEPS,
+            self.cell.extent,
             BATCH,
             *(size for array in arrays for size in array.shape),
             *(size for check in self.checks for size in check[:2]),

@@ -13,7 +13,7 @@ from .layout import Layout
 from .nodes import Matrix, Node, Operand
 from .pointwise import FUNCTIONS
 from .schedule import check_schedule, token_times
-from .sizes import BATCH, STEPS, TOKENS, Size, Unknown, evaluate
+from .sizes import BATCH, Size, Unknown, evaluate
 
 Array = NDArray[Any]
 _NO_TOKEN = -1
@@ -24,7 +24,7 @@ def run(layout: Layout, arguments: Sequence[Array], dtype: str) -> list[Array]:
     cell, count, arguments = layout.cell, len(layout.arrays), [np.asarray(a) for a in arguments]
     sizes = layout.bind_arrays(arguments, dtype)
     layout.check_widths(sizes)
-    limit = sizes[TOKENS if cell.schedule == "starts" else STEPS]
+    limit = sizes[cell.extent]
     schedule = None if cell.schedule == "dense" else arguments[count - 1]
     if schedule is not None:
         check_schedule(cell.schedule, schedule, limit)

@@ -19,7 +19,7 @@ import theano
 from ..cell.description import Cell
 from ..cell.layout import Layout
 from ..cell.schedule import check_schedule
-from ..cell.sizes import BATCH, STEPS, TOKENS, evaluate
+from ..cell.sizes import BATCH, evaluate
 from ..kernel import codegen, libraries, settings
 from ..kernel.plan import Plan
 from ..kernel.stages import Program
@@ -89,7 +89,7 @@ class Binder:
         )
         return Bound(
             plan.address,
-            sizes[TOKENS if layout.cell.schedule == "starts" else STEPS],
+            sizes[layout.cell.extent],
             sizes[BATCH],
             shapes,
             plan,
@@ -156,9 +156,7 @@ class NativeCall:
             libraries.cell_library(program, dtype),
         )
         kernels = [libraries.address_of(cell, codegen.kernel_name(i)) for i in range(len(program.kernels))]
-        others_use_mkl = "MKL_THREADING_LAYER" in os.environ or (
-            engine == "mkl" and "mkl" in theano.config.blas.ldflags
-        )
+        others_use_mkl = "MKL_THREADING_LAYER" in os.environ or "mkl" in theano.config.blas.ldflags
         return _import(binding), Setup(
             Binder(layout, dtype, program, kernels),
             {},

@@ -236,6 +236,5 @@ constexpr SimdEngine kEngine;
 }  // namespace
 
 MKLRNN_EXPORT const Engine* mklrnn_engine() { return &kEngine; }
-MKLRNN_EXPORT int mklrnn_vector_bytes() { return kVectorBytes; }
 
 }  // namespace mklrnn
