@@ -21,50 +21,58 @@ MKLRNN_INLINE V within(V x, real low, real high) {
 #endif
 }
 
-// e^x = 2^shift * scale * (1 + rest), where scale is a power of two and rest is accurate also near 0.
+// e^(kFactor x) = 2^kShift * scale * (even + odd) / (even - odd), where scale is a power of two. Sigmoid and
+// tanh divide anyway, so the quotient costs them nothing.
+template <int kFactor, int kShift = 0>
 struct Exponential {
-  Vec scale, rest;
+  Vec scale, even, odd;
 
-  MKLRNN_INLINE explicit Exponential(Vec x, int shift = 0) {
-    constexpr int kFractionBits = kSingle ? 23 : 52, kBias = kSingle ? 127 : 1023, kDegree = kSingle ? 6 : 12;
+  MKLRNN_INLINE explicit Exponential(Vec x) {
     // ln 2 in two parts, the first short enough that its product with n is exact.
     constexpr real kLn2High = 355.0 / 512, kLn2Low = 0.693147180559945309417232121458L - 355.0L / 512;
     // Adding this rounds to an integer, and leaves the biased exponent in the low bits.
-    const real rounder = real(3LL << (kFractionBits - 1)) + (kBias - shift);
-    const Vec rounded = x * real(1.44269504088896340736) + rounder;
-    const Vec n = rounded - rounder;
-    const Vec r = x - n * kLn2High - n * kLn2Low;
-    Vec series = splat(inverse_factorial(kDegree));
-#pragma GCC unroll 16
-    for (int k = kDegree - 1; k >= 2; --k) series = series * r + inverse_factorial(k);
-    rest = r + r * r * series;
+    constexpr real kRounder = real(3LL << (kSingle ? 22 : 51)) + ((kSingle ? 127 : 1023) - kShift);
+    const Vec rounded = x * real(kFactor * 1.44269504088896340736) + kRounder, n = rounded - kRounder;
+    const Vec rest = x - n * (kLn2High / kFactor) - n * (kLn2Low / kFactor);
+    even = series<0>(rest * rest), odd = series<1>(rest * rest) * rest;
     typedef unsigned long long Bits __attribute__((vector_size(kVectorBytes)));
     typedef unsigned SingleBits __attribute__((vector_size(kVectorBytes)));
     scale = kSingle ? (Vec)((SingleBits)rounded << 23) : (Vec)((Bits)rounded << 52);
   }
 
-  static constexpr real inverse_factorial(int k) {
-    constexpr double kFactorials[] = {1,    1,     2,      6,       24,       120,      720,
-                                      5040, 40320, 362880, 3628800, 39916800, 479001600};
-    return 1 / kFactorials[k];
+ private:
+  static constexpr int kDegree = kSingle ? 3 : 6;
+
+  // Of r^k in the polynomial p for which p(r) / p(-r) is the Pade approximant of e^(kFactor r).
+  static constexpr double coefficient(int k) {
+    return k ? coefficient(k - 1) * kFactor * (kDegree - k + 1) / (k * (2 * kDegree - k + 1)) : 1;
+  }
+
+  // The terms k, k + 2 and so on, divided by r^k.
+  template <int k>
+  static MKLRNN_INLINE Vec series(Vec square) {
+    constexpr real kTerm = coefficient(k);
+    if constexpr (k + 2 > kDegree) return splat(kTerm);
+    else return series<k + 2>(square) * square + kTerm;
   }
 };
 
 MKLRNN_INLINE Vec exp_of(Vec x) {
   // At these bounds the halved scale is 0 and infinity.
-  const Exponential e(within(x, kSingle ? -87.5 : -708.5, kSingle ? 89.5 : 710.5), 1);
-  return (2 + 2 * e.rest) * e.scale;
+  const Exponential<1, 1> e(within(x, kSingle ? -87.5 : -708.5, kSingle ? 89.5 : 710.5));
+  return 2 * (e.even + e.odd) / (e.even - e.odd) * e.scale;
 }
 
 MKLRNN_INLINE Vec sigmoid_of(Vec x) {
-  const Exponential e(within(-x, -kExpLimit, kExpLimit));
-  return 1 / (e.scale * e.rest + (e.scale + 1));
+  const Exponential<-1> e(within(x, -kExpLimit, kExpLimit));
+  const Vec below = e.even - e.odd;
+  return below / (below + e.scale * (e.even + e.odd));
 }
 
 MKLRNN_INLINE Vec tanh_of(Vec x) {
-  const Exponential e(within(x + x, -40, 40));
-  const Vec expm1 = e.scale * e.rest + (e.scale - 1);
-  return expm1 / (expm1 + 2);
+  const Exponential<2> e(within(x, -20, 20));
+  const Vec above = (e.scale - 1) * e.even + (e.scale + 1) * e.odd;  // in this form nothing cancels near 0
+  return above / (above + 2 * (e.even - e.odd));
 }
 
 template <class Function>

@@ -3,6 +3,7 @@
 
 #define MKLRNN_EXPORT extern "C" __attribute__((visibility("default")))
 #define MKLRNN_INLINE inline __attribute__((always_inline))
+#define MKLRNN_UNROLL _Pragma("GCC unroll 32")
 
 namespace mklrnn {
 

@@ -31,6 +31,17 @@ MKLRNN_INLINE Vec splat(real x) { return x - Vec{}; }
 MKLRNN_INLINE Vec load(const real* p) { return *reinterpret_cast<const UnalignedVec*>(p); }
 MKLRNN_INLINE void store(real* p, Vec v) { *reinterpret_cast<UnalignedVec*>(p) = v; }
 
+// sum += a * b. Left to itself GCC reorders an unrolled loop of these until it runs out of registers, so on
+// x86 the instruction is spelt out.
+MKLRNN_INLINE void add_product(Vec& sum, Vec a, Vec b) {
+#if defined(__FMA__) && !defined(MKLRNN_VECTOR_BYTES)
+  if constexpr (kSingle) asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+  else asm volatile("vfmadd231pd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+#else
+  sum += a * b;
+#endif
+}
+
 MKLRNN_INLINE Mask first_lanes(i64 lanes) {
   static constexpr real kIndices[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
   return load(kIndices) < splat(lanes);
@@ -92,9 +103,14 @@ MKLRNN_INLINE void for_vectors(i64 width, Body body) {
 #define MKLRNN_BODY [&](i64 j, auto lanes) __attribute__((always_inline))
 
 MKLRNN_INLINE real total(Vec v) {
-  real sum = 0;
-  for (int i = 0; i < kLanes; ++i) sum += v[i];
-  return sum;
+  real sums[kLanes];
+  store(sums, v);
+  MKLRNN_UNROLL
+  for (int half = kLanes / 2; half; half /= 2) {
+    MKLRNN_UNROLL
+    for (int i = 0; i < half; ++i) sums[i] += sums[half + i];
+  }
+  return sums[0];
 }
 
 // A NaN in x passes.
