@@ -36,7 +36,7 @@ struct Sum {
 class Engine {
  public:
   i64 item_size;
-  i64 column_unit;  // a matrix is best cut at multiples of this
+  i64 column_unit;  // a matrix is best cut at multiples of this many columns
   MathFunction math;
 
   // The room that `pack` needs, or 0 if packing would not pay.

@@ -41,14 +41,16 @@ class alignas(kCacheLine) Lane {
     for (i64 i = 0; i < plan_.arrays.size; ++i) {
       const Array& array = shared.call.arrays[i];
       const bool own = index && plan_.arrays[i].is_shared();
-      storages_.push_back(
-          {own ? arena.take(array.bytes) : array.data, {array.strides[0], array.strides[1]}, kNone});
+      storages_.push_back({own ? arena.take(array.bytes) : array.data,
+                           {array.strides[0], array.strides[1]},
+                           {kTime - 1, kTime, kTime + 1}});
     }
     for (const Buffer& buffer : plan_.buffers) {
       const i64 stride = padded_stride(buffer.width * engine_.item_size);
       const i64 rows = (buffer.life & kWholeChunk ? tuning_.capacity : tuning_.rows) *
                        (buffer.life & kUntilNextStep ? 2 : 1);
-      storages_.push_back({arena.take(rows, stride), {stride, 0}, buffer.life});
+      const i64 last = kLastPlace + buffer.life;
+      storages_.push_back({arena.take(rows, stride), {stride, 0}, {last, kPlace + buffer.life, last}});
     }
   }
 
@@ -71,7 +73,7 @@ class alignas(kCacheLine) Lane {
   struct Storage {
     char* data;
     i64 strides[2];  // an array's; a buffer has only the first
-    i64 life;        // kNone for an array
+    i64 indices[3];  // which of a token's goes with the first stride, for a view with a step of -1, 0 and 1
   };
 
   using Tokens = Span<const Token>;
@@ -112,7 +114,7 @@ class alignas(kCacheLine) Lane {
   void finish_group(Team& team) {
     i64 empty = 0;
     for (const Sequence& sequence : sequences_) {
-      if (!sequence.length) tokens_[empty++] = {sequence.row, {0, 0, 0}, {}, {}};
+      if (!sequence.length) tokens_[empty++] = {sequence.row, {}};
       for (i64 i = 0; i < plan_.arrays.size; ++i)
         if (plan_.arrays[i].role == kTokenOutput)
           shared_.schedule.clear_skipped(sequence, shared_.call.arrays[i],
@@ -131,7 +133,7 @@ class alignas(kCacheLine) Lane {
       const Desk& desk = shared_.desks[thread];
       if (task.kind == kMultiply) return multiply(task, tokens, part, parts, backwards, desk);
       if (task.kind == kPointwise) return pointwise(task, tokens, share(tokens.size, part, parts), desk);
-      const Range columns = share(task.width, part, parts, engine_.column_unit);
+      const Range columns = tuning_.columns(task.width, part, parts);
       if (!columns.size) return;
       if (task.kind == kOuter) return outer(task.products[0], tokens, columns, desk);
       transfer(task, tokens, columns, desk);
@@ -142,7 +144,7 @@ class alignas(kCacheLine) Lane {
   void multiply(const Task& task, Tokens tokens, i64 part, i64 parts, bool backwards, Desk desk) const {
     i64 count = 0;
     for (const Product& product : task.products) {
-      const Range columns = share(product.width, part, parts, engine_.column_unit);
+      const Range columns = tuning_.columns(product.width, part, parts);
       if (!columns.size) continue;
       desk.sums[count++] = {locate(product.view, columns.first, tokens, desk),
                             {desk.factors, product.terms.size},
@@ -180,31 +182,23 @@ class alignas(kCacheLine) Lane {
   }
 
   // Puts on the desk the address, for each token, of the row of `view` from `column` on.
-  Rows locate(const View& view, i64 column, Tokens tokens, Desk& desk, bool writing = false) const {
+  MKLRNN_INLINE Rows locate(const View& view, i64 column, Tokens tokens, Desk& desk,
+                            bool writing = false) const {
     char** const rows = desk.rows;
     desk.rows += tokens.size;
-    char* const absent = writing ? nullptr : shared_.zeros;
-    const i64 skip = column * engine_.item_size, when = 1 + view.step;
-    const auto fill = [&](auto address) {
-      for (i64 r = 0; r < tokens.size; ++r) rows[r] = address(tokens[r]);
-    };
-    if (view.storage == kNone) {
-      fill([=](const Token&) { return absent; });
-    } else {
-      const Storage storage = storages_[view.storage];
-      char* const base = storage.data + view.offset + skip;
-      if (storage.life == kNone)
-        fill([=](const Token& token) {
-          return base + most(token.times[when], 0) * storage.strides[0] + token.row * storage.strides[1];
-        });
-      else if (view.step)
-        fill([=](const Token& token) { return base + token.last_places[storage.life] * storage.strides[0]; });
-      else fill([=](const Token& token) { return base + token.places[storage.life] * storage.strides[0]; });
-    }
+    const Storage absent = {writing ? nullptr : shared_.zeros, {0, 0}, {}};
+    const i64 skip = column * engine_.item_size;
+    const bool stored = view.storage != kNone;
+    const Storage& storage = stored ? storages_[view.storage] : absent;
+    char* const base = storage.data + (stored ? view.offset + skip : 0);
+    const i64 index = storage.indices[1 + view.step];
+    const i64 along = storage.strides[0], across = storage.strides[1];
+    for (i64 r = 0; r < tokens.size; ++r)
+      rows[r] = base + (tokens[r].indices[index] * along + tokens[r].row * across);
     for (i64 r = 0; view.step && r < tokens.size; ++r) {
-      if (tokens[r].times[when] != kNone) continue;
+      if (tokens[r].indices[kTime + view.step] != kNone) continue;
       const Storage* const edge = view.edge == kNone ? nullptr : &storages_[view.edge];
-      rows[r] = edge ? edge->data + view.edge_offset + skip + tokens[r].row * edge->strides[1] : absent;
+      rows[r] = edge ? edge->data + view.edge_offset + skip + tokens[r].row * edge->strides[1] : absent.data;
     }
     return rows;
   }

@@ -5,10 +5,11 @@
 
 namespace mklrnn {
 
-// Panels of the `depth` rows that start at row_at(k). Several rows go at once, so that the stores run on.
+// Panels of the `depth` rows that start at row_at(k). Several rows go at once, so that the stores run on,
+// and later panels are fetched meanwhile, since the hardware cannot foresee such strides.
 template <class RowAt>
 MKLRNN_INLINE void pack_rows(real* panels, i64 depth, i64 columns, RowAt row_at) {
-  constexpr i64 kRun = 8;
+  constexpr i64 kRun = 4;
   const i64 whole = columns / kPanel * kPanel, rest = columns - whole;
   for (i64 first = 0; first < depth; first += kRun) {
     const i64 count = least(kRun, depth - first);
@@ -19,6 +20,8 @@ MKLRNN_INLINE void pack_rows(real* panels, i64 depth, i64 columns, RowAt row_at)
       for (i64 k = 0; k < count; ++k) {
         MKLRNN_UNROLL
         for (int v = 0; v < kPanel; v += kLanes) store(to + k * kPanel + v, load(rows[k] + j + v));
+        MKLRNN_UNROLL
+        for (int v = 0; v < kPanel; v += kLine) __builtin_prefetch(to + (3 * depth + k) * kPanel + v, 1);
       }
     for (i64 k = 0; rest && k < count; ++k) {
       to = panels + whole * depth + (first + k) * round_up(rest, kLanes);
@@ -29,7 +32,8 @@ MKLRNN_INLINE void pack_rows(real* panels, i64 depth, i64 columns, RowAt row_at)
 
 constexpr i64 kSquare = 4;
 
-// to[k * stride + i] = row_at(i)[k], for i < count and k < length.
+// to[k * stride + i] = row_at(i)[k], for i < count and k < length. It fetches what a call for the next k
+// needs.
 template <class RowAt>
 MKLRNN_INLINE void transpose(real* to, i64 stride, i64 count, i64 length, RowAt row_at) {
   typedef real Quad __attribute__((vector_size(kSquare * sizeof(real)), aligned(sizeof(real)), may_alias));
@@ -45,6 +49,8 @@ MKLRNN_INLINE void transpose(real* to, i64 stride, i64 count, i64 length, RowAt 
       const auto put = [&](int n, Quad column) {
         *reinterpret_cast<Quad*>(to + (k + n) * stride + i) = column;
       };
+      __builtin_prefetch(rows[k / kSquare % kSquare] + (k & -kLine) + 6 * kLine);
+      __builtin_prefetch(to + length * stride + i * length + k * kSquare, 1);
       put(0, low(a, b)), put(1, high(a, b)), put(2, low(c, d)), put(3, high(c, d));
     }
   }
@@ -60,7 +66,7 @@ inline void pack_block(const Matrix& matrix, Range rows, Range columns, real* pa
   if (matrix.column_stride == 1)
     return pack_rows(panels, rows.size, columns.size, [&](i64 k) { return corner + k * matrix.row_stride; });
   // This deep at a time, so that what is written stays in the first-level cache.
-  constexpr i64 kDepth = (12 << 10) / (kPanel * sizeof(real));
+  constexpr i64 kDepth = (6 << 10) / (kPanel * sizeof(real));
   const i64 stride = matrix.column_stride;
   for (i64 j = 0; j < columns.size; j += kPanel, panels += rows.size * kPanel) {
     const i64 width = least(kPanel, columns.size - j), padded = round_up(width, kLanes);

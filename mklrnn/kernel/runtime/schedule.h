@@ -17,11 +17,13 @@ struct Sequence {
   i64 row, length;
 };
 
+// Where a token's indices are. Its time stands between those of the tokens before and after it in time, which
+// may be kNone. Then come its rows in a buffer of each Life, and those of the token that was visited before
+// it.
+constexpr i64 kTime = 1, kPlace = 3, kLastPlace = kPlace + kLives;
+
 struct Token {
-  i64 row;
-  i64 times[3];             // of the token before it in time, itself and the token after it; or kNone
-  i64 places[kLives];       // its row in a buffer of each Life
-  i64 last_places[kLives];  // those of the token visited before it, for the lives that last so long
+  i64 row, indices[kLastPlace + kLives];
 };
 
 class Schedule {
@@ -131,9 +133,9 @@ class Walk {
         const i64 next = step_ + 1 < sequence.length ? schedule_.following(sequence, time) : kNone;
         const i64 turn = step_ % 2, place = count + chunk_ % 2 * capacity_;
         tokens[count] = {sequence.row,
-                         {forwards ? last.time : next, time, forwards ? next : last.time},
-                         {slot, slot + turn * rows_, count, place},
-                         {0, slot + (1 - turn) * rows_, 0, last.place}};
+                         {forwards ? last.time : next, time, forwards ? next : last.time,  //
+                          slot, slot + turn * rows_, count, place,                         //
+                          0, slot + (1 - turn) * rows_, 0, last.place}};
         cursors_[slot] = {time, next, place};
       }
       live.push_back(sequences_.size);

@@ -42,7 +42,7 @@ void multiply_panels(Rows left, Range depth, const real* panels, Rows out, Range
 
 class SimdEngine final : public VectorEngine {
  public:
-  constexpr SimdEngine() : VectorEngine(most(kCacheLine / sizeof(real), 2 * kLanes), compute_math) {}
+  constexpr SimdEngine() : VectorEngine(kPanel, compute_math) {}
 
   i64 packed_bytes(const Matrix& matrix) const override {
     // Reading a matrix in place takes half as long again as reading its copy, and copying three times.

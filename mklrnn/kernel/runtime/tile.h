@@ -68,7 +68,7 @@ void multiply_tile(const Tile& tile) {
     left[i] = reals(tile.left[i]) + tile.left_first;
     const real* out = reals(tile.out[i]) + tile.column;
     MKLRNN_UNROLL
-    for (int j = 0; j < kVectors * kLanes; j += kCacheLine / sizeof(real)) __builtin_prefetch(out + j, 1);
+    for (int j = 0; j < kVectors * kLanes; j += kLine) __builtin_prefetch(out + j, 1);
   }
 
   const i64 depth = tile.depth, ahead_step = tile.ahead_step;
@@ -123,24 +123,29 @@ inline constexpr TileKernels kTileKernels;
 // All the columns of `tile`, for `count` rows: panel by panel, and within a panel tile by tile.
 MKLRNN_INLINE void sweep(Tile tile, i64 count, bool backwards) {
   const i64 width = widest_tile(count) * kLanes, group_step = width * tile.depth;
-  const i64 groups = divide_up(tile.columns, width);
-  const i64 column = tile.column, columns = tile.columns, turns = tile.depth / kTurn;
+  const i64 column = tile.column, columns = tile.columns, fetches = tile.depth / kTurn * kFetches;
   const Rows left = tile.left, out = tile.out;
   const real* const right = tile.right;
-  tile.ahead_step = least(kCacheLine, kTurn * kPanel * sizeof(real) / kFetches / divide_up(count, kTileRows));
-  for (i64 n = 0; n < groups; ++n) {
-    const i64 group = backwards ? groups - 1 - n : n;
-    tile.right = right + group * group_step;
-    tile.column = column + group * width;
-    tile.columns = least(width, columns - group * width);
-    tile.ahead = reinterpret_cast<const char*>(tile.right + (backwards && group ? -group_step : group_step));
-    const i64 vectors = divide_up(tile.columns, kLanes), tiles = divide_up(count, tallest_tile(vectors));
-    const i64 fewest = count / tiles, taller = count % tiles;
-    for (i64 t = 0, row = 0; t < tiles; ++t) {
-      const i64 rows = fewest + (t < taller);
+  // The tiles of a panel share the fetching of the next one.
+  constexpr i64 kFetchedBytes = kTurn * kPanel * sizeof(real) / kFetches;
+  tile.ahead_step = count <= 3 * kTileRows ? kCacheLine : kFetchedBytes * kTileRows / count;
+  for (i64 first = backwards ? (columns - 1) / width * width : 0; first >= 0 && first < columns;
+       first += backwards ? -width : width) {
+    tile.right = right + first * tile.depth;
+    tile.column = column + first;
+    tile.columns = least(width, columns - first);
+    tile.ahead = reinterpret_cast<const char*>(tile.right + (backwards && first ? -group_step : group_step));
+    const i64 vectors = divide_up(tile.columns, kLanes), tallest = tallest_tile(vectors);
+    for (i64 row = 0; row < count;) {
+      // The last few tiles share their rows evenly, so that none is much shorter than the rest.
+      const i64 rest = count - row;
+      const i64 rows = rest <= tallest       ? rest
+                       : rest >= 3 * tallest ? tallest
+                       : rest > 2 * tallest  ? divide_up(rest, 3)
+                                             : divide_up(rest, 2);
       tile.left = left + row, tile.out = out + row;
       kTileKernels.of[rows][vectors](tile);
-      row += rows, tile.ahead += turns * kFetches * tile.ahead_step;
+      row += rows, tile.ahead += fetches * tile.ahead_step;
     }
   }
 }

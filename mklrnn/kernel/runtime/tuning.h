@@ -3,6 +3,8 @@
 
 #include <unistd.h>
 
+#include <numeric>
+
 #include "engine.h"
 #include "plan.h"
 #include "schedule.h"
@@ -19,15 +21,19 @@ inline i64 second_level_cache() {
 }
 
 // Costs are in multiply-adds, of which a core does some 50,000 in a microsecond.
-constexpr i64 kWorthWaking = 8'000'000;  // a call that repays waking the workers
-constexpr i64 kWorthSharing = 300'000;   // a task that repays handing half of it to a waiting worker
-constexpr i64 kLargePart = 8'000'000;    // larger parts are cut further, for balance and to hear Ctrl-C
+constexpr i64 kWorthWaking = 5'000'000;    // a call that repays waking the workers
+constexpr i64 kWorthSharing = 300'000;     // a task that repays handing half of it to a waiting worker
+constexpr i64 kLargePart = 32'000'000;     // a team cuts larger parts further, for balance
+constexpr i64 kLongestPart = 500'000'000;  // so does a single thread, to hear Ctrl-C
 
 // Enough tokens to hide the reading of weights and of their gradients, and few enough to stay in the cache.
 constexpr i64 kChunkTokens = 192;
 
 // A larger batch is taken through the loop in groups, so that a step's rows stay in the cache.
 constexpr i64 kGroupRows = 96;
+
+// A lane takes at least this many tokens, to repay its copy of the weight gradients.
+constexpr i64 kLaneTokens = 64;
 
 // A lane's tasks are cut for a team of at most this size, in case it finishes last.
 constexpr i64 kLastLanesTeam = 4;
@@ -52,27 +58,32 @@ struct Tuning {
   i64 capacity;  // the most tokens in a chunk
   Usage usage[kPhases];
 
-  Tuning(const Call& call, const Schedule& schedule) {
+  Tuning(const Call& call, const Schedule& schedule)
+      : line_(kCacheLine / call.engine->item_size), unit_(std::lcm(line_, call.engine->column_unit)) {
     const Plan& plan = *call.plan;
     const i64 item = call.engine->item_size, cache = second_level_cache(), batch = most(call.batch, 1);
     i64 weights = 0;  // the bytes that a step reads
     double cost = 0;
-    bool wide = false;  // whether one step's share of any task is worth a team's while
+    i64 costliest[kPhases] = {};  // of one task
     for (int phase = kBefore; phase <= kAfter; ++phase)
       for (const Task& task : plan.tasks[phase]) {
         const i64 calls = phase == kStep ? schedule.longest() : 1;
         cost += double(calls) * cost_of(task, divide_up(schedule.tokens, most(calls, 1)));
-        wide |= cost_of(task, batch) >= kWorthSharing;
+        const i64 rows = phase == kStep ? batch : least(schedule.tokens, kChunkTokens);
+        costliest[phase] = most(costliest[phase], cost_of(task, rows));
         if (phase == kStep && task.products.size) weights += task.cost * item;
       }
 
     const i64 threads = std::clamp(2 * cost / kWorthWaking, 1.0, double(least(call.threads, kMaxThreads)));
+    // Workers fall asleep during steps that they have no part in.
+    const bool wide = costliest[kStep] >= kWorthSharing;
+    const bool heavy = most(costliest[kBefore], costliest[kAfter]) >= 2 * kWorthWaking;
     // Every lane reads all the weights at each step. From beyond its own cache, that takes many rows to hide.
-    const i64 fewest_rows = weights <= cache ? 2 : weights <= 8 * cache ? 8 : 32;
+    const i64 fewest_rows = weights <= cache ? 1 + wide : weights <= 8 * cache ? 8 : 32;
     const i64 mean_rows = schedule.tokens / most(schedule.longest(), 1);
-    if (mean_rows >= threads * fewest_rows && schedule.tokens >= threads * 64)
-      lanes = threads, team = least(threads, kLastLanesTeam);
-    else if (wide) team = threads;
+    const i64 filled = clamp(least(mean_rows / fewest_rows, schedule.tokens / kLaneTokens), 1, threads);
+    if (filled < threads && (wide || (filled == 1 && heavy))) team = threads;
+    else lanes = filled, team = least(filled, kLastLanesTeam);
 
     groups = lanes * divide_up(batch, lanes * kGroupRows);
     rows = divide_up(batch, groups);
@@ -87,7 +98,15 @@ struct Tuning {
   // Into how many parts the team cuts work of this cost.
   i64 parts(i64 cost) const {
     const i64 threads = clamp(2 * cost / kWorthSharing, 1, team);
-    return threads * clamp(cost / (threads * kLargePart), 1, kMaxParts / kMaxThreads);
+    return threads *
+           clamp(cost / (threads * (team > 1 ? kLargePart : kLongestPart)), 1, kMaxParts / kMaxThreads);
+  }
+
+  // The columns of a part: whole units of the engine if that leaves the parts near equal, else whole cache
+  // lines.
+  Range columns(i64 width, i64 part, i64 parts) const {
+    return share(width, part, parts,
+                 width >= 8 * least(parts, team) * unit_ && width >= 2 * parts * unit_ ? unit_ : line_);
   }
 
   // The same whatever rows the task has at the moment, since a product's weights are cut once.
@@ -95,6 +114,9 @@ struct Tuning {
     const i64 wanted = parts(cost_of(task, usage[phase].rows));
     return task.kind == kOuter ? least(wanted, most(team, task.width / kOuterPartColumns)) : wanted;
   }
+
+ private:
+  i64 line_, unit_;
 };
 
 }  // namespace mklrnn

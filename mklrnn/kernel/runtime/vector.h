@@ -20,7 +20,7 @@ constexpr int kVectorBytes = 32;
 constexpr int kVectorBytes = 16;
 #endif
 
-constexpr int kLanes = kVectorBytes / sizeof(real);
+constexpr int kLanes = kVectorBytes / sizeof(real), kLine = kCacheLine / sizeof(real);
 constexpr bool kSingle = sizeof(real) == 4;
 
 typedef real Vec __attribute__((vector_size(kVectorBytes)));

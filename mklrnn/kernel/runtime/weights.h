@@ -35,7 +35,7 @@ class Weights {
             const Array& array = call.arrays[block.array];
             first_strips_[term.block] = strips_.size();
             for (i64 part = 0; part < parts; ++part) {
-              const Range columns = share(product.width, part, parts, engine_.column_unit);
+              const Range columns = tuning.columns(product.width, part, parts);
               Matrix matrix = strip_of(block, array.data, array, columns, engine_.item_size);
               matrix.usage = usage;
               strips_.push_back({matrix, columns.size ? engine_.packed_bytes(matrix) : 0});
