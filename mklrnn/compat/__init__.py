@@ -13,6 +13,7 @@ from .blas import BLAS
 from .compile_cache import COMPILE_CACHE
 from .compile_lock import COMPILE_LOCK
 from .compile_speed import COMPILE_SPEED
+from .elementwise import HOT_LOOPS
 from .embeddings import ADD_ROWS
 from .importer import RepairFinder
 from .libraries import LIBRARIES
@@ -26,6 +27,7 @@ REPAIRS = (
     SCAN_EXTENSION,
     *BLAS,
     ADD_ROWS,
+    HOT_LOOPS,
     *COMPILE_SPEED,
     *COMPILE_CACHE,
     COMPILE_LOCK,
