@@ -16,7 +16,7 @@ from mklrnn.cell.nodes import Matrix, Operand, apply
 from mklrnn.cell.sizes import BATCH, STEPS, TOKENS, Unknown, evaluate
 from mklrnn.ops.native import NativeCall
 
-D, H = Unknown("d"), Unknown("h")
+D, H, ROWS = Unknown("d"), Unknown("h"), Unknown("rows")
 WIDTHS = (D, H, 2 * H, 2 * H + D)
 TOLERANCE = {"float32": 1e-4, "float64": 1e-9}
 
@@ -30,13 +30,14 @@ class _Builder:
             nodes.state(f"s{i}", w) for i, w in enumerate([H, *self.random.sample([H, D, None], 1)])
         ]
         self.pool = [*self.states, nodes.read(per_token("x", D, self.schedule))]
+        self.keys = Operand("keys", "tb", (STEPS, BATCH)) if seed % 4 != 3 and seed % 5 < 2 else None
 
     def leaf(self, width):
         name, shape = next(self.names), () if width is None else (width,)
         invariant = Operand(name, "c" * len(shape), shape)
-        return nodes.read(
-            self.random.choice([per_token(name, width, self.schedule), per_sequence(name, width), invariant])
-        )
+        kinds = [per_token(name, width, self.schedule), per_sequence(name, width), invariant]
+        tables = [Operand(name, "k" + invariant.axes, (ROWS, *shape))] * (2 if self.keys else 0)
+        return nodes.read(self.random.choice(kinds + tables))
 
     def product(self, left, width):
         if self.random.random() < 0.5:
@@ -89,7 +90,9 @@ class _Builder:
         values = [states[0].update, self.random.choice(self.pool), self.product(states[0].update, D)]
         outputs = [write(per_token("", value.width, self.schedule), value) for value in values]
         outputs.append(final(per_sequence("", self.states[-1].width), self.states[-1]))
-        return Cell(tuple(states), tuple(dict.fromkeys(outputs)), self.schedule, self.random.random() < 0.5)
+        return Cell(
+            tuple(states), tuple(dict.fromkeys(outputs)), self.schedule, self.random.random() < 0.5, self.keys
+        )
 
 
 def random_layout(seed, order):
@@ -99,7 +102,7 @@ def random_layout(seed, order):
         cell = differentiate(
             cell, {out: out.operand.named(f"g{n}_{i}") for i, out in enumerate(cell.outputs)}
         ).cell
-    return Layout(cell, tuple(cell.operands), (D, H, cell.extent, BATCH))
+    return Layout(cell, tuple(cell.operands), (D, H, ROWS, cell.extent, BATCH))
 
 
 def scrambled(array, rng):
@@ -120,12 +123,14 @@ def scrambled(array, rng):
 
 def random_arguments(layout, dtype, rng, steps, batch, d, h):
     lengths = rng.randint(steps + 1, size=batch)
-    sizes = {STEPS: steps, BATCH: batch, TOKENS: int(lengths.sum()), D: d, H: h}
+    sizes = {STEPS: steps, BATCH: batch, TOKENS: int(lengths.sum()), D: d, H: h, ROWS: 1 + d % 7}
     arrays = []
     for operand in layout.operands:
         shape = [evaluate(size, sizes) for size in operand.shape]
         scale = 1 / np.sqrt(max(*shape, 1)) if operand.axes == "mm" else 0.7
         arrays.append(np.array(scale * rng.standard_normal(shape), dtype))
+    if layout.cell.keys:
+        arrays.append(rng.randint(sizes[ROWS], size=(steps, batch)))
     arrays += {
         "dense": [],
         "lengths": [lengths],

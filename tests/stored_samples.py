@@ -1,4 +1,4 @@
-"""Writes or checks a pickled graph, compiled function and layer: `stored_samples.py write|check FOLDER`.
+"""Writes or checks pickled graphs, a compiled function and a layer: `stored_samples.py write|check FOLDER`.
 
 Each file holds the object, an input and the results at the time of writing. The files in samples/ are
 those of the release that introduced their format: add to them, and never write them again.
@@ -13,6 +13,12 @@ import theano
 import theano.tensor as T
 
 import mklrnn
+from mklrnn.cell import description, nodes
+from mklrnn.cell.description import Cell, per_token
+from mklrnn.cell.layout import Layout
+from mklrnn.cell.sizes import Unknown
+from mklrnn.ops.distinct import Distinct
+from mklrnn.ops.recurrence import Recurrence
 from mklrnn.storage import FORMAT_VERSION
 
 
@@ -31,13 +37,29 @@ def build():
     outputs = [out.h, out.c_last, T.Lop(out.h, wh, h)]
     layer = mklrnn.layers.LSTM(3, 2, stateful=True, seed=0)
     layer.set_state(tuple(random.uniform(-1, 1, (2, 1, 2, 2))))
-    return {"graph": (x, outputs), "function": theano.function([x], outputs, name="sample"), "layer": layer}
+    function = theano.function([x], outputs, name="sample")
+    return {
+        "graph": (x, outputs),
+        "function": function,
+        "layer": layer,
+        "lookup": (x, lookup(x, weights(3, 2))),
+    }
+
+
+def lookup(x, table):
+    """The ops that the rewrite makes of an embedding."""
+    rows = nodes.Operand("table", "kc", (Unknown("rows"), 2))
+    cell = Cell(
+        (), (description.write(per_token("", 2), nodes.read(rows) * 2),), keys=per_token("keys", None)
+    )
+    words, keys = Distinct()(x.argmax(axis=2))
+    return [Recurrence(Layout(cell, (rows,)))(table[words], keys)]
 
 
 def run(kind, stored, data):
     if kind == "function":
         return stored(data)
-    x, outputs = stored if kind == "graph" else (x := T.dtensor3(), [stored(x)[0]])
+    x, outputs = stored if kind in ("graph", "lookup") else (x := T.dtensor3(), [stored(x)[0]])
     return theano.function([x], outputs)(data)
 
 

@@ -8,7 +8,7 @@ import pytest
 import random_cells
 
 from mklrnn.cell import nodes, reference
-from mklrnn.cell.description import Cell, State, per_sequence, per_token, write
+from mklrnn.cell.description import Cell, State, outer, per_sequence, per_token, write
 from mklrnn.cell.layout import Layout
 from mklrnn.cell.pointwise import FUNCTIONS
 from mklrnn.cell.sizes import Unknown
@@ -25,6 +25,36 @@ def pointwise(values, operands):
 @pytest.mark.parametrize("seed", range(12))
 def test_a_random_cell_or_its_derivative_matches_the_reference(seed, engine):
     random_cells.compare(seed, order=seed % 3, dtype=("float32", "float64")[seed // 4 % 2], engine=engine)
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_products_of_every_size_class_match_numpy(transposed, engine, dtype):
+    """Weights that are read in place, packed by blocks and packed whole, in one slab and in several."""
+    x, g = per_token("x", Unknown("depth")), per_token("g", WIDTH)
+    w = nodes.Operand("w", "mm", (x.width, WIDTH))
+    matrix = nodes.Matrix.of(w)
+    outputs = write(g, nodes.read(x) @ matrix), outer(w, [(nodes.read(x), nodes.read(g), matrix)])
+    call, rng = NativeCall(Layout(Cell((), outputs), (x, g, w)), dtype, engine, 2), np.random.RandomState(0)
+    for tokens in [*range(1, 14), 97, 200, 410]:
+        for depth, width in [(1, 1), (5, 17), (67, 131), (261, 50), (1030, 25), (9, 1100)]:
+            a, b = (rng.standard_normal((tokens, 1, n)).astype(dtype) for n in (depth, width))
+            weights = np.array(rng.standard_normal((depth, width)), dtype, order="F" if transposed else "C")
+            exact = a[:, 0].astype("float64")
+            for got, want in zip(
+                call(a, b, weights), ((exact @ weights)[:, None], exact.T @ b[:, 0]), strict=True
+            ):
+                bound = random_cells.TOLERANCE[dtype] * np.abs(want).max()
+                np.testing.assert_allclose(got, want, rtol=0, atol=bound, err_msg=f"{tokens, depth, width}")
+
+
+@pytest.mark.parametrize("key", [-1, 3])
+def test_a_key_outside_its_table_is_refused(key):
+    table = nodes.Operand("table", "kc", (Unknown("rows"), WIDTH))
+    layout = Layout(Cell((), (write(X, nodes.read(table)),), keys=per_token("keys", None)), (table,))
+    arguments = np.ones((3, 2)), np.array([[0, 2], [key, 1]])
+    for run in (NativeCall(layout, "float64"), lambda *arrays: reference.run(layout, arrays, "float64")):
+        with pytest.raises(ValueError, match=f"keys holds {key}, and a table has 3 rows"):
+            run(*arguments)
 
 
 def test_the_activations_are_within_their_documented_error(engine, dtype):

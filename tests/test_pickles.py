@@ -15,7 +15,7 @@ import mklrnn
 from mklrnn import storage
 
 SAMPLES = Path(__file__).parent / "samples"
-CURRENT = [f"{kind}-{storage.FORMAT_VERSION}.pickle" for kind in ("function", "graph", "layer")]
+CURRENT = [f"{kind}-{storage.FORMAT_VERSION}.pickle" for kind in ("function", "graph", "layer", "lookup")]
 
 
 def test_the_committed_samples_give_the_results_stored_with_them(engine, capsys):

@@ -128,7 +128,7 @@ def differentiate(
         for s in cell.states
     )
     terms = sweep.gradients() + [(s.initial, final(s.initial, carried[s])) for s in cell.states if s.initial]
-    backward = Cell(states, tuple(out for _, out in terms), cell.schedule, not cell.reverse)
+    backward = Cell(states, tuple(out for _, out in terms), cell.schedule, not cell.reverse, cell.keys)
     backward, saved = _read_saved_values(cell, backward.producing(backward.outputs), known or {})
     return Adjoint(backward, tuple(operand for operand, _ in terms), saved)
 

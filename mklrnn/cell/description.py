@@ -92,13 +92,14 @@ class Cell:
     """A recurrence over a batch of sequences that do not interact.
 
     Operands and states are told apart by name. `reverse` runs each sequence from its last token to its
-    first; outputs stay in time order.
+    first; outputs stay in time order. `keys` is a (time, batch) array of int64, for the arrays with a k axis.
     """
 
     states: tuple[State, ...]
     outputs: tuple[Output, ...]
     schedule: Schedule = "dense"
     reverse: bool = False
+    keys: Operand | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         # Nodes come first, arguments before results, so that pickle never has to recurse through them.

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from .description import SCHEDULE_INPUTS, Cell
 from .nodes import Matrix, Node, Operand, operands_of, walk
 from .pointwise import FUNCTIONS
+from .schedule import check_schedule
 from .sizes import BATCH, STEPS, Size, Unknown, evaluate, solve, unknowns
 
 
@@ -23,7 +24,7 @@ class Check(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
-    """The arguments of a cell: `operands`, then its schedule's array if it has one, then integers.
+    """The arguments of a cell: `operands`, then any keys, then any schedule's array, then integers.
 
     Unknown sizes that are not `given` as integers are read off the arrays. Earlier operands win, so an
     error blames the later one. `title` names the whole in errors, and may mention unknowns by name:
@@ -43,8 +44,15 @@ class Layout:
 
     @cached_property
     def arrays(self) -> tuple[Operand, ...]:
+        return (*self.operands, *self.discrete)
+
+    @cached_property
+    def discrete(self) -> dict[Operand, str]:
+        """The arrays that are not of floats, and their dtypes."""
         schedule = SCHEDULE_INPUTS.get(self.cell.schedule)
-        return (*self.operands, schedule[0]) if schedule else self.operands
+        return dict(
+            ([(self.cell.keys, "int64")] if self.cell.keys else []) + ([schedule] if schedule else [])
+        )
 
     @cached_property
     def sources(self) -> dict[Unknown, tuple[int, int]]:
@@ -88,7 +96,7 @@ class Layout:
     def bind_arrays(self, arguments: Sequence[Any], dtype: Any) -> dict[Unknown, int]:
         """`bind` for NumPy arguments, whose ranks and dtypes nobody has checked if `trust_input` is set."""
         for array, value in zip(self.arrays, arguments, strict=False):
-            expected = dtype if array in self.operands else SCHEDULE_INPUTS[self.cell.schedule][1]
+            expected = self.discrete.get(array, dtype)
             if value.dtype.newbyteorder("=") != expected or value.ndim != len(array.axes):
                 raise TypeError(
                     f"{array.name} is a {value.dtype} array with {value.ndim} dimensions; "
@@ -119,6 +127,17 @@ class Layout:
         if self.max_steps and steps > self.max_steps:
             raise RuntimeError(f"{self._title(sizes)} got {steps} steps, but its max_len is {self.max_steps}")
         return sizes
+
+    def check_integers(self, arguments: Sequence[Any], sizes: dict[Unknown, int]) -> None:
+        """Raise ValueError unless the schedule and the keys stay within the arrays."""
+        cell, arrays = self.cell, dict(zip(self.arrays, arguments, strict=False))
+        if cell.schedule != "dense":
+            check_schedule(cell.schedule, arrays[self.arrays[-1]], sizes[cell.extent])
+        for table in (*self.operands, *(out.operand for out in cell.outputs)):
+            if cell.keys and "k" in table.axes:
+                keys, rows = arrays[cell.keys][: sizes[STEPS]], evaluate(table.shape[0], sizes)
+                for key in keys[(keys < 0) | (keys >= rows)][:1]:
+                    raise ValueError(f"{cell.keys.name} holds {key}, and a table has {rows} rows")
 
     def check_widths(self, sizes: dict[Unknown, int]) -> None:
         """Raise ValueError unless the values within a step fit each other."""

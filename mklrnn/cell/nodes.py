@@ -24,6 +24,7 @@ class Operand:
     t  time; an input may be longer than the number of steps
     b  batch
     n  tokens, in place of t and b when sequences are packed end to end
+    k  the rows of a table, of which each token takes the one that the cell's `keys` name
     c  columns; several such axes are read as one row
     m  either axis of a matrix
 

@@ -12,7 +12,7 @@ from .description import Output
 from .layout import Layout
 from .nodes import Matrix, Node, Operand
 from .pointwise import FUNCTIONS
-from .schedule import check_schedule, token_times
+from .schedule import token_times
 from .sizes import BATCH, Size, Unknown, evaluate
 
 Array = NDArray[Any]
@@ -24,11 +24,9 @@ def run(layout: Layout, arguments: Sequence[Array], dtype: str) -> list[Array]:
     cell, count, arguments = layout.cell, len(layout.arrays), [np.asarray(a) for a in arguments]
     sizes = layout.bind_arrays(arguments, dtype)
     layout.check_widths(sizes)
-    limit = sizes[cell.extent]
+    layout.check_integers(arguments, sizes)
     schedule = None if cell.schedule == "dense" else arguments[count - 1]
-    if schedule is not None:
-        check_schedule(cell.schedule, schedule, limit)
-    times = token_times(cell.schedule, schedule, limit, sizes[BATCH])
+    times = token_times(cell.schedule, schedule, sizes[cell.extent], sizes[BATCH])
     with np.errstate(all="ignore"):
         return _Run(layout, arguments, sizes, dtype).over(times)
 
@@ -38,7 +36,7 @@ class _Run:
 
     def __init__(self, layout: Layout, arguments: Sequence[Array], sizes: dict[Unknown, int], dtype: str):
         self.cell, self.sizes, self.dtype = layout.cell, sizes, dtype
-        self.arrays = dict(zip(layout.operands, arguments, strict=False))
+        self.arrays = dict(zip(layout.arrays, arguments, strict=False))
         self.values: dict[Node, Array] = {}
         self.states: dict[Node, Array] = {}
         # The live sequences, and for each the time of its token (0) and of that token's neighbours (-1, 1).
@@ -110,8 +108,14 @@ class _Run:
     def by_token(self, operand: Operand, array: Array, step: int) -> tuple[Array, tuple[Array, ...]]:
         """A view of `array` with the columns last, and the index of the live rows in it."""
         leading = [i for i, axis in enumerate(operand.axes) if axis != "c"]
-        index = tuple(self.rows if operand.axes[i] == "b" else self.times[step] for i in leading)
+        index = tuple(self.positions(operand.axes[i], step) for i in leading)
         return np.moveaxis(array, leading, range(len(leading)))[None], (np.zeros_like(self.rows), *index)
+
+    def positions(self, axis: str, step: int) -> Array:
+        if axis == "k":
+            assert self.cell.keys is not None
+            return self.arrays[self.cell.keys][self.times[step], self.rows]
+        return self.rows if axis == "b" else self.times[step]
 
     def load(self, operand: Operand | None, node: Node, step: int = 0) -> Array:
         shape = (len(self.rows), self.size(node.width))

@@ -28,7 +28,8 @@ def choose_saved(cell: Cell, wanted: Collection[Node], known: Iterable[Node]) ->
             update = cell.state_of(node).update
             return [] if update in kept else [update]
         if node.op == "input":
-            return [node] if node.detail.per_token and node.width is not None else []
+            large = node.detail.per_token or "k" in node.detail.axes
+            return [node] if large and node.width is not None else []
         if node.op in ("product", "sum"):
             return [node]
         below = list(dict.fromkeys(value for arg in node.args for value in cost(arg, seen)))

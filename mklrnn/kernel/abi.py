@@ -65,12 +65,12 @@ class Buffer(ctypes.Structure):
 
 
 class ArrayUse(ctypes.Structure):
-    _fields_ = _integers("role width")
+    _fields_ = _integers("role width keyed")
 
 
 class Plan(ctypes.Structure):
     _fields_ = [
-        *_integers("schedule schedule_array reverse widest"),
+        *_integers("schedule schedule_array keys_array reverse widest"),
         ("arrays", Span),
         ("buffers", Span),
         ("blocks", Span),

@@ -47,12 +47,16 @@ class Plan:
         self._add_stages(kernels)
         self._add_outputs(outputs)
 
-        uses = [abi.ArrayUse(Role.INPUT, 0)] * len(inputs)
-        uses += [abi.ArrayUse(self._role(out), self._size(out.operand.width)) for out in outputs.values()]
+        uses = [abi.ArrayUse(Role.INPUT, 0, "k" in operand.axes) for operand in inputs]
+        uses += [
+            abi.ArrayUse(self._role(out), self._size(out.operand.width), "k" in out.operand.axes)
+            for out in outputs.values()
+        ]
         span = self._memory.span
         self._struct = abi.Plan(
             abi.SCHEDULES.index(self._cell.schedule),
             len(inputs) - 1,
+            self._inputs[self._cell.keys] if self._cell.keys else NONE,
             self._cell.reverse,
             max(self._size(node.width) for node in self._cell.nodes),
             span(uses),

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import theano.tensor as T
 
-from ..cell.description import SCHEDULE_INPUTS
 from ..cell.layout import Layout
 from ..cell.nodes import Operand
 from ..cell.schedule import check_schedule
@@ -36,7 +35,7 @@ def as_tensor(name: str, value: Any, dtype: str | None = None) -> Any:
 
 
 def as_arguments(layout: Layout, values: Sequence[Any]) -> list[Any]:
-    """`values` as the tensors that `layout` takes: floats of one dtype, then a schedule and int64 sizes."""
+    """`values` as the tensors that `layout` takes: floats of one dtype, discrete arrays, int64 sizes."""
     names = [array.name for array in layout.arrays] + [unknown.name for unknown in layout.given]
     if len(values) != len(names):
         raise TypeError(f"got {len(values)} arguments; expected {len(names)}: {', '.join(names)}")
@@ -53,7 +52,7 @@ def as_arguments(layout: Layout, values: Sequence[Any]) -> list[Any]:
                 f"{name} has dtype {tensor.dtype}; it must be {tensors[0].dtype}, like {names[0]}"
             )
     for i, tensor in enumerate(tensors[count:], count):
-        if i < len(layout.arrays) and SCHEDULE_INPUTS[layout.cell.schedule][1] == "bool":
+        if i < len(layout.arrays) and layout.discrete[layout.arrays[i]] == "bool":
             tensors[i] = tensor if tensor.dtype == "bool" else T.neq(tensor, 0)
         elif tensor.dtype in T.integer_dtypes:
             tensors[i] = tensor.astype("int64")

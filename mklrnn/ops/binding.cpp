@@ -128,7 +128,7 @@ Array describe(PyArrayObject* array, const char* axes) {
   Array found = {PyArray_BYTES(array), {0, 0}, 0, PyArray_NBYTES(array)};
   for (int axis = 0; axis < PyArray_NDIM(array); ++axis) {
     const char role = axes[axis];
-    if (role == 't' || role == 'n') found.length = PyArray_DIM(array, axis);
+    if (role == 't' || role == 'n' || role == 'k') found.length = PyArray_DIM(array, axis);
     if (role != 'c') found.strides[role == 'm' ? axis : role == 'b'] = PyArray_STRIDE(array, axis);
   }
   return found;
@@ -200,7 +200,7 @@ PyObject* run(PyObject* setup, PyObject* inputs) try {
   if (status == kOutOfMemory)
     return PyErr_Format(PyExc_MemoryError, "there is not enough memory for the recurrence's scratch");
   if (status == kBadSchedule)
-    return PyObject_CallMethod(PyTuple_GET_ITEM(setup, kBinder), "refuse", "OL", inputs, call.steps);
+    return PyObject_CallMethod(PyTuple_GET_ITEM(setup, kBinder), "refuse", "(O)", inputs);
   return outputs.release();
 } catch (const std::bad_alloc&) {
   return PyErr_NoMemory();

@@ -120,9 +120,8 @@ def _merge(fgraph: gof.FunctionGraph, first: gof.Apply, second: gof.Apply) -> bo
 def _same_loop(a: Call, b: Call) -> bool:
     """Whether `a` runs the recurrence of `b`, and every name that they share means the same in both."""
     one, other = a.layout.cell, b.layout.cell
-    if (one.schedule, one.reverse) != (other.schedule, other.reverse) or not set(other.states) <= set(
-        one.states
-    ):
+    same_walk = (one.schedule, one.reverse, one.keys) == (other.schedule, other.reverse, other.keys)
+    if not same_walk or not set(other.states) <= set(one.states):
         return False
     named = {array.name: (array, variable) for array, variable in a.arrays.items()}
     shared = [(array, variable) for array, variable in b.arrays.items() if array.name in named]

@@ -18,7 +18,6 @@ import theano
 
 from ..cell.description import Cell
 from ..cell.layout import Layout
-from ..cell.schedule import check_schedule
 from ..cell.sizes import BATCH, evaluate
 from ..kernel import codegen, libraries, settings
 from ..kernel.plan import Plan
@@ -95,10 +94,10 @@ class Binder:
             plan,
         )
 
-    def refuse(self, inputs: Sequence[Any], limit: int) -> NoReturn:
-        """Say what is wrong with a schedule that the runtime refused."""
-        check_schedule(self._layout.cell.schedule, inputs[len(self._layout.operands)], limit)
-        raise RuntimeError(f"{self._layout.cell.schedule} was changed by another thread during the call")
+    def refuse(self, inputs: Sequence[Any]) -> NoReturn:
+        """Say what is wrong with a schedule or with keys that the runtime refused."""
+        self._layout.check_integers(inputs, self._layout.bind_arrays(inputs, self._dtype))
+        raise RuntimeError(f"{self._layout.arrays[-1].name} was changed by another thread during the call")
 
 
 class Setup(NamedTuple):

@@ -12,6 +12,7 @@ from theano.compile.nanguardmode import NanGuardMode
 
 from .declined import Declined
 from .graphs import ALL, REVERSED, Variable, constant_of, index_along, like, made_by, shuffled, substitute
+from .lookups import find_lookup
 from .projection import Path, Projection, find_projection, is_private, origin_of_axis, way_to_weights
 
 
@@ -37,10 +38,11 @@ class Loop:
     invariants  for each non-sequence, its value
     results     what the step returns: the new states, then the other outputs
 
-    If `readers` is given, a projection that only these scans read becomes a part of the step.
+    If `readers` is given, a projection that only these scans read becomes a part of the step. With
+    `to_tables`, the source of a sequence that is looked up in a table is that table.
     """
 
-    def __init__(self, node: gof.Apply, readers: Collection[gof.Apply] = ()) -> None:
+    def __init__(self, node: gof.Apply, readers: Collection[gof.Apply] = (), to_tables: bool = False) -> None:
         op = node.op
         _check_kind(op)
         self.node = node
@@ -49,13 +51,15 @@ class Loop:
         self.initial: dict[Variable, Variable] = {}
         self.invariants: dict[Variable, Variable] = {}
         self.projections: list[Projection] = []
+        self.lookups: dict[Variable, Variable] = {}  # for the placeholder of their indices, its variable
+        self._originals: dict[Variable, Variable] = {}  # the function's own variable, for each stand-in
         self._expansions: dict[Variable, Variable] = {}
         # For the time axis of each of the user's sequences, and of each of the step's, an equally long axis.
         self._time_axes: dict[tuple[Variable, int], tuple[Variable, int]] = {}
         self._lengths: dict[Variable, tuple[Variable, int]] = {}
 
         for position, inner in enumerate(op.inner_seqs(op.inputs), 1):
-            self._add_sequence(position, inner, readers)
+            self._add_sequence(position, inner, readers, to_tables)
         for position, inner in enumerate(op.inner_sitsot(op.inputs), 1 + op.n_seqs):
             self._add_state(position, inner)
         non_sequences = op.inner_non_seqs(op.inputs)
@@ -73,14 +77,17 @@ class Loop:
     def arguments(self) -> dict[Variable, Variable]:
         """The variable of the function for each placeholder."""
         steps = like(self._count(self.node.inputs[0]), self.steps)
-        return {self.steps: steps} | {source.placeholder: source.variable for source in self.sources}
+        return (
+            {self.steps: steps}
+            | self.lookups
+            | {source.placeholder: source.variable for source in self.sources}
+        )
 
     def length_of(self, variable: Variable, axis: int) -> object:
         """A token for an axis of an expression of the placeholders. Axes with one token are equally long."""
         variable, axis = origin_of_axis(variable, axis)
-        for source in self.sources:
-            if source.placeholder is variable:
-                return self.length_of(source.variable, axis)
+        if variable in self._originals:
+            return self.length_of(self._originals[variable], axis)
         if made_by(variable, T.Alloc):
             size = variable.owner.inputs[1 + axis]
             origin = self._axis_of(size)
@@ -91,13 +98,26 @@ class Loop:
         variable = self._end(position, path)
         placeholder = variable.type(_name(variable))
         self.sources.append(Source(variable, placeholder, position, path))
+        self._originals[placeholder] = variable
         return placeholder
+
+    def _looked_up(self, position: int, path: Path) -> Variable | None:
+        variable = self._end(position, path)
+        if (lookup := find_lookup(variable)) is None:
+            return None
+        indices = lookup.indices.type()
+        self.lookups[indices] = lookup.indices
+        rows = like(self._source(position, path + lookup.path).take(indices, axis=0), variable)
+        rows.name, self._originals[rows] = _name(variable), variable
+        return rows
 
     def _end(self, position: int, path: Path) -> Variable:
         node, i = path[-1] if path else (self.node, position)
         return node.inputs[i]
 
-    def _add_sequence(self, position: int, inner: Variable, readers: Collection[gof.Apply]) -> None:
+    def _add_sequence(
+        self, position: int, inner: Variable, readers: Collection[gof.Apply], to_tables: bool
+    ) -> None:
         # `scan` passes x[0:][:n_steps], with [::-1] between the two if it goes backwards.
         path: Path = ()
         backwards = False
@@ -115,7 +135,8 @@ class Loop:
             time_axis, backwards = projection.time_axis, backwards != projection.reversed
             inner = self._absorb(position, path, projection, inner)
             path += projection.path
-        array = self._source(position, path)
+        array = self._looked_up(position, path) if to_tables else None
+        array = self._source(position, path) if array is None else array
         array = shuffled(array, [time_axis, *(axis for axis in range(array.ndim) if axis != time_axis)])
         self.sequences[inner] = array[::-1] if backwards else array
         self._time_axes[own_axis] = self._lengths[inner] = origin_of_axis(

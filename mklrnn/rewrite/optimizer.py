@@ -87,10 +87,12 @@ def _fuse(fgraph: gof.FunctionGraph, forward: gof.Apply) -> dict[gof.Apply, str 
 
 
 def _plan(fgraph: gof.FunctionGraph, forward: gof.Apply, backwards: list[gof.Apply]) -> _Plan:
-    """Take the input projections in if that leaves no scan that needs them, and else leave them outside."""
-    pairer = Pairer(fgraph, forward)
-    loop = Loop(forward, readers=[forward, *backwards])
+    """Take the lookups and the input projections in, unless that leaves a scan that needs them."""
+    pairer, readers = Pairer(fgraph, forward), [forward, *backwards]
+    loop = Loop(forward, readers, to_tables=True)
     plan = _Plan(loop, pairer, backwards)
+    if loop.lookups and plan.declined:
+        plan = _Plan(Loop(forward, readers), pairer, backwards)
     return _Plan(Loop(forward), pairer, backwards) if loop.projections and plan.declined else plan
 
 

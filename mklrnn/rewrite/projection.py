@@ -104,13 +104,13 @@ def way_to_weights(product: gof.Apply) -> Path:
     """The way from a product to its matrix, past the reshape to its own shape that `tensordot` gives it."""
     matrix = product.inputs[1]
     if made_by(matrix, T.Reshape):
-        integers, (weights, shape) = _plain_integers(), matrix.owner.inputs
+        integers, (weights, shape) = plain_integers(), matrix.owner.inputs
         if weights.type == matrix.type and integers.vector(shape, 2) == integers.shape(weights):
             return (product, 1), (matrix.owner, 0)
     return ((product, 1),)
 
 
-def _plain_integers() -> Integers:
+def plain_integers() -> Integers:
     names: dict[object, Size] = {}
 
     def name(key: object) -> Size:
@@ -123,7 +123,7 @@ def _undoes(unfolding: gof.Apply, tokens: Variable) -> bool:
     """Whether `tokens` is an array with its first two axes folded into one, which `unfolding` parts again."""
     if not made_by(tokens, T.Reshape) or tokens.owner.inputs[0].ndim != 3:
         return False
-    integers = _plain_integers()
+    integers = plain_integers()
     first, second, width = integers.shape(tokens.owner.inputs[0])
     rows, columns = integers.vector(tokens.owner.inputs[1], 2)
     folded = rows in (first * second, second * first) or columns == width

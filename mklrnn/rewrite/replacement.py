@@ -15,9 +15,10 @@ from ..cell.nodes import Operand
 from ..cell.pointwise import is_costly
 from ..cell.sizes import BATCH, STEPS, Size, Unknown
 from ..functions.layouts import repeat_layout
-from ..ops.recurrence import Recurrence
+from ..ops.recurrence import Call, Recurrence
 from .declined import Declined
 from .graphs import Variable, made_by, nodes_between, shuffled, value_inputs
+from .lookups import run_by_table
 from .loop import Loop
 from .masks import Padding, find_padding
 from .rules import Axis
@@ -66,9 +67,8 @@ class Replacement:
         counts = {"state": len(self.states), "product": sum(node.op == "product" for node in steps)}
         parts = [f"{count} {noun}{'s' * (count != 1)}" for noun, count in counts.items()]
         parts += sorted({node.op for node in steps if is_costly(node)})
-        parts += ["input projection included"] * bool(self.loop.projections) + ["skips padding"] * bool(
-            self.padding
-        )
+        parts += ["input projection included"] * bool(self.loop.projections)
+        parts += ["lookup included"] * self._tabulated + ["skips padding"] * bool(self.padding)
         return ", ".join([*parts, self.reader.dtype])
 
     def _choose_written(self, variable: Variable) -> None:
@@ -190,7 +190,9 @@ class Replacement:
         layout = Layout(cell, layout.operands, tuple(integers), layout.checks, layout.title)
         schedule = [self._live] if self.padding else []
         results = Recurrence(layout)(*reader.arrays.values(), *schedule, *integers.values(), return_list=True)
-        return dict(zip(outputs, results, strict=True))
+        by_table = run_by_table(Call(layout, results[0].owner.inputs))
+        self._tabulated = by_table is not None
+        return dict(zip(outputs, by_table or results, strict=True))
 
 
 def _passes_gradient(variable: Variable, sources: Collection[Variable]) -> bool:

@@ -70,6 +70,7 @@ enum Role : i64 {
 
 struct ArrayUse {
   i64 role, width;
+  i64 keyed;  // whether it is a table, whose rows go by the tokens' keys and not by their time
 
   bool is_shared() const { return role == kSharedSum || role == kCoveredSum; }
 };
@@ -77,7 +78,7 @@ struct ArrayUse {
 enum ScheduleKind : i64 { kDense, kLengths, kMask, kStarts };
 
 struct Plan {
-  i64 schedule, schedule_array, reverse;
+  i64 schedule, schedule_array, keys_array, reverse;
   i64 widest;  // of all values
   Span<const ArrayUse> arrays;
   Span<const Buffer> buffers;
@@ -88,8 +89,9 @@ struct Plan {
 // The elements of a row are adjacent. A matrix is in row-major or column-major order, perhaps with gaps.
 struct Array {
   char* data;
-  i64 strides[2];  // in bytes: of (time or token, batch), 0 for a missing axis; or of a matrix's two axes
-  i64 length;      // of the time axis
+  i64 strides[2];  // in bytes: of (time, token or key; batch), 0 for a missing axis; or of a matrix's two
+                   // axes
+  i64 length;      // of the first of those axes
   i64 bytes;       // of a whole output, which has no gaps
 };
 

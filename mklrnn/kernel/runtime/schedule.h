@@ -18,9 +18,9 @@ struct Sequence {
 };
 
 // Where a token's indices are. Its time stands between those of the tokens before and after it in time, which
-// may be kNone. Then come its rows in a buffer of each Life, and those of the token that was visited before
-// it.
-constexpr i64 kTime = 1, kPlace = 3, kLastPlace = kPlace + kLives;
+// may be kNone. Then come its key, its rows in a buffer of each Life, and those of the token that was visited
+// before it.
+constexpr i64 kTime = 1, kKey = 3, kPlace = 4, kLastPlace = kPlace + kLives;
 
 struct Token {
   i64 row, indices[kLastPlace + kLives];
@@ -37,13 +37,15 @@ class Schedule {
         kind_(call.plan->schedule),
         direction_(call.plan->reverse ? -1 : 1),
         steps_(call.steps),
-        array_(kind_ == kDense ? Array{} : call.arrays[call.plan->schedule_array]) {
+        array_(kind_ == kDense ? Array{} : call.arrays[call.plan->schedule_array]),
+        keys_(call.plan->keys_array == kNone ? Array{} : call.arrays[call.plan->keys_array]) {
     if (kind_ == kStarts) valid = integer(0) == 0 && integer(call.batch) == steps_;
     for (i64 row = 0; row < call.batch && valid; ++row) {
       sequences[row] = {row, length(row)};
       valid = sequences[row].length >= 0 && sequences[row].length <= steps_;
       if (valid) tokens += sequences[row].length;
     }
+    valid = valid && keys_fit(call);
     if (kind_ != kDense)
       std::sort(sequences.begin(), sequences.end(), [](const Sequence& a, const Sequence& b) {
         return a.length != b.length ? a.length > b.length : a.row < b.row;
@@ -52,6 +54,11 @@ class Schedule {
 
   i64 direction() const { return direction_; }
   i64 longest() const { return sequences.empty() ? 0 : sequences[0].length; }
+
+  i64 key(i64 time, i64 row) const {
+    if (!keys_.data) return 0;
+    return *reinterpret_cast<const i64*>(keys_.data + time * keys_.strides[0] + row * keys_.strides[1]);
+  }
 
   // The sequences of one of `groups` groups of near-equal work, longest first.
   std::vector<Sequence> group(i64 group, i64 groups) const {
@@ -93,6 +100,14 @@ class Schedule {
     return array_.data[time * array_.strides[0] + row * array_.strides[1]];
   }
 
+  bool keys_fit(const Call& call) const {
+    for (i64 i = 0; i < call.plan->arrays.size; ++i)
+      for (i64 time = 0; call.plan->arrays[i].keyed && time < steps_; ++time)
+        for (i64 row = 0; row < call.batch; ++row)
+          if (key(time, row) < 0 || key(time, row) >= call.arrays[i].length) return false;
+    return true;
+  }
+
   i64 length(i64 row) const {
     if (kind_ == kLengths) return integer(row);
     if (kind_ == kStarts) return integer(row + 1) < integer(row) ? kNone : integer(row + 1) - integer(row);
@@ -103,7 +118,7 @@ class Schedule {
   }
 
   const i64 kind_, direction_, steps_;
-  const Array array_;
+  const Array array_, keys_;
 };
 
 // Walks a group of sequences, a chunk of steps at a time.
@@ -134,6 +149,7 @@ class Walk {
         const i64 turn = step_ % 2, place = count + chunk_ % 2 * capacity_;
         tokens[count] = {sequence.row,
                          {forwards ? last.time : next, time, forwards ? next : last.time,  //
+                          schedule_.key(time, sequence.row),                               //
                           slot, slot + turn * rows_, count, place,                         //
                           0, slot + (1 - turn) * rows_, 0, last.place}};
         cursors_[slot] = {time, next, place};

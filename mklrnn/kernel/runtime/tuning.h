@@ -32,7 +32,8 @@ constexpr i64 kChunkTokens = 192;
 // A larger batch is taken through the loop in groups, so that a step's rows stay in the cache.
 constexpr i64 kGroupRows = 96;
 
-// A lane takes at least this many tokens, to repay its copy of the weight gradients.
+// A lane takes at least this many tokens, to repay its copy of the weight gradients; and half as many as
+// there are rows in its copy of a table's gradient.
 constexpr i64 kLaneTokens = 64;
 
 // A lane's tasks are cut for a team of at most this size, in case it finishes last.
@@ -81,7 +82,11 @@ struct Tuning {
     // Every lane reads all the weights at each step. From beyond its own cache, that takes many rows to hide.
     const i64 fewest_rows = weights <= cache ? 1 + wide : weights <= 8 * cache ? 8 : 32;
     const i64 mean_rows = schedule.tokens / most(schedule.longest(), 1);
-    const i64 filled = clamp(least(mean_rows / fewest_rows, schedule.tokens / kLaneTokens), 1, threads);
+    i64 fewest_tokens = kLaneTokens;
+    for (i64 i = 0; i < plan.arrays.size; ++i)
+      if (plan.arrays[i].keyed && plan.arrays[i].is_shared())
+        fewest_tokens = most(fewest_tokens, call.arrays[i].length / 2);
+    const i64 filled = clamp(least(mean_rows / fewest_rows, schedule.tokens / fewest_tokens), 1, threads);
     if (filled < threads && (wide || (filled == 1 && heavy))) team = threads;
     else lanes = filled, team = least(filled, kLastLanesTeam);
 
