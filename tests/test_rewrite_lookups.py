@@ -201,6 +201,6 @@ def test_distinct_in_every_layout(linker):
     for array in (words, words.T, words[::-2, 1:], words[:0], words[:1, :1]):
         before = array.copy()
         values, keys = function(array)
-        assert values.tolist() == sorted(set(before.flat))
+        assert values.tolist() == list(dict.fromkeys(before.flat))
         np.testing.assert_array_equal(values[keys], before)
         np.testing.assert_array_equal(array, before)

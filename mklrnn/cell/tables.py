@@ -15,7 +15,7 @@ from .sizes import BATCH, STEPS, Unknown
 
 
 class Tabulated(NamedTuple):
-    """`maker` takes the rows of a table as the steps of one sequence, `rows`, and gives `products`.
+    """`maker` takes the rows of a table as a batch of one step, `rows`, and gives `products`.
 
     `reader` does what the original cell did. It reads `products`, and perhaps `table` itself.
     """

@@ -15,7 +15,7 @@ from .recurrence import Variable
 
 
 class Distinct(Versioned, gof.Op):
-    """x -> (values, keys), both int64: `values` is sorted and has no repeats, and `values[keys]` is x."""
+    """x -> (values, keys), both int64: each value once, in order of appearance; `values[keys]` is x."""
 
     __props__ = ()
 
@@ -29,11 +29,10 @@ class Distinct(Versioned, gof.Op):
         return [DisconnectedType()()]
 
     def perform(self, node: gof.Apply, inputs: Sequence[Any], storage: Sequence[list[Any]]) -> None:
-        values, keys = np.unique(inputs[0].astype("int64"), return_inverse=True)
-        storage[0][0], storage[1][0] = values, keys.astype("int64").reshape(inputs[0].shape)
-
-    def c_headers(self) -> list[str]:
-        return ["<algorithm>"]
+        places: dict[int, int] = {}
+        keys = [places.setdefault(value, len(places)) for value in inputs[0].ravel().tolist()]
+        storage[0][0] = np.array(list(places), "int64")
+        storage[1][0] = np.array(keys, "int64").reshape(inputs[0].shape)
 
     def c_code(
         self,
@@ -50,11 +49,24 @@ class Distinct(Versioned, gof.Op):
             npy_intp size = PyArray_SIZE({keys});
             Py_XSETREF({values}, (PyArrayObject*)PyArray_SimpleNew(1, &size, NPY_INT64));
             if (!{values}) {sub["fail"]}
-            npy_int64 *key = (npy_int64*)PyArray_DATA({keys}), *first = (npy_int64*)PyArray_DATA({values});
-            std::sort(first, std::copy(key, key + size, first));
-            npy_intp count = std::unique(first, first + size) - first;
-            for (npy_intp i = 0; i < size; ++i)
-                key[i] = std::lower_bound(first, first + count, key[i]) - first;
+            npy_int64 *key = (npy_int64*)PyArray_DATA({keys}), *value = (npy_int64*)PyArray_DATA({values});
+            // A hash table, at most a quarter full, of 1 + the place of each value.
+            int bits = 2;
+            while ((npy_intp(1) << bits) < 4 * size) ++bits;
+            npy_intp* const places = (npy_intp*)calloc(size_t(1) << bits, sizeof(npy_intp));
+            if (!places) {{
+                PyErr_NoMemory();
+                {sub["fail"]}
+            }}
+            npy_intp count = 0;
+            for (npy_intp i = 0; i < size; ++i) {{
+                size_t slot = npy_uint64(key[i]) * 0x9e3779b97f4a7c15ull >> (64 - bits);
+                while (places[slot] && value[places[slot] - 1] != key[i])
+                    slot = (slot + 1) % (size_t(1) << bits);
+                if (!places[slot]) value[count] = key[i], places[slot] = ++count;
+                key[i] = places[slot] - 1;
+            }}
+            free(places);
             PyArray_Dims shape = {{&count, 1}};
             PyObject* const none = PyArray_Resize({values}, &shape, 0, NPY_CORDER);
             if (!none) {sub["fail"]}
@@ -62,4 +74,4 @@ class Distinct(Versioned, gof.Op):
         }}"""
 
     def c_code_cache_version(self) -> tuple[int]:
-        return (1,)
+        return (2,)

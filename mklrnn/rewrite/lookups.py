@@ -80,10 +80,10 @@ def run_by_table(call: Call) -> list[Variable] | None:
         more = {split.reader.keys: keys, split.table: table}
         if split.products:
             layout = replace(layout, given=tuple(u for u in layout.unknowns if u not in layout.sources))
-            arrays = {**call.arrays, split.rows: table.dimshuffle(0, "x", 1)}
+            arrays = {**call.arrays, split.rows: table.dimshuffle("x", 0, 1)}
             inputs = [arrays[operand] for operand in layout.operands] + [sizes[u] for u in layout.given]
             products = Recurrence(layout)(*inputs, return_list=True)
             for operand, product in zip(split.products, products, strict=True):
-                more[operand] = T.addbroadcast(product, 1).dimshuffle(0, 2)
+                more[operand] = T.addbroadcast(product, 0).dimshuffle(1, 2)
         return call.run(split.reader, more)
     return None

@@ -90,7 +90,7 @@ struct Tuning {
     if (filled < threads && (wide || (filled == 1 && heavy))) team = threads;
     else lanes = filled, team = least(filled, kLastLanesTeam);
 
-    groups = lanes * divide_up(batch, lanes * kGroupRows);
+    groups = lanes * divide_up(batch, lanes * (plan.tasks[kStep].size ? kGroupRows : kChunkTokens));
     rows = divide_up(batch, groups);
 
     const i64 steps = most(schedule.longest(), 1), chunks = divide_up(steps, most(kChunkTokens / rows, 1));
