@@ -75,10 +75,16 @@ bool is_readable(PyArrayObject* array, const char* axes) {
   return true;
 }
 
+Recycler recycler;  // guarded by the GIL
+
 // While one of these lives, NumPy takes the memory of new arrays from the recycler, to which they return it
-// when they die. Both happen under the GIL.
+// when they die.
 class Recycling {
  public:
+  static bool made(PyArrayObject* array) {
+    return PyArray_HANDLER(array) && PyArray_HANDLER(array) == handler();
+  }
+
   explicit Recycling(bool wanted)
       : before_(wanted && handler() ? PyDataMem_SetHandler(handler()) : nullptr) {}
   ~Recycling() {
@@ -87,7 +93,6 @@ class Recycling {
 
  private:
   static PyObject* handler() {
-    static Recycler recycler;
     static PyDataMem_Handler functions = {
         "mklrnn",
         1,
@@ -125,7 +130,7 @@ Owned new_array(int type, const char* axes, int rank, const npy_intp* shape) {
 }
 
 Array describe(PyArrayObject* array, const char* axes) {
-  Array found = {PyArray_BYTES(array), {0, 0}, 0, PyArray_NBYTES(array)};
+  Array found = {PyArray_BYTES(array), {0, 0}, 0, PyArray_NBYTES(array), 0};
   for (int axis = 0; axis < PyArray_NDIM(array); ++axis) {
     const char role = axes[axis];
     if (role == 't' || role == 'n' || role == 'k') found.length = PyArray_DIM(array, axis);
@@ -178,10 +183,14 @@ PyObject* run(PyObject* setup, PyObject* inputs) try {
     Owned output = new_array(integer_at(setup, kTypeNumber), axes, PyTuple_GET_SIZE(sizes), shape);
     if (!output) return nullptr;
     arrays.push_back(describe(as_array(output.get()), axes));
+    if (Recycling::made(as_array(output.get())))
+      arrays.back().room = Recycler::room_of(arrays.back().data).size;
     PyTuple_SET_ITEM(outputs.get(), i, output.release());
   }
   if (!outputs) return nullptr;
 
+  Recycler lent;
+  recycler.move_to(lent);
   PyThreadState* state;
   const Call call = {reinterpret_cast<const Plan*>(integer_at(bound.get(), kPlanAddress)),
                      reinterpret_cast<const Engine*>(integer_at(setup, kEngine)),
@@ -189,12 +198,14 @@ PyObject* run(PyObject* setup, PyObject* inputs) try {
                      integer_at(bound.get(), kSteps),
                      integer_at(bound.get(), kBatch),
                      integer_at(setup, kThreads),
+                     lent.idle(),
                      interrupted,
                      &state};
   const auto loop = reinterpret_cast<Status (*)(const Call*)>(integer_at(setup, kRun));
   state = PyEval_SaveThread();
   const Status status = loop(&call);
   PyEval_RestoreThread(state);
+  lent.move_to(recycler);
 
   if (PyErr_Occurred()) return nullptr;
   if (status == kOutOfMemory)

@@ -26,6 +26,9 @@ struct Span {
   T& operator[](i64 i) const { return items[i]; }
 };
 
+// Some memory, aligned to a cache line.
+using Room = Span<char>;
+
 struct Range {
   i64 first, size;
 };

@@ -39,7 +39,7 @@ class Engine {
   i64 column_unit;  // a matrix is best cut at multiples of this many columns
   MathFunction math;
 
-  // The room that `pack` needs, or 0 if packing would not pay.
+  // The room that `pack` needs, or 0 if packing would not pay. A matrix that is used once is never packed.
   virtual i64 packed_bytes(const Matrix& matrix) const = 0;
   virtual void pack(const Matrix& matrix) const = 0;
 

@@ -16,9 +16,10 @@ constexpr i64 kPage = 4 << 10, kHugePage = 2 << 20;
 constexpr i64 kMostKept = 256 << 20;
 
 // A block for `free`, or null. A large one asks for huge pages, which spare page faults and the TLB.
-inline void* allocate(i64 bytes, i64 alignment) {
+// `reserve` bytes follow, which cost no memory until they are used.
+inline void* allocate(i64 bytes, i64 alignment, i64 reserve = 0) {
   void* block;
-  if (posix_memalign(&block, alignment, bytes)) return nullptr;
+  if (posix_memalign(&block, alignment, size_t(bytes) + reserve)) return nullptr;
 #ifdef MADV_HUGEPAGE
   const i64 skip = -reinterpret_cast<i64>(block) & (kPage - 1);
   if (bytes >= kHugePage) madvise(static_cast<char*>(block) + skip, bytes - skip, MADV_HUGEPAGE);
@@ -37,15 +38,13 @@ class Scratch {
 
   char* reserve(i64 bytes) {
     if (bytes <= bytes_) return static_cast<char*>(data_);
-    free(data_);
-    bytes_ = 0;
-    // Huge pages spread packed weights evenly over the sets of the second-level cache.
-    const i64 alignment = bytes >= kHugePage / 8 ? kHugePage : kCacheLine;
-    bytes = round_up(bytes, alignment);
-    if (!(data_ = allocate(bytes, alignment))) throw std::bad_alloc();
+    release();
+    if (!(data_ = allocate(bytes, bytes >= kHugePage ? kHugePage : kCacheLine))) throw std::bad_alloc();
     bytes_ = bytes;
     return static_cast<char*>(data_);
   }
+
+  void release() { free(data_), data_ = nullptr, bytes_ = 0; }
 
  private:
   void* data_ = nullptr;

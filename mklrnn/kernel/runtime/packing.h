@@ -66,7 +66,7 @@ inline void pack_block(const Matrix& matrix, Range rows, Range columns, real* pa
   if (matrix.column_stride == 1)
     return pack_rows(panels, rows.size, columns.size, [&](i64 k) { return corner + k * matrix.row_stride; });
   // This deep at a time, so that what is written stays in the first-level cache.
-  constexpr i64 kDepth = (6 << 10) / (kPanel * sizeof(real));
+  constexpr i64 kDepth = 4 * kLine;
   const i64 stride = matrix.column_stride;
   for (i64 j = 0; j < columns.size; j += kPanel, panels += rows.size * kPanel) {
     const i64 width = least(kPanel, columns.size - j), padded = round_up(width, kLanes);

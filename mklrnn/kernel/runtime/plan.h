@@ -93,6 +93,7 @@ struct Array {
                    // axes
   i64 length;      // of the first of those axes
   i64 bytes;       // of a whole output, which has no gaps
+  i64 room;        // of the block that it stands at the start of, if that is a Room; else 0
 };
 
 class Engine;
@@ -104,6 +105,7 @@ struct Call {
   i64 steps;  // for kStarts, the number of tokens
   i64 batch;
   i64 threads;
+  Span<const Room> idle;             // memory that the call may use as it likes
   bool (*cancelled)(void* context);  // polled now and then, on the calling thread only
   void* context;
 };

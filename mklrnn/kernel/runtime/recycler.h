@@ -16,36 +16,49 @@ class Recycler {
   // Null if there is no memory.
   void* take(i64 bytes) {
     for (int i = count_ - 1; i >= 0; --i)
-      if (const i64 size = malloc_usable_size(idle_[i]); size >= bytes && size - bytes <= bytes / 2)
-        return remove(i);
+      if (idle_[i].size >= bytes && idle_[i].size - bytes <= bytes / 2) return remove(i);
     // A new block takes the place of idle ones, so that keeping them does not raise our peak.
     shrink_to(idle_bytes_ - bytes);
-    return allocate(bytes, kCacheLine);
+    // With the reserve, the block of a matrix's gradient can hold a packed copy, which is padded.
+    return allocate(bytes, kCacheLine, bytes / 16);
   }
 
   void give_back(void* block) {
-    const i64 size = malloc_usable_size(block);
-    if (size < kSmallest || size > kMostKept) return free(block);
+    const Room room = room_of(block);
+    if (room.size < kSmallest || room.size > kMostKept) return free(block);
     if (count_ == kMostBlocks) free(remove(0));
-    shrink_to(kMostKept - size);
-    idle_[count_++] = block, idle_bytes_ += size;
+    shrink_to(kMostKept - room.size);
+    idle_[count_++] = room, idle_bytes_ += room.size;
+  }
+
+  Span<const Room> idle() const { return {idle_, count_}; }
+
+  void move_to(Recycler& other) {
+    for (const Room& room : idle()) other.give_back(room.items);
+    count_ = 0, idle_bytes_ = 0;
+  }
+
+  // Empty if the block is not aligned, as after NumPy has resized it.
+  static Room room_of(void* block) {
+    const bool aligned = reinterpret_cast<i64>(block) % kCacheLine == 0;
+    return {static_cast<char*>(block), aligned ? i64(malloc_usable_size(block)) : 0};
   }
 
  private:
   static constexpr int kMostBlocks = 64;
 
   void* remove(int index) {
-    void* const block = idle_[index];
+    const Room room = idle_[index];
     for (--count_; index < count_; ++index) idle_[index] = idle_[index + 1];
-    idle_bytes_ -= malloc_usable_size(block);
-    return block;
+    idle_bytes_ -= room.size;
+    return room.items;
   }
 
   void shrink_to(i64 bytes) {
     while (count_ && idle_bytes_ > bytes) free(remove(0));
   }
 
-  void* idle_[kMostBlocks] = {};  // oldest first
+  Room idle_[kMostBlocks];  // oldest first
   int count_ = 0;
   i64 idle_bytes_ = 0;
 };

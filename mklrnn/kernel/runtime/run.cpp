@@ -7,21 +7,42 @@
 namespace mklrnn {
 namespace {
 
-// The process keeps one block of scratch between calls; a call that finds it taken makes its own.
-class BorrowedScratch {
+struct Workspace {
+  Scratch weights, buffers;
+};
+
+// The process keeps one workspace between calls; a call that finds it taken makes its own.
+class BorrowedWorkspace {
  public:
-  BorrowedScratch() : scratch_(kept_.exchange(nullptr)) {
-    if (!scratch_) scratch_ = std::make_unique<Scratch>();
+  BorrowedWorkspace() : own_(kept_.exchange(nullptr)) {
+    if (!own_) own_ = std::make_unique<Workspace>();
   }
-  ~BorrowedScratch() {
-    if (scratch_->bytes() <= kMostKept) delete kept_.exchange(scratch_.release());
+  ~BorrowedWorkspace() {
+    if (own_->weights.bytes() + own_->buffers.bytes() <= kMostKept) delete kept_.exchange(own_.release());
   }
-  char* reserve(i64 bytes) { return scratch_->reserve(bytes); }
+  Workspace* operator->() const { return own_.get(); }
 
  private:
-  static inline std::atomic<Scratch*> kept_{nullptr};
-  std::unique_ptr<Scratch> scratch_;
+  static inline std::atomic<Workspace*> kept_{nullptr};
+  std::unique_ptr<Workspace> own_;
 };
+
+// Where the weights outweigh the tokens, their packed copies take no memory of their own in training. The
+// backward pass has them in the arrays of their gradients, and the next forward pass in what is left of
+// those.
+void place_weights(const Call& call, const Tuning& tuning, Weights& weights, Scratch& scratch) {
+  if (tuning.sums_last && weights.unplaced_bytes()) {
+    for (i64 i = 0; i < call.plan->arrays.size; ++i)
+      if (call.plan->arrays[i].role == kCoveredSum) weights.place({call.arrays[i].data, call.arrays[i].room});
+    if (!weights.unplaced_bytes()) scratch.release();
+  }
+  if (weights.unplaced_bytes() > scratch.bytes())
+    for (const Room& room : call.idle) weights.place(room);
+  // A huge page spreads them evenly over the sets of the second-level cache.
+  const i64 bytes = weights.unplaced_bytes();
+  weights.place(
+      {scratch.reserve(bytes > second_level_cache() / 2 ? round_up(bytes, kHugePage) : bytes), bytes});
+}
 
 // The most views, products or terms that one task has.
 i64 most_views(const Plan& plan) {
@@ -62,7 +83,6 @@ Status run(const Call& call) {
   std::vector<Lane> lanes;
 
   const auto lay_out = [&](Arena arena) {
-    weights.place(arena);
     shared.zeros = arena.take(plan.widest, call.engine->item_size);
     for (Desk& desk : shared.desks)
       desk = {arena.take<char*>(views * tuning.capacity), arena.take<Sum>(views), arena.take<Factor>(views),
@@ -71,8 +91,9 @@ Status run(const Call& call) {
     for (i64 lane = 0; lane < tuning.lanes; ++lane) lanes.emplace_back(shared, lane, arena);
     return arena.used();
   };
-  BorrowedScratch scratch;
-  lay_out(Arena(scratch.reserve(lay_out(Arena()))));
+  const BorrowedWorkspace workspace;
+  place_weights(call, tuning, weights, workspace->weights);
+  lay_out(Arena(workspace->buffers.reserve(lay_out(Arena()))));
 
   memset(shared.zeros, 0, plan.widest * call.engine->item_size);
   for (i64 i = 0; i < plan.arrays.size; ++i)

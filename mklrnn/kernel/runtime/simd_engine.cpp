@@ -47,7 +47,7 @@ class SimdEngine final : public VectorEngine {
   i64 packed_bytes(const Matrix& matrix) const override {
     // Reading a matrix in place takes half as long again as reading its copy, and copying three times.
     const Usage usage = matrix.usage;
-    if (usage.calls <= (usage.rows <= kInPlaceRows ? 6 : 1)) return 0;
+    if (usage.calls <= 6 && usage.rows <= kInPlaceRows) return 0;
     return matrix.rows * round_up(matrix.columns, kLanes) * sizeof(real);
   }
 

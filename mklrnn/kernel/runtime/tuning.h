@@ -32,10 +32,6 @@ constexpr i64 kChunkTokens = 192;
 // A larger batch is taken through the loop in groups, so that a step's rows stay in the cache.
 constexpr i64 kGroupRows = 96;
 
-// A lane takes at least this many tokens, to repay its copy of the weight gradients; and half as many as
-// there are rows in its copy of a table's gradient.
-constexpr i64 kLaneTokens = 64;
-
 // A lane's tasks are cut for a team of at most this size, in case it finishes last.
 constexpr i64 kLastLanesTeam = 4;
 
@@ -49,14 +45,34 @@ inline i64 cost_of(const Task& task, i64 rows) {
   return task.cost * (task.products.size ? most(rows, kRowsToHideLoads) : rows);
 }
 
+// The tokens that repay a lane's copy of the gradients of the weights, and of any table.
+inline i64 lane_tokens(const Call& call) {
+  i64 tokens = 64;
+  for (i64 i = 0; i < call.plan->arrays.size; ++i)
+    if (call.plan->arrays[i].keyed && call.plan->arrays[i].is_shared())
+      tokens = most(tokens, call.arrays[i].length / 2);
+  return tokens;
+}
+
+// Whether the weights' gradients take more memory than the buffers of a chunk of so many tokens.
+inline bool gradients_outweigh(const Call& call, double tokens) {
+  double balance = 0;
+  for (i64 i = 0; i < call.plan->arrays.size; ++i)
+    if (call.plan->arrays[i].role == kCoveredSum) balance += call.arrays[i].bytes;
+  for (const Buffer& buffer : call.plan->buffers)
+    if (buffer.life & kWholeChunk) balance -= tokens * buffer.width * call.engine->item_size;
+  return balance > 0;
+}
+
 // The batch is cut into groups, and each lane takes its groups through the whole loop, one after another.
 // Either there is one lane for each thread, and they never wait for each other; or there is one lane,
 // whose team shares the columns of each product, so that each core reads only its part of the weights.
 // Cores are not equally fast, so the last of several lanes to finish gets a team too.
 struct Tuning {
   i64 lanes = 1, team = 1, groups;
-  i64 rows;      // the most sequences in a group
-  i64 capacity;  // the most tokens in a chunk
+  i64 rows;        // the most sequences in a group
+  i64 capacity;    // the most tokens in a chunk
+  bool sums_last;  // whether all the steps come before the first outer product
   Usage usage[kPhases];
 
   Tuning(const Call& call, const Schedule& schedule)
@@ -82,18 +98,17 @@ struct Tuning {
     // Every lane reads all the weights at each step. From beyond its own cache, that takes many rows to hide.
     const i64 fewest_rows = weights <= cache ? 1 + wide : weights <= 8 * cache ? 8 : 32;
     const i64 mean_rows = schedule.tokens / most(schedule.longest(), 1);
-    i64 fewest_tokens = kLaneTokens;
-    for (i64 i = 0; i < plan.arrays.size; ++i)
-      if (plan.arrays[i].keyed && plan.arrays[i].is_shared())
-        fewest_tokens = most(fewest_tokens, call.arrays[i].length / 2);
-    const i64 filled = clamp(least(mean_rows / fewest_rows, schedule.tokens / fewest_tokens), 1, threads);
-    if (filled < threads && (wide || (filled == 1 && heavy))) team = threads;
+    const i64 filled = clamp(least(mean_rows / fewest_rows, schedule.tokens / lane_tokens(call)), 1, threads);
+    const i64 steps = most(schedule.longest(), 1);
+    sums_last = weights && (wide || filled == 1) && gradients_outweigh(call, double(steps) * batch);
+    if ((filled < threads || sums_last) && (wide || (filled == 1 && heavy))) team = threads;
     else lanes = filled, team = least(filled, kLastLanesTeam);
 
-    groups = lanes * divide_up(batch, lanes * (plan.tasks[kStep].size ? kGroupRows : kChunkTokens));
+    const i64 group_rows = plan.tasks[kStep].size ? kGroupRows : kChunkTokens;
+    groups = sums_last ? 1 : lanes * divide_up(batch, lanes * group_rows);
     rows = divide_up(batch, groups);
 
-    const i64 steps = most(schedule.longest(), 1), chunks = divide_up(steps, most(kChunkTokens / rows, 1));
+    const i64 chunks = sums_last ? 1 : divide_up(steps, most(kChunkTokens / rows, 1));
     capacity = divide_up(steps, chunks) * rows;
 
     usage[kStep] = {steps * groups, rows};

@@ -38,7 +38,9 @@ class Weights {
               const Range columns = tuning.columns(product.width, part, parts);
               Matrix matrix = strip_of(block, array.data, array, columns, engine_.item_size);
               matrix.usage = usage;
-              strips_.push_back({matrix, columns.size ? engine_.packed_bytes(matrix) : 0});
+              strips_.push_back({matrix, columns.size && usage.calls > 1
+                                             ? round_up(engine_.packed_bytes(matrix), kCacheLine)
+                                             : 0});
             }
           }
       }
@@ -46,9 +48,18 @@ class Weights {
 
   const Matrix& strip(i64 block, i64 part) const { return strips_[first_strips_[block] + part].matrix; }
 
-  void place(Arena& arena) {
+  // Of the copies that have no place yet.
+  i64 unplaced_bytes() const {
+    i64 bytes = 0;
+    for (const Strip& strip : strips_) bytes += strip.matrix.packed ? 0 : strip.bytes;
+    return bytes;
+  }
+
+  // Gives a place in `room` to as many of those as fit.
+  void place(Room room) {
     for (Strip& strip : strips_)
-      if (strip.bytes) strip.matrix.packed = arena.take(strip.bytes);
+      if (strip.bytes && strip.bytes <= room.size && !strip.matrix.packed)
+        strip.matrix.packed = room.items, room.items += strip.bytes, room.size -= strip.bytes;
   }
 
   void pack(Team& team, i64 threads) const {
