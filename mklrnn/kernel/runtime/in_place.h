@@ -1,25 +1,31 @@
 // Products of a few rows with a matrix that is read where it lies, in the order of its memory.
 #pragma once
 
-#include "vector_engine.h"
+#include "tile.h"
 
 namespace mklrnn {
 
 constexpr int kInPlaceRows = 4;
 
 // With `rows` rows, this many lines of the matrix go at once: as many as the registers allow.
-constexpr int lines_at_once(int rows) { return rows == 1 ? 8 : rows == 2 ? 4 : 3; }
+constexpr int lines_at_once(int rows) { return rows == 1 ? 8 : rows == 2 || kTileSums > 12 ? 5 : 3; }
 
-// out[:, columns] += left[:, first:first + kLines] * matrix[first:first + kLines, columns]
+// Sums that stay in the first-level cache. They are apart from the result, since another core's prefetcher
+// would keep taking away the lines of that which lie next to its own.
+template <int kRows>
+struct Strip {
+  static constexpr int kColumns = (16 << 10) / kCacheLine / kRows * kLine;
+  alignas(kCacheLine) real sums[kRows][kColumns + kLine];
+};
+
+// strip += left[:, first:first + kLines] * matrix[first:first + kLines, columns]
 template <int kRows, int kLines>
-void add_scaled_rows(const Factor& factor, Rows out, i64 first, Range columns) {
+void add_scaled_rows(const Factor& factor, Strip<kRows>& strip, i64 first, Range columns) {
   const i64 stride = factor.matrix->row_stride;
   const real* const lines = reals(factor.matrix->data) + first * stride + columns.first;
   Vec scales[kRows][kLines];
-  real* to[kRows];
   MKLRNN_UNROLL
   for (int i = 0; i < kRows; ++i) {
-    to[i] = reals(out[i]) + columns.first;
     MKLRNN_UNROLL
     for (int k = 0; k < kLines; ++k) scales[i][k] = splat(reals(factor.left[i])[first + k]);
   }
@@ -30,10 +36,10 @@ void add_scaled_rows(const Factor& factor, Rows out, i64 first, Range columns) {
         for (int k = 0; k < kLines; ++k) weights[k] = load(lines + k * stride + j, lanes);
         MKLRNN_UNROLL
         for (int i = 0; i < kRows; ++i) {
-          Vec sum = load(to[i] + j, lanes);
+          Vec sum = load(strip.sums[i] + j);
           MKLRNN_UNROLL
           for (int k = 0; k < kLines; ++k) add_product(sum, scales[i][k], weights[k]);
-          store(to[i] + j, sum, lanes);
+          store(strip.sums[i] + j, sum);
         }
       });
 }
@@ -73,13 +79,19 @@ void add_in_place(const Factor& factor, Rows out, i64 count) {
     for (; j < matrix.columns; ++j) add_dot_products<kRows, 1>(factor, out, j);
     return;
   }
-  // The sums of a strip stay in the first-level cache.
-  const i64 strips = divide_up(matrix.columns * kRows * sizeof(real), 16 << 10);
+  Strip<kRows> strip;
+  const i64 strips = divide_up(matrix.columns, strip.kColumns);
   for (i64 s = 0; s < strips; ++s) {
     const Range columns = share(matrix.columns, s, strips, kLanes);
+    for (auto& row : strip.sums) __builtin_memset(row, 0, round_up(columns.size, kLanes) * sizeof(real));
     i64 k = 0;
-    for (; k + kLines <= matrix.rows; k += kLines) add_scaled_rows<kRows, kLines>(factor, out, k, columns);
-    for (; k < matrix.rows; ++k) add_scaled_rows<kRows, 1>(factor, out, k, columns);
+    for (; k + kLines <= matrix.rows; k += kLines) add_scaled_rows<kRows, kLines>(factor, strip, k, columns);
+    for (; k < matrix.rows; ++k) add_scaled_rows<kRows, 1>(factor, strip, k, columns);
+    for (int i = 0; i < kRows; ++i) {
+      real* const to = reals(out[i]) + columns.first;
+      for_vectors(
+          columns.size, MKLRNN_BODY { store(to + j, load(to + j, lanes) + load(strip.sums[i] + j), lanes); });
+    }
   }
 }
 

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <new>
 
@@ -11,6 +12,14 @@
 namespace mklrnn {
 
 constexpr i64 kPage = 4 << 10, kHugePage = 2 << 20;
+
+inline i64 second_level_cache() {
+#ifdef _SC_LEVEL2_CACHE_SIZE
+  static const i64 bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
+  if (bytes > 0) return bytes;
+#endif
+  return 1 << 20;
+}
 
 // The most memory that is kept from one call for the next, as scratch and again as outputs.
 constexpr i64 kMostKept = 256 << 20;

@@ -45,10 +45,11 @@ class SimdEngine final : public VectorEngine {
   constexpr SimdEngine() : VectorEngine(kPanel, compute_math) {}
 
   i64 packed_bytes(const Matrix& matrix) const override {
-    // Reading a matrix in place takes half as long again as reading its copy, and copying three times.
+    // A few rows read a copy faster than the matrix itself, but not much faster if it is out of the cache.
+    const i64 bytes = matrix.rows * round_up(matrix.columns, kLanes) * sizeof(real);
     const Usage usage = matrix.usage;
-    if (usage.calls <= 6 && usage.rows <= kInPlaceRows) return 0;
-    return matrix.rows * round_up(matrix.columns, kLanes) * sizeof(real);
+    if (usage.rows <= kInPlaceRows && usage.calls <= (bytes <= second_level_cache() ? 6 : 16)) return 0;
+    return bytes;
   }
 
   void pack(const Matrix& matrix) const override {

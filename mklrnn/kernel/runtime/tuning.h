@@ -1,24 +1,15 @@
 // How a call is cut up, by rule from its shapes and the size of the cache.
 #pragma once
 
-#include <unistd.h>
-
 #include <numeric>
 
 #include "engine.h"
+#include "memory.h"
 #include "plan.h"
 #include "schedule.h"
 #include "threads.h"
 
 namespace mklrnn {
-
-inline i64 second_level_cache() {
-#ifdef _SC_LEVEL2_CACHE_SIZE
-  static const i64 bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
-  if (bytes > 0) return bytes;
-#endif
-  return 1 << 20;
-}
 
 // Costs are in multiply-adds, of which a core does some 50,000 in a microsecond.
 constexpr i64 kWorthWaking = 5'000'000;    // a call that repays waking the workers
