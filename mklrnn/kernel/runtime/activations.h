@@ -11,11 +11,12 @@ namespace mklrnn {
 constexpr real kExpLimit = kSingle ? 88 : 709;
 
 // As `clip`. AVX has it in two instructions where GCC would take four; a NaN in their second operand passes.
-template <class V>
-MKLRNN_INLINE V within(V x, real low, real high) {
-#if defined(MKLRNN_MASK_VECTORS)
-  if constexpr (kSingle) return __builtin_ia32_minps256(high - V{}, __builtin_ia32_maxps256(low - V{}, x));
-  else return __builtin_ia32_minpd256(high - V{}, __builtin_ia32_maxpd256(low - V{}, x));
+MKLRNN_INLINE Vec within(Vec x, real low, real high) {
+#if defined(__AVX__) && !defined(MKLRNN_VECTOR_BYTES)
+  if constexpr (kSingle)
+    asm("vmaxps %0, %1, %0; vminps %0, %2, %0" : "+&v"(x) : "v"(splat(low)), "v"(splat(high)));
+  else asm("vmaxpd %0, %1, %0; vminpd %0, %2, %0" : "+&v"(x) : "v"(splat(low)), "v"(splat(high)));
+  return x;
 #else
   return clip(x, splat(low), splat(high));
 #endif
