@@ -31,14 +31,21 @@ MKLRNN_INLINE Vec splat(real x) { return x - Vec{}; }
 MKLRNN_INLINE Vec load(const real* p) { return *reinterpret_cast<const UnalignedVec*>(p); }
 MKLRNN_INLINE void store(real* p, Vec v) { *reinterpret_cast<UnalignedVec*>(p) = v; }
 
-// sum += a * b. Left to itself GCC reorders an unrolled loop of these until it runs out of registers, so on
-// x86 the instruction is spelt out.
+// sum += a * b. Left to itself GCC reorders an unrolled loop of these until it runs out of registers, so each
+// is pinned in its place.
 MKLRNN_INLINE void add_product(Vec& sum, Vec a, Vec b) {
-#if defined(__FMA__) && !defined(MKLRNN_VECTOR_BYTES)
+#if defined(MKLRNN_VECTOR_BYTES)
+  sum += a * b;
+#elif defined(__FMA__)
   if constexpr (kSingle) asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
   else asm volatile("vfmadd231pd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
 #else
   sum += a * b;
+#if defined(__x86_64__)
+  asm volatile("" : "+x"(sum));
+#elif defined(__aarch64__)
+  asm volatile("" : "+w"(sum));
+#endif
 #endif
 }
 
