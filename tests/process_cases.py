@@ -152,6 +152,22 @@ def last_state_needs_no_history():
     assert status("VmHWM") - before < 4_000
 
 
+def packed_weights_take_no_memory_in_training():
+    x, wx, wh = inputs = T.ftensor3("x"), T.fmatrix("wx"), T.fmatrix("wh")
+    gradients = T.grad(None, [wx, wh], known_grads={mklrnn.simple_rnn(x, wx, wh).h: x})
+    function = theano.function(inputs, gradients, mode=theano.Mode("vm", "fast_run"))
+    function(*arguments(2, 2, 8))
+    values = arguments(steps=30, batch=8, width=2001)
+    with open("/proc/self/clear_refs", "w") as file:
+        file.write("5")  # forgets the peak so far
+    before = status("VmHWM")
+    for _ in range(3):
+        function(*values)
+    assert (status("VmHWM") - before) * 1024 < 3 * values[
+        1
+    ].nbytes  # the gradients take 2, and so would copies
+
+
 def many_calls():
     function, rng, usage = compile_rnn(), np.random.RandomState(0), []
     x, wx, wh = arguments(steps=16, batch=24, width=160)

@@ -47,6 +47,26 @@ def test_products_of_every_size_class_match_numpy(transposed, engine, dtype):
                 np.testing.assert_allclose(got, want, rtol=0, atol=bound, err_msg=f"{tokens, depth, width}")
 
 
+@pytest.mark.parametrize("threads", [1, 3])
+def test_weights_packed_in_the_memory_of_outputs_spoil_no_result(threads, engine):
+    """Few tokens and large weights, while results of earlier calls are dropped or still held."""
+    x, w, h = per_token("x", WIDTH), nodes.Operand("w", "mm", (WIDTH, WIDTH)), nodes.state("h", WIDTH)
+    update = nodes.apply("tanh", nodes.read(x) + h @ nodes.Matrix.of(w))
+    states, rng = (State(h, None, update),), np.random.RandomState(0)
+    outputs = [(write(x, update),), (write(x, update), outer(w, [(h, update, nodes.Matrix.of(w))]))]
+    layouts = [Layout(Cell(states, each), (x, w)) for each in outputs]
+    calls, held = [NativeCall(layout, "float64", engine, threads) for layout in layouts], []
+    for steps, batch, width in [(20, 1, 301), (9, 7, 301), (2, 110, 320), (20, 1, 301)]:
+        arguments = rng.randn(steps, batch, width), rng.randn(width, width) / width**0.5
+        for layout, call in [*zip(layouts, calls, strict=True)] * 2:
+            call(*arguments)
+            held.append((call(*arguments), reference.run(layout, arguments, "float64")))
+            call(*arguments)
+    for results, expected in held:
+        for got, want in zip(results, expected, strict=True):
+            np.testing.assert_allclose(got, want, rtol=0, atol=1e-9 * np.abs(want).max())
+
+
 @pytest.mark.parametrize("key", [-1, 3])
 def test_a_key_outside_its_table_is_refused(key):
     table = nodes.Operand("table", "kc", (Unknown("rows"), WIDTH))

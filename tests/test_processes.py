@@ -41,6 +41,10 @@ def test_case(case, engine):
     run_case(case)
 
 
+def test_packed_weights_take_no_memory_in_training():
+    run_case("packed_weights_take_no_memory_in_training", MKLRNN_ENGINE="simd")
+
+
 @pytest.mark.slow
 def test_memory_and_threads_stay_flat_over_100_000_calls_with_changing_shapes(engine):
     run_case("many_calls")
