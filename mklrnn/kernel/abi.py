@@ -57,6 +57,7 @@ class Task(ctypes.Structure):
         ("products", Span),
         ("views", Span),
         ("kernel", ctypes.c_void_p),
+        *_integers("for_next_step"),
     ]
 
 

@@ -196,7 +196,11 @@ class Plan:
                 products.append(abi.Product(self._view(node), width, span, accumulate))
                 cost += width * sum(self._size(matrix.rows) for _, matrix in terms)
         if cost:
-            self._tasks[phase].append(abi.Task(TaskKind.MULTIPLY, 0, cost, self._memory.span(products)))
+            task = abi.Task(TaskKind.MULTIPLY, 0, cost, self._memory.span(products))
+            task.for_next_step = phase == Phase.STEP and self._program.for_next_step.issuperset(
+                node for node, _, _ in sums
+            )
+            self._tasks[phase].append(task)
 
     def _add_outputs(self, outputs: Mapping[int, Output]) -> None:
         # Terms with one right side and the same columns share a task, which threads can split by columns.

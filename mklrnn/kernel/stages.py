@@ -45,11 +45,14 @@ class Program:
 
         for s in cell.states:
             self._keep(s.node, Phase.STEP)
+        written = []
         for out in cell.outputs:
             for value in out.values:
                 if out.kind == "final":
                     value = cell.state_of(value).update
                 self._keep(value, self.phases[value] if is_stored_in_place(out) else Phase.AFTER)
+                written.append(value)
+        self.for_next_step = self.recurrent.difference(walk(written))
         for stage in reversed(self.stages):
             self._connect(stage)
         self.stages = [stage for stage in self.stages if stage.members]

@@ -128,6 +128,9 @@ class alignas(kCacheLine) Lane {
   }
 
   void run_task(Team& team, const Task& task, const Pass& pass) const {
+    const i64 next = kTime + shared_.schedule.direction();
+    if (task.for_next_step && pass.tokens[0].indices[next] == kNone)
+      return;  // the longest sequence ends here
     const i64 cost = cost_of(task, pass.tokens.size), parts = tuning_.parts(task, pass.phase);
     const auto run_part = [this, &task, tokens = pass.tokens, backwards = pass.backwards, parts](i64 part,
                                                                                                  i64 thread) {

@@ -47,6 +47,7 @@ struct Task {
   Span<const Product> products;
   Span<const View> views;
   Kernel kernel;
+  i64 for_next_step;  // whether nothing but the next step reads what it computes
 };
 
 // Steps are taken in chunks. Work that does not depend on the state is done before a chunk's steps, and
