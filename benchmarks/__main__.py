@@ -30,18 +30,15 @@ def _parse_arguments() -> argparse.Namespace:
     add("--quick", action="store_true", help=f"a few shapes of {', '.join(QUICK)}, or of --only")
     add("--only", type=_section_names, metavar="SECTION,...", help=f"rerun some of: {', '.join(SECTIONS)}")
     add("--report", action="store_true", help="measure nothing; write the summary and the chart again")
-    add("--rounds", type=int, default=11, help="the most rounds of a comparison (default: %(default)s)")
-    add(
-        "--seconds",
-        type=float,
-        default=1.0,
-        help="the time after which a few rounds will do (default: %(default)s)",
-    )
+    add("--rounds", type=int, default=60, help="the most rounds of a comparison (default: %(default)s)")
+    add("--seconds", type=float, help="the time after which a few rounds will do (default: 8; --quick: 1)")
     add("--output", type=Path, help="default: benchmarks/results, or build/bench-quick with --quick")
     options = parser.parse_args()
     options.output = options.output or _ROOT / (
         "build/bench-quick" if options.quick else "benchmarks/results"
     )
+    if options.seconds is None:
+        options.seconds = 1 if options.quick else 8
     if options.rounds < 1:
         parser.error(f"--rounds is {options.rounds}; it must be 1 or more")
     if options.report and not (options.output / "results.json").exists():

@@ -40,19 +40,25 @@ SECTIONS = {
         lambda rows: [],
     ),
     "language-model": Section(
-        "A whole update of a language model, with default settings.",
+        "A whole update of a character language model, with default settings.",
         plans.language_model,
         targets.stock_ratios,
         targets.over_stock(lambda case: 5),
     ),
+    "word-model": Section(
+        "That model with 10,000 words in place of 100 characters, so that its softmax is most of the work.",
+        plans.word_model,
+        targets.stock_ratios,
+        lambda rows: [],
+    ),
     "lasagne": Section(
-        "The same model in Lasagne, with default settings.",
+        "The character model in Lasagne, with default settings.",
         partial(plans.framework, "lasagne"),
         targets.stock_ratios,
         targets.over_stock(lambda case: 3),
     ),
     "keras": Section(
-        "The same model in Keras, with default settings.",
+        "The character model in Keras, with default settings.",
         partial(plans.framework, "keras"),
         targets.stock_ratios,
         targets.over_stock(lambda case: 3),
