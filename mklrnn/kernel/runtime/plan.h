@@ -90,11 +90,10 @@ struct Plan {
 // The elements of a row are adjacent. A matrix is in row-major or column-major order, perhaps with gaps.
 struct Array {
   char* data;
-  i64 strides[2];  // in bytes: of (time, token or key; batch), 0 for a missing axis; or of a matrix's two
-                   // axes
+  i64 strides[2];  // in bytes: of (time, token or key; batch), 0 for a missing axis; or of a matrix's axes
   i64 length;      // of the first of those axes
   i64 bytes;       // of a whole output, which has no gaps
-  i64 room;        // of the block that it stands at the start of, if that is a Room; else 0
+  i64 room;        // the size of the Room that an output starts, or 0
 };
 
 class Engine;

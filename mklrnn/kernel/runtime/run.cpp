@@ -28,8 +28,7 @@ class BorrowedWorkspace {
 };
 
 // Where the weights outweigh the tokens, their packed copies take no memory of their own in training. The
-// backward pass has them in the arrays of their gradients, and the next forward pass in what is left of
-// those.
+// backward pass has them in the arrays of the gradients, and the next forward pass in those, once freed.
 void place_weights(const Call& call, const Tuning& tuning, Weights& weights, Scratch& scratch) {
   if (tuning.sums_last && weights.unplaced_bytes()) {
     for (i64 i = 0; i < call.plan->arrays.size; ++i)

@@ -45,14 +45,14 @@ inline i64 lane_tokens(const Call& call) {
   return tokens;
 }
 
-// Whether the weights' gradients take more memory than the buffers of a chunk of so many tokens.
+// Whether the weights' gradients take more memory than the rows of a chunk of so many tokens.
 inline bool gradients_outweigh(const Call& call, double tokens) {
-  double balance = 0;
+  i64 bytes = 0, width = 0;
   for (i64 i = 0; i < call.plan->arrays.size; ++i)
-    if (call.plan->arrays[i].role == kCoveredSum) balance += call.arrays[i].bytes;
+    if (call.plan->arrays[i].role == kCoveredSum) bytes += call.arrays[i].bytes;
   for (const Buffer& buffer : call.plan->buffers)
-    if (buffer.life & kWholeChunk) balance -= tokens * buffer.width * call.engine->item_size;
-  return balance > 0;
+    if (buffer.life & kWholeChunk) width += buffer.width;
+  return bytes > tokens * most(width, call.plan->widest) * call.engine->item_size;
 }
 
 // The batch is cut into groups, and each lane takes its groups through the whole loop, one after another.
