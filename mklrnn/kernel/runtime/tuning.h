@@ -13,7 +13,8 @@ namespace mklrnn {
 
 // Costs are in multiply-adds, of which a core does some 50,000 in a microsecond.
 constexpr i64 kWorthWaking = 5'000'000;    // a call that repays waking the workers
-constexpr i64 kWorthSharing = 300'000;     // a task that repays handing half of it to a waiting worker
+constexpr i64 kWorthSharing = 120'000;     // a task that repays handing half of it to a waiting worker
+constexpr i64 kSmallPart = 150'000;        // more than two threads take at least this much each
 constexpr i64 kLargePart = 32'000'000;     // a team cuts larger parts further, for balance
 constexpr i64 kLongestPart = 500'000'000;  // so does a single thread, to hear Ctrl-C
 
@@ -108,7 +109,7 @@ struct Tuning {
 
   // Into how many parts the team cuts work of this cost.
   i64 parts(i64 cost) const {
-    const i64 threads = clamp(2 * cost / kWorthSharing, 1, team);
+    const i64 threads = clamp(cost / kSmallPart, cost < kWorthSharing ? 1 : least(2, team), team);
     return threads *
            clamp(cost / (threads * (team > 1 ? kLargePart : kLongestPart)), 1, kMaxParts / kMaxThreads);
   }
