@@ -85,10 +85,10 @@ struct Tuning {
 
     const i64 threads = std::clamp(2 * cost / kWorthWaking, 1.0, double(least(call.threads, kMaxThreads)));
     // Workers fall asleep during steps that they have no part in.
-    const bool wide = costliest[kStep] >= kWorthSharing;
+    const bool wide = costliest[kStep] >= kWorthSharing, very_wide = costliest[kStep] >= 1.5 * kWorthSharing;
     const bool heavy = most(costliest[kBefore], costliest[kAfter]) >= 2 * kWorthWaking;
     // Every lane reads all the weights at each step. From beyond its own cache, that takes many rows to hide.
-    const i64 fewest_rows = weights <= cache ? 1 + wide : weights <= 8 * cache ? 8 : 32;
+    const i64 fewest_rows = weights <= cache ? 1 + very_wide : weights <= 8 * cache ? 8 : 32;
     const i64 mean_rows = schedule.tokens / most(schedule.longest(), 1);
     const i64 filled = clamp(least(mean_rows / fewest_rows, schedule.tokens / lane_tokens(call)), 1, threads);
     const i64 steps = most(schedule.longest(), 1);
