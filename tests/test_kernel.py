@@ -12,6 +12,7 @@ from mklrnn.cell.description import Cell, State, outer, per_sequence, per_token,
 from mklrnn.cell.layout import Layout
 from mklrnn.cell.pointwise import FUNCTIONS
 from mklrnn.cell.sizes import Unknown
+from mklrnn.kernel.stages import Program
 from mklrnn.ops.native import NativeCall
 
 WIDTH = Unknown("width")
@@ -65,6 +66,23 @@ def test_weights_packed_in_the_memory_of_outputs_spoil_no_result(threads, engine
     for results, expected in held:
         for got, want in zip(results, expected, strict=True):
             np.testing.assert_allclose(got, want, rtol=0, atol=1e-9 * np.abs(want).max())
+
+
+@pytest.mark.parametrize("second", [0, 1], ids=["overlapping", "side by side"])
+def test_a_row_that_repeats_another_rows_pieces_is_not_stored(second, engine):
+    h, w = nodes.state("h", WIDTH), nodes.Operand("w", "mm", (2 * WIDTH, WIDTH))
+    shared, matrix = nodes.apply("tanh", nodes.read(X) + h), nodes.Matrix.of(w)
+    update = nodes.join(2 * WIDTH, [(0, shared), (WIDTH, shared * h)]) @ matrix
+    row = nodes.join(2 * WIDTH, [(0, shared), (second * WIDTH, shared + 1)])
+    total = nodes.Operand("", "c", (2 * WIDTH,))
+    outputs = write(X, row @ matrix), write(total, row), outer(w, [(nodes.read(X), row, matrix.T)])
+    layout = Layout(Cell((State(h, None, update),), outputs), (X, w))
+    assert sum(node.op == "join" for node in Program(layout.cell).cell.nodes) == 1
+    rng = np.random.RandomState(0)
+    arguments = rng.randn(70, 5, 19), rng.randn(38, 19) / 10
+    results = NativeCall(layout, "float64", engine)(*arguments)
+    for got, want in zip(results, reference.run(layout, arguments, "float64"), strict=True):
+        np.testing.assert_allclose(got, want, rtol=0, atol=1e-9 * np.abs(want).max())
 
 
 @pytest.mark.parametrize("key", [-1, 3])

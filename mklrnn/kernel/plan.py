@@ -14,6 +14,7 @@ from ..cell.pointwise import is_costly
 from ..cell.sizes import Size, Unknown, evaluate
 from . import abi
 from .abi import NONE, Phase, Role, TaskKind, View
+from .joins import SumOfPieces, pieces_of
 from .simplify import is_stored_in_place
 from .stages import JOIN, PRODUCTS, Program, Stage
 
@@ -72,7 +73,7 @@ class Plan:
     def _tiles(self, join: Node) -> bool:
         """Whether the pieces of `join` cover it exactly, so that they can be computed in place."""
         end = 0
-        for first, width in sorted((self._size(at), self._size(p.width)) for at, p in _pieces(join)):
+        for first, width in sorted((self._size(at), self._size(p.width)) for at, p in pieces_of(join)):
             if first != end:
                 return False
             end += width
@@ -112,7 +113,9 @@ class Plan:
             if storage >= first_buffer:
                 self._buffers[storage - first_buffer].life |= self._program.lives[node]
             if node.op == "join" and self._tiles(node):
-                self._homes.update((piece, (storage, column + self._size(at))) for at, piece in _pieces(node))
+                self._homes.update(
+                    (piece, (storage, column + self._size(at))) for at, piece in pieces_of(node)
+                )
 
     def _view(self, node: Node, column: int = 0) -> View:
         offset = column * self._item_size
@@ -161,7 +164,7 @@ class Plan:
     def _add_join(self, phase: Phase, join: Node) -> None:
         if not self._tiles(join):
             self._add_transfer(phase, TaskKind.COPY, self._view(join), _ZEROS, join)
-            for at, piece in _pieces(join):
+            for at, piece in pieces_of(join):
                 self._add_transfer(
                     phase, TaskKind.ADD, self._view(join, self._size(at)), self._view(piece), piece
                 )
@@ -215,6 +218,10 @@ class Plan:
                         outers[right, self._size(block.column), accumulate].append(
                             self._term(left, array, block)
                         )
+            elif isinstance(out, SumOfPieces):
+                for at, piece in zip(out.offsets, out.values, strict=True):
+                    to = View(array, self._size(at) * self._item_size, 0, NONE, 0)
+                    self._add_transfer(Phase.AFTER, TaskKind.ADD, to, self._view(piece), piece)
             elif not is_stored_in_place(out):
                 self._add_sum(array, out)
         for (right, _, accumulate), terms in outers.items():
@@ -237,7 +244,3 @@ class Plan:
                 self._add_transfer(Phase.NO_STEPS, TaskKind.ADD, to, initial, value)
         to = View(NONE, 0, step, array, 0) if out.kind in ("final", "edge") else View(array, 0, step, NONE, 0)
         self._add_transfer(Phase.AFTER, TaskKind.ADD, to, self._view(value), value)
-
-
-def _pieces(join: Node) -> list[tuple[Size, Node]]:
-    return list(zip(join.detail, join.args, strict=True))

@@ -17,10 +17,11 @@ from ..cell.description import Cell, Output
 from ..cell.nodes import Node
 from ..cell.pointwise import FUNCTIONS
 from ..cell.sizes import Size
+from .joins import drop_repeated_joins
 
 
 def simplify(cell: Cell) -> Cell:
-    return _separate_homes(_push_slices(_fuse_products(_plain(cell))))
+    return _separate_homes(_push_slices(_fuse_products(_plain(drop_repeated_joins(cell)))))
 
 
 def is_computed(node: Node) -> bool:
