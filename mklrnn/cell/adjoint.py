@@ -61,7 +61,7 @@ class _Sweep:
         elif node.op == "slice":
             self._pieces[node.args[0]].append((node.detail, g))
         elif node.op == "join":
-            for offset, piece in zip(node.detail, node.args, strict=True):
+            for offset, piece in nodes.pieces_of(node):
                 assert piece.width is not None
                 self.add(piece, nodes.columns(g, offset, piece.width))
         elif node.op == "sum":

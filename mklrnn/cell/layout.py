@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from .description import SCHEDULE_INPUTS, Cell
-from .nodes import Matrix, Node, Operand, operands_of, walk
+from .nodes import Matrix, Node, Operand, operands_of, pieces_of, walk
 from .pointwise import FUNCTIONS
 from .schedule import check_schedule
 from .sizes import BATCH, STEPS, Size, Unknown, evaluate, solve, unknowns
@@ -199,7 +199,7 @@ def _fits(cell: Cell) -> Iterator[_Fit]:
         elif node.op == "slice":
             yield _Fit(node, "a slice", width(node), width(node.args[0]), node.detail, exact=False)
         elif node.op == "join":
-            for offset, piece in zip(node.detail, node.args, strict=True):
+            for offset, piece in pieces_of(node):
                 yield _Fit(node, "a piece of a row", width(piece), width(node), offset, exact=False)
         elif node.op == "shifted" and node.detail.edge:
             yield _Fit(node, "an initial state", width(node.detail.edge), width(node))

@@ -221,6 +221,10 @@ def join(width: Size, pieces: Iterable[tuple[Size, Node]]) -> Node:
     return Node("join", tuple(spread(arg, 1) for arg in args), width, offsets)
 
 
+def pieces_of(join: Node) -> list[tuple[Size, Node]]:
+    return list(zip(join.detail, join.args, strict=True))
+
+
 def row_sum(x: Node) -> Node:
     return x if x.width is None else Node("sum", (x,), None)
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 
 from ..cell import nodes
 from ..cell.description import Cell, Output, outer
-from ..cell.nodes import Node
+from ..cell.nodes import Node, pieces_of
 from ..cell.sizes import Size
 
 
@@ -21,10 +21,6 @@ class SumOfPieces(Output):
     """A "write" that sums over tokens, and adds each of its values at its own offset in the row."""
 
     offsets: tuple[Size, ...] = ()
-
-
-def pieces_of(join: Node) -> list[tuple[Size, Node]]:
-    return list(zip(join.detail, join.args, strict=True))
 
 
 def drop_repeated_joins(cell: Cell) -> Cell:

@@ -9,12 +9,12 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from ..cell.description import Output
-from ..cell.nodes import Matrix, Node, Operand
+from ..cell.nodes import Matrix, Node, Operand, pieces_of
 from ..cell.pointwise import is_costly
 from ..cell.sizes import Size, Unknown, evaluate
 from . import abi
 from .abi import NONE, Phase, Role, TaskKind, View
-from .joins import SumOfPieces, pieces_of
+from .joins import SumOfPieces
 from .simplify import is_stored_in_place
 from .stages import JOIN, PRODUCTS, Program, Stage
 

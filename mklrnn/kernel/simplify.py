@@ -43,9 +43,7 @@ def _plain(cell: Cell) -> Cell:
         left, matrix = args[0], node.detail
         if left.op == "join" and not any(map(is_computed, left.args)):
             # concatenate([x, h]) @ W needs no copy, and its x part can leave the loop.
-            blocks = tuple(
-                matrix.row_block(at, piece.width) for at, piece in zip(left.detail, left.args, strict=True)
-            )
+            blocks = tuple(matrix.row_block(at, piece.width) for at, piece in nodes.pieces_of(left))
             return Node("products", left.args, node.width, blocks)
         return Node("products", (left,), node.width, (matrix,))
 

@@ -493,7 +493,7 @@ def _product(reader: Reader, x: Node, matrix: Matrix) -> Node:
         return x @ matrix
     name = matrix.operand.name.replace("{", "{{").replace("}", "}}")
     reader.require(x.width, matrix.rows, f"the step multiplies {{0}} columns by {{1}} rows of {name}")
-    pieces = zip(x.detail, x.args, strict=True)
+    pieces = nodes.pieces_of(x)
     return functools.reduce(
         operator.add, (p @ matrix.row_block(offset, p.width or 0) for offset, p in pieces)
     )

@@ -41,10 +41,10 @@ class alignas(kCacheLine) Lane {
     for (i64 i = 0; i < plan_.arrays.size; ++i) {
       const Array& array = shared.call.arrays[i];
       const bool own = index && plan_.arrays[i].is_shared();
-      const i64 index = plan_.arrays[i].keyed ? kKey : kTime;
+      const i64 along = plan_.arrays[i].keyed ? kKey : kTime;
       storages_.push_back({own ? arena.take(array.bytes) : array.data,
                            {array.strides[0], array.strides[1]},
-                           {kTime - 1, index, kTime + 1}});
+                           {kTime - 1, along, kTime + 1}});
     }
     for (const Buffer& buffer : plan_.buffers) {
       const i64 stride = padded_stride(buffer.width * engine_.item_size);
