@@ -6,8 +6,8 @@ import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from mklrnn.kernel.libraries import require_mkl
-from mklrnn.kernel.settings import available_cpus
+from mklrnn.kernel.build.libraries import require_mkl
+from mklrnn.kernel.build.settings import available_cpus
 
 from .cases import CELLS, INFERENCE, TASKS, TRAINING, Case, Shape
 from .pool import Contender

@@ -11,7 +11,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
 
-from mklrnn.kernel.settings import available_cpus
+from mklrnn.kernel.build.settings import available_cpus
 from mklrnn.ops.native import engine_name
 
 from .cases import Case

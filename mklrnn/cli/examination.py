@@ -11,8 +11,8 @@ import numpy as np
 import theano
 import theano.tensor as T
 
-from ..kernel import libraries, settings
-from ..kernel.toolchain import Library, SetupError
+from ..kernel.build import libraries, settings
+from ..kernel.build.toolchain import Library, SetupError
 from ..ops import native
 from ..rewrite.report import explain
 from .check import difference

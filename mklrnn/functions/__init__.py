@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from ..cell import builtin
+from ..cell.library import builtin
 from ..ops.recurrence import Variable
 from .call import run
 

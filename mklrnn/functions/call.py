@@ -8,9 +8,9 @@ from typing import Any, cast
 import theano
 import theano.tensor as T
 
-from ..cell.activations import Activation
-from ..cell.builtin import Kind, Options
 from ..cell.description import SCHEDULE_INPUTS, Schedule
+from ..cell.library.activations import Activation
+from ..cell.library.builtin import Kind, Options
 from ..ops.arguments import FLOATS, as_tensor, check_constants
 from ..ops.recurrence import Recurrence, Variable
 from ..validation import as_flag, as_number

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import functools
 
-from ..cell.builtin import HIDDEN, INPUTS, PROJECTED, Kind, Options
 from ..cell.description import Cell, Schedule, State, final, per_sequence, per_token, write
 from ..cell.layout import Layout
+from ..cell.library.builtin import HIDDEN, INPUTS, PROJECTED, Kind, Options
 from ..cell.nodes import Operand, apply, read, state
 from ..cell.sizes import Size
 

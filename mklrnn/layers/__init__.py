@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from .. import functions
-from ..cell import builtin
+from ..cell.library import builtin
 from ..validation import as_count
 from .stack import Stack
 

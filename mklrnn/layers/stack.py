@@ -11,7 +11,7 @@ import theano.tensor as T
 from numpy.typing import NDArray
 from theano.tensor.shared_randomstreams import RandomStreams
 
-from ..cell.builtin import Kind
+from ..cell.library.builtin import Kind
 from ..functions import Tensor
 from ..ops.arguments import as_tensor
 from ..ops.recurrence import Variable

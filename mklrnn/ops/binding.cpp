@@ -10,8 +10,8 @@
 #include <memory>
 #include <vector>
 
-#include "plan.h"
-#include "recycler.h"
+#include "loop/plan.h"
+#include "loop/recycler.h"
 
 namespace {
 

@@ -12,11 +12,11 @@ from typing import Any, ClassVar
 
 from theano import gof
 
-from ..cell import builtin
-from ..cell.adjoint import differentiate
-from ..cell.builtin import HIDDEN, INPUTS, Options, Step
+from ..cell.derive.adjoint import differentiate
 from ..cell.description import Cell, Output, final, per_sequence, per_token, write
 from ..cell.layout import Check, Layout
+from ..cell.library import builtin
+from ..cell.library.builtin import HIDDEN, INPUTS, Options, Step
 from ..cell.nodes import Node, Operand, apply, read, rebuild
 from ..cell.sizes import BATCH, STEPS, Size, Unknown
 from ..validation import as_count, as_flag

@@ -19,10 +19,11 @@ import theano
 from ..cell.description import Cell
 from ..cell.layout import Layout
 from ..cell.sizes import BATCH, evaluate
-from ..kernel import codegen, libraries, settings
-from ..kernel.plan import Plan
-from ..kernel.stages import Program
-from ..kernel.toolchain import Library, Toolchain
+from ..kernel.build import libraries, settings
+from ..kernel.build.toolchain import Library, Toolchain
+from ..kernel.lower import codegen
+from ..kernel.lower.plan import Plan
+from ..kernel.lower.stages import Program
 from . import probe
 
 _BINDING = Library(

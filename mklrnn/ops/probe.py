@@ -14,8 +14,8 @@ from ..cell import nodes
 from ..cell.description import Cell, State, per_token, write
 from ..cell.layout import Layout
 from ..cell.sizes import Unknown
-from ..kernel import libraries
-from ..kernel.toolchain import Toolchain
+from ..kernel.build import libraries
+from ..kernel.build.toolchain import Toolchain
 
 _CLEARLY_FASTER = 1.1
 _SHAPES = ((64, 1, 256), (16, 16, 128), (8, 32, 256))  # steps, batch, width

@@ -14,12 +14,12 @@ from theano import gof
 from theano.gradient import DisconnectedType
 
 from ..cell import reference
-from ..cell.adjoint import differentiate
+from ..cell.derive.adjoint import differentiate
+from ..cell.derive.tangent import push_forward
 from ..cell.description import Cell, Output, per_token, write
 from ..cell.layout import Layout
 from ..cell.nodes import Operand
 from ..cell.sizes import ARITHMETIC, Unknown, evaluate
-from ..cell.tangent import push_forward
 from ..storage import Versioned
 from . import native
 from .arguments import as_arguments

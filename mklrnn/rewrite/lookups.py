@@ -9,8 +9,8 @@ import theano.tensor as T
 from theano import gof
 
 from ..cell.layout import Layout
+from ..cell.passes.tables import tabulate
 from ..cell.sizes import BATCH, STEPS
-from ..cell.tables import tabulate
 from ..ops.distinct import Distinct
 from ..ops.recurrence import Call, Recurrence
 from .graphs import ALL, Variable, index_of, made_by, shuffled, with_pattern

@@ -1,0 +1,1 @@
+"""Functions from a cell to one that computes the same in less time."""

@@ -1,0 +1,1 @@
+"""Compiling, loading, and the settings that choose what is loaded."""

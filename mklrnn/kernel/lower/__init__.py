@@ -1,0 +1,1 @@
+"""From a cell to C++ and a plan."""

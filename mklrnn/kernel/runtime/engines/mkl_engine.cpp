@@ -1,0 +1,208 @@
+// The `mkl` engine: products by cblas gemm_batch, or by packed GEMM where that pays; activations by VML.
+// Only the _64 entry points are used, since they mean the same under every MKL_INTERFACE_LAYER.
+#include <mkl_cblas.h>
+#include <mkl_service.h>
+#include <mkl_vml.h>
+#include <string.h>
+
+#include <vector>
+
+#include "activations.h"
+#include "engines/vector_engine.h"
+
+namespace mklrnn {
+namespace {
+
+template <class Single, class Double>
+constexpr auto by_dtype(Single single, Double twice) {
+  if constexpr (kSingle) return single;
+  else return twice;
+}
+
+constexpr auto gemm_batch = by_dtype(cblas_sgemm_batch_64, cblas_dgemm_batch_64);
+constexpr auto gemm_pack_size = by_dtype(cblas_sgemm_pack_get_size_64, cblas_dgemm_pack_get_size_64);
+constexpr auto gemm_pack = by_dtype(cblas_sgemm_pack_64, cblas_dgemm_pack_64);
+constexpr auto gemm_compute = by_dtype(cblas_sgemm_compute_64, cblas_dgemm_compute_64);
+constexpr auto vml_exp = by_dtype(vmsExp_64, vmdExp_64);
+constexpr auto vml_tanh = by_dtype(vmsTanh_64, vmdTanh_64);
+
+// Threads are the loop's business. The setting is per thread, so the process's own use of MKL keeps its.
+class OneThread {
+ public:
+  OneThread() : before_(mkl_set_num_threads_local(1)) {}
+  ~OneThread() { mkl_set_num_threads_local(before_); }
+
+ private:
+  int before_;
+};
+
+void vml_math(Math function, void* data, i64 count) {
+  constexpr MKL_INT64 kMode = VML_LA | VML_FTZDAZ_ON | VML_ERRMODE_IGNORE;
+  if (function != Math::sigmoid && function != Math::tanh && function != Math::exp)
+    return compute_math(function, data, count);
+  const OneThread guard;
+  real* const values = static_cast<real*>(data);
+  if (function == Math::tanh) return vml_tanh(count, values, values, kMode);
+  if (function == Math::exp) return vml_exp(count, values, values, kMode);
+  map_vectors(values, count, [](Vec x) { return within(-x, 1 - kExpLimit, kExpLimit); });
+  vml_exp(count, values, values, kMode);
+  map_vectors(values, count, [](Vec e) { return 1 / (1 + e); });
+}
+
+// Rows as BLAS wants them, a fixed distance apart: where they lie, or else in a copy.
+class EvenRows {
+ public:
+  real* data;
+  MKL_INT64 stride;
+
+  EvenRows(Rows rows, i64 count, i64 width, Arena& arena)
+      : rows_(rows), count_(count), bytes_(width * sizeof(real)) {
+    const i64 gap = count > 1 ? rows[1] - rows[0] : bytes_;
+    copied_ = gap < bytes_;
+    for (i64 r = 2; r < count && !copied_; ++r) copied_ = rows[r] - rows[r - 1] != gap;
+    stride = (copied_ ? padded_stride(bytes_) : gap) / sizeof(real);
+    data = copied_ ? arena.take<real>(count * stride) : reals(rows[0]);
+  }
+
+  static i64 room(i64 count, i64 width) { return count * padded_stride(width * sizeof(real)); }
+
+  void gather() const {
+    for (i64 r = 0; copied_ && r < count_; ++r) memcpy(data + r * stride, rows_[r], bytes_);
+  }
+  void scatter() const {
+    for (i64 r = 0; copied_ && r < count_; ++r) memcpy(rows_[r], data + r * stride, bytes_);
+  }
+
+ private:
+  Rows rows_;
+  i64 count_, bytes_;
+  bool copied_;
+};
+
+CBLAS_TRANSPOSE transposition(const Matrix& matrix) {
+  return matrix.column_stride == 1 ? CblasNoTrans : CblasTrans;
+}
+
+MKL_INT64 leading(const Matrix& matrix) {
+  return matrix.column_stride == 1 ? most(matrix.row_stride, matrix.columns)
+                                   : most(matrix.column_stride, matrix.rows);
+}
+
+// Products for one call of gemm_batch. No two may add to the same memory.
+class Batch {
+ public:
+  void add(CBLAS_TRANSPOSE left_form, const EvenRows& left, CBLAS_TRANSPOSE right_form, const real* right,
+           MKL_INT64 right_stride, real* out, MKL_INT64 out_stride, i64 m, i64 n, i64 k, bool accumulate) {
+    if (size_ == kCapacity) run();
+    const int i = size_++;
+    left_forms_[i] = left_form, lefts_[i] = left.data, left_strides_[i] = left.stride;
+    right_forms_[i] = right_form, rights_[i] = right, right_strides_[i] = right_stride;
+    outs_[i] = out, out_strides_[i] = out_stride;
+    m_[i] = m, n_[i] = n, k_[i] = k, alphas_[i] = 1, betas_[i] = accumulate, group_sizes_[i] = 1;
+  }
+
+  void run() {
+    if (size_)
+      gemm_batch(CblasRowMajor, left_forms_, right_forms_, m_, n_, k_, alphas_, lefts_, left_strides_,
+                 rights_, right_strides_, betas_, outs_, out_strides_, size_, group_sizes_);
+    size_ = 0;
+  }
+
+ private:
+  static constexpr int kCapacity = 8;
+  int size_ = 0;
+  CBLAS_TRANSPOSE left_forms_[kCapacity], right_forms_[kCapacity];
+  const real *lefts_[kCapacity], *rights_[kCapacity];
+  real *outs_[kCapacity], alphas_[kCapacity], betas_[kCapacity];
+  MKL_INT64 left_strides_[kCapacity], right_strides_[kCapacity], out_strides_[kCapacity];
+  MKL_INT64 m_[kCapacity], n_[kCapacity], k_[kCapacity], group_sizes_[kCapacity];
+};
+
+i64 room_for(Span<const Sum> sums, i64 count) {
+  i64 bytes = 0;
+  for (const Sum& sum : sums) {
+    bytes += EvenRows::room(count, sum.factors[0].matrix->columns);
+    for (const Factor& factor : sum.factors) bytes += EvenRows::room(count, factor.matrix->rows);
+  }
+  return bytes;
+}
+
+class MklEngine final : public VectorEngine {
+ public:
+  constexpr MklEngine() : VectorEngine(48, vml_math) {}
+
+  i64 packed_bytes(const Matrix& matrix) const override {
+    // MKL packs inside each GEMM call, which matters when the rows are few. Its buffer takes megabytes at
+    // least.
+    const Usage usage = matrix.usage;
+    if (usage.calls < 4 || usage.rows < 2 || usage.rows > 64 || matrix.rows * matrix.columns < 64 * 64)
+      return 0;
+    const OneThread guard;
+    return gemm_pack_size(CblasBMatrix, usage.rows, matrix.columns, matrix.rows);
+  }
+
+  void pack(const Matrix& matrix) const override {
+    const OneThread guard;
+    gemm_pack(CblasRowMajor, CblasBMatrix, transposition(matrix), matrix.usage.rows, matrix.columns,
+              matrix.rows, 1, reals(matrix.data), leading(matrix), reals(matrix.packed));
+  }
+
+  void multiply(Span<const Sum> sums, i64 count, bool) const override {
+    const OneThread guard;
+    Arena arena(scratch(room_for(sums, count)));
+    std::vector<EvenRows> outs;
+    i64 rounds = 0;
+    for (const Sum& sum : sums) {
+      outs.emplace_back(sum.rows, count, sum.factors[0].matrix->columns, arena);
+      if (sum.accumulate) outs.back().gather();
+      rounds = most(rounds, sum.factors.size);
+    }
+    // Each round takes one factor of every sum.
+    for (i64 round = 0; round < rounds; ++round) {
+      Batch batch;
+      for (i64 n = 0; n < sums.size; ++n) {
+        if (round >= sums[n].factors.size) continue;
+        const Matrix& matrix = *sums[n].factors[round].matrix;
+        const EvenRows left(sums[n].factors[round].left, count, matrix.rows, arena);
+        const bool accumulate = sums[n].accumulate || round;
+        left.gather();
+        if (matrix.packed && count == matrix.usage.rows)  // MKL packs for one number of rows
+          gemm_compute(CblasRowMajor, CblasNoTrans, CblasPacked, count, matrix.columns, matrix.rows,
+                       left.data, left.stride, reals(matrix.packed), leading(matrix), accumulate,
+                       outs[n].data, outs[n].stride);
+        else
+          batch.add(CblasNoTrans, left, transposition(matrix), reals(matrix.data), leading(matrix),
+                    outs[n].data, outs[n].stride, count, matrix.columns, matrix.rows, accumulate);
+      }
+      batch.run();
+    }
+    for (const EvenRows& out : outs) out.scatter();
+  }
+
+  void outer(const Sum& sum, i64 count) const override {
+    const OneThread guard;
+    Arena arena(scratch(room_for({&sum, 1}, count)));
+    const EvenRows right(sum.rows, count, sum.factors[0].matrix->columns, arena);
+    right.gather();
+    for (const Factor& factor : sum.factors) {
+      const Matrix& matrix = *factor.matrix;
+      const EvenRows left(factor.left, count, matrix.rows, arena);
+      left.gather();
+      Batch batch;  // of one, since the blocks of a gradient may overlap
+      batch.add(CblasTrans, left, CblasNoTrans, right.data, right.stride, reals(matrix.data), leading(matrix),
+                matrix.rows, matrix.columns, count, sum.accumulate);
+      batch.run();
+    }
+  }
+};
+
+constexpr MklEngine kEngine;
+
+}  // namespace
+
+MKLRNN_EXPORT const Engine* mklrnn_engine() { return &kEngine; }
+
+// Keeps MKL from loading an OpenMP runtime. It has no effect once MKL has been used.
+MKLRNN_EXPORT void mklrnn_use_sequential_mkl() { mkl_set_threading_layer(MKL_THREADING_SEQUENTIAL); }
+
+}  // namespace mklrnn

@@ -1,0 +1,80 @@
+// Copies into the order that the kernel of tile.h reads.
+#pragma once
+
+#include "engines/tile.h"
+
+namespace mklrnn {
+
+// Panels of the `depth` rows that start at row_at(k). Several rows go at once, so that the stores run on,
+// and later panels are fetched meanwhile, since the hardware cannot foresee such strides.
+template <class RowAt>
+MKLRNN_INLINE void pack_rows(real* panels, i64 depth, i64 columns, RowAt row_at) {
+  constexpr i64 kRun = 4;
+  const i64 whole = columns / kPanel * kPanel, rest = columns - whole;
+  for (i64 first = 0; first < depth; first += kRun) {
+    const i64 count = least(kRun, depth - first);
+    const real* rows[kRun];
+    for (i64 k = 0; k < count; ++k) rows[k] = row_at(first + k);
+    real* to = panels + first * kPanel;
+    for (i64 j = 0; j < whole; j += kPanel, to += depth * kPanel)
+      for (i64 k = 0; k < count; ++k) {
+        MKLRNN_UNROLL
+        for (int v = 0; v < kPanel; v += kLanes) store(to + k * kPanel + v, load(rows[k] + j + v));
+        MKLRNN_UNROLL
+        for (int v = 0; v < kPanel; v += kLine) __builtin_prefetch(to + (3 * depth + k) * kPanel + v, 1);
+      }
+    for (i64 k = 0; rest && k < count; ++k) {
+      to = panels + whole * depth + (first + k) * round_up(rest, kLanes);
+      for_vectors(rest, MKLRNN_BODY { store(to + j, load(rows[k] + whole + j, lanes)); });
+    }
+  }
+}
+
+constexpr i64 kSquare = 4;
+
+// to[k * stride + i] = row_at(i)[k], for i < count and k < length. It fetches what a call for the next k
+// needs.
+template <class RowAt>
+MKLRNN_INLINE void transpose(real* to, i64 stride, i64 count, i64 length, RowAt row_at) {
+  typedef real Quad __attribute__((vector_size(kSquare * sizeof(real)), aligned(sizeof(real)), may_alias));
+  const auto low = [](Quad a, Quad b) { return Quad{a[0], b[0], a[1], b[1]}; };
+  const auto high = [](Quad a, Quad b) { return Quad{a[2], b[2], a[3], b[3]}; };
+  const i64 squared_count = count & -kSquare, squared_length = length & -kSquare;
+  for (i64 i = 0; i < squared_count; i += kSquare) {
+    const real* const rows[kSquare] = {row_at(i), row_at(i + 1), row_at(i + 2), row_at(i + 3)};
+    for (i64 k = 0; k < squared_length; k += kSquare) {
+      const auto row = [&](int n) -> Quad { return *reinterpret_cast<const Quad*>(rows[n] + k); };
+      const Quad a = low(row(0), row(2)), b = low(row(1), row(3)), c = high(row(0), row(2)),
+                 d = high(row(1), row(3));
+      const auto put = [&](int n, Quad column) {
+        *reinterpret_cast<Quad*>(to + (k + n) * stride + i) = column;
+      };
+      __builtin_prefetch(rows[k / kSquare % kSquare] + (k & -kLine) + 6 * kLine);
+      __builtin_prefetch(to + length * stride + i * length + k * kSquare, 1);
+      put(0, low(a, b)), put(1, high(a, b)), put(2, low(c, d)), put(3, high(c, d));
+    }
+  }
+  for (i64 i = squared_length < length ? 0 : squared_count; i < count; ++i) {
+    const real* const row = row_at(i);
+    for (i64 k = i < squared_count ? squared_length : 0; k < length; ++k) to[k * stride + i] = row[k];
+  }
+}
+
+inline void pack_block(const Matrix& matrix, Range rows, Range columns, real* panels) {
+  const real* const corner =
+      reals(matrix.data) + rows.first * matrix.row_stride + columns.first * matrix.column_stride;
+  if (matrix.column_stride == 1)
+    return pack_rows(panels, rows.size, columns.size, [&](i64 k) { return corner + k * matrix.row_stride; });
+  // This deep at a time, so that what is written stays in the first-level cache.
+  constexpr i64 kDepth = 4 * kLine;
+  const i64 stride = matrix.column_stride;
+  for (i64 j = 0; j < columns.size; j += kPanel, panels += rows.size * kPanel) {
+    const i64 width = least(kPanel, columns.size - j), padded = round_up(width, kLanes);
+    for (i64 k = 1; width < padded && k <= rows.size; ++k) store(panels + k * padded - kLanes, Vec{});
+    for (i64 k = 0; k < rows.size; k += kDepth)
+      transpose(panels + k * padded, padded, width, least(kDepth, rows.size - k),
+                [=](i64 i) { return corner + (j + i) * stride + k; });
+  }
+}
+
+}  // namespace mklrnn

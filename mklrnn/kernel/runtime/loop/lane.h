@@ -1,0 +1,242 @@
+// The time loop: the one for every cell, direction, schedule, dtype and engine.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "loop/weights.h"
+
+namespace mklrnn {
+
+// What one thread needs to describe a task to a kernel or an engine.
+struct Desk {
+  char** rows;
+  Sum* sums;
+  Factor* factors;
+  Matrix* matrices;
+};
+
+// What the lanes of a call have in common.
+struct Shared {
+  const Call& call;
+  const Schedule& schedule;
+  const Tuning& tuning;
+  const Weights& weights;
+  Control& control;
+  std::vector<Desk> desks;  // one for each thread
+  char* zeros;              // a row as wide as any
+};
+
+class alignas(kCacheLine) Lane {
+ public:
+  // A lane but the first adds to its own copy of each output that all sequences share.
+  Lane(const Shared& shared, i64 index, Arena& arena)
+      : shared_(shared),
+        plan_(*shared.call.plan),
+        engine_(*shared.call.engine),
+        tuning_(shared.tuning),
+        index_(index),
+        tokens_(arena.take<Token>(tuning_.capacity)) {
+    storages_.reserve(plan_.arrays.size + plan_.buffers.size);
+    for (i64 i = 0; i < plan_.arrays.size; ++i) {
+      const Array& array = shared.call.arrays[i];
+      const bool own = index && plan_.arrays[i].is_shared();
+      const i64 along = plan_.arrays[i].keyed ? kKey : kTime;
+      storages_.push_back({own ? arena.take(array.bytes) : array.data,
+                           {array.strides[0], array.strides[1]},
+                           {kTime - 1, along, kTime + 1}});
+    }
+    for (const Buffer& buffer : plan_.buffers) {
+      const i64 stride = padded_stride(buffer.width * engine_.item_size);
+      const i64 rows = (buffer.life & kWholeChunk ? tuning_.capacity : tuning_.rows) *
+                       (buffer.life & kUntilNextStep ? 2 : 1);
+      const i64 last = kLastPlace + buffer.life;
+      storages_.push_back({arena.take(rows, stride), {stride, 0}, {last, kPlace + buffer.life, last}});
+    }
+  }
+
+  char* data(i64 array) const { return storages_[array].data; }
+
+  // Goes on from where it stopped, until it is done or `should_pause()`.
+  template <class Condition>
+  void run(Team& team, Condition should_pause) {
+    for (; pass_ < passes_.size() || next_chunk(team); ++pass_, task_ = 0) {
+      const Pass& pass = passes_[pass_];
+      for (; task_ < plan_.tasks[pass.phase].size; ++task_) {
+        if (should_pause()) return;
+        run_task(team, plan_.tasks[pass.phase][task_], pass);
+      }
+      has_summed_ |= pass.phase == kAfter;
+    }
+  }
+
+ private:
+  struct Storage {
+    char* data;
+    i64 strides[2];  // an array's; a buffer has only the first
+    i64 indices[3];  // which of a token's goes with the first stride, for a view with a step of -1, 0 and 1
+  };
+
+  using Tokens = Span<const Token>;
+
+  // All the tasks of a phase, for some tokens.
+  struct Pass {
+    Phase phase;
+    Tokens tokens;
+    bool backwards;
+  };
+
+  // Lists the passes of the next chunk, going on to the next group if need be. False if there is none.
+  bool next_chunk(Team& team) {
+    passes_.clear(), pass_ = 0;
+    while (passes_.empty() && group_ < tuning_.groups && !shared_.control.stopped()) {
+      if (!walk_) start_group(team);
+      if (const i64 count = walk_->next_chunk(tokens_, live_)) {
+        passes_.push_back({kBefore, {tokens_, count}, false});
+        const Token* step = tokens_;
+        for (const i64 rows : live_)
+          passes_.push_back({kStep, {step, rows}, backwards_ = !backwards_}), step += rows;
+        passes_.push_back({kAfter, {tokens_, count}, false});
+      } else {
+        finish_group(team);
+      }
+    }
+    return !passes_.empty();
+  }
+
+  void start_group(Team& team) {
+    if (group_ == index_) clear(team, kSharedSum);
+    sequences_ = shared_.schedule.group(group_, tuning_.groups);
+    walk_.emplace(shared_.schedule, Span<const Sequence>{sequences_.data(), i64(sequences_.size())},
+                  tuning_.rows, tuning_.capacity);
+  }
+
+  // Sees to the tokens that were skipped, and to the sequences that have no others.
+  void finish_group(Team& team) {
+    i64 empty = 0;
+    for (const Sequence& sequence : sequences_) {
+      if (!sequence.length) tokens_[empty++] = {sequence.row, {}};
+      for (i64 i = 0; i < plan_.arrays.size; ++i)
+        if (plan_.arrays[i].role == kTokenOutput)
+          shared_.schedule.clear_skipped(sequence, shared_.call.arrays[i],
+                                         plan_.arrays[i].width * engine_.item_size);
+    }
+    if (empty) passes_.push_back({kNoSteps, {tokens_, empty}, false});
+    walk_.reset();
+    group_ += tuning_.lanes;
+    if (group_ >= tuning_.groups && !has_summed_) clear(team, kCoveredSum);
+  }
+
+  void run_task(Team& team, const Task& task, const Pass& pass) const {
+    const i64 next = kTime + shared_.schedule.direction();
+    if (task.for_next_step && pass.tokens[0].indices[next] == kNone)
+      return;  // the longest sequence ends here
+    const i64 cost = cost_of(task, pass.tokens.size), parts = tuning_.parts(task, pass.phase);
+    const auto run_part = [this, &task, tokens = pass.tokens, backwards = pass.backwards, parts](i64 part,
+                                                                                                 i64 thread) {
+      const Desk& desk = shared_.desks[thread];
+      if (task.kind == kMultiply) return multiply(task, tokens, part, parts, backwards, desk);
+      if (task.kind == kPointwise) return pointwise(task, tokens, share(tokens.size, part, parts), desk);
+      const Range columns = tuning_.columns(task.width, part, parts);
+      if (!columns.size) return;
+      if (task.kind == kOuter) return outer(task.products[0], tokens, columns, desk);
+      transfer(task, tokens, columns, desk);
+    };
+    team.run(parts, cost >= kWorthSharing, cost + kOverhead, run_part);
+  }
+
+  void multiply(const Task& task, Tokens tokens, i64 part, i64 parts, bool backwards, Desk desk) const {
+    i64 count = 0;
+    for (const Product& product : task.products) {
+      const Range columns = tuning_.columns(product.width, part, parts);
+      if (!columns.size) continue;
+      desk.sums[count++] = {locate(product.view, columns.first, tokens, desk),
+                            {desk.factors, product.terms.size},
+                            bool(product.accumulate)};
+      for (const Term& term : product.terms)
+        *desk.factors++ = {locate(term.left, 0, tokens, desk), &shared_.weights.strip(term.block, part)};
+    }
+    if (count) engine_.multiply({desk.sums, count}, tokens.size, backwards);
+  }
+
+  void pointwise(const Task& task, Tokens tokens, Range rows, Desk desk) const {
+    const Rows table = desk.rows;
+    for (const View& view : task.views) locate(view, 0, {tokens.items + rows.first, rows.size}, desk);
+    task.kernel(table, rows.size, task.width, engine_.math);
+  }
+
+  void outer(const Product& product, Tokens tokens, Range columns, Desk desk) const {
+    for (i64 i = 0; i < product.terms.size; ++i) {
+      const Block& block = plan_.blocks[product.terms[i].block];
+      desk.matrices[i] =
+          strip_of(block, data(block.array), shared_.call.arrays[block.array], columns, engine_.item_size);
+      desk.factors[i] = {locate(product.terms[i].left, 0, tokens, desk), &desk.matrices[i]};
+    }
+    engine_.outer({locate(product.view, columns.first, tokens, desk),
+                   {desk.factors, product.terms.size},
+                   product.accumulate || has_summed_},
+                  tokens.size);
+  }
+
+  void transfer(const Task& task, Tokens tokens, Range columns, Desk desk) const {
+    const Rows to = locate(task.views[0], columns.first, tokens, desk, true);
+    const Rows from = locate(task.views[1], columns.first, tokens, desk);
+    if (task.kind == kAdd) return engine_.add(to, from, tokens.size, columns.size);
+    for (i64 r = 0; r < tokens.size; ++r) memcpy(to[r], from[r], columns.size * engine_.item_size);
+  }
+
+  // Puts on the desk the address, for each token, of the row of `view` from `column` on.
+  MKLRNN_INLINE Rows locate(const View& view, i64 column, Tokens tokens, Desk& desk,
+                            bool writing = false) const {
+    char** const rows = desk.rows;
+    desk.rows += tokens.size;
+    const Storage absent = {writing ? nullptr : shared_.zeros, {0, 0}, {}};
+    const i64 skip = column * engine_.item_size;
+    const bool stored = view.storage != kNone;
+    const Storage& storage = stored ? storages_[view.storage] : absent;
+    char* const base = storage.data + (stored ? view.offset + skip : 0);
+    const i64 index = storage.indices[1 + view.step];
+    const i64 along = storage.strides[0], across = storage.strides[1];
+    for (i64 r = 0; r < tokens.size; ++r)
+      rows[r] = base + (tokens[r].indices[index] * along + tokens[r].row * across);
+    for (i64 r = 0; view.step && r < tokens.size; ++r) {
+      if (tokens[r].indices[kTime + view.step] != kNone) continue;
+      const Storage* const edge = view.edge == kNone ? nullptr : &storages_[view.edge];
+      rows[r] = edge ? edge->data + view.edge_offset + skip + tokens[r].row * edge->strides[1] : absent.data;
+    }
+    return rows;
+  }
+
+  void clear(Team& team, Role role) const {
+    for (i64 i = 0; i < plan_.arrays.size; ++i) {
+      if (plan_.arrays[i].role != role) continue;
+      const i64 bytes = shared_.call.arrays[i].bytes, parts = tuning_.parts(bytes);
+      team.run(parts, true, bytes / parts, [array = data(i), bytes, parts](i64 part, i64) {
+        const Range range = share(bytes, part, parts, kCacheLine);
+        memset(array + range.first, 0, range.size);
+      });
+    }
+  }
+
+  static constexpr i64 kOverhead = 2'000;  // the cost of a task that has nothing to do
+
+  const Shared& shared_;
+  const Plan& plan_;
+  const Engine& engine_;
+  const Tuning& tuning_;
+  const i64 index_;
+  Token* const tokens_;
+  std::vector<Storage> storages_;
+
+  // Where the lane stands.
+  i64 group_ = index_;
+  std::vector<Sequence> sequences_;
+  std::optional<Walk> walk_;
+  std::vector<i64> live_;
+  std::vector<Pass> passes_;
+  size_t pass_ = 0;
+  i64 task_ = 0;
+  bool backwards_ = false, has_summed_ = false;
+};
+
+}  // namespace mklrnn

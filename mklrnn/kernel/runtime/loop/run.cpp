@@ -1,0 +1,128 @@
+// The entry point: sets a call up, runs its lanes and adds up what they found.
+#include <memory>
+#include <stdexcept>
+
+#include "loop/lane.h"
+
+namespace mklrnn {
+namespace {
+
+struct Workspace {
+  Scratch weights, buffers;
+};
+
+// The process keeps one workspace between calls; a call that finds it taken makes its own.
+class BorrowedWorkspace {
+ public:
+  BorrowedWorkspace() : own_(kept_.exchange(nullptr)) {
+    if (!own_) own_ = std::make_unique<Workspace>();
+  }
+  ~BorrowedWorkspace() {
+    if (own_->weights.bytes() + own_->buffers.bytes() <= kMostKept) delete kept_.exchange(own_.release());
+  }
+  Workspace* operator->() const { return own_.get(); }
+
+ private:
+  static inline std::atomic<Workspace*> kept_{nullptr};
+  std::unique_ptr<Workspace> own_;
+};
+
+// Where the weights outweigh the tokens, their packed copies take no memory of their own in training. The
+// backward pass has them in the arrays of the gradients, and the next forward pass in those, once freed.
+void place_weights(const Call& call, const Tuning& tuning, Weights& weights, Scratch& scratch) {
+  if (tuning.sums_last && weights.unplaced_bytes()) {
+    for (i64 i = 0; i < call.plan->arrays.size; ++i)
+      if (call.plan->arrays[i].role == kCoveredSum) weights.place({call.arrays[i].data, call.arrays[i].room});
+    if (!weights.unplaced_bytes()) scratch.release();
+  }
+  if (weights.unplaced_bytes() > scratch.bytes())
+    for (const Room& room : call.idle) weights.place(room);
+  // A huge page spreads them evenly over the sets of the second-level cache. It may double their size.
+  const i64 bytes = weights.unplaced_bytes();
+  weights.place({scratch.reserve(bytes >= kHugePage / 2 ? round_up(bytes, kHugePage) : bytes), bytes});
+}
+
+// The most views, products or terms that one task has.
+i64 most_views(const Plan& plan) {
+  i64 found = 0;
+  for (const auto& tasks : plan.tasks)
+    for (const Task& task : tasks) {
+      i64 views = task.views.size;
+      for (const Product& product : task.products) views += 1 + product.terms.size;
+      found = most(found, views);
+    }
+  return found;
+}
+
+void add_up_lanes(const Call& call, const std::vector<Lane>& lanes, Team& team) {
+  const i64 item = call.engine->item_size, parts = lanes.size();
+  team.run(parts, true, 0, [&](i64 part, i64) {
+    for (i64 i = 0; i < call.plan->arrays.size; ++i) {
+      if (!call.plan->arrays[i].is_shared()) continue;
+      const Range range = share(call.arrays[i].bytes, part, parts, kCacheLine);
+      char* const to = lanes[0].data(i) + range.first;
+      for (i64 lane = 1; lane < parts; ++lane) {
+        char* const from = lanes[lane].data(i) + range.first;
+        call.engine->add(&to, &from, 1, range.size / item);
+      }
+    }
+  });
+}
+
+Status run(const Call& call) {
+  const Plan& plan = *call.plan;
+  const Schedule schedule(call);
+  if (!schedule.valid) return kBadSchedule;
+  const Tuning tuning(call, schedule);
+  const i64 threads = most(tuning.lanes, tuning.team), views = most_views(plan);
+  Weights weights(call, tuning);
+  Control control(call);
+  Shared shared = {call, schedule, tuning, weights, control, std::vector<Desk>(threads), nullptr};
+  std::vector<Lane> lanes;
+
+  const auto lay_out = [&](Arena arena) {
+    shared.zeros = arena.take(plan.widest, call.engine->item_size);
+    for (Desk& desk : shared.desks)
+      desk = {arena.take<char*>(views * tuning.capacity), arena.take<Sum>(views), arena.take<Factor>(views),
+              arena.take<Matrix>(views)};
+    lanes.clear(), lanes.reserve(tuning.lanes);
+    for (i64 lane = 0; lane < tuning.lanes; ++lane) lanes.emplace_back(shared, lane, arena);
+    return arena.used();
+  };
+  const BorrowedWorkspace workspace;
+  place_weights(call, tuning, weights, workspace->weights);
+  lay_out(Arena(workspace->buffers.reserve(lay_out(Arena()))));
+
+  memset(shared.zeros, 0, plan.widest * call.engine->item_size);
+  for (i64 i = 0; i < plan.arrays.size; ++i)
+    if (plan.arrays[i].role == kRowSum) memset(call.arrays[i].data, 0, call.arrays[i].bytes);
+
+  Team team(control, threads);
+  weights.pack(team, threads);
+  if (tuning.lanes > 1) {
+    std::atomic<i64> running{tuning.lanes};
+    team.run(tuning.lanes, true, 0, [&](i64 lane, i64 thread) {
+      Team alone(control, 1, thread);
+      lanes[lane].run(alone, [&] { return running.load(std::memory_order_relaxed) == 1; });
+      --running;
+    });
+  }
+  // All but one are done by now, and that one gets every thread.
+  for (Lane& lane : lanes) lane.run(team, [] { return false; });
+  if (tuning.lanes > 1) add_up_lanes(call, lanes, team);
+  return control.status();
+}
+
+}  // namespace
+
+MKLRNN_EXPORT Status mklrnn_run(const Call* call) {
+  try {
+    return run(*call);
+  } catch (const std::bad_alloc&) {
+    return kOutOfMemory;
+  } catch (const std::length_error&) {
+    return kOutOfMemory;
+  }
+}
+
+}  // namespace mklrnn

@@ -1,0 +1,176 @@
+// Which tokens each step visits.
+//
+// Step k takes the k-th token of every sequence that has one. Sequences are sorted by length, so the live
+// ones come first and the batch shrinks as they end. A mask's holes are simply stepped over.
+#pragma once
+
+#include <string.h>
+
+#include <algorithm>
+#include <vector>
+
+#include "loop/plan.h"
+
+namespace mklrnn {
+
+struct Sequence {
+  i64 row, length;
+};
+
+// Where a token's indices are. Its time stands between those of the tokens before and after it in time, which
+// may be kNone. Then come its key, its rows in a buffer of each Life, and those of the token that was visited
+// before it.
+constexpr i64 kTime = 1, kKey = 3, kPlace = 4, kLastPlace = kPlace + kLives;
+
+struct Token {
+  i64 row, indices[kLastPlace + kLives];
+};
+
+class Schedule {
+ public:
+  std::vector<Sequence> sequences;  // longest first
+  i64 tokens = 0;
+  bool valid = true;
+
+  explicit Schedule(const Call& call)
+      : sequences(call.batch),
+        kind_(call.plan->schedule),
+        direction_(call.plan->reverse ? -1 : 1),
+        steps_(call.steps),
+        array_(kind_ == kDense ? Array{} : call.arrays[call.plan->schedule_array]),
+        keys_(call.plan->keys_array == kNone ? Array{} : call.arrays[call.plan->keys_array]) {
+    if (kind_ == kStarts) valid = integer(0) == 0 && integer(call.batch) == steps_;
+    for (i64 row = 0; row < call.batch && valid; ++row) {
+      sequences[row] = {row, length(row)};
+      valid = sequences[row].length >= 0 && sequences[row].length <= steps_;
+      if (valid) tokens += sequences[row].length;
+    }
+    valid = valid && keys_fit(call);
+    if (kind_ != kDense)
+      std::sort(sequences.begin(), sequences.end(), [](const Sequence& a, const Sequence& b) {
+        return a.length != b.length ? a.length > b.length : a.row < b.row;
+      });
+  }
+
+  i64 direction() const { return direction_; }
+  i64 longest() const { return sequences.empty() ? 0 : sequences[0].length; }
+
+  i64 key(i64 time, i64 row) const {
+    if (!keys_.data) return 0;
+    return *reinterpret_cast<const i64*>(keys_.data + time * keys_.strides[0] + row * keys_.strides[1]);
+  }
+
+  // The sequences of one of `groups` groups of near-equal work, longest first.
+  std::vector<Sequence> group(i64 group, i64 groups) const {
+    const i64 batch = sequences.size();
+    if (kind_ == kDense) {
+      const Range rows = share(batch, group, groups);
+      return {sequences.begin() + rows.first, sequences.begin() + rows.first + rows.size};
+    }
+    std::vector<Sequence> members;  // dealt back and forth
+    for (i64 first = 0; first < batch; first += groups)
+      if (const i64 i = first + (first / groups % 2 ? groups - 1 - group : group); i < batch)
+        members.push_back(sequences[i]);
+    return members;
+  }
+
+  // The time of the token that is visited after the one at `time` (kNone: before any). There must be one.
+  i64 following(const Sequence& sequence, i64 time) const {
+    if (time != kNone) {
+      time += direction_;
+    } else {
+      const i64 first = kind_ == kStarts ? integer(sequence.row) : 0;
+      time = direction_ > 0 ? first : first + (kind_ == kMask ? steps_ : sequence.length) - 1;
+    }
+    while (kind_ == kMask && !masked_in(time, sequence.row)) time += direction_;
+    return time;
+  }
+
+  // Writes zeros over the rows of `output` that belong to `sequence` and are never visited.
+  void clear_skipped(const Sequence& sequence, const Array& output, i64 row_bytes) const {
+    if (kind_ == kStarts || !row_bytes) return;
+    for (i64 time = kind_ == kMask ? 0 : sequence.length; time < output.length; ++time)
+      if (kind_ != kMask || time >= steps_ || !masked_in(time, sequence.row))
+        memset(output.data + time * output.strides[0] + sequence.row * output.strides[1], 0, row_bytes);
+  }
+
+ private:
+  i64 integer(i64 row) const { return *reinterpret_cast<const i64*>(array_.data + row * array_.strides[1]); }
+  bool masked_in(i64 time, i64 row) const {
+    return array_.data[time * array_.strides[0] + row * array_.strides[1]];
+  }
+
+  bool keys_fit(const Call& call) const {
+    for (i64 i = 0; i < call.plan->arrays.size; ++i)
+      for (i64 time = 0; call.plan->arrays[i].keyed && time < steps_; ++time)
+        for (i64 row = 0; row < call.batch; ++row)
+          if (key(time, row) < 0 || key(time, row) >= call.arrays[i].length) return false;
+    return true;
+  }
+
+  i64 length(i64 row) const {
+    if (kind_ == kLengths) return integer(row);
+    if (kind_ == kStarts) return integer(row + 1) < integer(row) ? kNone : integer(row + 1) - integer(row);
+    if (kind_ == kDense) return steps_;
+    i64 count = 0;
+    for (i64 time = 0; time < steps_; ++time) count += masked_in(time, row);
+    return count;
+  }
+
+  const i64 kind_, direction_, steps_;
+  const Array array_, keys_;
+};
+
+// Walks a group of sequences, a chunk of steps at a time.
+class Walk {
+ public:
+  // Buffers have `rows` rows for a step and `capacity` for a chunk, or twice that if the next step reads
+  // them.
+  Walk(const Schedule& schedule, Span<const Sequence> sequences, i64 rows, i64 capacity)
+      : schedule_(schedule),
+        sequences_(sequences),
+        cursors_(sequences.size),
+        rows_(rows),
+        capacity_(capacity) {}
+
+  // Fills `tokens` with the next steps, one after another, and `live` with the size of each. Returns their
+  // sum.
+  i64 next_chunk(Token* tokens, std::vector<i64>& live) {
+    const bool forwards = schedule_.direction() > 0;
+    i64 count = 0;
+    for (live.clear();; ++step_) {
+      while (sequences_.size && sequences_[sequences_.size - 1].length <= step_) --sequences_.size;
+      if (!sequences_.size || count + sequences_.size > capacity_) break;
+      for (i64 slot = 0; slot < sequences_.size; ++slot, ++count) {
+        const Sequence& sequence = sequences_[slot];
+        const Cursor last = cursors_[slot];
+        const i64 time = step_ ? last.next_time : schedule_.following(sequence, kNone);
+        const i64 next = step_ + 1 < sequence.length ? schedule_.following(sequence, time) : kNone;
+        const i64 turn = step_ % 2, place = count + chunk_ % 2 * capacity_;
+        tokens[count] = {sequence.row,
+                         {forwards ? last.time : next, time, forwards ? next : last.time,  //
+                          schedule_.key(time, sequence.row),                               //
+                          slot, slot + turn * rows_, count, place,                         //
+                          0, slot + (1 - turn) * rows_, 0, last.place}};
+        cursors_[slot] = {time, next, place};
+      }
+      live.push_back(sequences_.size);
+    }
+    ++chunk_;
+    return count;
+  }
+
+ private:
+  // Of the token that a sequence visited last.
+  struct Cursor {
+    i64 time = kNone, next_time = kNone, place = 0;
+  };
+
+  const Schedule& schedule_;
+  Span<const Sequence> sequences_;  // those that are still live
+  std::vector<Cursor> cursors_;
+  const i64 rows_, capacity_;
+  i64 step_ = 0, chunk_ = 0;
+};
+
+}  // namespace mklrnn

@@ -1,0 +1,88 @@
+// The weight matrices of a call, cut into strips of columns and packed for the engine.
+#pragma once
+
+#include <vector>
+
+#include "memory.h"
+#include "threads/tuning.h"
+
+namespace mklrnn {
+
+inline Matrix strip_of(const Block& block, char* data, const Array& array, Range columns, i64 item_size) {
+  const i64 row_stride = array.strides[block.transposed], column_stride = array.strides[!block.transposed];
+  return {data + block.row * row_stride + (block.column + columns.first) * column_stride,
+          block.rows,
+          columns.size,
+          row_stride / item_size,
+          column_stride / item_size,
+          {},
+          nullptr};
+}
+
+// Packing is redone on every call, since users change weights in place.
+class Weights {
+ public:
+  Weights(const Call& call, const Tuning& tuning)
+      : engine_(*call.engine), first_strips_(call.plan->blocks.size) {
+    for (int phase = 0; phase < kPhases; ++phase)
+      for (const Task& task : call.plan->tasks[phase]) {
+        if (task.kind != kMultiply) continue;
+        const Usage usage = tuning.usage[phase];
+        const i64 parts = tuning.parts(task, Phase(phase));
+        for (const Product& product : task.products)
+          for (const Term& term : product.terms) {
+            const Block& block = call.plan->blocks[term.block];
+            const Array& array = call.arrays[block.array];
+            first_strips_[term.block] = strips_.size();
+            for (i64 part = 0; part < parts; ++part) {
+              const Range columns = tuning.columns(product.width, part, parts);
+              Matrix matrix = strip_of(block, array.data, array, columns, engine_.item_size);
+              matrix.usage = usage;
+              strips_.push_back({matrix, columns.size && usage.calls > 1
+                                             ? round_up(engine_.packed_bytes(matrix), kCacheLine)
+                                             : 0});
+            }
+          }
+      }
+  }
+
+  const Matrix& strip(i64 block, i64 part) const { return strips_[first_strips_[block] + part].matrix; }
+
+  // Of the copies that have no place yet.
+  i64 unplaced_bytes() const {
+    i64 bytes = 0;
+    for (const Strip& strip : strips_) bytes += strip.matrix.packed ? 0 : strip.bytes;
+    return bytes;
+  }
+
+  // Gives a place in `room` to as many of those as fit.
+  void place(Room room) {
+    for (Strip& strip : strips_)
+      if (strip.bytes && strip.bytes <= room.size && !strip.matrix.packed)
+        strip.matrix.packed = room.items, room.items += strip.bytes, room.size -= strip.bytes;
+  }
+
+  void pack(Team& team, i64 threads) const {
+    const i64 parts = least(threads, strips_.size());
+    i64 cost = 0;
+    for (const Strip& strip : strips_)
+      if (strip.bytes) cost += 16 * strip.matrix.rows * strip.matrix.columns;
+    if (!cost) return;
+    team.run(parts, cost >= kWorthSharing, cost / parts, [&](i64 part, i64) {
+      for (size_t i = part; i < strips_.size(); i += parts)
+        if (strips_[i].bytes) engine_.pack(strips_[i].matrix);
+    });
+  }
+
+ private:
+  struct Strip {
+    Matrix matrix;
+    i64 bytes;
+  };
+
+  const Engine& engine_;
+  std::vector<i64> first_strips_;
+  std::vector<Strip> strips_;
+};
+
+}  // namespace mklrnn

@@ -1,0 +1,163 @@
+"""The C++ runtime computes what the NumPy reference computes, on both engines."""
+
+import ctypes
+import platform
+
+import numpy as np
+import pytest
+import random_cells
+
+from mklrnn.cell import nodes, reference
+from mklrnn.cell.description import Cell, State, outer, per_sequence, per_token, write
+from mklrnn.cell.layout import Layout
+from mklrnn.cell.pointwise import FUNCTIONS
+from mklrnn.cell.sizes import Unknown
+from mklrnn.kernel.lower.stages import Program
+from mklrnn.ops.native import NativeCall
+
+WIDTH = Unknown("width")
+X, Y, Z = (per_token(name, WIDTH) for name in "xyz")
+
+
+def pointwise(values, operands):
+    return Layout(Cell((), tuple(write(X, value) for value in values)), operands)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_random_cell_or_its_derivative_matches_the_reference(seed, engine):
+    random_cells.compare(seed, order=seed % 3, dtype=("float32", "float64")[seed // 4 % 2], engine=engine)
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_products_of_every_size_class_match_numpy(transposed, engine, dtype):
+    """Weights that are read in place, packed by blocks and packed whole, in one slab and in several."""
+    x, g = per_token("x", Unknown("depth")), per_token("g", WIDTH)
+    w = nodes.Operand("w", "mm", (x.width, WIDTH))
+    matrix = nodes.Matrix.of(w)
+    outputs = write(g, nodes.read(x) @ matrix), outer(w, [(nodes.read(x), nodes.read(g), matrix)])
+    call, rng = NativeCall(Layout(Cell((), outputs), (x, g, w)), dtype, engine, 2), np.random.RandomState(0)
+    for tokens in [*range(1, 14), 97, 200, 410]:
+        for depth, width in [(1, 1), (5, 17), (67, 131), (261, 50), (1030, 25), (9, 1100)]:
+            a, b = (rng.standard_normal((tokens, 1, n)).astype(dtype) for n in (depth, width))
+            weights = np.array(rng.standard_normal((depth, width)), dtype, order="F" if transposed else "C")
+            exact = a[:, 0].astype("float64")
+            for got, want in zip(
+                call(a, b, weights), ((exact @ weights)[:, None], exact.T @ b[:, 0]), strict=True
+            ):
+                bound = random_cells.TOLERANCE[dtype] * np.abs(want).max()
+                np.testing.assert_allclose(got, want, rtol=0, atol=bound, err_msg=f"{tokens, depth, width}")
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_weights_packed_in_the_memory_of_outputs_spoil_no_result(threads, engine):
+    """Few tokens and large weights, while results of earlier calls are dropped or still held."""
+    x, w, h = per_token("x", WIDTH), nodes.Operand("w", "mm", (WIDTH, WIDTH)), nodes.state("h", WIDTH)
+    update = nodes.apply("tanh", nodes.read(x) + h @ nodes.Matrix.of(w))
+    states, rng = (State(h, None, update),), np.random.RandomState(0)
+    outputs = [(write(x, update),), (write(x, update), outer(w, [(h, update, nodes.Matrix.of(w))]))]
+    layouts = [Layout(Cell(states, each), (x, w)) for each in outputs]
+    calls, held = [NativeCall(layout, "float64", engine, threads) for layout in layouts], []
+    for steps, batch, width in [(20, 1, 301), (9, 7, 301), (2, 110, 320), (20, 1, 301)]:
+        arguments = rng.randn(steps, batch, width), rng.randn(width, width) / width**0.5
+        for layout, call in [*zip(layouts, calls, strict=True)] * 2:
+            call(*arguments)
+            held.append((call(*arguments), reference.run(layout, arguments, "float64")))
+            call(*arguments)
+    for results, expected in held:
+        for got, want in zip(results, expected, strict=True):
+            np.testing.assert_allclose(got, want, rtol=0, atol=1e-9 * np.abs(want).max())
+
+
+@pytest.mark.parametrize("second", [0, 1], ids=["overlapping", "side by side"])
+def test_a_row_that_repeats_another_rows_pieces_is_not_stored(second, engine):
+    h, w = nodes.state("h", WIDTH), nodes.Operand("w", "mm", (2 * WIDTH, WIDTH))
+    shared, matrix = nodes.apply("tanh", nodes.read(X) + h), nodes.Matrix.of(w)
+    update = nodes.join(2 * WIDTH, [(0, shared), (WIDTH, shared * h)]) @ matrix
+    row = nodes.join(2 * WIDTH, [(0, shared), (second * WIDTH, shared + 1)])
+    total = nodes.Operand("", "c", (2 * WIDTH,))
+    outputs = write(X, row @ matrix), write(total, row), outer(w, [(nodes.read(X), row, matrix.T)])
+    layout = Layout(Cell((State(h, None, update),), outputs), (X, w))
+    assert sum(node.op == "join" for node in Program(layout.cell).cell.nodes) == 1
+    rng = np.random.RandomState(0)
+    arguments = rng.randn(70, 5, 19), rng.randn(38, 19) / 10
+    results = NativeCall(layout, "float64", engine)(*arguments)
+    for got, want in zip(results, reference.run(layout, arguments, "float64"), strict=True):
+        np.testing.assert_allclose(got, want, rtol=0, atol=1e-9 * np.abs(want).max())
+
+
+@pytest.mark.parametrize("key", [-1, 3])
+def test_a_key_outside_its_table_is_refused(key):
+    table = nodes.Operand("table", "kc", (Unknown("rows"), WIDTH))
+    layout = Layout(Cell((), (write(X, nodes.read(table)),), keys=per_token("keys", None)), (table,))
+    arguments = np.ones((3, 2)), np.array([[0, 2], [key, 1]])
+    for run in (NativeCall(layout, "float64"), lambda *arrays: reference.run(layout, arrays, "float64")):
+        with pytest.raises(ValueError, match=f"keys holds {key}, and a table has 3 rows"):
+            run(*arguments)
+
+
+def test_the_activations_are_within_their_documented_error(engine, dtype):
+    x = np.concatenate(
+        [np.linspace(-30, 30, 400_001), np.geomspace(1e-30, 80, 50_000) * [[1], [-1]]], axis=None
+    )
+    x = x.astype(dtype).reshape(1, 1, -1)
+    layout = pointwise([nodes.apply(name, nodes.read(X)) for name in ("sigmoid", "tanh", "exp")], (X,))
+    sigmoid, tanh, exp = NativeCall(layout, dtype)(x)
+    exact = x.astype(np.longdouble)
+    bound = {"float32": 1e-6, "float64": 1e-14}[dtype]
+    # The bound is relative, so that log(sigmoid(x)) and tanh(x) / x are right too.
+    for got, want in ((sigmoid, 1 / (1 + np.exp(-exact))), (tanh, np.tanh(exact)), (exp, np.exp(exact))):
+        assert np.all(np.abs(got - want) <= bound * np.abs(want))
+
+
+def test_every_function_matches_numpy_also_at_limits_and_nan(engine, dtype):
+    special = [0, 0.5, -0.5, 1, -1, 2.5, -3, 1000, -1000, 1e30, -1e30, np.inf, -np.inf, np.nan]
+    arguments = [a.astype(dtype).reshape(1, 1, -1) for a in np.meshgrid(special, special, special)]
+    arities = dict.fromkeys(["clip", "switch", "clip_grad"], 3)
+    arities |= dict.fromkeys("add sub mul div maximum minimum lt le eq ne pow".split(), 2)
+    inputs = [nodes.read(operand) for operand in (X, Y, Z)]
+    layout = pointwise([nodes.apply(name, *inputs[: arities.get(name, 1)]) for name in FUNCTIONS], (X, Y, Z))
+    results, expected = NativeCall(layout, dtype)(*arguments), reference.run(layout, arguments, dtype)
+    for name, got, want in zip(FUNCTIONS, results, expected, strict=True):
+        rtol = random_cells.TOLERANCE[dtype]
+        np.testing.assert_allclose(got, want, rtol=rtol, atol=2 * np.finfo(dtype).tiny, err_msg=name)
+
+
+@pytest.mark.parametrize("shape", [(12, 48, 64, 96), (40, 1, 200, 300)], ids=["rows split", "columns split"])
+def test_the_same_input_and_thread_count_give_the_same_bits(shape, engine):
+    layout = random_cells.random_layout(seed=1, order=1)
+    arguments = random_cells.random_arguments(layout, "float32", np.random.RandomState(0), *shape)
+    call = NativeCall(layout, "float32", threads=4)
+    runs = [[out.tobytes() for out in call(*arguments)] for _ in range(20)]
+    assert all(run == runs[0] for run in runs)
+
+
+def test_a_decaying_state_is_flushed_and_the_callers_mode_is_restored(engine):
+    h, h0 = nodes.state("h", WIDTH), per_sequence("h0", WIDTH)
+    update = h * nodes.read(X)
+    call = NativeCall(Layout(Cell((State(h, h0, update),), (write(X, update),)), (X, h0)), "float32")
+    (history,) = call(np.full((4, 1, 1), 1e-10, "float32"), np.ones((1, 1), "float32"))
+    np.testing.assert_allclose(history.ravel(), [1e-10, 1e-20, 1e-30, 0], rtol=1e-6)
+    assert (np.full(1, 1e-30, "float32") * np.float32(1e-10)).view("int32")[0] != 0
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the constant is x86's")
+def test_the_callers_rounding_mode_neither_matters_nor_changes(engine):
+    libm, upward = ctypes.CDLL("libm.so.6"), 0x800
+    call = NativeCall(pointwise([nodes.apply("tanh", nodes.read(X))], (X,)), "float32")
+    x = np.linspace(-3, 3, 99, dtype="float32").reshape(1, 1, -1)
+    (expected,) = call(x)
+    libm.fesetround(upward)
+    try:
+        (got,) = call(x)
+        after = np.ones(1) + 1e-30
+    finally:
+        libm.fesetround(0)
+    assert got.tobytes() == expected.tobytes()
+    assert after[0] > 1
+
+
+def test_an_array_of_another_dtype_is_refused_even_when_theano_trusts_its_input():
+    call = NativeCall(pointwise([-nodes.read(X)], (X,)), "float64")
+    with pytest.raises(TypeError, match="x is a float32 array with 3 dimensions; it must be a float64"):
+        call(np.ones((2, 2, 2), "float32"))
+    assert call(np.ones((1, 1, 1), ">f8"))[0].item() == -1

@@ -1,0 +1,159 @@
+"""The cache of compiled libraries, and the messages for a set-up that is wrong."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import theano
+import theano.tensor as T
+
+import mklrnn
+from mklrnn.cell import nodes
+from mklrnn.cell.description import Cell, per_token, write
+from mklrnn.kernel.build import libraries, settings, toolchain
+from mklrnn.kernel.build.toolchain import Library, SetupError, Toolchain
+from mklrnn.kernel.lower.stages import Program
+from mklrnn.ops import native, probe
+
+ANSWER = Library("answer", '#include "base.h"\nMKLRNN_EXPORT int answer() { return 42; }\n')
+
+
+def compile_rnn():
+    x, wh = T.ftensor3(), T.fmatrix()
+    return theano.function([x, wh], mklrnn.simple_rnn(x, None, wh).h)
+
+
+def script(path, body):
+    path.write_text(f"#!/bin/sh\n{body}\n")
+    path.chmod(0o755)
+    return str(path)
+
+
+def test_a_folder_with_spaces_and_quotes_works_and_a_warm_cache_compiles_nothing(tmp_path):
+    log = tmp_path / "log"
+    compiler = script(tmp_path / "my compiler", f'echo ran >> "{log}"; exec g++ "$@"')
+    for _ in range(2):
+        (path,) = Toolchain(compiler, (), tmp_path / "a b'c $(d)").build(ANSWER)
+        assert libraries.load(path).answer() == 42
+    assert log.read_text() == "ran\n"
+
+
+def test_a_library_is_rebuilt_for_another_flag_version_or_header(tmp_path, monkeypatch):
+    paths = Toolchain("g++", (), tmp_path).build(ANSWER, Library(ANSWER.name, ANSWER.source, version="2"))
+    paths += Toolchain("g++", ("-DX",), tmp_path).build(ANSWER)
+    monkeypatch.setattr(toolchain, "RUNTIME", shutil.copytree(toolchain.RUNTIME, tmp_path / "runtime"))
+    with open(toolchain.RUNTIME / "loop" / "plan.h", "a") as header:
+        header.write("\n")
+    paths += Toolchain("g++", (), tmp_path).build(ANSWER)
+    assert len(set(paths)) == 4
+
+
+def build_in_a_process(compiler, folder):
+    program = (
+        "import pathlib, sys; from mklrnn.kernel.build import libraries\n"
+        "from mklrnn.kernel.build.toolchain import *\n"
+        f"(path,) = Toolchain(sys.argv[1], (), pathlib.Path(sys.argv[2])).build({ANSWER!r})\n"
+        "sys.exit(libraries.load(path).answer())"
+    )
+    return subprocess.run([sys.executable, "-c", program, compiler, folder], timeout=300).returncode
+
+
+def test_two_processes_can_fill_one_empty_cache(tmp_path):
+    # Neither compiler starts before both processes have found the cache empty.
+    body = f'touch "{tmp_path}/in.$$"; until [ $(ls "{tmp_path}" | grep -c ^in) = 2 ]; do sleep 0.1; done'
+    compiler = script(tmp_path / "compiler", body + '; exec g++ "$@"')
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(build_in_a_process, [compiler] * 2, [tmp_path / "cache"] * 2)) == [42, 42]
+
+
+def test_a_process_killed_while_compiling_leaves_nothing_that_is_misread(tmp_path):
+    body = f"""[ -e "{tmp_path}/killed" ] && exec g++ "$@"
+        touch "{tmp_path}/killed"; while [ "$1" != -o ]; do shift; done; echo half > "$2"; kill -9 $PPID"""
+    compiler = script(tmp_path / "compiler", body)
+    assert [build_in_a_process(compiler, tmp_path / "cache") for _ in range(2)] == [-signal.SIGKILL, 42]
+
+
+def test_no_name_of_the_users_reaches_the_generated_code():
+    x = per_token('evil"); system("', 3)
+    cell = Cell((), (write(x, nodes.apply("tanh", nodes.read(x))),))
+    assert "evil" not in libraries.cell_library(Program(cell), "float32").source
+
+
+def test_a_missing_compiler_gets_the_remedy(tmp_path):
+    with pytest.raises(SetupError, match="cannot find the C.. compiler 'no-such-compiler'. Install g"):
+        Toolchain("no-such-compiler", (), tmp_path).build(ANSWER)
+
+
+def test_an_unwritable_cache_gets_the_remedy(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(SetupError, match="cannot write to its cache folder .*base_compiledir"):
+        Toolchain("g++", (), tmp_path / "file" / "cache").build(ANSWER)
+
+
+def test_without_mkl_auto_takes_simd_and_a_demand_for_it_gets_the_remedy(monkeypatch, tmp_path):
+    monkeypatch.setattr(libraries, "find_mkl", lambda: None)
+    assert probe.faster_engine(Toolchain("g++", (), tmp_path), native.NativeCall) == "simd"
+    monkeypatch.setenv("MKLRNN_ENGINE", "mkl")
+    with pytest.raises(SetupError, match="MKL is not installed. Run `pip install mkl mkl-include`"):
+        compile_rnn()
+
+
+@pytest.mark.parametrize("engine", ["mkl"], indirect=True)
+@pytest.mark.parametrize(("advantage", "choice"), [(1.05, "mkl"), (1.5, "simd")])
+def test_auto_takes_mkl_unless_simd_is_clearly_faster_and_measures_once(
+    advantage, choice, engine, monkeypatch, tmp_path
+):
+    measurements = [advantage]
+    monkeypatch.setattr(probe, "_advantage_of_simd", lambda compile: measurements.pop())
+    monkeypatch.setattr(Toolchain, "build", lambda *libraries: [])
+    for _ in range(2):
+        assert probe.faster_engine.__wrapped__(Toolchain("g++", (), tmp_path), None) == choice
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("MKLRNN_ENGINE", "fast"), *(("MKLRNN_NUM_THREADS", v) for v in ("0", "-2", "two", "1.5"))],
+)
+def test_a_bad_environment_variable_is_named(name, value, monkeypatch):
+    monkeypatch.setenv(name, value)
+    with pytest.raises(SetupError, match=f"{name} is '{value}'; set it to"):
+        compile_rnn()
+
+
+def test_threads_come_from_our_variable_then_openmps_then_the_machine(monkeypatch):
+    monkeypatch.setenv("MKLRNN_NUM_THREADS", "7")
+    monkeypatch.setenv("OMP_NUM_THREADS", "5,2")
+    assert settings.thread_count() == 7
+    monkeypatch.delenv("MKLRNN_NUM_THREADS")
+    assert settings.thread_count() == 5
+    monkeypatch.delenv("OMP_NUM_THREADS")
+    assert settings.thread_count() == settings.available_cpus()
+
+
+@pytest.mark.parametrize(
+    ("cgroup", "files", "expected"),
+    [
+        ("0::/a/b", {"a/b/cpu.max": "max 100000", "a/cpu.max": "250000 100000"}, 3),
+        ("0::/", {"cpu.max": "50000 100000"}, 1),
+        ("0::/a", {"a/cpu.max": "max 100000"}, 16),
+        (
+            "3:cpu,cpuacct:/x",
+            {"cpu,cpuacct/cpu.cfs_quota_us": "400000", "cpu,cpuacct/cpu.cfs_period_us": "100000"},
+            4,
+        ),
+        ("3:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 16),
+    ],
+)
+def test_a_cgroup_quota_limits_the_threads(cgroup, files, expected, tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(16))
+    for name, text in {
+        "proc/self/cgroup": cgroup,
+        **{f"sys/fs/cgroup/{k}": v for k, v in files.items()},
+    }.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert settings.available_cpus(tmp_path) == expected

@@ -1,0 +1,45 @@
+"""Pickled graphs, compiled functions and layers load in another process, engine and release."""
+
+import pickle
+import re
+import subprocess
+import sys
+from importlib import metadata
+from pathlib import Path
+
+import pytest
+import stored_samples
+from api_support import only_cells_compile  # noqa: F401
+
+import mklrnn
+from mklrnn import storage
+
+SAMPLES = Path(__file__).parents[1] / "samples"
+CURRENT = [f"{kind}-{storage.FORMAT_VERSION}.pickle" for kind in ("function", "graph", "layer", "lookup")]
+
+
+def test_the_committed_samples_give_the_results_stored_with_them(engine, capsys):
+    stored_samples.check(SAMPLES)
+    assert set(CURRENT) <= set(capsys.readouterr().out.split())
+
+
+def test_what_one_engine_stored_runs_on_the_other_in_a_new_process(engine, tmp_path, monkeypatch):
+    stored_samples.write(tmp_path)
+    if any(metadata.distributions(name="mkl")):
+        monkeypatch.setenv("MKLRNN_ENGINE", {"simd": "mkl", "mkl": "simd"}[engine])
+    output = subprocess.check_output([sys.executable, stored_samples.__file__, "check", tmp_path], text=True)
+    assert output.split() == CURRENT
+    for path in [*tmp_path.iterdir(), *SAMPLES.iterdir()]:
+        assert b"mklrnn_format" in path.read_bytes()
+        assert not re.search(rb"/\w+/\w+/|\.py\b|\.so\b|simd|compiledir", path.read_bytes())
+
+
+@pytest.mark.parametrize(
+    "build", [lambda: mklrnn.GRU(2), lambda: mklrnn.layers.GRU(2, 2)], ids=["op", "layer"]
+)
+def test_a_format_from_a_later_release_is_refused(build, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(storage, "FORMAT_VERSION", storage.FORMAT_VERSION + 1)
+        stored = pickle.dumps(build())
+    with pytest.raises(ValueError, match="was stored in format .* upgrade mklrnn"):
+        pickle.loads(stored)

@@ -1,0 +1,113 @@
+"""The benchmark suite's arithmetic, its guards and its files. No speed is asserted."""
+
+import contextlib
+import subprocess
+import sys
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).parents[2]
+sys.path.insert(0, str(ROOT))
+
+from benchmarks import report, targets, trials  # noqa: E402
+from benchmarks.cases import CELLS, Case  # noqa: E402
+from benchmarks.pool import Contender, Pool  # noqa: E402
+from benchmarks.results import Results, Row  # noqa: E402
+
+CASE = Case("lstm", "inference", 50, 32, 256)
+OURS = Contender("theano_scan", 1).using("cxx=")
+ONE_ROUND = trials.Effort(rounds=1, seconds=0)
+
+
+@pytest.fixture
+def pool():
+    with contextlib.closing(Pool()) as pool:
+        yield pool
+
+
+def race(case, ours, openvino, pytorch):
+    times = {"mklrnn": ours, "OpenVINO": openvino, "PyTorch": pytorch}
+    values = {f"{name}/{n}": pair[n - 1] for name, pair in times.items() for n in (1, 2)}
+    return Row(case, values | {"FMA": 0.9 * ours[0]})
+
+
+ROWS = [race(CASE, (2, 1), (16, 8), (20, 4)), race(replace(CASE, batch=16), (2, 2), (1, 2), (3, 3))]
+
+
+def test_the_flops_are_those_of_two_products_a_step():
+    assert CASE.flops == 50 * 2 * (2 * 32 * 256 * 1024) == replace(CASE, task="training").flops / 3
+
+
+def test_half_of_a_padded_batch_is_padding():
+    assert CASE.lengths().sum() == 50 * 32 / 2 and CASE.lengths().max() == 50
+
+
+def test_each_shape_is_held_to_its_own_fastest_peer():
+    found = list(targets.against_peers(ROWS))
+    assert [target.measured for target in found] == pytest.approx([2, 0.5, 2**0.5, 0.5, 0.9, 2, 1])
+    assert [target.met for target in found] == [True, False, True, False, True, True, True]
+
+
+def test_the_summary_of_saved_results_names_the_misses_and_the_losses(tmp_path):
+    results = Results({"processor": "abacus"}, {"inference": ROWS})
+    results.save(tmp_path / "results.json")
+    assert Results.load(tmp_path / "results.json") == results
+    summary = report.markdown(results)
+    assert "1 thread: worst shape | ≥ 0.9 | 0.5 | **missed** |" in summary
+    assert "| lstm | inference | 50, 16, 256 | 2 | OpenVINO/1 | 0.50 |\n\n" in summary
+
+
+@pytest.mark.parametrize("wrong", [[1.0, 2.001], [1.0, np.nan], [[1.0, 2.0]]])
+def test_a_peer_with_another_output_is_refused(wrong):
+    with pytest.raises(RuntimeError, match="peer: output 0"):
+        trials.check_agreement("peer", [np.array(wrong)], [np.array([1.0, 2.0])])
+
+
+def test_settings_that_slow_numpy_do_not_reach_a_worker(monkeypatch):
+    monkeypatch.setenv("OPENBLAS_CORETYPE", "Nehalem")
+    monkeypatch.setenv("OMP_NUM_THREADS", "7")
+    assert not {"OPENBLAS_CORETYPE", "OMP_NUM_THREADS"} & set(Contender("pytorch").environment())
+    assert Contender("pytorch", 2).environment()["OMP_NUM_THREADS"] == "2"
+
+
+def test_a_scan_that_is_left_is_not_timed_as_ours(pool):
+    with pytest.raises(RuntimeError, match="1 scans are left with the rewrite"):
+        pool.ask(OURS.using("mode=FAST_COMPILE"), "load", [Case("rnn", "inference", 3, 2, 4)])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("package", "module", "task"),
+    [
+        ("torch", "pytorch", "training"),
+        ("onnxruntime", "onnx_runtime", "inference"),
+        ("openvino", "open_vino", "inference"),
+    ],
+)
+def test_each_peer_computes_what_we_do(pool, package, module, task):
+    if not find_spec(package):
+        pytest.skip(f"{package} is not installed")
+    for cell in CELLS:
+        case = Case(cell, task, 5, 3, 7)
+        entries = {"ours": trials.Entry(OURS, case), "peer": trials.Entry(Contender(module, 1), case)}
+        assert set(trials.Timing(case, entries).run(pool, ONE_ROUND)) == {"ours", "peer"}
+
+
+@pytest.mark.slow
+def test_a_section_is_merged_into_earlier_results(tmp_path):
+    pytest.importorskip("matplotlib")
+    from benchmarks.results import this_machine
+
+    Results(this_machine(), {"inference": ROWS}).save(tmp_path / "results.json")
+    arguments = ["--only=memory-growth", f"--output={tmp_path}"]
+    subprocess.run([sys.executable, "-m", "benchmarks", *arguments], cwd=ROOT, check=True)
+    sections = Results.load(tmp_path / "results.json").sections
+    assert sections["inference"] == ROWS
+    output_bytes = 10 * 50 * 32 * 256 * 4
+    assert output_bytes <= sections["memory-growth"][0].values["10 T"] < 2 * output_bytes
+    assert (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")
+    assert "## memory-growth" in (tmp_path / "summary.md").read_text()

@@ -1,0 +1,185 @@
+"""Seeded random cells and arguments, and a comparison of the C++ runtime with the NumPy reference.
+
+Run as a script it compares a batch of them, which is how other builds of the runtime are tested.
+"""
+
+import random
+import sys
+
+import numpy as np
+
+from mklrnn.cell import nodes, reference
+from mklrnn.cell.derive.adjoint import differentiate
+from mklrnn.cell.description import Cell, State, final, per_sequence, per_token, write
+from mklrnn.cell.layout import Layout
+from mklrnn.cell.nodes import Matrix, Operand, apply
+from mklrnn.cell.sizes import BATCH, STEPS, TOKENS, Unknown, evaluate
+from mklrnn.ops.native import NativeCall
+
+D, H, ROWS = Unknown("d"), Unknown("h"), Unknown("rows")
+WIDTHS = (D, H, 2 * H, 2 * H + D)
+TOLERANCE = {"float32": 1e-4, "float64": 1e-9}
+
+
+class _Builder:
+    def __init__(self, seed):
+        self.random = random.Random(seed)
+        self.schedule = ("dense", "lengths", "mask", "starts")[seed % 4]
+        self.names = (f"a{i}" for i in range(1000))
+        self.states = [
+            nodes.state(f"s{i}", w) for i, w in enumerate([H, *self.random.sample([H, D, None], 1)])
+        ]
+        self.pool = [*self.states, nodes.read(per_token("x", D, self.schedule))]
+        self.keys = Operand("keys", "tb", (STEPS, BATCH)) if seed % 4 != 3 and seed % 5 < 2 else None
+
+    def leaf(self, width):
+        name, shape = next(self.names), () if width is None else (width,)
+        invariant = Operand(name, "c" * len(shape), shape)
+        kinds = [per_token(name, width, self.schedule), per_sequence(name, width), invariant]
+        tables = [Operand(name, "k" + invariant.axes, (ROWS, *shape))] * (2 if self.keys else 0)
+        return nodes.read(self.random.choice(kinds + tables))
+
+    def product(self, left, width):
+        if self.random.random() < 0.5:
+            return left @ Matrix(
+                Operand(next(self.names), "mm", (left.width + 1, width + 2)), 1, 2, left.width, width
+            )
+        return left @ Matrix.of(Operand(next(self.names), "mm", (width, left.width))).T
+
+    def value(self, width, depth):
+        choose = self.random.choice
+        ready = [node for node in self.pool if node.width == width]
+        if depth == 0:
+            return choose(ready) if ready and self.random.random() < 0.75 else self.leaf(width)
+        kinds = ["unary", "binary", "binary"] + (["mean"] if width is None else ["product"] * 3 + ["scale"])
+        kinds += {H: ["slice"] * 2, D: ["slice"], 2 * H: ["join"], 2 * H + D: ["join"]}.get(width, [])
+
+        def below(width):
+            return self.value(width, self.random.randrange(depth - 1, -1, -2) if depth > 2 else depth - 1)
+
+        match choose(kinds):
+            case "unary":
+                node = apply(choose(["tanh", "sigmoid", "neg", "sin", "stop_grad"]), below(width))
+            case "binary":
+                node = apply(choose(["add", "add", "sub", "mul"]), below(width), below(width))
+            case "scale":
+                node = below(width) * below(None)
+            case "mean":
+                node = apply("tanh", nodes.row_sum(below(choose(WIDTHS))) * 0.02)
+            case "product":
+                node = self.product(below(choose(WIDTHS)), width)
+                if self.random.random() < 0.5:
+                    node = node + self.leaf(width) + self.product(below(choose(WIDTHS)), width)
+            case "slice":
+                node = nodes.columns(below(2 * H + D), choose([0, H, 2 * H if width == D else D]), width)
+            case _:
+                node = nodes.join(
+                    width, [(0, below(H)), (choose([H, H, 0]), below(width - H if width == 2 * H else H))]
+                )
+        self.pool.append(node)
+        return node
+
+    def cell(self):
+        states = []
+        for node in self.states:
+            mixed = self.value(node.width, 3) + (
+                node if node.width is None else self.product(self.states[0], node.width)
+            )
+            initial = self.random.choice([per_sequence(next(self.names), node.width)] * 3 + [None])
+            states.append(State(node, initial, apply("tanh", 0.5 * mixed)))
+        values = [states[0].update, self.random.choice(self.pool), self.product(states[0].update, D)]
+        outputs = [write(per_token("", value.width, self.schedule), value) for value in values]
+        outputs.append(final(per_sequence("", self.states[-1].width), self.states[-1]))
+        return Cell(
+            tuple(states), tuple(dict.fromkeys(outputs)), self.schedule, self.random.random() < 0.5, self.keys
+        )
+
+
+def random_layout(seed, order):
+    """A random cell, differentiated `order` times."""
+    cell = _Builder(seed).cell()
+    for n in range(order):
+        cell = differentiate(
+            cell, {out: out.operand.named(f"g{n}_{i}") for i, out in enumerate(cell.outputs)}
+        ).cell
+    return Layout(cell, tuple(cell.operands), (D, H, ROWS, cell.extent, BATCH))
+
+
+def scrambled(array, rng):
+    """The same numbers in some other memory layout, read-only."""
+    kind = rng.randint(6) if array.ndim else 0
+    if kind == 1:
+        array = np.asfortranarray(array)
+    elif kind == 2:
+        axis = rng.randint(array.ndim)
+        array = np.flip(np.flip(array, axis).copy(), axis)
+    elif kind == 3:
+        array = np.repeat(array, 2, axis=0)[::2]
+    elif kind == 4:
+        array = np.frombuffer(b"\0" + array.tobytes(), array.dtype, offset=1).reshape(array.shape)
+    array.flags.writeable = False
+    return array
+
+
+def random_arguments(layout, dtype, rng, steps, batch, d, h):
+    lengths = rng.randint(steps + 1, size=batch)
+    sizes = {STEPS: steps, BATCH: batch, TOKENS: int(lengths.sum()), D: d, H: h, ROWS: 1 + d % 7}
+    arrays = []
+    for operand in layout.operands:
+        shape = [evaluate(size, sizes) for size in operand.shape]
+        scale = 1 / np.sqrt(max(*shape, 1)) if operand.axes == "mm" else 0.7
+        arrays.append(np.array(scale * rng.standard_normal(shape), dtype))
+    if layout.cell.keys:
+        arrays.append(rng.randint(sizes[ROWS], size=(steps, batch)))
+    arrays += {
+        "dense": [],
+        "lengths": [lengths],
+        "mask": [rng.rand(steps, batch) < 0.7],
+        "starts": [np.concatenate([[0], np.cumsum(lengths)])],
+    }[layout.cell.schedule]
+    return [scrambled(array, rng) for array in arrays] + [
+        np.int64(sizes[unknown]) for unknown in layout.given
+    ]
+
+
+def random_shapes(rng, large):
+    """(steps, batch, d, h): empty and unit sizes, sizes around vectors and tiles, and some for threads."""
+    small = [0, 1, 1, 2, 3, 5, 6, 7, 8, 9, 13]
+    widths = [*small, 15, 16, 17, 31, 33, 63, 65]
+    shapes = [
+        (rng.choice(small), rng.choice(small), rng.choice(widths), rng.choice(widths)) for _ in range(12)
+    ]
+    big = [
+        (9, 37, 40, 70),
+        (5, 3, 90, 290),
+        (300, 1, 9, 24),
+        (3, 230, 20, 33),
+        (1, 2, 270, 150),
+        (12, 9, 530, 40),
+    ]
+    return shapes + [big[i] for i in rng.permutation(len(big))[:large]]
+
+
+def compare(seed, order, dtype, engine, large=2):
+    layout, rng = random_layout(seed, order), np.random.RandomState(seed)
+    calls = [NativeCall(layout, dtype, engine, threads) for threads in (1, 3)]
+    for shape in random_shapes(rng, large):
+        arguments = random_arguments(layout, dtype, rng, *map(int, shape))
+        expected = reference.run(
+            layout, [a.astype("float64") if a.dtype == dtype else a for a in arguments], "float64"
+        )
+        for call in calls:
+            for i, (got, want) in enumerate(zip(call(*arguments), expected, strict=True)):
+                assert got.dtype == dtype
+                bound = TOLERANCE[dtype] * np.abs(want).max(initial=1)
+                np.testing.assert_allclose(
+                    got, want, rtol=0, atol=bound, err_msg=f"seed {seed}, {shape}, output {i}"
+                )
+
+
+if __name__ == "__main__":
+    first, last, *engines = sys.argv[1:]
+    for seed in range(int(first), int(last)):
+        for engine in engines:
+            compare(seed, seed % 3, ("float32", "float64")[seed // 4 % 2], engine)
+    print("compared", int(last) - int(first))
