@@ -17,7 +17,9 @@ from .elementwise import HOT_LOOPS
 from .embeddings import ADD_ROWS
 from .importer import RepairFinder
 from .libraries import LIBRARIES
+from .portability import PORTABILITY
 from .python_stack import PYTHON_STACK
+from .scan_derivatives import SCAN_DERIVATIVES
 from .scan_extension import SCAN_EXTENSION
 from .setup_faults import SETUP_FAULTS
 
@@ -25,12 +27,14 @@ from .setup_faults import SETUP_FAULTS
 REPAIRS = (
     *PYTHON_STACK,
     SCAN_EXTENSION,
+    SCAN_DERIVATIVES,
     *BLAS,
     ADD_ROWS,
     HOT_LOOPS,
     *COMPILE_SPEED,
     *COMPILE_CACHE,
     COMPILE_LOCK,
+    *PORTABILITY,
     *SETUP_FAULTS,
     *LIBRARIES,
 )

@@ -1,12 +1,15 @@
 """Repairs that answer each fault of the set-up with one message, which gives the remedy."""
 
+import ctypes
 import os
 import shutil
+import subprocess
 import sys
 import sysconfig
 import tempfile
 from collections.abc import Callable
 from types import ModuleType
+from typing import Any
 
 from .importer import Repair
 
@@ -82,4 +85,57 @@ WRITABLE_CACHE = Repair(
     names={"writable": writable},
 )
 
-SETUP_FAULTS = (NUMPY_VERSION, COMPILER, WRITABLE_CACHE)
+
+def blas_fault() -> str | None:
+    """What is wrong with the library that `blas.ldflags` names, with the remedy; None if it loads."""
+    import theano
+    from theano.tensor.blas import ldflags
+
+    if not (theano.config.blas.ldflags and theano.config.cxx):
+        return None
+    flags = [*ldflags(libs=False, flags=True), *(f"-L{folder}" for folder in ldflags(False, libs_dir=True))]
+    flags += [f"-l{name}" for name in ldflags()]
+    with tempfile.TemporaryDirectory(dir=theano.config.compiledir, prefix="blas-") as folder:
+        library = os.path.join(folder, "probe.so")
+        command = [theano.config.cxx, "-shared", "-fPIC", "-o", library, "-x", "c++", "-", *flags]
+        source = 'extern "C" void sgemm_(); void product() { sgemm_(); }'
+        linked = subprocess.run(command, input=source, capture_output=True, text=True, errors="replace")
+        cause = linked.stderr.strip().partition("\n")[0]
+        if not linked.returncode:
+            try:
+                ctypes.CDLL(library)
+                return None
+            except OSError as error:
+                cause = str(error).removeprefix(f"{library}: ")
+    return (
+        f"Theano's flag blas.ldflags is {theano.config.blas.ldflags!r}, which gives no BLAS ({cause})."
+        " Remove it from THEANO_FLAGS and ~/.theanorc to use NumPy's, or install that library."
+    )
+
+
+def _blame_blas(cmodule: ModuleType) -> None:
+    run: Callable[[list[str]], Any] = cmodule.run_compiler
+    load: Callable[..., ModuleType] = cmodule.dlimport
+
+    def run_compiler(command: list[str]) -> Any:
+        output, errors, status = run(command)
+        names_blas = not set(command).isdisjoint(cmodule.config.blas.ldflags.split())
+        if status and names_blas and (fault := blas_fault()):
+            raise ImportError(fault)
+        return output, errors, status
+
+    def dlimport(*arguments: Any, **keywords: Any) -> ModuleType:
+        try:
+            return load(*arguments, **keywords)
+        except ImportError:
+            if not (fault := blas_fault()):
+                raise
+        raise ImportError(fault)
+
+    vars(cmodule).update(run_compiler=run_compiler, dlimport=dlimport)
+
+
+# A .theanorc often outlives the library that it names. A program that needs no product never meets the fault.
+MISSING_BLAS = Repair("missing-blas", after={"theano.gof.cmodule": _blame_blas})
+
+SETUP_FAULTS = (NUMPY_VERSION, COMPILER, WRITABLE_CACHE, MISSING_BLAS)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -108,6 +109,16 @@ def test_a_warm_cache_compiles_nothing(filled):
     assert cache.modules_built() == []
 
 
+def test_modules_with_fixed_names_are_built_for_any_processor_and_replace_those_that_were_not(filled):
+    cache = filled[0]
+    (cache.folder / "lazylinker_ext" / "__init__.py").write_text("_version = 0.211\n")  # as Theano writes it
+    for expected in (1, 0):
+        assert cache.run() == (ANSWER, "", 0)
+        commands = [line for line in cache.log.read_text().splitlines() if "lazylinker_ext.so" in line]
+        assert len(commands) == expected
+        assert all(set(re.findall(r" -m\S+", command)) <= {" -m64"} for command in commands)
+
+
 def test_the_precompiled_header_can_be_turned_off(filled):
     cache = filled[0]
     program = PROGRAM.replace("tanh", "sin")
@@ -183,6 +194,8 @@ def test_a_process_killed_while_it_builds_the_scan_loop_leaves_a_usable_cache(tm
     code = "from theano.scan_module import scan_perform_ext as loop; print(loop.get_version())"
     assert cache.run(code, KILL_AT="scan_perform.so")[2] == -signal.SIGKILL
     assert cache.run(code) == ("0.296\n", "", 0)
+    (command,) = [line for line in cache.log.read_text().splitlines() if "scan_perform.so" in line]
+    assert set(re.findall(r" -m\S+", command)) <= {" -m64"}
 
 
 def test_the_hook_imports_nothing_at_start_up_and_never_the_rewrite():
@@ -208,6 +221,43 @@ def test_importing_mklrnn_repairs_theano_where_the_hook_did_not_run():
 def test_the_users_blas_flags_win():
     code = "from theano.tensor.blas import *; print(config.blas.ldflags, 'numpy_blas' in blas_header_text())"
     assert run(code, flags="blas.ldflags=-lmine") == ("-lmine False\n", "", 0)
+
+
+PRODUCT = """
+import numpy as np, theano, theano.tensor as T
+x = T.dmatrix()
+theano.function([x], x.dot(x))
+"""
+
+
+def test_a_blas_that_is_gone_is_named_in_place_of_the_linkers_output():
+    result = run(PRODUCT, flags="blas.ldflags=-lgone")
+    assert result[0] == ""
+    assert "blas.ldflags is '-lgone', which gives no BLAS" in only_error(result)
+
+
+@pytest.mark.slow
+def test_a_blas_that_went_after_its_modules_were_built_is_named(tmp_path):
+    source = " ".join(f"void {kind}gemm_() {{}}" for kind in "sd")
+    build = ["g++", "-shared", "-fPIC", "-o", tmp_path / "libmine.so", "-x", "c", "-"]
+    subprocess.run(build, input=source, text=True, check=True)
+    flags = f"compiledir={tmp_path}/cache,blas.ldflags=-L{tmp_path} -lmine"
+    assert run(PRODUCT, flags=flags, LD_LIBRARY_PATH=tmp_path) == ("", "", 0)
+    (tmp_path / "libmine.so").unlink()
+    assert "-lmine', which gives no BLAS" in only_error(run(PRODUCT, flags=flags))
+
+
+def test_a_compiler_that_refuses_narrowing_as_clang_does_builds_elemwise():
+    code = "import theano, theano.tensor as T; x, y = T.dmatrices(2); theano.function([x, y], x * y)"
+    assert run(code, flags="gcc.cxxflags=-Werror=narrowing") == ("", "", 0)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("clang++"), reason="needs clang++")
+def test_clang_passes_the_self_test(tmp_path):
+    code = "from mklrnn.cli import doctor; doctor.examine()"
+    output, _, _ = run(code, flags=f"compiledir={tmp_path},cxx=clang++", MKLRNN_ENGINE="simd")
+    assert "clang version" in output and output.endswith("All is well.\n")
 
 
 def test_keras_uses_theano_without_tensorflow_and_does_not_impose_that_on_other_environments(tmp_path):
