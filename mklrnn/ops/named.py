@@ -75,6 +75,9 @@ class _SizedOp(CellOp):
         self.return_sequences = as_flag("return_sequences", return_sequences)
         self.max_len = None if max_len is None else as_count("max_len", max_len, least=0)
 
+    def __str__(self) -> str:
+        return f"{type(self).__name__}{{hid={self.hid}}}"
+
     def describe(self, names: Sequence[str], per_step: bool) -> tuple[Cell, Sequence[Operand]]:
         """The cell for a call with the arguments `names`, and their operands in any order."""
         raise NotImplementedError
