@@ -1,34 +1,30 @@
 """Fast recurrent networks for Theano on CPUs."""
 
-import sys as _sys
+from .cli import is_starting as _command_is_starting
 
-# `python -m mklrnn` must not import Theano: `doctor` reports on one that cannot be imported.
-if _sys.argv[:1] == ["-m"] and _sys.orig_argv[-len(_sys.argv)] == "mklrnn":
-    from .cli import main as _main
+# Python imports this package on its way to __main__.py, whose commands work where Theano cannot be imported.
+if not _command_is_starting():
+    from . import compat
 
-    _main()
+    compat.install()
 
-from . import compat
+    from . import layers
+    from .functions import gru, lstm, simple_rnn
+    from .ops import fusion as _fusion
+    from .ops.named import (
+        GRU,
+        LSTM,
+        GRU_Inference,
+        GRUGradInputs,
+        GRUGradWeights,
+        SimpleRNN,
+        SimpleRNN_bw,
+    )
+    from .rewrite import optimizer as _optimizer
+    from .rewrite.report import explain
 
-compat.install()
-
-from . import layers  # noqa: E402
-from .functions import gru, lstm, simple_rnn  # noqa: E402
-from .ops import fusion as _fusion  # noqa: E402
-from .ops.named import (  # noqa: E402
-    GRU,
-    LSTM,
-    GRU_Inference,
-    GRUGradInputs,
-    GRUGradWeights,
-    SimpleRNN,
-    SimpleRNN_bw,
-)
-from .rewrite import optimizer as _optimizer  # noqa: E402
-from .rewrite.report import explain  # noqa: E402
-
-_fusion.register()
-_optimizer.register()
+    _fusion.register()
+    _optimizer.register()
 
 __version__ = "0.1.0"
 __all__ = [

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import os
 import sys
-import traceback
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 from theano.compile.function_module import FunctionMaker
@@ -15,13 +16,15 @@ from ..rewrite.report import explain
 from . import check
 from .run import CHECK_VARIABLE
 
-# The functions that these compile are steps of a scan, bodies of an OpFromGraph, or the check's own.
-_INTERNAL = {
-    "theano.scan_module.scan",
-    "theano.scan_module.scan_op",
-    "theano.compile.builders",
-    check.__name__,
-}
+# Where Theano compiles the step of a scan, and the body of an OpFromGraph.
+_INNER_COMPILERS = (
+    ("theano.scan_module.scan", "function"),
+    ("theano.scan_module.scan_op", "function"),
+    ("theano.compile.builders", "orig_function"),
+)
+
+# True while a function is compiled on the way to another: the step of a scan, say, or the check's own.
+_internal = ContextVar("internal", default=False)
 
 
 def install() -> None:
@@ -31,11 +34,26 @@ def install() -> None:
     @functools.wraps(create)
     def create_and_report(*arguments: Any, **keywords: Any) -> Any:
         function = create(*arguments, **keywords)
-        if _INTERNAL.isdisjoint(frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None)):
+        if not _internal.get():
             _report(function, checking)
         return function
 
     FunctionMaker.create = create_and_report
+    for module, name in _INNER_COMPILERS:
+        namespace = vars(importlib.import_module(module))
+        namespace[name] = _unreported(namespace[name])
+
+
+def _unreported(action: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(action)
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        token = _internal.set(True)
+        try:
+            return action(*arguments, **keywords)
+        finally:
+            _internal.reset(token)
+
+    return call
 
 
 def _say(line: object) -> None:
@@ -49,7 +67,8 @@ def _report(function: Any, checking: bool) -> None:
     if checking and any(scan.fused for scan in scans):
         # Theano names a function after the file and line that compiled it, unless the user names it.
         title = f"check of {function.name or 'a function'}".replace(os.getcwd() + os.sep, "")
-        function.fn = _BeforeFirstCall(function, lambda: _say(f"{title}: {check.compare(function)}"))
+        compare = _unreported(check.compare)
+        function.fn = _BeforeFirstCall(function, lambda: _say(f"{title}: {compare(function)}"))
 
 
 class _BeforeFirstCall:

@@ -11,7 +11,7 @@ import textwrap
 import numpy as np
 import pytest
 
-from mklrnn import cli
+from mklrnn.__main__ import main
 from mklrnn.cli.check import difference
 
 RUN = ("-m", "mklrnn", "run")
@@ -79,6 +79,13 @@ def test_a_program_sees_what_it_sees_under_python(python, write, tmp_path, direc
     assert (actual.stdout, actual.stderr, actual.returncode) == (expected.stdout, expected.stderr, 1)
 
 
+@pytest.mark.parametrize("launcher", [["-m", "mklrnn"], ["-Bmmklrnn"]])
+def test_the_entry_point_needs_no_theano(python, write, launcher):
+    write("theano.py", "raise ImportError")
+    result = python(*launcher, "--help")
+    assert result.stdout.startswith("usage: python -m mklrnn"), result.stderr
+
+
 def test_a_missing_script_gets_pythons_message_and_status(python):
     expected, actual = python("absent.py"), python(*RUN, "absent.py")
     assert (actual.stderr, actual.returncode) == (expected.stderr, 2)
@@ -112,7 +119,7 @@ def test_ctrl_c_reaches_the_program_and_ends_it_by_the_signal(write, tmp_path):
 def test_a_wrong_command_gets_the_usage(monkeypatch, capsys, words):
     monkeypatch.setattr(sys, "argv", ["mklrnn", *words])
     with pytest.raises(SystemExit) as stop:
-        cli.main()
+        main()
     assert stop.value.code == 2
     assert capsys.readouterr().err.startswith("usage: python -m mklrnn")
 
@@ -129,6 +136,7 @@ def test_each_scan_is_explained_once_and_the_program_can_still_set_flags(python,
         s, _ = theano.scan(lambda u, h: T.sort(u + h.dot(w)), x, T.zeros_like(x[0]))
         theano.function([x, w], [h, s])
         theano.function([w], w + 1)
+        theano.function([x, w], theano.OpFromGraph([x, w], [h])(x, w))
         print(x.dtype)
         sys.exit(7)
     """
@@ -251,7 +259,7 @@ def test_doctor_gives_the_remedy_for_each_fault(monkeypatch, capsys, settings, r
         monkeypatch.setenv(name, value)
     monkeypatch.setattr(sys, "argv", ["mklrnn", "doctor"])
     with pytest.raises(SystemExit) as stop:
-        cli.main()
+        main()
     assert stop.value.code == 1
     faults = {
         topic: text for topic, (status, text) in findings(capsys.readouterr().out).items() if status != "ok"
