@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
+import functools
+import warnings
+from collections.abc import Callable
+from typing import Any, ParamSpec
 
 from .. import functions
 from ..cell.library import builtin
@@ -10,6 +13,25 @@ from ..validation import as_count
 from .stack import Stack
 
 __all__ = ["GRU", "LSTM", "RNN"]
+
+_Arguments = ParamSpec("_Arguments")
+
+
+def _warns_of_fifth_argument(constructor: Callable[_Arguments, None]) -> Callable[_Arguments, None]:
+    """A call that is copied from PyTorch would build another network, and say nothing."""
+
+    @functools.wraps(constructor)
+    def construct(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> None:
+        constructor(*arguments, **keywords)
+        layer: Any = arguments[0]
+        if len(arguments) > 5 and layer.bidirectional:
+            warnings.warn(
+                f"The fifth argument of {type(layer).__name__} is bidirectional here, and batch_first in "
+                "PyTorch. Write bidirectional=True or batch_first=True.",
+                stacklevel=2,
+            )
+
+    return construct
 
 
 class GRU(Stack):
@@ -21,6 +43,7 @@ class GRU(Stack):
     """
 
     _kind = builtin.GRU
+    __init__ = _warns_of_fifth_argument(Stack.__init__)
 
     def _run(self, **arguments: Any) -> functions.Result:
         return functions.gru(**arguments)
@@ -63,6 +86,7 @@ class LSTM(Stack):
 
     _kind = builtin.LSTM
 
+    @_warns_of_fifth_argument
     def __init__(
         self,
         input_size: int,

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
@@ -21,6 +23,7 @@ from . import parameters
 from .state import CarriedState, Initials, unstack
 
 _SEEDS = 2**30
+_MOST_LAYERS = 10_000
 
 
 class Stack(Versioned):
@@ -57,6 +60,7 @@ class Stack(Versioned):
             )
 
         self._dtype = theano.config.floatX
+        self._check_size()
         self._random = np.random.RandomState(
             np.random.randint(_SEEDS) if seed is None else as_count("seed", seed, 0)
         )
@@ -141,7 +145,8 @@ class Stack(Versioned):
         """The width of each state, by the keyword of its initial value."""
         return {"h0": self.hidden_size}
 
-    def _new_cell(self, depth: int, suffix: str) -> dict[str, Variable]:
+    def _shapes(self, depth: int) -> dict[str, tuple[int, ...]]:
+        """Of the parameters of one cell."""
         gates, outputs = len(self._kind.gates) * self.hidden_size, self._widths()["h0"]
         inputs = outputs * (1 + self.bidirectional) if depth else self.input_size
         shapes: dict[str, tuple[int, ...]] = {"wx": (inputs, gates), "wh": (outputs, gates)}
@@ -149,10 +154,25 @@ class Stack(Versioned):
             shapes |= {"b": (gates,), "recurrent_bias": (gates,)}
         if outputs != self.hidden_size:
             shapes["projection"] = (self.hidden_size, outputs)
+        return shapes
+
+    def _check_size(self) -> None:
+        if self.num_layers > _MOST_LAYERS:
+            raise ValueError(f"num_layers is {self.num_layers}; it must be at most {_MOST_LAYERS}")
+        first, other = (sum(map(math.prod, self._shapes(depth).values())) for depth in (0, 1))
+        count = (first + other * (self.num_layers - 1)) * (1 + self.bidirectional)
+        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        if count * np.dtype(self._dtype).itemsize > memory:
+            raise MemoryError(
+                f"input_size {self.input_size}, hidden_size {self.hidden_size} and num_layers "
+                f"{self.num_layers} make {count:,} parameters, too many for {memory / 1e9:.0f} GB of memory"
+            )
+
+    def _new_cell(self, depth: int, suffix: str) -> dict[str, Variable]:
         bound = self.hidden_size**-0.5
         return {
             name: theano.shared(self._random.uniform(-bound, bound, shape).astype(self._dtype), name + suffix)
-            for name, shape in shapes.items()
+            for name, shape in self._shapes(depth).items()
         }
 
     def _parameters(self) -> dict[str, Variable]:
@@ -187,10 +207,8 @@ class Stack(Versioned):
     def _drop(self, x: Variable, training: Any) -> Variable:
         if training is False or not self.dropout:
             return x
-        kept = (
-            RandomStreams(self._random.randint(_SEEDS)).uniform(x.shape, ndim=3, dtype="float64")
-            >= self.dropout
-        )
+        draws = RandomStreams(self._random.randint(_SEEDS)).uniform(x.shape, ndim=3, dtype=self._dtype)
+        kept = draws >= np.asarray(self.dropout, self._dtype)
         scale = np.asarray(1 / (1 - self.dropout) if self.dropout < 1 else 0, self._dtype)
         dropped = x * (kept * scale)
         return dropped if training is True else T.switch(training, dropped, x)

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import warnings
 
 import numpy as np
 import pytest
@@ -21,7 +22,7 @@ def compiled(layer, **options):
 
 
 def test_parameters_are_shared_variables_of_floatx_with_two_biases_a_cell(dtype):
-    layer = LSTM(3, 25, 2, True, True)
+    layer = LSTM(3, 25, 2, bidirectional=True)
     assert [p.name for p in layer.params[:5]] == [
         "wx_l0",
         "wh_l0",
@@ -202,3 +203,28 @@ def test_dropout_is_switched_off_by_a_bool_or_by_a_scalar():
 def test_misuse_is_named(attempt, error, message):
     with pytest.raises(error, match=message):
         attempt()
+
+
+def test_dropout_in_float32_makes_no_float64():
+    with theano.change_flags(floatX="float32", warn_float64="raise"):
+        x = T.tensor3()
+        output, _ = GRU(2, 3, 2, dropout=0.3)(x)
+        assert theano.function([x], output)(np.ones((2, 1, 2), "float32")).dtype == "float32"
+
+
+@pytest.mark.parametrize("kind", [GRU, LSTM])
+def test_a_fifth_argument_keeps_its_meaning_and_warns_that_pytorchs_differs(kind):
+    with pytest.warns(UserWarning, match="bidirectional here, and batch_first in PyTorch") as caught:
+        layer = kind(4, 8, 2, True, True)
+    assert layer.bidirectional and not layer.batch_first
+    assert [warning.filename for warning in caught] == [__file__]
+    with warnings.catch_warnings(action="error"):
+        kind(4, 8, 2, True, False)
+        kind(4, 8, 2, True, bidirectional=True)
+
+
+def test_a_layer_of_absurd_size_is_refused_before_any_work():
+    with pytest.raises(ValueError, match="num_layers is 1000000000; it must be at most 10000"):
+        RNN(4, 4, 10**9)
+    with pytest.raises(MemoryError, match="hidden_size 10000 and num_layers 10000 make .* parameters"):
+        LSTM(4, 10**4, 10**4)
