@@ -6,6 +6,7 @@ so any number of ranks arrives at the weights of one process. Needs mpi4py: `pip
 
 import os
 import sys
+import traceback
 
 from mpi4py import MPI
 
@@ -13,11 +14,13 @@ UPDATES, STEPS, BATCH, HIDDEN = 200, 12, 33, 16
 
 
 def divide_threads(world: MPI.Intracomm) -> None:
-    """Give each rank its share of the CPUs of its machine. NumPy reads its setting as it is imported."""
+    """Give each rank its share of the CPUs of its machine, unless the user has chosen.
+
+    mklrnn and NumPy both read OMP_NUM_THREADS, NumPy as it is imported. Their own variables win over it.
+    """
     neighbours = world.Split_type(MPI.COMM_TYPE_SHARED)
     cpus = set().union(*neighbours.allgather(os.sched_getaffinity(0)))
-    for name in ("MKLRNN_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
-        os.environ.setdefault(name, str(max(1, len(cpus) // neighbours.size)))
+    os.environ.setdefault("OMP_NUM_THREADS", str(max(1, len(cpus) // neighbours.size)))
 
 
 def train(world: MPI.Intracomm, path: str | None) -> None:
@@ -55,11 +58,17 @@ def train(world: MPI.Intracomm, path: str | None) -> None:
             print(f"update {update}: loss {total[0]:.4f}")
 
     if world.rank == 0:
-        print(f"ranks: {world.size}; threads for each: {os.environ['MKLRNN_NUM_THREADS']}")
+        threads = os.environ.get("MKLRNN_NUM_THREADS") or os.environ["OMP_NUM_THREADS"]
+        print(f"ranks: {world.size}; threads for each: {threads}")
         if path:
             np.savez(path, **layer.state_dict())
 
 
 if __name__ == "__main__":
-    divide_threads(MPI.COMM_WORLD)
-    train(MPI.COMM_WORLD, sys.argv[1] if len(sys.argv) > 1 else None)
+    try:
+        divide_threads(MPI.COMM_WORLD)
+        train(MPI.COMM_WORLD, sys.argv[1] if len(sys.argv) > 1 else None)
+    except BaseException:
+        # The other ranks would wait for this one for ever.
+        traceback.print_exc()
+        MPI.COMM_WORLD.Abort(1)

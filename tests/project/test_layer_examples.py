@@ -28,14 +28,42 @@ def test_streamed_frames_give_the_outputs_of_whole_sequences(dtype):
     assert main_of("streaming.py")() < TOLERANCE[dtype] / 10
 
 
-@pytest.mark.slow
-def test_two_ranks_divide_the_threads_and_arrive_at_the_weights_of_one_process(tmp_path):
-    mpiexec = shutil.which(
+@pytest.fixture
+def mpiexec():
+    found = shutil.which(
         "mpiexec", path=os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
     )
-    if not (mpiexec and find_spec("mpi4py")):
+    if not (found and find_spec("mpi4py")):
         pytest.skip("needs mpi4py and an MPI runtime")
-    environment = {name: value for name, value in os.environ.items() if name != "MKLRNN_NUM_THREADS"}
+    return found
+
+
+@pytest.mark.slow
+def test_the_ranks_keep_the_users_threads_and_all_end_when_one_fails(mpiexec):
+    program = f"""
+import os, runpy, sys
+from mpi4py import MPI
+class Failing:
+    def find_spec(self, name, *rest):
+        if name == "mklrnn" and MPI.COMM_WORLD.rank == 1:
+            raise RuntimeError([os.environ.get(f"{{x}}_NUM_THREADS") for x in ("OMP", "MKLRNN", "OPENBLAS")])
+sys.meta_path.insert(0, Failing())
+runpy.run_path({str(EXAMPLES / "data_parallel.py")!r}, run_name="__main__")
+"""
+    environment = {name: value for name, value in os.environ.items() if not name.endswith("_NUM_THREADS")}
+    result = subprocess.run(
+        [mpiexec, "-n", "2", sys.executable, "-c", program],
+        env=environment | {"OMP_NUM_THREADS": "3"},
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert result.returncode and "RuntimeError: ['3', None, None]" in result.stderr
+
+
+@pytest.mark.slow
+def test_two_ranks_divide_the_threads_and_arrive_at_the_weights_of_one_process(mpiexec, tmp_path):
+    environment = {name: value for name, value in os.environ.items() if not name.endswith("_NUM_THREADS")}
     weights = []
     for ranks in (1, 2):
         path = tmp_path / f"{ranks}.npz"
