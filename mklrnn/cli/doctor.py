@@ -10,11 +10,12 @@ import tempfile
 from importlib import metadata
 
 FAULT, FINE = "FAULT", "ok"
+_INDENT = " " * 23
 _PACKAGES = ("mklrnn", "Theano", "numpy", "scipy", "mkl", "Lasagne", "Keras")
 
 
 def show(status: str, topic: str, text: str) -> None:
-    print(f"{status:6}{topic:17}" + text.strip().replace("\n", "\n" + " " * 23), flush=True)
+    print(f"{status:6}{topic:17}" + text.strip().replace("\n", "\n" + _INDENT), flush=True)
 
 
 def examine() -> bool:
@@ -23,26 +24,37 @@ def examine() -> bool:
     versions = {name: found.version for name in _PACKAGES for found in metadata.distributions(name=name)}
     show(FINE, "packages", ", ".join(f"{name} {version}" for name, version in versions.items()))
 
-    faults = 0
+    faults, stray = 0, ""
     command = [sys.executable, "-m", f"{__package__}.examination"]
     with tempfile.TemporaryFile("w+", errors="replace") as errors:
-        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors, text=True) as child:
+        with subprocess.Popen(
+            command, stdout=subprocess.PIPE, stderr=errors, text=True, errors="replace"
+        ) as child:
             for line in child.stdout or ():
-                print(line, end="", flush=True)
-                faults += line.startswith(FAULT)
+                if line.startswith((f"{FINE:6}", FAULT, _INDENT)):
+                    print(line, end="", flush=True)
+                    faults += line.startswith(FAULT)
+                else:
+                    stray += line
         if child.returncode:
             errors.seek(0)
-            show(FAULT, *_cause(child.returncode, errors.read()))
+            show(FAULT, *_cause(child.returncode, stray, errors.read()))
             faults += 1
     print(f"\n{faults} fault{'s' * (faults > 1)} found." if faults else "\nAll is well.")
     return not faults
 
 
-def _cause(status: int, errors: str) -> tuple[str, str]:
+def _cause(status: int, output: str, errors: str) -> tuple[str, str]:
     if status < 0:
         return "crash", (
             f"{signal.strsignal(-status)}. Remove any -march that this processor lacks from "
             "THEANO_FLAGS=gcc.cxxflags, and delete the cache folder."
         )
-    last_traceback = errors.rpartition("Traceback (most recent call last):\n")[2]
+    _, raised, last_traceback = errors.rpartition("Traceback (most recent call last):\n")
+    if not raised:
+        said = "\n".join((output + errors).splitlines()[-5:]) or "It gave no reason."
+        return "crash", (
+            f"A library ended the process with status {status}. Unset any MKL_, OMP_ and KMP_ variables, and "
+            f"try MKLRNN_ENGINE=simd.\n{said}"
+        )
     return "import", "\n".join(line for line in last_traceback.splitlines() if not line.startswith("  "))

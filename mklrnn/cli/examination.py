@@ -2,21 +2,31 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
+import io
 import os
+import re
 import subprocess
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import theano
 import theano.tensor as T
 
-from ..kernel.build import libraries, settings
+from ..compat.setup_faults import blas_fault
+from ..kernel.build import libraries, machine, settings
 from ..kernel.build.toolchain import Library, SetupError
 from ..ops import native
 from ..rewrite.report import explain
 from .check import difference
 from .doctor import FAULT, FINE, show
+
+# The kernels that use each of NumPy's names for an instruction set, widest first.
+_OPENBLAS_CORES = {
+    "AVX512_SKX": ("SkylakeX", "Cooperlake", "SapphireRapids"),
+    "AVX2": ("Haswell", "Zen", "Excavator"),
+}
 
 _INSTRUCTION_SET = Library(
     "instruction-set",
@@ -62,9 +72,10 @@ def _mkl() -> str:
 
 
 def _threads() -> str:
-    threads, cpus = settings.thread_count(), settings.available_cpus()
-    advice = "; threads beyond the CPUs gain nothing, so lower MKLRNN_NUM_THREADS" if threads > cpus else ""
-    return f"{threads} (CPUs available: {cpus}){advice}"
+    threads, cores = settings.thread_count(), settings.available_cpus()
+    running = min(threads, len(machine.allowed_cpus()))
+    advice = f"; {threads} are asked for, and more than the cores gain little" if threads > cores else ""
+    return f"{running} (cores available: {cores}){advice}"
 
 
 def _engine() -> str:
@@ -72,13 +83,54 @@ def _engine() -> str:
 
 
 def _blas() -> str:
-    forced = [name for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE") if name in os.environ]
-    advice = f"; unset {' and '.join(forced)}, which can halve its speed" if forced else ""
-    return theano.config.blas.ldflags or f"NumPy's{advice}"
+    if fault := blas_fault():
+        raise SetupError(fault)
+    if theano.config.blas.ldflags:
+        return str(theano.config.blas.ldflags)
+    numpy_core = ctypes.CDLL(np.core._multiarray_umath.__file__)  # type: ignore[attr-defined]
+    if not hasattr(numpy_core, "openblas_get_corename64_"):
+        return "NumPy's"
+    core = ctypes.CFUNCTYPE(ctypes.c_char_p)(("openblas_get_corename64_", numpy_core))().decode()
+    features = np.core._multiarray_umath.__cpu_features__  # type: ignore[attr-defined]
+    return f"NumPy's OpenBLAS, with its {core} kernels" + openblas_advice(core, features)
+
+
+def openblas_advice(core: str, features: Mapping[str, bool]) -> str:
+    """OpenBLAS takes SSE3 kernels on a processor that is newer than itself, unless it is told better."""
+    advice = "; unset OPENBLAS_L2_SIZE, which can halve its speed" if "OPENBLAS_L2_SIZE" in os.environ else ""
+    for feature, cores in _OPENBLAS_CORES.items():
+        if features.get(feature) and core.lower() not in map(str.lower, cores):
+            return f"; this processor has faster ones, so set OPENBLAS_CORETYPE={cores[0]}{advice}"
+        if features.get(feature):
+            break
+    return advice
+
+
+def _theanos_ops() -> None:
+    """A product, an elementwise op and a sum, as Theano compiles them."""
+    a, b = np.random.default_rng(0).uniform(-1, 1, (2, 3, 3)).astype("float32")
+    left, right = inputs = [T.fmatrix(), T.fmatrix()]
+    try:
+        # Theano prints the whole source of a module that does not compile.
+        with contextlib.redirect_stdout(io.StringIO()):
+            result = theano.function(inputs, T.tanh(left.dot(right) * left[0]).sum(0))(a, b)
+    except Exception as error:
+        said = re.search(r"error: .*?(?=\. |$)", str(error))
+        raise SetupError(
+            f"Theano cannot run its own ops ({said[0] if said else str(error)[:300]}). Remove cxx, "
+            "gcc.cxxflags and blas.ldflags from THEANO_FLAGS and ~/.theanorc."
+        ) from error
+    if (wrong_by := difference(result, np.tanh(a @ b * a[0]).sum(0))) > 1e-4:
+        raise SetupError(
+            f"Theano's own product and tanh are wrong by {wrong_by:.1e}. Remove gcc.cxxflags and "
+            "blas.ldflags from THEANO_FLAGS and ~/.theanorc, unset OPENBLAS_CORETYPE, and delete the cache "
+            "folder."
+        )
 
 
 def _self_test() -> str:
     """A scan and its gradient, against the same recurrence in NumPy."""
+    _theanos_ops()
     random = np.random.default_rng(0)
     x, w = random.uniform(-1, 1, (4, 3, 5)).astype("float32"), random.uniform(-1, 1, (5, 5)).astype("float32")
     states = [np.zeros((3, 5), "float32")]
@@ -104,7 +156,7 @@ def _self_test() -> str:
             f"A plain RNN is wrong by {error:.1e}. Remove gcc.cxxflags from THEANO_FLAGS and delete the "
             "cache folder; if it stays wrong, please report it."
         )
-    return f"a scan and its gradient are fused, and within {error:.0e} of NumPy"
+    return f"Theano's own ops work; a scan and its gradient are fused, and within {error:.0e} of NumPy"
 
 
 def _find(topic: str, finding: Callable[[], str]) -> bool:

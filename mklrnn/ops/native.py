@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import importlib.util
-import os
 import shlex
 import sys
 import sysconfig
@@ -156,15 +155,14 @@ class NativeCall:
             libraries.cell_library(program, dtype),
         )
         kernels = [libraries.address_of(cell, codegen.kernel_name(i)) for i in range(len(program.kernels))]
-        others_use_mkl = "MKL_THREADING_LAYER" in os.environ or "mkl" in theano.config.blas.ldflags
         return _import(binding), Setup(
             Binder(layout, dtype, program, kernels),
             {},
             tuple(array.axes.encode() for array in layout.arrays),
             tuple(out.operand.axes.encode() for out in layout.cell.outputs),
             np.dtype(dtype).num,
-            libraries.address_of(loop, "mklrnn_run"),
-            libraries.engine_address(arithmetic, sequential_mkl=engine == "mkl" and not others_use_mkl),
+            libraries.run_address(loop),
+            libraries.engine_address(arithmetic),
             threads,
         )
 

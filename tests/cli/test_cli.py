@@ -184,6 +184,7 @@ def test_check_compares_the_first_call_and_changes_nothing(python, write):
     differences = CHECKED.findall(checked.stderr)
     assert len(differences) == 2  # the function and its copy
     assert np.array(differences, float).max() < 1e-12
+    assert "TOLERANCE" not in checked.stderr
 
 
 def test_check_shows_a_wrong_result_and_leaves_an_error_to_the_program(python, write):
@@ -208,6 +209,7 @@ def test_check_shows_a_wrong_result_and_leaves_an_error_to_the_program(python, w
     result = python(*RUN, "--check", "main.py")
     assert (result.stdout, result.returncode) == ("refused\n", 0), result.stderr
     assert CHECKED.findall(result.stderr) == [("1.0e+00", "")]
+    assert "check of main.py:11: ABOVE THE TOLERANCE of 1e-" in result.stderr
     assert "check of main.py:13: not done, because of ValueError: " in result.stderr
 
 
@@ -251,8 +253,9 @@ def test_doctor_describes_a_sound_set_up(python):
         ({"flags": "", "MKLRNN_ENGINE": "gpu"}, {"engine": "set it to auto, mkl or simd"}),
         ({"flags": "mode=FAST_COMPILE", "MKLRNN_ENGINE": "simd"}, {"self-test": "Remove mode"}),
         ({"flags": "cxx=/absent/g++"}, {"import": "remove it to use g++"}),
+        ({"flags": "blas.ldflags=-lgone", "MKLRNN_ENGINE": "simd"}, {"Theano's BLAS": "to use NumPy's"}),
     ],
-    ids=["no compiler", "engine", "rewrite off", "theano does not import"],
+    ids=["no compiler", "engine", "rewrite off", "theano does not import", "blas"],
 )
 def test_doctor_gives_the_remedy_for_each_fault(monkeypatch, capsys, settings, remedies):
     for name, value in environment(**settings).items():

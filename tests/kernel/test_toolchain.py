@@ -5,16 +5,19 @@ import shutil
 import signal
 import subprocess
 import sys
+import tomllib
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import theano
 import theano.tensor as T
+from packaging.requirements import Requirement
 
 import mklrnn
 from mklrnn.cell import nodes
 from mklrnn.cell.description import Cell, per_token, write
-from mklrnn.kernel.build import libraries, settings, toolchain
+from mklrnn.kernel.build import libraries, machine, settings, toolchain
 from mklrnn.kernel.build.toolchain import Library, SetupError, Toolchain
 from mklrnn.kernel.lower.stages import Program
 from mklrnn.ops import native, probe
@@ -145,6 +148,12 @@ def test_threads_come_from_our_variable_then_openmps_then_the_machine(monkeypatc
             {"cpu,cpuacct/cpu.cfs_quota_us": "400000", "cpu,cpuacct/cpu.cfs_period_us": "100000"},
             4,
         ),
+        ("3:cpuacct,cpu:/", {"cpu/cpu.cfs_quota_us": "200000", "cpu/cpu.cfs_period_us": "100000"}, 2),
+        (
+            "3:cpuacct,cpu:/x",
+            {"cpu,cpuacct/x/cpu.cfs_quota_us": "300000", "cpu,cpuacct/x/cpu.cfs_period_us": "100000"},
+            3,
+        ),
         ("3:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 16),
     ],
 )
@@ -157,3 +166,26 @@ def test_a_cgroup_quota_limits_the_threads(cgroup, files, expected, tmp_path, mo
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
     assert settings.available_cpus(tmp_path) == expected
+
+
+@pytest.mark.parametrize(("mask", "expected"), [(range(16), 8), (range(8), 8), ([0, 8, 1], 2)])
+def test_the_hyperthreads_of_a_core_count_once(mask, expected, tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: mask)
+    for cpu in range(16):
+        (folder := tmp_path / f"sys/devices/system/cpu/cpu{cpu}/topology").mkdir(parents=True)
+        (folder / "thread_siblings_list").write_text(f"{cpu % 8},{cpu % 8 + 8}\n")
+    assert settings.available_cpus(tmp_path) == expected
+
+
+@pytest.mark.parametrize("engine", ["mkl"], indirect=True)
+@pytest.mark.parametrize(("loaded", "threaded"), [("libgomp.so.1", True), ("libomp.so.5", False)])
+def test_mkl_keeps_its_threads_unless_its_openmp_would_meet_a_rival(loaded, threaded, engine, monkeypatch):
+    monkeypatch.delenv("MKL_THREADING_LAYER", raising=False)
+    monkeypatch.setattr(machine, "openmp_runtimes", lambda: [Path("/usr/lib", loaded)])
+    assert libraries._prepare_mkl_threads() == threaded
+
+
+def test_the_requirements_admit_the_last_mkl_that_has_wheels_for_old_glibc():
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    needs = {need.name: need.specifier for need in map(Requirement, project["dependencies"])}
+    assert "2024.2.2" in needs["mkl"] and "2024.2.2" in needs["mkl-include"]

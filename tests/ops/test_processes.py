@@ -62,12 +62,25 @@ def test_the_mkl_engine_calls_gemm_batch(engine):
 
 @pytest.mark.parametrize("engine", ["mkl"], indirect=True)
 @pytest.mark.parametrize(
-    "setting", ["MKL_INTERFACE_LAYER=ILP64", "MKL_THREADING_LAYER=GNU", "MKL_THREADING_LAYER=INTEL"]
+    "setting", ["MKL_INTERFACE_LAYER=ILP64", "MKL_THREADING_LAYER=GNU", "MKL_THREADING_LAYER=TBB"]
 )
 def test_mkl_works_and_forks_under_any_layer(setting, engine):
     run_case(
         "fork", "import ctypes; ctypes.CDLL('libgomp.so.1', ctypes.RTLD_GLOBAL)", **dict([setting.split("=")])
     )
+
+
+@pytest.mark.parametrize("engine", ["mkl"], indirect=True)
+def test_another_user_of_mkl_keeps_its_threads(engine):
+    run_case("another_user_of_mkl", MKL_NUM_THREADS="2", MKL_DYNAMIC="false")
+
+
+def test_a_caller_that_openmp_has_pinned_still_gets_workers():
+    run_case("pinned_by_openmp", OMP_PROC_BIND="true", MKLRNN_ENGINE="simd")
+
+
+def test_any_number_of_steps_of_width_zero_takes_no_time():
+    run_case("width_zero")
 
 
 @pytest.mark.slow

@@ -1,5 +1,6 @@
 """Programs that test_processes.py runs, each in a process of its own: `python process_cases.py CASE`."""
 
+import ctypes
 import multiprocessing
 import os
 import resource
@@ -14,6 +15,7 @@ import theano
 import theano.tensor as T
 
 import mklrnn
+from mklrnn.kernel.build import libraries, settings
 
 
 def compile_rnn(last_only=False):
@@ -183,6 +185,37 @@ def thread_count():
     function, small, large = compile_rnn(), arguments(2, 2, 8), arguments(50, 64, 200)
     assert workers_after(lambda: function(*small)) == 0
     assert workers_after(lambda: function(*large)) == usable_threads() - 1
+
+
+def pinned_by_openmp():
+    """libgomp ties its caller to one CPU as it loads, before a function is compiled or after."""
+    cpus, cores, function = os.sched_getaffinity(0), settings.available_cpus(), compile_rnn()
+    ctypes.CDLL("libgomp.so.1")
+    assert len(os.sched_getaffinity(0)) == 1 and settings.available_cpus() == cores
+    before = set(os.listdir("/proc/self/task"))
+    check(function)
+    check()
+    workers = set(os.listdir("/proc/self/task")) - before
+    assert len(workers) == min(2, len(cpus)) - 1
+    assert all(os.sched_getaffinity(int(worker)) == cpus - os.sched_getaffinity(0) for worker in workers)
+
+
+def another_user_of_mkl():
+    check()
+    mkl = ctypes.CDLL(str(libraries.require_mkl().library))
+    assert mkl.MKL_Get_Max_Threads() == 2
+
+
+def width_zero():
+    steps = 10**12
+    x, wh, lengths = T.ftensor3(), T.fmatrix(), T.lvector()
+    values = np.zeros((steps, 2, 0), "float32"), np.zeros((0, 0), "float32"), [steps, 1]
+    for options in ({}, {"lengths": lengths}):
+        h = mklrnn.simple_rnn(x, None, wh, **options).h
+        function = theano.function([x, wh, lengths], h, on_unused_input="ignore")
+        signal.alarm(60)
+        assert function(*values).shape == (steps, 2, 0)
+        signal.alarm(0)
 
 
 def beside_other_runtimes():

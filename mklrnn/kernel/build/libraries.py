@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import os
@@ -12,6 +13,7 @@ from pathlib import Path
 
 from ..lower import codegen
 from ..lower.stages import Program
+from . import machine
 from .toolchain import Library, SetupError
 
 ENGINES = ("mkl", "simd")
@@ -82,10 +84,45 @@ def address_of(path: Path, function: str) -> int:
     return ctypes.cast(load(path)[function], ctypes.c_void_p).value or 0
 
 
-def engine_address(path: Path, sequential_mkl: bool) -> int:
-    """The engine in the library at `path`. `sequential_mkl`: nothing else wants MKL's threads."""
+def run_address(path: Path) -> int:
+    """The entry point of the time loop at `path`."""
+    if machine.openmp_may_pin():
+        cpus = sorted(machine.allowed_cpus())
+        load(path).mklrnn_use_cpus((ctypes.c_int * len(cpus))(*cpus), len(cpus))
+    return address_of(path, "mklrnn_run")
+
+
+def engine_address(path: Path) -> int:
+    """The engine in the library at `path`."""
     library = load(path)
-    if sequential_mkl:
+    if hasattr(library, "mklrnn_use_sequential_mkl") and not _prepare_mkl_threads():
         library.mklrnn_use_sequential_mkl()
     library.mklrnn_engine.restype = ctypes.c_void_p
     return int(library.mklrnn_engine())
+
+
+def _prepare_mkl_threads() -> bool:
+    """Whether MKL can load its threading layer. It ends the process if it tries and fails.
+
+    We run it on one thread whatever the layer. But a process has one layer, and others may want threads.
+    """
+    folder, layer = require_mkl().library.parent, os.environ.get("MKL_THREADING_LAYER", "").upper()
+    if layer == "TBB":
+        _load_tbb(folder)
+    if layer:
+        return True
+    # The default layer takes Intel's OpenMP, which refuses to start beside another copy, or beside LLVM's.
+    intel = folder / "libiomp5.so"
+    rivals = [path for path in machine.openmp_runtimes() if not path.name.startswith("libgomp")]
+    return all(path == intel for path in rivals) and intel.exists()
+
+
+@functools.cache
+def _load_tbb(folder: Path) -> ctypes.CDLL:
+    """MKL looks for it only where the system keeps libraries, and pip puts it beside MKL."""
+    for name in ("libtbb.so.12", str(folder / "libtbb.so.12")):
+        with contextlib.suppress(OSError):
+            return ctypes.CDLL(name)
+    raise SetupError(
+        "MKL_THREADING_LAYER is TBB, but libtbb.so.12 is not installed. Run `pip install tbb`, or unset it."
+    )

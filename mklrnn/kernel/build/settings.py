@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import math
 import os
-from collections.abc import Iterator
 from pathlib import Path
 
+from . import machine
 from .libraries import ENGINES
 from .toolchain import SetupError
 
@@ -30,33 +29,10 @@ def thread_count() -> int:
 
 
 def available_cpus(root: Path = Path("/")) -> int:
-    """The CPUs that the affinity mask and the cgroup quotas allow."""
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min([allowed, *(math.ceil(quota) for quota in _quotas(root))])
+    """The cores that the affinity mask and the cgroup quotas allow."""
+    cores = machine.physical_cores(machine.allowed_cpus(), root)
+    return min(cores, machine.quota(root) or cores)
 
 
 def _positive(text: str) -> int:
     return min(int(text), 2**31) if text.isdecimal() else 0
-
-
-def _read(path: Path) -> str:
-    try:
-        return path.read_text()
-    except OSError:
-        return ""
-
-
-def _quotas(root: Path) -> Iterator[float]:
-    """The quota, in CPUs, of this process's cgroup and of each one above it, in version 2 or 1."""
-    for line in _read(root / "proc/self/cgroup").splitlines():
-        _, controllers, group = line.split(":", 2)
-        if controllers and "cpu" not in controllers.split(","):
-            continue
-        names = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
-        relative = Path(group.lstrip("/"))
-        for folder in (relative, *relative.parents):
-            words = " ".join(
-                _read(root / "sys/fs/cgroup" / controllers / folder / name) for name in names
-            ).split()
-            if len(words) == 2 and all(map(_positive, words)):
-                yield int(words[0]) / int(words[1])

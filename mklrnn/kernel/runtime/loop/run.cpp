@@ -69,10 +69,20 @@ void add_up_lanes(const Call& call, const std::vector<Lane>& lanes, Team& team) 
   });
 }
 
+// Arrays of width 0 take no memory, so nothing bounds their number of steps or of sequences.
+bool has_empty_outputs(const Call& call) {
+  for (i64 i = 0; i < call.plan->arrays.size; ++i)
+    if (call.plan->arrays[i].role != kInput && call.arrays[i].bytes) return false;
+  return true;
+}
+
 Status run(const Call& call) {
   const Plan& plan = *call.plan;
+  const bool empty = has_empty_outputs(call);
+  if (empty && plan.schedule == kDense && plan.keys_array == kNone) return kDone;
   const Schedule schedule(call);
   if (!schedule.valid) return kBadSchedule;
+  if (empty) return kDone;
   const Tuning tuning(call, schedule);
   const i64 threads = most(tuning.lanes, tuning.team), views = most_views(plan);
   Weights weights(call, tuning);
@@ -114,6 +124,8 @@ Status run(const Call& call) {
 }
 
 }  // namespace
+
+MKLRNN_EXPORT void mklrnn_use_cpus(const int* cpus, int count) { Pool::use_cpus({cpus, count}); }
 
 MKLRNN_EXPORT Status mklrnn_run(const Call* call) {
   try {

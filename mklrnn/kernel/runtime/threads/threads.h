@@ -34,6 +34,17 @@ class Pool {
 
   static void release() { taken_.store(false, std::memory_order_release); }
 
+  // For a process in which OpenMP ties the caller to one CPU: the CPUs to take in place of the caller's.
+  static void use_cpus([[maybe_unused]] Span<const int> cpus) {
+#ifdef __linux__
+    cpu_set_t set;
+    CPU_ZERO(&set);
+    for (const int cpu : cpus) CPU_SET(cpu, &set);
+    // An earlier set is never freed, since a call may be reading it.
+    if (!given_cpus_ || !CPU_EQUAL(given_cpus_.load(), &set)) given_cpus_ = new (std::nothrow) cpu_set_t(set);
+#endif
+  }
+
   void run(Job job, const void* context, i64 parts, i64 threads, Control& control) {
     follow_caller();
     threads = least(threads, cores_);
@@ -130,6 +141,7 @@ class Pool {
     const int core = sched_getcpu();
     cpu_set_t allowed;
     if (core == callers_core_ || sched_getaffinity(0, sizeof allowed, &allowed)) return;
+    if (const cpu_set_t* const given = given_cpus_) allowed = *given;
     callers_core_ = core;
     cores_ = CPU_COUNT(&allowed);
     if (cores_ > 1) CPU_CLR(core, &allowed);
@@ -155,6 +167,9 @@ class Pool {
 
   static inline std::atomic<bool> taken_{false};
   static inline Pool* pool_ = nullptr;
+#ifdef __linux__
+  static inline std::atomic<const cpu_set_t*> given_cpus_{nullptr};
+#endif
 
   alignas(kCacheLine) std::atomic<i64> ticket_{0};
   Job job_ = nullptr;
