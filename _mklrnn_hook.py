@@ -6,12 +6,14 @@ Every Python process of the environment runs this file, so it imports nothing un
 
 import sys
 
+_REPAIRED = ("theano", "lasagne", "keras", "blocks", "fuel", "picklable_itertools")
+
 
 class _FirstImport:
     """A finder that waits for one of the repaired libraries, and then hands over to `mklrnn.compat`."""
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> object:
-        if name in ("theano", "lasagne", "keras") and "mklrnn.compat" not in sys.modules:
+        if name in _REPAIRED and "mklrnn.compat" not in sys.modules:
             return _load_repairs().find_spec(name, path)  # type: ignore[attr-defined]
         return None
 

@@ -23,7 +23,6 @@ from mklrnn.compat import REPAIRS
 
 PYTHON = theano.Mode(linker="py", optimizer="fast_compile")
 STOCK = theano.compile.get_default_mode().excluding("mklrnn")
-KERAS_2_2_4_ONLY = {"keras.callbacks", "keras.backend", "keras.preprocessing.image"}
 
 
 def random(*shape, dtype="float64"):
@@ -38,7 +37,8 @@ def installed_source(module):
 
 def test_every_edit_finds_its_text_and_keeps_the_line_numbers():
     for repair in REPAIRS:
-        for module in repair.edits.keys() - KERAS_2_2_4_ONLY:
+        # The libraries with several releases, or none on PyPI, have tests of their own.
+        for module in (name for name in repair.edits if name.startswith(("theano", "lasagne"))):
             source = installed_source(module)
             for old, new in repair.edits[module].items():
                 assert old in source, (repair.name, module, old)
