@@ -1,6 +1,7 @@
 """Apply repairs to another library's modules as they are imported."""
 
 import sys
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.machinery import ModuleSpec, SourceFileLoader
@@ -39,7 +40,9 @@ class RepairLoader(SourceFileLoader):
                 source = source.replace(old, new)
         if source == original:
             return super().get_code(fullname)
-        return compile(source, self.path, "exec", dont_inherit=True)
+        # Python warns of old syntax once, as it fills `__pycache__`. Here it would do so in every run.
+        with warnings.catch_warnings(action="ignore"):
+            return compile(source, self.path, "exec", dont_inherit=True)
 
     def exec_module(self, module: ModuleType) -> None:
         for repair in self.repairs:
