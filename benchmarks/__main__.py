@@ -8,17 +8,21 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from . import chart, report
+from . import report
 from .pool import Pool
 from .results import Results, Row, this_machine
 from .sections import QUICK, SECTIONS
-from .trials import Effort
+from .trials import Effort, narrowed
 
 _ROOT = Path(__file__).parents[1]
 
 
+def _names(text: str) -> list[str]:
+    return text.split(",")
+
+
 def _section_names(text: str) -> list[str]:
-    names = text.split(",")
+    names = _names(text)
     if unknown := [name for name in names if name not in SECTIONS]:
         raise argparse.ArgumentTypeError(f"no section {unknown[0]!r}; choose from {', '.join(SECTIONS)}")
     return names
@@ -29,6 +33,20 @@ def _parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("--quick", action="store_true", help=f"a few shapes of {', '.join(QUICK)}, or of --only")
     add("--only", type=_section_names, metavar="SECTION,...", help=f"rerun some of: {', '.join(SECTIONS)}")
+    add(
+        "--cells",
+        type=_names,
+        default=[],
+        metavar="NAME,...",
+        help="only these cells or models; saves nothing",
+    )
+    add(
+        "--contenders",
+        type=_names,
+        default=[],
+        metavar="NAME,...",
+        help="only these, as JAX or JAX/1; saves nothing",
+    )
     add("--report", action="store_true", help="measure nothing; write the summary and the chart again")
     add("--rounds", type=int, default=60, help="the most rounds of a comparison (default: %(default)s)")
     add("--seconds", type=float, help="the time after which a few rounds will do (default: 8; --quick: 1)")
@@ -41,6 +59,8 @@ def _parse_arguments() -> argparse.Namespace:
         options.seconds = 1 if options.quick else 8
     if options.rounds < 1:
         parser.error(f"--rounds is {options.rounds}; it must be 1 or more")
+    if (options.cells or options.contenders) and not options.only:
+        parser.error("--cells and --contenders need --only")
     if options.report and not (options.output / "results.json").exists():
         parser.error(f"--report needs the results.json of an earlier run in {options.output}")
     return options
@@ -66,8 +86,25 @@ def _measure(options: argparse.Namespace, results: Results, path: Path) -> list[
     return failed
 
 
+def _print_part(options: argparse.Namespace) -> None:
+    """Measure the chosen cells and contenders, and print their tables."""
+    effort = Effort(options.rounds, options.seconds)
+    plans = {
+        name: list(narrowed(SECTIONS[name].plan(options.quick), options.cells, options.contenders))
+        for name in options.only
+    }
+    if not any(plans.values()):
+        sys.exit(f"Nothing in {', '.join(options.only)} has these cells and contenders.")
+    with contextlib.closing(Pool()) as pool:
+        for name, trials in plans.items():
+            rows = [Row(t.case, t.run(pool, effort)) for t in tqdm(trials, name, leave=False, disable=None)]
+            print(report.details(SECTIONS[name], rows))
+
+
 def main() -> None:
     options = _parse_arguments()
+    if options.cells or options.contenders:
+        return _print_part(options)
     options.output.mkdir(parents=True, exist_ok=True)
     path, failed = options.output / "results.json", []
     results = Results.load(path) if path.exists() and (options.only or options.report) else Results()
@@ -80,6 +117,8 @@ def main() -> None:
         results.machine = machine
         failed = _measure(options, results, path)
     (options.output / "summary.md").write_text(report.markdown(results), encoding="utf-8")
+    from . import chart  # Matplotlib is slow to import
+
     chart.draw(results, options.output / "chart.png")
     print(f"{report.targets_table(results)}\n\nThe results are in {options.output}.")
     if failed:

@@ -11,6 +11,7 @@ from mklrnn.kernel.build.settings import available_cpus
 
 from .cases import CELLS, INFERENCE, TASKS, TRAINING, Case, Shape
 from .pool import Contender
+from .programs import step_data
 from .trials import Entry, FirstCall, PeakMemory, Timing, Trial
 
 THREADS = (1, 2)
@@ -76,6 +77,20 @@ def against_peers(task: str, quick: bool) -> Iterator[Trial]:
 
 def deepbench(quick: bool) -> Iterator[Trial]:
     return (_race(case, _with_peers(case)) for case in _DEEPBENCH[:: 3 if quick else 1])
+
+
+def _ports(threads: int) -> dict[str, Contender]:
+    ours = Contender("theano_program", threads)
+    return {
+        f"mklrnn/{threads}": ours,
+        f"stock/{threads}": ours.using("optimizer_excluding=mklrnn"),
+        f"JAX/{threads}": Contender("jax_program", threads),
+        f"PyTorch/{threads}": Contender("torch_program", threads),
+    }
+
+
+def steps(quick: bool) -> Iterator[Trial]:
+    return (replace(_race(case, _ports(1)), fewest_rounds=2, tolerance=1e-3) for case in step_data.CASES)
 
 
 def _against_stock(program: str, task: str, cells: Sequence[str], shapes: Sequence[Shape]) -> list[Trial]:

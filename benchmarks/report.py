@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterable, Sequence
 from statistics import median
 
@@ -52,9 +53,12 @@ def _losses(results: Results) -> str:
     return _table([*_CASE, "threads", "fastest peer", "our share of its speed"], lines)
 
 
-def _details(section: Section, rows: Sequence[Row]) -> str:
+def details(section: Section, rows: Sequence[Row]) -> str:
     scale = _PER_UNIT[section.unit]
-    cells = [{label: scale * v for label, v in row.values.items()} | section.ratios(row) for row in rows]
+    cells = [{label: scale * v for label, v in row.values.items()} for row in rows]
+    for own, row in zip(cells, rows, strict=True):
+        with contextlib.suppress(KeyError, ValueError):  # a contender was left out
+            own |= section.ratios(row)
     labels = dict.fromkeys(label for row in rows for label in row.values)
     columns = list(labels | dict.fromkeys(name for row in cells for name in row))
     lines = [
@@ -76,6 +80,6 @@ def markdown(results: Results) -> str:
         _table(["machine", ""], machine.items()),
         f"## Targets\n\n{targets_table(results)}",
         f"## Where a peer is faster\n\n{_losses(results)}",
-        *(f"## {name}\n\n{_details(section, rows)}" for name, section, rows in _measured(results)),
+        *(f"## {name}\n\n{details(section, rows)}" for name, section, rows in _measured(results)),
     ]
     return "\n\n".join(parts) + "\n"

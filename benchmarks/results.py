@@ -16,7 +16,18 @@ from mklrnn.ops.native import engine_name
 
 from .cases import Case
 
-_PACKAGES = ("mklrnn", "Theano", "numpy", "mkl", "openvino", "onnxruntime", "torch", "Lasagne", "Keras")
+_PACKAGES = (
+    "mklrnn",
+    "Theano",
+    "numpy",
+    "mkl",
+    "openvino",
+    "onnxruntime",
+    "torch",
+    "jax",
+    "Lasagne",
+    "Keras",
+)
 
 
 class Row(NamedTuple):

@@ -39,6 +39,12 @@ SECTIONS = {
         targets.peer_ratios,
         lambda rows: [],
     ),
+    "steps": Section(
+        "Scans whose steps hold tensors, with their gradients in training, against JAX and PyTorch.",
+        plans.steps,
+        targets.port_ratios,
+        lambda rows: [],
+    ),
     "language-model": Section(
         "A whole update of a character language model, with default settings.",
         plans.language_model,

@@ -47,6 +47,17 @@ def peer_ratios(row: Row) -> Ratios:
     return ratios | {name: values[label] / ours for name, label in others.items() if label in values}
 
 
+def port_ratios(row: Row) -> Ratios:
+    """Our speed over that of the better port and of stock, as far as they were measured."""
+    values, ratios = row.values, {}
+    for n in THREADS:
+        for name, rivals in {"best port": ("JAX", "PyTorch"), "stock": ("stock",)}.items():
+            labels = [f"{rival}/{fewer}" for rival in rivals for fewer in THREADS if fewer <= n]
+            if f"mklrnn/{n}" in values and (times := [values[label] for label in labels if label in values]):
+                ratios[f"vs {name}/{n}"] = min(times) / values[f"mklrnn/{n}"]
+    return ratios
+
+
 def stock_ratios(row: Row) -> Ratios:
     ends = [label.removeprefix("stock") for label in row.values if label.startswith("stock")]
     return {f"vs stock{end}": row.values[f"stock{end}"] / row.values[f"mklrnn{end}"] for end in ends}

@@ -6,7 +6,7 @@ import contextlib
 import statistics
 import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -38,12 +38,14 @@ class Entry(NamedTuple):
         return [replace(self.contender, copy=copy) for copy in range(self.jobs)]
 
 
-def check_agreement(name: str, outputs: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> None:
+def check_agreement(
+    name: str, outputs: Sequence[np.ndarray], expected: Sequence[np.ndarray], tolerance: float = TOLERANCE
+) -> None:
     for index, (actual, wanted) in enumerate(zip(outputs, expected, strict=True)):
         if actual.shape != wanted.shape:
             raise RuntimeError(f"{name}: output {index} has shape {actual.shape}, not {wanted.shape}")
         error = np.abs(actual - wanted).max() / (np.abs(wanted).max() or 1)
-        if not error <= TOLERANCE:
+        if not error <= tolerance:
             raise RuntimeError(f"{name}: output {index} differs from ours by {error:.1e}")
 
 
@@ -59,6 +61,7 @@ class Timing:
     turn_seconds: float = 0.02
     fewest_rounds: int = 3
     statistic: Callable[[Sequence[float]], float] = min
+    tolerance: float = TOLERANCE
 
     def run(self, pool: Pool, effort: Effort) -> dict[str, float]:
         self._load(pool)
@@ -89,7 +92,7 @@ class Timing:
             for outputs in pool.ask_together("outputs", dict.fromkeys(entry.processes, (entry.case,))):
                 if outputs:
                     name = f"{label} on {entry.case}"
-                    check_agreement(name, outputs, expected.setdefault(entry.case, outputs))
+                    check_agreement(name, outputs, expected.setdefault(entry.case, outputs), self.tolerance)
 
 
 @dataclass(frozen=True)
@@ -140,3 +143,14 @@ class FirstCall:
 
 
 Trial = Timing | PeakMemory | FirstCall
+
+
+def narrowed(trials: Iterable[Trial], cells: Sequence[str], names: Sequence[str]) -> Iterator[Trial]:
+    """The trials of some cells, between some contenders (`JAX`, or `JAX/1`). An empty choice is all."""
+    for trial in trials:
+        if cells and trial.case.cell not in cells:
+            continue
+        if not names or isinstance(trial, FirstCall):
+            yield trial
+        elif kept := {k: v for k, v in trial.entries.items() if k in names or k.partition("/")[0] in names}:
+            yield replace(trial, entries=kept)
