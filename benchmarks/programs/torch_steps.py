@@ -72,8 +72,8 @@ def viterbi(p: Any, d: Any) -> Any:
 
 def ctc_loss(logits: Any, d: Any) -> Any:
     labels = d.path[:, 1::2]
-    lengths: Any = [(length,) * len(labels) for length in (len(logits), labels.shape[1])]
-    return F.ctc_loss(logits.log_softmax(2), labels, *lengths, reduction="none")
+    steps, lengths = ((length,) * len(labels) for length in (len(logits), labels.shape[1]))
+    return F.ctc_loss(logits.log_softmax(2), labels, steps, lengths, reduction="none")
 
 
 def ctc(p: Any, d: Any) -> Any:

@@ -13,7 +13,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 sys.path.insert(0, str(ROOT))
 
-from benchmarks import report, targets, trials  # noqa: E402
+from benchmarks import plans, report, targets, trials  # noqa: E402
 from benchmarks.cases import CELLS, Case  # noqa: E402
 from benchmarks.pool import Contender, Pool  # noqa: E402
 from benchmarks.results import Results, Row  # noqa: E402
@@ -95,6 +95,26 @@ def test_each_peer_computes_what_we_do(pool, package, module, task):
         case = Case(cell, task, 5, 3, 7)
         entries = {"ours": trials.Entry(OURS, case), "peer": trials.Entry(Contender(module, 1), case)}
         assert set(trials.Timing(case, entries).run(pool, ONE_ROUND)) == {"ours", "peer"}
+
+
+def test_a_port_may_use_fewer_threads_and_may_be_left_out():
+    row = Row(CASE, {"mklrnn/1": 2, "mklrnn/2": 1, "JAX/1": 3, "JAX/2": 4, "PyTorch/1": 8})
+    assert targets.port_ratios(row) == {"vs best port/1": 1.5, "vs best port/2": 3}
+
+
+def test_a_section_is_narrowed_to_cells_and_contenders():
+    (trial,) = trials.narrowed(plans.steps(False), ["crf"], ["JAX", "stock/1"])
+    assert (trial.case.cell, list(trial.entries)) == ("crf", ["stock/1", "JAX/1"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("package", "port"), [("torch", "PyTorch"), ("jax", "JAX")])
+def test_a_port_computes_what_theano_does(pool, package, port):
+    if not find_spec(package):
+        pytest.skip(f"{package} is not installed")
+    for trial in trials.narrowed(plans.steps(False), ["crf", "viterbi", "greedy-decoding"], [port]):
+        ours = trials.Entry(Contender("theano_program", 1).using("cxx="), trial.case)
+        assert len(replace(trial, entries={"ours": ours, **trial.entries}).run(pool, ONE_ROUND)) == 2
 
 
 @pytest.mark.slow
