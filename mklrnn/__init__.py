@@ -9,7 +9,9 @@ if not _command_is_starting():
     compat.install()
 
     from . import layers
+    from .compat import compile_together as _compile_together
     from .functions import gru, lstm, simple_rnn
+    from .kernel.build import settings as _settings
     from .ops import fusion as _fusion
     from .ops.named import (
         GRU,
@@ -23,6 +25,7 @@ if not _command_is_starting():
     from .rewrite import optimizer as _optimizer
     from .rewrite.report import explain
 
+    _compile_together.allowed_cores = lambda: min(_settings.thread_count(), _settings.available_cpus())
     _fusion.register()
     _optimizer.register()
 

@@ -13,6 +13,7 @@ from .blas import BLAS
 from .compile_cache import COMPILE_CACHE
 from .compile_lock import COMPILE_LOCK
 from .compile_speed import COMPILE_SPEED
+from .compile_together import COMPILE_TOGETHER
 from .elementwise import HOT_LOOPS
 from .embeddings import ADD_ROWS
 from .importer import RepairFinder
@@ -33,6 +34,7 @@ REPAIRS = (
     HOT_LOOPS,
     *COMPILE_SPEED,
     *COMPILE_CACHE,
+    COMPILE_TOGETHER,
     COMPILE_LOCK,
     *PORTABILITY,
     *SETUP_FAULTS,

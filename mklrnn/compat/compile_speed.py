@@ -10,6 +10,7 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
 import uuid
 from collections.abc import Callable
 from pathlib import Path
@@ -29,6 +30,8 @@ _HEADER_FLAGS = ("-O", "-f", "-m", "-g", "-std=", "-pthread", "-DNPY_NO_DEPRECAT
 # No temporary assembly file, and no garbage collection in the compiler below 512 MiB.
 _QUICK_FLAGS = ["-pipe", "--param=ggc-min-heapsize=524288"]
 
+_HEADER_LOCK = threading.Lock()  # several threads may be compiling
+
 
 def enabled() -> bool:
     """Whether `MKLRNN_PRECOMPILED_HEADER` leaves these repairs on."""
@@ -44,6 +47,7 @@ def precompiled_header(compiler: str, flags: list[str]) -> Path | None:
     import theano
 
     command = [compiler, *(flag for flag in flags if flag.startswith(_HEADER_FLAGS))]
+    command = ["-O3" if flag == "-O1" else flag for flag in command]  # one header serves both
     command += [f"-I{folder}" for folder in theano.gof.cmodule.std_include_dirs()]
     built_at = os.stat(shutil.which(compiler) or compiler).st_mtime
     key = hashlib.sha256(repr((_HEADER, command, built_at, sys.version, numpy.__version__)).encode())
@@ -78,7 +82,9 @@ def _quick_command(command: list[str]) -> list[str]:
     """Make a quick command of Theano's `compiler -shared -g FLAGS -o LIBRARY SOURCE LIBRARIES`."""
     compiler, shared, _debug, *rest = command
     flags = list(_QUICK_FLAGS)
-    if _uses_common_header(command) and (header := precompiled_header(compiler, rest)):
+    with _HEADER_LOCK:
+        header = precompiled_header(compiler, rest) if _uses_common_header(command) else None
+    if header:
         flags += ["-include", str(header)]
         if shutil.which("ld.gold"):
             flags.append("-fuse-ld=gold")

@@ -91,7 +91,9 @@ def filled(tmp_path_factory):
 def test_two_processes_fill_one_cache_silently_and_build_each_module_once(filled):
     cache, results, commands = filled
     assert results == [(ANSWER, "", 0)] * 2
-    assert len(commands) == len(list(cache.folder.glob("tmp*/key.pkl"))) >= 3
+    modules = list(cache.folder.glob("tmp*/*.so"))
+    assert len(commands) == len({module.stat().st_ino for module in modules})
+    assert len(modules) == len({module.name for module in modules}) >= 3
 
 
 def test_modules_use_the_precompiled_header_and_no_libpython(filled):
