@@ -72,7 +72,7 @@ def viterbi(p: Any, d: Any) -> Any:
 
 def ctc_loss(logits: Any, d: Any) -> Any:
     labels = d.path[:, 1::2]
-    steps, lengths = ((length,) * len(labels) for length in (len(logits), labels.shape[1]))
+    steps, lengths = (torch.full(labels.shape[:1], length) for length in (len(logits), labels.shape[1]))
     return F.ctc_loss(logits.log_softmax(2), labels, steps, lengths, reduction="none")
 
 

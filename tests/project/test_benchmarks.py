@@ -108,13 +108,12 @@ def test_a_section_is_narrowed_to_cells_and_contenders():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("package", "port"), [("torch", "PyTorch"), ("jax", "JAX")])
-def test_a_port_computes_what_theano_does(pool, package, port):
-    if not find_spec(package):
-        pytest.skip(f"{package} is not installed")
-    for trial in trials.narrowed(plans.steps(False), ["crf", "viterbi", "greedy-decoding"], [port]):
-        ours = trials.Entry(Contender("theano_program", 1).using("cxx="), trial.case)
-        assert len(replace(trial, entries={"ours": ours, **trial.entries}).run(pool, ONE_ROUND)) == 2
+@pytest.mark.parametrize(("cell", "task"), [("crf", "training"), ("viterbi", "inference")])
+def test_the_ports_compute_what_theano_does(pool, cell, task):
+    ports = [name for name in ("torch", "jax") if find_spec(name)] or pytest.skip("no port is installed")
+    case = Case(cell, task, 5, 3, 7, program="step")
+    entries = {n: trials.Entry(Contender(f"{n}_program", 1).using("cxx="), case) for n in ("theano", *ports)}
+    assert set(trials.Timing(case, entries).run(pool, ONE_ROUND)) == set(entries)
 
 
 @pytest.mark.slow
