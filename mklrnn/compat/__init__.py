@@ -18,8 +18,11 @@ from .elementwise import HOT_LOOPS
 from .embeddings import ADD_ROWS
 from .importer import RepairFinder
 from .libraries import LIBRARIES
+from .no_gpu import NO_GPU
 from .portability import PORTABILITY
 from .python_stack import PYTHON_STACK
+from .removed import REMOVED
+from .scan_checkpoints import SCAN_CHECKPOINTS
 from .scan_derivatives import SCAN_DERIVATIVES
 from .scan_extension import SCAN_EXTENSION
 from .setup_faults import SETUP_FAULTS
@@ -29,6 +32,7 @@ REPAIRS = (
     *PYTHON_STACK,
     SCAN_EXTENSION,
     SCAN_DERIVATIVES,
+    SCAN_CHECKPOINTS,
     *BLAS,
     ADD_ROWS,
     HOT_LOOPS,
@@ -38,6 +42,8 @@ REPAIRS = (
     COMPILE_LOCK,
     *PORTABILITY,
     *SETUP_FAULTS,
+    *REMOVED,
+    NO_GPU,
     *LIBRARIES,
 )
 

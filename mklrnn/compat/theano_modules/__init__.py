@@ -1,0 +1,1 @@
+"""Modules that Theano used to have. `removed.py` loads each under its old names."""
