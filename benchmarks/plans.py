@@ -11,7 +11,7 @@ from mklrnn.kernel.build.settings import available_cpus
 
 from .cases import CELLS, INFERENCE, TASKS, TRAINING, Case, Shape
 from .pool import Contender
-from .programs import step_data
+from .programs import model_data, step_data
 from .trials import Entry, FirstCall, PeakMemory, Timing, Trial
 
 THREADS = (1, 2)
@@ -91,6 +91,18 @@ def _ports(threads: int) -> dict[str, Contender]:
 
 def steps(quick: bool) -> Iterator[Trial]:
     return (replace(_race(case, _ports(1)), fewest_rounds=2, tolerance=1e-3) for case in step_data.CASES)
+
+
+def models(quick: bool) -> Iterator[Trial]:
+    """The losses of three updates in a row are compared, so the gradients and the optimizers are too."""
+    for case in model_data.CASES:
+        yield replace(_race(case, _ports(1) | _ports(2)), fewest_rounds=2, compared_calls=3)
+
+
+def model_memory(quick: bool) -> Iterator[Trial]:
+    ports = _ports(1)
+    for case in model_data.CASES:
+        yield PeakMemory(case, {name: Entry(ports[f"{name}/1"], case) for name in ("mklrnn", "stock")})
 
 
 def _against_stock(program: str, task: str, cells: Sequence[str], shapes: Sequence[Shape]) -> list[Trial]:

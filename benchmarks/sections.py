@@ -45,6 +45,19 @@ SECTIONS = {
         targets.port_ratios,
         lambda rows: [],
     ),
+    "models": Section(
+        "A whole update of each of seven models, against its ports to JAX and PyTorch.",
+        plans.models,
+        targets.port_ratios,
+        lambda rows: [],
+    ),
+    "model-memory": Section(
+        "Peak memory of those updates, beyond the weights and the optimizer's state, on 1 thread.",
+        plans.model_memory,
+        targets.relative_to("stock"),
+        lambda rows: [],
+        "MB",
+    ),
     "language-model": Section(
         "A whole update of a character language model, with default settings.",
         plans.language_model,

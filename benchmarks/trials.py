@@ -62,10 +62,12 @@ class Timing:
     fewest_rounds: int = 3
     statistic: Callable[[Sequence[float]], float] = min
     tolerance: float = TOLERANCE
+    compared_calls: int = 1
 
     def run(self, pool: Pool, effort: Effort) -> dict[str, float]:
         self._load(pool)
-        self._warm_and_compare(pool)
+        for _ in range(self.compared_calls):
+            self._warm_and_compare(pool)
         samples: dict[str, list[float]] = {label: [] for label in self.entries}
         labels, start = list(self.entries), time.perf_counter()
         for done in range(effort.rounds):

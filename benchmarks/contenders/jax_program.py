@@ -10,6 +10,7 @@ import jax
 
 from .. import programs
 from ..cases import TRAINING, Case
+from ..programs import jax_models
 from . import Job
 
 
@@ -23,10 +24,29 @@ def _start(threads: int) -> None:
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
+def _trainer(program: Any, training: programs.Training, parameters: Any, given: Any) -> Job:
+    @functools.partial(jax.jit, donate_argnums=0)
+    def update(held: Any, d: Any) -> Any:
+        p, state = held
+        loss, gradients = jax.value_and_grad(lambda p: program(SimpleNamespace(**p), SimpleNamespace(**d)))(p)
+        return loss, jax_models.update(training, p, gradients, state)
+
+    held = jax.tree.map(jax.numpy.copy, parameters), jax_models.first_state(training, parameters)
+
+    def call() -> Any:
+        nonlocal held
+        loss, held = update(held, given)
+        return [loss.block_until_ready()]
+
+    return Job(call)
+
+
 def prepare(case: Case, threads: int) -> Job:
     _start(threads)
     program, data = programs.program("jax", case), programs.data(case)
     parameters, given = jax.device_put(tuple(data))
+    if training := programs.training(case):
+        return _trainer(program, training, parameters, given)
 
     @jax.jit
     def step(p: Any, d: Any) -> Any:

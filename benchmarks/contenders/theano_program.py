@@ -13,6 +13,7 @@ import mklrnn  # noqa: F401
 
 from .. import programs
 from ..cases import TRAINING, Case
+from ..programs import theano_models
 from . import Job
 
 
@@ -24,6 +25,9 @@ def build(case: Case) -> tuple[Any, list[Any]]:
         name: T.TensorType(value.dtype.name, [False] * value.ndim)(name) for name, value in data.given.items()
     }
     y = programs.program("theano", case)(SimpleNamespace(**p), SimpleNamespace(**d))
+    if training := programs.training(case):
+        updates = theano_models.updates(training, y, list(p.values()))
+        return theano.function(list(d.values()), [y], updates=updates), list(data.given.values())
     gradients = T.grad(None, list(p.values()), known_grads={y: d["dy"]}) if case.task == TRAINING else []
     return theano.function(list(d.values()), [y, *gradients]), list(data.given.values())
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from ..cases import Case
 from .arrays import Data, Draw
+from .model_data import TRAININGS, Training
 
 
 def _find(module: str, case: Case) -> Any:
@@ -19,6 +20,11 @@ def _find(module: str, case: Case) -> Any:
 
 def program(library: str, case: Case) -> Callable[[Any, Any], Any]:
     return _find(f"{library}_{case.program}s", case)
+
+
+def training(case: Case) -> Training | None:
+    """How a whole model is updated; None for a step, and for inference."""
+    return TRAININGS.get(case.cell) if case.program == "model" else None
 
 
 def data(case: Case) -> Data:
