@@ -14,11 +14,11 @@ class _FirstImport:
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> object:
         if name in _REPAIRED and "mklrnn.compat" not in sys.modules:
-            return _load_repairs().find_spec(name, path)  # type: ignore[attr-defined]
+            return load_repairs().find_spec(name, path)  # type: ignore[attr-defined]
         return None
 
 
-def _load_repairs() -> object:
+def load_repairs() -> object:
     import importlib.util
     import os
 

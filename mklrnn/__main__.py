@@ -11,8 +11,9 @@ def main() -> NoReturn:
     parser = argparse.ArgumentParser("python -m mklrnn", description="Fast recurrent networks for Theano.")
     commands = parser.add_subparsers(dest="command", required=True)
     about = "run a program with mklrnn loaded, and say what becomes of each scan"
-    usage = "%(prog)s [--check] (SCRIPT | -m MODULE) [ARGS ...]"
+    usage = "%(prog)s [--py2] [--check] (SCRIPT | -m MODULE) [ARGS ...]"
     runner = commands.add_parser("run", help=about, description=about, usage=usage)
+    runner.add_argument("--py2", action="store_true", help="the program is Python 2: translate it in memory")
     runner.add_argument(
         "--check", action="store_true", help="compare each function's first call with stock Theano"
     )
@@ -25,7 +26,9 @@ def main() -> NoReturn:
         sys.exit(0 if doctor.examine() else 1)
     if program in ([], ["-m"], ["--"]):
         runner.error("name a script, or a module after -m")
-    run.replace_process(program, options.check)
+    if options.py2 and program[0] == "-":
+        runner.error("--py2 needs the script in a file")
+    run.replace_process(program, options.check, options.py2)
 
 
 def _split(words: list[str]) -> tuple[list[str], list[str]]:

@@ -10,14 +10,28 @@ from pathlib import Path
 from typing import NoReturn
 
 CHECK_VARIABLE = "MKLRNN_RUN_CHECK"
+# The folder of a Python 2 program; otherwise empty.
+PYTHON2_VARIABLE = "MKLRNN_RUN_PY2"
 
 
-def replace_process(program: list[str], check: bool) -> NoReturn:
+def replace_process(program: list[str], check: bool, python2: bool) -> NoReturn:
     if sys.flags.ignore_environment or sys.flags.no_site:
         sys.exit("mklrnn run cannot work under python -E, -I or -S. Add `import mklrnn` to the program.")
     paths = filter(None, [str(Path(__file__).with_name("startup")), os.environ.get("PYTHONPATH")])
     variables = {"PYTHONPATH": os.pathsep.join(paths), CHECK_VARIABLE: str(int(check))}
+    variables[PYTHON2_VARIABLE] = _home(program) if python2 else ""
+    if python2:
+        # Python 2 gave a set of strings the same order in every run, and vocabularies were numbered by it.
+        variables["PYTHONHASHSEED"] = os.environ.get("PYTHONHASHSEED", "0")
     os.execve(sys.executable, [sys.executable, *_interpreter_options(), *program], os.environ | variables)
+
+
+def _home(program: list[str]) -> str:
+    """The first folder on the program's path."""
+    if program[0].startswith("-m"):
+        return os.getcwd()
+    script = Path(program[program[0] == "--"]).resolve()
+    return str(script if script.is_dir() else script.parent)
 
 
 def _interpreter_options() -> list[str]:

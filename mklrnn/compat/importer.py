@@ -73,7 +73,8 @@ class RepairFinder:
         for finder in sys.meta_path:
             spec = None if finder is self else finder.find_spec(name, path, target)
             if spec is not None:
-                if spec.origin is not None and spec.origin.endswith(".py"):
+                # A finder that asks all the others, as that of `run` does, has been here already.
+                if spec.origin and spec.origin.endswith(".py") and type(spec.loader) is not RepairLoader:
                     spec.loader = RepairLoader(name, spec.origin, self._repairs[name])
                 return spec
         return None

@@ -6,20 +6,24 @@ import importlib
 import importlib.util
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
-from types import ModuleType
+from types import ModuleType, TracebackType
+
+# Set by run.py, which cannot be imported yet: that would import Theano.
+_PYTHON2_VARIABLE = "MKLRNN_RUN_PY2"
 
 
 class _AfterImport:
-    """A finder that lets the others find Theano, or a library over it, and adds a step to its loading."""
+    """A finder that lets the others find the first of some modules, and adds a step to its loading."""
 
-    _NAMES = ("theano", "mklrnn", "lasagne", "keras")
+    def __init__(self, names: Sequence[str], step: Callable[[ModuleType], None]) -> None:
+        self._names, self._step = names, step
 
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name not in self._NAMES:
+        if name not in self._names:
             return None
         sys.meta_path.remove(self)
         try:
@@ -30,19 +34,47 @@ class _AfterImport:
             return spec
         execute = spec.loader.exec_module
 
-        def execute_and_watch(module: ModuleType) -> None:
+        def execute_and_step(module: ModuleType) -> None:
             sys.meta_path.remove(self)
             try:
                 execute(module)
             except BaseException:
                 sys.meta_path.insert(0, self)
                 raise
-            # The program may have started the Python of another environment.
-            if importlib.util.find_spec("mklrnn"):
-                importlib.import_module("mklrnn.cli.watch").install()
+            self._step(module)
 
-        vars(spec.loader)["exec_module"] = execute_and_watch
+        vars(spec.loader)["exec_module"] = execute_and_step
         return spec
+
+
+def _is_installed() -> bool:
+    """The program may have started the Python of another environment."""
+    return importlib.util.find_spec("mklrnn") is not None
+
+
+def _watch(_library: ModuleType) -> None:
+    if _is_installed():
+        importlib.import_module("mklrnn.cli.watch").install()
+
+
+def _python2(name: str) -> ModuleType:
+    """A module of mklrnn/compat/python2, loaded without the package `mklrnn`, and so without Theano."""
+    if "mklrnn.compat" not in sys.modules:
+        importlib.import_module("_mklrnn_hook").load_repairs()
+    return importlib.import_module(f"mklrnn.compat.python2.{name}")
+
+
+def _advise_on_python2() -> None:
+    show = sys.excepthook
+
+    def show_and_advise(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        show(kind, error, trace)
+        suspect = isinstance(error, (SyntaxError, NameError, ImportError, AttributeError))
+        if suspect and _is_installed() and (file := _python2("symptoms").python2_file(error)):
+            advice = "looks like Python 2. Run the program with: python -m mklrnn run --py2"
+            print(f"mklrnn: {file.removeprefix(os.getcwd() + os.sep)} {advice} ...", file=sys.stderr)
+
+    sys.excepthook = show_and_advise
 
 
 def _step_aside() -> None:
@@ -58,5 +90,13 @@ def _step_aside() -> None:
 
 
 if __name__ == "sitecustomize":
-    sys.meta_path.insert(0, _AfterImport())
+    import _mklrnn_old_names
+
+    sys.meta_path.insert(0, _AfterImport(["numpy"], _mklrnn_old_names.restore_in_numpy))
+    _mklrnn_old_names.restore_in_python()
+    if (_home := os.environ.get(_PYTHON2_VARIABLE)) and _is_installed():
+        _python2("loader").install(_home)
+    else:
+        _advise_on_python2()
+    sys.meta_path.insert(0, _AfterImport(["theano", "mklrnn"], _watch))
     _step_aside()

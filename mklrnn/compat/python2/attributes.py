@@ -1,0 +1,92 @@
+"""`owner.name` in translated code, for the names whose meaning has changed.
+
+2to3 goes by the name alone, and so breaks a class with an `iteritems` or a `next` of its own. This goes by
+the owner.
+"""
+
+import io
+import operator
+from collections.abc import Callable, ItemsView, KeysView, ValuesView
+from functools import partial
+from types import BuiltinMethodType, MethodDescriptorType, MethodType, ModuleType
+from typing import Any
+
+from .files import open_any, write
+from .library import MEMBER_NAMES, giving_text, member
+from .operators import sort
+from .text import decode, encode, to_bytes, translate, unicode
+
+_METHODS = (BuiltinMethodType, MethodDescriptorType, MethodType)
+
+
+def _listed(method: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    result = method(*arguments, **options)
+    return list(result) if isinstance(result, ItemsView | KeysView | ValuesView) else result
+
+
+def _iterating(name: str) -> Callable[[Any], Any]:
+    def find(owner: Any) -> Any:
+        method = getattr(owner, name)
+        return lambda *arguments: iter(method(*arguments))
+
+    return find
+
+
+_OF_STRINGS = {"decode": decode, "encode": encode, "translate": translate}
+
+# What the result of a method passes through, whoever its owner is.
+_RESULTS: dict[str, Callable[..., Any]] = {
+    **dict.fromkeys(["items", "keys", "values"], _listed),
+    **dict.fromkeys(
+        "communicate digest getvalue read readline readlines tobytes tostring".split(), giving_text
+    ),
+    "extractfile": open_any,
+}
+
+# How to get an attribute that its owner turns out to lack.
+_LOST: dict[str, Callable[[Any], Any]] = {
+    **{f"iter{name}": _iterating(name) for name in ("items", "keys", "values")},
+    **{f"view{name}": operator.attrgetter(name) for name in ("items", "keys", "values")},
+    **{
+        f"func_{name}": operator.attrgetter(f"__{name}__") for name in ("code", "defaults", "globals", "name")
+    },
+    **{f"im_{name}": operator.attrgetter(f"__{name}__") for name in ("func", "self")},
+    "has_key": operator.attrgetter("__contains__"),
+    "message": lambda error: error.args[0] if len(error.args) == 1 else "",
+    "next": operator.attrgetter("__next__"),
+    "readfp": operator.attrgetter("read_file"),
+    "xreadlines": operator.attrgetter("__iter__"),
+}
+
+LOST_NAMES = _LOST.keys()
+NAMES = {*MEMBER_NAMES, *_OF_STRINGS, *_RESULTS, *_LOST, "sort", "update", "write"}
+
+
+def attribute(owner: Any, name: str) -> Any:
+    if isinstance(owner, ModuleType):
+        return member(owner, name)
+    if name in _OF_STRINGS:
+        if isinstance(owner, str):
+            return partial(_OF_STRINGS[name], owner)
+        if owner is str or owner is unicode:
+            return _OF_STRINGS[name]
+    try:
+        value = getattr(owner, name)
+    except AttributeError as error:
+        if name not in _LOST:
+            raise
+        try:
+            return _LOST[name](owner)
+        except AttributeError:
+            raise error from None
+    if not isinstance(value, _METHODS):
+        return value
+    if name in _RESULTS:
+        return partial(_RESULTS[name], value)
+    if name == "sort" and isinstance(owner, list) and isinstance(value, BuiltinMethodType):
+        return partial(sort, owner)
+    if name == "update" and hasattr(owner, "hexdigest"):
+        return lambda data: value(to_bytes(data))
+    if name == "write" and isinstance(owner, io.IOBase):
+        return partial(write, owner, value)
+    return value

@@ -1,0 +1,152 @@
+"""Python 2's files, which had no text mode on Linux, and its `print` statement."""
+
+import atexit
+import io
+import sys
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from .text import as_str, from_bytes, to_bytes
+
+
+class File:
+    """A binary stream that also takes strings, and whose lines are byte strings.
+
+    A library that calls `read` gets bytes. Translated code gets a byte string, as it does from any `read`.
+    """
+
+    encoding = None
+
+    def __init__(self, stream: Any) -> None:
+        self.buffer = stream
+
+    def write(self, data: Any) -> int:
+        return self.buffer.write(to_bytes(data))
+
+    def writelines(self, lines: Any) -> None:
+        self.buffer.writelines(map(to_bytes, lines))
+
+    def __iter__(self) -> Iterator[str]:
+        return self
+
+    def __next__(self) -> str:
+        return from_bytes(next(self.buffer))
+
+    def __enter__(self) -> "File":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.buffer.close()
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "buffer" or name.startswith("__"):
+            raise AttributeError(name)
+        return getattr(self.buffer, name)
+
+
+io.IOBase.register(File)
+
+
+def binary(stream: Any) -> Any:
+    """The stream of bytes under a text stream, such as `sys.stdin`. Any other value passes."""
+    if isinstance(stream, io.TextIOWrapper):
+        stream.flush()
+        return stream.buffer
+    return stream
+
+
+def _binary_mode(mode: str) -> str:
+    """Python 2 read only the first letter and the plus sign: `rw` was a mode, and meant `r`."""
+    return mode.replace("U", "r")[:1] + "+" * ("+" in mode) + "b"
+
+
+def open_file(name: Any, mode: str = "r", buffering: int = -1, **options: Any) -> Any:
+    if options:  # Such as an encoding: the code knows Python 3.
+        return open(name, mode, buffering, **options)
+    if "U" in mode:
+        return open(name, encoding="ascii", errors="surrogateescape")
+    if buffering == 1:
+        buffering = -1 if mode == "r" else 0
+    return File(open(name, _binary_mode(mode), buffering))
+
+
+class _FileType(type):
+    def __call__(cls, *arguments: Any, **options: Any) -> Any:
+        return open_file(*arguments, **options)
+
+    def __instancecheck__(cls, value: object) -> bool:
+        return isinstance(value, io.IOBase)
+
+
+class file(metaclass=_FileType):
+    """The built-in `file`, which both opens files and is their type."""
+
+
+def open_compressed(
+    opener: Callable[..., Any], filename: Any = None, mode: str = "", *rest: Any, **options: Any
+) -> Any:
+    if "encoding" in options:
+        return opener(filename, mode, *rest, **options)
+    return File(opener(filename, *([_binary_mode(mode)] if mode else []), *rest, **options))
+
+
+def open_any(opener: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    stream = opener(*arguments, **options)
+    return stream if stream is None or hasattr(stream, "encoding") else File(stream)
+
+
+def in_memory(initial: Any = "") -> File:
+    return File(io.BytesIO(to_bytes(initial)))
+
+
+def write(stream: Any, method: Callable[[Any], Any], data: Any) -> Any:
+    """A call of `write` by translated code, on a stream that may take only bytes or only text."""
+    _unfinished.pop(id(stream), None)
+    if isinstance(stream, io.BufferedIOBase | io.RawIOBase):
+        return method(to_bytes(data))
+    return method(from_bytes(data))
+
+
+# The streams on which a `print` has left a line open, so that the next item comes after a space.
+_unfinished: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+
+
+class Printer:
+    """`print >>stream, a, b` is `Printer(stream).item(a).item(b).end()`."""
+
+    def __init__(self, stream: Any = None) -> None:
+        self._stream = stream
+
+    @property
+    def stream(self) -> Any:
+        return sys.stdout if self._stream is None else self._stream
+
+    def item(self, value: object) -> "Printer":
+        stream, text = self.stream, as_str(value)
+        if id(stream) in _unfinished:
+            write(stream, stream.write, " ")
+        write(stream, stream.write, text)
+        if text[-1:] == " " or not text[-1:].isspace():
+            _unfinished[id(stream)] = stream
+        return self
+
+    def end(self) -> None:
+        write(self.stream, self.stream.write, "\n")
+
+
+def print_function(*values: object, **options: Any) -> None:
+    print(*map(as_str, values), **options)
+
+
+def prepare_standard_streams() -> None:
+    """They carry byte strings."""
+    for stream, encoding in (sys.stdin, "ascii"), (sys.stdout, "utf-8"), (sys.stderr, "utf-8"):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding=encoding, errors="surrogateescape")
+    atexit.register(_finish_line)
+
+
+def _finish_line() -> None:
+    if id(sys.stdout) in _unfinished and not getattr(sys.stdout, "closed", False):
+        Printer().end()

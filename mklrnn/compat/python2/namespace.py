@@ -1,0 +1,182 @@
+"""The built-ins of translated code: Python 2's functions, its `import`, and its `exec`."""
+
+import ast
+import builtins
+import contextlib
+import ctypes
+import functools
+import importlib
+import itertools
+import re
+import sys
+from collections.abc import Callable, Iterable
+from importlib.machinery import PathFinder
+from types import CodeType, FrameType, ModuleType
+from typing import Any
+
+from .files import file, open_file, print_function
+from .library import OLD_MODULES, for_import_from, old_module
+from .operators import cmp, extreme, round_to_float, sorted_list
+from .semantics import HELPERS, HELPERS_NAME, keep_meaning
+from .syntax import parse_python2
+from .text import character, code_of, to_bytes, unicode
+
+# The `__future__` features of each file that has been translated.
+_features: dict[str, frozenset[str]] = {}
+
+# Lists of numbers, which programs read through `eval` a line at a time, and which need no translation.
+_NUMBERS = re.compile(rb"[-+\d\s,.e()\[\]]*")
+
+
+def compile_python2(source: bytes, path: str, mode: str = "exec", inherited: Iterable[str] = ()) -> CodeType:
+    if mode == "eval":
+        source = source.strip()
+        if _NUMBERS.fullmatch(source):
+            with contextlib.suppress(SyntaxError):
+                return compile(source, path, mode)
+    return compile_tree(*parse_python2(source, path, inherited), path, mode)
+
+
+def compile_tree(module: ast.Module, features: frozenset[str], path: str, mode: str = "exec") -> CodeType:
+    _features[path] = features
+    tree: ast.Module | ast.Expression = keep_meaning(module, features)
+    if mode == "eval":
+        match module.body:
+            case [ast.Expr(value)]:
+                tree = ast.Expression(value)
+            case _:
+                raise SyntaxError("invalid syntax", (path, 1, None, None))
+    return compile(tree, path, "eval" if mode == "eval" else "exec", dont_inherit=True)
+
+
+def _run(caller: FrameType, mode: str, code: Any, path: str, scope: Any = None, local: Any = None) -> Any:
+    if hasattr(code, "read"):
+        code = code.read()
+    if not isinstance(code, CodeType):
+        inherited = _features.get(caller.f_code.co_filename, ()) if path == "<string>" else ()
+        code = compile_python2(to_bytes(code), path, mode, inherited)
+    if scope is not None:
+        scope.setdefault("__builtins__", BUILTINS)
+        return eval(code, scope, local)
+    if local is None and caller.f_code.co_name == "<listcomp>" and caller.f_back:  # It had no scope.
+        local = caller.f_back.f_locals | caller.f_locals
+    try:
+        return eval(code, caller.f_globals, caller.f_locals if local is None else local)
+    finally:
+        if mode == "exec" and local is None:  # It could assign to the variables of a function.
+            ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(caller), 0)
+
+
+def _exec(code: Any, scope: Any = None, local: Any = None) -> None:
+    _run(sys._getframe(1), "exec", code, "<string>", scope, local)
+
+
+def _eval(code: Any, scope: Any = None, local: Any = None) -> Any:
+    return _run(sys._getframe(1), "eval", code, "<string>", scope, local)
+
+
+def _execfile(path: str, scope: Any = None, local: Any = None) -> None:
+    with open(path, "rb") as source:
+        _run(sys._getframe(1), "exec", source, path, scope, local)
+
+
+def _input(prompt: object = "") -> Any:
+    return _run(sys._getframe(1), "eval", input(prompt), "<string>")
+
+
+def _compile(source: Any, filename: str, mode: str, *flags: Any, **options: Any) -> Any:
+    if flags or options or not isinstance(source, str):
+        return compile(source, filename, mode, *flags, **options)
+    return compile_python2(to_bytes(source), filename, mode)
+
+
+def _import(name: str, globals: Any = None, locals: Any = None, fromlist: Any = None, level: int = 0) -> Any:
+    if fromlist == []:  # That is how C code asks, `pickle` for one, and it means the name as it is.
+        return __import__(name, globals, locals, fromlist, max(level, 0))
+    if level <= 0:
+        level = int(_is_sibling(name.partition(".")[0], globals or {}))
+    if name == "__builtin__":
+        return _MODULE
+    if not level and name in OLD_MODULES and not PathFinder.find_spec(name) or name == "imp":
+        module = old_module(name)
+    else:
+        module = __import__(name, globals, locals, fromlist, level)
+    return for_import_from(module) if fromlist else module
+
+
+def _is_sibling(name: str, importer: dict[str, Any]) -> bool:
+    """A module of the importer's own package came before any other of that name."""
+    package = sys.modules.get(importer.get("__package__") or "")
+    if package is None or "absolute_import" in _features.get(importer.get("__file__", ""), ()):
+        return False
+    spec = PathFinder.find_spec(name, list(package.__path__))
+    return name != "__future__" and spec is not None and spec.origin is not None
+
+
+def _reload(module: ModuleType) -> ModuleType:
+    return module if module is sys else importlib.reload(module)
+
+
+def _range(*bounds: int) -> list[int]:
+    return list(range(*bounds))
+
+
+def _zip(*sequences: Iterable[Any]) -> list[Any]:
+    return list(zip(*sequences, strict=False))
+
+
+def _map(function: Callable[..., Any] | None, *sequences: Iterable[Any]) -> list[Any]:
+    """The shorter sequences are filled up with None."""
+    rows = itertools.zip_longest(*sequences)
+    if function is None:
+        return list(sequences[0] if len(sequences) == 1 else rows)
+    return [function(*row) for row in rows]
+
+
+def _filter(function: Callable[[Any], Any] | None, values: Iterable[Any]) -> Any:
+    kept = list(filter(function, values))
+    return "".join(kept) if isinstance(values, str) else tuple(kept) if isinstance(values, tuple) else kept
+
+
+OLD_NAMES = {
+    "StandardError": Exception,
+    "apply": lambda function, arguments=(), keywords=None: function(*arguments, **keywords or {}),
+    "basestring": str,
+    "cmp": cmp,
+    "execfile": _execfile,
+    "file": file,
+    "intern": sys.intern,
+    "long": int,
+    "raw_input": input,
+    "reduce": functools.reduce,
+    "reload": _reload,
+    "unichr": chr,
+    "unicode": unicode,
+    "xrange": range,
+}
+
+_CHANGED = {
+    "__import__": _import,
+    "bytes": str,
+    "chr": character,
+    "compile": _compile,
+    "eval": _eval,
+    "exec": _exec,
+    "filter": _filter,
+    "input": _input,
+    "map": _map,
+    "max": functools.partial(extreme, max),
+    "min": functools.partial(extreme, min),
+    "open": open_file,
+    "ord": code_of,
+    "print": print_function,
+    "range": _range,
+    "round": round_to_float,
+    "sorted": sorted_list,
+    "zip": _zip,
+}
+
+# `import __builtin__` gives this, so a program can still add a name for all its modules.
+_MODULE = ModuleType("__builtin__")
+BUILTINS = vars(_MODULE)
+BUILTINS.update(vars(builtins) | OLD_NAMES | _CHANGED | {HELPERS_NAME: HELPERS})

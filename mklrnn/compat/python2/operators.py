@@ -1,0 +1,191 @@
+"""Python 2's division, ordering, rounding and special methods."""
+
+import decimal
+import functools
+import math
+import numbers
+import operator
+import sys
+from collections.abc import Callable, Iterable
+from typing import Any
+
+
+def are_integers(left: Any, right: Any) -> bool:
+    """Whether these are Python's or NumPy's integers."""
+    if isinstance(left, int) and isinstance(right, int):
+        return True
+    if isinstance(left, float) or isinstance(right, float) or (np := sys.modules.get("numpy")) is None:
+        return False
+    arrays = np.ndarray | np.generic
+    if not (isinstance(left, arrays) or isinstance(right, arrays)):
+        return False
+    return all(
+        isinstance(side, arrays | int | list | tuple) and np.asarray(side).dtype.kind in "biu"
+        for side in (left, right)
+    )
+
+
+def divide(left: Any, right: Any) -> Any:
+    """`left / right`. Theano's variables still have `__div__`, which floors integers."""
+    if are_integers(left, right):
+        return left // right
+    for first, name, second in (left, "__div__", right), (right, "__rdiv__", left):
+        if hasattr(first, name) and (result := getattr(first, name)(second)) is not NotImplemented:
+            return result
+    return left / right
+
+
+def divide_in_place(left: Any, right: Any) -> Any:
+    if are_integers(left, right):
+        return operator.ifloordiv(left, right)
+    if hasattr(left, "__idiv__"):
+        return left.__idiv__(right)
+    return operator.itruediv(left, right) if hasattr(left, "__itruediv__") else divide(left, right)
+
+
+class Dividing:
+    """`owner[key] /= right` is `Dividing(owner)[key] /= right`, and likewise for an attribute.
+
+    So each part is evaluated once, and in order.
+    """
+
+    def __init__(self, owner: Any) -> None:
+        object.__setattr__(self, "owner", owner)
+
+    def __getattribute__(self, name: str) -> Any:
+        return Dividing(getattr(_owner(self), name))
+
+    def __getitem__(self, key: Any) -> Any:
+        return Dividing(_owner(self)[key])
+
+    def __itruediv__(self, right: Any) -> Any:
+        return divide_in_place(_owner(self), right)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(_owner(self), name, value)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        _owner(self)[key] = value
+
+
+def _owner(target: Dividing) -> Any:
+    return object.__getattribute__(target, "owner")
+
+
+def _is_about_order(error: TypeError) -> bool:
+    return "not supported between instances" in str(error)
+
+
+def _rank(value: object) -> tuple[int, str]:
+    """Values of different types are ordered: None, then numbers, then the rest by the name of their type."""
+    if value is None:
+        return 0, ""
+    return (1, "") if isinstance(value, numbers.Number) else (2, type(value).__name__)
+
+
+def cmp(left: Any, right: Any) -> int:
+    try:
+        return int(left > right) - int(left < right)
+    except TypeError as error:
+        if not _is_about_order(error):
+            raise
+    if _rank(left) != _rank(right):
+        return cmp(_rank(left), _rank(right))
+    if isinstance(left, list | tuple):
+        return next(filter(None, map(cmp, left, right)), cmp(len(left), len(right)))
+    if isinstance(left, dict):
+        return cmp((len(left), sorted_list(left.items())), (len(right), sorted_list(right.items())))
+    return cmp(id(left), id(right))
+
+
+def _comparison(compare: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    def compare_any(left: Any, right: Any) -> Any:
+        try:
+            return compare(left, right)
+        except TypeError as error:
+            if not _is_about_order(error):
+                raise
+        return compare(cmp(left, right), 0)
+
+    return compare_any
+
+
+# By the name of the operator in `ast`.
+COMPARISONS = {
+    "Lt": _comparison(operator.lt),
+    "LtE": _comparison(operator.le),
+    "Gt": _comparison(operator.gt),
+    "GtE": _comparison(operator.ge),
+}
+
+_ANY_ORDER = functools.cmp_to_key(cmp)
+
+
+def _in_order(choose: Callable[..., Any], values: Iterable[Any], key: Any, **options: Any) -> Any:
+    """`sorted`, `min` or `max`, for values of any types. Each key is computed once."""
+    if key is None:
+        values = list(values)
+        try:
+            return choose(values, **options)
+        except TypeError as error:
+            if not _is_about_order(error):
+                raise
+        return choose(values, key=_ANY_ORDER, **options)
+    pairs = [(key(value), value) for value in values]
+    try:
+        chosen = choose(pairs, key=operator.itemgetter(0), **options)
+    except TypeError as error:
+        if not _is_about_order(error):
+            raise
+        chosen = choose(pairs, key=lambda pair: _ANY_ORDER(pair[0]), **options)
+    return [value for _, value in chosen] if choose is sorted else chosen[1]
+
+
+def sorted_list(values: Iterable[Any], cmp: Any = None, key: Any = None, reverse: Any = False) -> list[Any]:
+    if cmp is None:
+        return _in_order(sorted, values, key, reverse=bool(reverse))
+    by_cmp = functools.cmp_to_key(cmp)
+    return sorted(values, key=by_cmp if key is None else lambda x: by_cmp(key(x)), reverse=bool(reverse))
+
+
+def sort(values: list[Any], *arguments: Any, **options: Any) -> None:
+    values[:] = sorted_list(values, *arguments, **options)
+
+
+def extreme(choose: Callable[..., Any], *values: Any, key: Any = None) -> Any:
+    return _in_order(choose, values[0] if len(values) == 1 else values, key)
+
+
+_EXACT = decimal.Context(decimal.MAX_PREC, decimal.ROUND_HALF_UP)
+
+
+def round_to_float(number: Any, ndigits: int = 0) -> float:
+    """A half goes away from zero."""
+    number = float(number)
+    if not math.isfinite(number):
+        return number
+    return float(_EXACT.quantize(decimal.Decimal(number), decimal.Decimal(f"1e{-ndigits}")))
+
+
+_RENAMED = {"next": "__next__", "__nonzero__": "__bool__"}
+
+
+def old_class(cls: Any) -> Any:
+    """Give a class the special methods that mean what its old ones meant."""
+    if not isinstance(cls, type):
+        return cls
+    own = dict(vars(cls))
+    added = {new: own[old] for old, new in _RENAMED.items() if callable(own.get(old))}
+    if "__cmp__" in own:
+        for name in ("eq", "ne", "lt", "le", "gt", "ge"):
+            added[f"__{name}__"] = functools.partialmethod(_by_cmp, getattr(operator, name))
+    for name in added.keys() - own.keys():
+        setattr(cls, name, added[name])
+    if "__eq__" in own and own.get("__hash__") is None:  # Defining equality did not take the hash away.
+        del cls.__hash__
+    return cls
+
+
+def _by_cmp(left: Any, compare: Callable[[int, int], bool], right: Any) -> Any:
+    order = left.__cmp__(right)
+    return order if order is NotImplemented else compare(order, 0)

@@ -1,0 +1,211 @@
+"""Rewrites a tree so that it means what it meant in Python 2. The helpers that it calls are in `HELPERS`."""
+
+import ast
+from collections.abc import Iterator
+from types import SimpleNamespace
+from typing import Any, TypeVar
+
+from .attributes import NAMES, attribute
+from .files import Printer
+from .operators import COMPARISONS, Dividing, divide, divide_in_place, old_class
+from .text import as_str
+
+Node = TypeVar("Node", bound=ast.AST)
+
+# The built-in name under which translated code finds the helpers.
+HELPERS_NAME = "__python2__"
+HELPERS = SimpleNamespace(
+    attribute=attribute,
+    divide=divide,
+    divide_in_place=divide_in_place,
+    Dividing=Dividing,
+    old_class=old_class,
+    Printer=Printer,
+    str=lambda convert, value: as_str(value) if convert is str else convert(value),
+    locals=locals,
+    **COMPARISONS,
+)
+
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+_SCOPES = (*_FUNCTIONS, ast.ClassDef, ast.GeneratorExp, ast.SetComp, ast.DictComp)
+
+
+def keep_meaning(tree: ast.Module, features: frozenset[str]) -> ast.Module:
+    for scope in ast.walk(tree):
+        if isinstance(scope, ast.Module | ast.FunctionDef):
+            _leak_loop_variables(scope)
+            _hoist_globals(scope)
+        if isinstance(scope, ast.FunctionDef):
+            _end_on_stop_iteration(scope)
+    return ast.fix_missing_locations(_Expressions(features).visit(tree))
+
+
+def _name(name: str) -> ast.Name:
+    return ast.Name(name, ast.Load())
+
+
+def _helper(name: str) -> ast.Attribute:
+    return ast.Attribute(_name(HELPERS_NAME), name, ast.Load())
+
+
+def _call(function: ast.expr, *arguments: ast.expr) -> ast.Call:
+    return ast.Call(function, list(arguments), [])
+
+
+def _calls(node: ast.AST, name: str) -> bool:
+    return isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id == name
+
+
+def _within(scope: ast.AST, *closed: type) -> Iterator[Any]:
+    """The nodes of a scope, but for those inside its inner scopes and inside nodes of the `closed` types."""
+    for child in ast.iter_child_nodes(scope):
+        yield child
+        if not isinstance(child, (*_SCOPES, *closed)):
+            yield from _within(child, *closed)
+
+
+def _names(node: ast.AST, context: type) -> list[ast.Name]:
+    return [name for name in ast.walk(node) if isinstance(name, ast.Name) and isinstance(name.ctx, context)]
+
+
+def _leak_loop_variables(scope: ast.Module | ast.FunctionDef) -> None:
+    """The variables of a list comprehension were those of its function.
+
+    Where one is read outside, `[... for x in values]` becomes `[... for x_ in values if [x := x_]]`.
+    """
+    body = ast.Module(scope.body, [])
+    outermost = [node for node in _within(body, ast.ListComp) if isinstance(node, ast.ListComp)]
+    if not outermost:
+        return
+    loops = [node for node in ast.walk(scope) if isinstance(node, ast.ListComp | ast.GeneratorExp)]
+    bound = {
+        name
+        for node in loops
+        for loop in node.generators
+        for target in _names(loop.target, ast.Store)
+        for name in _names(node, ast.Load)
+        if name.id == target.id
+    }
+    read = {name.id for name in _names(scope, ast.Load) if name not in bound}
+    for comprehension in outermost:
+        for loop in comprehension.generators:
+            for target in _names(loop.target, ast.Store):
+                if target.id in read and not _shadows(comprehension, target):
+                    leak = ast.NamedExpr(ast.Name(target.id, ast.Store()), _name(f"{target.id}.item"))
+                    loop.ifs.insert(0, ast.List([leak], ast.Load()))
+                    target.id += ".item"
+
+
+def _shadows(comprehension: ast.ListComp, target: ast.Name) -> bool:
+    """Whether another of its loops has the same variable, which Python 3 does not let `:=` bind."""
+    targets = [name for loop in comprehension.generators for name in _names(loop.target, ast.Store)]
+    return any(name is not target and name.id == target.id for name in targets)
+
+
+def _front(scope: ast.Module | ast.FunctionDef) -> int:
+    return int(ast.get_docstring(scope) is not None)
+
+
+def _hoist_globals(scope: ast.Module | ast.FunctionDef) -> None:
+    """`global` could follow a use of the name."""
+    names = []
+    for node in _within(scope):
+        if isinstance(node, ast.Global):
+            names += node.names
+            node.__class__ = ast.Pass  # type: ignore[assignment]
+    if names and isinstance(scope, ast.FunctionDef):
+        scope.body.insert(_front(scope), ast.Global(names))
+
+
+def _end_on_stop_iteration(function: ast.FunctionDef) -> None:
+    if any(isinstance(node, ast.Yield) for node in _within(function)):
+        front = _front(function)
+        handler = ast.ExceptHandler(_name("StopIteration"), None, [ast.Return(None)])
+        function.body[front:] = [ast.Try(function.body[front:], [handler], [], [])]
+
+
+class _Expressions(ast.NodeTransformer):
+    def __init__(self, features: frozenset[str]) -> None:
+        self.features = features
+        self.scopes: list[ast.AST] = []
+        # The reads of names that an `exec` in their function may have bound.
+        self.uncertain: set[ast.Name] = set()
+
+    def visit(self, node: ast.AST) -> Any:
+        """Rewrite a node after its children, and leave the result in its place in the source."""
+        if isinstance(node, ast.FunctionDef):
+            self._note_exec(node)
+        self.scopes.append(node)
+        self.generic_visit(node)
+        self.scopes.pop()
+        rewrite = getattr(self, f"_{type(node).__name__.lower()}", None)
+        return ast.copy_location(rewrite(node) or node, node) if rewrite else node
+
+    def _note_exec(self, function: ast.FunctionDef) -> None:
+        body = ast.Module(function.body, [])
+        nodes = list(_within(body, ast.ListComp))
+        if any(_calls(node, "exec") and len(node.args) == 1 for node in nodes):
+            self.uncertain |= {
+                node
+                for node in nodes
+                if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)
+                if node.id not in ("print", "str", "super")
+            }
+
+    def _name(self, node: ast.Name) -> ast.AST | None:
+        if node not in self.uncertain:
+            return None
+        key, variables = ast.Constant(node.id), _call(_helper("locals"))
+        return ast.IfExp(
+            ast.Compare(key, [ast.In()], [variables]), ast.Subscript(variables, key, ast.Load()), node
+        )
+
+    def _binop(self, node: ast.BinOp) -> ast.AST | None:
+        if isinstance(node.op, ast.Div) and "division" not in self.features:
+            return _call(_helper("divide"), node.left, node.right)
+        return None
+
+    def _augassign(self, node: ast.AugAssign) -> ast.AST | None:
+        if isinstance(node.op, ast.Div) and "division" not in self.features:
+            if isinstance(node.target, ast.Name):
+                quotient = _call(_helper("divide_in_place"), _name(node.target.id), node.value)
+                return ast.Assign([node.target], quotient)
+            node.target.value = _call(_helper("Dividing"), node.target.value)
+        return None
+
+    def _compare(self, node: ast.Compare) -> ast.AST | None:
+        name = type(node.ops[0]).__name__
+        if len(node.ops) == 1 and name in COMPARISONS:
+            return _call(_helper(name), node.left, *node.comparators)
+        return None
+
+    def _attribute(self, node: ast.Attribute) -> ast.AST | None:
+        if node.attr in NAMES and isinstance(node.ctx, ast.Load):
+            return _call(_helper("attribute"), node.value, ast.Constant(node.attr))
+        return None
+
+    def _call(self, node: ast.Call) -> ast.AST | None:
+        if _calls(node, "str") and len(node.args) == 1 and not node.keywords:
+            return _call(_helper("str"), node.func, *node.args)
+        if _calls(node, "print") and "print_function" not in self.features:
+            options = {keyword.arg: keyword.value for keyword in node.keywords}
+            chain = _call(_helper("Printer"), options.get("file", ast.Constant(None)))
+            for value in node.args:
+                chain = _call(ast.Attribute(chain, "item", ast.Load()), value)
+            return chain if "end" in options else _call(ast.Attribute(chain, "end", ast.Load()))
+        return None
+
+    def _classdef(self, node: ast.ClassDef) -> None:
+        node.decorator_list.append(_helper("old_class"))
+
+    def _excepthandler(self, node: ast.ExceptHandler) -> None:
+        """The exception's name outlived the handler."""
+        if node.name:
+            node.body.insert(0, ast.Assign([ast.Name(node.name, ast.Store())], _name(f"{node.name}.caught")))
+            node.name += ".caught"
+
+    def _importfrom(self, node: ast.ImportFrom) -> ast.AST | None:
+        """`import *` was allowed in a function. Its names go to the module."""
+        if node.names[0].name == "*" and any(isinstance(scope, _SCOPES) for scope in self.scopes):
+            return ast.Expr(_call(_name("exec"), ast.Constant(ast.unparse(node)), _call(_name("globals"))))
+        return None
