@@ -50,6 +50,8 @@ def compare(function: Any) -> str:
         parts.append(f"{max(updates):.1e} in updates" + (f" ({worst.name})" if worst.name else ""))
     tolerance = _tolerance(maker.fgraph)
     mark = f"ABOVE THE TOLERANCE of {tolerance:.0e}: " if max(differences, default=0) > tolerance else ""
+    if mark and max(outputs, default=0) <= tolerance:
+        parts[-1] += ", as an optimizer such as Adam may cause, by magnifying the rounding of small gradients"
     return f"{mark}difference from stock Theano {' and '.join(parts)}; {speed}"
 
 

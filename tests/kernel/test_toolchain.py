@@ -117,6 +117,18 @@ def test_auto_takes_mkl_unless_simd_is_clearly_faster_and_measures_once(
         assert probe.faster_engine.__wrapped__(Toolchain("g++", (), tmp_path), None) == choice
 
 
+def test_auto_weighs_training_as_much_as_inference(monkeypatch):
+    def seconds(call, inputs):
+        engine, sums_outer_products = call
+        return 7 if engine == "mkl" and sums_outer_products else 1
+
+    def compile(layout, dtype, engine, threads):
+        return engine, any(out.kind == "outer" for out in layout.cell.outputs)
+
+    monkeypatch.setattr(probe, "_seconds", seconds)
+    assert probe._advantage_of_simd(compile) == pytest.approx(2)  # level in inference, 8 to 2 in training
+
+
 @pytest.mark.parametrize(
     ("name", "value"),
     [("MKLRNN_ENGINE", "fast"), *(("MKLRNN_NUM_THREADS", v) for v in ("0", "-2", "two", "1.5"))],

@@ -131,18 +131,25 @@ class alignas(kCacheLine) Lane {
     const i64 next = kTime + shared_.schedule.direction();
     if (task.for_next_step && pass.tokens[0].indices[next] == kNone)
       return;  // the longest sequence ends here
-    const i64 cost = cost_of(task, pass.tokens.size), parts = tuning_.parts(task, pass.phase);
-    const auto run_part = [this, &task, tokens = pass.tokens, backwards = pass.backwards, parts](i64 part,
-                                                                                                 i64 thread) {
+    const i64 cost = cost_of(task, pass.tokens.size);
+    const Cut cut = tuning_.cut(task, pass.phase);
+    const auto run_part = [this, &task, tokens = pass.tokens, backwards = pass.backwards, cut](i64 part,
+                                                                                               i64 thread) {
       const Desk& desk = shared_.desks[thread];
-      if (task.kind == kMultiply) return multiply(task, tokens, part, parts, backwards, desk);
-      if (task.kind == kPointwise) return pointwise(task, tokens, share(tokens.size, part, parts), desk);
-      const Range columns = tuning_.columns(task.width, part, parts);
+      if (task.kind == kPointwise) return pointwise(task, tokens, share(tokens.size, part, cut.rows), desk);
+      const i64 row_part = cut.rows > 1 ? part / cut.columns : 0, column_part = part - row_part * cut.columns;
+      if (task.kind == kMultiply) {
+        const Range rows = share(tokens.size, row_part, cut.rows);
+        if (rows.size)
+          multiply(task, {&tokens[rows.first], rows.size}, column_part, cut.columns, backwards, desk);
+        return;
+      }
+      const Range columns = tuning_.columns(task.width, column_part, cut.columns);
       if (!columns.size) return;
-      if (task.kind == kOuter) return outer(task.products[0], tokens, columns, desk);
+      if (task.kind == kOuter) return outer(task.products[0], tokens, columns, row_part, cut.rows, desk);
       transfer(task, tokens, columns, desk);
     };
-    team.run(parts, cost >= kWorthSharing, cost + kOverhead, run_part);
+    team.run(cut.parts(), cost >= kWorthSharing, cost + kOverhead, run_part);
   }
 
   void multiply(const Task& task, Tokens tokens, i64 part, i64 parts, bool backwards, Desk desk) const {
@@ -165,15 +172,21 @@ class alignas(kCacheLine) Lane {
     task.kernel(table, rows.size, task.width, engine_.math);
   }
 
-  void outer(const Product& product, Tokens tokens, Range columns, Desk desk) const {
-    for (i64 i = 0; i < product.terms.size; ++i) {
-      const Block& block = plan_.blocks[product.terms[i].block];
-      desk.matrices[i] =
+  void outer(const Product& product, Tokens tokens, Range columns, i64 part, i64 parts, Desk desk) const {
+    i64 count = 0;
+    for (const Term& term : product.terms) {
+      Block block = plan_.blocks[term.block];
+      const Range rows = share(block.rows, part, parts, kCacheLine / engine_.item_size);
+      if (!rows.size) continue;
+      block.row += rows.first, block.rows = rows.size;
+      desk.matrices[count] =
           strip_of(block, data(block.array), shared_.call.arrays[block.array], columns, engine_.item_size);
-      desk.factors[i] = {locate(product.terms[i].left, 0, tokens, desk), &desk.matrices[i]};
+      desk.factors[count] = {locate(term.left, rows.first, tokens, desk), &desk.matrices[count]};
+      ++count;
     }
+    if (!count) return;
     engine_.outer({locate(product.view, columns.first, tokens, desk),
-                   {desk.factors, product.terms.size},
+                   {desk.factors, count},
                    product.accumulate || has_summed_},
                   tokens.size);
   }

@@ -54,14 +54,14 @@ i64 most_views(const Plan& plan) {
   return found;
 }
 
-void add_up_lanes(const Call& call, const std::vector<Lane>& lanes, Team& team) {
-  const i64 item = call.engine->item_size, parts = lanes.size();
+void add_up_lanes(const Call& call, const std::vector<Lane>& lanes, Team& team, i64 parts) {
+  const i64 item = call.engine->item_size;
   team.run(parts, true, 0, [&](i64 part, i64) {
     for (i64 i = 0; i < call.plan->arrays.size; ++i) {
       if (!call.plan->arrays[i].is_shared()) continue;
       const Range range = share(call.arrays[i].bytes, part, parts, kCacheLine);
       char* const to = lanes[0].data(i) + range.first;
-      for (i64 lane = 1; lane < parts; ++lane) {
+      for (size_t lane = 1; lane < lanes.size(); ++lane) {
         char* const from = lanes[lane].data(i) + range.first;
         call.engine->add(&to, &from, 1, range.size / item);
       }
@@ -84,7 +84,7 @@ Status run(const Call& call) {
   if (!schedule.valid) return kBadSchedule;
   if (empty) return kDone;
   const Tuning tuning(call, schedule);
-  const i64 threads = most(tuning.lanes, tuning.team), views = most_views(plan);
+  const i64 threads = tuning.threads(), views = most_views(plan);
   Weights weights(call, tuning);
   Control control(call);
   Shared shared = {call, schedule, tuning, weights, control, std::vector<Desk>(threads), nullptr};
@@ -111,15 +111,17 @@ Status run(const Call& call) {
   weights.pack(team, threads);
   if (tuning.lanes > 1) {
     std::atomic<i64> running{tuning.lanes};
+    const i64 helpers = tuning.lane_threads - 1;
+    team.hire();
     team.run(tuning.lanes, true, 0, [&](i64 lane, i64 thread) {
-      Team alone(control, 1, thread);
-      lanes[lane].run(alone, [&] { return running.load(std::memory_order_relaxed) == 1; });
+      Team own(team, thread, {tuning.lanes + lane * helpers, helpers});
+      lanes[lane].run(own, [&] { return running.load(std::memory_order_relaxed) == 1; });
       --running;
     });
   }
   // All but one are done by now, and that one gets every thread.
   for (Lane& lane : lanes) lane.run(team, [] { return false; });
-  if (tuning.lanes > 1) add_up_lanes(call, lanes, team);
+  if (tuning.lanes > 1) add_up_lanes(call, lanes, team, threads);
   return control.status();
 }
 

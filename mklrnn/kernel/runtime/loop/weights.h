@@ -27,8 +27,9 @@ class Weights {
     for (int phase = 0; phase < kPhases; ++phase)
       for (const Task& task : call.plan->tasks[phase]) {
         if (task.kind != kMultiply) continue;
-        const Usage usage = tuning.usage[phase];
-        const i64 parts = tuning.parts(task, Phase(phase));
+        const Cut cut = tuning.cut(task, Phase(phase));
+        const Usage usage = {tuning.usage[phase].calls, divide_up(tuning.usage[phase].rows, cut.rows)};
+        const i64 parts = cut.columns;
         for (const Product& product : task.products)
           for (const Term& term : product.terms) {
             const Block& block = call.plan->blocks[term.block];

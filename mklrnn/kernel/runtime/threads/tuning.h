@@ -1,12 +1,12 @@
-// How a call is cut up, by rule from its shapes and the size of the cache.
+// How a call is cut up, by rule from its shapes, its number of threads and the size of the cache.
 #pragma once
 
 #include <numeric>
 
 #include "engines/engine.h"
-#include "memory.h"
 #include "loop/plan.h"
 #include "loop/schedule.h"
+#include "memory.h"
 #include "threads/threads.h"
 
 namespace mklrnn {
@@ -29,6 +29,15 @@ constexpr i64 kLastLanesTeam = 4;
 
 // Each part of an outer product reads the whole left side, which takes this many columns to repay.
 constexpr i64 kOuterPartColumns = 256;
+
+// A product that is too narrow for its team is cut by rows too, into parts of at least this many.
+constexpr i64 kPartRows = 6;
+
+// Handing a task out and waiting for its end, for each doubling of the threads that share it.
+constexpr i64 kHandover = 40'000;
+
+// What further lanes may hold, as a share of the memory that the call's arrays take.
+constexpr double kLanesMemory = 0.25;
 
 // With fewer rows than this, a product takes as long as reading its weights does.
 constexpr i64 kRowsToHideLoads = 4;
@@ -56,21 +65,59 @@ inline bool gradients_outweigh(const Call& call, double tokens) {
   return bytes > tokens * most(width, call.plan->widest) * call.engine->item_size;
 }
 
+// Each lane but the first has a copy of the gradients that all sequences add to. So many lanes are
+// affordable.
+inline i64 most_lanes(const Call& call) {
+  double arrays = 0, lane = 0;
+  for (i64 i = 0; i < call.plan->arrays.size; ++i) {
+    arrays += call.arrays[i].bytes;
+    if (call.plan->arrays[i].is_shared()) lane += call.arrays[i].bytes;
+  }
+  return lane ? std::clamp(1 + kLanesMemory * arrays / lane, 2.0, double(kMaxThreads)) : kMaxThreads;
+}
+
+// How many threads of a team share a task of this cost.
+inline i64 sharers(i64 cost, i64 team) {
+  return clamp(cost / kSmallPart, cost < kWorthSharing ? 1 : least(2, team), team);
+}
+
+// The time that one of so many lanes takes with a team of its own, in multiply-adds.
+inline double lane_time(const Plan& plan, const Schedule& schedule, i64 lanes, i64 team) {
+  const i64 tokens = divide_up(schedule.tokens, lanes);
+  double time = 0;
+  for (int phase = kBefore; phase <= kAfter; ++phase) {
+    const i64 calls = most(phase == kStep ? schedule.longest() : divide_up(tokens, kChunkTokens), 1);
+    for (const Task& task : plan.tasks[phase]) {
+      const i64 cost = cost_of(task, divide_up(tokens, calls)), threads = sharers(cost, team);
+      time += double(calls) * (cost / threads + kHandover * (63 - __builtin_clzll(threads)));
+    }
+  }
+  return time;
+}
+
+// A task's parts form a grid. The rows are those of its tokens, or for an outer product those of its result.
+struct Cut {
+  i64 columns, rows;
+  i64 parts() const { return columns * rows; }
+};
+
 // The batch is cut into groups, and each lane takes its groups through the whole loop, one after another.
-// Either there is one lane for each thread, and they never wait for each other; or there is one lane,
-// whose team shares the columns of each product, so that each core reads only its part of the weights.
-// Cores are not equally fast, so the last of several lanes to finish gets a team too.
+// Lanes never wait for each other. Where there are fewer lanes than threads, each has a team, which shares
+// the columns of each product, so that each core reads only its part of the weights.
+// Cores are not equally fast, so the last of several lanes to finish gets the threads of the others.
 struct Tuning {
-  i64 lanes = 1, team = 1, groups;
-  i64 rows;        // the most sequences in a group
-  i64 capacity;    // the most tokens in a chunk
-  bool sums_last;  // whether all the steps come before the first outer product
+  i64 lanes = 1, groups;
+  i64 lane_threads = 1;  // that each lane has while the others run
+  i64 team = 1;          // the threads for which tasks are cut
+  i64 rows;              // the most sequences in a group
+  i64 capacity;          // the most tokens in a chunk
+  bool sums_last;        // whether all the steps come before the first outer product
   Usage usage[kPhases];
 
-  Tuning(const Call& call, const Schedule& schedule)
+  Tuning(const Call& call, const Schedule& schedule, i64 cache = second_level_cache())
       : line_(kCacheLine / call.engine->item_size), unit_(std::lcm(line_, call.engine->column_unit)) {
     const Plan& plan = *call.plan;
-    const i64 item = call.engine->item_size, cache = second_level_cache(), batch = most(call.batch, 1);
+    const i64 item = call.engine->item_size, batch = most(call.batch, 1);
     i64 weights = 0;  // the bytes that a step reads
     double cost = 0;
     i64 costliest[kPhases] = {};  // of one task
@@ -93,8 +140,13 @@ struct Tuning {
     const i64 filled = clamp(least(mean_rows / fewest_rows, schedule.tokens / lane_tokens(call)), 1, threads);
     const i64 steps = most(schedule.longest(), 1);
     sums_last = weights && (wide || filled == 1) && gradients_outweigh(call, double(steps) * batch);
-    if ((filled < threads || sums_last) && (wide || (filled == 1 && heavy))) team = threads;
-    else lanes = filled, team = least(filled, kLastLanesTeam);
+    if ((filled < threads || sums_last) && (wide || (filled == 1 && heavy)))
+      lanes = 1, lane_threads = threads;
+    else lanes = filled;
+    if (const i64 most_useful = least(filled, most_lanes(call));
+        !(sums_last && lane_threads > 1) && 1 < most_useful && most_useful < threads)
+      choose_grid(plan, schedule, most_useful, threads);
+    team = lane_threads > 1 ? lane_threads : least(lanes, kLastLanesTeam);
 
     const i64 group_rows = plan.tasks[kStep].size ? kGroupRows : kChunkTokens;
     groups = sums_last ? 1 : lanes * divide_up(batch, lanes * group_rows);
@@ -107,9 +159,11 @@ struct Tuning {
     usage[kBefore] = usage[kAfter] = usage[kNoSteps] = {chunks * groups, capacity};
   }
 
+  i64 threads() const { return lanes * lane_threads; }
+
   // Into how many parts the team cuts work of this cost.
   i64 parts(i64 cost) const {
-    const i64 threads = clamp(cost / kSmallPart, cost < kWorthSharing ? 1 : least(2, team), team);
+    const i64 threads = sharers(cost, team);
     return threads *
            clamp(cost / (threads * (team > 1 ? kLargePart : kLongestPart)), 1, kMaxParts / kMaxThreads);
   }
@@ -122,12 +176,37 @@ struct Tuning {
   }
 
   // The same whatever rows the task has at the moment, since a product's weights are cut once.
-  i64 parts(const Task& task, Phase phase) const {
-    const i64 wanted = parts(cost_of(task, usage[phase].rows));
-    return task.kind == kOuter ? least(wanted, most(team, task.width / kOuterPartColumns)) : wanted;
+  Cut cut(const Task& task, Phase phase) const {
+    i64 wanted = parts(cost_of(task, usage[phase].rows));
+    if (wanted == 1 || !task.products.size) return task.kind == kPointwise ? Cut{1, wanted} : Cut{wanted, 1};
+    if (task.kind == kOuter) {
+      wanted = least(wanted, most(team, task.width / kOuterPartColumns));
+      const i64 height = task.cost / most(task.width, 1) / task.products[0].terms.size;
+      return grid(wanted, most(task.width / kOuterPartColumns, 2), height / line_);
+    }
+    i64 width = 0;
+    for (const Product& product : task.products) width = most(width, product.width);
+    return grid(wanted, width / unit_, usage[phase].rows / kPartRows);
   }
 
  private:
+  // By columns as far as they go, and then by rows.
+  static Cut grid(i64 parts, i64 most_columns, i64 most_rows) {
+    Cut cut = {parts, 1};
+    for (i64 rows = 2; cut.columns > most_columns && rows <= least(parts, most_rows); ++rows)
+      if (parts % rows == 0) cut = {parts / rows, rows};
+    return cut;
+  }
+
+  // For more threads than there can be lanes. Of two grids that are as quick, the one with more lanes waits
+  // less.
+  void choose_grid(const Plan& plan, const Schedule& schedule, i64 most_lanes, i64 threads) {
+    double best = 0;
+    for (i64 count = most_lanes; count; --count)
+      if (const double time = lane_time(plan, schedule, count, threads / count); !best || time < best)
+        best = time, lanes = count, lane_threads = threads / count;
+  }
+
   i64 line_, unit_;
 };
 

@@ -1,0 +1,178 @@
+// A small fork-aware thread pool.
+//
+// Threads are numbered, the caller being 0. A leader's helpers are a run of numbers, and its board is known
+// by the first of them. So the caller's board is 1, and while it runs lanes, each of those may have another.
+#pragma once
+
+#include <pthread.h>
+#include <sched.h>
+#include <semaphore.h>
+#include <signal.h>
+
+#include <new>
+
+#include "threads/board.h"
+#include "threads/control.h"
+
+namespace mklrnn {
+
+class Pool {
+ public:
+  static constexpr i64 kCallersBoard = 1;
+
+  // The process's pool, for the caller alone until `release`; null if another call has it.
+  static Pool* acquire() {
+    // A forked child has none of the workers, so it forgets the pool and makes its own.
+    [[maybe_unused]] static const int registered =
+        pthread_atfork(nullptr, nullptr, [] { taken_ = false, pool_ = nullptr; });
+    if (taken_.exchange(true, std::memory_order_acquire)) return nullptr;
+    if (!pool_ && !(pool_ = new (std::nothrow) Pool)) release();
+    return pool_;
+  }
+
+  static void release() { taken_.store(false, std::memory_order_release); }
+
+  // For a process in which OpenMP ties the caller to one CPU: the CPUs to take in place of the caller's.
+  static void use_cpus([[maybe_unused]] Span<const int> cpus) {
+#ifdef __linux__
+    cpu_set_t set;
+    CPU_ZERO(&set);
+    for (const int cpu : cpus) CPU_SET(cpu, &set);
+    // An earlier set is never freed, since a call may be reading it.
+    if (!given_cpus_ || !CPU_EQUAL(given_cpus_.load(), &set)) given_cpus_ = new (std::nothrow) cpu_set_t(set);
+#endif
+  }
+
+  // For the caller: starts workers until there are so many threads, or one for each CPU.
+  void hire(i64 threads) {
+    follow_caller();
+    while (threads_ < least(threads, cpus_) && start_worker()) follow_caller();
+  }
+
+  // Runs a job on thread `leader` and on those of the `helpers` that have been hired.
+  void run(Board::Job job, const void* context, i64 parts, i64 leader, Range helpers, Control& control) {
+    helpers.size = clamp(least(threads_, cpus_) - helpers.first, 0, helpers.size);
+    Board& board = board_at(helpers.first);
+    const Board::Ticket ticket = board.post(job, context, parts, 1 + helpers.size);
+    for (i64 i = 0; i < helpers.size; ++i) workers_[helpers.first + i].call_to(helpers.first);
+    board.work(ticket, 0, leader);
+    // A leader never yields: beside a busy process, that would cost it a time slice at every step.
+    for (i64 patience = 200; !spin_until([&] { return board.done(); }, patience, false); patience = 0) {
+      const timespec nap = {0, 50'000};
+      nanosleep(&nap, nullptr);
+      if (leader == 0) control.poll();
+    }
+  }
+
+ private:
+  // Each sleeps on a bell of its own, so that a job wakes only those that it needs.
+  struct alignas(kCacheLine) Worker {
+    std::atomic<i64> board{kCallersBoard};  // the one that last had a job for it
+    std::atomic<bool> asleep{false};
+    sem_t bell;
+    pthread_t handle;
+    Pool* pool;
+
+    void call_to(i64 new_board) {
+      if (board.load() != new_board) board.store(new_board);
+      if (asleep.load() && asleep.exchange(false)) sem_post(&bell);
+    }
+
+    template <class Condition>
+    void sleep_unless(Condition has_job) {
+      asleep.store(true);
+      if (has_job() && asleep.exchange(false)) return;
+      while (sem_wait(&bell)) continue;
+    }
+  };
+
+  Board& board_at(i64 first_helper) {
+    if (first_helper == kCallersBoard) return callers_board_;
+    std::atomic<Board*>& board = boards_[first_helper];
+    if (!board.load()) board.store(new Board);  // by its leader, before any helper hears of it
+    return *board.load();
+  }
+
+  // Gives up after `patience` microseconds. A `polite` thread offers its core to others meanwhile.
+  template <class Condition>
+  static bool spin_until(Condition condition, i64 patience, bool polite) {
+    constexpr i64 kSpins = 200;
+    for (i64 deadline = 0;;) {
+      for (i64 i = 0; i < kSpins; ++i) {
+        if (condition()) return true;
+#if defined(__x86_64__)
+        __builtin_ia32_pause();
+#endif
+      }
+      if (!deadline) deadline = microseconds() + patience;
+      else if (microseconds() > deadline) return false;
+      if (polite) sched_yield();
+    }
+  }
+
+  void serve(Worker& self) {
+    const FloatMode mode;
+    const i64 thread = &self - workers_;
+    i64 last_jobs[kMaxThreads] = {}, first;  // by board
+    Board::Ticket ticket;
+    const auto has_job = [&] {
+      ticket = board_at(first = self.board.load()).ticket();
+      return ticket.job != last_jobs[first] && thread - first + 1 < ticket.threads;
+    };
+    for (;;) {
+      if (spin_until(has_job, 300, true)) {
+        last_jobs[first] = ticket.job;
+        board_at(first).work(ticket, thread - first + 1, thread);
+      } else {
+        self.sleep_unless(has_job);
+      }
+    }
+  }
+
+  // When the other cores look busy, as the spinning threads of a BLAS make them, Linux wakes a worker on
+  // the core of its caller, where it cannot help. So workers get the caller's other cores.
+  void follow_caller() {
+#ifdef __linux__
+    const int cpu = sched_getcpu();
+    cpu_set_t allowed;
+    if (cpu == callers_cpu_ || sched_getaffinity(0, sizeof allowed, &allowed)) return;
+    if (const cpu_set_t* const given = given_cpus_) allowed = *given;
+    callers_cpu_ = cpu;
+    cpus_ = CPU_COUNT(&allowed);
+    if (cpus_ > 1) CPU_CLR(cpu, &allowed);
+    for (i64 i = 1; i < threads_; ++i) pthread_setaffinity_np(workers_[i].handle, sizeof allowed, &allowed);
+#endif
+  }
+
+  // A worker blocks all signals, which are for the program's own threads.
+  bool start_worker() {
+    const auto main = [](void* self) -> void* {
+      Worker& worker = *static_cast<Worker*>(self);
+      worker.pool->serve(worker);
+      return nullptr;
+    };
+    Worker& worker = workers_[threads_];
+    worker.pool = this;
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    const bool started =
+        !sem_init(&worker.bell, 0, 0) && !pthread_create(&worker.handle, nullptr, main, &worker);
+    pthread_sigmask(SIG_SETMASK, &before, nullptr);
+    if (started) ++threads_, callers_cpu_ = kNone;
+    return started;
+  }
+
+  static inline std::atomic<bool> taken_{false};
+  static inline Pool* pool_ = nullptr;
+#ifdef __linux__
+  static inline std::atomic<const cpu_set_t*> given_cpus_{nullptr};
+#endif
+
+  Board callers_board_;
+  std::atomic<Board*> boards_[kMaxThreads] = {};
+  Worker workers_[kMaxThreads];  // the first stands for the caller
+  i64 threads_ = 1, callers_cpu_ = kNone, cpus_ = kMaxThreads;
+};
+
+}  // namespace mklrnn
