@@ -12,6 +12,7 @@ if not _command_is_starting():
     from .compat import compile_together as _compile_together
     from .functions import gru, lstm, simple_rnn
     from .kernel.build import settings as _settings
+    from .loading import load
     from .ops import fusion as _fusion
     from .ops.named import (
         GRU,
@@ -41,6 +42,7 @@ __all__ = [
     "explain",
     "gru",
     "layers",
+    "load",
     "lstm",
     "simple_rnn",
 ]

@@ -1,4 +1,4 @@
-"""Stock Theano 1.0.5, Lasagne 0.1 and Keras 2 on today's Python.
+"""Stock Theano 1.0.5, and the libraries over it, on today's Python.
 
 Each breakage has one named `Repair`, applied in memory as the broken module is imported. No installed file
 changes, and NumPy, `collections` and `sys.modules` gain no aliases.
@@ -19,6 +19,7 @@ from .embeddings import ADD_ROWS
 from .importer import RepairFinder
 from .libraries import LIBRARIES
 from .no_gpu import NO_GPU
+from .pickling import PICKLING
 from .portability import PORTABILITY
 from .python_stack import PYTHON_STACK
 from .removed import REMOVED
@@ -40,6 +41,7 @@ REPAIRS = (
     *COMPILE_CACHE,
     COMPILE_TOGETHER,
     COMPILE_LOCK,
+    *PICKLING,
     *PORTABILITY,
     *SETUP_FAULTS,
     *REMOVED,

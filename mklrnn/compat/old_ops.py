@@ -23,6 +23,7 @@ MOVED = {
     ("theano.sandbox.rng_mrg", "GPUA_mrg_uniform"): ("theano.sandbox.rng_mrg", "mrg_uniform"),
     ("theano.gpuarray.rng_mrg", "GPUA_mrg_uniform"): ("theano.sandbox.rng_mrg", "mrg_uniform"),
     ("theano.sandbox.softsign", "ScalarSoftsign"): ("theano.tensor.nnet.nnet", "ScalarSoftsign"),
+    ("theano.tensor.basic", "Diag"): ("theano.tensor.basic", "AllocDiag"),
     ("theano.tensor.nlinalg", "ExtractDiag"): ("theano.tensor.basic", "ExtractDiag"),
 }
 

@@ -13,7 +13,8 @@ from typing import Any
 import theano
 from theano import gof
 from theano.compile import function_module
-from theano.tensor import TensorConstant, TensorType, TensorVariable, tensor_copy
+from theano.sandbox.rng_mrg import mrg_uniform
+from theano.tensor import TensorConstant, TensorType, TensorVariable, fscalar, tensor_copy
 from theano.tensor.sharedvar import TensorSharedVariable
 
 from .old_ops import MOVED, inner_outputs, renew_node, renew_op
@@ -31,7 +32,7 @@ class Lost(gof.Op):
         pass
 
     def __setstate__(self, state: object) -> None:
-        self.state = state
+        self.__dict__.update(state if isinstance(state, dict) else {})
 
     def refuse(self, *arguments: object, **options: object) -> None:
         raise pickle.UnpicklingError(f"the graph needs {self.loss}")
@@ -66,6 +67,7 @@ class Renewal:
         self._fgraphs: list[gof.FunctionGraph] = []
         self._makers: list[Any] = []
         self._transfers: set[gof.Apply] = set()
+        self._gpu_draws: list[gof.Apply] = []
 
     def find(self, module: str, name: str, lookup: Callable[[str, str], Any]) -> Any:
         """What a name of an old Theano means now."""
@@ -100,6 +102,8 @@ class Renewal:
         return True
 
     def finish(self) -> None:
+        for node in self._gpu_draws:
+            _draw_on_cpu(node)
         unused = {maker.fgraph for maker in self._makers if hasattr(maker, "fgraph")}
         for fgraph in self._fgraphs:
             if fgraph not in unused:
@@ -130,15 +134,29 @@ class Renewal:
         node.inputs = [
             x.owner.inputs[0] if getattr(x, "owner", None) in self._transfers else x for x in node.inputs
         ]
-        if isinstance(node.op, Lost) and type(node.op).__name__ in _TRANSFERS:
+        lost = type(node.op).__name__ if isinstance(node.op, Lost) else None
+        if lost in _TRANSFERS:
             node.op = tensor_copy
             self._transfers.add(node)
+        elif lost == "GPU_mrg_uniform":
+            self._gpu_draws.append(node)
         else:
             renew_node(node)
 
 
 def _lost(name: str, loss: str) -> type:
     return type(name, (Lost,), {"loss": loss})
+
+
+def _draw_on_cpu(node: gof.Apply) -> None:
+    """The first GPU backend had only float32, and kept each stream's six integers in a float vector."""
+    state = node.inputs[0]
+    if isinstance(state, TensorSharedVariable):
+        if state.dtype == "float32":
+            # In place: the next state and the containers have the same type object.
+            TensorType.__init__(state.type, "int32", (False, False))
+            state.container.storage[0] = state.container.storage[0].view("int32").reshape(-1, 6)
+        node.op = mrg_uniform(node.op.output_type)
 
 
 def _ops_behind(variables: list[gof.Variable]) -> Iterator[Any]:
@@ -164,6 +182,9 @@ def _compile(stored: Any, storage: list[Any], trust_input: bool) -> function_mod
             )
     for x in stored.inputs:
         vars(x).setdefault("shared", isinstance(x.variable, theano.compile.SharedVariable))
+        # Theano takes a Python float, such as a learning rate, only for a scalar of today's floatX.
+        if x.variable.type == fscalar and x.allow_downcast is None and theano.config.floatX != "float32":
+            x.allow_downcast = True
     mode = theano.compile.get_default_mode()
     maker = getattr(mode, "function_maker", function_module.FunctionMaker)(
         stored.inputs,

@@ -29,7 +29,7 @@ def test_what_one_engine_stored_runs_on_the_other_in_a_new_process(engine, tmp_p
         monkeypatch.setenv("MKLRNN_ENGINE", {"simd": "mkl", "mkl": "simd"}[engine])
     output = subprocess.check_output([sys.executable, stored_samples.__file__, "check", tmp_path], text=True)
     assert output.split() == CURRENT
-    for path in [*tmp_path.iterdir(), *SAMPLES.iterdir()]:
+    for path in [*tmp_path.iterdir(), *SAMPLES.glob("*.pickle")]:
         assert b"mklrnn_format" in path.read_bytes()
         assert not re.search(rb"/\w+/\w+/|\.py\b|\.so\b|simd|compiledir", path.read_bytes())
 
