@@ -16,6 +16,7 @@ from .compile_speed import COMPILE_SPEED
 from .compile_together import COMPILE_TOGETHER
 from .elementwise import HOT_LOOPS
 from .embeddings import ADD_ROWS
+from .function_copies import FUNCTION_COPIES
 from .importer import RepairFinder
 from .libraries import LIBRARIES
 from .no_gpu import NO_GPU
@@ -33,6 +34,7 @@ REPAIRS = (
     *PYTHON_STACK,
     SCAN_EXTENSION,
     SCAN_DERIVATIVES,
+    FUNCTION_COPIES,
     SCAN_CHECKPOINTS,
     *BLAS,
     ADD_ROWS,
