@@ -25,6 +25,7 @@ if not _command_is_starting():
     )
     from .rewrite import optimizer as _optimizer
     from .rewrite.report import explain
+    from .serving.freezing import freeze
 
     _compile_together.allowed_cores = lambda: min(_settings.thread_count(), _settings.available_cpus())
     _fusion.register()
@@ -40,6 +41,7 @@ __all__ = [
     "SimpleRNN",
     "SimpleRNN_bw",
     "explain",
+    "freeze",
     "gru",
     "layers",
     "load",

@@ -232,6 +232,7 @@ theano.function([x], x.dot(x))
 """
 
 
+@pytest.mark.slow
 def test_a_blas_that_is_gone_is_named_in_place_of_the_linkers_output():
     result = run(PRODUCT, flags="blas.ldflags=-lgone")
     assert result[0] == ""

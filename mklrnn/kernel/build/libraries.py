@@ -57,9 +57,11 @@ def _real(dtype: str) -> str:
 
 
 def engine_library(engine: str, dtype: str) -> Library:
-    name, source = f"{engine}-{dtype}", f'#include "engines/{engine}_engine.cpp"\n'
-    if engine == "simd":
-        return Library(name, source, (_real(dtype),))
+    """One of `ENGINES`, or "frozen" or "frozen-half", which are `simd` for weights that never change."""
+    kind, _, half = engine.partition("-")
+    name, source = f"{engine}-{dtype}", f'#include "engines/{kind}_engine.cpp"\n'
+    if kind != "mkl":
+        return Library(name, source, (_real(dtype), *(["-DMKLRNN_HALF"] if half else [])))
     mkl = require_mkl()
     folder = str(mkl.library.parent)
     link = (f"-L{folder}", f"-l:{mkl.library.name}", "-Xlinker", "-rpath", "-Xlinker", folder)

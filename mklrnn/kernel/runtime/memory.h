@@ -36,6 +36,12 @@ inline void* allocate(i64 bytes, i64 alignment, i64 reserve = 0) {
   return block;
 }
 
+// The size to ask for packed weights. A huge page spreads them evenly over the sets of the second-level
+// cache. It may double their size.
+inline i64 spread_over_cache(i64 bytes) {
+  return bytes >= kHugePage / 2 ? round_up(bytes, kHugePage) : bytes;
+}
+
 // A block that grows on demand, losing its contents, and is kept so that later calls meet no page faults.
 class Scratch {
  public:

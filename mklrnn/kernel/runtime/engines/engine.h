@@ -1,4 +1,4 @@
-// The arithmetic that the time loop leaves to an engine. An engine is built for one dtype and has no state.
+// The arithmetic that the time loop leaves to an engine. An engine is built for one dtype.
 #pragma once
 
 #include "base.h"
@@ -16,6 +16,8 @@ struct Matrix {
   i64 rows, columns, row_stride, column_stride;
   Usage usage;
   char* packed;  // null if the engine reads `data` itself
+  // If `packed` is a kept copy: the columns of the whole block that it holds, and where these ones start.
+  i64 block_columns = 0, first_column = 0;
 };
 
 // A batch of rows is a table of pointers, since a ragged batch's rows may lie anywhere.
@@ -38,6 +40,10 @@ class Engine {
   i64 item_size;
   i64 column_unit;  // a matrix is best cut at multiples of this many columns
   MathFunction math;
+  bool keeps_copies = false;  // which can be cut only at multiples of `column_unit`
+
+  // The packed copy of a block of `array` that lasts from call to call, or null if the array may change.
+  virtual char* kept_copy(const char* /*array*/, const Matrix& /*block*/) const { return nullptr; }
 
   // The room that `pack` needs, or 0 if packing would not pay. A matrix that is used once is never packed.
   virtual i64 packed_bytes(const Matrix& matrix) const = 0;

@@ -30,11 +30,11 @@ constexpr int kTurn = 4, kFetches = divide_up(kTurn * kPanel * sizeof(real), 3 *
 
 // out[i][column + j] (+)= the sum over k < depth of left[i][left_first + k] * right(k, j),
 // where `right` is a run of panels. A panel holds kPanel adjacent columns, row after row; the last one holds
-// the rest, padded with zeros to whole vectors.
+// the rest, padded with zeros to whole vectors. Its numbers are of a type `Stored`, which `load` widens.
 struct Tile {
   Rows left;
   i64 left_first;
-  const real* right;
+  const void* right;
   Rows out;
   i64 column, columns, depth;
   bool accumulate;
@@ -45,9 +45,9 @@ struct Tile {
 
 // sums += left[:, k] * the next row of the panels. The shorter side stays in registers while the longer one
 // passes through.
-template <int kRows, int kVectors, int kPanels>
+template <int kRows, int kVectors, int kPanels, class Stored>
 MKLRNN_INLINE void add_row(Vec (&sums)[kRows][kVectors], const real* const (&left)[kRows], i64 k,
-                           const real* (&panels)[kPanels]) {
+                           const Stored* (&panels)[kPanels]) {
   MKLRNN_UNROLL
   for (int n = 0; n < kRows * kVectors; ++n) {
     const int i = kRows < kVectors ? n % kRows : n / kVectors,
@@ -59,7 +59,7 @@ MKLRNN_INLINE void add_row(Vec (&sums)[kRows][kVectors], const real* const (&lef
   for (int p = 0; p < kPanels; ++p) panels[p] += least(kPanel, kVectors * kLanes - p * kPanel);
 }
 
-template <int kRows, int kVectors>
+template <int kRows, int kVectors, class Stored>
 void multiply_tile(const Tile& tile) {
   Vec sums[kRows][kVectors] = {};
   const real* left[kRows];
@@ -73,9 +73,10 @@ void multiply_tile(const Tile& tile) {
 
   const i64 depth = tile.depth, ahead_step = tile.ahead_step;
   const char* ahead = tile.ahead;
-  const real* panels[divide_up(kVectors, kPanelVectors)];
+  const Stored* panels[divide_up(kVectors, kPanelVectors)];
   MKLRNN_UNROLL
-  for (int p = 0; p * kPanelVectors < kVectors; ++p) panels[p] = tile.right + p * depth * kPanel;
+  for (int p = 0; p * kPanelVectors < kVectors; ++p)
+    panels[p] = static_cast<const Stored*>(tile.right) + p * depth * kPanel;
   i64 k = 0;
   for (const i64 end = depth & -kTurn; k != end; k += kTurn) {
     MKLRNN_UNROLL
@@ -104,13 +105,14 @@ void multiply_tile(const Tile& tile) {
   else finish(Whole{}, false);
 }
 
+template <class Stored>
 struct TileKernels {
   void (*of[kSumsInFlight + 1][widest_tile(1) + 1])(const Tile&) = {};  // [rows][vectors]
 
   template <int kRows, int kVectors>
   constexpr void fill() {
     if constexpr (kRows <= tallest_tile(kVectors) && kVectors <= widest_tile(kRows))
-      of[kRows][kVectors] = multiply_tile<kRows, kVectors>;
+      of[kRows][kVectors] = multiply_tile<kRows, kVectors, Stored>;
     if constexpr (kVectors > 1) fill<kRows, kVectors - 1>();
     else if constexpr (kRows > 1) fill<kRows - 1, widest_tile(1)>();
   }
@@ -118,23 +120,26 @@ struct TileKernels {
   constexpr TileKernels() { fill<kSumsInFlight, widest_tile(1)>(); }
 };
 
-inline constexpr TileKernels kTileKernels;
+template <class Stored>
+inline constexpr TileKernels<Stored> kTileKernels;
 
 // All the columns of `tile`, for `count` rows: panel by panel, and within a panel tile by tile.
+template <class Stored>
 MKLRNN_INLINE void sweep(Tile tile, i64 count, bool backwards) {
   const i64 width = widest_tile(count) * kLanes, group_step = width * tile.depth;
   const i64 column = tile.column, columns = tile.columns, fetches = tile.depth / kTurn * kFetches;
   const Rows left = tile.left, out = tile.out;
-  const real* const right = tile.right;
+  const Stored* const right = static_cast<const Stored*>(tile.right);
   // The tiles of a panel share the fetching of the next one.
-  constexpr i64 kFetchedBytes = kTurn * kPanel * sizeof(real) / kFetches;
+  constexpr i64 kFetchedBytes = kTurn * kPanel * sizeof(Stored) / kFetches;
   tile.ahead_step = count <= 3 * kTileRows ? kCacheLine : kFetchedBytes * kTileRows / count;
   for (i64 first = backwards ? (columns - 1) / width * width : 0; first >= 0 && first < columns;
        first += backwards ? -width : width) {
-    tile.right = right + first * tile.depth;
+    const Stored* const panels = right + first * tile.depth;
+    tile.right = panels;
     tile.column = column + first;
     tile.columns = least(width, columns - first);
-    tile.ahead = reinterpret_cast<const char*>(tile.right + (backwards && first ? -group_step : group_step));
+    tile.ahead = reinterpret_cast<const char*>(panels + (backwards && first ? -group_step : group_step));
     const i64 vectors = divide_up(tile.columns, kLanes), tallest = tallest_tile(vectors);
     for (i64 row = 0; row < count;) {
       // The last few tiles share their rows evenly, so that none is much shorter than the rest.
@@ -144,7 +149,7 @@ MKLRNN_INLINE void sweep(Tile tile, i64 count, bool backwards) {
                        : rest > 2 * tallest  ? divide_up(rest, 3)
                                              : divide_up(rest, 2);
       tile.left = left + row, tile.out = out + row;
-      kTileKernels.of[rows][vectors](tile);
+      kTileKernels<Stored>.of[rows][vectors](tile);
       row += rows, tile.ahead += fetches * tile.ahead_step;
     }
   }

@@ -37,9 +37,8 @@ void place_weights(const Call& call, const Tuning& tuning, Weights& weights, Scr
   }
   if (weights.unplaced_bytes() > scratch.bytes())
     for (const Room& room : call.idle) weights.place(room);
-  // A huge page spreads them evenly over the sets of the second-level cache. It may double their size.
   const i64 bytes = weights.unplaced_bytes();
-  weights.place({scratch.reserve(bytes >= kHugePage / 2 ? round_up(bytes, kHugePage) : bytes), bytes});
+  weights.place({scratch.reserve(spread_over_cache(bytes)), bytes});
 }
 
 // The most views, products or terms that one task has.

@@ -19,7 +19,7 @@ inline Matrix strip_of(const Block& block, char* data, const Array& array, Range
           nullptr};
 }
 
-// Packing is redone on every call, since users change weights in place.
+// Packing is redone on every call, since users change weights in place. A frozen engine knows better.
 class Weights {
  public:
   Weights(const Call& call, const Tuning& tuning)
@@ -35,11 +35,16 @@ class Weights {
             const Block& block = call.plan->blocks[term.block];
             const Array& array = call.arrays[block.array];
             first_strips_[term.block] = strips_.size();
+            char* const kept = engine_.kept_copy(
+                array.data, strip_of(block, array.data, array, {0, product.width}, engine_.item_size));
             for (i64 part = 0; part < parts; ++part) {
               const Range columns = tuning.columns(product.width, part, parts);
               Matrix matrix = strip_of(block, array.data, array, columns, engine_.item_size);
               matrix.usage = usage;
-              strips_.push_back({matrix, columns.size && usage.calls > 1
+              if (kept)
+                matrix.packed = kept, matrix.block_columns = product.width,
+                matrix.first_column = columns.first;
+              strips_.push_back({matrix, !kept && columns.size && usage.calls > 1
                                              ? round_up(engine_.packed_bytes(matrix), kCacheLine)
                                              : 0});
             }

@@ -116,6 +116,7 @@ struct Tuning {
 
   Tuning(const Call& call, const Schedule& schedule, i64 cache = second_level_cache())
       : line_(kCacheLine / call.engine->item_size), unit_(std::lcm(line_, call.engine->column_unit)) {
+    if (call.engine->keeps_copies) line_ = unit_;
     const Plan& plan = *call.plan;
     const i64 item = call.engine->item_size, batch = most(call.batch, 1);
     i64 weights = 0;  // the bytes that a step reads

@@ -1,0 +1,49 @@
+"""An inference function as it is, or frozen if FREEZE is float32 or float16."""
+
+import functools
+import os
+
+import numpy as np
+import theano
+import theano.tensor as T
+
+import mklrnn
+
+from ..cases import Case
+from . import Job, layer_programs
+from .layer_programs import Program
+
+SYMBOLS = 100
+
+
+def _lasagne_step(case: Case) -> Program:
+    """An LSTM from a given h, and a softmax."""
+    from lasagne import layers, nonlinearities
+
+    x, h = layers.InputLayer((None, None, case.width)), T.matrix()
+    network = layers.LSTMLayer(x, case.width, hid_init=h)
+    network = layers.DenseLayer(
+        layers.SliceLayer(network, -1, 1), SYMBOLS, nonlinearity=nonlinearities.softmax
+    )
+    function = theano.function([x.input_var, h], [layers.get_output(network)])
+    return function, [case.x().swapaxes(0, 1).copy(), case.h_gradient()[0]]
+
+
+def _keras_step(case: Case) -> Program:
+    """A stateful LSTM, and a softmax."""
+    import keras
+
+    model = keras.Sequential()
+    model.add(keras.layers.LSTM(case.width, stateful=True, batch_input_shape=(case.batch, None, case.width)))
+    model.add(keras.layers.Dense(SYMBOLS, activation="softmax"))
+    model._make_predict_function()
+    return model.predict_function.function, [case.x().swapaxes(0, 1).copy()]
+
+
+def prepare(case: Case, threads: int) -> Job:
+    np.random.seed(0)
+    build = {"lasagne": _lasagne_step, "keras": _keras_step}.get(case.program, layer_programs.layer)
+    function, arguments = build(case)
+    if precision := os.environ.get("FREEZE"):
+        function = mklrnn.freeze(function, weights=None if precision == "float32" else precision)
+    return Job(functools.partial(function, *arguments))

@@ -1,0 +1,112 @@
+"""The Op that runs a cell on matrices that never change, and so packs them once."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import weakref
+from collections.abc import Sequence
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import theano.tensor as T
+from numpy.typing import NDArray
+from theano import gof
+
+from ..cell.layout import Layout
+from ..kernel.build import libraries
+from . import native
+from .recurrence import Recurrence
+
+
+def constant_matrices(node: gof.Apply) -> dict[int, Any]:
+    """Those among the inputs of a cell's Op, by position."""
+    arrays = node.op.layout_for(node.inputs).arrays
+    return {
+        i: variable
+        for i, (array, variable) in enumerate(zip(arrays, node.inputs, strict=False))
+        if array.axes == "mm" and isinstance(variable, gof.Constant)
+    }
+
+
+class FrozenRecurrence(Recurrence):
+    """With `half`, its constant matrices must be `HalfConstant`s.
+
+    The copies of a function have their Ops and their constants' arrays in common, and so the packed matrices.
+    """
+
+    __props__ = ("layout", "half")  # type: ignore[assignment]
+
+    def __init__(self, layout: Layout, half: bool) -> None:
+        super().__init__(layout)
+        self.half = half
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_engines"}
+
+    @functools.cached_property
+    def _engines(self) -> dict[tuple[int, ...], _Engine]:
+        return {}
+
+    def get_params(self, node: gof.Apply) -> native.NativeCall:
+        matrices, dtype = [x.data for x in constant_matrices(node).values()], node.outputs[0].dtype
+        engine = _Engine("frozen-half" if self.half else "frozen", dtype, matrices)
+        return _FrozenCall(self.layout, self._engines.setdefault(tuple(map(id, matrices)), engine))
+
+    def __str__(self) -> str:
+        return f"Frozen{super().__str__()}"
+
+
+class _Engine:
+    """Owns an engine of frozen_engine.cpp, and keeps alive the matrices that it knows by their addresses."""
+
+    def __init__(self, name: str, dtype: str, matrices: Sequence[NDArray[Any]]) -> None:
+        self.name, self.dtype, self._matrices = name, dtype, matrices
+
+    @functools.cached_property
+    def address(self) -> int:
+        library = libraries.load(*native.toolchain().build(libraries.engine_library(self.name, self.dtype)))
+        starts = [matrix.ctypes.data for matrix in self._matrices]
+        library.mklrnn_new_engine.restype = ctypes.c_void_p
+        if not (address := library.mklrnn_new_engine((ctypes.c_void_p * len(starts))(*starts), len(starts))):
+            raise MemoryError("there is not enough memory for an engine")
+        # At exit, a daemon thread may still be in a call.
+        weakref.finalize(self, library.mklrnn_delete_engine, ctypes.c_void_p(address)).atexit = False
+        return int(address)
+
+
+class _FrozenCall(native.NativeCall):
+    def __init__(self, layout: Layout, engine: _Engine) -> None:
+        super().__init__(layout, engine.dtype, engine.name)
+        self._keeper = engine
+
+    @functools.cached_property
+    def _compiled(self) -> tuple[ModuleType, native.Setup]:
+        binding, setup = super()._compiled
+        return binding, setup._replace(engine_address=self._keeper.address)
+
+
+class HalfConstant(T.TensorConstant):
+    """A float32 matrix whose values are those of float16, in which it is pickled."""
+
+    @classmethod
+    def of(cls, matrix: Any) -> HalfConstant:
+        values = _HalfValues(matrix.data.astype("float16"))
+        constant = cls(matrix.type, values.array, matrix.name)
+        constant.tag.values = values  # which its clones share, so that a pickle holds it once
+        return constant
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "data"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state, data=state["tag"].values.array)
+
+
+class _HalfValues:
+    def __init__(self, halves: NDArray[np.float16]) -> None:
+        self.array = halves.astype("float32")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _HalfValues, (self.array.astype("float16"),)

@@ -1,0 +1,1 @@
+"""Turns a trained model into what a server runs."""

@@ -1,0 +1,36 @@
+"""What a Keras model predicts, as the graph of a Theano function."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy as np
+import theano
+from theano.compile.function_module import FunctionMaker
+from theano.compile.pfunc import rebuild_collect_shared
+
+
+def is_model(candidate: Any) -> bool:
+    return hasattr(candidate, "layers") and hasattr(candidate, "predict")
+
+
+def prediction_of(model: Any) -> FunctionMaker:
+    """For one batch, out of training. A stateful model updates its states. Nothing is compiled."""
+    if not getattr(model, "outputs", None):
+        raise ValueError("the Keras model is not built; give its first layer an input_shape")
+    phase = sys.modules["keras"].backend.learning_phase()
+    inputs, outputs, (_, updates, _, shared) = rebuild_collect_shared(
+        list(model.outputs),
+        list(model.inputs),
+        replace={phase: np.zeros((), phase.dtype)} if isinstance(phase, theano.Variable) else {},
+        updates=list(dict(reversed(model.state_updates)).items()),  # of two updates, Keras takes the first
+    )
+    given = [theano.In(x, allow_downcast=True) for x in inputs]
+    given += [
+        theano.In(x, value=x.container, update=updates.get(x), borrow=True, shared=True) for x in shared
+    ]
+    results = outputs[0] if len(outputs) == 1 else outputs
+    maker = FunctionMaker(given, results, theano.Mode("py", None), on_unused_input="ignore", name="predict")
+    maker.mode = None  # the default one, for whoever compiles it
+    return maker
