@@ -158,6 +158,7 @@ _REPLACED: dict[tuple[str, str], Any] = {
     ("string", "join"): lambda words, sep=" ": sep.join(words),
     ("string", "maketrans"): functools.partial(_on_bytes, bytes.maketrans),
     ("configparser", "SafeConfigParser"): "configparser:ConfigParser",
+    ("queue", "heapq"): "heapq:",
     ("StringIO", "StringIO"): in_memory,
     ("cStringIO", "StringIO"): in_memory,
     ("UserDict", "DictMixin"): "collections.abc:MutableMapping",

@@ -28,7 +28,7 @@ from fissix.pgen2.tokenize import TokenError, generate_tokens  # noqa: E402
 __all__ = ["RENAMED_MODULES", "SPLIT_MODULES", "parse_python2"]
 
 # The fixers that need not guess at types. What the others would do is done as the program runs.
-_FIXERS = "except exec metaclass ne numliterals paren print raise repr sys_exc tuple_params types".split()
+_FIXERS = "except exec metaclass ne paren print raise repr sys_exc tuple_params types".split()
 
 # Names that have become keywords pass through Python 3's parser with this ending.
 _NOT_A_KEYWORD = "__name_in_python2"
@@ -140,6 +140,8 @@ def _is_python3(node: ast.AST) -> bool:
 def _spelling(leaf: Any, encoding: str, unicode_literals: bool) -> str:
     if leaf.type == token.NAME and leaf.value in ("async", "await"):
         return leaf.value + _NOT_A_KEYWORD
+    if leaf.type == token.NUMBER:  # fissix's fixer misses a number that is both octal and long.
+        return re.sub(r"^0(?=\d+$)", "0o", leaf.value.rstrip("lL"))
     if leaf.type != token.STRING or not (literal := _LITERAL.fullmatch(leaf.value)):
         return leaf.value
     prefix, quotes, body = literal[1].lower(), literal[2], literal[3]
