@@ -52,12 +52,19 @@ def renew_op(op: Any, state: dict[str, Any]) -> None:
     for classes, added in _ADDED.items():
         if isinstance(op, classes):
             state = added | state
+    if isinstance(op, theano.scalar.ScalarOp):
+        # Later releases refuse `bool` in some, and an Op equals only one with the same rule for its type.
+        today: Any = getattr(theano.scalar, state.get("name") or "", None)
+        if type(today) is type(op) and "output_types_preference" in vars(today):
+            state["output_types_preference"] = today.output_types_preference
     if isinstance(op, Scan):
         # The old mode names the linker and the rewrites of another machine.
         info = {"allow_gc": True, "strict": False, **state["info"], "mode": None, "profile": False}
         info["gpua"] = False
         info.pop("gpu", None)
         Scan.__init__(op, state["inputs"], state["outputs"], info)
+        # Releases before 1.0 knew the first GPU backend.
+        op.old_gradient = state.get("old_gradient") or ("gpu" in state["info"] and "grad_of_" in op.name)
     elif isinstance(op, T.DimShuffle):
         T.DimShuffle.__init__(op, state["input_broadcastable"], state["new_order"])
     elif isinstance(op, theano.OpFromGraph) and "local_outputs" not in state:

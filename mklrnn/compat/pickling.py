@@ -1,4 +1,4 @@
-"""Repairs for Theano's pickles: graphs of any depth, and functions where there is no compiler.
+"""Repairs for Theano's pickles: graphs of any depth, functions without a compiler, and old gradients.
 
 `pickle` follows a graph from a result to its inputs, by recursion. Here a node first lists the nodes before
 it, earliest first, so that each finds its inputs pickled already. The list is only a hint of order. It is
@@ -135,4 +135,23 @@ def _link_without_compiler(vm: ModuleType) -> None:
 # A pickled function asks for the virtual machine in C that it had.
 NO_COMPILER = Repair("unpickle-without-compiler", after={"theano.gof.vm": _link_without_compiler})
 
-PICKLING = (DEEP_PICKLES, NO_COMPILER)
+
+def _compare_by_formula(scan_op: ModuleType) -> None:
+    stock = scan_op.Scan.__eq__
+
+    def equal(first: Any, second: Any) -> bool:
+        if stock(first, second):
+            return True
+        if type(first) is type(second) and any(vars(op).get("old_gradient") for op in (first, second)):
+            from .same_step import same_step
+
+            return same_step(first, second)
+        return False
+
+    scan_op.Scan.__eq__ = equal
+
+
+# The rewrite knows a gradient scan by its being equal to the one that Theano would make now.
+OLD_GRADIENTS = Repair("old-gradients", after={"theano.scan_module.scan_op": _compare_by_formula})
+
+PICKLING = (DEEP_PICKLES, NO_COMPILER, OLD_GRADIENTS)

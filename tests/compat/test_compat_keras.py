@@ -7,10 +7,15 @@ import sys
 from pathlib import Path
 
 import keras_programs
+import numpy as np
 import pytest
+import theano
+from numpy.testing import assert_allclose
 
 from mklrnn.compat.libraries import LIBRARIES
 from mklrnn.compat.libraries.keras import KERAS
+
+ROOT = Path(__file__).parents[2]
 
 # With the installed 2.3.1, these hold the text of every edit.
 RELEASES = ["1.2.2", "2.0.5", "2.1.6", "2.2.3"]
@@ -29,14 +34,20 @@ def run(program, version, folder, home):
     """In a new process, where nothing names a backend."""
     environment = {name: value for name, value in os.environ.items() if not name.startswith("KERAS")}
     environment["THEANO_FLAGS"] += ",cxx="
-    environment |= {"HOME": str(home), "PYTHONPATH": str(folder)}
-    subprocess.check_call([sys.executable, program, version], env=environment)
+    environment |= {"HOME": str(home), "PYTHONPATH": os.pathsep.join([str(ROOT), str(folder)])}
+    subprocess.check_call([sys.executable, program, version], env=environment, cwd=home)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("version", [*RELEASES, "2.3.1"])
-def test_a_release_trains_saves_and_loads(version, releases, tmp_path):
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_release_trains_and_saves_what_it_and_the_last_release_load(version, releases, tmp_path):
     run(keras_programs.__file__, version, releases[version], tmp_path)
+    import keras
+
+    with theano.change_flags(floatX="float32", mode=theano.Mode("py", "fast_compile")):
+        predicted = keras.models.load_model(tmp_path / "stored.h5").predict(keras_programs.WORDS)
+    assert_allclose(predicted, np.load(tmp_path / "stored.npy"), atol=1e-6)
 
 
 @pytest.mark.slow

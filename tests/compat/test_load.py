@@ -84,8 +84,7 @@ def test_stored_functions_are_fused_share_their_weights_and_give_the_old_numbers
     assert not scans_in(model["predict"])
 
     assert_allclose([model["train"](x), model["train"](x, 0.1)], model["costs"], 1e-5)
-    assert [scan.fused for scan in mklrnn.explain(model["train"]) if scan.kind == "forward"] == [True]
-    assert version not in ("0.9", "1.0") or not scans_in(model["train"])
+    assert not scans_in(model["train"]), mklrnn.explain(model["train"])
 
     weights.set_value(np.zeros((3, 3), "float32"))
     assert_allclose(model["predict"](x)[0], np.tanh(x), atol=1e-6)
@@ -101,6 +100,15 @@ def test_a_stored_graph_can_be_differentiated_and_stored_again(version):
     assert not scans_in(gradient)
     first, second = model["before"][0][:2]
     assert_allclose(gradient(model["x"]), first.T @ (1 - second**2), atol=1e-6)
+
+
+@pytest.mark.parametrize("version", ["0.7", "0.8"])
+def test_a_gradient_that_an_old_release_took_is_fused(version):
+    stored = mklrnn.load(SAMPLES / f"gradient-{version}.pkl.gz")
+    function = theano.function(stored["inputs"], stored["outputs"])
+    assert not scans_in(function), mklrnn.explain(function)
+    for actual, expected in zip(function(*stored["x"]), stored["y"], strict=True):
+        assert_allclose(actual, expected, atol=1e-7)
 
 
 @pytest.mark.parametrize("version", ["0.7", "0.8"])

@@ -73,12 +73,19 @@ def reads_local_datasets(keras, folder):
         assert [len(x[i]) for i in np.argsort(y)] == [3, 2, 4, 2]
 
 
+def stores_for_later_releases(model):
+    model.save("stored.h5")
+    np.save("stored.npy", model.predict(WORDS))
+
+
 def main():
     import keras
 
     assert keras.__version__ == sys.argv[1] and keras.backend.backend() == "theano"
     with theano_ops_in_python(), tempfile.TemporaryDirectory() as folder:
-        loads_what_it_saved(keras, trains_fused_to_stocks_numbers(keras), folder)
+        model = trains_fused_to_stocks_numbers(keras)
+        stores_for_later_releases(model)
+        loads_what_it_saved(keras, model, folder)
         if not keras.__version__.startswith("1."):
             reads_local_datasets(keras, folder)
 

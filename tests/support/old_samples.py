@@ -108,6 +108,24 @@ def layers():
     return {"net": net, "x": X, "y": y}
 
 
+def gradient():
+    """Of a step for which these releases order their sums in another way than today's."""
+    from lasagne import layers
+
+    np.random.seed(0)
+    x, mask = T.tensor3("x"), T.matrix("mask")
+    given = layers.InputLayer((None, None, 3), x), layers.InputLayer((None, None), mask)
+    net = layers.GRULayer(given[0], 2, mask_input=given[1], grad_clipping=0.01)
+    outputs = T.grad(T.sqr(layers.get_output(net)).sum(), [x, net.W_hid_to_resetgate])
+    values = [X, np.array([[1, 1], [1, 0], [1, 1], [0, 0]], "float32")]
+    return {
+        "inputs": [x, mask],
+        "outputs": outputs,
+        "x": values,
+        "y": theano.function([x, mask], outputs)(*values),
+    }
+
+
 def other_ops():
     """Those whose attributes or inputs have changed, in a function of the default mode."""
     from theano.tensor.signal import downsample
@@ -172,6 +190,7 @@ def main():
         write("lasagne.pkl.gz", layers(), 0)
     if VERSION in ("0.7", "0.8"):
         write("ops-%s.pkl.gz" % VERSION, other_ops())
+        write("gradient-%s.pkl.gz" % VERSION, gradient())
     if VERSION == "0.8":
         weights = theano.shared(np.array([[1, -2]], "float32"), "w.0")
         strip()
