@@ -77,7 +77,7 @@ class Unpickler(pickle._Unpickler):
             vars(self).pop("_theano", None)
 
     def _load_plain_data(self) -> Any:
-        """A corpus of millions of numbers needs none of the repairs, and is read 20 times as fast in C."""
+        """A corpus of millions of numbers needs none of the repairs, and is read ten times as fast in C."""
         if (
             self.memo
             or not isinstance(self._file, io.BufferedReader | io.BytesIO)
@@ -89,7 +89,7 @@ class Unpickler(pickle._Unpickler):
             if self._file.readline(80).endswith(b"\r\n"):
                 raise _NotPlain
             self._file.seek(start)
-            reader = _PlainUnpickler(self._file, encoding="utf-8" if self._tries_utf8 else self.encoding)
+            reader = _PlainUnpickler(self._file, encoding="ascii" if self._tries_utf8 else self.encoding)
             result = reader.load()
         except Exception:
             self._file.seek(start)

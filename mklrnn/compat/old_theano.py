@@ -104,12 +104,16 @@ class Renewal:
     def finish(self) -> None:
         for node in self._gpu_draws:
             _draw_on_cpu(node)
-        unused = {maker.fgraph for maker in self._makers if hasattr(maker, "fgraph")}
+        unused = {
+            maker.fgraph for maker in self._makers if hasattr(maker, "fgraph") and not _is_frozen(maker)
+        }
         for fgraph in self._fgraphs:
             if fgraph not in unused:
                 fgraph.__setstate__({})
-        for function, stored in self._functions.items():
-            vars(function).update(vars(_compile(*stored)))
+        for function, (maker, storage, trust_input) in self._functions.items():
+            with theano.change_flags(compute_test_value="off"):
+                made = (maker if _is_frozen(maker) else _maker_anew(maker)).create(storage)
+            vars(function).update(vars(made), trust_input=trust_input)
 
     def _function(self, maker: Any, storage: list[Any], values: object, trust_input: bool = False) -> Any:
         self._makers.append(maker)
@@ -165,8 +169,13 @@ def _ops_behind(variables: list[gof.Variable]) -> Iterator[Any]:
         yield from _ops_behind(inner_outputs(node.op, vars(node.op)))
 
 
-def _compile(stored: Any, storage: list[Any], trust_input: bool) -> function_module.Function:
-    """The function that `stored` made, with the same storage, in the default mode of this process."""
+def _is_frozen(maker: Any) -> bool:
+    """`mklrnn.freeze` keeps no graph but the optimised one."""
+    return maker.accept_inplace and hasattr(getattr(maker, "fgraph", None), "mklrnn_report")
+
+
+def _maker_anew(stored: Any) -> function_module.FunctionMaker:
+    """For the inputs and outputs of a stored maker, in the default mode of this process."""
     outputs = stored.outputs
     if getattr(stored, "return_none", False):
         outputs = None
@@ -186,7 +195,7 @@ def _compile(stored: Any, storage: list[Any], trust_input: bool) -> function_mod
         if x.variable.type == fscalar and x.allow_downcast is None and theano.config.floatX != "float32":
             x.allow_downcast = True
     mode = theano.compile.get_default_mode()
-    maker = getattr(mode, "function_maker", function_module.FunctionMaker)(
+    return getattr(mode, "function_maker", function_module.FunctionMaker)(
         stored.inputs,
         outputs,
         mode,
@@ -195,7 +204,3 @@ def _compile(stored: Any, storage: list[Any], trust_input: bool) -> function_mod
         output_keys=getattr(stored, "output_keys", None),
         name=getattr(stored, "name", None),
     )
-    with theano.change_flags(compute_test_value="off"):
-        function = maker.create(storage)
-    function.trust_input = trust_input
-    return function

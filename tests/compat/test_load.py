@@ -18,7 +18,7 @@ import pytest
 import theano
 import theano.tensor as T
 from numpy.testing import assert_allclose, assert_array_equal
-from rewrite_support import scans_in
+from rewrite_support import op_names, scans_in
 from theano.misc import pkl_utils
 
 import mklrnn
@@ -161,6 +161,21 @@ def test_a_function_of_today_that_was_not_fused_is_fused(dump):
     loaded = loads(file.getvalue())
     assert not scans_in(loaded) and loaded.name == "f"
     assert_allclose(loaded(x=np.eye(2))["last"], stock(np.eye(2))["last"])
+
+
+def test_a_frozen_function_keeps_its_graph():
+    x, weights = T.ftensor3(), theano.shared(np.float32([[0.3, -0.2], [0.1, 0.4]]))
+    h, _ = theano.scan(lambda x, h: T.tanh(x + h.dot(weights)), x, T.zeros_like(x[0]))
+    frozen = mklrnn.freeze(theano.function([x], h), weights="float16")
+    loaded, values = loads(pickle.dumps(frozen)), np.ones((3, 1, 2), "float32")
+    assert op_names(loaded) == op_names(frozen) and mklrnn.explain(loaded)[0].fused
+    assert_array_equal(loaded(values), frozen(values))
+
+
+def test_a_function_of_the_first_release():
+    stored, x, expected = mklrnn.load(SAMPLES.parent / "function-1.pickle")
+    for actual, wanted in zip(loads(stored)(x), expected, strict=True):
+        assert_allclose(actual, wanted, atol=1e-9)
 
 
 def test_pickles_that_follow_each_other_are_read_in_turn():
