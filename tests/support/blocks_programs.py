@@ -16,7 +16,7 @@ SENTENCES = [[1, 2, 3], [4, 5, 1, 2], [3, 4], [5, 5, 1]]
 
 def initialised(brick):
     brick.weights_init, brick.biases_init = initialization.Uniform(width=1), initialization.Constant(0.1)
-    brick.seed = 1
+    brick.rng = np.random.RandomState(1)
     brick.initialize()
     return brick
 
