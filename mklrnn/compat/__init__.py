@@ -19,6 +19,7 @@ from .embeddings import ADD_ROWS
 from .function_copies import FUNCTION_COPIES
 from .importer import RepairFinder
 from .libraries import LIBRARIES
+from .long_sums import LONG_SUMS
 from .no_gpu import NO_GPU
 from .pickling import PICKLING
 from .portability import PORTABILITY
@@ -36,6 +37,7 @@ REPAIRS = (
     SCAN_DERIVATIVES,
     FUNCTION_COPIES,
     SCAN_CHECKPOINTS,
+    LONG_SUMS,
     *BLAS,
     ADD_ROWS,
     HOT_LOOPS,

@@ -90,6 +90,12 @@ def test_scan_checkpoints_agrees_with_scan(weights_are_passed):
             assert_allclose(actual, expected, rtol=1e-12)
 
 
+@pytest.mark.parametrize(("op", "oracle"), [(T.add, np.sum), (T.mul, np.prod)])
+def test_forty_terms_need_no_compiler(op, oracle):
+    terms = np.random.default_rng(0).uniform(0.5, 1.5, (40, 3))
+    assert_allclose(value(op(*map(theano.shared, terms))), oracle(terms, axis=0), rtol=1e-12)
+
+
 def test_the_cuda_module_says_that_there_is_no_gpu():
     from theano.sandbox.cuda import basic_ops, cuda_available, cuda_enabled
     from theano.sandbox.cuda.var import CudaNdarraySharedVariable
