@@ -6,12 +6,14 @@ the owner.
 
 import io
 import operator
+import subprocess
 from collections.abc import Callable, ItemsView, KeysView, ValuesView
 from functools import partial
 from types import BuiltinMethodType, MethodDescriptorType, MethodType, ModuleType
 from typing import Any
 
 from .files import open_any, write
+from .indexing import with_whole_sizes
 from .library import MEMBER_NAMES, giving_text, member
 from .operators import sort
 from .text import decode, encode, to_bytes, translate, unicode
@@ -22,6 +24,12 @@ _METHODS = (BuiltinMethodType, MethodDescriptorType, MethodType)
 def _listed(method: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
     result = method(*arguments, **options)
     return list(result) if isinstance(result, ItemsView | KeysView | ValuesView) else result
+
+
+def _communicate(process: subprocess.Popen[Any], input: Any = None, **options: Any) -> Any:
+    return giving_text(
+        process.communicate, input if process.universal_newlines else to_bytes(input), **options
+    )
 
 
 def _iterating(name: str) -> Callable[[Any], Any]:
@@ -37,10 +45,8 @@ _OF_STRINGS = {"decode": decode, "encode": encode, "translate": translate}
 # What the result of a method passes through, whoever its owner is.
 _RESULTS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(["items", "keys", "values"], _listed),
-    **dict.fromkeys(
-        "communicate digest getvalue read readline readlines tobytes tostring".split(), giving_text
-    ),
-    "extractfile": open_any,
+    **dict.fromkeys("digest getvalue read readline readlines tobytes tostring".split(), giving_text),
+    **dict.fromkeys(["extractfile", "open"], open_any),
 }
 
 # How to get an attribute that its owner turns out to lack.
@@ -59,7 +65,7 @@ _LOST: dict[str, Callable[[Any], Any]] = {
 }
 
 LOST_NAMES = _LOST.keys()
-NAMES = {*MEMBER_NAMES, *_OF_STRINGS, *_RESULTS, *_LOST, "sort", "update", "write"}
+NAMES = {*MEMBER_NAMES, *_OF_STRINGS, *_RESULTS, *_LOST, "communicate", "reshape", "sort", "update", "write"}
 
 
 def attribute(owner: Any, name: str) -> Any:
@@ -83,6 +89,10 @@ def attribute(owner: Any, name: str) -> Any:
         return value
     if name in _RESULTS:
         return partial(_RESULTS[name], value)
+    if name == "communicate" and isinstance(owner, subprocess.Popen):
+        return partial(_communicate, owner)
+    if name == "reshape" and isinstance(value, BuiltinMethodType):
+        return partial(with_whole_sizes, value)
     if name == "sort" and isinstance(owner, list) and isinstance(value, BuiltinMethodType):
         return partial(sort, owner)
     if name == "update" and hasattr(owner, "hexdigest"):

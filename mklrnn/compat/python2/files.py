@@ -1,7 +1,9 @@
 """Python 2's files, which had no text mode on Linux, and its `print` statement."""
 
 import atexit
+import functools
 import io
+import logging
 import sys
 import weakref
 from collections.abc import Callable, Iterator
@@ -49,11 +51,10 @@ io.IOBase.register(File)
 
 
 def binary(stream: Any) -> Any:
-    """The stream of bytes under a text stream, such as `sys.stdin`. Any other value passes."""
+    """The stream of bytes under a `File`, or under text such as `sys.stdin`. Any other value passes."""
     if isinstance(stream, io.TextIOWrapper):
         stream.flush()
-        return stream.buffer
-    return stream
+    return stream.buffer if isinstance(stream, io.TextIOWrapper | File) else stream
 
 
 def _binary_mode(mode: str) -> str:
@@ -93,7 +94,8 @@ def open_compressed(
 
 def open_any(opener: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
     stream = opener(*arguments, **options)
-    return stream if stream is None or hasattr(stream, "encoding") else File(stream)
+    is_binary = isinstance(getattr(stream, "file", stream), io.BufferedIOBase | io.RawIOBase)
+    return File(stream) if is_binary else stream
 
 
 def in_memory(initial: Any = "") -> File:
@@ -140,10 +142,12 @@ def print_function(*values: object, **options: Any) -> None:
 
 
 def prepare_standard_streams() -> None:
-    """They carry byte strings."""
+    """They, and the files of logs, carry byte strings."""
     for stream, encoding in (sys.stdin, "ascii"), (sys.stdout, "utf-8"), (sys.stderr, "utf-8"):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding=encoding, errors="surrogateescape")
+    log_file = functools.partialmethod(logging.FileHandler.__init__, errors="surrogateescape")
+    logging.FileHandler.__init__ = log_file  # type: ignore[method-assign, assignment]
     atexit.register(_finish_line)
 
 

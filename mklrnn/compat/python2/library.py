@@ -11,7 +11,8 @@ from types import ModuleType
 from typing import Any
 
 from .files import binary, in_memory, open_any, open_compressed, open_file
-from .operators import divide
+from .indexing import with_whole_sizes
+from .operators import divide, is_instance
 from .syntax import RENAMED_MODULES, SPLIT_MODULES
 from .text import decode, from_bytes, to_bytes
 
@@ -68,13 +69,15 @@ def _decoded(value: Any, encoding: str) -> Any:
         return {_decoded(key, encoding): _decoded(item, encoding) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_decoded(item, encoding) for item in value]
-    return decode(value, encoding) if isinstance(value, str) else value
+    if isinstance(value, str):
+        return decode(value, encoding)
+    return int(value) if is_instance(value, int) and not isinstance(value, int) else value
 
 
 def _json(
     function: Callable[..., Any], value: Any, *arguments: Any, encoding: str = "utf-8", **options: Any
 ) -> Any:
-    """JSON took byte strings for UTF-8."""
+    """JSON took byte strings for UTF-8, and NumPy's int64 for an `int`."""
     return function(_decoded(value, encoding), *arguments, **options)
 
 
@@ -110,8 +113,10 @@ def _each(module: str, names: str, value: Any) -> dict[tuple[str, str], Any]:
 
 # A wrapper is called with today's function, and then the program's arguments. Text is a name to import.
 _WRAPPED: dict[tuple[str, str], Any] = {
-    **_each("numpy", "array asarray asanyarray shape", _ARRAYS + "of_ragged"),
+    **_each("numpy", "array asarray asanyarray", _ARRAYS + "of_ragged"),
     **_each("numpy.random", "permutation", _ARRAYS + "of_ragged"),
+    **_each("numpy", "empty eye identity ones zeros", with_whole_sizes),
+    **_each("numpy.random", "rand randn", with_whole_sizes),
     **_each("numpy", "save savez savez_compressed", _ARRAYS + "save"),
     **_each("numpy", "savetxt", _ARRAYS + "save_text"),
     **_each("numpy", "load", _ARRAYS + "load_arrays"),

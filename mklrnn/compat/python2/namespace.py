@@ -16,7 +16,7 @@ from typing import Any
 
 from .files import file, open_file, print_function
 from .library import OLD_MODULES, for_import_from, old_module
-from .operators import cmp, extreme, round_to_float, sorted_list
+from .operators import cmp, extreme, is_instance, round_to_float, sorted_list
 from .semantics import HELPERS, HELPERS_NAME, keep_meaning
 from .syntax import parse_python2
 from .text import character, code_of, to_bytes, unicode
@@ -164,6 +164,7 @@ _CHANGED = {
     "exec": _exec,
     "filter": _filter,
     "input": _input,
+    "isinstance": is_instance,
     "map": _map,
     "max": functools.partial(extreme, max),
     "min": functools.partial(extreme, min),

@@ -9,6 +9,8 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from .text import from_bytes
+
 
 def are_integers(left: Any, right: Any) -> bool:
     """Whether these are Python's or NumPy's integers."""
@@ -30,7 +32,7 @@ def divide(left: Any, right: Any) -> Any:
     if are_integers(left, right):
         return left // right
     for first, name, second in (left, "__div__", right), (right, "__rdiv__", left):
-        if hasattr(first, name) and (result := getattr(first, name)(second)) is not NotImplemented:
+        if hasattr(type(first), name) and (result := getattr(first, name)(second)) is not NotImplemented:
             return result
     return left / right
 
@@ -38,9 +40,9 @@ def divide(left: Any, right: Any) -> Any:
 def divide_in_place(left: Any, right: Any) -> Any:
     if are_integers(left, right):
         return operator.ifloordiv(left, right)
-    if hasattr(left, "__idiv__"):
+    if hasattr(type(left), "__idiv__"):
         return left.__idiv__(right)
-    return operator.itruediv(left, right) if hasattr(left, "__itruediv__") else divide(left, right)
+    return operator.itruediv(left, right) if hasattr(type(left), "__itruediv__") else divide(left, right)
 
 
 class Dividing:
@@ -165,6 +167,15 @@ def round_to_float(number: Any, ndigits: int = 0) -> float:
     if not math.isfinite(number):
         return number
     return float(_EXACT.quantize(decimal.Decimal(number), decimal.Decimal(f"1e{-ndigits}")))
+
+
+def is_instance(value: object, kinds: Any) -> bool:
+    """NumPy's int64 was an `int`, and the bytes that a library returns were a `str`."""
+    if isinstance(value, kinds):
+        return True
+    if isinstance(value, bytes):
+        return isinstance(from_bytes(value), kinds)
+    return type(value).__name__ == "int64" and isinstance(0, kinds)
 
 
 _RENAMED = {"next": "__next__", "__nonzero__": "__bool__"}

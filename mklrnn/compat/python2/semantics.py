@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from .attributes import NAMES, attribute
 from .files import Printer
+from .indexing import indexed
 from .operators import COMPARISONS, Dividing, divide, divide_in_place, old_class
 from .text import as_str
 
@@ -19,6 +20,7 @@ HELPERS = SimpleNamespace(
     divide=divide,
     divide_in_place=divide_in_place,
     Dividing=Dividing,
+    indexed=indexed,
     old_class=old_class,
     Printer=Printer,
     str=lambda convert, value: as_str(value) if convert is str else convert(value),
@@ -54,6 +56,10 @@ def _call(function: ast.expr, *arguments: ast.expr) -> ast.Call:
 
 def _calls(node: ast.AST, name: str) -> bool:
     return isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id == name
+
+
+def _may_be_float(node: ast.AST) -> bool:
+    return isinstance(node, ast.Name) or (isinstance(node, ast.Constant) and isinstance(node.value, float))
 
 
 def _within(scope: ast.AST, *closed: type) -> Iterator[Any]:
@@ -183,6 +189,10 @@ class _Expressions(ast.NodeTransformer):
         if node.attr in NAMES and isinstance(node.ctx, ast.Load):
             return _call(_helper("attribute"), node.value, ast.Constant(node.attr))
         return None
+
+    def _subscript(self, node: ast.Subscript) -> None:
+        if any(map(_may_be_float, ast.walk(node.slice))):
+            node.value = _call(_helper("indexed"), node.value)
 
     def _call(self, node: ast.Call) -> ast.AST | None:
         if _calls(node, "str") and len(node.args) == 1 and not node.keywords:
