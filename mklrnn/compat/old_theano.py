@@ -16,6 +16,7 @@ from theano.compile import function_module
 from theano.sandbox.rng_mrg import mrg_uniform
 from theano.tensor import TensorConstant, TensorType, TensorVariable, fscalar, tensor_copy
 from theano.tensor.sharedvar import TensorSharedVariable
+from theano.tensor.var import TensorConstantSignature
 
 from .old_ops import MOVED, inner_outputs, renew_node, renew_op
 
@@ -54,6 +55,8 @@ _ON_CPU = {
         "Variable": TensorVariable,
         "Constant": TensorConstant,
         "SharedVariable": TensorSharedVariable,
+        "ConstantSignature": TensorConstantSignature,
+        "Signature": TensorConstantSignature,
     }.items()
 }
 

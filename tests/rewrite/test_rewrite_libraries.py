@@ -73,11 +73,29 @@ def test_lasagne(name, dtype):
     assert all("input projection" in scan.cell for scan in report) or name == "lstm with everything"
 
 
+def test_lasagnes_master_branch_starts_one_layer_from_the_last_state_of_another():
+    import lasagne
+    from lasagne import layers
+
+    if lasagne.__version__ == "0.1":
+        pytest.skip("the master branch of Lasagne is not on PyPI")
+    rng, dtype = np.random.RandomState(0), theano.config.floatX
+    x, mask = T.tensor3("x"), T.matrix("mask")
+    net, masks = layers.InputLayer((None, None, D), x), layers.InputLayer((None, None), mask)
+    encoder = layers.LSTMLayer(net, H, mask_input=masks, only_return_final=True)
+    decoder = layers.GRULayer(net, H, mask_input=masks, hid_init=encoder, only_return_final=True)
+    params = layers.get_all_params(decoder, trainable=True)
+    randomise(params, rng)
+    values = [rng.randn(B, STEPS, D).astype(dtype), MASK.astype(dtype)]
+    check([x, mask], values, with_gradients([x], [layers.get_output(decoder)], params), dtype, native=False)
+
+
 KERAS = {
     "lstm": lambda layers: [layers.LSTM(H, return_sequences=True)],
     "masked lstm": lambda layers: [layers.LSTM(H, implementation=1, go_backwards=True)],
     "gru": lambda layers: [layers.GRU(H, reset_after=True, recurrent_activation="hard_sigmoid")],
     "masked plain": lambda layers: [layers.SimpleRNN(H, activation="relu", return_sequences=True)],
+    "one unit": lambda layers: [layers.LSTM(1)],
     "masked stack": lambda layers: [
         layers.Bidirectional(layers.GRU(H, return_sequences=True)),
         layers.Dropout(0.3),

@@ -33,14 +33,14 @@ def encoder_cost(words, mask):
 
 def generator(attends):
     transition = GatedRecurrent(3)
-    looks = attention.SequenceContentAttention(["states"], attended_dim=4, match_dim=2) if attends else None
+    looks = attention.SequenceContentAttention(state_names=["states"], attended_dim=4, match_dim=2)
     readout = sequence_generators.Readout(
         readout_dim=6,
         source_names=["states", "weighted_averages"] if attends else ["states"],
         emitter=sequence_generators.SoftmaxEmitter(),
         feedback_brick=sequence_generators.LookupFeedback(6, 2),
     )
-    return initialised(sequence_generators.SequenceGenerator(readout, transition, attention=looks))
+    return initialised(sequence_generators.SequenceGenerator(readout, transition, looks if attends else None))
 
 
 def generator_cost(words, mask):

@@ -1,6 +1,7 @@
 """What a user does with any release of Keras. Run as a script, so that each release has a process."""
 
 import os
+import pickle
 import sys
 import tempfile
 
@@ -65,9 +66,13 @@ def reads_local_datasets(keras, folder):
     from keras.datasets import imdb, reuters
 
     texts, labels = np.array([[4, 5], [6], [7, 8, 9], [4]], object), np.arange(4)
-    path = os.path.join(folder, "texts.npz")
-    np.savez(path, x_train=texts, y_train=labels, x_test=texts, y_test=labels, x=texts, y=labels)
-    for dataset, options in (imdb, {}), (reuters, {"test_split": 0}):
+    path = os.path.join(folder, "texts")
+    with open(path, "wb") as file:
+        if first := keras.__version__.startswith("1."):
+            pickle.dump([(list(texts), list(labels)) for _ in range(2)], file)
+        else:
+            np.savez(file, x_train=texts, y_train=labels, x_test=texts, y_test=labels, x=texts, y=labels)
+    for dataset, options in [(imdb, {}), (reuters, {"test_split": 0})][: 1 if first else 2]:
         dataset.get_file = lambda *_, **__: path  # Keras would download a file whose hash differs.
         (x, y), _ = dataset.load_data(start_char=1, index_from=3, oov_char=2, **options)
         assert [len(x[i]) for i in np.argsort(y)] == [3, 2, 4, 2]
@@ -86,8 +91,7 @@ def main():
         model = trains_fused_to_stocks_numbers(keras)
         stores_for_later_releases(model)
         loads_what_it_saved(keras, model, folder)
-        if not keras.__version__.startswith("1."):
-            reads_local_datasets(keras, folder)
+        reads_local_datasets(keras, folder)
 
 
 if __name__ == "__main__":
