@@ -135,6 +135,17 @@ def _link_without_compiler(vm: ModuleType) -> None:
 # A pickled function asks for the virtual machine in C that it had.
 NO_COMPILER = Repair("unpickle-without-compiler", after={"theano.gof.vm": _link_without_compiler})
 
+# An outer product that runs in Python keeps a Fortran routine on its node, which cannot be pickled.
+OUTER_PRODUCT = Repair(
+    "pickle-outer-product",
+    edits={
+        "theano.tensor.blas_scipy": {
+            "node.tag.local_ger = ": "",
+            "local_ger = node.tag.local_ger": "local_ger = _blas_ger_fns[cA.dtype]",
+        }
+    },
+)
+
 
 def _compare_by_formula(scan_op: ModuleType) -> None:
     stock = scan_op.Scan.__eq__
@@ -154,4 +165,4 @@ def _compare_by_formula(scan_op: ModuleType) -> None:
 # The rewrite knows a gradient scan by its being equal to the one that Theano would make now.
 OLD_GRADIENTS = Repair("old-gradients", after={"theano.scan_module.scan_op": _compare_by_formula})
 
-PICKLING = (DEEP_PICKLES, NO_COMPILER, OLD_GRADIENTS)
+PICKLING = (DEEP_PICKLES, NO_COMPILER, OUTER_PRODUCT, OLD_GRADIENTS)

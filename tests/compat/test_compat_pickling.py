@@ -114,3 +114,10 @@ def test_a_function_compiled_with_g_plus_plus_loads_without_it():
     environment = {**os.environ, "THEANO_FLAGS": os.environ["THEANO_FLAGS"] + ",cxx="}
     output = subprocess.check_output([sys.executable, "-c", code], input=stored, env=environment)
     assert_allclose([float(value) for value in output.split()], [np.tanh(2 + np.tanh(1))] * 2)
+
+
+def test_an_outer_product_that_runs_in_python():
+    a, x = T.dmatrix(), T.dvector()
+    function = theano.function([a, x], a + T.outer(x, x), mode=theano.Mode("py", "fast_run"))
+    assert any(isinstance(node.op, T.blas_scipy.ScipyGer) for node in function.maker.fgraph.apply_nodes)
+    assert_allclose(pickle.loads(pickle.dumps(function))(np.eye(2), [1, 2]), [[2, 2], [2, 5]])
