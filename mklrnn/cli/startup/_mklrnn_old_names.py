@@ -2,6 +2,7 @@
 
 import builtins
 import collections.abc
+import inspect
 import time
 from types import ModuleType
 from typing import Any
@@ -15,12 +16,16 @@ def restore_in_numpy(np: ModuleType) -> None:
         return array.item()
 
     names = {name: getattr(builtins, name) for name in ("bool", "complex", "float", "int", "object", "str")}
-    names |= {"long": int, "unicode": str, "typeDict": np.sctypeDict, "rank": np.ndim}
-    for name, value in (names | {"alen": alen, "asscalar": asscalar}).items():
+    names.update(long=int, unicode=str, typeDict=np.sctypeDict, rank=np.ndim, alen=alen, asscalar=asscalar)
+    for name, value in names.items():
         vars(np).setdefault(name, value)
 
 
+_ArgSpec = collections.namedtuple("_ArgSpec", "args varargs keywords defaults")
+
+
 def restore_in_python() -> None:
+    vars(inspect).setdefault("getargspec", lambda function: _ArgSpec(*inspect.getfullargspec(function)[:4]))
     vars(time).setdefault("clock", time.process_time)
     for name, value in vars(collections.abc).items():
         if name[0].isupper():

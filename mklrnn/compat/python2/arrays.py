@@ -17,6 +17,8 @@ from .text import from_bytes, to_bytes
 class Unpickler(_OldUnpickler):
     """Reads a Python 2 `str` as a byte string. An `encoding` is only a guess at that, and is ignored."""
 
+    dispatch = dict(_OldUnpickler.dispatch)
+
     def __init__(self, file: Any, **options: Any) -> None:
         super().__init__(binary(file))
 
@@ -25,6 +27,20 @@ class Unpickler(_OldUnpickler):
 
     def _raw(self, value: object) -> object:
         return to_bytes(value).decode("latin1") if isinstance(value, str) else value
+
+    def _load_reduce(self) -> None:
+        super()._load_reduce()
+        if isinstance(self.stack[-1], np.bytes_):
+            self.stack[-1] = from_bytes(self.stack[-1])
+
+    def _load_build(self) -> None:
+        super()._load_build()
+        array = self.stack[-1]
+        if type(array) is np.ndarray and array.dtype.kind == "S":  # In place: the memo holds it already.
+            array.__setstate__(_with_byte_strings(array).__reduce__()[2])
+
+    dispatch[pickle.REDUCE[0]] = _load_reduce  # type: ignore[assignment]
+    dispatch[pickle.BUILD[0]] = _load_build  # type: ignore[assignment]
 
 
 def load(file: Any, **options: Any) -> Any:
@@ -46,11 +62,12 @@ class _Archive(np.lib.npyio.NpzFile):
         return _with_byte_strings(super().__getitem__(key))
 
 
-def load_arrays(numpy_load: Callable[..., Any], file: Any, *arguments: Any, **options: Any) -> Any:
+def load_arrays(file: Any, *arguments: Any, **options: Any) -> Any:
     # An archive unpickles each array when it is asked for, so NumPy's reader stays replaced.
     for module in np.lib.format, np.lib.npyio:
         vars(module)["pickle"] = SimpleNamespace(**vars(pickle) | {"load": load})
-    loaded = numpy_load(binary(file), *arguments, **{"allow_pickle": True} | options)
+    options.setdefault("allow_pickle", True)
+    loaded = np.lib.npyio.load(binary(file), *arguments, **options)
     if type(loaded) is np.lib.npyio.NpzFile:
         loaded.__class__ = _Archive
     return _with_byte_strings(loaded)
@@ -68,13 +85,13 @@ def _as_objects(values: Any) -> np.ndarray:
 
 
 def of_ragged(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-    """Call a function that makes an array of its argument: one of objects, if the rows differ in length."""
+    """Call a function that makes an array of its first argument: of objects, if the rows differ in length."""
     try:
         return function(*arguments, **options)
     except ValueError as error:
-        if not _is_ragged(error) or len(arguments) != 1 or options.get("dtype") is not None:
+        if not _is_ragged(error) or not arguments:
             raise
-    return function(_as_objects(*arguments), **options)
+    return function(_as_objects(arguments[0]), *arguments[1:], **options)
 
 
 def save(numpy_save: Callable[..., None], file: Any, *arrays: Any, **named: Any) -> None:

@@ -14,9 +14,10 @@ from typing import Any
 
 from .files import open_any, write
 from .indexing import with_whole_sizes
-from .library import MEMBER_NAMES, giving_text, member
+from .library import MEMBER_NAMES, member
 from .operators import sort
 from .text import decode, encode, to_bytes, translate, unicode
+from .wrappers import giving_text
 
 _METHODS = (BuiltinMethodType, MethodDescriptorType, MethodType)
 
@@ -61,6 +62,7 @@ _LOST: dict[str, Callable[[Any], Any]] = {
     "message": lambda error: error.args[0] if len(error.args) == 1 else "",
     "next": operator.attrgetter("__next__"),
     "readfp": operator.attrgetter("read_file"),
+    "tostring": lambda array: partial(giving_text, array.tobytes),
     "xreadlines": operator.attrgetter("__iter__"),
 }
 
@@ -92,7 +94,7 @@ def attribute(owner: Any, name: str) -> Any:
     if name == "communicate" and isinstance(owner, subprocess.Popen):
         return partial(_communicate, owner)
     if name == "reshape" and isinstance(value, BuiltinMethodType):
-        return partial(with_whole_sizes, value)
+        return partial(with_whole_sizes, 0, value)
     if name == "sort" and isinstance(owner, list) and isinstance(value, BuiltinMethodType):
         return partial(sort, owner)
     if name == "update" and hasattr(owner, "hexdigest"):
@@ -100,3 +102,20 @@ def attribute(owner: Any, name: str) -> Any:
     if name == "write" and isinstance(owner, io.IOBase):
         return partial(write, owner, value)
     return value
+
+
+def get_attribute(owner: Any, name: str, *default: Any) -> Any:
+    try:
+        return attribute(owner, name) if name in NAMES else getattr(owner, name)
+    except AttributeError:
+        if not default:
+            raise
+    return default[0]
+
+
+def has_attribute(owner: Any, name: str) -> bool:
+    """The lack of `__iter__` was how programs told a string from a list."""
+    absent = object()
+    return get_attribute(owner, name, absent) is not absent and not (
+        name == "__iter__" and isinstance(owner, str)
+    )

@@ -98,8 +98,9 @@ def open_any(opener: Callable[..., Any], *arguments: Any, **options: Any) -> Any
     return File(stream) if is_binary else stream
 
 
-def in_memory(initial: Any = "") -> File:
-    return File(io.BytesIO(to_bytes(initial)))
+class MemoryFile(File):
+    def __init__(self, initial: Any = "") -> None:
+        super().__init__(io.BytesIO(to_bytes(initial)))
 
 
 def write(stream: Any, method: Callable[[Any], Any], data: Any) -> Any:

@@ -56,14 +56,15 @@ def indexed(owner: Any) -> Any:
     return _Array(owner) if isinstance(owner, np.ndarray) else owner
 
 
-def with_whole_sizes(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-    """Call a function whose numbers are all sizes."""
+def with_whole_sizes(first: int, function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    """Call a function whose numbers are sizes from the argument at `first` on."""
     try:
         return function(*arguments, **options)
     except TypeError:
         pass
 
-    def size(value: Any) -> Any:
+    def whole(value: Any) -> Any:
         return _whole(tuple(value) if isinstance(value, list) else value)
 
-    return function(*map(size, arguments), **{name: size(value) for name, value in options.items()})
+    options |= {name: whole(options[name]) for name in options.keys() & {"newshape", "num", "shape", "size"}}
+    return function(*arguments[:first], *map(whole, arguments[first:]), **options)

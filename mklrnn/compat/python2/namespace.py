@@ -14,6 +14,7 @@ from importlib.machinery import PathFinder
 from types import CodeType, FrameType, ModuleType
 from typing import Any
 
+from .attributes import get_attribute, has_attribute
 from .files import file, open_file, print_function
 from .library import OLD_MODULES, for_import_from, old_module
 from .operators import cmp, extreme, is_instance, round_to_float, sorted_list
@@ -97,7 +98,7 @@ def _import(name: str, globals: Any = None, locals: Any = None, fromlist: Any = 
         level = int(_is_sibling(name.partition(".")[0], globals or {}))
     if name == "__builtin__":
         return _MODULE
-    if not level and name in OLD_MODULES and not PathFinder.find_spec(name) or name == "imp":
+    if not level and name in OLD_MODULES and not PathFinder.find_spec(name):
         module = old_module(name)
     else:
         module = __import__(name, globals, locals, fromlist, level)
@@ -163,6 +164,8 @@ _CHANGED = {
     "eval": _eval,
     "exec": _exec,
     "filter": _filter,
+    "getattr": get_attribute,
+    "hasattr": has_attribute,
     "input": _input,
     "isinstance": is_instance,
     "map": _map,
