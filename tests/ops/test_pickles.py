@@ -15,7 +15,8 @@ import mklrnn
 from mklrnn import storage
 
 SAMPLES = Path(__file__).parents[1] / "samples"
-CURRENT = [f"{kind}-{storage.FORMAT_VERSION}.pickle" for kind in ("function", "graph", "layer", "lookup")]
+KINDS = ("function", "graph", "layer", "lookup", "scans", "second")
+CURRENT = [f"{kind}-{storage.FORMAT_VERSION}.pickle" for kind in KINDS]
 
 
 def test_the_committed_samples_give_the_results_stored_with_them(engine, capsys):

@@ -43,6 +43,8 @@ def build():
         "function": function,
         "layer": layer,
         "lookup": (x, lookup(x, weights(3, 2))),
+        "scans": theano.function([x], scans(x, weights), name="scans"),
+        "second": (x, second_derivative(x, weights)),
     }
 
 
@@ -56,10 +58,29 @@ def lookup(x, table):
     return [Recurrence(Layout(cell, (rows,)))(table[words], keys)]
 
 
+def scans(x, weights):
+    """A masked, normalised scan over an embedding, and its gradients."""
+    params = table, w, u = weights(3, 2), weights(2, 4), weights(4, 4)
+
+    def step(xw, real, h):
+        z = xw + T.concatenate([h, h * h], axis=1).dot(u)
+        z -= z.mean(axis=1, keepdims=True)
+        return T.switch(real[:, None], T.nnet.sigmoid(z[:, :2]) * T.tanh(z[:, 2:]), h)
+
+    h, _ = theano.scan(step, [table[x.argmax(axis=2)].dot(w), x[:, :, 0] > -0.5], x[0, :, 1:])
+    return [h, *T.grad(T.sin(h).sum(), params)]
+
+
+def second_derivative(x, weights):
+    wx, wh = weights(3, 6), weights(2, 6)
+    h = mklrnn.gru(x, wx, wh, lengths=[3, 4]).h
+    return [*T.grad(T.sqr(T.grad(T.sqr(h).sum(), wh)).sum(), [x, wx]), T.Rop(h, wh, wh)]
+
+
 def run(kind, stored, data):
-    if kind == "function":
+    if kind in ("function", "scans"):
         return stored(data)
-    x, outputs = stored if kind in ("graph", "lookup") else (x := T.dtensor3(), [stored(x)[0]])
+    x, outputs = (x := T.dtensor3(), [stored(x)[0]]) if kind == "layer" else stored
     return theano.function([x], outputs)(data)
 
 
