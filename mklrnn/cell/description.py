@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
-from .nodes import Matrix, Node, Operand, operands_of, walk
-from .sizes import BATCH, STEPS, TOKENS, Size, Unknown
+from .nodes import Matrix, Node, Operand, as_shape, operands_of, rebuild, walk
+from .sizes import BATCH, STEPS, TOKENS, Shape, Size, Unknown
 
 # Which tokens a cell visits. A token that it skips is never read, and is 0 in every output.
 #   dense    all of them
@@ -30,10 +30,10 @@ def per_sequence(name: str, width: Size | None) -> Operand:
     return Operand(name, "b", (BATCH,)) if width is None else Operand(name, "bc", (BATCH, width))
 
 
-def per_token(name: str, width: Size | None, schedule: Schedule = "dense") -> Operand:
+def per_token(name: str, width: Shape | Size | None, schedule: Schedule = "dense") -> Operand:
     """A (steps, batch, width) array, or (tokens, width) if the schedule is `starts`."""
     axes, shape = ("n", (TOKENS,)) if schedule == "starts" else ("tb", (STEPS, BATCH))
-    return Operand(name, axes, shape) if width is None else Operand(name, axes + "c", (*shape, width))
+    return Operand(name, axes + "c" * len(as_shape(width)), shape + as_shape(width))
 
 
 @dataclass(frozen=True)
@@ -53,13 +53,14 @@ class Output:
     write    values[0], at each token
     final    the state values[0] after a sequence's last step; its initial value if there are no steps
     shifted  values[0], at the token `step` away from its own
+    tail     values[0], at each of the last tokens of a dense schedule, as many as the array has room for
     edge     values[0] of the token that has no neighbour `step` away: the first (-1) or last (1) in time
     outer    for each i, the sum over tokens of values[2i]' values[2i + 1], added into blocks[i]
     """
 
     operand: Operand
     values: tuple[Node, ...]
-    kind: Literal["write", "final", "shifted", "edge", "outer"] = "write"
+    kind: Literal["write", "final", "shifted", "tail", "edge", "outer"] = "write"
     step: int = 0
     blocks: tuple[Matrix, ...] = ()
 
@@ -93,6 +94,8 @@ class Cell:
 
     Operands and states are told apart by name. `reverse` runs each sequence from its last token to its
     first; outputs stay in time order. `keys` is a (time, batch) array of int64, for the arrays with a k axis.
+    A cell with `until` runs one sequence forwards, and stops after the first step at which that value is not
+    0. Its outputs have as many steps as it took.
     """
 
     states: tuple[State, ...]
@@ -100,6 +103,7 @@ class Cell:
     schedule: Schedule = "dense"
     reverse: bool = False
     keys: Operand | None = None
+    until: Node | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         # Nodes come first, arguments before results, so that pickle never has to recurse through them.
@@ -107,8 +111,13 @@ class Cell:
 
     @property
     def roots(self) -> list[Node]:
-        """The updates of the states, and the values of the outputs."""
-        return [s.update for s in self.states] + [value for out in self.outputs for value in out.values]
+        """What the next step depends on, and the values of the outputs."""
+        return self.carried + [value for out in self.outputs for value in out.values]
+
+    @property
+    def carried(self) -> list[Node]:
+        """The updates of the states, and any condition to stop."""
+        return [s.update for s in self.states] + ([self.until] if self.until else [])
 
     @cached_property
     def nodes(self) -> list[Node]:
@@ -116,7 +125,7 @@ class Cell:
 
     @cached_property
     def operands(self) -> list[Operand]:
-        """The floating-point arrays that the cell reads."""
+        """The arrays whose values the cell computes with."""
         initial = [s.initial for s in self.states if s.initial]
         return list(dict.fromkeys(operands_of(self.nodes) + initial))
 
@@ -136,14 +145,12 @@ class Cell:
     def producing(self, outputs: Iterable[Output]) -> Cell:
         """The cell with these outputs, and without the states that they do not depend on."""
         outputs = tuple(outputs)
-        roots = [value for out in outputs for value in out.values]
-        states: list[State] = []
-        while True:
-            reached = set(walk(roots + [s.update for s in states]))
-            needed = [s for s in self.states if s.node in reached]
-            if needed == states:
-                return replace(self, states=tuple(states), outputs=outputs)
-            states = needed
+        pending = [value for out in outputs for value in out.values] + ([self.until] if self.until else [])
+        reached: set[Node] = set()
+        while pending:
+            reached.update(walk(pending, reached))
+            pending = [s.update for s in self.states if s.node in reached and s.update not in reached]
+        return replace(self, states=tuple(s for s in self.states if s.node in reached), outputs=outputs)
 
     def mapped(self, new: Mapping[Node, Node]) -> Cell:
         """The cell with each of its roots replaced by `new[root]`."""
@@ -151,7 +158,12 @@ class Cell:
             self,
             states=tuple(replace(s, update=new[s.update]) for s in self.states),
             outputs=tuple(replace(out, values=tuple(new[v] for v in out.values)) for out in self.outputs),
+            until=self.until and new[self.until],
         )
+
+    def rebuilt(self, make: Callable[[Node, list[Node]], Node]) -> Cell:
+        """The cell with every node replaced by `make(node, its new arguments)`."""
+        return self.mapped(rebuild(self.roots, make))
 
     def fresh_prefix(self, stem: str) -> str:
         """`stem`, lengthened until no name in the cell starts with it."""

@@ -2,24 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from .description import SCHEDULE_INPUTS, Cell
-from .nodes import Matrix, Node, Operand, operands_of, pieces_of, walk
-from .pointwise import FUNCTIONS
+from .nodes import Node, Operand, operands_of, walk
+from .primitives.base import Fit
 from .schedule import check_schedule
 from .sizes import BATCH, STEPS, Size, Unknown, evaluate, solve, unknowns
+from .verify import fits
+from .windows import reach
 
 
 class Check(NamedTuple):
-    """Two sizes that must be equal. `message` may mention them as {0} and {1}."""
+    """Two sizes that must be equal. `message` may mention them as {0} and {1}.
+
+    If they differ, that is a ValueError, or an IndexError for a check that `is_index`.
+    """
 
     left: Size
     right: Size
     message: str
+    is_index: bool = False
 
 
 @dataclass(frozen=True)
@@ -64,6 +70,9 @@ class Layout:
         for i, axis, size in sorted(axes, key=lambda entry: not isinstance(entry[2], Unknown)):
             if (solution := solve(size, 0)) and solution[0] not in self.given:
                 found.setdefault(solution[0], (i, axis))
+        for i, array in enumerate(self.arrays):
+            if "b" in array.axes and BATCH not in self.given:  # however its size is spelt
+                found.setdefault(BATCH, (i, array.axes.index("b")))
         return found
 
     @cached_property
@@ -81,23 +90,29 @@ class Layout:
     @cached_property
     def row_unknowns(self) -> list[Unknown]:
         """The unknowns on which the widths and offsets within one step depend."""
-        sizes = [size for fit in self._fits for size in (fit.offset, fit.width, fit.room)]
-        return unknowns(*sizes, *(node.width for node in self.cell.nodes))
+        picks = [pick for _, fit in self._fits for pick in fit.window or ()]
+        return unknowns(
+            *(size for _, fit in self._fits for size in (*fit.part, *fit.whole)),
+            *(size for pick in picks for size in (pick.start, *(step for _, step in pick.steps))),
+            *(size for node in self.cell.nodes for size in node.shape),
+        )
 
     def solve(self, shapes: Sequence[Sequence[Any]], integers: Sequence[Any]) -> dict[Unknown, Any]:
         """The unknowns, unchecked, for shapes made of ints or of symbolic integers."""
         sizes = dict(zip(self.given, integers, strict=True))
         for unknown, (i, axis) in self.sources.items():
             solution = solve(self.arrays[i].shape[axis], shapes[i][axis])
-            assert solution is not None
-            sizes[unknown] = solution[1]
+            sizes[unknown] = solution[1] if solution and solution[0] == unknown else shapes[i][axis]
         return sizes
 
     def bind_arrays(self, arguments: Sequence[Any], dtype: Any) -> dict[Unknown, int]:
         """`bind` for NumPy arguments, whose ranks and dtypes nobody has checked if `trust_input` is set."""
         for array, value in zip(self.arrays, arguments, strict=False):
-            expected = self.discrete.get(array, dtype)
-            if value.dtype.newbyteorder("=") != expected or value.ndim != len(array.axes):
+            expected = "whole-numbered" if array.integer else self.discrete.get(array, dtype)
+            fitting = (
+                value.dtype.kind in "biu" if array.integer else value.dtype.newbyteorder("=") == expected
+            )
+            if not fitting or value.ndim != len(array.axes):
                 raise TypeError(
                     f"{array.name} is a {value.dtype} array with {value.ndim} dimensions; "
                     f"it must be a {expected} array with {len(array.axes)}"
@@ -116,12 +131,18 @@ class Layout:
         for check in self.checks:
             left, right = evaluate(check.left, sizes), evaluate(check.right, sizes)
             if left != right:
-                raise ValueError(check.message.format(left, right))
+                raise (IndexError if check.is_index else ValueError)(check.message.format(left, right))
         for array, shape in zip(self.arrays, shapes, strict=True):
             expected = tuple(evaluate(size, sizes) for size in array.shape)
             if shape != expected:
                 needs = f"{self._title(sizes)} needs {expected}{self._rivals(array, shape, sizes)}"
                 raise ValueError(f"{array.name} has shape {shape}; {needs}")
+            if (
+                "b" in array.axes
+                and array not in self.discrete
+                and shape[array.axes.index("b")] != sizes[BATCH]
+            ):
+                raise ValueError(f"{array.name} has shape {shape}, and the batch is {sizes[BATCH]}")
             if "t" in array.axes and shape[array.axes.index("t")] < steps:
                 raise ValueError(f"{array.name} has shape {shape}, which is too short for {steps} steps")
         if self.max_steps and steps > self.max_steps:
@@ -141,16 +162,14 @@ class Layout:
 
     def check_widths(self, sizes: dict[Unknown, int]) -> None:
         """Raise ValueError unless the values within a step fit each other."""
-        for fit in self._fits:
-            offset, width, room = (evaluate(size, sizes) for size in (fit.offset, fit.width, fit.room))
-            if min(offset, width) < 0 or offset + width > room or (fit.exact and width != room):
-                below = walk([fit.node])
+        for node, fit in self._fits:
+            if misfit := _misfit(fit, sizes):
+                below = walk([node])
                 initial = [s.initial for s in self.cell.states if s.initial and s.node in below]
                 names = ", ".join(operand.name for operand in initial + operands_of(below)) or "its states"
-                found = f"{width} columns" if fit.exact else f"columns {offset} to {offset + width}"
                 raise ValueError(
-                    f"shapes do not fit in {self._title(sizes)}: {fit.place} computed from {names} "
-                    f"has {found} where there are {room}"
+                    f"shapes do not fit in {self._title(sizes)}: "
+                    f"{fit.place} computed from {names} has {misfit}"
                 )
 
     def _rivals(self, array: Operand, shape: tuple[int, ...], sizes: dict[Unknown, int]) -> str:
@@ -161,57 +180,24 @@ class Layout:
         return f" to match {' and '.join(names)}" if names else ""
 
     def _title(self, sizes: dict[Unknown, int]) -> str:
-        return self.title.format_map({unknown.name: value for unknown, value in sizes.items()})
+        return self.title.format_map({u.name: n for u, n in sizes.items() if isinstance(u, Unknown)})
 
     @cached_property
-    def _fits(self) -> list[_Fit]:
-        return list(_fits(self.cell))
+    def _fits(self) -> list[tuple[Node, Fit]]:
+        return [(node, fit) for fit, node in {fit: node for node, fit in fits(self.cell)}.items()]
 
 
-class _Fit(NamedTuple):
-    """`width` columns from `offset` must lie within `room`, and fill it if `exact`."""
-
-    node: Node
-    place: str
-    width: Size
-    room: Size
-    offset: Size = 0
-    exact: bool = True
-
-
-def _fits(cell: Cell) -> Iterator[_Fit]:
-    def width(value: Node | Operand) -> Size:
-        return 1 if value.width is None else value.width
-
-    def matrix_fits(node: Node, left: Node, right: Node, matrix: Matrix) -> Iterator[_Fit]:
-        rows, columns = matrix.operand.shape[:: -1 if matrix.transposed else 1]
-        yield _Fit(node, "the left side of a product", width(left), matrix.rows)
-        yield _Fit(node, "a product", width(right), matrix.columns)
-        yield _Fit(node, "a block of a matrix", matrix.rows, rows, matrix.row, exact=False)
-        yield _Fit(node, "a block of a matrix", matrix.columns, columns, matrix.column, exact=False)
-
-    for node in cell.nodes:
-        if node.op in FUNCTIONS:
-            wide = [arg for arg in node.args if arg.width is not None]
-            yield from (_Fit(node, f"an argument of {node.op}", width(arg), width(node)) for arg in wide)
-        elif node.op == "product":
-            yield from matrix_fits(node, node.args[0], node, node.detail)
-        elif node.op == "slice":
-            yield _Fit(node, "a slice", width(node), width(node.args[0]), node.detail, exact=False)
-        elif node.op == "join":
-            for offset, piece in pieces_of(node):
-                yield _Fit(node, "a piece of a row", width(piece), width(node), offset, exact=False)
-        elif node.op == "shifted" and node.detail.edge:
-            yield _Fit(node, "an initial state", width(node.detail.edge), width(node))
-    for s in cell.states:
-        yield _Fit(s.update, "a new state", width(s.update), width(s.node))
-        if s.initial:
-            yield _Fit(
-                s.update, f"the initial state {s.initial.name} of a value", width(s.initial), width(s.node)
-            )
-    for out in cell.outputs:
-        if out.kind == "outer":
-            for left, right, block in out.outer_terms:
-                yield from matrix_fits(right, left, right, block)
-        else:
-            yield _Fit(out.values[0], "an output", width(out.values[0]), width(out.operand))
+def _misfit(fit: Fit, sizes: dict[Unknown, int]) -> str | None:
+    part, whole = ([evaluate(size, sizes) for size in shape] for shape in (fit.part, fit.whole))
+    if fit.window is None:
+        wrong = [(f"{n} columns", room) for n, room in zip(part, whole, strict=True) if n != room]
+    else:
+        spans = [reach(pick, part, lambda size: evaluate(size, sizes)) for pick in fit.window]
+        wrong = [
+            (f"columns {span.start} to {span.stop}", room)
+            for span, room in zip(spans, whole, strict=True)
+            if all(part) and (span.start < 0 or span.stop > room)
+        ]
+    if min(part + whole, default=0) < 0:
+        return "a negative size"
+    return next((f"{found} where there are {room}" for found, room in wrong), None)

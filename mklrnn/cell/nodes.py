@@ -1,20 +1,20 @@
 """The values of one step, as an immutable expression graph.
 
-A node stands for one row of numbers for each token: `width` of them, or a single number (a mask, a mean,
-a scalar) if `width` is None. Single numbers broadcast along the row.
+A node stands for one array of numbers for each token. In memory that array is one flat row, in C order.
+`primitives` says what each op means.
 """
 
 from __future__ import annotations
 
-import functools
-import operator
 import threading
 import weakref
 from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from .sizes import Size
+from . import windows
+from .sizes import Shape, Size, volume
+from .windows import Window, along
 
 
 @dataclass(frozen=True)
@@ -29,16 +29,18 @@ class Operand:
     m  either axis of a matrix
 
     An input that lacks t or b is the same all along that axis. An output that lacks one is summed along it.
+    An `integer` array has an integer dtype, and the cell sees its values as whole-numbered reals.
     """
 
     name: str
     axes: str
-    shape: tuple[Size, ...]
+    shape: Shape
+    integer: bool = False
 
     @property
     def width(self) -> Size | None:
         columns = [size for axis, size in zip(self.axes, self.shape, strict=True) if axis == "c"]
-        return functools.reduce(operator.mul, columns) if columns else None
+        return volume(columns) if columns else None
 
     @property
     def per_token(self) -> bool:
@@ -92,45 +94,46 @@ class Shift:
 
 
 class Node:
-    """One value. Nodes are interned, so equal expressions are the same object. Build them with the
-    functions below and with + - * /.
+    """One value: `op` of `args`. Nodes are interned, so equal expressions are the same object.
 
-    op         args      detail
-    constant             the number, as `float.hex`
-    input                an `Operand`
-    shifted              a `Shift`
-    state                its name; the value is the one that the previous step left
-    product    left      a `Matrix`
-    slice      x         the offset
-    join       pieces    their offsets; the value is the sum of the pieces, each padded with zeros
-    sum        x         None; the sum along the row
-    otherwise a key of `pointwise.FUNCTIONS`
+    Build them with the functions below and with + - * /.
     """
 
-    __slots__ = ("__weakref__", "args", "detail", "op", "width")
+    __slots__ = ("__weakref__", "args", "detail", "op", "shape")
     op: str
     args: tuple[Node, ...]
-    width: Size | None
+    shape: Shape
     detail: Any
 
     _interned: weakref.WeakValueDictionary[tuple[Any, ...], Node] = weakref.WeakValueDictionary()
     _lock = threading.RLock()
 
-    def __new__(cls, op: str, args: tuple[Node, ...], width: Size | None, detail: Any = None) -> Node:
+    def __new__(cls, op: str, args: tuple[Node, ...], shape: Shape, detail: Any = None) -> Node:
+        if not isinstance(shape, tuple):
+            op, shape, detail = _from_format_1(op, shape, detail)
         node = super().__new__(cls)
-        node.op, node.args, node.width, node.detail = op, args, width, detail
+        node.op, node.args, node.shape, node.detail = op, args, shape, detail
         with cls._lock:
-            return cls._interned.setdefault((op, args, width, detail), node)
+            return cls._interned.setdefault((op, args, shape, detail), node)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Node, (self.op, self.args, self.width, self.detail)
+        return Node, (self.op, self.args, self.shape, self.detail)
 
     def __repr__(self) -> str:
-        return f"<Node {self.op} of {len(self.args)} arguments, width {self.width}>"
+        return f"<Node {self.op} of {len(self.args)} arguments, shape ({', '.join(map(str, self.shape))})>"
 
     def with_args(self, args: Sequence[Node]) -> Node:
-        """The same operation, at the same width, on other arguments."""
-        return Node(self.op, tuple(args), self.width, self.detail)
+        """The same operation, with the same shape, on other arguments."""
+        return Node(self.op, tuple(args), self.shape, self.detail)
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def width(self) -> Size | None:
+        """The length of the row, or None for a single number."""
+        return volume(self.shape) if self.shape else None
 
     @property
     def number(self) -> float | None:
@@ -165,68 +168,151 @@ class Node:
         return apply("neg", self)
 
     def __matmul__(self, matrix: Matrix) -> Node:
-        return Node("product", (spread(self, 1),), matrix.columns, matrix)
+        return Node("product", (spread(self, (1,)),), (*self.shape[:-1], matrix.columns), (matrix,))
 
 
 Value = Node | float
 
 
+def _from_format_1(op: str, width: Size | None, detail: Any) -> tuple[str, Shape, Any]:
+    """There a node was a row or a single number."""
+    if op == "slice":
+        op, detail = "view", (along(0, detail),)
+    elif op == "join":
+        detail = tuple((along(0, offset),) for offset in detail)
+    elif op in ("product", "sum"):
+        detail = (detail or 0,)
+    return op, as_shape(width), detail
+
+
+def as_shape(shape: Shape | Size | None) -> Shape:
+    """A shape, or that of a row of a width, or that of a single number."""
+    return shape if isinstance(shape, tuple) else () if shape is None else (shape,)
+
+
 def constant(number: float) -> Node:
-    return Node("constant", (), None, float(number).hex())
+    return Node("constant", (), (), float(number).hex())
 
 
-def read(operand: Operand) -> Node:
-    return Node("input", (), operand.width, operand)
+def size_of(size: Size) -> Node:
+    return constant(size) if isinstance(size, int) else Node("size", (), (), size)
 
 
-def shifted(sequence: Operand | None, edge: Operand | None, step: int) -> Node:
-    source = sequence or edge
-    assert source is not None
-    return Node("shifted", (), source.width, Shift(sequence, edge, step))
+def iota(length: Size) -> Node:
+    return Node("iota", (), (length,))
 
 
-def state(name: str, width: Size | None) -> Node:
-    return Node("state", (), width, name)
+def read(operand: Operand, shape: Shape | None = None) -> Node:
+    """A token's part of `operand`: as a row, or in any `shape` that has as many elements."""
+    return Node("input", (), as_shape(operand.width) if shape is None else shape, operand)
+
+
+def shifted(sequence: Operand | None, edge: Operand | None, step: int, shape: Shape) -> Node:
+    return Node("shifted", (), shape, Shift(sequence, edge, step))
+
+
+def state(name: str, shape: Shape | Size | None) -> Node:
+    return Node("state", (), as_shape(shape), name)
 
 
 def apply(function: str, *values: Value) -> Node:
-    """A function of `pointwise.FUNCTIONS`. The widths of the arguments are compared at run time."""
+    """A pointwise function. Its arguments are single numbers, or have one shape."""
     args = tuple(value if isinstance(value, Node) else constant(value) for value in values)
+    shape = next((arg.shape for arg in args if arg.shape), ())
+    if function != "clip_grad":  # which acts on the gradient of each element
+        args = tuple(map(_unspread, args))
     neutral = {"add": 0, "sub": 0, "mul": 1, "div": 1}.get(function)
     if neutral is not None:
         if args[1].number == neutral:
-            return args[0]
+            return spread(args[0], shape)
         if args[0].number == neutral and function in ("add", "mul"):
-            return args[1]
-    return Node(function, args, next((arg.width for arg in args if arg.width is not None), None))
+            return spread(args[1], shape)
+    return spread(Node(function, args, next((arg.shape for arg in args if arg.shape), ())), shape)
 
 
-def spread(x: Node, width: Size | None) -> Node:
-    """`x`, repeated along a row of `width` if it is a single number."""
-    return Node("copy", (x,), width) if x.width is None and width is not None else x
+def spread(x: Node, shape: Shape) -> Node:
+    """`x`, repeated to fill `shape` if it is a single number."""
+    return Node("copy", (x,), shape) if shape and not x.shape else x
+
+
+def _unspread(x: Node) -> Node:
+    return x.args[0] if x.op == "copy" and x.shape and not x.args[0].shape else x
+
+
+def view(x: Node, shape: Shape, window: Window) -> Node:
+    """The part of `x` that has `shape` and lies at `window`, which must be within `x`."""
+    if not _unspread(x).shape:
+        return spread(_unspread(x), shape)
+    if x.op == "view":
+        x, window = x.args[0], windows.compose(x.detail, window)
+    if x.op == "reshape" and x.args[0].rank == 1:
+        flat = (windows.Pick(0, tuple(enumerate(windows.strides_of(x.shape)))),)
+        return view(x.args[0], shape, windows.compose(flat, window))
+    if shape == x.shape and window == windows.shifted_by(x.rank):
+        return x
+    return Node("view", (x,), shape, window)
+
+
+def broadcast(x: Node, shape: Shape, axes: Sequence[int]) -> Node:
+    """`x` with its axes at `axes` of `shape`, and repeated along the others."""
+    return x if list(axes) == list(range(len(shape))) else view(x, shape, tuple(map(along, axes)))
+
+
+def transpose(x: Node, order: Sequence[int]) -> Node:
+    return broadcast(x, tuple(x.shape[axis] for axis in order), [order.index(i) for i in range(x.rank)])
+
+
+def cut(x: Node, axis: int, start: Size, length: Size, step: Size = 1) -> Node:
+    shape = (*x.shape[:axis], length, *x.shape[axis + 1 :])
+    return view(x, shape, windows.shifted_by(x.rank, axis, start, step))
 
 
 def columns(x: Node, offset: Size, width: Size) -> Node:
-    """`x[offset:offset + width]`, which must lie within the row; `sizes.window` gives such a pair."""
-    if x.width is None or (offset == 0 and width == x.width):
-        return spread(x, width)
-    if x.op == "slice":
-        return columns(x.args[0], x.detail + offset, width)
-    return Node("slice", (x,), width, offset)
+    """`x[offset:offset + width]` of a row."""
+    return view(x, (width,), (along(0, offset),))
 
 
-def join(width: Size, pieces: Iterable[tuple[Size, Node]]) -> Node:
-    """A row of zeros to which each (offset, piece) is added."""
-    offsets, args = zip(*pieces, strict=True)
-    return Node("join", tuple(spread(arg, 1) for arg in args), width, offsets)
+def reshape(x: Node, shape: Shape) -> Node:
+    x = x.args[0] if x.op == "reshape" else _unspread(x)
+    if not x.shape:
+        return spread(x, shape)
+    return x if x.shape == shape else Node("reshape", (x,), shape)
 
 
-def pieces_of(join: Node) -> list[tuple[Size, Node]]:
+def join(shape: Shape, pieces: Iterable[tuple[Window, Node]]) -> Node:
+    """Zeros, to which each piece is added at its window."""
+    places, args = zip(*pieces, strict=True)
+    return Node("join", args, shape, places)
+
+
+def pieces_of(join: Node) -> list[tuple[Window, Node]]:
     return list(zip(join.detail, join.args, strict=True))
 
 
-def row_sum(x: Node) -> Node:
-    return x if x.width is None else Node("sum", (x,), None)
+def reduce(op: str, x: Node, axes: Iterable[int] | None = None) -> Node:
+    """The sum, product or maximum of `x` along `axes`, or along all."""
+    gone = tuple(range(x.rank) if axes is None else sorted(axes))
+    shape = tuple(size for axis, size in enumerate(x.shape) if axis not in gone)
+    return Node(op, (x,), shape, gone) if gone else x
+
+
+def take(x: Node, index: Node, axis: int) -> Node:
+    """For x of (*a, n, *rest) and `index` of (*a, *more), where a has `axis` sizes: (*a, *more, *rest)."""
+    return Node("take", (x, index), (*index.shape, *x.shape[axis + 1 :]), axis)
+
+
+def put(values: Node, index: Node, axis: int, length: Size, op: str = "put") -> Node:
+    """Zeros, to which `values` are added where `take` would find them. `axis` has `length` elements."""
+    return Node(op, (values, index), (*index.shape[:axis], length, *values.shape[index.rank :]), axis)
+
+
+def cumsum(x: Node, axis: int, backwards: bool = False) -> Node:
+    return Node("cumsum", (x,), x.shape, (axis, backwards))
+
+
+def matmul(left: Node, right: Node) -> Node:
+    """The products of the matrices in the last two axes. For weights there is `left @ matrix`."""
+    return Node("matmul", (left, right), (*left.shape[:-1], right.shape[-1]))
 
 
 def walk(roots: Iterable[Node], leaves: Container[Node] = ()) -> list[Node]:
@@ -256,6 +342,15 @@ def rebuild(
     return new
 
 
+def descendants(order: Iterable[Node], sources: Iterable[Node]) -> set[Node]:
+    """`sources`, and the nodes of `order` that are computed from them."""
+    found = set(sources)
+    for node in order:
+        if not found.isdisjoint(node.args):
+            found.add(node)
+    return found
+
+
 def operands_of(nodes: Iterable[Node]) -> list[Operand]:
     """The arrays that `nodes` themselves read."""
     found: list[Operand | None] = []
@@ -265,5 +360,5 @@ def operands_of(nodes: Iterable[Node]) -> list[Operand]:
         elif node.op == "shifted":
             found += [node.detail.sequence, node.detail.edge]
         elif node.op == "product":
-            found.append(node.detail.operand)
+            found += [matrix.operand for matrix in node.detail]
     return list(dict.fromkeys(operand for operand in found if operand))

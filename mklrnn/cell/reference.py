@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from .description import Output
 from .layout import Layout
 from .nodes import Matrix, Node, Operand
-from .pointwise import FUNCTIONS
+from .primitives import PRIMITIVES
+from .primitives.base import Array, Inexact
 from .schedule import token_times
-from .sizes import BATCH, Size, Unknown, evaluate
+from .sizes import BATCH, Shape, Size, Unknown, evaluate
 
-Array = NDArray[Any]
 _NO_TOKEN = -1
 
 
@@ -27,12 +25,35 @@ def run(layout: Layout, arguments: Sequence[Array], dtype: str) -> list[Array]:
     layout.check_integers(arguments, sizes)
     schedule = None if cell.schedule == "dense" else arguments[count - 1]
     times = token_times(cell.schedule, schedule, sizes[cell.extent], sizes[BATCH])
-    with np.errstate(all="ignore"):
-        return _Run(layout, arguments, sizes, dtype).over(times)
+    for reals in dict.fromkeys([str(dtype), "float64", "longdouble"]):
+        try:
+            with np.errstate(all="ignore"):
+                results = _Run(layout, arguments, sizes, reals).over(times)
+        except Inexact:
+            continue
+        pairs = zip(cell.outputs, results, strict=True)
+        return [
+            _whole(result) if out.operand.integer else result.astype(dtype, copy=False)
+            for out, result in pairs
+        ]
+    raise _overflow()
+
+
+def _whole(result: Array) -> Array:
+    if (np.abs(result) >= 2.0**63).any():
+        raise _overflow()
+    return result.astype("int64")
+
+
+def _overflow() -> OverflowError:
+    return OverflowError(
+        "an integer in the scan has outgrown 64 bits; if it is meant to wrap round, give that scan "
+        "mode=theano.compile.get_default_mode().excluding('mklrnn')"
+    )
 
 
 class _Run:
-    """Step k handles the k-th token of every sequence that has one; a value is a (rows, width) array."""
+    """Step k handles the k-th token of every sequence that has one; a value has a row for each in front."""
 
     def __init__(self, layout: Layout, arguments: Sequence[Array], sizes: dict[Unknown, int], dtype: str):
         self.cell, self.sizes, self.dtype = layout.cell, sizes, dtype
@@ -45,7 +66,7 @@ class _Run:
 
     def over(self, times: list[Array]) -> list[Array]:
         cell, everyone = self.cell, (self.rows, self.times)
-        results = [np.zeros([self.size(n) for n in out.operand.shape], self.dtype) for out in cell.outputs]
+        results = [np.zeros(self.shape(out.operand.shape), self.dtype) for out in cell.outputs]
         self.states = {s.node: self.load(s.initial, s.node) for s in cell.states}
         lengths = np.array([len(t) for t in times], int)
         padded = [np.concatenate([[_NO_TOKEN], t, [_NO_TOKEN]]) for t in times]
@@ -54,86 +75,80 @@ class _Run:
             places = [(padded[row], lengths[row] - k if cell.reverse else k + 1) for row in self.rows]
             self.times = {step: np.array([t[i + step] for t, i in places]) for step in (-1, 0, 1)}
             for node in cell.nodes:
-                shape = (len(self.rows), self.size(node.width))
-                self.values[node] = np.broadcast_to(np.asarray(self.compute(node), self.dtype), shape)
+                value = PRIMITIVES[node.op].compute(self, node, *(self.values[arg] for arg in node.args))
+                shape = (len(self.rows), *self.shape(node.shape))
+                self.values[node] = np.broadcast_to(np.asarray(value, self.dtype), shape)
+            if stops := cell.until and self.values[cell.until].any():
+                self.times[1][:] = _NO_TOKEN
+                pairs = zip(cell.outputs, results, strict=True)
+                results = [result[: k + 1] if "t" in out.operand.axes else result for out, result in pairs]
             for out, result in zip(cell.outputs, results, strict=True):
                 self.emit(out, result)
             for s in cell.states:
                 self.states[s.node][self.rows] = self.values[s.update]
+            if stops:
+                break
         self.rows, self.times = everyone
         for out, result in zip(cell.outputs, results, strict=True):
             if out.kind == "final":
                 self.add(out.operand, result, self.states[out.values[0]])
         return results
 
-    def compute(self, node: Node) -> Any:
-        args = [self.values[arg] for arg in node.args]
-        match node.op:
-            case "constant":
-                return node.number
-            case "input":
-                return self.load(node.detail, node)
-            case "shifted":
-                shift = node.detail
-                at_edge = self.times[shift.step][:, None] == _NO_TOKEN
-                return np.where(
-                    at_edge, self.load(shift.edge, node), self.load(shift.sequence, node, shift.step)
-                )
-            case "state":
-                return self.states[node][self.rows]
-            case "product":
-                return args[0] @ self.block(self.arrays[node.detail.operand], node.detail)
-            case "slice":
-                return args[0][:, self.span(node.detail, node.width)]
-            case "join":
-                row = np.zeros((len(self.rows), self.size(node.width)), self.dtype)
-                for offset, piece, value in zip(node.detail, node.args, args, strict=True):
-                    row[:, self.span(offset, piece.width)] += value
-                return row
-            case "sum":
-                return args[0].sum(axis=1, keepdims=True)
-        return FUNCTIONS[node.op].compute(*args)
-
     def emit(self, out: Output, result: Array) -> None:
         value = self.values[out.values[0]]
         if out.kind == "write":
             self.add(out.operand, result, value)
+        elif out.kind == "tail":
+            if (time := self.times[0][0] - self.sizes[self.cell.extent]) >= -len(result):
+                self.add(out.operand, result[time:][:1], value, times=np.zeros_like(self.rows))
         elif out.kind in ("shifted", "edge"):
-            wanted = (self.times[out.step] == _NO_TOKEN) == (out.kind == "edge")
-            self.add(out.operand, result, np.where(wanted[:, None], value, 0), out.step)
+            wanted = self.at_edge(out.step) == (out.kind == "edge")
+            self.add(out.operand, result, np.where(wanted, value.T, 0).T, self.times[out.step])
         elif out.kind == "outer":
             for left, right, block in out.outer_terms:
-                self.block(result, block)[...] += self.values[left].T @ self.values[right]
+                axes = list(range(left.rank))
+                self.block(result, block)[...] += np.tensordot(
+                    self.values[left], self.values[right], (axes, axes)
+                )
 
-    def by_token(self, operand: Operand, array: Array, step: int) -> tuple[Array, tuple[Array, ...]]:
+    def by_token(self, operand: Operand, array: Array, times: Array) -> tuple[Array, tuple[Array, ...]]:
         """A view of `array` with the columns last, and the index of the live rows in it."""
         leading = [i for i, axis in enumerate(operand.axes) if axis != "c"]
-        index = tuple(self.positions(operand.axes[i], step) for i in leading)
+        index = tuple(self.positions(operand.axes[i], times) for i in leading)
         return np.moveaxis(array, leading, range(len(leading)))[None], (np.zeros_like(self.rows), *index)
 
-    def positions(self, axis: str, step: int) -> Array:
+    def positions(self, axis: str, times: Array) -> Array:
         if axis == "k":
             assert self.cell.keys is not None
-            return self.arrays[self.cell.keys][self.times[step], self.rows]
-        return self.rows if axis == "b" else self.times[step]
+            return self.arrays[self.cell.keys][times, self.rows]
+        return self.rows if axis == "b" else times
 
     def load(self, operand: Operand | None, node: Node, step: int = 0) -> Array:
-        shape = (len(self.rows), self.size(node.width))
+        shape = (len(self.rows), *self.shape(node.shape))
         if operand is None:
             return np.zeros(shape, self.dtype)
-        view, index = self.by_token(operand, self.arrays[operand], step)
-        return view[index].reshape(shape)
+        view, index = self.by_token(operand, self.arrays[operand], self.times[step])
+        return view[index].reshape(shape).astype(self.dtype, copy=False)
 
-    def add(self, operand: Operand, result: Array, value: Array, step: int = 0) -> None:
-        view, index = self.by_token(operand, result, step)
+    def add(self, operand: Operand, result: Array, value: Array, times: Array | None = None) -> None:
+        view, index = self.by_token(operand, result, self.times[0] if times is None else times)
         np.add.at(view, index, value.reshape(len(self.rows), *view.shape[len(index) :]))
 
+    def at_edge(self, step: int) -> Array:
+        return self.times[step] == _NO_TOKEN
+
+    def state(self, node: Node) -> Array:
+        return self.states[node][self.rows]
+
+    def matrix(self, matrix: Matrix) -> Array:
+        return self.block(self.arrays[matrix.operand], matrix)
+
     def block(self, array: Array, matrix: Matrix) -> Array:
-        array = array.T if matrix.transposed else array
-        return array[self.span(matrix.row, matrix.rows), self.span(matrix.column, matrix.columns)]
+        row, column, rows, columns = self.shape((matrix.row, matrix.column, matrix.rows, matrix.columns))
+        return (array.T if matrix.transposed else array)[row : row + rows, column : column + columns]
 
-    def size(self, size: Size | None) -> int:
-        return 1 if size is None else int(evaluate(size, self.sizes))
+    def size(self, size: Size) -> int:
+        return int(evaluate(size, self.sizes))
 
-    def span(self, offset: Size, width: Size | None) -> slice:
-        return slice(self.size(offset), self.size(offset) + self.size(width))
+    def shape(self, shape: Shape) -> tuple[int, ...]:
+        return tuple(map(self.size, shape))

@@ -28,6 +28,7 @@ from .removed import REMOVED
 from .scan_checkpoints import SCAN_CHECKPOINTS
 from .scan_derivatives import SCAN_DERIVATIVES
 from .scan_extension import SCAN_EXTENSION
+from .scan_steps import INNER_MODE, UNTIL_GRADIENT
 from .setup_faults import SETUP_FAULTS
 
 # Repairs of one module apply in this order; a function that a later one wraps runs inside it.
@@ -35,6 +36,8 @@ REPAIRS = (
     *PYTHON_STACK,
     SCAN_EXTENSION,
     SCAN_DERIVATIVES,
+    UNTIL_GRADIENT,
+    INNER_MODE,
     FUNCTION_COPIES,
     SCAN_CHECKPOINTS,
     LONG_SUMS,

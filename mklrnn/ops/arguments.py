@@ -12,7 +12,7 @@ import theano.tensor as T
 from ..cell.layout import Layout
 from ..cell.nodes import Operand
 from ..cell.schedule import check_schedule
-from ..cell.sizes import STEPS, TOKENS, Formula, Size, Unknown
+from ..cell.sizes import STEPS, TOKENS
 
 FLOATS = ("float32", "float64")
 
@@ -44,7 +44,9 @@ def as_arguments(layout: Layout, values: Sequence[Any]) -> list[Any]:
         _check_rank(array, tensor)
 
     count = len(layout.operands)
-    for name, tensor in zip(names, tensors[:count], strict=False):
+    for operand, name, tensor in zip(layout.operands, names, tensors, strict=False):
+        if operand.integer and tensor.dtype in T.discrete_dtypes:
+            continue
         if tensor.dtype not in FLOATS:
             raise TypeError(f"{name} has dtype {tensor.dtype}; it must be float32 or float64")
         if tensor.dtype != tensors[0].dtype:
@@ -80,11 +82,5 @@ def check_constants(layout: Layout, tensors: Sequence[Any]) -> None:
 
 def _check_rank(array: Operand, tensor: Any) -> None:
     if tensor.ndim != len(array.axes):
-        shape = ", ".join(map(_spell, array.shape))
+        shape = ", ".join(map(str, array.shape))
         raise TypeError(f"{array.name} has {tensor.ndim} dimensions; it needs {len(array.axes)}: ({shape})")
-
-
-def _spell(size: Size) -> str:
-    if isinstance(size, Formula):
-        return f"{_spell(size.left)} {size.op} {_spell(size.right)}"
-    return size.name if isinstance(size, Unknown) else str(size)

@@ -27,7 +27,18 @@ PyArrayObject* as_array(PyObject* object) { return reinterpret_cast<PyArrayObjec
 i64 integer_at(PyObject* tuple, int i) { return PyLong_AsLongLong(PyTuple_GET_ITEM(tuple, i)); }
 
 // The fields of native.Setup and of native.Bound.
-enum { kBinder, kSeen, kInputAxes, kOutputAxes, kTypeNumber, kRun, kEngine, kThreads };
+enum {
+  kBinder,
+  kSeen,
+  kInputAxes,
+  kOutputAxes,
+  kOperands,
+  kIntegerOutputs,
+  kTypeNumber,
+  kRun,
+  kEngine,
+  kThreads
+};
 enum { kPlanAddress, kSteps, kBatch, kOutputShapes };
 
 constexpr Py_ssize_t kMostRemembered = 512;
@@ -148,6 +159,21 @@ bool interrupted(void* context) {
   return raised;
 }
 
+// Gives the outputs the number of steps that were taken, and to those of integers their dtype.
+bool finish(PyObject* setup, PyObject* outputs, i64 steps) {
+  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(outputs); ++i) {
+    const auto replace = [&](PyObject* array) { return array && !PyTuple_SetItem(outputs, i, array); };
+    const char* const axes = PyBytes_AS_STRING(PyTuple_GET_ITEM(PyTuple_GET_ITEM(setup, kOutputAxes), i));
+    if (steps != kNone && axes[0] == 't' &&
+        !replace(PySequence_GetSlice(PyTuple_GET_ITEM(outputs, i), 0, steps)))
+      return false;
+    if (integer_at(PyTuple_GET_ITEM(setup, kIntegerOutputs), i) &&
+        !replace(PyArray_Cast(as_array(PyTuple_GET_ITEM(outputs, i)), NPY_INT64)))
+      return false;
+  }
+  return true;
+}
+
 // The tuple of outputs for a new tuple of inputs, whose items it may replace.
 PyObject* run(PyObject* setup, PyObject* inputs) try {
   for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(inputs); ++i) {
@@ -159,19 +185,20 @@ PyObject* run(PyObject* setup, PyObject* inputs) try {
   if (!bound) return nullptr;
   PyObject *const input_axes = PyTuple_GET_ITEM(setup, kInputAxes), *const output_axes =
                                                                         PyTuple_GET_ITEM(setup, kOutputAxes);
+  std::vector<Owned> copies;
   std::vector<Array> arrays;
   arrays.reserve(PyTuple_GET_SIZE(input_axes) + PyTuple_GET_SIZE(output_axes));
 
   for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(input_axes); ++i) {
     const char* const axes = PyBytes_AS_STRING(PyTuple_GET_ITEM(input_axes, i));
-    PyArrayObject* const input = as_array(PyTuple_GET_ITEM(inputs, i));
-    if (!is_readable(input, axes)) {
-      Owned copy = new_array(PyArray_TYPE(input), axes, PyArray_NDIM(input), PyArray_DIMS(input));
-      if (!copy || PyArray_CopyInto(as_array(copy.get()), input) ||
-          PyTuple_SetItem(inputs, i, copy.release()))
-        return nullptr;
+    PyArrayObject* input = as_array(PyTuple_GET_ITEM(inputs, i));
+    const int type = i < integer_at(setup, kOperands) ? integer_at(setup, kTypeNumber) : PyArray_TYPE(input);
+    if (type != PyArray_TYPE(input) || !is_readable(input, axes)) {
+      copies.push_back(new_array(type, axes, PyArray_NDIM(input), PyArray_DIMS(input)));
+      if (!copies.back() || PyArray_CopyInto(as_array(copies.back().get()), input)) return nullptr;
+      input = as_array(copies.back().get());
     }
-    arrays.push_back(describe(as_array(PyTuple_GET_ITEM(inputs, i)), axes));
+    arrays.push_back(describe(input, axes));
   }
 
   Owned outputs(PyTuple_New(PyTuple_GET_SIZE(output_axes)));
@@ -192,6 +219,7 @@ PyObject* run(PyObject* setup, PyObject* inputs) try {
   Recycler lent;
   recycler.move_to(lent);
   PyThreadState* state;
+  Outcome outcome = {kNone, 0, 0};
   const Call call = {reinterpret_cast<const Plan*>(integer_at(bound.get(), kPlanAddress)),
                      reinterpret_cast<const Engine*>(integer_at(setup, kEngine)),
                      arrays.data(),
@@ -200,7 +228,8 @@ PyObject* run(PyObject* setup, PyObject* inputs) try {
                      integer_at(setup, kThreads),
                      lent.idle(),
                      interrupted,
-                     &state};
+                     &state,
+                     &outcome};
   const auto loop = reinterpret_cast<Status (*)(const Call*)>(integer_at(setup, kRun));
   state = PyEval_SaveThread();
   const Status status = loop(&call);
@@ -212,7 +241,12 @@ PyObject* run(PyObject* setup, PyObject* inputs) try {
     return PyErr_Format(PyExc_MemoryError, "there is not enough memory for the recurrence's scratch");
   if (status == kBadSchedule)
     return PyObject_CallMethod(PyTuple_GET_ITEM(setup, kBinder), "refuse", "(O)", inputs);
-  return outputs.release();
+  if (status == kBadIndex)
+    return PyErr_Format(PyExc_IndexError, "index %lld is out of bounds for an axis of size %lld in the scan",
+                        outcome.index, outcome.length);
+  if (status == kInexact)
+    return PyObject_CallMethod(PyTuple_GET_ITEM(setup, kBinder), "widen", "(O)", inputs);
+  return finish(setup, outputs.get(), outcome.steps) ? outputs.release() : nullptr;
 } catch (const std::bad_alloc&) {
   return PyErr_NoMemory();
 }

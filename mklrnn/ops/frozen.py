@@ -50,7 +50,7 @@ class FrozenRecurrence(Recurrence):
         return {}
 
     def get_params(self, node: gof.Apply) -> native.NativeCall:
-        matrices, dtype = [x.data for x in constant_matrices(node).values()], node.outputs[0].dtype
+        matrices, dtype = [x.data for x in constant_matrices(node).values()], node.inputs[0].dtype
         engine = _Engine("frozen-half" if self.half else "frozen", dtype, matrices)
         return _FrozenCall(self.layout, self._engines.setdefault(tuple(map(id, matrices)), engine))
 

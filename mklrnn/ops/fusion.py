@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from numbers import Integral
+from typing import Any, NamedTuple
 
 import theano
 import theano.tensor as T
 from theano import gof
 
-from ..cell.description import Output, per_sequence
-from ..cell.sizes import BATCH, STEPS, solve
+from ..cell.description import Output
+from ..cell.sizes import BATCH, STEPS, combine, solve
 from .recurrence import Call, CellOp, Variable
 
 
@@ -45,50 +46,88 @@ def _cell_nodes(fgraph: gof.FunctionGraph) -> list[gof.Apply]:
     return [node for node in fgraph.toposort() if isinstance(node.op, CellOp)]
 
 
-def _demands(node: gof.Apply) -> list[tuple[Variable, Output]]:
-    """The variables that `node` has to provide, each with the output of its cell that would hold it."""
+class _Demand(NamedTuple):
+    """`variable` is what `way` makes of `out`; each node of it takes the result of the one before."""
+
+    variable: Variable
+    out: Output
+    way: tuple[gof.Apply, ...] = ()
+
+
+def _demands(node: gof.Apply) -> list[_Demand]:
+    """What `node` has to provide. Where only a history's first or last steps are read, no more is kept."""
     cell = node.op.layout_for(node.inputs).cell
     found = []
     for variable, out in zip(node.outputs, cell.outputs, strict=True):
-        steps = [_end_step(client) for client, _ in variable.clients]
-        if all(steps) and cell.schedule == "dense" and _is_history(out):
-            # Only h[-1] or h[0] is read: no history is needed.
-            operand = per_sequence("", out.operand.width)
-            for (client, _), step in zip(variable.clients, steps, strict=True):
-                found.append((client.outputs[0], Output(operand, out.values, "edge", step)))
+        is_history = out.kind == "write" and out.operand.per_token and out.operand.shape[0] == STEPS
+        ways = list(_ways(variable)) if is_history and cell.schedule == "dense" else []
+        firsts, shape = [_first_step(way[-1]) for way in ways], out.operand.shape[1:]
+        if ways and all(
+            first in (0, -1) and way[-1].outputs[0].ndim < way[-1].inputs[0].ndim
+            for first, way in zip(firsts, ways, strict=True)
+        ):
+            operand = replace(out.operand, axes=out.operand.axes[1:], shape=shape)
+            for first, way in zip(firsts, ways, strict=True):
+                found.append(
+                    _Demand(way[-1].outputs[0], Output(operand, out.values, "edge", 1 if first else -1), way)
+                )
+        elif (
+            ways
+            and all(first is not None and first < 0 for first in firsts)
+            and not (cell.reverse or cell.until)
+        ):
+            rows = combine("min", STEPS, max(-first for first in firsts if first))
+            tail = Output(replace(out.operand, shape=(rows, *shape)), out.values, "tail")
+            found += [_Demand(way[-1].outputs[0], tail, way) for way in ways]
         elif variable.clients:
-            found.append((variable, out))
+            found.append(_Demand(variable, out))
     return found
 
 
-def _is_history(out: Output) -> bool:
-    return (
-        out.kind == "write" and out.operand.axes in ("tb", "tbc") and out.operand.shape[:2] == (STEPS, BATCH)
-    )
+def _ways(variable: Variable) -> Iterator[tuple[Any, ...]]:
+    """To each use of a history, through the ops that leave its steps where they are."""
+    for client, position in variable.clients:
+        op = getattr(client, "op", None)
+        keeps_steps = (
+            (isinstance(op, T.DimShuffle) and op.new_order[0] == 0)
+            or (isinstance(op, T.Rebroadcast) and 0 not in op.axis)
+            or (isinstance(op, T.Elemwise) and isinstance(op.scalar_op, theano.scalar.Cast))
+        )
+        if keeps_steps:
+            yield from ((client, *way) for way in _ways(client.outputs[0]))
+        else:
+            yield (client if position == 0 else "output",)
 
 
-def _end_step(client: Any) -> int:
-    """1 if `client` takes x[-1], -1 if it takes x[0], else 0."""
+def _first_step(client: Any) -> int | None:
+    """The index k if `client` takes x[k], or x[k:] for a negative k."""
     if client == "output" or not isinstance(client.op, T.Subtensor):
-        return 0
-    index = client.op.get_constant_idx(client.inputs, allow_partial=True)
-    if len(index) != 1 or isinstance(index[0], (slice, gof.Variable)):
-        return 0
-    return {-1: 1, 0: -1}.get(int(index[0]), 0)
+        return None
+    entry = client.op.get_constant_idx(client.inputs, allow_partial=True)[0]
+    is_rest = isinstance(entry, slice) and entry.stop is None and entry.step in (None, 1)
+    first = entry.start if is_rest else entry
+    return int(first) if isinstance(first, Integral) and (not is_rest or int(first) < 0) else None
 
 
-def _provide(fgraph: gof.FunctionGraph, call: Call, demands: Sequence[tuple[Variable, Output]]) -> None:
-    outputs = list(dict.fromkeys(out for _, out in demands))
+def _provide(fgraph: gof.FunctionGraph, call: Call, demands: Sequence[_Demand]) -> None:
+    outputs = list(dict.fromkeys(demand.out for demand in demands))
     new = dict(zip(outputs, call.run(call.layout.cell.producing(outputs)), strict=True))
-    pairs = [(old, T.patternbroadcast(new[out], old.broadcastable)) for old, out in demands]
-    for old, replacement in pairs:
-        gof.opt.copy_stack_trace(old, replacement)
+    pairs = []
+    for old, out, way in demands:
+        array = new[out]
+        if out.kind == "edge" and way:
+            is_plain = len(way) == 1 and len(way[0].op.idx_list) == 1
+            array, way = (array, ()) if is_plain else (T.unbroadcast(T.shape_padleft(array), 0), way)
+        for node in way:
+            array = node.op(array, *node.inputs[1:])
+        pairs.append((old, T.patternbroadcast(array, old.broadcastable)))
+        gof.opt.copy_stack_trace(*pairs[-1])
     fgraph.replace_all_validate(pairs, reason="mklrnn_fusion")
 
 
 def _trim(fgraph: gof.FunctionGraph, node: gof.Apply) -> bool:
     demands = _demands(node)
-    if [variable for variable, _ in demands] == node.outputs:
+    if [demand.variable for demand in demands] == node.outputs:
         return False
     _provide(fgraph, node.op.call(node.inputs), demands)
     return True
@@ -120,7 +159,7 @@ def _merge(fgraph: gof.FunctionGraph, first: gof.Apply, second: gof.Apply) -> bo
 def _same_loop(a: Call, b: Call) -> bool:
     """Whether `a` runs the recurrence of `b`, and every name that they share means the same in both."""
     one, other = a.layout.cell, b.layout.cell
-    same_walk = (one.schedule, one.reverse, one.keys) == (other.schedule, other.reverse, other.keys)
+    same_walk = all(getattr(one, x) == getattr(other, x) for x in ("schedule", "reverse", "keys", "until"))
     if not same_walk or not set(other.states) <= set(one.states):
         return False
     named = {array.name: (array, variable) for array, variable in a.arrays.items()}
@@ -128,6 +167,7 @@ def _same_loop(a: Call, b: Call) -> bool:
     if not shared or any(named[array.name] != (array, variable) for array, variable in shared):
         return False
     settled = {solution[0] for array, _ in shared for size in array.shape if (solution := solve(size, 0))}
+    settled.update(BATCH for array, _ in shared if "b" in array.axes)
     settled.update(unknown for unknown, variable in a.integers.items() if b.integers.get(unknown) is variable)
     return set(a.layout.unknowns).intersection(b.layout.unknowns) <= settled
 

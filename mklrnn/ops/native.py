@@ -15,14 +15,15 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 import theano
 
+from ..cell import reference
 from ..cell.description import Cell
 from ..cell.layout import Layout
 from ..cell.sizes import BATCH, evaluate
 from ..kernel.build import libraries, settings
 from ..kernel.build.toolchain import Library, Toolchain
 from ..kernel.lower import codegen
-from ..kernel.lower.plan import Plan
-from ..kernel.lower.stages import Program
+from ..kernel.lower.plan import Plan, make_plan
+from ..kernel.lower.stages import Program, lower
 from . import probe
 
 _BINDING = Library(
@@ -66,10 +67,13 @@ class Bound(NamedTuple):
 class Binder:
     """Checks the arguments of a call and plans it. binding.cpp calls it for shapes that it has not seen."""
 
-    _MOST_PLANS = 64
+    _MOST_PLANS = 512
 
-    def __init__(self, layout: Layout, dtype: str, program: Program, kernels: Sequence[int]) -> None:
+    def __init__(
+        self, layout: Layout, dtype: str, program: Program, kernels: Sequence[tuple[codegen.Kernel, int]]
+    ) -> None:
         self._layout, self._dtype, self._program, self._kernels = layout, np.dtype(dtype), program, kernels
+        self._wider = NativeCall(layout, "float64")
         self._plans: dict[tuple[int, ...], Plan] = {}
 
     def bind(self, inputs: Sequence[Any]) -> Bound:
@@ -81,7 +85,7 @@ class Binder:
             layout.check_widths(sizes)
             if len(self._plans) >= self._MOST_PLANS:
                 self._plans.clear()
-            plan = Plan(self._program, layout.arrays, self._kernels, sizes, self._dtype.itemsize)
+            plan = make_plan(self._program, layout.arrays, self._kernels, sizes, self._dtype.itemsize)
             self._plans[widths] = plan
         shapes = tuple(
             tuple(evaluate(size, sizes) for size in out.operand.shape) for out in layout.cell.outputs
@@ -93,6 +97,13 @@ class Binder:
             shapes,
             plan,
         )
+
+    def widen(self, inputs: Sequence[Any]) -> tuple[Any, ...]:
+        """The outputs of a call in which an integer outgrew the dtype."""
+        if self._dtype == "float64":
+            return tuple(reference.run(self._layout, inputs, "float64"))
+        results = self._wider(*(x.astype("float64") if x.dtype.kind == "f" else x for x in inputs))
+        return tuple(x.astype(self._dtype) if x.dtype.kind == "f" else x for x in results)
 
     def refuse(self, inputs: Sequence[Any]) -> NoReturn:
         """Say what is wrong with a schedule or with keys that the runtime refused."""
@@ -107,6 +118,8 @@ class Setup(NamedTuple):
     seen: dict[bytes, Bound]
     input_axes: tuple[bytes, ...]
     output_axes: tuple[bytes, ...]
+    operands: int
+    integer_outputs: tuple[bool, ...]
     type_number: int
     run_address: int
     engine_address: int
@@ -147,19 +160,23 @@ class NativeCall:
     def _compiled(self) -> tuple[ModuleType, Setup]:
         layout, dtype = self._layout, self._dtype
         threads, engine = self._threads or settings.thread_count(), self._engine or engine_name()
-        program = _program(layout.cell)
+        program, kernels = _lowered(layout.cell)
         binding, loop, arithmetic, cell = toolchain().build(
             _BINDING,
             libraries.LOOP,
             libraries.engine_library(engine, dtype),
-            libraries.cell_library(program, dtype),
+            libraries.cell_library(kernels, dtype),
         )
-        kernels = [libraries.address_of(cell, codegen.kernel_name(i)) for i in range(len(program.kernels))]
+        compiled = [
+            (kernel, libraries.address_of(cell, codegen.kernel_name(i))) for i, kernel in enumerate(kernels)
+        ]
         return _import(binding), Setup(
-            Binder(layout, dtype, program, kernels),
+            Binder(layout, dtype, program, compiled),
             {},
             tuple(array.axes.encode() for array in layout.arrays),
             tuple(out.operand.axes.encode() for out in layout.cell.outputs),
+            len(layout.operands),
+            tuple(out.operand.integer for out in layout.cell.outputs),
             np.dtype(dtype).num,
             libraries.run_address(loop),
             libraries.engine_address(arithmetic),
@@ -168,8 +185,9 @@ class NativeCall:
 
 
 @functools.lru_cache(maxsize=64)
-def _program(cell: Cell) -> Program:
-    return Program(cell)
+def _lowered(cell: Cell) -> tuple[Program, list[codegen.Kernel]]:
+    program = lower(cell)
+    return program, codegen.write_kernels(program)
 
 
 @functools.cache

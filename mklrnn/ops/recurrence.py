@@ -19,7 +19,7 @@ from ..cell.derive.tangent import push_forward
 from ..cell.description import Cell, Output, per_token, write
 from ..cell.layout import Layout
 from ..cell.nodes import Operand
-from ..cell.sizes import ARITHMETIC, Unknown, evaluate
+from ..cell.sizes import ARITHMETIC, STEPS, Unknown, evaluate
 from ..storage import Versioned
 from . import native
 from .arguments import as_arguments
@@ -28,6 +28,8 @@ Variable = Any  # Theano has no type annotations
 
 SYMBOLIC_ARITHMETIC: Mapping[str, Callable[[Any, Any], Any]] = {
     **ARITHMETIC,
+    "//": lambda left, right: left // (right or 1 if isinstance(right, int) else right + T.eq(right, 0)),
+    "==": lambda left, right: T.cast(T.eq(left, right), "int64"),
     "min": T.minimum,
     "max": T.maximum,
     "bound": lambda index, length: T.clip(index + length * T.lt(index, 0), 0, length),
@@ -54,10 +56,9 @@ class Call:
         arrays = {**self.arrays, **(more or {})}
         unread = set(self.layout.cell.operands).union(more or ()).difference(cell.operands)
         operands = [operand for operand in (*self.layout.operands, *(more or ())) if operand not in unread]
-        # One array stays in any case, since it gives the dtype.
-        layout = replace(
-            self.layout, cell=cell, operands=tuple(operands or self.layout.operands[:1]), given=()
-        )
+        if not operands or operands[0].integer:  # the first array gives the dtype
+            operands.insert(0, self.layout.operands[0])
+        layout = replace(self.layout, cell=cell, operands=tuple(operands), given=())
         missing = [u for u in layout.unknowns if u in self.integers or u not in layout.sources]
         sizes = self.sizes() if set(missing).difference(self.integers) else self.integers
         layout = replace(layout, given=tuple(missing))
@@ -81,20 +82,23 @@ class CellOp(Versioned, gof.Op):
         layout = self.layout_for(inputs)
         variables = as_arguments(layout, inputs)
         dtype = variables[0].dtype
-        outputs = [T.TensorType(dtype, [False] * len(out.operand.axes))() for out in layout.cell.outputs]
+        arrays = [out.operand for out in layout.cell.outputs]
+        outputs = [T.TensorType("int64" if a.integer else dtype, [False] * len(a.axes))() for a in arrays]
         return gof.Apply(self, variables, outputs)
 
     def infer_shape(self, node: gof.Apply, shapes: Sequence[Sequence[Variable]]) -> list[list[Variable]]:
         layout = self.layout_for(node.inputs)
         sizes = layout.solve(shapes, node.inputs[len(layout.arrays) :])
+        if layout.cell.until:
+            raise T.ShapeError("the number of steps is known only afterwards")
         return [
             [T.cast(evaluate(size, sizes, SYMBOLIC_ARITHMETIC), "int64") for size in out.operand.shape]
             for out in layout.cell.outputs
         ]
 
     def connection_pattern(self, node: gof.Apply) -> list[list[bool]]:
-        operands = len(self.layout_for(node.inputs).operands)
-        return [[i < operands] * len(node.outputs) for i in range(len(node.inputs))]
+        floats = [not operand.integer for operand in self.layout_for(node.inputs).operands]
+        return [[real] * len(node.outputs) for real in floats + [False] * (len(node.inputs) - len(floats))]
 
     def L_op(
         self, inputs: Sequence[Variable], outputs: Sequence[Variable], output_grads: Sequence[Variable]
@@ -103,7 +107,7 @@ class CellOp(Versioned, gof.Op):
         cell = call.layout.cell
         given: dict[Output, Variable] = {}
         for out, g in zip(cell.outputs, output_grads, strict=True):
-            if not isinstance(g.type, DisconnectedType):
+            if not isinstance(g.type, DisconnectedType) and not out.operand.integer:
                 g = g.astype(inputs[0].dtype)
                 given[out] = given[out] + g if out in given else g
         prefix = cell.fresh_prefix("the gradient of output ")
@@ -113,12 +117,17 @@ class CellOp(Versioned, gof.Op):
         # The saved values come from a second application of the cell, which `fusion` merges with the first.
         more = {gradients[out]: g for out, g in given.items()}
         if adjoint.saved:
-            saves = [write(per_token("", node.width, cell.schedule), node) for node in adjoint.saved]
+            saves = [write(operand, node) for node, operand in adjoint.saved.items()]
             more.update(zip(adjoint.saved.values(), call.run(cell.producing(saves)), strict=True))
+        if cell.until:
+            (stops,) = call.run(cell.producing([write(per_token("", None), cell.until)]))
+            call.integers[STEPS] = stops.shape[0]
         terms = call.run(adjoint.cell, more) if adjoint.targets else []
 
         def gradient(operand: Operand) -> Variable:
             x = call.arrays[operand]
+            if operand.integer:
+                return DisconnectedType()()
             own = [term for target, term in zip(adjoint.targets, terms, strict=True) if target == operand]
             return (
                 T.patternbroadcast(functools.reduce(operator.add, own), x.broadcastable)
@@ -135,7 +144,8 @@ class CellOp(Versioned, gof.Op):
     def R_op(self, inputs: Sequence[Variable], eval_points: Sequence[Variable | None]) -> list[Variable]:
         call = self.call(inputs)
         prefix = call.layout.cell.fresh_prefix("the direction of ")
-        points = {o: p for o, p in zip(call.layout.operands, eval_points, strict=False) if p is not None}
+        pairs = zip(call.layout.operands, eval_points, strict=False)
+        points = {operand: point for operand, point in pairs if point is not None and not operand.integer}
         directions = {operand: operand.named(prefix + operand.name) for operand in points}
         more = {directions[operand]: point.astype(inputs[0].dtype) for operand, point in points.items()}
         return call.run(push_forward(call.layout.cell, directions), more)

@@ -1,12 +1,9 @@
-"""Replaces a Scan, and the Scan that is its gradient, by cells.
+"""Replaces a Scan, and the Scan that is its gradient, by cells. The data goes through the folders in turn:
 
-optimizer    the pass itself: which scans, in which order
-loop, step   the anatomy of a scan: its arguments (with `projection`), and what depends on what
-reader       the step as cell nodes, by `rules`, `functions`, `integers` and `interleaved`
-states       the choice of dtype and batch axis under which the step is read
-outside      what is computed before or after the loop instead
-replacement  the graph that stands in for the scan; `masks` lets it skip padding
-pairing      the proof that another scan is its gradient
-gradients    the gradient of the replacement; `views` looks through what lies around the outputs
-report       what `explain` reads
+scan/     undoes what theano.scan added, which leaves a `Step`; proves that another scan is its gradient
+hoist/    takes out of the step what is settled before the loop
+read/     gives the step fixed shapes and Theano's stable forms, and translates it into a cell
+replace/  builds the graph that stands in for the scan and for its gradient
+
+`optimizer` is the pass itself, and `report` what `explain` reads.
 """

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import theano.tensor as T
+from theano.scan_module.scan_op import Scan
+
 
 class Declined(Exception):
     """A scan, or a part of one, stays with Theano. `explain` shows the reason and the remedy."""
@@ -9,3 +12,17 @@ class Declined(Exception):
     def __init__(self, reason: str, remedy: str = "") -> None:
         super().__init__(reason, remedy)
         self.reason, self.remedy = reason, remedy
+
+
+def unknown_op(op: object) -> Declined:
+    """`op` may be a description."""
+    if isinstance(op, Scan):
+        return Declined(
+            "it is the loop around another scan, which is listed by itself",
+            "to save the loop's overhead too, fold it into the batch axis of the inner scan",
+        )
+    name = op.scalar_op if isinstance(op, T.Elemwise) else op
+    return Declined(
+        f"the step uses {name}, which a cell cannot compute",
+        "compute that before or after the scan, or write it with the operations that docs/rewrite.md lists",
+    )

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import theano
 import theano.tensor as T
 from theano import gof, scalar
@@ -14,6 +15,9 @@ Variable = Any  # Theano has no type annotations
 
 ALL = slice(None)
 REVERSED = slice(None, None, -1)
+
+_SPREADING = (T.DimShuffle, T.Rebroadcast, T.Alloc, scalar.Second, T.ScalarFromTensor, T.TensorFromScalar)
+_FOLDED = (scalar.Cast, scalar.Neg, scalar.Identity, scalar.Add, scalar.Sub, scalar.Mul)
 
 
 def made_by(variable: Variable, *kinds: type) -> bool:
@@ -25,12 +29,30 @@ def made_by(variable: Variable, *kinds: type) -> bool:
     return type(op) in kinds or (op is not None and type(op) is T.Elemwise and type(op.scalar_op) in kinds)
 
 
+def pattern_of(variable: Variable) -> tuple[bool, ...]:
+    """The broadcast pattern; a scalar that is no tensor has none."""
+    return tuple(getattr(variable.type, "broadcastable", ()))
+
+
 def constant_of(variable: Variable) -> Any:
-    """The Python number that fills `variable`, or None."""
-    try:
-        return T.get_scalar_constant_value(variable).item()
-    except T.NotScalarConstantError:
+    """The Python number that fills `variable`, or None. Theano's own finder is wrong about joins."""
+    while made_by(variable, *_SPREADING):
+        variable = variable.owner.inputs[made_by(variable, scalar.Second)]
+    if isinstance(variable, gof.Constant):
+        data = np.ravel(variable.data)
+        return (
+            data[0].item()
+            if data.dtype.kind in "biuf" and data.size and (data[1:] == data[0]).all()
+            else None
+        )
+    if not made_by(variable, *_FOLDED):
         return None
+    numbers = []
+    for x in variable.owner.inputs:
+        numbers.append(constant_of(x))
+        if numbers[-1] is None:
+            return None
+    return np.asarray(variable.owner.op.scalar_op.impl(*numbers)).astype(variable.dtype).item()
 
 
 def index_of(node: gof.Apply) -> list[Any]:
@@ -59,6 +81,22 @@ def index_along(node: gof.Apply, axis: int) -> Any:
 
 def is_permutation(node: gof.Apply) -> bool:
     return type(node.op) is T.DimShuffle and not node.op.drop and not node.op.augment
+
+
+def origin_of_axis(variable: Variable, axis: int) -> tuple[Variable, int]:
+    """The axis of the same length that is furthest up the graph, through transposes and indexing."""
+    while node := variable.owner:
+        if made_by(variable, T.DimShuffle) and node.op.new_order[axis] != "x":
+            axis = node.op.new_order[axis]
+        elif made_by(variable, T.Subtensor):
+            kept = [(i, entry) for i, entry in enumerate(index_of(node)) if isinstance(entry, slice)]
+            if kept[axis][1] not in (ALL, REVERSED):
+                break
+            axis = kept[axis][0]
+        else:
+            break
+        variable = node.inputs[0]
+    return variable, axis
 
 
 def reads_shape_only(node: gof.Apply, position: int) -> bool:

@@ -11,8 +11,10 @@ from theano import gof
 from theano.scan_module.scan_op import Scan
 
 from ..ops import native
+from ..ops.frozen import FrozenRecurrence
 from ..storage import FORMAT_VERSION
-from .pairing import forward_of, is_gradient
+from .graphs import nodes_between
+from .scan.pairing import forward_of, is_gradient
 
 _ATTRIBUTE = "mklrnn_report"
 _LIBRARIES = ("theano", "lasagne", "keras", "blocks")
@@ -56,8 +58,11 @@ def explain(fn: Any) -> Report:
         raise TypeError(f"fn is a {type(fn).__name__}; it must be a function made by theano.function")
     if not hasattr(fgraph, _ATTRIBUTE):
         reason = "the rewrite did not run on this function, or the function is a copy"
-        remedy = "import mklrnn before compiling, and use a fast_run mode that does not exclude 'mklrnn'"
-        return Report(identify(scan)._replace(reason=reason, remedy=remedy) for scan in scans_of(fgraph))
+        remedy = (
+            "import mklrnn before compiling, in a fast_run mode that does not exclude 'mklrnn'; "
+            "open a pickled function with mklrnn.load, which compiles it again"
+        )
+        return Report(entry._replace(reason=reason, remedy=remedy) for entry in all_scans(scans_of(fgraph)))
     entries = load(fgraph)
     return Report(
         entry._replace(engine=_engine(function.maker)) if entry.fused else entry for entry in entries
@@ -69,13 +74,24 @@ def _engine(maker: Any) -> str:
     in_python = (
         isinstance(maker.linker, gof.PerformLinker) or getattr(maker.linker, "c_thunks", None) is False
     )
-    return "numpy" if in_python else native.engine_name()
+    is_frozen = any(isinstance(node.op, FrozenRecurrence) for node in maker.fgraph.apply_nodes)
+    engine = "numpy" if in_python else native.engine_name()
+    return "simd" if is_frozen and engine != "numpy" else engine
 
 
 def scans_of(fgraph: gof.FunctionGraph) -> list[gof.Apply]:
     if not any(isinstance(node.op, Scan) for node in fgraph.apply_nodes):
         return []
     return [node for node in fgraph.toposort() if isinstance(node.op, Scan)]
+
+
+def inner_scans(scan: gof.Apply) -> list[gof.Apply]:
+    return [node for node in nodes_between((), scan.op.outputs) if isinstance(node.op, Scan)]
+
+
+def all_scans(scans: Iterable[gof.Apply]) -> list[ScanReport]:
+    """An entry for each of `scans`, and for each scan within them."""
+    return [entry for scan in scans for entry in (identify(scan), *all_scans(inner_scans(scan)))]
 
 
 def identify(scan: gof.Apply) -> ScanReport:
@@ -90,7 +106,7 @@ def identify(scan: gof.Apply) -> ScanReport:
     ]
     own = [frame for frame in frames if not frame[0].startswith(tuple(folders))]
     file, line = (own + frames)[0][:2] if frames else (None, None)
-    name = scan.op.name.replace("grad_of_", "")
+    name = scan.op.name.replace("grad_of_", "").replace("_repaired", "")
     return ScanReport(
         file, line, None if name == "scan_fn" else name, "gradient" if is_gradient(scan) else "forward"
     )

@@ -88,6 +88,11 @@ def _with_constants(maker: FunctionMaker, storage: Sequence[gof.Container]) -> t
     outputs = [copy.copy(out) for out in maker.outputs]
     roots = [out.variable for out in outputs] + [given.update for given in inputs if given.update is not None]
     _point_to(inputs, outputs, roots, leaves)
+    # The graph of a copy is optimised already, and Theano cannot fold a constant that an op overwrites.
+    updates = [given.update for given in inputs if given.update is not None]
+    for node in gof.graph.io_toposort([], [out.variable for out in outputs] + updates):
+        if type(node.op) is T.Elemwise and node.op.inplace_pattern:
+            node.op = T.Elemwise(node.op.scalar_op)
     return inputs, outputs
 
 

@@ -11,7 +11,8 @@ import random_cells
 
 from mklrnn.kernel.build import libraries
 from mklrnn.kernel.build.toolchain import Toolchain
-from mklrnn.kernel.lower.stages import Program
+from mklrnn.kernel.lower.codegen import write_kernels
+from mklrnn.kernel.lower.stages import lower
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(platform.machine() != "x86_64", reason="x86 builds")]
 
@@ -71,7 +72,9 @@ def test_random_cells_under_the_sanitizers(build, tmp_path):
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize(("level", "register"), [("v4", "%zmm"), ("v3", "%ymm")])
 def test_products_take_the_widest_registers(level, register, dtype, tmp_path):
-    cell = libraries.cell_library(Program(random_cells.random_layout(seed=0, order=1).cell), dtype)
+    cell = libraries.cell_library(
+        write_kernels(lower(random_cells.random_layout(seed=0, order=1).cell)), dtype
+    )
     tools = Toolchain("g++", (f"-march=x86-64-{level}",), tmp_path)
     for library in tools.build(libraries.engine_library("simd", dtype), cell):
         listing = subprocess.check_output(["objdump", "-d", library], text=True).splitlines()

@@ -10,9 +10,10 @@ import random_cells
 from mklrnn.cell import nodes, reference
 from mklrnn.cell.description import Cell, State, outer, per_sequence, per_token, write
 from mklrnn.cell.layout import Layout
-from mklrnn.cell.pointwise import FUNCTIONS
+from mklrnn.cell.primitives.pointwise import POINTWISE
 from mklrnn.cell.sizes import Unknown
-from mklrnn.kernel.lower.stages import Program
+from mklrnn.cell.windows import along
+from mklrnn.kernel.lower.stages import lower
 from mklrnn.ops.native import NativeCall
 
 WIDTH = Unknown("width")
@@ -72,12 +73,12 @@ def test_weights_packed_in_the_memory_of_outputs_spoil_no_result(threads, engine
 def test_a_row_that_repeats_another_rows_pieces_is_not_stored(second, engine):
     h, w = nodes.state("h", WIDTH), nodes.Operand("w", "mm", (2 * WIDTH, WIDTH))
     shared, matrix = nodes.apply("tanh", nodes.read(X) + h), nodes.Matrix.of(w)
-    update = nodes.join(2 * WIDTH, [(0, shared), (WIDTH, shared * h)]) @ matrix
-    row = nodes.join(2 * WIDTH, [(0, shared), (second * WIDTH, shared + 1)])
+    update = nodes.join((2 * WIDTH,), [((along(0),), shared), ((along(0, WIDTH),), shared * h)]) @ matrix
+    row = nodes.join((2 * WIDTH,), [((along(0),), shared), ((along(0, second * WIDTH),), shared + 1)])
     total = nodes.Operand("", "c", (2 * WIDTH,))
     outputs = write(X, row @ matrix), write(total, row), outer(w, [(nodes.read(X), row, matrix.T)])
     layout = Layout(Cell((State(h, None, update),), outputs), (X, w))
-    assert sum(node.op == "join" for node in Program(layout.cell).cell.nodes) == 1
+    assert sum(node.op == "join" for node in lower(layout.cell).lives) == 1
     rng = np.random.RandomState(0)
     arguments = rng.randn(70, 5, 19), rng.randn(38, 19) / 10
     results = NativeCall(layout, "float64", engine)(*arguments)
@@ -113,11 +114,11 @@ def test_every_function_matches_numpy_also_at_limits_and_nan(engine, dtype):
     special = [0, 0.5, -0.5, 1, -1, 2.5, -3, 1000, -1000, 1e30, -1e30, np.inf, -np.inf, np.nan]
     arguments = [a.astype(dtype).reshape(1, 1, -1) for a in np.meshgrid(special, special, special)]
     arities = dict.fromkeys(["clip", "switch", "clip_grad"], 3)
-    arities |= dict.fromkeys("add sub mul div maximum minimum lt le eq ne pow".split(), 2)
-    inputs = [nodes.read(operand) for operand in (X, Y, Z)]
-    layout = pointwise([nodes.apply(name, *inputs[: arities.get(name, 1)]) for name in FUNCTIONS], (X, Y, Z))
+    arities |= dict.fromkeys("add sub mul div maximum minimum lt le eq ne pow unless_zero".split(), 2)
+    inputs, names = [nodes.read(operand) for operand in (X, Y, Z)], [x for x in POINTWISE if x != "exact"]
+    layout = pointwise([nodes.apply(name, *inputs[: arities.get(name, 1)]) for name in names], (X, Y, Z))
     results, expected = NativeCall(layout, dtype)(*arguments), reference.run(layout, arguments, dtype)
-    for name, got, want in zip(FUNCTIONS, results, expected, strict=True):
+    for name, got, want in zip(names, results, expected, strict=True):
         rtol = random_cells.TOLERANCE[dtype]
         np.testing.assert_allclose(got, want, rtol=rtol, atol=2 * np.finfo(dtype).tiny, err_msg=name)
 

@@ -19,7 +19,8 @@ from mklrnn.cell import nodes
 from mklrnn.cell.description import Cell, per_token, write
 from mklrnn.kernel.build import libraries, machine, settings, toolchain
 from mklrnn.kernel.build.toolchain import Library, SetupError, Toolchain
-from mklrnn.kernel.lower.stages import Program
+from mklrnn.kernel.lower.codegen import write_kernels
+from mklrnn.kernel.lower.stages import lower
 from mklrnn.ops import native, probe
 
 ANSWER = Library("answer", '#include "base.h"\nMKLRNN_EXPORT int answer() { return 42; }\n')
@@ -83,7 +84,7 @@ def test_a_process_killed_while_compiling_leaves_nothing_that_is_misread(tmp_pat
 def test_no_name_of_the_users_reaches_the_generated_code():
     x = per_token('evil"); system("', 3)
     cell = Cell((), (write(x, nodes.apply("tanh", nodes.read(x))),))
-    assert "evil" not in libraries.cell_library(Program(cell), "float32").source
+    assert "evil" not in libraries.cell_library(write_kernels(lower(cell)), "float32").source
 
 
 def test_a_missing_compiler_gets_the_remedy(tmp_path):

@@ -15,7 +15,7 @@ import mklrnn
 from mklrnn import storage
 
 SAMPLES = Path(__file__).parents[1] / "samples"
-KINDS = ("function", "graph", "layer", "lookup", "scans", "second")
+KINDS = ("function", "graph", "layer", "lookup", "scans", "second", "tensors")
 CURRENT = [f"{kind}-{storage.FORMAT_VERSION}.pickle" for kind in KINDS]
 
 
@@ -32,7 +32,8 @@ def test_what_one_engine_stored_runs_on_the_other_in_a_new_process(engine, tmp_p
     assert output.split() == CURRENT
     for path in [*tmp_path.iterdir(), *SAMPLES.glob("*.pickle")]:
         assert b"mklrnn_format" in path.read_bytes()
-        assert not re.search(rb"/\w+/\w+/|\.py\b|\.so\b|simd|compiledir", path.read_bytes())
+        content = path.read_bytes().replace(b"cvs/numpy/numpy/core/src/", b"")  # a comment in Theano's C code
+        assert not re.search(rb"/\w+/\w+/|\.py\b|\.so\b|simd|compiledir", content)
 
 
 @pytest.mark.parametrize(

@@ -12,8 +12,9 @@ import mklrnn
 x, U = T.dtensor3("x"), T.dmatrix("U")
 
 
-def recurrence(**options):
-    h, _ = theano.scan(lambda x, h: T.tanh(x + h.dot(U)), x, x[0], mode="FAST_COMPILE", **options)
+def recurrence(clipped=False, **options):
+    f = (lambda z: T.tanh(theano.gradient.grad_clip(z, 1, 2))) if clipped else T.tanh
+    h, _ = theano.scan(lambda x, h: f(x + h.dot(U)), x, x[0], mode="FAST_COMPILE", **options)
     return h, inspect.currentframe().f_lineno - 1
 
 
@@ -22,7 +23,7 @@ def compiled(*outputs):
 
 
 def test_each_scan_has_its_place_and_its_verdict():
-    h, line = recurrence(name="encoder", truncate_gradient=2)
+    h, line = recurrence(name="encoder", clipped=True)
     report = mklrnn.explain(compiled(T.grad(h.sum(), U)))
     forward, gradient = report
     assert forward[:5] == (__file__, line, "encoder", "forward", True)
@@ -32,7 +33,7 @@ def test_each_scan_has_its_place_and_its_verdict():
         f"test_explain.py:{line}: forward scan 'encoder': fused (1 state, 1 product, tanh, float64" in first
     )
     assert forward.engine == "numpy" and "engine numpy" in first
-    assert "fused" not in second and "truncate_gradient" in second and gradient.remedy in second
+    assert "fused" not in second and "grad_clip" in second and gradient.remedy in second
 
 
 def test_a_function_without_scans():
@@ -54,7 +55,7 @@ def test_it_needs_a_compiled_function():
 
 def test_strict_refuses_a_scan_that_stays(monkeypatch):
     monkeypatch.setenv("MKLRNN_STRICT", "1")
-    h, line = recurrence(truncate_gradient=2)
+    h, line = recurrence(clipped=True)
     assert not scans_in(compiled(h))
     with theano.change_flags(on_opt_error="warn"), pytest.raises(ValueError, match=f":{line}: gradient scan"):
         compiled(T.grad(h.sum(), U))
@@ -62,7 +63,7 @@ def test_strict_refuses_a_scan_that_stays(monkeypatch):
 
 def test_strict_accepts_a_map_that_theano_removes(monkeypatch):
     monkeypatch.setenv("MKLRNN_STRICT", "1")
-    function = compiled(theano.map(T.tanh, x)[0])
+    function = compiled(theano.map(T.gammaln, x, mode=theano.Mode().excluding("mklrnn"))[0])
     (scan,) = mklrnn.explain(function)
     assert not scans_in(function) and not scan.fused and "removed" in scan.reason
 
@@ -71,3 +72,19 @@ def test_a_bad_strict_value_is_named(monkeypatch):
     monkeypatch.setenv("MKLRNN_STRICT", "yes")
     with pytest.raises(ValueError, match="MKLRNN_STRICT is 'yes'; it must be 0 or 1"):
         compiled(x)
+
+
+def test_a_scan_within_another_is_listed_after_it():
+    outer, _ = theano.map(
+        lambda scale: theano.scan(
+            lambda x, h: T.tanh(scale * x + h), x, x[0], name="in", mode="FAST_COMPILE"
+        )[0],
+        U[0],
+    )
+    report = mklrnn.explain(compiled(outer))
+    assert [(scan.name, scan.fused) for scan in report] == [(None, False), ("in", True)]
+    assert "loop around another scan" in report[0].reason
+    with theano_ops_in_python():
+        stock = theano.function([x, U], outer, mode=theano.Mode("py", "fast_run").excluding("mklrnn"))
+    assert [scan.fused for scan in mklrnn.explain(stock)] == [False, False]
+    assert "mklrnn.load" in mklrnn.explain(stock)[0].remedy

@@ -21,7 +21,7 @@ from rewrite_support import (
 from scan_models import FUSABLE, STEPS, B, D, H
 
 import mklrnn
-from mklrnn.rewrite import optimizer
+from mklrnn.rewrite.replace import plan
 
 
 @pytest.fixture(autouse=True)
@@ -137,12 +137,10 @@ def test_scans_that_differ_only_in_their_clipping():
     assert_close(fused_function(net.inputs, outputs, False)(*net.values()), stock(*net.values()), "float64")
 
 
-def test_truncated_gradient_leaves_the_forward_scan_fused():
-    net = Elman(truncate_gradient=3)
-    assert verdicts(net.check(net.training(), fused=False, native=False)) == [
-        ("forward", True),
-        ("gradient", False),
-    ]
+@pytest.mark.parametrize("kept", [1, 3, STEPS - 1, STEPS, STEPS + 5])
+def test_a_truncated_gradient_covers_the_last_steps(kept):
+    net = Elman(truncate_gradient=kept)
+    net.check(net.training(), native=False)
 
 
 def test_second_derivative_and_rop_of_one_tanh():
@@ -334,13 +332,13 @@ def test_excluding_the_rewrite_also_covers_inner_scans():
 
 @pytest.mark.parametrize("place", ["gradient_replacements", "output_replacements"])
 def test_a_fault_in_the_rewrite_leaves_the_scans_as_they_were(place, monkeypatch):
-    working = getattr(optimizer, place)
+    working = getattr(plan, place)
 
     def faulty(*args):
         first, *pairs = working(*args)
         return [first, *((old, new + T.scalar("stray")) for old, new in pairs)]
 
-    monkeypatch.setattr(optimizer, place, faulty)
+    monkeypatch.setattr(plan, place, faulty)
     net = Elman()
     with theano.change_flags(on_opt_error="warn"):
         function = net.check(net.training(), fused=False, native=False)

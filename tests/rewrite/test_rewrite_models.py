@@ -2,18 +2,26 @@
 
 import numpy as np
 import pytest
+import tensor_styles
+import theano
 from rewrite_styles import NEAR_MISSES, STYLES
 from rewrite_support import check, scans_in, with_gradients
 from scan_models import DECLINE, FUSABLE
+from tensor_models import MODELS, OUTER_LOOP_MAY_STAY
 
 import mklrnn
 
 pytestmark = pytest.mark.filterwarnings("ignore:DEPRECATION. If x is a vector")
 
+TENSORS = {**MODELS, **DECLINE}
 
-def train(builder, dtype, **options):
+
+def train(builder, dtype, vanishing=(), **options):
+    """The gradients of `vanishing` parameters are 0 but for rounding, as for a bias under a softmax."""
     inputs, values, outputs, params = builder(np.random.RandomState(0), dtype)
-    return check(inputs, values, with_gradients(inputs, outputs, params), dtype, **options)
+    params = [param for param in params if param.name not in vanishing]
+    outputs = with_gradients(inputs, outputs, params) if params else outputs
+    return check(inputs, values, outputs, dtype, **options)
 
 
 @pytest.mark.parametrize("name", FUSABLE)
@@ -21,15 +29,26 @@ def test_fusable_model(name, dtype, engine):
     train(FUSABLE[name], dtype)
 
 
-@pytest.mark.parametrize("name", DECLINE)
-def test_declined_model_stays_right(name, dtype):
-    function = train(DECLINE[name], dtype, fused=False, native=False, no_default_updates=True)
-    assert scans_in(function) and all(scan.fused or scan.reason for scan in mklrnn.explain(function))
+@pytest.mark.parametrize("name", [name for name in TENSORS if name not in OUTER_LOOP_MAY_STAY])
+def test_model_with_tensors(name, dtype, engine):
+    train(TENSORS[name], dtype, no_default_updates=True, vanishing=["c"])
+
+
+@pytest.mark.parametrize("name", OUTER_LOOP_MAY_STAY)
+def test_inner_scans_are_fused(name):
+    function = train(MODELS[name], "float64", fused=False)
+    assert scans_in(function) and not any(scans_in(scan.op.fn) for scan in scans_in(function))
 
 
 @pytest.mark.parametrize("name", STYLES)
 def test_style(name, dtype):
     train(STYLES[name], dtype)
+
+
+@pytest.mark.parametrize("name", tensor_styles.STYLES)
+def test_style_with_tensors(name):
+    with theano.change_flags(floatX="float64"):
+        train(tensor_styles.STYLES[name], "float64", no_default_updates=True)
 
 
 @pytest.mark.parametrize("name", NEAR_MISSES)

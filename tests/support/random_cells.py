@@ -14,6 +14,7 @@ from mklrnn.cell.description import Cell, State, final, per_sequence, per_token,
 from mklrnn.cell.layout import Layout
 from mklrnn.cell.nodes import Matrix, Operand, apply
 from mklrnn.cell.sizes import BATCH, STEPS, TOKENS, Unknown, evaluate
+from mklrnn.cell.windows import along
 from mklrnn.ops.native import NativeCall
 
 D, H, ROWS = Unknown("d"), Unknown("h"), Unknown("rows")
@@ -65,7 +66,7 @@ class _Builder:
             case "scale":
                 node = below(width) * below(None)
             case "mean":
-                node = apply("tanh", nodes.row_sum(below(choose(WIDTHS))) * 0.02)
+                node = apply("tanh", nodes.reduce("sum", below(choose(WIDTHS))) * 0.02)
             case "product":
                 node = self.product(below(choose(WIDTHS)), width)
                 if self.random.random() < 0.5:
@@ -73,8 +74,9 @@ class _Builder:
             case "slice":
                 node = nodes.columns(below(2 * H + D), choose([0, H, 2 * H if width == D else D]), width)
             case _:
+                second = below(width - H if width == 2 * H else H)
                 node = nodes.join(
-                    width, [(0, below(H)), (choose([H, H, 0]), below(width - H if width == 2 * H else H))]
+                    (width,), [((along(0),), below(H)), ((along(0, choose([H, H, 0])),), second)]
                 )
         self.pool.append(node)
         return node

@@ -13,7 +13,7 @@ STYLES = {}  # both scans are fused
 NEAR_MISSES = {}  # name: (builder, words of the reason why a scan stays)
 
 
-def _builder(model):
+def as_builder(model):
     def build(rng, dtype):
         k = _Kit(rng, dtype)
         outputs = model(k)
@@ -23,13 +23,13 @@ def _builder(model):
 
 
 def style(model):
-    STYLES[model.__name__] = _builder(model)
+    STYLES[model.__name__] = as_builder(model)
     return model
 
 
 def near_miss(reason):
     def register(model):
-        NEAR_MISSES[model.__name__] = (_builder(model), reason)
+        NEAR_MISSES[model.__name__] = (as_builder(model), reason)
         return model
 
     return register
@@ -417,7 +417,7 @@ def _masked(dtype, blend):
         h = elman(k, lambda new, h, m: T.cast(blend(m[:, None], new, h), k.dtype), [mask])
         return h, h[-1]
 
-    return _builder(model)
+    return as_builder(model)
 
 
 for _dtype in ("bool", "uint8", "int64", "float32", "float64"):
@@ -567,48 +567,51 @@ def normalised_and_gathered_inputs(k):
     return scan(step, x, k.data("h0", B, H))
 
 
-# ---------------------------------------------------------------- near misses
+# ---------------------------------------------------------------- beyond rows
 
 
-@near_miss("rows of the batch")
+@style
 def batch_normalisation(k):
     return elman(k, lambda new, h: new - new.mean(0))
 
 
-@near_miss("rows of the batch")
+@style
 def rows_shifted(k):
     return elman(k, lambda new, h: T.roll(new, 1, axis=0))
 
 
-@near_miss("reshape")
+@style
 def reshape_across_rows(k):
     return elman(k, lambda new, h: (new.reshape((H, B)) * k.weight("v", B)).reshape((B, H)))
 
 
-@near_miss("matrix that changes")
+@style
 def weights_that_vary(k):
     return elman(k, lambda new, h, U: new.dot(U), [k.data("V", STEPS, H, H)])
 
 
-@near_miss("Softmax")
+@style
 def softmax_fed_back(k):
     return elman(k, lambda new, h: T.nnet.softmax(new))
 
 
-@near_miss("changes from step to step")
+@style
 def growing_slice(k):
-    return elman(k, lambda new, h, t: new + h[:, : t + 1].sum(1, keepdims=True), [T.arange(STEPS)])
+    return elman(k, lambda new, h, t: new + h[:, : t + 1].sum(1, keepdims=True) / H, [T.arange(STEPS)])
+
+
+@style
+def two_batches(k):
+    xw, h0, U = parts(k)
+    return scan(lambda xw, h, g: (T.tanh(xw + h.dot(U)), T.tanh(g.dot(U))), xw, [h0, k.data("g0", B + 1, H)])
+
+
+# ---------------------------------------------------------------- near misses
 
 
 @near_miss("another scan")
 def nested_scan(k):
     return elman(k, lambda new, h: scan(lambda g: T.tanh(g + h), [], new, n_steps=2)[-1])
-
-
-@near_miss("nothing in common")
-def two_batches(k):
-    xw, h0, U = parts(k)
-    return scan(lambda xw, h, g: (T.tanh(xw + h.dot(U)), T.tanh(g.dot(U))), xw, [h0, k.data("g0", B + 1, H)])
 
 
 @near_miss("same at every step")
@@ -631,3 +634,13 @@ class _StraightThrough(theano.scalar.Tanh):
 def function_with_its_own_gradient(k):
     function = T.Elemwise(_StraightThrough(theano.scalar.upgrade_to_float, name="straight"))
     return elman(k, lambda new, h: function(new))
+
+
+@near_miss("cannot compute")
+def sorted_state(k):
+    return elman(k, lambda new, h: T.sort(new))
+
+
+@near_miss("changes from step to step")
+def growing_range(k):
+    return elman(k, lambda new, h, t: new / T.arange(t + 2).sum(), [T.arange(STEPS)])

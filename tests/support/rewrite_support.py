@@ -37,7 +37,7 @@ def fused_function(inputs, outputs, native=True, optimizer="fast_run", **options
 
 
 def stock_function(inputs, outputs, **options):
-    """The graph as written, with no rewrite at all, inside the scans or outside."""
+    """The graph as written, with no rewrite. For tame values that is what stock Theano gives."""
 
     def simplify(variables):
         for node in theano.gof.graph.io_toposort([], variables):
@@ -47,6 +47,29 @@ def stock_function(inputs, outputs, **options):
 
     simplify(outputs)
     return theano.function(inputs, outputs, mode=PLAIN, on_unused_input="ignore", **options)
+
+
+def stabilised_function(inputs, outputs, whole=True, **options):
+    """Stock Theano with its default rewrites. Unless `whole`, only the scans' steps get them, without those
+    that merely save time; that compiles several times as fast."""
+    default = theano.Mode("py", "fast_run").excluding("mklrnn")
+    if not whole:
+        for node in theano.gof.graph.io_toposort([], outputs):
+            if isinstance(node.op, Scan):
+                node.op.mode_instance = default.excluding("inplace", "fusion", "BlasOpt", "scan")
+    with theano_ops_in_python():
+        return theano.function(
+            inputs, outputs, mode=default if whole else PLAIN, on_unused_input="ignore", **options
+        )
+
+
+def assert_close_where_finite(actual, expected, dtype):
+    """Stock's NaNs and infinities say nothing. The scale is at least 1: saturation leaves only noise."""
+    for i, (a, b) in enumerate(zip(actual, expected, strict=True)):
+        assert (a.shape, a.dtype) == (b.shape, b.dtype), f"result {i}"
+        finite = np.isfinite(b)
+        bound = TOLERANCE[dtype] * np.abs(b[finite].astype("float64")).max(initial=1)
+        np.testing.assert_allclose(a[finite], b[finite], rtol=0, atol=bound, err_msg=f"result {i}")
 
 
 def assert_close(actual, expected, dtype):

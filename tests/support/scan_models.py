@@ -17,6 +17,7 @@ Gate order, mask polarity and argument order vary from model to model on
 purpose.  FUSABLE models should lose their scans; DECLINE models only have to
 stay correct.
 """
+
 import numpy as np
 import theano
 import theano.tensor as T
@@ -81,7 +82,7 @@ class _Kit:
 
 def _block(a, k, width=None):
     width = H if width is None else width
-    return a[:, k * width:(k + 1) * width]
+    return a[:, k * width : (k + 1) * width]
 
 
 def _lstm_cell(z, c_prev):
@@ -109,14 +110,15 @@ def tutorial_lstm(rng, dtype):
         z += xw
         i, f, o = [sigmoid(_block(z, n)) for n in range(3)]
         c = f * c_prev + i * T.tanh(_block(z, 3))
-        c = m[:, None] * c + (1. - m)[:, None] * c_prev
+        c = m[:, None] * c + (1.0 - m)[:, None] * c_prev
         h = o * T.tanh(c)
-        h = m[:, None] * h + (1. - m)[:, None] * h_prev
+        h = m[:, None] * h + (1.0 - m)[:, None] * h_prev
         return h, c
 
     start = [T.alloc(k.const(0), x.shape[1], H) for _ in range(2)]
-    (h, _), _ = theano.scan(step, sequences=[mask, T.dot(x, W) + b],
-                            outputs_info=start, n_steps=x.shape[0], name="lstm")
+    (h, _), _ = theano.scan(
+        step, sequences=[mask, T.dot(x, W) + b], outputs_info=start, n_steps=x.shape[0], name="lstm"
+    )
     return k.done(h, (h * mask[:, :, None]).sum(0) / mask.sum(0)[:, None])
 
 
@@ -135,8 +137,7 @@ def per_gate_lstm(rng, dtype):
         c = T.tanh(T.dot(x_t, Wg) + T.dot(h_prev, Ug) + bg) * i + c_prev * f
         return c, T.tanh(c) * o
 
-    (_, h), _ = theano.scan(step, sequences=x, outputs_info=[c0, h0],
-                            non_sequences=list(k.params))
+    (_, h), _ = theano.scan(step, sequences=x, outputs_info=[c0, h0], non_sequences=list(k.params))
     return k.done(h)
 
 
@@ -175,8 +176,9 @@ def hard_sigmoid_gru(rng, dtype):
         return T.switch(m, z * h_prev + (1 - z) * cand, h_prev)
 
     # The factor of two drives some gates into the flat parts.
-    h, _ = theano.scan(step, outputs_info=h0, sequences=[
-        2 * T.dot(x, W) + b, mask.astype("int8").dimshuffle(0, 1, "x")])
+    h, _ = theano.scan(
+        step, outputs_info=h0, sequences=[2 * T.dot(x, W) + b, mask.astype("int8").dimshuffle(0, 1, "x")]
+    )
     return k.done(h)
 
 
@@ -195,8 +197,9 @@ def peephole_clipped_lstm(rng, dtype):
         c = f * c_prev + i * T.tanh(_block(z, 2))
         return c, sigmoid(_block(z, 3) + c * po) * T.tanh(c)
 
-    (_, h), _ = theano.scan(step, sequences=T.dot(x, W) + b, outputs_info=[c0, h0],
-                            non_sequences=[U, pi, pf, po], strict=True)
+    (_, h), _ = theano.scan(
+        step, sequences=T.dot(x, W) + b, outputs_info=[c0, h0], non_sequences=[U, pi, pf, po], strict=True
+    )
     return k.done(h)
 
 
@@ -214,9 +217,12 @@ def bidirectional_lstm(rng, dtype):
     def run(tag, backwards):
         W, b = k.weight("W" + tag, D, 4 * H), k.weight("b" + tag, 4 * H)
         (h, _), _ = theano.scan(
-            step, sequences=[T.dot(x, W) + b, mask.dimshuffle(0, 1, "x")],
-            outputs_info=[h0, c0], non_sequences=k.weight("U" + tag, H, 4 * H),
-            go_backwards=backwards)
+            step,
+            sequences=[T.dot(x, W) + b, mask.dimshuffle(0, 1, "x")],
+            outputs_info=[h0, c0],
+            non_sequences=k.weight("U" + tag, H, 4 * H),
+            go_backwards=backwards,
+        )
         return h
 
     return k.done(T.concatenate([run("f", False), run("b", True)[::-1]], axis=2))
@@ -230,8 +236,12 @@ def learnt_initial_state(rng, dtype):
     W, U, b = k.weight("W", D, 4 * H), k.weight("U", H, 4 * H), k.weight("b", 4 * H)
     h0 = T.alloc(k.weight("h0", H), x.shape[1], H)
     c0 = T.repeat(k.weight("c0", 1, H), x.shape[1], axis=0)
-    (h, _), _ = theano.scan(lambda xw, h, c, U: _lstm_cell(xw + h.dot(U), c),
-                            sequences=x.dot(W) + b, outputs_info=[h0, c0], non_sequences=U)
+    (h, _), _ = theano.scan(
+        lambda xw, h, c, U: _lstm_cell(xw + h.dot(U), c),
+        sequences=x.dot(W) + b,
+        outputs_info=[h0, c0],
+        non_sequences=U,
+    )
     return k.done(h)
 
 
@@ -241,8 +251,9 @@ def last_step_classifier(rng, dtype):
     k = _Kit(rng, dtype)
     x, h0, c0 = k.data("x", STEPS, B, D), k.data("h0", B, H), k.data("c0", B, H)
     W, U, b = k.weight("W", D, 4 * H), k.weight("U", H, 4 * H), k.weight("b", 4 * H)
-    (h, _), _ = theano.scan(lambda xw, h, c: _lstm_cell(xw + h.dot(U), c),
-                            sequences=x.dot(W) + b, outputs_info=[h0, c0])
+    (h, _), _ = theano.scan(
+        lambda xw, h, c: _lstm_cell(xw + h.dot(U), c), sequences=x.dot(W) + b, outputs_info=[h0, c0]
+    )
     return k.done(T.nnet.softmax(h[-1].dot(k.weight("V", H, PROJ))))
 
 
@@ -269,8 +280,12 @@ def relu_irnn(rng, dtype):
     x, h0 = k.data("x", STEPS, B, D), k.data("h0", B, H)
     W, b = k.weight("W", D, H), k.weight("b", H)
     U = k.shared("U", np.eye(H) + rng.normal(0, 0.1, (H, H)))
-    h, _ = theano.scan(lambda x_t, h, W, U, b: T.nnet.relu(x_t.dot(W) + h.dot(U) + b),
-                       sequences=x, outputs_info=h0, non_sequences=[W, U, b])
+    h, _ = theano.scan(
+        lambda x_t, h, W, U, b: T.nnet.relu(x_t.dot(W) + h.dot(U) + b),
+        sequences=x,
+        outputs_info=h0,
+        non_sequences=[W, U, b],
+    )
     return k.done(h)
 
 
@@ -286,8 +301,7 @@ def projected_lstm(rng, dtype):
         h, c = _lstm_cell(xw + T.dot(r_prev, U), c_prev)
         return T.dot(h, P), T.clip(c, -0.7, 0.7)
 
-    (r, _), _ = theano.scan(step, sequences=T.dot(x, W) + b, outputs_info=[r0, c0],
-                            non_sequences=[U, P])
+    (r, _), _ = theano.scan(step, sequences=T.dot(x, W) + b, outputs_info=[r0, c0], non_sequences=[U, P])
     return k.done(r)
 
 
@@ -319,8 +333,9 @@ def minimal_gated_unit(rng, dtype):
         f = sigmoid(xf + h_prev.dot(Uf))
         return (1 - f) * h_prev + f * T.tanh(xh + (f * h_prev).dot(Uh))
 
-    h, _ = theano.scan(step, sequences=[x.dot(Wf) + bf, x.dot(Wh) + bh],
-                       outputs_info=h0, non_sequences=[Uf, Uh])
+    h, _ = theano.scan(
+        step, sequences=[x.dot(Wf) + bf, x.dot(Wh) + bh], outputs_info=h0, non_sequences=[Uf, Uh]
+    )
     return k.done(h)
 
 
@@ -331,8 +346,13 @@ def short_n_steps(rng, dtype):
     x, h0 = k.data("x", STEPS, B, D), k.data("h0", B, H)
     n = k.feed("n", np.asarray(STEPS - 3, "int32"))
     W, U, b = k.weight("W", D, H), k.weight("U", H, H), k.weight("b", H)
-    h, _ = theano.scan(lambda xw, h, U: T.tanh(xw + h.dot(U)), sequences=x.dot(W) + b,
-                       outputs_info=h0, non_sequences=U, n_steps=n)
+    h, _ = theano.scan(
+        lambda xw, h, U: T.tanh(xw + h.dot(U)),
+        sequences=x.dot(W) + b,
+        outputs_info=h0,
+        non_sequences=U,
+        n_steps=n,
+    )
     return k.done(h)
 
 
@@ -398,8 +418,9 @@ def truncated_gradient(rng, dtype):
     """An ordinary forward pass whose gradient covers the last three steps only."""
     k = _Kit(rng, dtype)
     xw, h0, U = _elman_parts(k)
-    h, _ = theano.scan(lambda xw_t, h: T.tanh(xw_t + h.dot(U)), sequences=xw,
-                       outputs_info=h0, truncate_gradient=3)
+    h, _ = theano.scan(
+        lambda xw_t, h: T.tanh(xw_t + h.dot(U)), sequences=xw, outputs_info=h0, truncate_gradient=3
+    )
     return k.done(h)
 
 
@@ -409,8 +430,11 @@ def two_taps(rng, dtype):
     k = _Kit(rng, dtype)
     x, past = k.data("x", STEPS, B, D), k.data("past", 2, B, H)
     W, U1, U2 = k.weight("W", D, H), k.weight("U1", H, H), k.weight("U2", H, H)
-    h, _ = theano.scan(lambda xw, h2, h1: T.tanh(xw + h1.dot(U1) + h2.dot(U2)),
-                       sequences=x.dot(W), outputs_info=dict(initial=past, taps=[-2, -1]))
+    h, _ = theano.scan(
+        lambda xw, h2, h1: T.tanh(xw + h1.dot(U1) + h2.dot(U2)),
+        sequences=x.dot(W),
+        outputs_info=dict(initial=past, taps=[-2, -1]),
+    )
     return k.done(h)
 
 
@@ -423,7 +447,7 @@ def sampling_in_step(rng, dtype):
     """
     k = _Kit(rng, dtype)
     xw, h0, U = _elman_parts(k)
-    stream = MRG_RandomStreams(int(rng.randint(1, 2 ** 30)))
+    stream = MRG_RandomStreams(int(rng.randint(1, 2**30)))
 
     def step(xw_t, h_prev):
         keep = stream.binomial((B, H), p=0.75, dtype=dtype, nstreams=B * H)
@@ -450,6 +474,7 @@ def attention_decoder(rng, dtype):
         summary = (context * alpha[:, :, None]).sum(0)
         return T.tanh(xw_t + h_prev.dot(U) + summary.dot(C)), alpha
 
-    (h, alpha), _ = theano.scan(step, sequences=xw, outputs_info=[h0, None],
-                                non_sequences=[context, context.dot(K)])
+    (h, alpha), _ = theano.scan(
+        step, sequences=xw, outputs_info=[h0, None], non_sequences=[context, context.dot(K)]
+    )
     return k.done(h, alpha)

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import theano
 import theano.tensor as T
+from theano.sandbox.rng_mrg import MRG_RandomStreams
 
 import mklrnn
 from mklrnn.cell import description, nodes
@@ -44,6 +45,7 @@ def build():
         "layer": layer,
         "lookup": (x, lookup(x, weights(3, 2))),
         "scans": theano.function([x], scans(x, weights), name="scans"),
+        "tensors": theano.function([x], tensors(x, weights), name="tensors", no_default_updates=True),
         "second": (x, second_derivative(x, weights)),
     }
 
@@ -71,6 +73,19 @@ def scans(x, weights):
     return [h, *T.grad(T.sin(h).sum(), params)]
 
 
+def tensors(x, weights):
+    """Attention, a lookup by the last guess, a draw and a condition to stop on, with a gradient."""
+    table, stream = weights(3, 3), MRG_RandomStreams(1)
+
+    def step(t, word, h):
+        scores = T.nnet.softmax((x * h).sum(2).T + stream.uniform((4,), nstreams=3, dtype="float64"))
+        h = T.tanh(table[word] + (scores.T[:, :, None] * x).sum(0).cumsum(1))
+        return (h.argmax(1), h), theano.scan_module.until(t > 1)
+
+    (words, h), _ = theano.scan(step, T.arange(5), [x[0].argmax(1), x[1]])
+    return [words, T.grad(h.sum(), table)]
+
+
 def second_derivative(x, weights):
     wx, wh = weights(3, 6), weights(2, 6)
     h = mklrnn.gru(x, wx, wh, lengths=[3, 4]).h
@@ -78,7 +93,7 @@ def second_derivative(x, weights):
 
 
 def run(kind, stored, data):
-    if kind in ("function", "scans"):
+    if kind in ("function", "scans", "tensors"):
         return stored(data)
     x, outputs = (x := T.dtensor3(), [stored(x)[0]]) if kind == "layer" else stored
     return theano.function([x], outputs)(data)
@@ -87,6 +102,7 @@ def run(kind, stored, data):
 # The stack traces that Theano keeps with each variable would name the files of the machine.
 @theano.change_flags({"traceback.limit": 0})
 def write(folder):
+    T.basic.constant_cache.clear()  # whose constants keep the trace of their first use
     data = np.random.RandomState(1).uniform(-1, 1, (4, 2, 3))
     for kind, stored in build().items():
         before = pickle.dumps(stored, protocol=4)

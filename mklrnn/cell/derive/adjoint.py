@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import functools
-import operator
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from .. import nodes
 from ..description import Cell, Output, State, final, outer, per_token, write
 from ..nodes import Matrix, Node, Operand
-from ..pointwise import FUNCTIONS
-from ..sizes import Size
+from ..primitives import PRIMITIVES
+from ..primitives.pointwise import POINTWISE
+from ..windows import Window
+from .chain import Chain, Term, total
 from .saving import choose_saved
 
 
@@ -33,52 +34,73 @@ class _Sweep:
     """Carries gradients from the results of one step to its leaves."""
 
     def __init__(self) -> None:
-        self._whole: dict[Node, list[Node]] = defaultdict(list)
-        self._pieces: dict[Node, list[tuple[Size, Node]]] = defaultdict(list)
+        self._chain = Chain()
+        self._terms: dict[Node, list[Term]] = defaultdict(list)
+        # The gradients of a value's slices become one join.
+        self._pieces: dict[Node, list[tuple[Window, Term]]] = defaultdict(list)
         self.outer_terms: dict[Operand, list[tuple[Node, Node, Matrix]]] = defaultdict(list)
         self.leaves: dict[Node, Node] = {}
 
     def add(self, node: Node, gradient: Node) -> None:
-        if node.op != "constant":
-            fitted = nodes.row_sum(gradient) if node.width is None else nodes.spread(gradient, node.width)
-            self._whole[node].append(fitted)
+        self._terms[node].append(Term(gradient))
 
     def run(self, order: list[Node]) -> None:
         for node in reversed(order):
-            terms = self._whole[node]
-            if self._pieces[node]:
-                assert node.width is not None
-                terms.append(nodes.join(node.width, reversed(self._pieces[node])))
-            if terms:
-                self._pass_on(node, functools.reduce(operator.add, terms))
+            terms = self._terms[node]
+            if pieces := self._pieces[node][::-1]:
+                joined = nodes.join(node.shape, ((window, piece.node) for window, piece in pieces))
+                terms.append(Term(joined, all(piece.switched for _, piece in pieces)))
+            if not terms:
+                continue
+            if node.op in POINTWISE:
+                self._through_function(node, terms)
+            elif node.args:
+                self._through(node, total(terms))
+            else:
+                self.leaves[node] = total(terms).node
 
-    def _pass_on(self, node: Node, g: Node) -> None:
-        if not node.args:
-            self.leaves[node] = g
-        elif node.op == "product":
-            self.add(node.args[0], g @ node.detail.T)
-            self.outer_terms[node.detail.operand].append((node.args[0], g, node.detail))
-        elif node.op == "slice":
-            self._pieces[node.args[0]].append((node.detail, g))
-        elif node.op == "join":
-            for offset, piece in nodes.pieces_of(node):
-                assert piece.width is not None
-                self.add(piece, nodes.columns(g, offset, piece.width))
-        elif node.op == "sum":
-            self.add(node.args[0], g)
-        else:
-            for arg, term in zip(node.args, FUNCTIONS[node.op].partials(g, node, *node.args), strict=True):
-                if term is not None:
-                    self.add(arg, term)
+    def _through_function(self, node: Node, terms: list[Term]) -> None:
+        g = total(terms)
+        for arg, slope in zip(node.args, POINTWISE[node.op].slopes(node, *node.args), strict=True):
+            if slope is None or arg.op == "constant":
+                continue
+            if callable(slope):
+                found = [Term(slope(g.node), g.switched or node.op == "switch")]
+            else:
+                found = self._chain.times(terms, slope)
+            for term in found:
+                term = term._replace(node=nodes.spread(term.node, node.shape))
+                if node.shape and not arg.shape:
+                    term = self._chain.summed(term, arg, arg, functools.partial(nodes.reduce, "sum"))
+                self._terms[arg].append(term)
+
+    def _through(self, node: Node, g: Term) -> None:
+        primitive = PRIMITIVES[node.op]
+        if node.op == "product":
+            g = Term(g.node)
+            for left, matrix in zip(node.args, node.detail, strict=True):
+                self.outer_terms[matrix.operand].append((left, g.node, matrix))
+        for arg, term in zip(node.args, primitive.adjoint(node, g.node), strict=True):
+            if term is None:
+                continue
+            if node.op == "view" and term.op == "join" and term is not g.node:
+                self._pieces[arg] += [(window, g._replace(node=x)) for window, x in nodes.pieces_of(term)]
+            elif primitive.repeated(node):
+                self._terms[arg].append(self._chain.summed(g, node, arg, functools.partial(_adjoint, node)))
+            else:
+                self._terms[arg].append(g._replace(node=term))
 
     def seed(self, output: Output, gradient: Operand) -> None:
         """Start from the gradient of any output but a final state."""
+        value = output.values[0]
         if output.kind == "write":
-            self.add(output.values[0], nodes.read(gradient))
+            self.add(value, nodes.read(gradient, value.shape))
         elif output.kind == "shifted":
-            self.add(output.values[0], nodes.shifted(gradient, None, output.step))
+            self.add(value, nodes.shifted(gradient, None, output.step, value.shape))
         elif output.kind == "edge":
-            self.add(output.values[0], nodes.shifted(None, gradient, output.step))
+            self.add(value, nodes.shifted(None, gradient, output.step, value.shape))
+        elif output.kind == "tail":
+            raise NotImplementedError("the last steps of a compiled function have no gradient")
         else:
             for left, right, block in output.outer_terms:
                 matrix = block.on(gradient)
@@ -97,7 +119,13 @@ class _Sweep:
                     found.append((shift.sequence, Output(shift.sequence, (g,), "shifted", shift.step)))
                 if shift.edge:
                     found.append((shift.edge, Output(shift.edge, (g,), "edge", shift.step)))
-        return found
+        return [(operand, out) for operand, out in found if not operand.integer]
+
+
+def _adjoint(view: Node, g: Node) -> Node:
+    (term,) = PRIMITIVES[view.op].adjoint(view, g)
+    assert term is not None
+    return term
 
 
 def differentiate(
@@ -109,7 +137,7 @@ def differentiate(
     """
     cell = cell.producing(gradients)
     prefix = cell.fresh_prefix("d_")
-    carried = {s: nodes.state(prefix + s.node.detail, s.node.width) for s in cell.states}
+    carried = {s: nodes.state(prefix + s.node.detail, s.node.shape) for s in cell.states}
     last_gradients = {out.values[0]: operand for out, operand in gradients.items() if out.kind == "final"}
 
     sweep = _Sweep()
@@ -123,11 +151,12 @@ def differentiate(
     zero = nodes.constant(0)
     states = tuple(
         State(
-            carried[s], last_gradients.get(s.node), sweep.leaves.get(s.node, nodes.spread(zero, s.node.width))
+            carried[s], last_gradients.get(s.node), sweep.leaves.get(s.node, nodes.spread(zero, s.node.shape))
         )
         for s in cell.states
     )
-    terms = sweep.gradients() + [(s.initial, final(s.initial, carried[s])) for s in cell.states if s.initial]
+    firsts = ((s.initial, carried[s]) for s in cell.states if s.initial and not s.initial.integer)
+    terms = sweep.gradients() + [(initial, final(initial, node)) for initial, node in firsts]
     backward = Cell(states, tuple(out for _, out in terms), cell.schedule, not cell.reverse, cell.keys)
     backward, saved = _read_saved_values(cell, backward.producing(backward.outputs), known or {})
     return Adjoint(backward, tuple(operand for operand, _ in terms), saved)
@@ -141,17 +170,21 @@ def _read_saved_values(
     mentioned = inside.intersection(nodes.walk(backward.roots, inside))
     prefix = forward.fresh_prefix("saved_")
     saved = {
-        node: known.get(node) or per_token(f"{prefix}{i}", node.width, forward.schedule)
+        node: known.get(node)
+        or replace(per_token(f"{prefix}{i}", node.shape, forward.schedule), integer=node.op == "exact")
         for i, node in enumerate(choose_saved(forward, mentioned, known))
     }
 
     def load(node: Node, args: list[Node]) -> Node:
         if node in saved:
-            return nodes.read(saved[node])
-        if node.op == "state" and node in inside:
+            operand, value = saved[node], nodes.read(saved[node], node.shape)
+        elif node.op == "state" and node in inside:
             s = forward.state_of(node)
-            return nodes.shifted(saved[s.update], s.initial, forward.previous)
-        return node.with_args(args)
+            operand = saved[s.update]
+            value = nodes.shifted(operand, s.initial, forward.previous, node.shape)
+        else:
+            return node.with_args(args)
+        return nodes.apply("exact", value) if operand.integer else value
 
     backward = backward.mapped(nodes.rebuild(backward.roots, load, saved))
     return backward, {node: operand for node, operand in saved.items() if operand in backward.operands}

@@ -5,42 +5,67 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 
 from ..description import Cell
-from ..nodes import Node
-from ..pointwise import is_costly
+from ..nodes import Node, descendants, walk
+from ..primitives import is_costly, is_pointwise
+from ..primitives.reductions import REDUCTIONS
 
 
 def choose_saved(cell: Cell, wanted: Collection[Node], known: Iterable[Node]) -> list[Node]:
-    """Values of `cell` from which `wanted` follow without a product or a sum; `known` ones are free.
+    """Values of `cell` from which `wanted` follow; `known` ones are free.
 
-    A value is recomputed if that keeps no more arrays alive than saving it would.
+    A bulky value is always recomputed. Of the others, products and reductions never are, and the rest if
+    that keeps no more arrays alive than saving them would.
     """
     kept = dict.fromkeys(known)
     kept.update((s.update, None) for s in cell.states if s.node in wanted)
+    bulky = _bulky(cell)
+    needs: dict[Node, list[Node]] = {}  # what must be kept in order to have each node
 
-    def cost(node: Node, seen: dict[Node, list[Node]]) -> list[Node]:
-        """What else must be kept in order to have `node`."""
-        if node not in seen:
-            seen[node] = [] if node in kept else new_values(node, seen)
-        return seen[node]
-
-    def new_values(node: Node, seen: dict[Node, list[Node]]) -> list[Node]:
+    def needed_for(node: Node) -> list[Node]:
         if node.op == "state":
-            update = cell.state_of(node).update
-            return [] if update in kept else [update]
+            return [cell.state_of(node).update]
         if node.op == "input":
-            large = node.detail.per_token or "k" in node.detail.axes
-            return [node] if large and node.width is not None else []
-        if node.op in ("product", "sum"):
+            return [node] if node.shape and (node.detail.per_token or "k" in node.detail.axes) else []
+        below = [x for x in dict.fromkeys(x for arg in node.args for x in needs[arg]) if x not in kept]
+        if node in bulky:
+            return below
+        if node.op in ("product", "matmul", *REDUCTIONS):
             return [node]
-        below = list(dict.fromkeys(value for arg in node.args for value in cost(arg, seen)))
-        rows = sum(value.width is not None for value in below)
-        # A slice is narrower than what it is cut from, and a costly function is worth an array.
-        allowed = 0 if node.op == "slice" or is_costly(node) else 1
-        return below if rows <= allowed else [node]
+        # A view is narrower than what it is cut from, and a costly function is worth an array.
+        allowed = 0 if node.op == "view" or is_costly(node) else 1
+        rows = sum(bool(x.shape) for x in below)
+        return below if rows <= allowed and (node.shape or not rows) else [node]
 
     for node in cell.nodes:
+        needs[node] = [] if node in kept and node.op != "state" else needed_for(node)
         if node in wanted:
-            kept.update(dict.fromkeys(cost(node, {})))
+            kept.update(dict.fromkeys(needs[node]))
     # An input is at hand anyway, unless it is the history of a state.
     updates = {s.update for s in cell.states}
     return [node for node in kept if node.op != "input" or node in updates]
+
+
+def _bulky(cell: Cell) -> set[Node]:
+    """The values that may be much larger than the state: those with more axes than the recurrence has, as in
+    attention, and those with an element for each word of a vocabulary."""
+    states = [s.node for s in cell.states]
+    recurrent, feeding = descendants(cell.nodes, states), set(walk(cell.carried))
+    products = [node for node in cell.nodes if node.op == "product"]
+    ranks = [node.rank for node in products if node in recurrent] or [
+        node.rank for node in states if node.shape
+    ]
+    rank = min(ranks, default=1)
+
+    # A vocabulary shows by a product that feeds no state, by a softmax or an argmax, or by one-hot rows.
+    scores = {node.args[0] for node in cell.nodes if node.op == "max" and node.detail == (node.rank,)}
+    for node in reversed(cell.nodes):
+        if node in scores and is_pointwise(node):
+            scores.update(arg for arg in node.args if arg.shape)
+    words = {node for node in products if node not in feeding or node in scores}
+    for node in cell.nodes:
+        spreads = is_pointwise(node) or node.op in ("reshape", "cumsum")
+        if node.op in ("put", "replace", "iota") or (
+            spreads and node.shape and not words.isdisjoint(node.args)
+        ):
+            words.add(node)
+    return words.union(node for node in cell.nodes if node.rank > rank)

@@ -10,7 +10,7 @@ from dataclasses import replace
 from .. import nodes
 from ..description import Cell, Output, State, outer
 from ..nodes import Node, Operand
-from ..pointwise import FUNCTIONS
+from ..primitives import PRIMITIVES
 
 
 def push_forward(cell: Cell, directions: Mapping[Operand, Operand]) -> Cell:
@@ -19,31 +19,25 @@ def push_forward(cell: Cell, directions: Mapping[Operand, Operand]) -> Cell:
     moved: dict[Node, Node] = {}
 
     def tangent(node: Node) -> Node:
-        return moved.get(node) or nodes.spread(nodes.constant(0), node.width)
+        return moved.get(node) or nodes.spread(nodes.constant(0), node.shape)
 
-    def terms(node: Node) -> Iterable[Node | None]:
+    def terms(node: Node) -> Iterable[Node]:
+        yield from PRIMITIVES[node.op].tangent(node, moved)
         if node.op == "state":
-            yield nodes.state(prefix + node.detail, node.width)
+            yield nodes.state(prefix + node.detail, node.shape)
         elif node.op == "input" and node.detail in directions:
-            yield nodes.read(directions[node.detail])
+            yield nodes.read(directions[node.detail], node.shape)
         elif node.op == "shifted":
             sequence, edge = directions.get(node.detail.sequence), directions.get(node.detail.edge)
             if sequence or edge:
-                yield nodes.shifted(sequence, edge, node.detail.step)
-        elif node.op in FUNCTIONS:
-            # Only the gradient is clipped; a tangent passes as it is.
-            partials = FUNCTIONS["copy" if node.op == "clip_grad" else node.op].partials
-            args = node.args[:1] if node.op == "clip_grad" else node.args
-            yield from (partials(moved[arg], node, *args)[i] for i, arg in enumerate(args) if arg in moved)
-        else:  # linear in its arguments
-            if any(arg in moved for arg in node.args):
-                yield node.with_args([tangent(arg) for arg in node.args])
-            if node.op == "product" and node.detail.operand in directions:
-                yield node.args[0] @ node.detail.on(directions[node.detail.operand])
+                yield nodes.shifted(sequence, edge, node.detail.step, node.shape)
+        elif node.op == "product":
+            pairs = zip(node.args, node.detail, strict=True)
+            yield from (x @ m.on(directions[m.operand]) for x, m in pairs if m.operand in directions)
 
     for node in cell.nodes:
-        if found := [term for term in terms(node) if term is not None]:
-            moved[node] = nodes.spread(functools.reduce(operator.add, found), node.width)
+        if found := list(terms(node)):
+            moved[node] = nodes.spread(functools.reduce(operator.add, found), node.shape)
 
     def derivative(out: Output) -> Output:
         if out.kind != "outer":

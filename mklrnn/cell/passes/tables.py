@@ -29,7 +29,8 @@ class Tabulated(NamedTuple):
 
 def tabulate(cell: Cell, sequence: Operand) -> Tabulated:
     """`sequence` has the axes "tbc"."""
-    prefix, x = cell.fresh_prefix("table "), nodes.read(sequence)
+    prefix = cell.fresh_prefix("table ")
+    x = next(node for node in cell.nodes if node.op == "input" and node.detail == sequence)
     candidates = {x, *_products_of(cell, x)}
     products = [node for node in nodes.walk(cell.roots, candidates) if node in candidates and node is not x]
     tables = {
@@ -60,11 +61,11 @@ def _products_of(cell: Cell, x: Node) -> list[Node]:
             fixed.add(node)
             if not with_x.isdisjoint(node.args):
                 with_x.add(node)
-    return [node for node in with_x if node.op == "product"]
+    return [node for node in with_x if node.op == "product" and node.rank == 1]
 
 
 def _reading(roots: list[Node], operands: dict[Node, Operand]) -> dict[Node, Node]:
     def make(node: Node, args: list[Node]) -> Node:
-        return nodes.read(operands[node]) if node in operands else node.with_args(args)
+        return nodes.read(operands[node], node.shape) if node in operands else node.with_args(args)
 
     return nodes.rebuild(roots, make, operands)

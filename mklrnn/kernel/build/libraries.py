@@ -7,17 +7,17 @@ import ctypes
 import functools
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
-from ..lower import codegen
-from ..lower.stages import Program
+from ..lower import abi, codegen
 from . import machine
 from .toolchain import Library, SetupError
 
 ENGINES = ("mkl", "simd")
-LOOP = Library("loop", '#include "loop/run.cpp"\n')
+LOOP = Library("loop", '#include "loop/run.cpp"\n' + abi.assertions())
 
 
 @dataclass(frozen=True)
@@ -68,8 +68,8 @@ def engine_library(engine: str, dtype: str) -> Library:
     return Library(name, source, (_real(dtype), f"-I{mkl.include}", *link), mkl.version)
 
 
-def cell_library(program: Program, dtype: str) -> Library:
-    return Library("cell", codegen.source(program.kernels), (_real(dtype),))
+def cell_library(kernels: Sequence[codegen.Kernel], dtype: str) -> Library:
+    return Library("cell", codegen.source(kernels), (_real(dtype),))
 
 
 @functools.cache

@@ -1,4 +1,4 @@
-"""The structs and enums of runtime/plan.h, which explains them."""
+"""The structs and enums of runtime/loop/plan.h, which explains them."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ SCHEDULES = ("dense", "lengths", "mask", "starts")
 
 
 class TaskKind(enum.IntEnum):
-    MULTIPLY, POINTWISE, COPY, ADD, OUTER = range(5)
+    MULTIPLY, KERNEL, COPY, ADD, ADD_LAST, OUTER = range(6)
 
 
 class Phase(enum.IntEnum):
@@ -53,11 +53,12 @@ class Product(ctypes.Structure):
 
 class Task(ctypes.Structure):
     _fields_ = [
-        *_integers("kind width cost"),
+        *_integers("kind width cost repeats"),
         ("products", Span),
         ("views", Span),
         ("kernel", ctypes.c_void_p),
-        *_integers("for_next_step"),
+        ("sizes", Span),
+        *_integers("scratch serial for_next_step"),
     ]
 
 
@@ -72,11 +73,25 @@ class ArrayUse(ctypes.Structure):
 class Plan(ctypes.Structure):
     _fields_ = [
         *_integers("schedule schedule_array keys_array reverse widest"),
+        ("until", View),
         ("arrays", Span),
         ("buffers", Span),
         ("blocks", Span),
         ("tasks", Span * len(Phase)),
     ]
+
+
+def assertions() -> str:
+    """C++ that compiles only if these structs and enums are laid out as those of plan.h."""
+    tests = []
+    for struct in (View, Block, Term, Product, Task, Buffer, ArrayUse, Plan):
+        name = f"mklrnn::{struct.__name__}"
+        tests.append(f"sizeof({name}) == {ctypes.sizeof(struct)}")
+        tests += [f"offsetof({name}, {f}) == {getattr(struct, f).offset}" for f, *_ in struct._fields_]
+    for member in (*TaskKind, *Phase, *Life, *Role):
+        tests.append(f"mklrnn::k{str(member.name).title().replace('_', '')} == {member.value}")
+    tests += [f"mklrnn::k{name.title()} == {i}" for i, name in enumerate(SCHEDULES)]
+    return "#include <stddef.h>\n" + "".join(f"static_assert({test});\n" for test in tests)
 
 
 class Memory:
@@ -85,7 +100,7 @@ class Memory:
     def __init__(self) -> None:
         self._arrays: list[ctypes.Array[ctypes.c_char]] = []
 
-    def span(self, items: Sequence[ctypes.Structure]) -> Span:
+    def span(self, items: Sequence[Any]) -> Span:
         self._arrays.append(
             ctypes.create_string_buffer(b"".join(map(bytes, items)), sum(map(ctypes.sizeof, items)))
         )

@@ -6,74 +6,103 @@ import ctypes
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from ...cell.description import Output
-from ...cell.nodes import Matrix, Node, Operand, pieces_of
-from ...cell.pointwise import is_costly
-from ...cell.sizes import Size, Unknown, evaluate
+from ...cell.nodes import Matrix, Node, Operand
+from ...cell.passes.products import blocks_of
+from ...cell.primitives import is_costly
+from ...cell.sizes import Shape, Size, Unknown, evaluate
 from . import abi
 from .abi import NONE, Phase, Role, TaskKind, View
-from .joins import SumOfPieces
-from .simplify import is_stored_in_place
-from .stages import JOIN, PRODUCTS, Program, Stage
+from .codegen import Kernel, may_be_covered
+from .prepare import access, is_stored_in_place
+from .stages import Program, Stage, is_hoisted
+from .work import Target, Work
 
 # For one element, in the time of as many multiply-adds of a product.
 _COSTLY, _CHEAP, _TRANSFER = 16, 2, 6
 
-_ZEROS = View(NONE, 0, 0, NONE, 0)
+_NOWHERE = View(NONE, 0, 0, NONE, 0)
+
+Terms = list[tuple[Node, Matrix]]
 
 
-class Plan:
-    """An `abi.Plan` at `address`. Its arrays are `inputs`, a schedule's being the last, then the outputs."""
+class Plan(NamedTuple):
+    """An `abi.Plan`, and the memory that it points into."""
 
+    struct: abi.Plan
+    memory: abi.Memory
+
+    @property
+    def address(self) -> int:
+        return ctypes.addressof(self.struct)
+
+
+def make_plan(
+    program: Program,
+    inputs: Sequence[Operand],
+    kernels: Sequence[tuple[Kernel, int]],
+    sizes: dict[Unknown, int],
+    item_size: int,
+) -> Plan:
+    """The arrays of the plan are `inputs`, a schedule's being the last, then the outputs. Each of `kernels`
+    comes with its address."""
+    return _Planner(program, inputs, sizes, item_size).plan(kernels)
+
+
+class _Planner:
     def __init__(
-        self,
-        program: Program,
-        inputs: Sequence[Operand],
-        kernels: Sequence[int],
-        sizes: Mapping[Unknown, int],
-        item_size: int,
+        self, program: Program, inputs: Sequence[Operand], sizes: dict[Unknown, int], item_size: int
     ) -> None:
         self._program, self._cell, self._sizes, self._item_size = program, program.cell, sizes, item_size
         self._inputs = {operand: i for i, operand in enumerate(inputs)}
+        self._outputs = dict(enumerate(self._cell.outputs, len(inputs)))
         self._memory = abi.Memory()
         self._blocks: list[abi.Block] = []
         self._buffers: list[abi.Buffer] = []
         self._tasks: dict[Phase, list[abi.Task]] = {phase: [] for phase in Phase}
         self._homes: dict[Node, tuple[int, int]] = {}  # (storage, column)
-        outputs = dict(enumerate(self._cell.outputs, len(inputs)))
 
-        self._place(outputs)
+    def plan(self, kernels: Sequence[tuple[Kernel, int]]) -> Plan:
+        cell, span = self._cell, self._memory.span
+        self._place()
         self._add_stages(kernels)
-        self._add_outputs(outputs)
-
-        uses = [abi.ArrayUse(Role.INPUT, 0, "k" in operand.axes) for operand in inputs]
+        self._add_outputs()
+        uses = [abi.ArrayUse(Role.INPUT, 0, "k" in operand.axes) for operand in self._inputs]
         uses += [
             abi.ArrayUse(self._role(out), self._size(out.operand.width), "k" in out.operand.axes)
-            for out in outputs.values()
+            for out in cell.outputs
         ]
-        span = self._memory.span
-        self._struct = abi.Plan(
-            abi.SCHEDULES.index(self._cell.schedule),
-            len(inputs) - 1,
-            self._inputs[self._cell.keys] if self._cell.keys else NONE,
-            self._cell.reverse,
-            max(self._size(node.width) for node in self._cell.nodes),
+        # Of the values that may be read from a row of zeros, and of those that are in memory.
+        widths = [node.width for node in cell.nodes if node.op in ("shifted", "state") or node in self._homes]
+        struct = abi.Plan(
+            abi.SCHEDULES.index(cell.schedule),
+            len(self._inputs) - 1,
+            self._inputs[cell.keys] if cell.keys else NONE,
+            cell.reverse,
+            max(map(self._size, widths), default=1),
+            self._view(cell.until) if cell.until else _NOWHERE,
             span(uses),
             span(self._buffers),
             span(self._blocks),
             tuple(span(self._tasks[phase]) for phase in Phase),
         )
-        self.address = ctypes.addressof(self._struct)
+        return Plan(struct, self._memory)
 
     def _size(self, size: Size | None) -> int:
         return 1 if size is None else int(evaluate(size, self._sizes))
 
-    def _tiles(self, join: Node) -> bool:
+    def _count(self, shape: Shape) -> int:
+        return math.prod(map(self._size, shape))
+
+    def _is_tiled(self, join: Node) -> bool:
         """Whether the pieces of `join` cover it exactly, so that they can be computed in place."""
         end = 0
-        for first, width in sorted((self._size(at), self._size(p.width)) for at, p in pieces_of(join)):
+        for first, width in sorted(
+            (self._size(at), self._size(piece.width)) for at, piece in blocks_of(join)
+        ):
             if first != end:
                 return False
             end += width
@@ -95,141 +124,150 @@ class Plan:
             for one, other in itertools.combinations(boxes, 2)
         )
         area = sum(len(rows) * len(columns) for rows, columns in boxes)
-        return apart and area == math.prod(map(self._size, out.operand.shape))
+        has_rows = all(self._count(value.shape[:-1]) for value in out.values)
+        return apart and has_rows and area == self._count(out.operand.shape)
 
     def _span(self, offset: Size, length: Size) -> range:
-        return range(self._size(offset), self._size(offset + length))
+        return range(self._size(offset), self._size(offset) + self._size(length))
 
-    def _place(self, outputs: Mapping[int, Output]) -> None:
-        first_buffer = len(self._inputs) + len(outputs)
-        self._homes = {out.values[0]: (array, 0) for array, out in outputs.items() if is_stored_in_place(out)}
+    def _place(self) -> None:
+        first_buffer, lives = len(self._inputs) + len(self._outputs), self._program.lives
+        self._homes = {out.values[0]: (i, 0) for i, out in self._outputs.items() if is_stored_in_place(out)}
         for node in reversed(self._cell.nodes):
-            if node not in self._program.lives:
+            if node not in lives:
                 continue
             if node not in self._homes:
                 self._homes[node] = (first_buffer + len(self._buffers), 0)
                 self._buffers.append(abi.Buffer(self._size(node.width), 0))
             storage, column = self._homes[node]
             if storage >= first_buffer:
-                self._buffers[storage - first_buffer].life |= self._program.lives[node]
-            if node.op == "join" and self._tiles(node):
-                self._homes.update(
-                    (piece, (storage, column + self._size(at))) for at, piece in pieces_of(node)
-                )
+                self._buffers[storage - first_buffer].life |= lives[node]
+            if may_be_covered(node) and self._is_tiled(node):
+                for at, piece in blocks_of(node):
+                    if piece in lives:
+                        self._homes.setdefault(piece, (storage, column + self._size(at)))
 
-    def _view(self, node: Node, column: int = 0) -> View:
+    def _view(self, target: Target, column: int = 0) -> View:
+        if isinstance(target, int):
+            return View(len(self._inputs) + target, column * self._item_size, 0, NONE, 0)
+        node, start, _ = access(target)
+        column += self._size(start)
         offset = column * self._item_size
-        if node.op == "slice":
-            return self._view(node.args[0], column + self._size(node.detail))
         if node.op == "input":
             return View(self._inputs[node.detail], offset, 0, NONE, 0)
         if node.op == "shifted":
-            sequence, edge = (
-                self._inputs.get(operand, NONE) for operand in (node.detail.sequence, node.detail.edge)
-            )
+            sequence, edge = (self._inputs.get(x, NONE) for x in (node.detail.sequence, node.detail.edge))
             return View(sequence, offset, node.detail.step, edge, offset)
         if node.op == "state":
             state = self._cell.state_of(node)
             history = self._view(state.update, column)
             edge = self._inputs[state.initial] if state.initial else NONE
             return View(history.storage, history.offset, self._cell.previous, edge, offset)
-        storage, start = self._homes[node]
-        return View(storage, start * self._item_size + offset, 0, NONE, 0)
+        storage, first = self._homes[node]
+        return View(storage, first * self._item_size + offset, 0, NONE, 0)
 
-    def _add_stages(self, kernels: Sequence[int]) -> None:
-        addresses = iter(kernels)
-        ahead = []
+    def _add_stages(self, kernels: Sequence[tuple[Kernel, int]]) -> None:
+        compiled, ahead = iter(kernels), []
         for stage in self._program.stages:
-            if stage.kind == JOIN:
-                for join in stage.members:
-                    self._add_join(stage.phase, join)
-            elif stage.kind == PRODUCTS:
-                rest = []
-                for node in stage.members:
-                    terms = [
-                        (left, m)
-                        for left, m in zip(node.args, node.detail, strict=True)
-                        if self._size(m.rows)
-                    ]
-                    hoisted = [term for term in terms if self._program.is_hoisted(node, term[0])]
-                    ahead.append((node, hoisted, False))
-                    rest.append((node, [term for term in terms if term not in hoisted], bool(hoisted)))
-                    if not terms:
-                        self._add_transfer(stage.phase, TaskKind.COPY, self._view(node), _ZEROS, node)
-                self._add_products(stage.phase, rest)
-            else:
-                self._add_kernel(stage, next(addresses))
+            if stage.is_kernel:
+                self._add_kernel(stage, *next(compiled))
+                continue
+            rest = []
+            for work in stage.work:
+                node = work.value
+                terms = [
+                    (left, m) for left, m in zip(node.args, node.detail, strict=True) if self._size(m.rows)
+                ]
+                hoisted = [term for term in terms if is_hoisted(work, term[0], self._program.recurrent)]
+                ahead.append((node, hoisted, False))
+                rest.append((node, [term for term in terms if term not in hoisted], bool(hoisted)))
+                if not terms:
+                    self._add_transfer(stage.phase, TaskKind.COPY, self._view(node), _NOWHERE, node)
+            self._add_products(stage.phase, rest)
         self._add_products(Phase.BEFORE, ahead)
-
-    def _add_join(self, phase: Phase, join: Node) -> None:
-        if not self._tiles(join):
-            self._add_transfer(phase, TaskKind.COPY, self._view(join), _ZEROS, join)
-            for at, piece in pieces_of(join):
-                self._add_transfer(
-                    phase, TaskKind.ADD, self._view(join, self._size(at)), self._view(piece), piece
-                )
 
     def _add_transfer(self, phase: Phase, kind: TaskKind, to: View, source: View, like: Node) -> None:
         width = self._size(like.width)
         self._tasks[phase].append(
-            abi.Task(kind, width, _TRANSFER * width, views=self._memory.span([to, source]))
+            abi.Task(kind, width, _TRANSFER * width, 1, views=self._memory.span([to, source]))
         )
 
-    def _add_kernel(self, stage: Stage, address: int) -> None:
-        views = [self._view(node) for node in stage.loads + stage.stores]
-        width = self._size(stage.width)
-        cost = width * (_CHEAP * len(views) + sum(_COSTLY if is_costly(node) else 1 for node in stage.body))
-        task = abi.Task(TaskKind.POINTWISE, width, cost, views=self._memory.span(views), kernel=address)
+    def _add_kernel(self, stage: Stage, kernel: Kernel, address: int) -> None:
+        sizes = [
+            self._is_tiled(size) if isinstance(size, Node) else self._size(size) for size in kernel.sizes
+        ]
+        sums = [self._cell.outputs[target] for target in kernel.targets if isinstance(target, int)]
+        task = abi.Task(
+            TaskKind.KERNEL,
+            cost=sum(map(self._cost, stage.work)),
+            repeats=1,
+            views=self._memory.span([self._view(target) for target in kernel.targets]),
+            kernel=address,
+            sizes=self._memory.span([ctypes.c_int64(size) for size in sizes]),
+            scratch=self._size(kernel.scratch),
+            # Only within a step are all the tokens of different sequences.
+            serial=any(stage.phase != Phase.STEP or "b" not in out.operand.axes for out in sums),
+        )
         self._tasks[stage.phase].append(task)
+
+    def _cost(self, work: Work) -> int:
+        node = work.value
+        if not work.is_loop:
+            values = node.args[0] if node.op in ("put", "replace") else node
+            return self._count(values.shape) * (
+                self._size(node.args[0].shape[-1]) if node.op == "matmul" else _TRANSFER
+            )
+        is_stored = work.window is not None or node in self._program.lives
+        own = _COSTLY if work.window is None and is_costly(node) else 1
+        return self._count(node.shape) * (own + _CHEAP * (is_stored + sum(not x.args for x in work.reads)))
 
     def _term(self, left: Node, array: int, matrix: Matrix) -> abi.Term:
         bounds = map(self._size, (matrix.row, matrix.column, matrix.rows, matrix.columns))
         self._blocks.append(abi.Block(array, *bounds, matrix.transposed))
         return abi.Term(self._view(left), len(self._blocks) - 1)
 
-    def _add_products(
-        self, phase: Phase, sums: Sequence[tuple[Node, list[tuple[Node, Matrix]], bool]]
-    ) -> None:
+    def _add_products(self, phase: Phase, sums: Sequence[tuple[Node, Terms, bool]]) -> None:
         """`sums` holds a value, its terms, and whether they add to what is there."""
-        products, cost = [], 0
+        by_rows: dict[int, list[tuple[Node, Terms, bool]]] = defaultdict(list)
         for node, terms, accumulate in sums:
-            if terms:
-                width = self._size(node.width)
+            if terms and self._count(node.shape):
+                by_rows[self._count(node.shape[:-1])].append((node, terms, accumulate))
+        for repeats, group in by_rows.items():
+            products, cost = [], 0
+            for node, terms, accumulate in group:
                 span = self._memory.span([self._term(left, self._inputs[m.operand], m) for left, m in terms])
-                products.append(abi.Product(self._view(node), width, span, accumulate))
-                cost += width * sum(self._size(matrix.rows) for _, matrix in terms)
-        if cost:
-            task = abi.Task(TaskKind.MULTIPLY, 0, cost, self._memory.span(products))
-            task.for_next_step = phase == Phase.STEP and self._program.for_next_step.issuperset(
-                node for node, _, _ in sums
+                products.append(abi.Product(self._view(node), self._size(node.shape[-1]), span, accumulate))
+                cost += self._count(node.shape) * sum(self._size(matrix.rows) for _, matrix in terms)
+            task = abi.Task(TaskKind.MULTIPLY, 0, cost, repeats, self._memory.span(products))
+            task.for_next_step = phase == Phase.STEP and all(
+                x in self._program.for_next_step for x, _, _ in group
             )
             self._tasks[phase].append(task)
 
-    def _add_outputs(self, outputs: Mapping[int, Output]) -> None:
+    def _add_outputs(self) -> None:
+        for index, offset, value in self._program.addends:
+            to = self._view(index, self._size(offset))
+            self._add_transfer(Phase.AFTER, TaskKind.ADD, to, self._view(value), value)
         # Terms with one right side and the same columns share a task, which threads can split by columns.
         outers: dict[tuple[Node, int, bool], list[abi.Term]] = defaultdict(list)
-        for array, out in outputs.items():
+        for array, out in self._outputs.items():
             if out.kind == "outer":
                 accumulate = self._role(out) != Role.COVERED_SUM
                 for left, right, block in out.outer_terms:
                     if block.transposed:
                         left, right, block = right, left, block.T
-                    if self._size(block.rows):
+                    if self._count(left.shape):
                         outers[right, self._size(block.column), accumulate].append(
                             self._term(left, array, block)
                         )
-            elif isinstance(out, SumOfPieces):
-                for at, piece in zip(out.offsets, out.values, strict=True):
-                    to = View(array, self._size(at) * self._item_size, 0, NONE, 0)
-                    self._add_transfer(Phase.AFTER, TaskKind.ADD, to, self._view(piece), piece)
-            elif not is_stored_in_place(out):
+            elif out.kind != "write":
                 self._add_sum(array, out)
         for (right, _, accumulate), terms in outers.items():
-            width = self._size(right.width)
-            cost = width * sum(self._blocks[term.block].rows for term in terms)
+            width, repeats = self._size(right.shape[-1]), self._count(right.shape[:-1])
+            cost = repeats * width * sum(self._blocks[term.block].rows for term in terms)
             product = abi.Product(self._view(right), width, self._memory.span(terms), accumulate)
             self._tasks[Phase.AFTER].append(
-                abi.Task(TaskKind.OUTER, width, cost, self._memory.span([product]))
+                abi.Task(TaskKind.OUTER, width, cost, repeats, self._memory.span([product]))
             )
 
     def _add_sum(self, array: int, out: Output) -> None:
@@ -243,4 +281,10 @@ class Plan:
                 )
                 self._add_transfer(Phase.NO_STEPS, TaskKind.ADD, to, initial, value)
         to = View(NONE, 0, step, array, 0) if out.kind in ("final", "edge") else View(array, 0, step, NONE, 0)
-        self._add_transfer(Phase.AFTER, TaskKind.ADD, to, self._view(value), value)
+        self._add_transfer(
+            Phase.AFTER,
+            TaskKind.ADD_LAST if out.kind == "tail" else TaskKind.ADD,
+            to,
+            self._view(value),
+            value,
+        )

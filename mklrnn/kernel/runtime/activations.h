@@ -1,7 +1,5 @@
-// The costly functions of a cell. exp, sigmoid and tanh are vectorised; the rare ones come from libm.
+// The costly functions of a cell. The rare ones are not here: they come from libm, lane by lane.
 #pragma once
-
-#include <math.h>
 
 #include "vector.h"
 
@@ -76,6 +74,48 @@ MKLRNN_INLINE Vec tanh_of(Vec x) {
   return above / (above + 2 * (e.even - e.odd));
 }
 
+MKLRNN_INLINE Vec expm1_of(Vec x) {
+  const Exponential<1> e(within(x, -40, 40));
+  const Vec small = ((e.scale - 1) * e.even + (e.scale + 1) * e.odd) / (e.even - e.odd);
+  return any(x > 40) ? x > 40 ? exp_of(x) : small : small;
+}
+
+constexpr real kInfinity = __builtin_inf();
+
+// log(1 + x), for 1 + x within a factor of sqrt(2) of 1. It is twice the artanh of x / (2 + x).
+MKLRNN_INLINE Vec log1p_near_zero(Vec x) {
+  const Vec s = x / (2 + x), square = s * s;
+  Vec series = {};
+  MKLRNN_UNROLL
+  for (int k = kSingle ? 9 : 21; k > 1; k -= 2) series = (series + real(2) / k) * square;
+  return x - s * (x - series);  // since 2s = x - sx
+}
+
+// log(x + error), where `error` is less than a unit in the last place of x.
+MKLRNN_INLINE Vec log_of(Vec x, Vec error = Vec{}) {
+  constexpr int kFraction = kSingle ? 23 : 52;
+  constexpr real kLn2High = 355.0 / 512, kLn2Low = 0.693147180559945309417232121458L - 355.0L / 512;
+  // x = 2^n m, with m from sqrt(1/2) to sqrt(2).
+  const Mask n = ((Mask)magnitude(x) - (Mask)splat(0.70710678118654752440)) >> kFraction;
+  const Mask shift = n * ((Mask{} + 1) << kFraction);
+  const Vec exponent = __builtin_convertvector(n, Vec), m = (Vec)((Mask)magnitude(x) - shift);
+  const Vec y = exponent * kLn2High + (log1p_near_zero(n == 0 ? m - 1 + error : m - 1) + exponent * kLn2Low);
+  return x > 0 ? (x < kInfinity ? y : x) : x == 0 ? splat(-kInfinity) : splat(__builtin_nan(""));
+}
+
+MKLRNN_INLINE Vec log1p_of(Vec x) {
+  const Vec sum = 1 + x;
+  return log_of(sum, x - (sum - 1));
+}
+
+MKLRNN_INLINE Vec softplus_of(Vec x) { return (x > 0 ? x : Vec{}) + log1p_of(exp_of(-magnitude(x))); }
+
+inline Vec pow_of(Vec x, Vec y) {
+  if (!any((x < 0) | ((x + magnitude(y) < kInfinity) == 0))) return y == 0 ? splat(1) : exp_of(y * log_of(x));
+  for (int i = 0; i < kLanes; ++i) x[i] = kSingle ? __builtin_powf(x[i], y[i]) : __builtin_pow(x[i], y[i]);
+  return x;
+}
+
 template <class Function>
 MKLRNN_INLINE void map_vectors(real* values, i64 count, Function function) {
   for (i64 j = 0; j < count; j += kLanes) store(values + j, function(load(values + j)));
@@ -83,23 +123,10 @@ MKLRNN_INLINE void map_vectors(real* values, i64 count, Function function) {
 
 inline void compute_math(Math function, void* data, i64 count) {
   real* const values = static_cast<real*>(data);
-  const auto each = [&](real (*scalar)(real)) {
-    for (i64 j = 0; j < count; ++j) values[j] = scalar(values[j]);
-  };
   switch (function) {
     case Math::sigmoid: return map_vectors(values, count, [](Vec x) { return sigmoid_of(x); });
     case Math::tanh: return map_vectors(values, count, [](Vec x) { return tanh_of(x); });
     case Math::exp: return map_vectors(values, count, [](Vec x) { return exp_of(x); });
-    case Math::expm1: return each(expm1);
-    case Math::log: return each(log);
-    case Math::log1p: return each(log1p);
-    case Math::softplus: return each([](real x) -> real { return (x > 0 ? x : 0) + log1p(exp(-fabs(x))); });
-    case Math::sin: return each(sin);
-    case Math::cos: return each(cos);
-    case Math::erf: return each(erf);
-    case Math::floor: return each(floor);
-    case Math::pow:
-      for (i64 j = 0; j < count; ++j) values[j] = pow(values[j], values[count + j]);
   }
 }
 

@@ -41,14 +41,25 @@ inline Range share(i64 total, i64 part, i64 parts, i64 unit = 1) {
   return {first, least(units * (part + 1) / parts * unit, total) - first};
 }
 
-// The costly functions of a cell, which an engine computes a block at a time.
-enum class Math { sigmoid, tanh, exp, expm1, log, log1p, softplus, sin, cos, erf, floor, pow };
+// The functions of a cell that an engine computes, a block at a time.
+enum class Math { sigmoid, tanh, exp };
 
-// Replaces `count` values, a whole number of vectors, by their images. The exponents of pow follow the
-// values.
+// Replaces `count` values, a whole number of vectors, by their images.
 using MathFunction = void (*)(Math function, void* values, i64 count);
 
-// A cell's pointwise program. rows[view * count + r] is where row r of a view starts.
-using Kernel = void (*)(char* const* rows, i64 count, i64 width, MathFunction math);
+enum Status { kDone, kCancelled, kOutOfMemory, kBadSchedule, kBadIndex, kInexact };
+
+class Engine;
+
+// What a kernel works with, and where it reports a fault.
+struct Tools {
+  const Engine* engine;
+  char* scratch;
+  Status status;
+  i64 index, length;  // for kBadIndex
+};
+
+// A cell's generated code. rows[view * count + r] is where row r of a view starts.
+using Kernel = void (*)(char* const* rows, i64 count, const i64* sizes, Tools& tools);
 
 }  // namespace mklrnn

@@ -49,10 +49,12 @@ MKLRNN_INLINE void add_product(Vec& sum, Vec a, Vec b) {
 #endif
 }
 
-MKLRNN_INLINE Mask first_lanes(i64 lanes) {
+MKLRNN_INLINE Vec counting_from(i64 first) {
   static constexpr real kIndices[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-  return load(kIndices) < splat(lanes);
+  return load(kIndices) + splat(first);
 }
+
+MKLRNN_INLINE Mask first_lanes(i64 lanes) { return counting_from(0) < splat(lanes); }
 
 // Loads and stores of the first `lanes` elements, which touch no other memory. Other lanes load as 0.
 // The builtins spare a cell the half second that <immintrin.h> takes to parse.
@@ -97,8 +99,10 @@ MKLRNN_INLINE Vec load(const real* p, Whole) { return load(p); }
 MKLRNN_INLINE Vec load(const real* p, i64 lanes) { return load_first<Vec>(p, lanes); }
 MKLRNN_INLINE void store(real* p, Vec v, Whole) { store(p, v); }
 MKLRNN_INLINE void store(real* p, Vec v, i64 lanes) { store_first(p, v, lanes); }
-MKLRNN_INLINE Vec only(Vec v, Whole) { return v; }
-MKLRNN_INLINE Vec only(Vec v, i64 lanes) { return first_lanes(lanes) ? v : Vec{}; }
+MKLRNN_INLINE Vec only(Vec v, Whole, real = 0) { return v; }
+MKLRNN_INLINE Vec only(Vec v, i64 lanes, real others = 0) { return first_lanes(lanes) ? v : splat(others); }
+MKLRNN_INLINE i64 count_of(Whole) { return kLanes; }
+MKLRNN_INLINE i64 count_of(i64 lanes) { return lanes; }
 
 // Calls body(index, lanes) for each vector of a row of `width` elements.
 template <class Body>
@@ -109,16 +113,40 @@ MKLRNN_INLINE void for_vectors(i64 width, Body body) {
 }
 #define MKLRNN_BODY [&](i64 j, auto lanes) __attribute__((always_inline))
 
-MKLRNN_INLINE real total(Vec v) {
-  real sums[kLanes];
-  store(sums, v);
+// All the lanes folded into one number, which is in each lane of the result.
+template <class Fold>
+MKLRNN_INLINE Vec fold_lanes(Vec v, Fold fold) {
   MKLRNN_UNROLL
   for (int half = kLanes / 2; half; half /= 2) {
+#if defined(__clang__)
+    Vec other;
     MKLRNN_UNROLL
-    for (int i = 0; i < half; ++i) sums[i] += sums[half + i];
+    for (int i = 0; i < kLanes; ++i) other[i] = v[i ^ half];
+#else
+    const Vec other = __builtin_shuffle(v, __builtin_convertvector(counting_from(0), Mask) ^ half);
+#endif
+    v = fold(v, other);
   }
-  return sums[0];
+  return v;
 }
+
+MKLRNN_INLINE real total(Vec v) {
+  return fold_lanes(v, [](Vec a, Vec b) { return a + b; })[0];
+}
+
+MKLRNN_INLINE Vec truth(Mask test) { return test ? splat(1) : Vec{}; }
+MKLRNN_INLINE bool any(Mask test) { return total(truth(test)) != 0; }
+MKLRNN_INLINE Vec magnitude(Vec x) { return (Vec)((Mask)x & ~(Mask)splat(-0.0)); }
+
+template <class Function>
+MKLRNN_INLINE Vec each_lane(Function function, Vec x) {
+  real values[kLanes];
+  store(values, x);
+  for (real& value : values) value = function(value);
+  return load(values);
+}
+#define MKLRNN_LIBM(name) \
+  [](real x) -> real { return kSingle ? __builtin_##name##f(x) : __builtin_##name(x); }
 
 // A NaN in x passes.
 MKLRNN_INLINE Vec clip(Vec x, Vec low, Vec high) { return x < low ? low : x > high ? high : x; }

@@ -38,8 +38,6 @@ class OneThread {
 
 void vml_math(Math function, void* data, i64 count) {
   constexpr MKL_INT64 kMode = VML_LA | VML_FTZDAZ_ON | VML_ERRMODE_IGNORE;
-  if (function != Math::sigmoid && function != Math::tanh && function != Math::exp)
-    return compute_math(function, data, count);
   const OneThread guard;
   real* const values = static_cast<real*>(data);
   if (function == Math::tanh) return vml_tanh(count, values, values, kMode);

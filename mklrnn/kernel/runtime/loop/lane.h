@@ -14,6 +14,7 @@ struct Desk {
   Sum* sums;
   Factor* factors;
   Matrix* matrices;
+  char* scratch;
 };
 
 // What the lanes of a call have in common.
@@ -67,6 +68,7 @@ class alignas(kCacheLine) Lane {
         run_task(team, plan_.tasks[pass.phase][task_], pass);
       }
       has_summed_ |= pass.phase == kAfter;
+      if (pass.phase == kStep && plan_.until.storage != kNone) stop_if_told();
     }
   }
 
@@ -104,6 +106,18 @@ class alignas(kCacheLine) Lane {
     return !passes_.empty();
   }
 
+  // Such a plan has one token in each chunk.
+  void stop_if_told() {
+    char* row;
+    Desk desk = {&row, nullptr, nullptr, nullptr, nullptr};
+    locate(plan_.until, 0, {tokens_, 1}, desk);
+    if (shared_.control.stopped()) return;
+    if (engine_.item_size == 4 ? !*reinterpret_cast<float*>(row) : !*reinterpret_cast<double*>(row)) return;
+    shared_.call.outcome->steps = tokens_->indices[kTime] + 1;
+    tokens_->indices[kTime + 1] = kNone;
+    walk_->end();
+  }
+
   void start_group(Team& team) {
     if (group_ == index_) clear(team, kSharedSum);
     sequences_ = shared_.schedule.group(group_, tuning_.groups);
@@ -136,7 +150,7 @@ class alignas(kCacheLine) Lane {
     const auto run_part = [this, &task, tokens = pass.tokens, backwards = pass.backwards, cut](i64 part,
                                                                                                i64 thread) {
       const Desk& desk = shared_.desks[thread];
-      if (task.kind == kPointwise) return pointwise(task, tokens, share(tokens.size, part, cut.rows), desk);
+      if (task.kind == kKernel) return run_kernel(task, tokens, share(tokens.size, part, cut.rows), desk);
       const i64 row_part = cut.rows > 1 ? part / cut.columns : 0, column_part = part - row_part * cut.columns;
       if (task.kind == kMultiply) {
         const Range rows = share(tokens.size, row_part, cut.rows);
@@ -146,7 +160,8 @@ class alignas(kCacheLine) Lane {
       }
       const Range columns = tuning_.columns(task.width, column_part, cut.columns);
       if (!columns.size) return;
-      if (task.kind == kOuter) return outer(task.products[0], tokens, columns, row_part, cut.rows, desk);
+      if (task.kind == kOuter) return outer(task, tokens, columns, row_part, cut.rows, desk);
+      if (task.kind == kAddLast) return add_last(task, tokens, columns, desk);
       transfer(task, tokens, columns, desk);
     };
     team.run(cut.parts(), cost >= kWorthSharing, cost + kOverhead, run_part);
@@ -157,22 +172,29 @@ class alignas(kCacheLine) Lane {
     for (const Product& product : task.products) {
       const Range columns = tuning_.columns(product.width, part, parts);
       if (!columns.size) continue;
-      desk.sums[count++] = {locate(product.view, columns.first, tokens, desk),
+      desk.sums[count++] = {locate_rows(product.view, columns.first, product.width, task, tokens, desk),
                             {desk.factors, product.terms.size},
                             bool(product.accumulate)};
       for (const Term& term : product.terms)
-        *desk.factors++ = {locate(term.left, 0, tokens, desk), &shared_.weights.strip(term.block, part)};
+        *desk.factors++ = {locate_rows(term.left, 0, plan_.blocks[term.block].rows, task, tokens, desk),
+                           &shared_.weights.strip(term.block, part)};
     }
-    if (count) engine_.multiply({desk.sums, count}, tokens.size, backwards);
+    if (count) engine_.multiply({desk.sums, count}, tokens.size * task.repeats, backwards);
   }
 
-  void pointwise(const Task& task, Tokens tokens, Range rows, Desk desk) const {
+  void run_kernel(const Task& task, Tokens tokens, Range rows, Desk desk) const {
     const Rows table = desk.rows;
     for (const View& view : task.views) locate(view, 0, {tokens.items + rows.first, rows.size}, desk);
-    task.kernel(table, rows.size, task.width, engine_.math);
+    Tools tools = {&engine_, desk.scratch, kDone, 0, 0};
+    task.kernel(table, rows.size, task.sizes.items, tools);
+    if (tools.status == kDone) return;
+    __atomic_store_n(&shared_.call.outcome->index, tools.index, __ATOMIC_RELAXED);
+    __atomic_store_n(&shared_.call.outcome->length, tools.length, __ATOMIC_RELAXED);
+    shared_.control.stop(tools.status);
   }
 
-  void outer(const Product& product, Tokens tokens, Range columns, i64 part, i64 parts, Desk desk) const {
+  void outer(const Task& task, Tokens tokens, Range columns, i64 part, i64 parts, Desk desk) const {
+    const Product& product = task.products[0];
     i64 count = 0;
     for (const Term& term : product.terms) {
       Block block = plan_.blocks[term.block];
@@ -181,14 +203,16 @@ class alignas(kCacheLine) Lane {
       block.row += rows.first, block.rows = rows.size;
       desk.matrices[count] =
           strip_of(block, data(block.array), shared_.call.arrays[block.array], columns, engine_.item_size);
-      desk.factors[count] = {locate(term.left, rows.first, tokens, desk), &desk.matrices[count]};
+      desk.factors[count] = {
+          locate_rows(term.left, rows.first, plan_.blocks[term.block].rows, task, tokens, desk),
+          &desk.matrices[count]};
       ++count;
     }
     if (!count) return;
-    engine_.outer({locate(product.view, columns.first, tokens, desk),
+    engine_.outer({locate_rows(product.view, columns.first, product.width, task, tokens, desk),
                    {desk.factors, count},
                    product.accumulate || has_summed_},
-                  tokens.size);
+                  tokens.size * task.repeats);
   }
 
   void transfer(const Task& task, Tokens tokens, Range columns, Desk desk) const {
@@ -196,6 +220,17 @@ class alignas(kCacheLine) Lane {
     const Rows from = locate(task.views[1], columns.first, tokens, desk);
     if (task.kind == kAdd) return engine_.add(to, from, tokens.size, columns.size);
     for (i64 r = 0; r < tokens.size; ++r) memcpy(to[r], from[r], columns.size * engine_.item_size);
+  }
+
+  void add_last(const Task& task, Tokens tokens, Range columns, Desk desk) const {
+    const Array& array = shared_.call.arrays[task.views[0].storage];
+    const Rows from = locate(task.views[1], columns.first, tokens, desk);
+    for (i64 r = 0; r < tokens.size; ++r) {
+      const i64 time = tokens[r].indices[kTime] - (shared_.call.steps - array.length);
+      const i64 offset = time * array.strides[0] + tokens[r].row * array.strides[1];
+      desk.rows[r] = time < 0 ? nullptr : array.data + offset + columns.first * engine_.item_size;
+    }
+    engine_.add(desk.rows, from, tokens.size, columns.size);
   }
 
   // Puts on the desk the address, for each token, of the row of `view` from `column` on.
@@ -217,6 +252,17 @@ class alignas(kCacheLine) Lane {
       const Storage* const edge = view.edge == kNone ? nullptr : &storages_[view.edge];
       rows[r] = edge ? edge->data + view.edge_offset + skip + tokens[r].row * edge->strides[1] : absent.data;
     }
+    return rows;
+  }
+
+  // The same for a side of a product, in which a token has `task.repeats` rows of `width`.
+  MKLRNN_INLINE Rows locate_rows(const View& view, i64 column, i64 width, const Task& task, Tokens tokens,
+                                 Desk& desk) const {
+    char** const rows = desk.rows;
+    locate(view, column, tokens, desk);
+    for (i64 r = task.repeats > 1 ? tokens.size : 0; r--;)
+      for (i64 k = task.repeats; k--;) rows[r * task.repeats + k] = rows[r] + k * width * engine_.item_size;
+    desk.rows = rows + tokens.size * task.repeats;
     return rows;
   }
 

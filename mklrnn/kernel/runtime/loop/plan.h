@@ -1,4 +1,4 @@
-// What the time loop is asked to do. kernel/abi.py mirrors the structs of a Plan, field for field.
+// What the time loop is asked to do. kernel/lower/abi.py mirrors a Plan, and asserts that it does.
 #pragma once
 
 #include "base.h"
@@ -33,20 +33,25 @@ struct Product {
 };
 
 enum TaskKind : i64 {
-  kMultiply,   // for each product, view (+)= the sum of left * block
-  kPointwise,  // kernel(views)
-  kCopy,       // views[0] = views[1]
-  kAdd,        // views[0] += views[1]
-  kOuter,      // for each term of the one product, block += left' * view, summed over the rows; without
+  kMultiply,  // for each product, view (+)= the sum of left * block
+  kKernel,    // kernel(views, sizes)
+  kCopy,      // views[0] = views[1]
+  kAdd,       // views[0] += views[1]
+  kAddLast,   // the same, where views[0] is an array that has rows for the last steps only
+  kOuter,     // for each term of the one product, block += left' * view, summed over the rows; without
   // `accumulate`, = in the first chunk
 };
 
 struct Task {
   i64 kind, width;
-  i64 cost;  // of one row, in multiply-adds or as many as would take the same time
+  i64 cost;     // of one token, in multiply-adds or as many as would take the same time
+  i64 repeats;  // the rows that one token has in a product, one after another
   Span<const Product> products;
   Span<const View> views;
   Kernel kernel;
+  Span<const i64> sizes;
+  i64 scratch;        // the elements that the kernel needs
+  i64 serial;         // whether its tokens add to the same memory, so that threads cannot share them
   i64 for_next_step;  // whether nothing but the next step reads what it computes
 };
 
@@ -80,7 +85,8 @@ enum ScheduleKind : i64 { kDense, kLengths, kMask, kStarts };
 
 struct Plan {
   i64 schedule, schedule_array, keys_array, reverse;
-  i64 widest;  // of all values
+  i64 widest;  // of the values in memory
+  View until;  // a number that ends the one sequence if it is not 0
   Span<const ArrayUse> arrays;
   Span<const Buffer> buffers;
   Span<const Block> blocks;
@@ -96,7 +102,11 @@ struct Array {
   i64 room;        // the size of the Room that an output starts, or 0
 };
 
-class Engine;
+// What a call tells its caller, beside its status.
+struct Outcome {
+  i64 steps;          // those taken, if `until` ended them
+  i64 index, length;  // for kBadIndex
+};
 
 struct Call {
   const Plan* plan;
@@ -108,8 +118,7 @@ struct Call {
   Span<const Room> idle;             // memory that the call may use as it likes
   bool (*cancelled)(void* context);  // polled now and then, on the calling thread only
   void* context;
+  Outcome* outcome;
 };
-
-enum Status { kDone, kCancelled, kOutOfMemory, kBadSchedule };
 
 }  // namespace mklrnn

@@ -41,17 +41,20 @@ void place_weights(const Call& call, const Tuning& tuning, Weights& weights, Scr
   weights.place({scratch.reserve(spread_over_cache(bytes)), bytes});
 }
 
-// The most views, products or terms that one task has.
-i64 most_views(const Plan& plan) {
-  i64 found = 0;
-  for (const auto& tasks : plan.tasks)
-    for (const Task& task : tasks) {
-      i64 views = task.views.size;
-      for (const Product& product : task.products) views += 1 + product.terms.size;
-      found = most(found, views);
-    }
-  return found;
-}
+// The most that one task needs: of views, products and terms; of rows for each token; and of scratch.
+struct Needs {
+  i64 views = 0, rows = 0, scratch = 0;
+
+  explicit Needs(const Plan& plan) {
+    for (const auto& tasks : plan.tasks)
+      for (const Task& task : tasks) {
+        i64 own = task.views.size;
+        for (const Product& product : task.products) own += 1 + product.terms.size;
+        views = most(views, own), rows = most(rows, own * task.repeats),
+        scratch = most(scratch, task.scratch);
+      }
+  }
+};
 
 void add_up_lanes(const Call& call, const std::vector<Lane>& lanes, Team& team, i64 parts) {
   const i64 item = call.engine->item_size;
@@ -77,13 +80,14 @@ bool has_empty_outputs(const Call& call) {
 
 Status run(const Call& call) {
   const Plan& plan = *call.plan;
-  const bool empty = has_empty_outputs(call);
+  const bool empty = has_empty_outputs(call) && plan.until.storage == kNone;
   if (empty && plan.schedule == kDense && plan.keys_array == kNone) return kDone;
   const Schedule schedule(call);
   if (!schedule.valid) return kBadSchedule;
   if (empty) return kDone;
   const Tuning tuning(call, schedule);
-  const i64 threads = tuning.threads(), views = most_views(plan);
+  const i64 threads = tuning.threads();
+  const Needs needs(plan);
   Weights weights(call, tuning);
   Control control(call);
   Shared shared = {call, schedule, tuning, weights, control, std::vector<Desk>(threads), nullptr};
@@ -92,8 +96,9 @@ Status run(const Call& call) {
   const auto lay_out = [&](Arena arena) {
     shared.zeros = arena.take(plan.widest, call.engine->item_size);
     for (Desk& desk : shared.desks)
-      desk = {arena.take<char*>(views * tuning.capacity), arena.take<Sum>(views), arena.take<Factor>(views),
-              arena.take<Matrix>(views)};
+      desk = {arena.take<char*>(needs.rows * tuning.capacity), arena.take<Sum>(needs.views),
+              arena.take<Factor>(needs.views), arena.take<Matrix>(needs.views),
+              arena.take(needs.scratch, call.engine->item_size)};
     lanes.clear(), lanes.reserve(tuning.lanes);
     for (i64 lane = 0; lane < tuning.lanes; ++lane) lanes.emplace_back(shared, lane, arena);
     return arena.used();

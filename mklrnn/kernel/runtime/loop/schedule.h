@@ -160,6 +160,8 @@ class Walk {
     return count;
   }
 
+  void end() { sequences_.size = 0; }
+
  private:
   // Of the token that a sequence visited last.
   struct Cursor {

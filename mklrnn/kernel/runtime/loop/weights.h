@@ -28,7 +28,8 @@ class Weights {
       for (const Task& task : call.plan->tasks[phase]) {
         if (task.kind != kMultiply) continue;
         const Cut cut = tuning.cut(task, Phase(phase));
-        const Usage usage = {tuning.usage[phase].calls, divide_up(tuning.usage[phase].rows, cut.rows)};
+        const Usage usage = {tuning.usage[phase].calls,
+                             divide_up(tuning.usage[phase].rows, cut.rows) * task.repeats};
         const i64 parts = cut.columns;
         for (const Product& product : task.products)
           for (const Term& term : product.terms) {

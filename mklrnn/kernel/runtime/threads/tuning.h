@@ -21,6 +21,10 @@ constexpr i64 kLongestPart = 500'000'000;  // so does a single thread, to hear C
 // Enough tokens to hide the reading of weights and of their gradients, and few enough to stay in the cache.
 constexpr i64 kChunkTokens = 192;
 
+// Wide tokens, such as the scores of a vocabulary, make a chunk shorter: to this, if it has products to repay
+// it, and else to what the second-level cache holds with ease. It has one step at least.
+constexpr i64 kChunkBytes = 16 << 20, kPlainChunkBytes = 256 << 10;
+
 // A larger batch is taken through the loop in groups, so that a step's rows stay in the cache.
 constexpr i64 kGroupRows = 96;
 
@@ -43,7 +47,19 @@ constexpr double kLanesMemory = 0.25;
 constexpr i64 kRowsToHideLoads = 4;
 
 inline i64 cost_of(const Task& task, i64 rows) {
-  return task.cost * (task.products.size ? most(rows, kRowsToHideLoads) : rows);
+  return task.cost * (task.products.size ? most(rows, kRowsToHideLoads / task.repeats) : rows);
+}
+
+inline i64 chunk_tokens(const Call& call) {
+  if (call.plan->until.storage != kNone) return 1;
+  i64 bytes = 1, repeats = 0;
+  for (const Buffer& buffer : call.plan->buffers)
+    if (buffer.life & kWholeChunk)
+      bytes += buffer.width * call.engine->item_size * (buffer.life & kUntilNextStep ? 2 : 1);
+  for (const Phase phase : {kBefore, kAfter})
+    for (const Task& task : call.plan->tasks[phase])
+      if (task.products.size) repeats = repeats ? least(repeats, task.repeats) : task.repeats;
+  return most(least((repeats ? kChunkBytes : kPlainChunkBytes) / bytes, kChunkTokens / most(repeats, 1)), 1);
 }
 
 // The tokens that repay a lane's copy of the gradients of the weights, and of any table.
@@ -88,7 +104,8 @@ inline double lane_time(const Plan& plan, const Schedule& schedule, i64 lanes, i
   for (int phase = kBefore; phase <= kAfter; ++phase) {
     const i64 calls = most(phase == kStep ? schedule.longest() : divide_up(tokens, kChunkTokens), 1);
     for (const Task& task : plan.tasks[phase]) {
-      const i64 cost = cost_of(task, divide_up(tokens, calls)), threads = sharers(cost, team);
+      const i64 cost = cost_of(task, divide_up(tokens, calls)),
+                threads = task.serial ? 1 : sharers(cost, team);
       time += double(calls) * (cost / threads + kHandover * (63 - __builtin_clzll(threads)));
     }
   }
@@ -120,15 +137,16 @@ struct Tuning {
     const Plan& plan = *call.plan;
     const i64 item = call.engine->item_size, batch = most(call.batch, 1);
     i64 weights = 0;  // the bytes that a step reads
+    const i64 chunk = chunk_tokens(call);
     double cost = 0;
     i64 costliest[kPhases] = {};  // of one task
     for (int phase = kBefore; phase <= kAfter; ++phase)
       for (const Task& task : plan.tasks[phase]) {
         const i64 calls = phase == kStep ? schedule.longest() : 1;
         cost += double(calls) * cost_of(task, divide_up(schedule.tokens, most(calls, 1)));
-        const i64 rows = phase == kStep ? batch : least(schedule.tokens, kChunkTokens);
+        const i64 rows = phase == kStep ? batch : least(schedule.tokens, most(chunk, batch));
         costliest[phase] = most(costliest[phase], cost_of(task, rows));
-        if (phase == kStep && task.products.size) weights += task.cost * item;
+        if (phase == kStep && task.products.size) weights += task.cost / task.repeats * item;
       }
 
     const i64 threads = std::clamp(2 * cost / kWorthWaking, 1.0, double(least(call.threads, kMaxThreads)));
@@ -140,7 +158,8 @@ struct Tuning {
     const i64 mean_rows = schedule.tokens / most(schedule.longest(), 1);
     const i64 filled = clamp(least(mean_rows / fewest_rows, schedule.tokens / lane_tokens(call)), 1, threads);
     const i64 steps = most(schedule.longest(), 1);
-    sums_last = weights && (wide || filled == 1) && gradients_outweigh(call, double(steps) * batch);
+    sums_last = weights && plan.until.storage == kNone && (wide || filled == 1) &&
+                gradients_outweigh(call, double(steps) * batch);
     if ((filled < threads || sums_last) && (wide || (filled == 1 && heavy)))
       lanes = 1, lane_threads = threads;
     else lanes = filled;
@@ -153,7 +172,7 @@ struct Tuning {
     groups = sums_last ? 1 : lanes * divide_up(batch, lanes * group_rows);
     rows = divide_up(batch, groups);
 
-    const i64 chunks = sums_last ? 1 : divide_up(steps, most(kChunkTokens / rows, 1));
+    const i64 chunks = sums_last ? 1 : divide_up(steps, most(chunk / rows, 1));
     capacity = divide_up(steps, chunks) * rows;
 
     usage[kStep] = {steps * groups, rows};
@@ -178,11 +197,11 @@ struct Tuning {
 
   // The same whatever rows the task has at the moment, since a product's weights are cut once.
   Cut cut(const Task& task, Phase phase) const {
-    i64 wanted = parts(cost_of(task, usage[phase].rows));
-    if (wanted == 1 || !task.products.size) return task.kind == kPointwise ? Cut{1, wanted} : Cut{wanted, 1};
+    i64 wanted = task.serial ? 1 : parts(cost_of(task, usage[phase].rows));
+    if (wanted == 1 || !task.products.size) return task.kind == kKernel ? Cut{1, wanted} : Cut{wanted, 1};
     if (task.kind == kOuter) {
       wanted = least(wanted, most(team, task.width / kOuterPartColumns));
-      const i64 height = task.cost / most(task.width, 1) / task.products[0].terms.size;
+      const i64 height = task.cost / task.repeats / most(task.width, 1) / task.products[0].terms.size;
       return grid(wanted, most(task.width / kOuterPartColumns, 2), height / line_);
     }
     i64 width = 0;

@@ -1,0 +1,104 @@
+"""The chain rule, with the two things that Theano's rewrites do to a gradient.
+
+They cancel equal factors above and below the line, so that the gradient of sqrt(x)**2 is 1 at 0. And they
+sink a switch below a product, so that the branch that was not taken gives 0, whatever its slope is.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from ..nodes import Node, Value, apply, constant, walk
+
+# The power of each factor. Those of a gradient begin with the one that it is linear in.
+Factors = dict[Node, int]
+
+_POWERS = {"mul": (1, 1), "div": (1, -1), "neg": (1,), "sqr": (2,), "unless_zero": (0, 1)}
+_MINUS_ONE = constant(-1)
+_MOST_FACTORS = 24  # a longer product counts as one factor
+
+
+class Term(NamedTuple):
+    """A part of a gradient. It is `switched` if a switch may have set it to 0."""
+
+    node: Node
+    switched: bool = False
+
+
+def total(terms: Sequence[Term]) -> Term:
+    return Term(functools.reduce(operator.add, (term.node for term in terms)), all(t.switched for t in terms))
+
+
+class Chain:
+    def __init__(self) -> None:
+        self._factors: dict[Node, Factors] = {}
+
+    def times(self, terms: Sequence[Term], slope: Value) -> list[Term]:
+        """The terms of a gradient, times `slope`."""
+        g = total(terms)
+        if not isinstance(slope, Node):
+            return (
+                list(terms) if slope == 1 and len(terms) == 1 else [g._replace(node=_scaled(g.node, slope))]
+            )
+        if not any(self._cancels(term.node, slope) for term in terms):
+            is_quotient = slope.op == "div" and slope.args[0].number == 1
+            return [self._guarded(g, g.node / slope.args[1] if is_quotient else g.node * slope)]
+        products = (_merged([(self.factors(term.node), 1), (self.factors(slope), 1)]) for term in terms)
+        return [
+            self._guarded(term, _multiplied(factors)) for term, factors in zip(terms, products, strict=True)
+        ]
+
+    def summed(self, g: Term, repeated: Node, source: Node, add_up: Callable[[Node], Node]) -> Term:
+        """`add_up(g)`, where `repeated` is `source` all along what is added. A division by it comes last."""
+        factors = self.factors(g.node)
+        if factors.get(repeated, 0) >= 0:
+            return g._replace(node=add_up(g.node))
+        rest = self._guarded(g, _multiplied({x: power for x, power in factors.items() if x is not repeated}))
+        result = g._replace(node=add_up(rest.node))
+        return self._guarded(result, _multiplied({result.node: 1, source: factors[repeated]}))
+
+    def factors(self, root: Node) -> Factors:
+        for node in walk([root], self._factors):
+            if node not in self._factors:
+                parts = list(
+                    zip(map(self._factors.__getitem__, node.args), _POWERS.get(node.op, ()), strict=False)
+                )
+                found = _merged(parts + [({_MINUS_ONE: 1}, 1)] * (node.op == "neg"))
+                self._factors[node] = (
+                    found if 0 < sum(map(abs, found.values())) <= _MOST_FACTORS else {node: 1}
+                )
+        return self._factors[root]
+
+    def _cancels(self, g: Node, slope: Node) -> bool:
+        own = self.factors(g)
+        return any(x.number is None and power * own.get(x, 0) < 0 for x, power in self.factors(slope).items())
+
+    def _guarded(self, g: Term, product: Node) -> Term:
+        origin = next(iter(self.factors(g.node)))
+        return g._replace(node=apply("unless_zero", origin, product) if g.switched else product)
+
+
+def _scaled(g: Node, number: float) -> Node:
+    return -g if number == -1 else g * number
+
+
+def _merged(parts: Sequence[tuple[Factors, int]]) -> Factors:
+    found: Factors = {}
+    for factors, exponent in parts:
+        for x, power in factors.items() if exponent else ():
+            found[x] = found.get(x, 0) + power * exponent
+    return {x: power for x, power in found.items() if power}
+
+
+def _multiplied(factors: Factors) -> Node:
+    """Divisions and multiplications take turns, which keeps the partial results in range."""
+    above = [x for x, power in factors.items() for _ in range(power)]
+    below = [x for x, power in factors.items() for _ in range(-power)]
+    result = above.pop(0) if above else constant(1)
+    while above or below:
+        result = result / below.pop(0) if below else result
+        result = result * above.pop(0) if above else result
+    return result

@@ -1,0 +1,131 @@
+"""Finds the batch in a step that was written for all sequences at once, and writes the step for one.
+
+Axes are united through the step. A set of them along which no op mixes anything can be the batch. If there
+is none, as under batch normalisation, the cell runs as a batch of one, whose values keep all their axes.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from scipy.cluster.hierarchy import DisjointSet
+
+from .. import nodes
+from ..description import Cell, Output, State
+from ..nodes import Node, Operand
+from ..primitives import PRIMITIVES, is_pointwise
+from ..primitives.base import Same, dropped
+from ..sizes import BATCH
+
+# For each node that has the batch, its axis.
+Axes = Mapping[Node, int]
+
+
+class Batched(NamedTuple):
+    """`cell` has the outputs of the original, in order, each with a b axis: where its value has the batch,
+    or else first after time. `operands` has the new form of each array. In a batch of one, where `axes` is
+    empty, sequences and initial states gain a b axis in the same way."""
+
+    cell: Cell
+    operands: Mapping[Operand, Operand]
+    axes: Axes
+
+
+def find_batch(cell: Cell, same: Same) -> Batched:
+    """The arrays of `cell` have no b axis, and one c axis for each axis of their values."""
+    axes = next((axes for axes in _candidates(cell, same) if _pays(cell, axes)), {})
+    operands: dict[Operand, Operand] = {}
+
+    def relabelled(operand: Operand, node: Node, widened: bool) -> Operand:
+        first = operand.axes.count("t")
+        if node in axes:
+            at = first + axes[node]
+            return replace(operand, axes=operand.axes[:at] + "b" + operand.axes[at + 1 :])
+        if not widened:
+            return operand
+        shape = (*operand.shape[:first], BATCH, *operand.shape[first:])
+        return replace(operand, axes=operand.axes[:first] + "b" + operand.axes[first:], shape=shape)
+
+    def make(node: Node, args: list[Node]) -> Node:
+        if node.op == "input":
+            operands[node.detail] = relabelled(node.detail, node, not axes and "t" in node.detail.axes)
+            shape = dropped(node.shape, axes[node]) if node in axes else node.shape
+            return nodes.read(operands[node.detail], shape)
+        return PRIMITIVES[node.op].without(node, axes[node], args) if node in axes else node.with_args(args)
+
+    def carried(s: State) -> State:
+        assert s.initial is not None
+        operands[s.initial] = relabelled(s.initial, s.node, not axes)
+        return State(new[s.node], operands[s.initial], new[s.update])
+
+    def written(out: Output) -> Output:
+        operand = relabelled(out.operand, out.values[0], True)
+        shape = tuple(
+            BATCH if axis == "b" else n for axis, n in zip(operand.axes, operand.shape, strict=True)
+        )
+        return replace(out, operand=replace(operand, shape=shape), values=(new[out.values[0]],))
+
+    new = nodes.rebuild(cell.nodes, make)
+    states, outputs = tuple(map(carried, cell.states)), tuple(map(written, cell.outputs))
+    return Batched(Cell(states, outputs, until=cell.until and new[cell.until]), operands, axes)
+
+
+def _candidates(cell: Cell, same: Same) -> Iterator[Axes]:
+    groups = _unmixed_axes(cell, same)
+    leading = [s.node for s in cell.states] or [out.values[0] for out in cell.outputs]
+    seeds = sorted(
+        (
+            (group[node], node.shape[group[node]], group)
+            for node in leading
+            for group in groups
+            if node in group
+        ),
+        key=lambda seed: seed[0],
+    )
+    for _, size, group in seeds:
+        # Recurrences that never meet share one batch if theirs are known to be equally large.
+        axes = dict(group)
+        for _, other_size, other in seeds:
+            if same(size, other_size) and axes.keys().isdisjoint(other):
+                axes.update(other)
+        yield axes
+
+
+def _unmixed_axes(cell: Cell, same: Same) -> list[Axes]:
+    united = DisjointSet((node, axis) for node in cell.nodes for axis in range(node.rank))
+    mixed: list[tuple[Node, int]] = []
+    for node in cell.nodes:
+        primitive = PRIMITIVES[node.op]
+        fresh = set(range(node.rank)).difference(primitive.repeated(node))
+        for arg, carried in zip(node.args, primitive.carried(node, same), strict=True):
+            mixed += [(arg, axis) for axis in range(arg.rank) if axis not in carried]
+            fresh.difference_update(carried.values())
+            for axis, own in carried.items():
+                united.merge((arg, axis), (node, own))
+        mixed += [(node, axis) for axis in fresh]
+    for s in cell.states:
+        for axis in range(s.node.rank):
+            united.merge((s.node, axis), (s.update, axis))
+    groups: dict[object, dict[Node, int]] = defaultdict(dict)
+    for node, axis in list(united):
+        if groups[united[node, axis]].setdefault(node, axis) != axis:
+            mixed.append((node, axis))
+    spoilt = {united[member] for member in mixed}
+    return [group for name, group in groups.items() if name not in spoilt]
+
+
+def _pays(cell: Cell, axes: Axes) -> bool:
+    """Each sequence computes for itself what has no batch axis, which must be little, and not be clipped.
+    And rows that are single numbers, or that nothing sets apart, are faster side by side in vectors."""
+    states = [s.node for s in cell.states]
+    recurrent = nodes.descendants(cell.nodes, states)
+    sequences = [node for node in cell.nodes if node.op == "input" and "t" in node.detail.axes]
+    varying = nodes.descendants(cell.nodes, states + sequences)
+    if cell.until or any(node.op == "clip_grad" for node in varying.difference(axes)):
+        return False
+    if any(node.rank > 1 or node.op == "product" for node in recurrent.difference(axes)):
+        return False
+    return any(node.rank > 1 and node.args and not is_pointwise(node) for node in varying.intersection(axes))

@@ -1,0 +1,71 @@
+"""Reductions of one argument. The detail is the axes that go."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .. import nodes
+from ..nodes import Node, Value, apply
+from .base import Array, Fit, Primitive, Same, Tokens
+
+
+def _kept(node: Node) -> list[int]:
+    return [axis for axis in range(node.args[0].rank) if axis not in node.detail]
+
+
+def _repeated(node: Node, value: Node) -> Node:
+    """`value`, which has the shape of `node`, along the axes that `node` lost."""
+    return nodes.broadcast(value, node.args[0].shape, _kept(node))
+
+
+@dataclass(frozen=True)
+class Reduction(Primitive):
+    """Folds with the pointwise `function`, from `identity`. `slope` takes the node and its argument."""
+
+    function: str
+    identity: float
+    ufunc: np.ufunc
+    slope: Callable[[Node, Node], Value]
+
+    def fits(self, node: Node) -> Iterator[Fit]:
+        yield Fit(f"a {node.op}", node.shape, tuple(node.args[0].shape[axis] for axis in _kept(node)))
+
+    def compute(self, tokens: Tokens, node: Node, *args: Array) -> Any:
+        return self.ufunc.reduce(args[0], tuple(axis + 1 for axis in node.detail), initial=self.identity)
+
+    def adjoint(self, node: Node, g: Node) -> Sequence[Node]:
+        return [_repeated(node, g) * self.slope(node, node.args[0])]
+
+    def tangent(self, node: Node, moved: Mapping[Node, Node]) -> list[Node]:
+        return [
+            nodes.reduce("sum", moved[x] * self.slope(node, x), node.detail) for x in node.args if x in moved
+        ]
+
+    def carried(self, node: Node, same: Same) -> list[dict[int, int]]:
+        return [{axis: i for i, axis in enumerate(_kept(node))}]
+
+    def without(self, node: Node, axis: int, args: Sequence[Node]) -> Node:
+        return nodes.reduce(node.op, args[0], (gone - (gone > _kept(node)[axis]) for gone in node.detail))
+
+
+def _product_of_the_others(node: Node, x: Node) -> Node:
+    is_zero = apply("eq", x, 0)
+    divisor = x + is_zero
+    zeros, rest = (
+        _repeated(node, nodes.reduce(op, value, node.detail))
+        for op, value in (("sum", is_zero), ("prod", divisor))
+    )
+    return apply("switch", apply("eq", zeros, is_zero), rest / divisor, 0)
+
+
+REDUCTIONS: dict[str, Reduction] = {
+    "sum": Reduction("add", 0, np.add, lambda node, x: 1),
+    # As in Theano, each of the values that tie for the maximum gets the whole gradient.
+    "max": Reduction("maximum", -math.inf, np.maximum, lambda node, x: apply("eq", _repeated(node, node), x)),
+    "prod": Reduction("mul", 1, np.multiply, _product_of_the_others),
+}

@@ -1,0 +1,168 @@
+"""The primitives whose code is a function of runtime/routines.h, which has their name.
+
+op       args           detail
+take     x, index       the axis of x that is indexed; see `nodes.take`. A bad index is an IndexError
+put      values, index  the same; see `nodes.put`
+replace  values, index  as put, but of the values for one place the last one wins
+cumsum   x              the axis, and whether to sum from its end
+matmul   left, right    None
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import nodes
+from ..nodes import Node
+from ..sizes import Shape, volume
+from .base import Array, Fit, Primitive, Same, Tokens, dropped, in_place
+
+
+class Routine(Primitive):
+    # Whether it adds to its result, which must start as zeros.
+    adds = False
+
+    def sizes(self, node: Node) -> Shape:
+        """What the function takes after the addresses of the result and of the arguments."""
+        raise NotImplementedError
+
+
+class _Indexing(Routine):
+    """Between a table of (*a, length, *rest) and values of (*a, *more, *rest), by an index of (*a, *more)."""
+
+    def sides(self, node: Node) -> tuple[Node, Node]:
+        """The table and the values."""
+        raise NotImplementedError
+
+    def sizes(self, node: Node) -> Shape:
+        axis, table, index = node.detail, self.sides(node)[0].shape, node.args[1].shape
+        return volume(table[:axis]), table[axis], volume(index[axis:]), volume(table[axis + 1 :])
+
+    def fits(self, node: Node) -> Iterator[Fit]:
+        axis, index, (table, values) = node.detail, node.args[1].shape, self.sides(node)
+        yield Fit("an index", index[:axis], table.shape[:axis])
+        yield Fit("an indexed value", values.shape, (*index, *table.shape[axis + 1 :]))
+
+    def tangent(self, node: Node, moved: Mapping[Node, Node]) -> list[Node]:
+        x, index = node.args
+        return [node.with_args([moved[x], index])] if x in moved else []
+
+    def _places(self, tokens: Tokens, node: Node, index: Array) -> tuple[tuple[int, int, int], Any]:
+        """The shape of the table with three axes, and NumPy's index into that."""
+        outer, length, count, inner = tokens.shape(self.sizes(node))
+        for bad in index[~((index >= -length) & (index < length))][:1]:
+            raise IndexError(f"index {bad:.0f} is out of bounds for an axis of size {length} in the scan")
+        outer *= len(index)
+        return (outer, length, inner), (
+            np.arange(outer)[:, None],
+            index.reshape(outer, count).astype("int64"),
+        )
+
+    def _table_axes(self, node: Node) -> dict[int, int]:
+        """For each axis of the table but the indexed one, that of the values."""
+        axis, more = node.detail, node.args[1].rank - node.detail
+        return {i: i if i < axis else i - 1 + more for i in dropped(range(self.sides(node)[0].rank), axis)}
+
+    def without(self, node: Node, axis: int, args: Sequence[Node]) -> Node:
+        return Node(node.op, tuple(args), dropped(node.shape, axis), node.detail - (axis < node.detail))
+
+
+class Take(_Indexing):
+    def sides(self, node: Node) -> tuple[Node, Node]:
+        return node.args[0], node
+
+    def compute(self, tokens: Tokens, node: Node, *args: Array) -> Any:
+        shape, places = self._places(tokens, node, args[1])
+        return args[0].reshape(shape)[places].reshape(len(args[0]), *tokens.shape(node.shape))
+
+    def adjoint(self, node: Node, g: Node) -> Sequence[Node | None]:
+        return [nodes.put(g, node.args[1], node.detail, node.args[0].shape[node.detail]), None]
+
+    def carried(self, node: Node, same: Same) -> list[dict[int, int]]:
+        return [self._table_axes(node), in_place(range(node.args[1].rank))]
+
+
+class Put(_Indexing):
+    adds = True
+
+    def sides(self, node: Node) -> tuple[Node, Node]:
+        return node, node.args[0]
+
+    def compute(self, tokens: Tokens, node: Node, *args: Array) -> Any:
+        shape, places = self._places(tokens, node, args[1])
+        table, values = np.zeros(shape, args[0].dtype), args[0].reshape(*places[1].shape, shape[2])
+        if node.op == "put":
+            np.add.at(table, places, values)
+        else:
+            table[places] = values
+        return table.reshape(len(args[0]), *tokens.shape(node.shape))
+
+    def adjoint(self, node: Node, g: Node) -> Sequence[Node | None]:
+        # As in Theano, a value that was replaced gets the gradient too.
+        return [nodes.take(g, node.args[1], node.detail), None]
+
+    def carried(self, node: Node, same: Same) -> list[dict[int, int]]:
+        return [{own: i for i, own in self._table_axes(node).items()}, in_place(range(node.detail))]
+
+
+class Cumsum(Routine):
+    def sizes(self, node: Node) -> Shape:
+        axis, backwards = node.detail
+        return volume(node.shape[:axis]), node.shape[axis], volume(node.shape[axis + 1 :]), int(backwards)
+
+    def fits(self, node: Node) -> Iterator[Fit]:
+        yield Fit("a cumulative sum", node.shape, node.args[0].shape)
+
+    def compute(self, tokens: Tokens, node: Node, *args: Array) -> Any:
+        axis, backwards = node.detail
+        flipped = (axis + 1,) * backwards
+        sums = np.cumsum(np.flip(args[0], flipped), axis + 1, np.result_type(args[0], "float64"))
+        return np.flip(sums, flipped)
+
+    def adjoint(self, node: Node, g: Node) -> Sequence[Node]:
+        return [nodes.cumsum(g, node.detail[0], not node.detail[1])]
+
+    def carried(self, node: Node, same: Same) -> list[dict[int, int]]:
+        return [in_place(dropped(range(node.rank), node.detail[0]))]
+
+    def without(self, node: Node, axis: int, args: Sequence[Node]) -> Node:
+        own, backwards = node.detail
+        return nodes.cumsum(args[0], own - (axis < own), backwards)
+
+
+class Matmul(Routine):
+    def sizes(self, node: Node) -> Shape:
+        return volume(node.shape[:-2]), *node.args[0].shape[-2:], node.shape[-1]
+
+    def fits(self, node: Node) -> Iterator[Fit]:
+        left, right = (arg.shape for arg in node.args)
+        yield Fit("the left side of a product", left, (*node.shape[:-1], right[-2]))
+        yield Fit("the right side of a product", right, (*node.shape[:-2], left[-1], node.shape[-1]))
+
+    def compute(self, tokens: Tokens, node: Node, *args: Array) -> Any:
+        return args[0] @ args[1]
+
+    def adjoint(self, node: Node, g: Node) -> Sequence[Node]:
+        order = [*range(node.rank - 2), node.rank - 1, node.rank - 2]
+        left, right = (nodes.transpose(arg, order) for arg in node.args)
+        return [nodes.matmul(g, right), nodes.matmul(left, g)]
+
+    def tangent(self, node: Node, moved: Mapping[Node, Node]) -> list[Node]:
+        left, right = node.args
+        pairs = (moved.get(left), right), (left, moved.get(right))
+        return [nodes.matmul(a, b) for a, b in pairs if a and b]
+
+    def carried(self, node: Node, same: Same) -> list[dict[int, int]]:
+        return [in_place(range(node.rank - 2))] * 2
+
+
+ROUTINES: dict[str, Routine] = {
+    "take": Take(),
+    "put": Put(),
+    "replace": Put(),
+    "cumsum": Cumsum(),
+    "matmul": Matmul(),
+}

@@ -1,0 +1,86 @@
+"""The shape rules of a whole cell, the check that it is well formed, and a text to read it by."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from . import windows
+from .description import Cell
+from .nodes import Matrix, Node, Operand, Shift
+from .primitives import PRIMITIVES
+from .primitives.base import Fit, row_of
+from .primitives.product import product_fits
+from .windows import Pick
+
+
+def fits(cell: Cell) -> Iterator[tuple[Node, Fit]]:
+    """All that must hold of the sizes within a step, each with the value that it is about."""
+    for node in cell.nodes:
+        yield from ((node, fit) for fit in PRIMITIVES[node.op].fits(node))
+    for s in cell.states:
+        yield s.update, Fit("a new state", s.update.shape, s.node.shape)
+        if s.initial:
+            place = f"the initial state {s.initial.name} of a value"
+            yield s.update, Fit(place, row_of(s.initial), row_of(s.node))
+    for out in cell.outputs:
+        if out.kind == "outer":
+            for left, right, block in out.outer_terms:
+                yield from ((right, fit) for fit in product_fits(left, right, block))
+        else:
+            yield out.values[0], Fit("an output", row_of(out.values[0]), row_of(out.operand))
+
+
+def verify(cell: Cell) -> Cell:
+    """`cell`, or an AssertionError for what would be wrong with it whatever its sizes."""
+    faults = [f"{node!r} is no primitive" for node in cell.nodes if node.op not in PRIMITIVES]
+    assert not faults, faults[0]
+    declared = {s.node for s in cell.states}
+    faults += [
+        f"{node.detail} is no state" for node in cell.nodes if node.op == "state" and node not in declared
+    ]
+    for names in ([s.node.detail for s in cell.states], [operand.name for operand in cell.operands]):
+        faults += [f"{name} names two things" for name, count in Counter(names).items() if count > 1]
+    if cell.until and cell.until.shape:
+        faults.append("the condition to stop is no single number")
+    for node, fit in fits(cell):
+        if fit.window is None:
+            sound = len(fit.part) == len(fit.whole)
+        else:
+            axes = windows.mentioned(fit.window)
+            sound = len(fit.window) == len(fit.whole) and all(axis < len(fit.part) for axis in axes)
+        if not sound:
+            faults.append(f"{fit.place} in {node!r} has the wrong number of axes")
+    assert not faults, "\n".join([*faults, dump(cell)])
+    return cell
+
+
+def dump(cell: Cell) -> str:
+    """One line for each value, state and output."""
+    names = {node: f"v{i}" for i, node in enumerate(cell.nodes)}
+    lines = []
+    for node in cell.nodes:
+        detail = node.number if node.op == "constant" else node.detail
+        parts = [names[arg] for arg in node.args] + ([] if detail is None else [_spell(detail)])
+        lines.append(f"{names[node]}: {_spell(node.shape)} = {node.op} {', '.join(parts)}")
+    lines += [
+        f"{names[s.node]} starts as {_spell(s.initial or 0)}, then {names[s.update]}" for s in cell.states
+    ]
+    for out in cell.outputs:
+        lines.append(f"{out.kind} {', '.join(names[value] for value in out.values)} to {out.operand.axes!r}")
+    return "\n".join(lines + ([f"until {names[cell.until]}"] if cell.until else []))
+
+
+def _spell(item: Any) -> str:
+    if isinstance(item, Operand):
+        return f"{item.name}{{{item.axes}}}"
+    if isinstance(item, Matrix):
+        block = f"{item.row}:+{item.rows}, {item.column}:+{item.columns}"
+        return f"{item.operand.name}{'.T' * item.transposed}[{block}]"
+    if isinstance(item, Shift):
+        return f"{_spell(item.sequence or 0)} by {item.step}, else {_spell(item.edge or 0)}"
+    if isinstance(item, Pick):
+        terms = [f"i{axis}" if step == 1 else f"({step}) i{axis}" for axis, step in item.steps]
+        return " + ".join([str(item.start)] * (item.start != 0 or not terms) + terms)
+    return f"({', '.join(map(_spell, item))})" if isinstance(item, tuple) else str(item)

@@ -1,0 +1,96 @@
+"""Rewrites a cell into the form that the time loop runs. Values do not change; gradients are not kept."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import replace
+from typing import NamedTuple
+
+from ...cell import nodes, windows
+from ...cell.description import Cell, Output
+from ...cell.nodes import Node
+from ...cell.passes.products import drop_repeated_joins, fuse_sums
+from ...cell.passes.views import push_views
+from ...cell.primitives import PRIMITIVES
+from ...cell.primitives.leaves import Loaded
+from ...cell.primitives.routines import ROUTINES
+from ...cell.sizes import Shape, Size
+
+
+class Access(NamedTuple):
+    """Where a value lies in the row of `base`, in elements."""
+
+    base: Node
+    offset: Size
+    strides: Shape
+
+
+def access(node: Node) -> Access:
+    if node.op not in ("view", "reshape"):
+        return Access(node, 0, windows.strides_of(node.shape))
+    base, offset, strides = access(node.args[0])
+    if node.op == "reshape":
+        return Access(base, offset, windows.strides_of(node.shape))
+    start, steps = windows.flattened(node.detail, strides, node.rank)
+    return Access(base, offset + start, steps)
+
+
+def is_computed(node: Node) -> bool:
+    """Whether some task works `node` out, as opposed to finding it."""
+    return bool(node.args) and node.op not in ("view", "reshape")
+
+
+def is_stored_in_place(out: Output) -> bool:
+    """Whether the value of `out` is written straight into its array."""
+    return out.kind == "write" and out.operand.per_token
+
+
+def is_row(node: Node) -> bool:
+    """Whether `node` is in memory, with its elements side by side."""
+    base, _, strides = access(node)
+    in_memory = is_computed(base) or isinstance(PRIMITIVES[base.op], Loaded)
+    return in_memory and strides == windows.strides_of(node.shape)
+
+
+def drop_gradient_marks(cell: Cell) -> Cell:
+    def make(node: Node, args: list[Node]) -> Node:
+        if node.op in ("clip_grad", "stop_grad"):
+            return nodes.spread(args[0], node.shape)
+        return nodes.view(args[0], node.shape, node.detail) if node.op == "view" else node.with_args(args)
+
+    return cell.rebuilt(make)
+
+
+def insert_copies(cell: Cell) -> Cell:
+    """Products, routines and transfers take rows. An output or a state is computed where it belongs."""
+    placed: set[Node] = set()
+    serial = itertools.count()
+
+    def row(node: Node) -> Node:
+        return node if is_row(node) else Node("copy", (node,), node.shape)
+
+    def own(node: Node) -> Node:
+        return node if is_computed(node) else Node("copy", (node,), node.shape)
+
+    def make(node: Node, args: list[Node]) -> Node:
+        return node.with_args(
+            [row(arg) for arg in args] if node.op in ("product", "reshape", *ROUTINES) else args
+        )
+
+    def output(out: Output) -> Output:
+        if not is_stored_in_place(out):
+            return replace(out, values=tuple(map(row, out.values)))
+        (value,) = out.values
+        value = own(value.args[0] if value.op == "reshape" else value)
+        if value in placed:
+            value = Node("copy", (value,), value.shape, next(serial))
+        placed.add(value)
+        return replace(out, values=(value,))
+
+    cell = cell.rebuilt(make)
+    states = tuple(replace(s, update=own(s.update)) for s in cell.states)
+    outputs = tuple(map(output, cell.outputs))
+    return replace(cell, states=states, outputs=outputs, until=cell.until and own(cell.until))
+
+
+PASSES = (drop_repeated_joins, drop_gradient_marks, fuse_sums, push_views, insert_copies)

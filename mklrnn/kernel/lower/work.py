@@ -1,0 +1,131 @@
+"""Lists what has to be done for each token, and in which phase."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ...cell import windows
+from ...cell.description import Cell, Output
+from ...cell.nodes import Node, descendants, pieces_of, walk
+from ...cell.passes.products import blocks_of
+from ...cell.primitives import is_pointwise
+from ...cell.primitives.base import dropped
+from ...cell.primitives.reductions import REDUCTIONS
+from ...cell.sizes import Shape, Size
+from ...cell.windows import Window
+from .abi import Phase
+from .prepare import is_computed, is_row, is_stored_in_place
+
+# A value of the cell, or the index of an output that is a sum over tokens.
+Target = Node | int
+
+
+@dataclass(frozen=True, eq=False)
+class Work:
+    """Computes `value` for `target`. With a `window` the value is found, not computed, and the pointwise
+    function `fold` adds it to that part of the target, which has the shape `whole`."""
+
+    phase: Phase
+    value: Node
+    target: Target
+    window: Window | None = None
+    whole: Shape = ()
+    fold: str = "add"
+
+    @property
+    def reads(self) -> tuple[Node, ...]:
+        return self.value.args if self.window is None else (self.value,)
+
+    @property
+    def is_product(self) -> bool:
+        return self.window is None and self.value.op == "product"
+
+    @property
+    def is_loop(self) -> bool:
+        """Whether it goes through the elements of `value` one by one."""
+        return self.window is not None or is_pointwise(self.value)
+
+
+class Addend(NamedTuple):
+    """A row that is added to an output at `offset` after the steps, when threads can share its columns."""
+
+    output: int
+    offset: Size
+    value: Node
+
+
+def phases_of(cell: Cell) -> dict[Node, Phase]:
+    if not cell.carried:
+        return dict.fromkeys(cell.nodes, Phase.BEFORE)
+    recurrent, feeding = descendants(cell.nodes, (s.node for s in cell.states)), set(walk(cell.carried))
+    products = [node for node in cell.nodes if node.op == "product"]
+    after = descendants(cell.nodes, (p for p in products if p in recurrent and p not in feeding))
+    early = [left for p in products if p not in after for left in p.args if left not in recurrent]
+    before = set(walk(early + [p for p in products if p not in recurrent]))
+    return {
+        node: Phase.AFTER if node in after else Phase.BEFORE if node in before else Phase.STEP
+        for node in cell.nodes
+    }
+
+
+def list_work(cell: Cell, phases: Mapping[Node, Phase]) -> tuple[list[Work], list[Addend]]:
+    """The work in an order in which it can be done, and the rows that are left to add to outputs."""
+    uses = Counter(cell.roots + [arg for node in cell.nodes for arg in node.args])
+    sums: list[Work] = []
+    addends: list[Addend] = []
+    needed = cell.carried
+    for i, out in enumerate(cell.outputs):
+        if out.kind == "write" and not is_stored_in_place(out):
+            for item in _summed(i, out, uses, phases):
+                (sums if isinstance(item, Work) else addends).append(item)  # type: ignore[arg-type]
+        else:
+            needed += out.values
+    needed += [addend.value for addend in addends] + [node for work in sums for node in work.reads]
+    return [work for node in walk(needed) for work in _work_for(node, phases[node])] + sums, addends
+
+
+def _work_for(node: Node, phase: Phase) -> Iterator[Work]:
+    if node.op == "join":
+        yield from (Work(phase, piece, node, window, node.shape) for window, piece in pieces_of(node))
+    elif node.op in REDUCTIONS:
+        window = windows.shifted_by(node.args[0].rank)
+        for axis in reversed(node.detail):
+            window = dropped(window, axis)
+        yield Work(phase, node.args[0], node, window, node.shape, REDUCTIONS[node.op].function)
+    elif is_computed(node):
+        yield Work(phase, node, node)
+
+
+def _summed(
+    index: int, out: Output, uses: Mapping[Node, int], phases: Mapping[Node, Phase]
+) -> Iterator[Work | Addend]:
+    """A large value, or one that is mostly zeros, is never stored: it is added where it is computed."""
+    shared = "b" not in out.operand.axes
+
+    def is_sparse(node: Node) -> bool:
+        return uses[node] == 1 and (
+            node.op in ("put", "join") or (node.op in ("add", "reshape") and any(map(is_sparse, node.args)))
+        )
+
+    pending = list(out.values)
+    while pending:
+        node = pending.pop()
+        phase, is_small = phases[node], shared and node.rank <= 1
+        if is_sparse(node) and node.op in ("add", "reshape") and all(arg.shape for arg in node.args):
+            pending += node.args
+        elif is_sparse(node) and node.op == "put":
+            yield Work(Phase.AFTER if shared else phase, node, index)
+        elif is_sparse(node) and node.op == "join":
+            if is_small and (blocks := blocks_of(node)) and all(map(is_row, node.args)):
+                yield from (Addend(index, offset, piece) for offset, piece in blocks)
+            else:
+                yield from (
+                    Work(phase, piece, index, window, node.shape) for window, piece in pieces_of(node)
+                )
+        elif is_small and is_row(node):
+            yield Addend(index, 0, node)
+        else:
+            yield Work(phase, node, index, windows.shifted_by(node.rank), node.shape)

@@ -1,0 +1,87 @@
+// The primitives of cell/primitives/routines.py, for one token. Arrays are in C order.
+#pragma once
+
+#include "engines/engine.h"
+#include "vector.h"
+
+namespace mklrnn {
+
+MKLRNN_INLINE real* row_at(char* bytes) { return reinterpret_cast<real*>(bytes); }
+
+namespace routines {
+
+// Calls body(place in the table, place among the values) for a table of (outer, length, inner), an index of
+// (outer, count) and values of (outer, count, inner). A bad index ends the call, and is never followed.
+template <class Body>
+MKLRNN_INLINE void for_indices(const real* index, i64 outer, i64 length, i64 count, i64 inner, Tools& tools,
+                               Body body) {
+  for (i64 a = 0, k = 0; a < outer; ++a)
+    for (i64 end = k + count; k < end; ++k) {
+      const i64 i = index[k] > real(-0x1p62) && index[k] < real(0x1p62) ? i64(index[k]) : 1LL << 62;
+      if (i >= -length && i < length) body((a * length + (i < 0 ? i + length : i)) * inner, k * inner);
+      else if (tools.status == kDone) tools.status = kBadIndex, tools.index = i, tools.length = length;
+    }
+}
+
+MKLRNN_INLINE void copy_row(real* to, const real* from, i64 width) {
+  if (width == 1) *to = *from;
+  else for_vectors(width, MKLRNN_BODY { store(to + j, load(from + j, lanes), lanes); });
+}
+
+inline void take(real* values, const real* table, const real* index, i64 outer, i64 length, i64 count,
+                 i64 inner, Tools& tools) {
+  for_indices(index, outer, length, count, inner, tools,
+              [=](i64 there, i64 here) { copy_row(values + here, table + there, inner); });
+}
+
+inline void replace(real* table, const real* values, const real* index, i64 outer, i64 length, i64 count,
+                    i64 inner, Tools& tools) {
+  for_indices(index, outer, length, count, inner, tools,
+              [=](i64 there, i64 here) { copy_row(table + there, values + here, inner); });
+}
+
+inline void put(real* table, const real* values, const real* index, i64 outer, i64 length, i64 count,
+                i64 inner, Tools& tools) {
+  for_indices(index, outer, length, count, inner, tools, [=](i64 there, i64 here) {
+    real* const to = table + there;
+    const real* const from = values + here;
+    if (inner == 1) *to += *from;
+    else
+      for_vectors(inner, MKLRNN_BODY { store(to + j, load(to + j, lanes) + load(from + j, lanes), lanes); });
+  });
+}
+
+inline void cumsum(real* sums, const real* x, i64 outer, i64 length, i64 inner, bool backwards, Tools&) {
+  const i64 step = backwards ? -inner : inner;
+  for (i64 a = 0; a < outer; ++a)
+    for (i64 j = 0; j < inner; ++j) {
+      double sum = 0;
+      for (i64 i = 0, at = (a * length + (backwards ? length - 1 : 0)) * inner + j; i < length;
+           ++i, at += step)
+        sums[at] = sum += x[at];
+    }
+}
+
+inline void matmul(real* out, real* left, real* right, i64 outer, i64 rows, i64 depth, i64 columns,
+                   Tools& tools) {
+  constexpr i64 kRows = 192;
+  if (!depth) __builtin_memset(out, 0, outer * rows * columns * sizeof(real));
+  for (i64 a = 0; a < outer && depth && columns; ++a)
+    for (i64 first = 0; first < rows; first += kRows) {
+      const i64 count = least(kRows, rows - first);
+      char *lefts[kRows], *outs[kRows];
+      for (i64 r = 0; r < count; ++r) {
+        lefts[r] = reinterpret_cast<char*>(left + (a * rows + first + r) * depth);
+        outs[r] = reinterpret_cast<char*>(out + (a * rows + first + r) * columns);
+      }
+      Matrix matrix = {};
+      matrix.data = reinterpret_cast<char*>(right + a * depth * columns);
+      matrix.rows = depth, matrix.columns = matrix.row_stride = columns, matrix.column_stride = 1;
+      const Factor factor = {lefts, &matrix};
+      const Sum sum = {outs, {&factor, 1}, false};
+      tools.engine->multiply({&sum, 1}, count, false);
+    }
+}
+
+}  // namespace routines
+}  // namespace mklrnn

@@ -1,0 +1,86 @@
+"""Computes a few functions of sequences for all steps at once, as stock Theano does with elementwise ones."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import theano.tensor as T
+from theano import gof, scalar
+
+from ..graphs import Variable, made_by, nodes_between, shuffled, with_pattern
+from ..read.rules.functions import is_known
+from ..scan.step import Step
+
+
+def hoist_sequences(step: Step) -> Step:
+    ready = set(step.sequences)  # what could be had for all steps
+    chosen = []
+    for node in step.nodes:
+        output = node.outputs[0]
+        if output in step.varying and all(x in ready or x in step.fixed for x in node.inputs):
+            if made_by(output, T.Elemwise, T.DimShuffle, T.elemwise.Any, T.elemwise.All):
+                ready.add(output)
+            if (output in ready and _is_better_outside(step, node)) or _is_projected_lookup(step, node):
+                chosen.append(output)
+    # A mask that is known before the loop lets the cell skip padding.
+    used = (x for node in step.nodes if node.outputs[0] not in ready for x in node.inputs if x in ready)
+    chosen += [
+        x for x in used if x.dtype == "bool" and x.broadcastable.count(False) == 1 and _is_worked_out(x)
+    ]
+
+    stacked: dict[Variable, Variable] = {}
+
+    def over_time(x: Variable) -> Variable:
+        if x in step.fixed:
+            return T.shape_padleft(step.outside(x))
+        return step.over_time(x) if x in step.sequences else stacked[x]
+
+    for node in nodes_between(step.fixed, chosen):
+        output = node.outputs[0]
+        if made_by(output, T.Elemwise):
+            result = node.op(*map(over_time, node.inputs))
+        elif made_by(output, T.DimShuffle):
+            order = [axis if axis == "x" else axis + 1 for axis in node.op.new_order]
+            result = shuffled(over_time(node.inputs[0]), [0, *order])
+        elif made_by(output, T.elemwise.Any, T.elemwise.All):
+            axes = range(node.inputs[0].ndim) if node.op.axis is None else node.op.axis
+            result = type(node.op)([axis % node.inputs[0].ndim + 1 for axis in axes])(
+                over_time(node.inputs[0])
+            )
+        else:
+            result = step.outside(node.inputs[0]).take(over_time(node.inputs[1]), axis=0)
+        stacked[output] = with_pattern(result, (False, *output.broadcastable))
+    new = {x: x.type(x.name) for x in chosen}
+    sequences = {**step.sequences, **{new[x]: stacked[x] for x in chosen}}
+    return replace(step.replacing(new), sequences=sequences, exact=step.exact.union(new.values()))
+
+
+def _is_worked_out(variable: Variable) -> bool:
+    return any(type(node.op) is not T.DimShuffle for node in nodes_between((), [variable]))
+
+
+def _is_better_outside(step: Step, node: gof.Apply) -> bool:
+    """A cell cannot compute it; or would have to run in float64 for it; or it is a logarithm, which Theano
+    may stabilise together with what made the sequence."""
+    (output,) = node.outputs[:1]
+    if not made_by(output, T.Elemwise) or len(node.outputs) > 1:
+        return False
+    narrows = output.dtype != "float64" and any(
+        x.dtype == "float64" and x in step.varying for x in node.inputs
+    )
+    is_wide = any(x.dtype == "float64" for x in step.initial)
+    is_logarithm = made_by(output, scalar.Log, scalar.Log1p) and node.inputs[0] in step.sequences
+    return not is_known(node) or (narrows and not is_wide) or is_logarithm
+
+
+def _is_projected_lookup(step: Step, node: gof.Apply) -> bool:
+    """`replace.tables` takes such a lookup back in, and multiplies each distinct row once."""
+    (output,) = node.outputs[:1]
+    if (
+        not made_by(output, T.subtensor.AdvancedSubtensor1)
+        or output.ndim != 2
+        or node.inputs[0] not in step.fixed
+    ):
+        return False
+    products = (other for other in step.nodes if type(other.op) is T.basic.Dot)
+    return any(other.inputs[0] is output and other.inputs[1] in step.fixed for other in products)

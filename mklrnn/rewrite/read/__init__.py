@@ -1,0 +1,1 @@
+"""From the Theano graph of a step to a cell."""

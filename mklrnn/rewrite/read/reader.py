@@ -1,0 +1,257 @@
+"""What the rules share while they translate a step: its values, its arrays and its sizes.
+
+The node of a variable has an axis for each of the variable's that is not broadcastable. There is no batch
+yet: a token is the whole step.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import theano
+import theano.tensor as T
+from theano import gof, scalar
+
+from ...cell import nodes
+from ...cell.equalities import Equalities
+from ...cell.layout import Check
+from ...cell.nodes import Matrix, Node, Operand
+from ...cell.sizes import STEPS, Shape, Size, Unknown, evaluate, unknowns, without_common_factors
+from ...cell.windows import Pick, along
+from ...ops.recurrence import SYMBOLIC_ARITHMETIC
+from ..declined import unknown_op
+from ..graphs import Variable, constant_of, made_by, nodes_between, pattern_of, shuffled, substitute
+from ..scan.step import Step
+from .integers import Integers
+
+Rule = Callable[["Reader", gof.Apply], Node | Sequence[Node | None]]
+Pattern = Sequence[bool]
+
+
+class Sizes:
+    """The unknown sizes of a step, each with its `value` outside, and what must hold of them."""
+
+    def __init__(self, step: Step) -> None:
+        self.step, self.equalities = step, Equalities()
+        self.checks: dict[Check, None] = {}
+        self.values: dict[Size, Variable] = {STEPS: step.steps}
+        # Both readings of a step find an invariant's sizes on the same variable outside.
+        self.invariants = dict(step.invariants)
+        self._unknowns: dict[object, Unknown] = {}
+        self._pairs: list[tuple[Size, Size]] = []
+
+    def unknown(self, key: object, name: str, value: Callable[[], Variable]) -> Unknown:
+        if key not in self._unknowns:
+            unknown = Unknown(name)
+            unknown = Unknown(f"{name} ({len(self._unknowns)})") if unknown in self.values else unknown
+            self._unknowns[key], self.values[unknown] = unknown, T.cast(value(), "int64")
+        return self._unknowns[key]
+
+    def of_axis(self, array: Variable, axis: int, name: str) -> Unknown:
+        return self.unknown(
+            self.step.length_of(array, axis), f"{name}.shape[{axis}]", lambda: array.shape[axis]
+        )
+
+    def outside(self, size: Size) -> Variable:
+        return T.cast(evaluate(size, self.values, SYMBOLIC_ARITHMETIC), "int64")
+
+    def require(self, left: Size, right: Size, message: str, is_index: bool = False) -> None:
+        """Check at run time what Theano would. From here on the two count as equal."""
+        if self.equalities.same(left, right):
+            return
+        names = dict.fromkeys(u.name.rpartition(".shape[")[0] for u in unknowns(left, right))
+        if sources := re.sub("[{}]", r"\g<0>\g<0>", " and ".join(filter(None, names))):
+            message += f", by the shape of {sources}"
+        self.checks[
+            Check(left, right, message if is_index else f"shapes do not fit in the scan: {message}", is_index)
+        ] = None
+        simple = map(self.equalities.simplest, (left, right))
+        for pair in ((left, right), without_common_factors(*simple)):
+            self.equalities.unite(*pair)
+            self._pairs.append(pair)
+
+    def settle(self) -> None:
+        self.equalities = Equalities(self._pairs)
+
+
+class Reader:
+    """`arrays` has the variable for each operand. `draws` has, for each generator, its last state as a
+    function of the number of steps."""
+
+    def __init__(self, step: Step, dtype: str, sizes: Sizes, rules: Mapping[type, Rule]) -> None:
+        self.step, self.dtype, self.sizes, self._rules = step, dtype, sizes, rules
+        self.integers = Integers(self._dimension, self._opaque, step.varying)
+        self.require, self.same, self.simplest = (
+            sizes.require,
+            sizes.equalities.same,
+            sizes.equalities.simplest,
+        )
+        self.values: dict[Variable, Node] = {}
+        self.arrays: dict[Operand, Variable] = {}
+        self.draws: dict[Variable, Callable[[Variable], Variable]] = {}
+        self.matrices: dict[Variable, Matrix] = {}
+        self._outside = sizes.invariants
+
+    def translate(self, node: gof.Apply) -> None:
+        if type(node.op) not in self._rules:
+            raise unknown_op(node.op)
+        found = self._rules[type(node.op)](self, node)
+        for output, value in zip(node.outputs, [found] if isinstance(found, Node) else found, strict=True):
+            if value is not None:
+                assert value.rank == pattern_of(output).count(False), f"{node.op} gave {value}"
+                self.values[output] = value
+
+    def read(self, variable: Variable) -> Node:
+        if variable not in self.values:
+            step = self.step
+            if variable in step.sequences:
+                is_exact = variable in step.exact and step.until is None
+                self.values[variable] = self.load(variable, step.sequences[variable], is_exact)
+            elif variable in step.varying:
+                raise unknown_op(variable.owner.op if variable.owner else "the state of a generator")
+            else:
+                self._read_invariant(variable)
+        return self.values[variable]
+
+    def exact(self, variable: Variable) -> Node:
+        """`read`, with the check that an integer is one that the cell's reals can hold."""
+        return checked(self.read(variable), variable.type.dtype)
+
+    def shape(self, variable: Variable) -> Shape:
+        """With a size for every axis of `variable`."""
+        return tuple(self.integers.shape(variable))
+
+    def as_pattern(self, x: Node, old: Pattern, new: Pattern) -> Node:
+        """The node of a variable with the broadcast pattern `old`, for one with `new`."""
+        if list(old) == list(new):
+            return x
+        sizes = iter(x.shape)
+        shape = [1 if unit else next(sizes) for unit in old]
+        for size, unit in zip(shape, new, strict=True):
+            if unit:
+                self.require(size, 1, "an axis of size {0} is declared broadcastable")
+        kept = [axis for axis, unit in enumerate(new) if not unit]
+        window = tuple(
+            along(kept.index(i)) if i in kept else Pick(0) for i, unit in enumerate(old) if not unit
+        )
+        return nodes.view(x, tuple(shape[axis] for axis in kept), window)
+
+    def full(self, variable: Variable) -> Node:
+        """`read`, with every axis of `variable`."""
+        return self.as_pattern(self.read(variable), pattern_of(variable), [False] * len(pattern_of(variable)))
+
+    def squeezed(self, x: Node, variable: Variable) -> Node:
+        """The node of `variable`, from one that has all its axes."""
+        return self.as_pattern(x, [False] * x.rank, pattern_of(variable))
+
+    def outside(self, variable: Variable) -> Variable:
+        """The value of an invariant, which may need the shapes of varying values."""
+        known = self.step.varying.union(self._outside)
+        for node in nodes_between(known, [variable]):
+            if not self.step.varying.isdisjoint(node.inputs):
+                (output,), sizes = node.outputs, [self.sizes.outside(n) for n in self.shape(node.inputs[0])]
+                if made_by(output, scalar.Second):
+                    value = T.fill(T.zeros(sizes, "int8"), substitute(node.inputs[1], self._outside))
+                else:
+                    value = T.opt.make_vector(*sizes) if made_by(output, T.Shape) else sizes[node.op.i]
+                self._outside[output] = T.patternbroadcast(value, output.broadcastable)
+        return substitute(variable, self._outside)
+
+    def load(
+        self, variable: Variable, array: Variable, exact: bool | None = None, stated: Sequence[Size] = ()
+    ) -> Node:
+        """The node of `variable`, which `array` holds: for each step, unless `exact` is None.
+
+        Its shape may be `stated`.
+        """
+        operand, shape, units = self.add_array(variable, array, exact, stated)
+        return self.as_pattern(nodes.read(operand, shape), units, pattern_of(variable))
+
+    def add_array(
+        self, variable: Variable, array: Variable, exact: bool | None, stated: Sequence[Size] = ()
+    ) -> tuple[Operand, Shape, Pattern]:
+        """The operand, the shape of a token's value, and which axes of `variable` that leaves out."""
+        if array.dtype not in (*T.discrete_dtypes, "float32", "float64"):
+            raise unknown_op(f"the dtype {array.dtype}")
+        first = int(exact is not None)
+        name = self.name_for(array, variable, "a sequence" if first else "a non-sequence")
+        axes = dict(enumerate(pattern_of(variable), first))
+        sizes = {
+            axis: stated[axis - first] if stated else self.sizes.of_axis(array, axis, name)
+            for axis, unit in axes.items()
+            if not unit
+        }
+        sizes = {axis: size for axis, size in sizes.items() if self.simplest(size) != 1}
+        time = (
+            [
+                STEPS
+                if exact
+                else self.sizes.unknown((array, "time"), f"{name}.shape[0]", lambda: array.shape[0])
+            ]
+            if first
+            else []
+        )
+        is_integer = array.dtype in T.discrete_dtypes
+        operand = Operand(name, "t" * first + "c" * len(sizes), (*time, *sizes.values()), is_integer)
+        if units := [axis for axis in axes if axis not in sizes and not array.broadcastable[axis]]:
+            array = T.addbroadcast(array, *units)
+        array = shuffled(array, [*range(first), *sizes])
+        self.arrays[operand] = array if is_integer else T.cast(array, self.dtype)
+        return operand, tuple(map(self.simplest, sizes.values())), [axis not in sizes for axis in axes]
+
+    def name_for(self, array: Variable, variable: Variable, default: str) -> str:
+        """A name that no operand has yet. A schedule's array is called mask."""
+        name = array.name or (variable.name or default).removesuffix("[t]")
+        taken = {operand.name for operand in self.arrays} | {"mask"}
+        candidates = (name if n == 1 else f"{name} ({n})" for n in range(1, len(taken) + 2))
+        return next(candidate for candidate in candidates if candidate not in taken)
+
+    def _read_invariant(self, variable: Variable) -> None:
+        number = constant_of(variable) if all(pattern_of(variable)) else None
+        if isinstance(number, (int, float)):
+            self.values[variable] = nodes.constant(number)
+        elif not pattern_of(variable) and (size := self.integers.formula(variable)) is not None:
+            self.values[variable] = nodes.size_of(size)
+        elif _is_free(variable):
+            self.translate(variable.owner)
+        else:
+            self.values[variable] = self.load(variable, T.as_tensor_variable(self.outside(variable)))
+
+    def _dimension(self, variable: Variable, axis: int) -> Size:
+        if variable in self.step.varying or variable in self.values or _is_free(variable):
+            size = self.read(variable).shape[pattern_of(variable)[:axis].count(False)]
+        elif isinstance(variable, gof.Constant):
+            size = variable.data.shape[axis]
+        else:
+            array = self.outside(variable)
+            size = self.sizes.of_axis(array, axis, array.name or variable.name or "a non-sequence")
+        return self.simplest(size)
+
+    def _opaque(self, variable: Variable) -> Size:
+        if variable in self.step.varying or any(x in self.step.varying for x in _sources(variable)):
+            raise unknown_op("a size that changes from step to step")
+        key = (variable.owner.op, *variable.owner.inputs) if variable.owner else variable
+        return self.simplest(
+            self.sizes.unknown(key, "a size", lambda: T.as_tensor_variable(self.outside(variable)))
+        )
+
+
+def checked(x: Node, dtype: str) -> Node:
+    is_small = x.op in ("exact", "size") or (x.number is not None and abs(x.number) < 2**24)
+    return nodes.apply("exact", x) if dtype in ("int32", "int64", "uint32", "uint64") and not is_small else x
+
+
+def _sources(variable: Variable) -> Sequence[Any]:
+    """For an entry that `Integers` has picked from a vector, that vector."""
+    return variable.owner.inputs[:1] if made_by(variable, T.Subtensor) else ()
+
+
+def _is_free(variable: Variable) -> bool:
+    """Whether an invariant is better made within the cell, where that takes no memory and no Theano node."""
+    if made_by(variable, T.Subtensor):
+        return variable.owner.inputs[0].ndim == variable.ndim == 1 and variable.dtype in T.float_dtypes
+    if made_by(variable, scalar.Cast):
+        return all(variable.broadcastable) and variable.owner.inputs[0].dtype in T.integer_dtypes
+    return made_by(variable, T.DimShuffle, T.Rebroadcast, T.Alloc, scalar.Second, theano.compile.ViewOp)

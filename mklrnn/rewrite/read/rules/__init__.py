@@ -1,0 +1,14 @@
+"""One rule for each Theano op that a cell can compute. A rule gives the node of each output of the op."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from ..reader import Rule
+from . import draws, elementwise, indexing, movement, products, reductions
+
+RULES: Mapping[type, Rule] = {
+    kind: rule
+    for module in (draws, elementwise, indexing, movement, products, reductions)
+    for kind, rule in module.RULES.items()
+}

@@ -1,0 +1,177 @@
+"""Products: with weights, of two varying values, and convolutions."""
+
+from __future__ import annotations
+
+import theano.tensor as T
+from theano import gof
+from theano.compile import SharedVariable
+from theano.tensor.blas import BatchedDot
+from theano.tensor.nnet.abstract_conv import AbstractConv2d
+
+from ....cell import nodes
+from ....cell.nodes import Matrix, Node, Operand
+from ....cell.sizes import Size, combine
+from ....cell.windows import Pick, along
+from ...declined import unknown_op
+from ...graphs import Variable, constant_of, index_of, is_permutation, made_by
+from ..reader import Reader, Rule
+from .elementwise import as_dtype
+from .indexing import stepped
+from .reductions import on_rows
+
+
+def _matrix(reader: Reader, variable: Variable) -> Matrix:
+    """An invariant matrix; a slice or a transpose is a block of the array that it comes from."""
+    node = variable.owner
+    if node and is_permutation(node):
+        whole = _matrix(reader, node.inputs[0])
+        return whole.T if node.op.new_order[0] == 1 else whole
+    if made_by(variable, T.Reshape, T.Rebroadcast) and node.inputs[0].type == variable.type:
+        stated = reader.integers.vector(node.inputs[1], 2) if len(node.inputs) > 1 else []
+        if all(map(reader.same, stated, reader.shape(node.inputs[0]))):
+            return _matrix(reader, node.inputs[0])
+    if made_by(variable, T.Subtensor) and node.inputs[0].ndim == 2:
+        rows, columns = index_of(node)
+        if rows.step is None and columns.step is None:
+            whole = _matrix(reader, node.inputs[0])
+            whole = whole.row_block(*stepped(reader, whole.rows, rows)[:2])
+            return whole.column_block(*stepped(reader, whole.columns, columns)[:2])
+    if variable not in reader.matrices:
+        reader.matrices[variable] = _weights(reader, reader.outside(variable), variable)
+    return reader.matrices[variable]
+
+
+def _weights(reader: Reader, array: Variable, variable: Variable) -> Matrix:
+    name = reader.name_for(array, variable, "a weight matrix")
+    operand = Operand(name, "mm", tuple(reader.sizes.of_axis(array, axis, name) for axis in range(2)))
+    reader.arrays[operand] = T.cast(array, reader.dtype)
+    rows, columns = map(reader.simplest, operand.shape)
+    return Matrix(operand, 0, 0, rows, columns)
+
+
+def _is_column(reader: Reader, matrix: Matrix) -> bool:
+    """Whether `matrix` has one column, or has one now. An engine would spend a whole vector on it."""
+    array = reader.arrays[matrix.operand]
+    origin = reader.step.length_of(array, int(not matrix.transposed))
+    if isinstance(origin, tuple) and isinstance(origin[0], SharedVariable):
+        if origin[0].get_value(borrow=True, return_internal_type=True).shape[origin[1]] == 1:
+            return True
+    return reader.simplest(matrix.columns) == 1
+
+
+def _by_weights(reader: Reader, x: Variable, weights: Variable, on_left: bool) -> Node:
+    """With the axes of x but the inner one, then the free axis of the weights."""
+    matrix, inner = _matrix(reader, weights), 0 if on_left else x.ndim - 1
+    matrix = matrix.T if on_left else matrix
+    rows = reader.as_pattern(
+        reader.exact(x), x.broadcastable, [unit and i != inner for i, unit in enumerate(x.broadcastable)]
+    )
+    rows = nodes.transpose(rows, range(rows.rank)[::-1]) if on_left else rows
+    reader.require(rows.shape[-1], matrix.rows, "the step multiplies {0} columns by {1} rows")
+    if constant_of(x) == 0:
+        return nodes.spread(nodes.constant(0), (*rows.shape[:-1], matrix.columns))
+    if not _is_column(reader, matrix):
+        return on_rows(reader, rows, lambda rows: rows @ matrix)
+
+    def by_elements(rows: Node) -> Node:
+        last = rows.rank - 1
+        columns = nodes.transpose(reader.read(weights), [1, 0]) if on_left else reader.read(weights)
+        if reader.simplest(matrix.columns) == 1:
+            total = nodes.reduce(
+                "sum", rows * nodes.view(columns, rows.shape, (along(last), Pick(0))), [last]
+            )
+            return nodes.spread(nodes.broadcast(total, (*total.shape, 1), range(last)), (1,))
+        shape = (matrix.columns, *rows.shape)
+        terms = nodes.broadcast(rows, shape, range(1, last + 2)) * nodes.broadcast(
+            columns, shape, [last + 1, 0]
+        )
+        return nodes.transpose(nodes.reduce("sum", terms, [last + 1]), [*range(1, last + 1), 0])
+
+    return on_rows(reader, rows, by_elements)
+
+
+def _contraction(reader: Reader, left: Variable, right: Variable, batch: str, output: Variable) -> Node:
+    """The axes are b for any `batch`, then m and k on the left, and k and n on the right."""
+    named = batch + "mk"[len(batch) + 2 - left.ndim :], batch + "kn"[: right.ndim - len(batch)]
+    sizes: dict[str, Size] = {}
+    for x, axes in zip((left, right), named, strict=True):
+        for axis, size in zip(axes, reader.shape(x), strict=True):
+            reader.require(
+                size, sizes.setdefault(axis, size), "the step multiplies values of sizes {0} and {1}"
+            )
+    wide = [axis for axis in "bmkn" if axis in sizes and reader.simplest(sizes[axis]) != 1]
+    a, b = (
+        reader.as_pattern(reader.exact(x), x.broadcastable, [axis not in wide for axis in axes])
+        for x, axes in zip((left, right), named, strict=True)
+    )
+    if set("mkn") <= set(wide):
+        result = nodes.matmul(a, b)
+    elif wide[-1:] == ["k"] and not batch and not b.rank - 1:
+        result = on_rows(
+            reader,
+            a,
+            lambda rows: nodes.reduce(
+                "sum", rows * nodes.broadcast(b, rows.shape, [rows.rank - 1]), [rows.rank - 1]
+            ),
+        )
+    else:
+        shape = tuple(sizes[axis] for axis in wide)
+        a, b = (
+            nodes.broadcast(x, shape, [wide.index(axis) for axis in axes if axis in wide])
+            for x, axes in zip((a, b), named, strict=True)
+        )
+        result = nodes.reduce("sum", a * b, [i for i, axis in enumerate(wide) if axis == "k"])
+    return reader.as_pattern(
+        result, [axis not in wide for axis in "bmn" if axis in sizes], output.broadcastable
+    )
+
+
+def _dot(reader: Reader, node: gof.Apply) -> Node:
+    (left, right), (output,) = node.inputs, node.outputs
+
+    def is_weights(x: Variable) -> bool:
+        return (
+            x not in reader.step.varying and x.broadcastable == (False, False) and x.dtype in T.float_dtypes
+        )
+
+    if type(node.op) is BatchedDot or not (is_weights(left) or is_weights(right)):
+        result = _contraction(reader, left, right, "b" * (type(node.op) is BatchedDot), output)
+    elif is_weights(right):
+        result = reader.as_pattern(
+            _by_weights(reader, left, right, False), (*left.broadcastable[:-1], False), output.broadcastable
+        )
+    else:
+        result = _by_weights(reader, right, left, True)
+        result = nodes.transpose(result, range(result.rank)[::-1])
+        result = reader.as_pattern(result, (False, *right.broadcastable[1:]), output.broadcastable)
+    return as_dtype(result, output.dtype) if output.dtype in T.discrete_dtypes else result
+
+
+def _convolution(reader: Reader, node: gof.Apply) -> Node:
+    """The patches of the padded image are a view, which is multiplied by the filters."""
+    op, (image, filters), (output,) = node.op, node.inputs, node.outputs
+    if filters in reader.step.varying or op.unshared or op.num_groups != 1:
+        raise unknown_op("a convolution whose filters vary, are unshared or come in groups")
+    x, (count, channels, *kernel) = reader.full(image), reader.shape(filters)
+    reader.require(x.shape[1], channels, "the step convolves {0} channels with filters for {1}")
+    padded, window, lengths, picks = list(x.shape[:2]), [along(0), along(1)], [], [along(0), along(3)]
+    for i, (size, stride, dilation) in enumerate(zip(kernel, op.subsample, op.filter_dilation, strict=True)):
+        reach = (size - 1) * dilation
+        margin = {"valid": 0, "full": reach, "half": combine("//", reach + 1, 2)}.get(op.border_mode)
+        margin = op.border_mode[i] if margin is None else margin
+        before, after = margin if isinstance(margin, tuple) else (margin, margin)
+        padded.append(before + x.shape[2 + i] + after)
+        window.append(along(2 + i, before))
+        lengths.append(combine("//", padded[-1] - reach - 1, stride) + 1)
+        picks.append(Pick(0, ((1 + i, stride), (4 + i, dilation))))
+    if tuple(padded) != x.shape:
+        x = nodes.join(tuple(padded), [(tuple(window), x)])
+    patches = nodes.view(x, (x.shape[0], *lengths, channels, *kernel), tuple(picks))
+    array = reader.outside(filters)
+    matrix = _weights(reader, (array[:, :, ::-1, ::-1] if op.filter_flip else array).flatten(2), filters).T
+    rows = nodes.reshape(patches, (*patches.shape[:3], channels * kernel[0] * kernel[1]))
+    matrix = Matrix(matrix.operand, 0, 0, rows.shape[-1], count, True)
+    return reader.squeezed(nodes.transpose(rows @ matrix, [0, 3, 1, 2]), output)
+
+
+RULES: dict[type, Rule] = {T.basic.Dot: _dot, BatchedDot: _dot, AbstractConv2d: _convolution}

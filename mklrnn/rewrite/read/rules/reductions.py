@@ -1,0 +1,166 @@
+"""Reductions, and softmax with its losses, which are made of them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+import theano.tensor as T
+from theano import gof
+from theano.tensor import extra_ops, nnet
+
+from ....cell import nodes, windows
+from ....cell.nodes import Node, apply
+from ...declined import unknown_op
+from ...graphs import Variable
+from ..reader import Reader, Rule
+from .elementwise import as_dtype
+
+
+def on_rows(reader: Reader, x: Node, function: Callable[[Node], Node]) -> Node:
+    """A function of the last axis, applied before any reshape of the others, which would hide the batch."""
+    if x.op == "reshape" and x.rank and reader.same(x.shape[-1], x.args[0].shape[-1]):
+        result = function(x.args[0])
+        return nodes.reshape(result, x.shape[:-1] + result.shape[x.args[0].rank - 1 :])
+    return function(x)
+
+
+def along_rows(value: Node, like: Node) -> Node:
+    """One `value` for each row of `like`, repeated along that row."""
+    return nodes.broadcast(value, like.shape, range(like.rank - 1)) if value.shape else value
+
+
+def positions(like: Node, axis: int = -1) -> Node:
+    return nodes.broadcast(nodes.iota(like.shape[axis]), like.shape, [axis % like.rank])
+
+
+def _axes(x: Variable, axes: Sequence[int] | None) -> list[int]:
+    """Those of the node of `x`."""
+    chosen = range(x.ndim) if axes is None else sorted(axis % x.ndim for axis in axes)
+    return [x.broadcastable[:axis].count(False) for axis in chosen if not x.broadcastable[axis]]
+
+
+def _argmax(x: Node, axes: Sequence[int]) -> Node:
+    """The first place of the maximum, or of a NaN."""
+    kept = [axis for axis in range(x.rank) if axis not in axes]
+    top = nodes.broadcast(nodes.reduce("max", x, axes), x.shape, kept)
+    strides = windows.strides_of(tuple(x.shape[axis] for axis in axes))
+    places = sum(
+        (positions(x, axis) * nodes.size_of(n) for axis, n in zip(axes, strides, strict=True)),
+        nodes.constant(0),
+    )
+    is_top = apply("eq", x, top) + apply("ne", x, x)
+    return 0 - nodes.reduce("max", apply("switch", is_top, -places, -math.inf), axes)
+
+
+def _reduction(function: Callable[[Node, list[int]], Node]) -> Rule:
+    def rule(reader: Reader, node: gof.Apply) -> Node:
+        (x,), (output,) = node.inputs, node.outputs
+        result = function(reader.exact(x), _axes(x, node.op.axis))
+        return as_dtype(result, output.dtype) if output.dtype in T.discrete_dtypes else result
+
+    return rule
+
+
+def _max_and_argmax(reader: Reader, node: gof.Apply) -> list[Node]:
+    x, axes = reader.exact(node.inputs[0]), _axes(node.inputs[0], node.op.axis)
+    return [nodes.reduce("max", x, axes), as_dtype(_argmax(x, axes), "int64")]
+
+
+def _cumulative(reader: Reader, node: gof.Apply) -> Node:
+    (x,), (output,) = node.inputs, node.outputs
+    if node.op.mode != "add":
+        raise unknown_op(node.op)
+    value = reader.exact(x)
+    if node.op.axis is None:
+        result = nodes.cumsum(nodes.reshape(value, (value.width or 1,)), 0)
+        result = reader.squeezed(result, output)
+    else:
+        result = next((nodes.cumsum(value, axis) for axis in _axes(x, [node.op.axis])), value)
+    return as_dtype(result, output.dtype) if output.dtype in T.discrete_dtypes else result
+
+
+def _centred(x: Node) -> Node:
+    return x - along_rows(apply("stop_grad", nodes.reduce("max", x, [x.rank - 1])), x)
+
+
+def _softmax(x: Node) -> Node:
+    powers = apply("exp", _centred(x))
+    return powers * along_rows(1 / nodes.reduce("sum", powers, [x.rank - 1]), x)
+
+
+def _log_total(x: Node) -> Node:
+    return apply("log", nodes.reduce("sum", apply("exp", _centred(x)), [x.rank - 1]))
+
+
+def rows_of(reader: Reader, x: Variable, batch: bool | None = None) -> Node:
+    """A matrix with its last axis in any case, and with its first if `batch`."""
+    first = x.broadcastable[0] if batch is None else not batch
+    return reader.as_pattern(reader.read(x), x.broadcastable, (first, False))
+
+
+def _scores(reader: Reader, node: gof.Apply, batch: bool | None = None) -> Node:
+    x = rows_of(reader, node.inputs[0], batch)
+    if len(node.inputs) == 1:
+        return x
+    bias = reader.full(node.inputs[1])
+    reader.require(bias.shape[0], x.shape[-1], "a softmax has {1} columns and a bias of {0}")
+    return on_rows(reader, x, lambda rows: rows + nodes.broadcast(bias, rows.shape, [rows.rank - 1]))
+
+
+def _normalising(function: Callable[[Node], Node]) -> Rule:
+    def rule(reader: Reader, node: gof.Apply) -> Node:
+        result = on_rows(reader, _scores(reader, node), function)
+        return reader.as_pattern(result, (result.rank == 1, False), node.outputs[0].broadcastable)
+
+    return rule
+
+
+def _picked(reader: Reader, rows: Node, labels: Variable) -> Node:
+    index = reader.as_pattern(reader.exact(labels), labels.broadcastable, [rows.rank == 1])
+    for size, expected in zip(index.shape, rows.shape, strict=False):
+        reader.require(size, expected, "a cross-entropy has {0} labels for {1} rows")
+    return nodes.take(rows, index, rows.rank - 1)
+
+
+def _cross_entropy(reader: Reader, node: gof.Apply) -> Node:
+    rows = rows_of(reader, node.inputs[0])
+    loss = -apply("log", _picked(reader, rows, node.inputs[1]))
+    return reader.as_pattern(loss, [rows.rank == 1], node.outputs[0].broadcastable)
+
+
+def _softmax_with_loss(reader: Reader, node: gof.Apply) -> list[Node]:
+    x = _scores(reader, node)
+    loss = _log_total(x) - _picked(reader, _centred(x), node.inputs[2])
+    results = loss, _softmax(x), as_dtype(_argmax(x, [x.rank - 1]), "int64")
+    return [
+        reader.as_pattern(result, (x.rank == 1, False)[: output.ndim], output.broadcastable)
+        for result, output in zip(results, node.outputs, strict=True)
+    ]
+
+
+def _softmax_gradient(reader: Reader, node: gof.Apply) -> Node:
+    g, y = (rows_of(reader, x, not node.outputs[0].broadcastable[0]) for x in node.inputs)
+    result = g * y - along_rows(nodes.reduce("sum", g * y, [y.rank - 1]), y) * y
+    return reader.as_pattern(result, (y.rank == 1, False), node.outputs[0].broadcastable)
+
+
+def _any(x: Node, axes: list[int]) -> Node:
+    return nodes.reduce("sum", apply("ne", x, 0), axes)
+
+
+RULES: dict[type, Rule] = {
+    T.elemwise.Sum: _reduction(lambda x, axes: nodes.reduce("sum", x, axes)),
+    T.elemwise.Prod: _reduction(lambda x, axes: nodes.reduce("prod", x, axes)),
+    T.elemwise.Any: _reduction(_any),
+    T.elemwise.All: _reduction(lambda x, axes: apply("eq", _any(apply("eq", x, 0), axes), 0)),
+    T.basic.Argmax: _reduction(_argmax),
+    T.MaxAndArgmax: _max_and_argmax,
+    extra_ops.CumOp: _cumulative,
+    nnet.Softmax: _normalising(_softmax),
+    nnet.SoftmaxWithBias: _normalising(_softmax),
+    nnet.LogSoftmax: _normalising(lambda x: _centred(x) - along_rows(_log_total(x), x)),
+    nnet.SoftmaxGrad: _softmax_gradient,
+    nnet.CrossentropyCategorical1Hot: _cross_entropy,
+    nnet.CrossentropySoftmaxArgmax1HotWithBias: _softmax_with_loss,
+}

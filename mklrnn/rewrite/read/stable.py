@@ -1,0 +1,124 @@
+"""Gives a step the forms that Theano's own rewrites give it, since users rely on their values.
+
+Those rewrites expect the gradient to have been taken. So the ops that only steer a gradient are hidden from
+them, and `cell/derive/chain.py` does what they would do to the gradient.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import theano
+import theano.tensor as T
+from theano import gof, gradient
+from theano.tensor import nnet
+
+from ..graphs import Variable, made_by, substitute
+from ..scan.step import Step
+
+STOPS = (gradient.ZeroGrad, gradient.DisconnectedGrad, gradient.ConsiderConstant, gradient.UndefinedGrad)
+_STEERING = (*STOPS, gradient.GradClip, gradient.GradScale)
+_SELECTIONS = (
+    T.DimShuffle,
+    T.Reshape,
+    T.Rebroadcast,
+    T.Subtensor,
+    T.subtensor.AdvancedSubtensor1,
+    T.subtensor.AdvancedSubtensor,
+)
+
+# Theano's passes that can change a value, in its order.
+PASSES = (
+    "useless",
+    "canonicalize",
+    "stabilize",
+    "local_log_sum_exp",
+    "specialize",
+    "crossentropy_to_crossentropy_with_softmax",
+    "specialize_device",
+)
+# Their rewrites that change no value, and would hide a size or the batch axis, or undo a shared product.
+SKIPPED = (
+    "conv_opts",
+    "local_IncSubtensor_serialize",
+    "local_elemwise_alloc",
+    "local_fill_to_alloc",
+    "local_lift_transpose_through_dot",
+    "local_pow_specialize_device",
+    "local_shape_to_shape_i",
+    "local_subtensor_merge",
+    "local_subtensor_of_alloc",
+    "local_subtensor_of_dot",
+    "local_sumsqr2dot",
+    "local_track_shape_i",
+    "local_useless_reshape",
+    "local_useless_subtensor",
+)
+
+
+class Steer(gof.Op):
+    """Stands for one use of `op`. No two are equal, since each grad_clip clips its own share."""
+
+    def __init__(self, op: gof.Op) -> None:
+        self.op = op
+
+    def make_node(self, x: Variable) -> gof.Apply:
+        return gof.Apply(self, [x], [x.type()])
+
+    def infer_shape(self, node: gof.Apply, shapes: Sequence[Any]) -> Sequence[Any]:
+        return shapes
+
+    def do_constant_folding(self, node: gof.Apply) -> bool:
+        return False
+
+
+def stabilise(step: Step) -> Step:
+    inputs = {x: x.type(x.name) for x in step.inputs}
+    copies = dict(inputs)
+    for node in step.nodes:
+        if type(node.op) in _STEERING:
+            x = substitute(node.inputs[0], copies)
+            copies[node.outputs[0]] = Steer(node.op)(x) if node.outputs[0] in step.varying else x
+    roots = [substitute(root, copies) for root in step.roots]
+    fgraph = gof.FunctionGraph(list(inputs.values()), roots, clone=False)
+    fgraph.attach_feature(T.opt.ShapeFeature())
+    with theano.change_flags(compute_test_value_opt="off"):
+        _optimizer().optimize(fgraph)
+    originals = {copy: x for x, copy in inputs.items()}
+    return step.with_roots([substitute(root, originals) for root in fgraph.outputs])
+
+
+@functools.cache
+def _optimizer() -> gof.Optimizer:
+    query = gof.Query(include=["fast_run"], exclude=[*SKIPPED, "mklrnn"])
+    passes = [theano.compile.optdb[name] for name in PASSES]
+    passes = [each.query(query) if isinstance(each, gof.DB) else each for each in passes]
+    first = gof.opt.out2in(_stop_after_function, _log_before_selection)
+    return gof.SeqOptimizer(gof.MergeOptimizer(), first, *passes, failure_callback=None)
+
+
+@gof.local_optimizer([T.Elemwise])
+def _stop_after_function(node: gof.Apply) -> list[Variable] | None:
+    """f(zero_grad(x)) is zero_grad(f(x)), where f can meet what made x, as it does in stock Theano."""
+    x = node.inputs[0] if type(node.op) is T.Elemwise and len(node.inputs) == 1 else None
+    if x is None or not made_by(x, Steer) or type(x.owner.op.op) not in STOPS:
+        return None
+    return [Steer(x.owner.op.op)(node.op(*x.owner.inputs))]
+
+
+@gof.local_optimizer([T.log])
+def _log_before_selection(node: gof.Apply) -> list[Variable] | None:
+    """log(softmax(x)[index]). Theano stabilises forms of this, by shapes that it does not see here."""
+    x = node.inputs[0] if node.op == T.log else None
+    while x is not None and made_by(x, *_SELECTIONS):
+        x = x.owner.inputs[0]
+    if x is None or not made_by(x, nnet.Softmax):
+        return None
+    copies = {variable: variable for variable in node.fgraph.variables}
+    way = node.inputs[0]
+    while way is not x:
+        del copies[way]
+        way = way.owner.inputs[0]
+    return [substitute(node.inputs[0], copies | {x: nnet.logsoftmax(*x.owner.inputs)})]

@@ -1,0 +1,1 @@
+"""The graph that stands in for a scan and for its gradient."""

@@ -1,0 +1,112 @@
+"""Finds the new variables for one forward scan and its gradient scans, without changing the function."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from theano import gof
+from theano.ifelse import ifelse
+from theano.scan_module.scan_op import Scan
+
+from ..declined import Declined, unknown_op
+from ..graphs import Variable, like
+from ..hoist.branches import first_condition, taking
+from ..hoist.invariants import hoist_invariants
+from ..hoist.sequences import hoist_sequences
+from ..read.ragged import fix_shapes
+from ..read.stable import stabilise
+from ..scan.loop import Loop, undo_scan
+from ..scan.pairing import Pairer, Pairing
+from ..scan.step import Step
+from .gradients import gradient_replacements
+from .replacement import replace_step
+from .truncation import replace_truncated
+from .views import output_replacements
+
+MOST_OPS = 2000  # in a step, that vary
+MOST_CONDITIONS = 3  # of ifelse; each doubles the number of cells
+
+
+class Plan(NamedTuple):
+    """`new` has the stand-in, in terms of the placeholders of `loop`, for each variable that is to go.
+    `declined` are the gradient scans that stay."""
+
+    loop: Loop
+    new: dict[Variable, Variable]
+    declined: dict[gof.Apply, Declined]
+    summary: Sequence[str]
+
+
+def plan_for(fgraph: gof.FunctionGraph, forward: gof.Apply, backwards: Sequence[gof.Apply]) -> Plan:
+    """Takes the lookups and the input projections in, unless that leaves a scan that needs them."""
+    pairer, readers = Pairer(fgraph, forward), [forward, *backwards]
+    plan = _plan(undo_scan(forward, readers, to_tables=True), pairer, backwards)
+    if plan.loop.has_lookups and plan.declined:
+        plan = _plan(undo_scan(forward, readers), pairer, backwards)
+    return (
+        _plan(undo_scan(forward), pairer, backwards) if plan.loop.has_projections and plan.declined else plan
+    )
+
+
+def _plan(loop: Loop, pairer: Pairer, backwards: Sequence[gof.Apply]) -> Plan:
+    step = hoist_invariants(loop.step)
+    varying = [node for node in step.nodes if node.outputs[0] in step.varying]
+    if len(varying) > MOST_OPS:
+        raise Declined(
+            f"its step has {len(varying)} operations, and the limit is {MOST_OPS}",
+            "split it into several scans",
+        )
+    for node in varying:
+        if type(node.op) is Scan:
+            raise unknown_op(node.op)
+    pairings, declined = {}, {}
+    for backward in backwards:
+        try:
+            pairings[backward] = pairer.pair(loop, backward)
+        except Declined as reason:
+            declined[backward] = reason
+    return _by_branch(Plan(loop, {}, declined, ()), step, pairings, MOST_CONDITIONS)
+
+
+def _by_branch(plan: Plan, step: Step, pairings: Mapping[gof.Apply, Pairing], conditions: int) -> Plan:
+    if (condition := first_condition(step)) is None:
+        return _straight(plan, hoist_sequences(stabilise(fix_shapes(step))), pairings)
+    if not conditions:
+        raise Declined(
+            f"its step has ifelse on more than {MOST_CONDITIONS} conditions", "use T.switch for some"
+        )
+    yes, no = (
+        _by_branch(plan, taking(step, condition, truth), pairings, conditions - 1) for truth in (True, False)
+    )
+    test = step.outside(condition)
+
+    def chosen() -> Iterator[tuple[Variable, Variable]]:
+        for old in (old for old in yes.new if old in no.new):
+            is_tensor = hasattr(old, "dtype")
+            yield (
+                old,
+                ifelse(test, like(yes.new[old], old), like(no.new[old], old)) if is_tensor else yes.new[old],
+            )
+
+    return yes._replace(new=dict(chosen()), declined=yes.declined | no.declined)
+
+
+def _straight(plan: Plan, step: Step, pairings: Mapping[gof.Apply, Pairing]) -> Plan:
+    loop, kept = plan.loop, plan.loop.node.op.truncate_gradient
+    # A mask whose gradient is wanted must not cause skips.
+    differentiated = {source.placeholder for pairing in pairings.values() for source in pairing.terms}
+    if pairings and kept != -1:
+        replacement = replace_truncated(step, loop.carried, kept, differentiated)
+    else:
+        replacement = replace_step(step, differentiated)
+    new: dict[Variable, Variable] = {}
+    declined = dict(plan.declined)
+    for backward, pairing in reversed(list(pairings.items())):
+        try:
+            new.update(list(gradient_replacements(loop, replacement, pairing)))
+        except Declined as reason:
+            declined[backward] = reason
+    new.update(output_replacements(loop, replacement))
+    *summary, dtype = replacement.summary
+    return Plan(loop, new, declined, [*summary, *["input projection included"] * loop.has_projections, dtype])

@@ -1,0 +1,202 @@
+"""The graph that computes the outputs of a scan with a cell."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import theano.tensor as T
+from theano import gof
+
+from ...cell import nodes
+from ...cell.description import Cell, Output, final, per_token, write
+from ...cell.layout import Layout
+from ...cell.nodes import Operand
+from ...cell.passes.batch import find_batch
+from ...cell.passes.products import split_concatenations
+from ...cell.primitives import is_costly
+from ...cell.sizes import BATCH, STEPS
+from ...cell.verify import verify
+from ...functions.layouts import repeat_layout
+from ...ops.recurrence import Call, Recurrence
+from ..graphs import Variable, like, nodes_between, shuffled, value_inputs
+from ..read.translate import Reading, read_step
+from ..scan.step import Step
+from .masks import Padding, find_padding
+from .tables import run_by_table
+
+
+@dataclass(frozen=True)
+class Replacement:
+    """`histories` has the value of each result of a step at every step; a generator has none. `finals` has
+    the last value of each state that the step reads, and of each generator."""
+
+    histories: Sequence[Variable | None]
+    finals: Mapping[Variable, Variable]
+    summary: Sequence[str]
+
+    def last(self, i: int, carried: Sequence[Variable]) -> Variable:
+        """Result `i` of the last step, which `carried` takes to the next."""
+        history = self.histories[i]
+        return (
+            self.finals[carried[0]]
+            if history is None or (carried and carried[0] in self.finals)
+            else history[-1]
+        )
+
+
+def replace_step(step: Step, differentiated: Collection[Variable] = ()) -> Replacement:
+    """The variables outside the step that are `differentiated` will be asked for their gradients."""
+    reading = read_step(step)
+    same = reading.sizes.equalities.same
+    whole = verify(reading.cell.producing(reading.cell.outputs))
+    cell, operands, axes = find_batch(whole, same)
+    cell = verify(split_concatenations(cell, same))
+    arrays = {new: _with_batch(reading.arrays[old], old, new) for old, new in operands.items()}
+    arrays |= {operand: reading.arrays[operand] for operand in cell.operands if operand.axes == "mm"}
+
+    names = {s.node: x for s, x in zip(reading.cell.states, reading.carried, strict=True)}
+    lasts = {}
+    for old, s in zip(whole.states, cell.states, strict=True):
+        at = axes.get(old.node, 0)
+        letters, shape = (
+            "c" * at + "b" + "c" * (s.node.rank - at),
+            (*s.node.shape[:at], BATCH, *s.node.shape[at:]),
+        )
+        lasts[old] = final(Operand("", letters, shape, names[old.node].dtype in T.discrete_dtypes), s.node)
+    stops = [write(per_token("", None), cell.until)] if cell.until else []
+    padding = _find_padding(cell, arrays, differentiated) if axes else None
+    live = _live(padding, arrays, step) if padding else None
+    outputs = tuple(dict.fromkeys([*cell.outputs, *lasts.values(), *stops]))
+    results, tabulated = _run(replace(cell, outputs=outputs), arrays, reading, live)
+
+    def unbatched(array: Variable, out: Output, value: nodes.Node) -> Variable:
+        """Without the b axis, if `value` has no batch. Every sequence has then computed the same."""
+        at = out.operand.axes.index("b")
+        if value in axes:
+            return array
+        if axes:
+            return array[(slice(None),) * at + (0,)]
+        return shuffled(T.addbroadcast(array, at), [axis for axis in range(array.ndim) if axis != at])
+
+    histories = {}
+    for x, original, out in zip(reading.written, whole.outputs, cell.outputs, strict=True):
+        array = _with_padding(padding, live, out, results, arrays) if padding else results[out]
+        histories[x] = _as_variable(unbatched(array, out, original.values[0]), x, x.broadcastable, 1)
+    finals = {
+        names[s.node]: _as_variable(
+            unbatched(results[out], out, s.node), names[s.node], reading.units[names[s.node]], 0
+        )
+        for s, out in lasts.items()
+    }
+    taken = results[stops[0]].shape[0] if stops else step.steps
+    finals |= {x: last(taken) for x, last in reading.draws.items()}
+    summary = _summary(cell, bool(axes)) + ["lookup included"] * tabulated + ["skips padding"] * bool(padding)
+    return Replacement([histories.get(x) for x in step.results], finals, [*summary, reading.dtype])
+
+
+def _summary(cell: Cell, batched: bool) -> list[str]:
+    recurrence = nodes.walk(cell.carried or cell.roots)
+    counts = {
+        "state": len(cell.states),
+        "product": sum(node.op in ("product", "matmul") for node in recurrence),
+    }
+    parts = [f"{count} {noun}{'s' * (count != 1)}" for noun, count in counts.items()]
+    parts += sorted({node.op for node in recurrence if is_costly(node) and node.op != "exact"})
+    return parts + ["as a batch of one"] * (not batched and any(s.node.rank > 1 for s in cell.states))
+
+
+def _with_batch(array: Variable, old: Operand, new: Operand) -> Variable:
+    order: list[int | str] = list(range(array.ndim))
+    if len(new.axes) > len(old.axes):
+        order.insert(new.axes.index("b"), "x")
+    return shuffled(array, order)
+
+
+def _as_variable(array: Variable, variable: Variable, units: Sequence[bool], first: int) -> Variable:
+    """`array` in the dtype of `variable`, with the axes that are `units` put in after the `first` ones."""
+    axes = iter(range(first, array.ndim))
+    array = shuffled(array, [*range(first), *("x" if unit else next(axes) for unit in units)])
+    return T.cast(array, variable.dtype) if first else like(array, variable)
+
+
+def _run(
+    cell: Cell, arrays: Mapping[Operand, Variable], reading: Reading, live: Variable | None
+) -> tuple[dict[Output, Variable], bool]:
+    """The array of each output, and whether the cell takes a lookup in."""
+    # The first array gives the dtype.
+    inputs = {operand: arrays[operand] for operand in sorted(arrays, key=lambda operand: operand.integer)}
+    if all(operand.integer for operand in inputs):
+        inputs = {
+            Operand(cell.fresh_prefix("nothing"), "", ()): T.constant(np.zeros((), reading.dtype)),
+            **inputs,
+        }
+    cell = cell if live is None else replace(cell, schedule="mask")
+    layout = Layout(cell, tuple(inputs), checks=tuple(reading.sizes.checks), title="the scan")
+    found = replace(layout, cell=replace(cell, schedule="dense")).sources
+    values = {BATCH: T.constant(1, dtype="int64"), **reading.sizes.values}
+    given = tuple(u for u in layout.unknowns if u not in found)
+    layout = replace(layout, given=given)
+    arguments = [*inputs.values(), *([] if live is None else [live]), *(values[u] for u in given)]
+    results = Recurrence(layout)(*arguments, return_list=True)
+    by_table = run_by_table(Call(layout, results[0].owner.inputs))
+    return dict(zip(cell.outputs, by_table or results, strict=True)), by_table is not None
+
+
+def _find_padding(
+    cell: Cell, arrays: Mapping[Operand, Variable], differentiated: Collection[Variable]
+) -> Padding | None:
+    rows = [out.operand for out in cell.outputs] + [s.initial for s in cell.states if s.initial]
+    if not cell.states or any(operand.axes not in ("tbc", "bc") or operand.integer for operand in rows):
+        return None
+    masks = [
+        operand
+        for operand, array in arrays.items()
+        if operand.axes == "tb" and not _passes_gradient(array, differentiated)
+    ]
+    padding = find_padding(cell.states, [out.values[0] for out in cell.outputs], masks)
+    written = {out.values[0] for out in cell.outputs}
+    return (
+        padding
+        if padding and all(s is None or s.update in written for s in padding.outputs.values())
+        else None
+    )
+
+
+def _live(padding: Padding, arrays: Mapping[Operand, Variable], step: Step) -> Variable:
+    """(steps, batch): the tokens that are not padding."""
+    tests = [
+        T.neq(arrays[operand] if operand.shape[0] == STEPS else arrays[operand][: step.steps], value)
+        for operand, value in padding.masks.items()
+    ]
+    return functools.reduce(T.or_, tests)
+
+
+def _with_padding(
+    padding: Padding,
+    live: Variable,
+    out: Output,
+    results: Mapping[Output, Variable],
+    arrays: Mapping[Operand, Variable],
+) -> Variable:
+    """The output, which is 0 at the tokens that were skipped, with the carried state there."""
+    state = padding.outputs[out.values[0]]
+    if state is None:
+        return results[out]
+    assert state.initial is not None
+    own = next(other for other in results if other.kind == "write" and other.values[0] is state.update)
+    repeat = Recurrence(repeat_layout(has_initial=True, reverse=False))
+    carried = repeat(results[own], T.cast(live, results[own].dtype), arrays[state.initial])
+    return carried if out == own else T.switch(live[:, :, None], results[out], carried)
+
+
+def _passes_gradient(variable: Variable, sources: Collection[Variable]) -> bool:
+    """Whether the gradient of `variable` reaches one of `sources`."""
+
+    def inputs_of(node: gof.Apply) -> list[Variable]:
+        return [] if getattr(node.outputs[0], "dtype", None) in T.discrete_dtypes else value_inputs(node)
+
+    reads = (x for node in nodes_between((), [variable], inputs_of) for x in inputs_of(node))
+    return variable in sources or any(x in sources for x in reads)

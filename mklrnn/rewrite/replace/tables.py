@@ -1,0 +1,43 @@
+"""Runs a cell on the distinct rows that a lookup takes."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import theano.tensor as T
+
+from ...cell.layout import Layout
+from ...cell.passes.tables import tabulate
+from ...cell.sizes import BATCH, STEPS
+from ...ops.distinct import Distinct
+from ...ops.recurrence import Call, Recurrence
+from ..graphs import Variable
+from ..scan.lookups import find_lookup
+
+
+def run_by_table(call: Call) -> list[Variable] | None:
+    """The outputs of `call` without the sequence that it looks up, or None if it has no such sequence."""
+    for sequence, array in call.arrays.items():
+        if sequence.axes != "tbc" or sequence.integer or call.layout.cell.until:
+            continue
+        if (lookup := find_lookup(array)) is None:
+            continue
+        split = tabulate(call.layout.cell, sequence)
+        layout = Layout(split.maker, tuple(split.maker.operands), title=call.layout.title)
+        if STEPS in layout.row_unknowns or BATCH in layout.row_unknowns:
+            continue  # in the maker they mean something else
+        sizes = call.sizes()
+        taken = lookup.indices if sequence.shape[0] == STEPS else lookup.indices[: sizes[STEPS]]
+        indices, keys = Distinct()(taken)
+        table = lookup.table[indices]
+        assert split.reader.keys is not None
+        more = {split.reader.keys: keys, split.table: table}
+        if split.products:
+            layout = replace(layout, given=tuple(u for u in layout.unknowns if u not in layout.sources))
+            arrays = {**call.arrays, split.rows: table.dimshuffle("x", 0, 1)}
+            inputs = [arrays[operand] for operand in layout.operands] + [sizes[u] for u in layout.given]
+            products = Recurrence(layout)(*inputs, return_list=True)
+            for operand, product in zip(split.products, products, strict=True):
+                more[operand] = T.addbroadcast(product, 0).dimshuffle(1, 2)
+        return call.run(split.reader, more)
+    return None

@@ -1,0 +1,200 @@
+"""Seeded random steps, compared with stock Theano under its default rewrites.
+
+`python random_steps.py FIRST LAST` compares a range of seeds, and prints those that differ.
+"""
+
+import sys
+import warnings
+
+import numpy as np
+import theano
+import theano.tensor as T
+from rewrite_support import assert_close_where_finite, fused_function, scans_in, stabilised_function
+from scan_models import _Kit
+from theano.gradient import grad_clip, zero_grad
+
+import mklrnn
+
+UNARY = [
+    T.tanh,
+    T.nnet.sigmoid,
+    T.nnet.hard_sigmoid,
+    T.nnet.relu,
+    lambda x: T.maximum(x, 0),
+    lambda x: 1 - x,
+    lambda x: T.clip(x, -0.5, 0.5),
+    lambda x: grad_clip(x, -0.1, 0.2),
+    lambda x: x + zero_grad(x),
+    lambda x: x * (x > 0.1),
+    lambda x: x / T.sqrt(T.sqr(x).mean(-1, keepdims=True) + 1),
+]
+sigmoid, log, exp = T.nnet.sigmoid, T.log, T.exp
+
+
+def softmax(x):
+    return T.nnet.softmax(x) if x.ndim == 2 else T.nnet.softmax(x[None, :])[0]
+
+
+# These are finite only by a guard, or by Theano's rewrites. Their arguments hold zeros and large numbers.
+SINGULAR = [
+    lambda x: T.switch(x > 0, T.sqrt(x), 0),
+    lambda x: T.switch(x > 0, log(x), -1),
+    lambda x: T.switch(T.eq(x, 0), 1, T.tanh(x) / x),
+    lambda x: T.switch(x > 0, abs(x) ** 0.7, x),
+    lambda x: T.switch(x < 1, exp(x), x),
+    lambda x: T.switch(x > 0, x, 0) * log(abs(x)),
+    lambda x: T.switch(x > 0, x, 0) / abs(x),
+    T.nnet.elu,
+    T.nnet.softplus,
+    lambda x: x / abs(x) * T.log1p(abs(x)),
+    lambda x: T.sqrt(abs(x)) ** 2,
+    lambda x: x * x / x,
+    lambda x: x + 0 * log(x),
+    lambda x: x + exp(x) - exp(x),
+    lambda x: log(sigmoid(x)),
+    lambda x: log(1 - sigmoid(x)),
+    lambda x: log(1 + exp(x)),
+    lambda x: 1 / (1 + exp(-x)),
+    lambda x: exp(x) / (1 + exp(x)),
+    lambda x: sigmoid(-x) * exp(x),
+    lambda x: x / exp(abs(x).sum(-1, keepdims=True)),
+    lambda x: log(exp(x) + exp(T.roll(x, 1, x.ndim - 1))),
+    lambda x: x - log(exp(x).sum(-1, keepdims=True)),
+    lambda x: log(T.nnet.softmax(x)) if x.ndim == 2 else T.nnet.logsoftmax(x[None, :])[0],
+    lambda x: x * T.sqr(x.norm(2, axis=-1, keepdims=True)) / 1000,
+]
+
+
+def outer(x):
+    return x[..., :, None] * T.shape_padaxis(T.tanh(x), x.ndim - 1)
+
+
+TENSORS = [
+    softmax,
+    lambda x: x[::-1],
+    lambda x: x[..., ::-1],
+    lambda x: x - x.max(),
+    lambda x: x - x.max(-1, keepdims=True),
+    lambda x: x * T.cumsum(T.tanh(x), axis=0),
+    lambda x: T.cumsum(x, axis=x.ndim - 1),
+    lambda x: x + x.sum(0) / 4,
+    lambda x: T.tanh(outer(x)).sum(-2),
+    lambda x: outer(x).max(-1),
+    lambda x: x * T.tanh(x).prod(-1, keepdims=True),
+    lambda x: x + T.shape_padright(x[T.arange(x.shape[0]), x.argmax(1)] if x.ndim == 2 else x[x.argmax()]),
+    lambda x: x.T[(T.arange(x.shape[-1]) * 2 + 1) % x.shape[-1]].T,
+    lambda x: T.inc_subtensor(x[..., ::2], T.tanh(x)[..., -1:].sum(-1, keepdims=True)),
+    lambda x: T.set_subtensor(x[..., 1:], x[..., :-1]),
+    lambda x: x.T.reshape(x.shape, ndim=x.ndim),
+]
+BINARY = [T.add, T.sub, T.mul, T.maximum, lambda a, b: a / (2 + abs(b)), lambda a, b: T.switch(a > 0, a, b)]
+
+
+class RandomModel:
+    """Values are (variable, width). All have a batch axis in front, or none has."""
+
+    def __init__(self, seed, dtype):
+        self.rng = rng = np.random.RandomState(seed)
+        self.k = _Kit(rng, dtype)
+        self.steps = rng.randint(2, 6)
+        self.batch = (rng.randint(1, 5),) if rng.rand() < 0.8 else ()
+        self.widths = list(rng.randint(2, 8, size=1 + (rng.rand() < 0.3)))
+        self.is_wild = rng.rand() < 0.7
+
+    def pick(self, options):
+        return options[self.rng.randint(len(options))]
+
+    def weight(self, *shape):
+        return self.k.weight(f"p{len(self.k.params)}", *shape)
+
+    def product(self, value, width):
+        x, rows = value
+        matrix = self.pick(
+            [
+                lambda: self.weight(rows, width),
+                lambda: self.weight(width, rows).T,
+                lambda: self.weight(rows + 1, width + 2)[1:, 1:-1],
+            ]
+        )()
+        return self.pick([lambda: T.dot(x, matrix), lambda: T.dot(matrix.T, x.T).T])()
+
+    def fitted(self, value, width):
+        x, have = value
+        if have < width or self.rng.rand() < 0.3:
+            return self.product(value, width)
+        start = self.rng.randint(have - width + 1)
+        return x[..., self.pick([start, start - have]) : start + width]
+
+    def grow(self, values):
+        (x, width), other = self.pick(values), self.pick(values)
+        return self.pick(
+            [
+                lambda: (self.pick(UNARY)(x), width),
+                lambda: (self.pick(TENSORS)(x), width),
+                *[lambda: (self.pick(SINGULAR)(self.harshened(x)), width)] * (3 * self.is_wild),
+                lambda: (self.pick(BINARY)(x, self.fitted(other, width)), width),
+                lambda: (self.pick(BINARY)(x, self.weight(width)), width),
+                lambda: (self.product((x, width), width + 1), width + 1),
+                lambda: (T.concatenate([x, other[0]], axis=-1), width + other[1]),
+            ]
+        )()
+
+    def harshened(self, x):
+        """With exact zeros, or large."""
+        return self.pick([lambda: x, lambda: x * self.zeros, lambda: 900 * x, lambda: T.nnet.relu(x)])()
+
+    def step(self, x, mask, zeros, target, *states):
+        self.zeros, target = T.shape_padright(zeros), T.shape_padright(target)
+        values = [(x, self.inputs), *zip(states, self.widths, strict=True)]
+        for _ in range(self.rng.randint(2, 6)):
+            values.append(self.grow(values))
+        blend = self.pick([lambda m, new, old: new, T.switch, lambda m, new, old: m * new + (1 - m) * old])
+        updates = []
+        for state, width in zip(states, self.widths, strict=True):
+            terms = [self.fitted(value, width) for value in (values[-1], self.pick(values))]
+            new = T.tanh(sum(terms) + state / 2)
+            updates.append(blend(T.shape_padright(mask), new, state))
+        readout = self.pick(values)[0]
+        return [*updates, T.switch(T.isnan(target), 0, (readout - target) ** 2) if self.is_wild else readout]
+
+    def build(self):
+        k, rng = self.k, self.rng
+        self.inputs = rng.randint(1, 9)
+        x = k.data("x", self.steps + rng.randint(2), *self.batch, self.inputs)
+        if rng.rand() < 0.5:
+            x = T.dot(x, self.weight(self.inputs, self.inputs)) + self.weight(self.inputs)
+        mask = k.feed("mask", rng.choice([0, 0.5, 1, 1], (self.steps, *self.batch)).astype(k.dtype))
+        zeros = k.feed("mask_of_zeros", rng.choice([0, 1], (self.steps, *self.batch)).astype(k.dtype))
+        target = k.feed("target", rng.choice([np.nan, 0, 1], (self.steps, *self.batch)).astype(k.dtype))
+        initial = [k.data(f"s{i}", *self.batch, width) for i, width in enumerate(self.widths)]
+        outputs, _ = theano.scan(
+            self.step, [x, mask, zeros, target], [*initial, None], go_backwards=rng.rand() < 0.3
+        )
+        uses = [lambda h: h, lambda h: h[-1], lambda h: h[::-1], lambda h: h[0] * h[-1], lambda h: h[1:].T]
+        read = [outputs[0], *(out for out in outputs[1:] if rng.rand() < 0.6)]
+        return k.done(*(self.pick(uses)(out) for out in read))
+
+
+def compare(seed, native):
+    """Assert that the scans are gone, and stock's finite numbers; return the share of those that are."""
+    with theano.change_flags(floatX="float64"), np.errstate(all="ignore"):
+        inputs, values, outputs, params = RandomModel(seed, "float64").build()
+        cost = sum((T.tanh(out) * (i + 1)).sum() for i, out in enumerate(outputs))
+        wrt = params + [x for x in inputs if x.name != "mask"]
+        outputs += T.grad(cost, wrt, disconnected_inputs="ignore")
+        function = fused_function(inputs, outputs, native, theano.gof.Query(include=["merge", "mklrnn"]))
+        assert not scans_in(function), mklrnn.explain(function)
+        expected = stabilised_function(inputs, outputs, whole=False)(*values)
+        assert_close_where_finite(function(*values), expected, "float64")
+    return np.mean([np.isfinite(result).all() for result in expected])
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    shares = []
+    for seed in range(*map(int, sys.argv[1:])):
+        try:
+            shares.append(compare(seed, native=seed % 25 == 0))
+        except Exception as error:
+            print(seed, type(error).__name__, " ".join(str(error).split())[:300], flush=True)
+    print(f"{len(shares)} agree; {np.mean(shares):.0%} of stock's results are finite throughout")
