@@ -47,7 +47,8 @@ def _whole(result: Array) -> Array:
 
 def _overflow() -> OverflowError:
     return OverflowError(
-        "an integer in the scan has outgrown 64 bits; if it is meant to wrap round, give that scan "
+        "an integer in the scan was divided by 0, or has outgrown 64 bits; if it is meant to wrap round, "
+        "give that scan "
         "mode=theano.compile.get_default_mode().excluding('mklrnn')"
     )
 

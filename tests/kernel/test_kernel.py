@@ -162,3 +162,33 @@ def test_an_array_of_another_dtype_is_refused_even_when_theano_trusts_its_input(
     with pytest.raises(TypeError, match="x is a float32 array with 3 dimensions; it must be a float64"):
         call(np.ones((2, 2, 2), "float32"))
     assert call(np.ones((1, 1, 1), ">f8"))[0].item() == -1
+
+
+@pytest.mark.parametrize("op", ["take", "put", "replace"])
+@pytest.mark.parametrize("index", [-4, 3, 1e30, np.nan])
+def test_an_index_out_of_range_is_an_index_error_and_the_next_call_works(op, index):
+    row, places = nodes.read(X), nodes.read(Y)
+    value = nodes.take(row, places, 0) if op == "take" else nodes.put(row, places, 0, WIDTH, op)
+    layout = pointwise([value], (X, Y))
+    x = np.arange(3.0).reshape(1, 1, 3)
+    for run in (NativeCall(layout, "float64"), lambda *arrays: reference.run(layout, arrays, "float64")):
+        with pytest.raises(IndexError, match="is out of bounds for an axis of size 3"):
+            run(x, np.array([[[0, index, 1]]], "float64"))
+        assert run(x, np.array([[[-1.0, 1, -3]]]))[0].ravel().tolist() == [2, 1, 0]
+
+
+def test_the_logarithm_and_its_kin_are_within_their_documented_error(dtype):
+    x = np.geomspace(1e-30, 80, 200_000) * [[1], [-1]]
+    x = np.concatenate([x, np.linspace(0.5, 2, 99_999)], axis=None).astype(dtype).reshape(1, 1, -1)
+    value, size = nodes.read(X), nodes.apply("abs", nodes.read(X))
+    values = [nodes.apply("log", size), nodes.apply("log1p", nodes.apply("maximum", value, -0.96875))]
+    values += [nodes.apply(name, value) for name in ("expm1", "softplus")]
+    exact = x.astype(np.longdouble)
+    wanted = (
+        np.log(abs(exact)),
+        np.log1p(np.maximum(exact, -0.96875)),
+        np.expm1(exact),
+        np.logaddexp(exact, 0),
+    )
+    for got, want in zip(NativeCall(pointwise(values, (X,)), dtype)(x), wanted, strict=True):
+        assert np.all(np.abs(got - want) <= {"float32": 1e-6, "float64": 1e-14}[dtype] * np.abs(want))

@@ -14,7 +14,8 @@ from mklrnn.cell.description import Cell, State, final, per_sequence, per_token,
 from mklrnn.cell.layout import Layout
 from mklrnn.cell.nodes import Matrix, Operand, apply
 from mklrnn.cell.sizes import BATCH, STEPS, TOKENS, Unknown, evaluate
-from mklrnn.cell.windows import along
+from mklrnn.cell.verify import verify
+from mklrnn.cell.windows import along, shifted_by
 from mklrnn.ops.native import NativeCall
 
 D, H, ROWS = Unknown("d"), Unknown("h"), Unknown("rows")
@@ -26,6 +27,7 @@ class _Builder:
     def __init__(self, seed):
         self.random = random.Random(seed)
         self.schedule = ("dense", "lengths", "mask", "starts")[seed % 4]
+        self.tensors = seed % 2 == seed // 4 % 2
         self.names = (f"a{i}" for i in range(1000))
         self.states = [
             nodes.state(f"s{i}", w) for i, w in enumerate([H, *self.random.sample([H, D, None], 1)])
@@ -43,9 +45,45 @@ class _Builder:
     def product(self, left, width):
         if self.random.random() < 0.5:
             return left @ Matrix(
-                Operand(next(self.names), "mm", (left.width + 1, width + 2)), 1, 2, left.width, width
+                Operand(next(self.names), "mm", (left.shape[-1] + 1, width + 2)), 1, 2, left.shape[-1], width
             )
-        return left @ Matrix.of(Operand(next(self.names), "mm", (width, left.width))).T
+        return left @ Matrix.of(Operand(next(self.names), "mm", (width, left.shape[-1]))).T
+
+    def tensor(self, row, other):
+        """A row like `row`, by way of matrices."""
+        (n,), (m,), choose = row.shape, other.shape, self.random.choice
+        shape = (n, m)
+        name = next(self.names)
+        context = choose([Operand(name, "cc", shape), Operand(name, "cbc", (n, BATCH, m))])
+        x = apply(
+            "tanh",
+            nodes.broadcast(row, shape, [0]) * nodes.broadcast(other, shape, [1])
+            + nodes.read(context, shape),
+        )
+
+        def places(length):
+            """Negative ones too, and some twice."""
+            return apply("floor", nodes.iota(length) * 1.5) - nodes.size_of(length)
+
+        odd = shifted_by(2, 1, 1, 2)
+        moves = [
+            lambda x: nodes.cut(x, 0, n - 1, n, -1),
+            lambda x: x + nodes.join(shape, [(odd, nodes.view(x, (n, m // 2), odd))]),
+            lambda x: nodes.transpose(nodes.reshape(x, (m, n)), [1, 0]),
+            lambda x: nodes.take(x, places(n), 0),
+            lambda x: nodes.take(x, nodes.broadcast(places(m), shape, [1]), 1),
+            lambda x: nodes.put(x, places(n), 0, n, choose(["put", "replace"])),
+            lambda x: nodes.cumsum(x, choose([0, 1]), choose([False, True])) * 0.1,
+            lambda x: nodes.matmul(x, nodes.matmul(nodes.transpose(x, [1, 0]), x)) / nodes.size_of(n * m + 1),
+            lambda x: self.product(x, m),
+            lambda x: apply(choose(["softplus", "expm1"]), x) - apply("log1p", x * x),
+        ]
+        for move in self.random.sample(moves, 3):
+            x = apply("sin", move(x))
+        # A gradient through a maximum would jump with the rounding.
+        top = apply("maximum", nodes.reduce("max", apply("stop_grad", x), [1]), -1)
+        total = nodes.reduce("sum", nodes.transpose(x, [1, 0]), [0]) / nodes.size_of(m + 1)
+        return total + choose([top, nodes.reduce("prod", 1 + x / nodes.size_of(m + 1), [1])])
 
     def value(self, width, depth):
         choose = self.random.choice
@@ -53,6 +91,7 @@ class _Builder:
         if depth == 0:
             return choose(ready) if ready and self.random.random() < 0.75 else self.leaf(width)
         kinds = ["unary", "binary", "binary"] + (["mean"] if width is None else ["product"] * 3 + ["scale"])
+        kinds += ["tensor"] * 2 * (width in (D, H) and self.tensors)
         kinds += {H: ["slice"] * 2, D: ["slice"], 2 * H: ["join"], 2 * H + D: ["join"]}.get(width, [])
 
         def below(width):
@@ -71,6 +110,8 @@ class _Builder:
                 node = self.product(below(choose(WIDTHS)), width)
                 if self.random.random() < 0.5:
                     node = node + self.leaf(width) + self.product(below(choose(WIDTHS)), width)
+            case "tensor":
+                node = self.tensor(below(width), below(choose([D, H])))
             case "slice":
                 node = nodes.columns(below(2 * H + D), choose([0, H, 2 * H if width == D else D]), width)
             case _:
@@ -99,12 +140,12 @@ class _Builder:
 
 def random_layout(seed, order):
     """A random cell, differentiated `order` times."""
-    cell = _Builder(seed).cell()
+    cell = verify(_Builder(seed).cell())
     for n in range(order):
         cell = differentiate(
             cell, {out: out.operand.named(f"g{n}_{i}") for i, out in enumerate(cell.outputs)}
         ).cell
-    return Layout(cell, tuple(cell.operands), (D, H, ROWS, cell.extent, BATCH))
+    return Layout(verify(cell), tuple(cell.operands), (D, H, ROWS, cell.extent, BATCH))
 
 
 def scrambled(array, rng):
@@ -165,7 +206,8 @@ def random_shapes(rng, large):
 def compare(seed, order, dtype, engine, large=2):
     layout, rng = random_layout(seed, order), np.random.RandomState(seed)
     calls = [NativeCall(layout, dtype, engine, threads) for threads in (1, 3)]
-    for shape in random_shapes(rng, large):
+    has_matrices = any(node.rank > 1 for node in layout.cell.nodes)
+    for shape in random_shapes(rng, 0) + [(4, 29, 18, 35)] if has_matrices else random_shapes(rng, large):
         arguments = random_arguments(layout, dtype, rng, *map(int, shape))
         expected = reference.run(
             layout, [a.astype("float64") if a.dtype == dtype else a for a in arguments], "float64"

@@ -384,3 +384,26 @@ def two_conditions_and_a_function_of_a_sequence(k):
         return ifelse(first, new * h, new + h) * ifelse(second, T.gammaln(2 + x * x), h) / 4
 
     return elman(k, step, [k.data("drive", STEPS, B, H)])
+
+
+@style
+def stopped_gradient_of_a_weight_in_the_shape_of_the_state(k):
+    w = k.weight("w", H)
+    return elman(k, lambda new, h: new * w + T.tanh(theano.gradient.zero_grad(w * T.ones_like(h))))
+
+
+@style
+def diagonal_of_a_larger_table(k):
+    table = k.weight("table", B + 2, H, H)
+    return elman(k, lambda new, h: new + table[T.arange(B), disconnected_grad(h.argmax(1))])
+
+
+@style
+def convolutional_state(k):
+    filters = k.weight("filters", 2, 2, 3, 2)
+
+    def step(x, h):
+        wide = T.nnet.conv2d(h, filters, border_mode="full", filter_dilation=(1, 2))
+        return T.tanh(x + wide[:, :, 1:-1, 1:-1] + T.nnet.conv2d(h, filters, subsample=(2, 3)).mean())
+
+    return scan(step, k.data("x", STEPS, B, 2, D, H), k.data("h0", B, 2, D, H))

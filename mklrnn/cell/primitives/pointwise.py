@@ -71,7 +71,7 @@ def _switch(y: Node, test: Node, a: Node, b: Node) -> tuple[Slope, ...]:
 
 
 def _exact(x: Array) -> Array:
-    if (np.abs(x) >= 2.0 ** (np.finfo(x.dtype).nmant + 1)).any():
+    if not (np.abs(x) < 2.0 ** (np.finfo(x.dtype).nmant + 1)).all():
         raise Inexact
     return x
 

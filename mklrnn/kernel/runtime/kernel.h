@@ -25,7 +25,7 @@ MKLRNN_INLINE Vec floor_of(Vec x) {
 
 template <class Lanes>
 MKLRNN_INLINE Vec exact(Vec x, Lanes lanes, Tools& tools) {
-  if (any(magnitude(only(x, lanes)) >= kFirstGap)) tools.status = kInexact;
+  if (any(~(magnitude(only(x, lanes)) < kFirstGap))) tools.status = kInexact;
   return x;
 }
 

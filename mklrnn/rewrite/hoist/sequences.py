@@ -82,5 +82,7 @@ def _is_projected_lookup(step: Step, node: gof.Apply) -> bool:
         or node.inputs[0] not in step.fixed
     ):
         return False
+    if step.until is not None:  # an index after the last step may be bad
+        return False
     products = (other for other in step.nodes if type(other.op) is T.basic.Dot)
     return any(other.inputs[0] is output and other.inputs[1] in step.fixed for other in products)

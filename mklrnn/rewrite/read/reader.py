@@ -25,6 +25,7 @@ from ..declined import unknown_op
 from ..graphs import Variable, constant_of, made_by, nodes_between, pattern_of, shuffled, substitute
 from ..scan.step import Step
 from .integers import Integers
+from .stable import Steer
 
 Rule = Callable[["Reader", gof.Apply], Node | Sequence[Node | None]]
 Pattern = Sequence[bool]
@@ -150,7 +151,9 @@ class Reader:
         """The value of an invariant, which may need the shapes of varying values."""
         known = self.step.varying.union(self._outside)
         for node in nodes_between(known, [variable]):
-            if not self.step.varying.isdisjoint(node.inputs):
+            if type(node.op) is Steer:
+                self._outside[node.outputs[0]] = node.op.op(substitute(node.inputs[0], self._outside))
+            elif not self.step.varying.isdisjoint(node.inputs):
                 (output,), sizes = node.outputs, [self.sizes.outside(n) for n in self.shape(node.inputs[0])]
                 if made_by(output, scalar.Second):
                     value = T.fill(T.zeros(sizes, "int8"), substitute(node.inputs[1], self._outside))

@@ -79,8 +79,7 @@ def stabilise(step: Step) -> Step:
     copies = dict(inputs)
     for node in step.nodes:
         if type(node.op) in _STEERING:
-            x = substitute(node.inputs[0], copies)
-            copies[node.outputs[0]] = Steer(node.op)(x) if node.outputs[0] in step.varying else x
+            copies[node.outputs[0]] = Steer(node.op)(substitute(node.inputs[0], copies))
     roots = [substitute(root, copies) for root in step.roots]
     fgraph = gof.FunctionGraph(list(inputs.values()), roots, clone=False)
     fgraph.attach_feature(T.opt.ShapeFeature())

@@ -62,6 +62,17 @@ inline i64 chunk_tokens(const Call& call) {
   return most(least((repeats ? kChunkBytes : kPlainChunkBytes) / bytes, kChunkTokens / most(repeats, 1)), 1);
 }
 
+// Wide tokens make a group smaller too, down to the rows that a product needs.
+inline i64 most_group_rows(const Call& call) {
+  i64 bytes = 1, repeats = kGroupRows;
+  for (const Buffer& buffer : call.plan->buffers) bytes += buffer.width * call.engine->item_size;
+  for (const auto& tasks : call.plan->tasks)
+    for (const Task& task : tasks)
+      if (task.products.size) repeats = least(repeats, task.repeats);
+  return clamp(kChunkBytes / bytes, divide_up(kGroupRows / 3, repeats),
+               call.plan->tasks[kStep].size ? kGroupRows : kChunkTokens);
+}
+
 // The tokens that repay a lane's copy of the gradients of the weights, and of any table.
 inline i64 lane_tokens(const Call& call) {
   i64 tokens = 64;
@@ -168,7 +179,7 @@ struct Tuning {
       choose_grid(plan, schedule, most_useful, threads);
     team = lane_threads > 1 ? lane_threads : least(lanes, kLastLanesTeam);
 
-    const i64 group_rows = plan.tasks[kStep].size ? kGroupRows : kChunkTokens;
+    const i64 group_rows = most_group_rows(call);
     groups = sums_last ? 1 : lanes * divide_up(batch, lanes * group_rows);
     rows = divide_up(batch, groups);
 

@@ -109,7 +109,10 @@ def _elemwise(reader: Reader, node: gof.Apply) -> Node:
         return result
     if kind is scalar.Pow:
         result = apply("floor", result + 0.5)
-    return as_dtype(functions.truncated(result) if truncates else result, dtype)
+    if truncates:  # C gives no meaning to a NaN, or to a number out of range
+        limit = 2.0 ** (63 if dtype in ("int64", "uint64", "uint32") else 31)
+        result = apply("switch", apply("le", apply("abs", result), limit), functions.truncated(result), 0)
+    return as_dtype(result, dtype)
 
 
 def _in_single(x: Node, comparison: type, side: int) -> Node:

@@ -99,10 +99,10 @@ def select(reader: Reader, x: Variable, entries: Sequence[Any], advanced: bool) 
             picks.append(Pick(start))
     window = tuple(pick for pick, unit in zip(picks, x.broadcastable, strict=True) if not unit)
     selection = Selection(tuple(part.values()), window, [("x", axis) for axis in part], sizes)
-    return _gathering(reader, selection, reader.read(x), arrays) if arrays else selection
+    return _gathering(reader, selection, x, arrays) if arrays else selection
 
 
-def _gathering(reader: Reader, selection: Selection, x: Node, arrays: dict[int, Variable]) -> Selection:
+def _gathering(reader: Reader, selection: Selection, x: Variable, arrays: dict[int, Variable]) -> Selection:
     rank = max(len(pattern_of(index)) for index in arrays.values())
     own: dict[Label, Size] = dict.fromkeys((("i", axis) for axis in range(rank)), 1)
     wide: dict[int, list[Label]] = {}
@@ -128,7 +128,8 @@ def _gathering(reader: Reader, selection: Selection, x: Node, arrays: dict[int, 
     for axis, index in arrays.items():
         is_last = len(lengths) - len(labels) == 1
         if _counting_axis(index) is not None and wide[axis][0] not in labels.values() and not is_last:
-            if any(wide[axis][0] in others for other, others in wide.items() if other != axis):
+            is_batch = x in reader.step.varying or reader.same(lengths[axis], own[wide[axis][0]])
+            if is_batch and any(wide[axis][0] in others for other, others in wide.items() if other != axis):
                 labels[axis] = wide[axis][0]
                 reader.require(
                     lengths[axis], own[labels[axis]], "the step indexes {0} rows by an arange of {1}"
@@ -136,7 +137,7 @@ def _gathering(reader: Reader, selection: Selection, x: Node, arrays: dict[int, 
     indexed = [axis for axis in arrays if axis not in labels]
 
     # The table keeps the order that it has in memory, as far as can be, so that it is not copied.
-    part = nodes.view(x, selection.shape, selection.window)
+    part = nodes.view(reader.read(x), selection.shape, selection.window)
     mentioned = windows.mentioned(part.detail) if part.op == "view" else []
     axes = list(lengths)
     stored = sorted(axes, key=lambda axis: [*mentioned, axes.index(axis)].index(axes.index(axis)))

@@ -1,0 +1,113 @@
+"""Every primitive's derivatives agree with finite differences of its meaning, and cells can be read."""
+
+import numpy as np
+import pytest
+
+from mklrnn.cell import nodes, reference
+from mklrnn.cell.derive.adjoint import differentiate
+from mklrnn.cell.derive.tangent import push_forward
+from mklrnn.cell.description import Cell, State, per_token, write
+from mklrnn.cell.layout import Layout
+from mklrnn.cell.nodes import Matrix, Node, Operand, apply
+from mklrnn.cell.primitives import PRIMITIVES
+from mklrnn.cell.sizes import BATCH, STEPS
+from mklrnn.cell.verify import dump, verify
+from mklrnn.cell.windows import Pick, along
+from mklrnn.kernel.lower.prepare import PASSES
+
+X, W = per_token("x", (3, 4)), Operand("w", "mm", (4, 2))
+x = nodes.read(X, (3, 4))
+other, places = nodes.cut(x, 1, 3, 4, -1), nodes.iota(3) - 1
+UNARY = "copy neg sqr sqrt abs sigmoid tanh exp expm1 log log1p softplus sin cos erf erfc".split()
+UNARY += "arcsin arccos arctan arcsinh arctanh".split()
+
+EXAMPLES = {
+    **{name: Node(name, (x,), x.shape) for name in UNARY},
+    **{name: apply(name, x, other) for name in "add sub mul div pow maximum minimum unless_zero".split()},
+    **{name: apply(name, x * 3, other) * x for name in "lt le eq ne".split()},
+    **{name: apply(name, apply("floor", x * 3)) * x for name in ("sign", "floor", "exact", "stop_grad")},
+    **{name: nodes.reduce(name, x, [0]) for name in ("sum", "max", "prod")},
+    **{name: nodes.put(x, places, 0, 5, name) for name in ("put", "replace")},
+    "arccosh": apply("arccosh", x + 1),
+    "clip": apply("clip", x, other - 0.2, other + 0.2),
+    "clip_grad": apply("clip_grad", x, -100, 100),
+    "switch": apply("switch", apply("lt", x, 0.5), x * x, other),
+    "reshape": nodes.reshape(x, (2, 6)),
+    "view": nodes.view(x, (2, 5, 3), (Pick(1), Pick(0, ((0, 1), (2, 1))))),
+    "join": nodes.join((5, 9), [((along(0), along(1, 0, 2)), x), ((along(1, 1), along(0, 2)), x)]),
+    "take": nodes.take(x, places, 1),
+    "cumsum": nodes.cumsum(x, 1, True),
+    "matmul": nodes.matmul(x, nodes.transpose(other, [1, 0])),
+    "product": x @ Matrix.of(W),
+}
+
+
+def run(cell, arrays):
+    layout = Layout(
+        verify(cell), (X, *(operand for operand in cell.operands if operand != X)), (STEPS, BATCH)
+    )
+    return reference.run(layout, [*(arrays[operand] for operand in layout.operands), 2, 1], "float64")
+
+
+def test_every_primitive_with_arguments_has_an_example():
+    leaves = {"constant", "size", "iota", "input", "shifted", "state"}
+    assert set(PRIMITIVES) - set(EXAMPLES) == leaves | {"single"}  # which is a staircase on purpose
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_adjoint_and_tangent_match_finite_differences(name):
+    rng, out = np.random.RandomState(0), write(per_token("", EXAMPLES[name].shape), EXAMPLES[name])
+    cell, direction, gradient = Cell((), (out,)), X.named("direction"), out.operand.named("gradient")
+    arrays = {X: rng.uniform(0.1, 0.9, (2, 1, 3, 4)), direction: rng.randn(2, 1, 3, 4), W: rng.randn(4, 2)}
+    ahead, behind = (
+        run(cell, arrays | {X: arrays[X] + step * arrays[direction]})[0] for step in (1e-6, -1e-6)
+    )
+    slope = (ahead - behind) / 2e-6
+    np.testing.assert_allclose(run(push_forward(cell, {X: direction}), arrays)[0], slope, atol=1e-7)
+
+    arrays[gradient] = rng.randn(*slope.shape)
+    adjoint = differentiate(cell, {out: gradient})
+    for node, operand in adjoint.saved.items():
+        arrays[operand] = run(Cell((), (write(operand, node),)), arrays)[0]
+    term = run(adjoint.cell, arrays)[adjoint.targets.index(X)]
+    assert np.vdot(term, arrays[direction]) == pytest.approx(np.vdot(arrays[gradient], slope), abs=1e-6)
+
+
+def test_each_pass_leaves_a_sound_cell_with_the_same_values():
+    rng = np.random.RandomState(0)
+    arrays = {X: rng.uniform(0.1, 0.9, (2, 1, 3, 4)), W: rng.randn(4, 2)}
+    cell = Cell((), tuple(write(per_token("", node.shape), node) for node in EXAMPLES.values()))
+    expected = run(cell, arrays)
+    for rewrite in PASSES:
+        cell = rewrite(cell)
+        for got, want in zip(run(cell, arrays), expected, strict=True):
+            np.testing.assert_allclose(got, want, rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "value, fault",
+    [
+        (Node("add", (x, nodes.iota(4)), x.shape), "an argument of add .* wrong number of axes"),
+        (nodes.state("h", 3), "h is no state"),
+        (Node("softmax", (x,), x.shape), "is no primitive"),
+        (x + nodes.read(per_token("x", 12), x.shape), "x names two things"),
+    ],
+)
+def test_the_verifier_names_what_is_wrong(value, fault):
+    with pytest.raises(AssertionError, match=fault):
+        verify(Cell((), (write(per_token("", value.shape), value),)))
+
+
+def test_a_dump_has_a_line_for_each_value():
+    h = nodes.state("h", 2)
+    update = apply("tanh", h + nodes.view(x, (4,), (Pick(2), along(0))) @ Matrix.of(W))
+    assert dump(Cell((State(h, None, update),), (write(per_token("", 2), update),))).splitlines() == [
+        "v0: (2) = state h",
+        "v1: (3, 4) = input x{tbcc}",
+        "v2: (4) = view v1, (2, i0)",
+        "v3: (2) = product v2, (w[0:+4, 0:+2])",
+        "v4: (2) = add v0, v3",
+        "v5: (2) = tanh v4",
+        "v0 starts as 0, then v5",
+        "write v5 to 'tbc'",
+    ]

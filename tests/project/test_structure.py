@@ -1,0 +1,41 @@
+"""Imports point one way."""
+
+import ast
+import graphlib
+import importlib.util
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+
+
+def imports():
+    """For each module of the package, those that it imports anywhere in its text."""
+    paths = {
+        ".".join(path.relative_to(ROOT).with_suffix("").parts): path for path in ROOT.glob("mklrnn/**/*.py")
+    }
+    names = {name.removesuffix(".__init__") for name in paths}
+    found = {}
+    for name, path in paths.items():
+        own = found[name.removesuffix(".__init__")] = set()
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            if isinstance(node, ast.Import):
+                own.update(alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                base = importlib.util.resolve_name(
+                    "." * node.level + (node.module or ""), name.rpartition(".")[0]
+                )
+                own.update(
+                    full if (full := f"{base}.{alias.name}") in names else base for alias in node.names
+                )
+    return found
+
+
+def test_there_is_no_circle_of_imports():
+    assert list(graphlib.TopologicalSorter(imports()).static_order())
+
+
+def test_cells_and_kernels_know_nothing_of_theano():
+    for name, imported in imports().items():
+        if name.startswith(("mklrnn.cell", "mklrnn.kernel")):
+            outside = [x for x in imported if x.startswith(("theano", "mklrnn.ops", "mklrnn.rewrite"))]
+            assert not outside, name
