@@ -93,10 +93,17 @@ def origin_of_axis(variable: Variable, axis: int) -> tuple[Variable, int]:
             if kept[axis][1] not in (ALL, REVERSED):
                 break
             axis = kept[axis][0]
-        else:
+        elif not made_by(variable, scalar.Identity):
             break
         variable = node.inputs[0]
     return variable, axis
+
+
+def present_size(variable: Variable, axis: int) -> int | None:
+    """The size that an axis has now, if it is that of a shared variable."""
+    variable, axis = origin_of_axis(variable, axis)
+    is_shared = isinstance(variable, theano.compile.SharedVariable)
+    return variable.get_value(borrow=True, return_internal_type=True).shape[axis] if is_shared else None
 
 
 def reads_shape_only(node: gof.Apply, position: int) -> bool:

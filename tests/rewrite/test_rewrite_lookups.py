@@ -63,6 +63,10 @@ def unbatched(m):
     return theano.scan(lambda x, h: T.tanh(m.projected(x) + h.dot(m.U)), m.E[m.text[:, 0]], m.first)[0]
 
 
+def folded(m, W, b):
+    return (m.E[m.text.T].reshape((-1, D)).dot(W) + b).reshape((-1, STEPS, H))
+
+
 def clipped(x):
     return theano.gradient.grad_clip(x, -0.05, 0.05)
 
@@ -86,6 +90,11 @@ LOOKUPS = {
     "clipped before the product": lambda m: m.scan(m.E[m.text], lambda x: clipped(x * x).dot(m.W)),
     "clipped after the product": lambda m: m.scan(m.E[m.text], lambda x: clipped(m.projected(x))),
     "two lookups": lambda m: m.scan([m.E[m.text], m.E[m.text[::-1]]], lambda x, y: x.dot(m.W) + y.dot(m.V)),
+    "copied on the way, as in Blocks": lambda m: m.scan(m.projected(m.E[m.text].copy().copy()).copy()),
+    "folded by constants, as in Keras 1": lambda m: m.scan(folded(m, m.W, m.b).dimshuffle(1, 0, 2)),
+    "tokens dealt anew": lambda m: m.scan(
+        m.E[m.text].reshape((m.text.shape[1], m.text.shape[0], D)), m.projected, batch=m.text.shape[0]
+    ),
     "masked": masked,
     "concatenated": concatenated,
     "unbatched": unbatched,
@@ -93,9 +102,6 @@ LOOKUPS = {
 
 NO_LOOKUPS = {
     "the columns reversed": lambda m: m.scan(m.E[m.text][:, :, ::-1], m.projected),
-    "tokens dealt anew": lambda m: m.scan(
-        m.E[m.text].reshape((m.text.shape[1], m.text.shape[0], D)), m.projected, batch=m.text.shape[0]
-    ),
     "windows of words": lambda m: m.scan(
         m.E[T.repeat(m.text, 2, axis=1)].reshape((m.text.shape[0], m.text.shape[1], 2 * D)),
         lambda x: x.dot(T.concatenate([m.W, m.V])),
@@ -145,6 +151,14 @@ def test_a_gradient_for_the_rows_themselves_keeps_the_lookup_outside():
     function = m.check(m.training(m.scan(m.projected(x)), wrt=[x]), native=False)
     assert not by_table(function)
     assert "input projection included" in mklrnn.explain(function)[0].cell
+
+
+def test_projections_that_are_joined_are_included():
+    m = Model()
+    gates = T.concatenate([folded(m, m.W, m.b), folded(m, m.V, m.first)], axis=2).dimshuffle(1, 0, 2)
+    function = m.check(m.training(m.scan(gates, lambda z: z[:, :H] * z[:, H:])), native=False)
+    assert all("input projection included" in scan.cell for scan in mklrnn.explain(function))
+    assert not [name for name in op_names(function) if "Dot" in name or name == "Join"]
 
 
 def test_two_scans_may_share_the_rows():

@@ -89,6 +89,8 @@ def _last_steps(variable: Variable, view: _View, last: Variable) -> Iterator[tup
         if is_permutation(client):
             order = tuple(view.order[axis] for axis in client.op.new_order)
             yield from _last_steps(output, _View(order, view.flipped), last)
+        elif made_by(output, scalar.Identity):
+            yield from _last_steps(output, view, last)
         elif entry == REVERSED:
             yield from _last_steps(output, view.flip(), last)
         elif isinstance(entry, int) and entry == view.last:

@@ -25,7 +25,7 @@ from ..graphs import (
 )
 from ..hoist.draws import is_draw
 from .lookups import find_lookup
-from .projection import Path, Projection, find_projection, is_private, way_to_weights
+from .projection import Path, Projection, find_projections, is_private, way_to_weights
 from .step import Step
 
 
@@ -73,7 +73,8 @@ class _Undoing:
         self.sources: list[Source] = []
         self.sequences: dict[Variable, Variable] = {}
         self.invariants: dict[Variable, Variable] = {}
-        self.lookups: dict[Variable, Variable] = {}  # for the placeholder of their indices, its variable
+        self.others: dict[Variable, Variable] = {}  # the variable for each placeholder of indices or sizes
+        self.has_lookups = False
         self._originals: dict[Variable, Variable] = {}  # the function's own variable, for each stand-in
         self._expansions: dict[Variable, Variable] = {}
         # For the time axis of each of the user's sequences, and of each of the step's, an equally long axis.
@@ -131,9 +132,9 @@ class _Undoing:
             until,
             self.length_of,
         )
-        arguments = {steps: like(self._count(node.inputs[0]), steps), **self.lookups}
+        arguments = {steps: like(self._count(node.inputs[0]), steps), **self.others}
         arguments |= {source.placeholder: source.variable for source in self.sources}
-        return Loop(node, step, self.sources, carried, arguments, bool(self._expansions), bool(self.lookups))
+        return Loop(node, step, self.sources, carried, arguments, bool(self._expansions), self.has_lookups)
 
     def length_of(self, variable: Variable, axis: int) -> object:
         """A token for an axis of an expression of the placeholders. Axes with one token are equally long."""
@@ -158,7 +159,7 @@ class _Undoing:
         if (lookup := find_lookup(variable)) is None:
             return None
         indices = lookup.indices.type()
-        self.lookups[indices] = lookup.indices
+        self.others[indices], self.has_lookups = lookup.indices, True
         rows = like(self._source(position, path + lookup.path).take(indices, axis=0), variable)
         rows.name, self._originals[rows] = _name(variable), variable
         return rows
@@ -179,21 +180,43 @@ class _Undoing:
             if entry == expected or (expected == "first steps" and self._takes_first_steps(entry)):
                 path += ((variable.owner, 0),)
                 backwards ^= expected == REVERSED
-        variable, time_axis = self._end(position, path), 0
+        variable = self._end(position, path)
         own_axis = origin_of_axis(variable, 0)
+        join, projections = find_projections(variable) if readers else (None, [])
+        if (
+            not projections
+            or own_axis in self._time_axes
+            or not all(is_private(p, readers) for p in projections)
+        ):
+            self._add_array(inner, self._array(position, path, to_tables), 0, backwards)
+            self._lengths[inner] = self._time_axes.setdefault(own_axis, own_axis)
+            return
+        values = []
+        for projection in projections:
+            array = self._array(position, path + projection.path, to_tables)
+            if projection.unfolding is None:
+                self._time_axes.setdefault(own_axis, origin_of_axis(projection.source, projection.time_axis))
+            else:
+                sizes = projection.unfolding.type()
+                self.others[sizes] = projection.unfolding
+                array = array.reshape([sizes[0], sizes[1], array.shape[1]])
+            x = self._add_array(None, array, projection.time_axis, backwards != projection.reversed)
+            x.name, self._lengths[x] = _name(projection.source), self._time_axes.get(own_axis, own_axis)
+            values.append(self._projected(position, path, projection, x))
+        self._expansions[inner] = like(T.concatenate(values, inner.ndim - 1) if join else values[0], inner)
 
-        projection = find_projection(variable) if readers else None
-        if projection and own_axis not in self._time_axes and is_private(projection, readers):
-            time_axis, backwards = projection.time_axis, backwards != projection.reversed
-            inner = self._absorb(position, path, projection, inner)
-            path += projection.path
+    def _array(self, position: int, path: Path, to_tables: bool) -> Variable:
         array = self._looked_up(position, path) if to_tables else None
-        array = self._source(position, path) if array is None else array
+        return self._source(position, path) if array is None else array
+
+    def _add_array(
+        self, inner: Variable | None, array: Variable, time_axis: int, backwards: bool
+    ) -> Variable:
+        """Returns the variable for a step of `array`, which is `inner` or a new one."""
         array = shuffled(array, [time_axis, *(axis for axis in range(array.ndim) if axis != time_axis)])
+        inner = T.TensorType(array.dtype, array.broadcastable[1:])() if inner is None else inner
         self.sequences[inner] = array[::-1] if backwards else array
-        self._time_axes[own_axis] = self._lengths[inner] = origin_of_axis(
-            self._end(position, path), time_axis
-        )
+        return inner
 
     def _takes_first_steps(self, entry: object) -> bool:
         if not isinstance(entry, slice) or (entry.start, entry.step) != (None, None) or entry.stop is None:
@@ -203,12 +226,8 @@ class _Undoing:
             return bool(entry.stop == constant_of(steps))
         return made_by(entry.stop, T.ScalarFromTensor) and entry.stop.owner.inputs[0] is steps
 
-    def _absorb(self, position: int, before: Path, projection: Projection, inner: Variable) -> Variable:
-        """Compute `inner` within the step, and return the variable that stands for a step of x."""
-        pattern = [
-            unit for i, unit in enumerate(projection.source.broadcastable) if i != projection.time_axis
-        ]
-        value = x = T.TensorType(inner.dtype, pattern)(_name(projection.source))
+    def _projected(self, position: int, before: Path, projection: Projection, value: Variable) -> Variable:
+        """`projection` of one step's `value`."""
         for place in projection.arithmetic:
             node, followed = projection.path[place]
             args = [value] * len(node.inputs)
@@ -221,8 +240,7 @@ class _Undoing:
                     args[i] = outer.type(source.name)
                     self.invariants[args[i]] = outer
             value = node.op(*args)
-        self._expansions[inner] = like(value, inner)
-        return x
+        return value
 
     def _initial(self, position: int, chain: list[Variable], has_taps: bool) -> list[Variable]:
         """The first value of each state of a chain."""

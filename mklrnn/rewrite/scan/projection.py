@@ -12,10 +12,12 @@ from ...cell.sizes import Size, Unknown
 from ..graphs import (
     REVERSED,
     Variable,
+    constant_of,
     index_along,
     is_permutation,
     made_by,
     origin_of_axis,
+    present_size,
     reads_shape_only,
 )
 from ..read.integers import Integers
@@ -29,12 +31,14 @@ class Projection:
     """`path` leads from the projected sequence to x, whose time is on `time_axis`.
 
     `arithmetic` holds the places in `path` of the product and of what is done to it, in the order done.
+    If x is a matrix of tokens, `unfolding` is a shape whose first two sizes give it time and a batch.
     """
 
     path: Path
     arithmetic: tuple[int, ...]
     time_axis: int
     reversed: bool
+    unfolding: Variable | None = None
 
     @property
     def source(self) -> Variable:
@@ -42,10 +46,24 @@ class Projection:
         return node.inputs[position]
 
 
-def find_projection(sequence: Variable) -> Projection | None:
+def find_projections(sequence: Variable) -> tuple[gof.Apply | None, list[Projection]]:
+    """The projection that `sequence` is; or the node that joins several side by side, and those."""
     path: list[tuple[gof.Apply, int]] = []
+    joined, time_axis = sequence, 0
+    while joined.owner and is_permutation(joined.owner) and joined.owner.op.new_order[-1] == joined.ndim - 1:
+        path.append((joined.owner, 0))
+        joined, time_axis = joined.owner.inputs[0], joined.owner.op.new_order[time_axis]
+    if made_by(joined, T.Join) and constant_of(joined.owner.inputs[0]) in (-1, joined.ndim - 1):
+        parts = list(enumerate(joined.owner.inputs))[1:]
+        join, found = joined.owner, [_follow(x, [*path, (joined.owner, i)], time_axis) for i, x in parts]
+    else:
+        join, found = None, [_follow(sequence, [], 0)]
+    return join, [] if None in found else [projection for projection in found if projection]
+
+
+def _follow(sequence: Variable, path: list[tuple[gof.Apply, int]], time_axis: int) -> Projection | None:
     arithmetic: list[int] = []
-    variable, time_axis, backwards = sequence, 0, False
+    variable, backwards = sequence, False
     unfolding = None  # the reshape from (tokens, width) to three axes, once the way has passed it
     while variable.owner and variable.ndim in (2, 3) and variable.dtype == sequence.dtype:
         node, position = variable.owner, 0
@@ -54,10 +72,13 @@ def find_projection(sequence: Variable) -> Projection | None:
         ):
             arithmetic.insert(0, len(path))
             path.append((node, 0))
-            if unfolding:
-                if not _undoes(unfolding, node.inputs[0]):
-                    return None
+            if unfolding and _undoes(unfolding, node.inputs[0]):
                 path.append((node.inputs[0].owner, 0))
+            elif unfolding:
+                width = plain_integers().vector(unfolding.inputs[1], 3)[2]
+                if width != present_size(node.inputs[1], 1):
+                    return None
+                return Projection(tuple(path), tuple(arithmetic), time_axis, backwards, unfolding.inputs[1])
             return Projection(tuple(path), tuple(arithmetic), time_axis, backwards)
         if made_by(variable, scalar.Add, scalar.Sub, scalar.Mul):
             wide = [i for i, x in enumerate(node.inputs) if not all(x.broadcastable[:-1])]
@@ -65,7 +86,7 @@ def find_projection(sequence: Variable) -> Projection | None:
                 return None
             position = wide[0]
             arithmetic.insert(0, len(path))
-        elif made_by(variable, T.Rebroadcast):
+        elif made_by(variable, T.Rebroadcast, scalar.Identity):
             pass
         elif unfolding:
             return None
@@ -90,7 +111,7 @@ def is_private(projection: Projection, scans: Collection[gof.Apply]) -> bool:
         for client, position in pending.pop().clients:
             if client == "output":
                 return False
-            if client in own or type(client.op) in (T.Subtensor, T.DimShuffle):
+            if client in own or made_by(client.outputs[0], T.Subtensor, T.DimShuffle, scalar.Identity):
                 pending += client.outputs
             elif client not in scans and not reads_shape_only(client, position):
                 return False

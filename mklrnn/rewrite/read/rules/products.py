@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import theano.tensor as T
 from theano import gof
-from theano.compile import SharedVariable
 from theano.tensor.blas import BatchedDot
 from theano.tensor.nnet.abstract_conv import AbstractConv2d
 
@@ -13,7 +12,7 @@ from ....cell.nodes import Matrix, Node, Operand
 from ....cell.sizes import Size, combine
 from ....cell.windows import Pick, along
 from ...declined import unknown_op
-from ...graphs import Variable, constant_of, index_of, is_permutation, made_by
+from ...graphs import Variable, constant_of, index_of, is_permutation, made_by, present_size
 from ..reader import Reader, Rule
 from .elementwise import as_dtype
 from .indexing import stepped
@@ -53,10 +52,7 @@ def _is_column(reader: Reader, matrix: Matrix) -> bool:
     """Whether `matrix` has one column, or has one now. An engine would spend a whole vector on it."""
     array = reader.arrays[matrix.operand]
     origin = reader.step.length_of(array, int(not matrix.transposed))
-    if isinstance(origin, tuple) and isinstance(origin[0], SharedVariable):
-        if origin[0].get_value(borrow=True, return_internal_type=True).shape[origin[1]] == 1:
-            return True
-    return reader.simplest(matrix.columns) == 1
+    return reader.simplest(matrix.columns) == 1 or (isinstance(origin, tuple) and present_size(*origin) == 1)
 
 
 def _by_weights(reader: Reader, x: Variable, weights: Variable, on_left: bool) -> Node:
