@@ -102,7 +102,6 @@ class Recycling {
     if (before_) Py_XDECREF(PyDataMem_SetHandler(before_.get()));
   }
 
- private:
   static PyObject* handler() {
     static PyDataMem_Handler functions = {
         "mklrnn",
@@ -115,6 +114,7 @@ class Recycling {
     return capsule;
   }
 
+ private:
   Owned before_;
 };
 
@@ -307,9 +307,13 @@ PyObject* call(PyObject*, PyObject* args) {
   return inputs ? run(PyTuple_GET_ITEM(args, 0), inputs.get()) : nullptr;
 }
 
+// The recycler as a memory handler of NumPy's, for other extensions.
+PyObject* allocator(PyObject*, PyObject*) { return Py_XNewRef(Recycling::handler()); }
+
 PyMethodDef methods[] = {{"make_thunk", make_thunk, METH_VARARGS, nullptr},
                          {"call_thunk", call_thunk, METH_O, nullptr},
                          {"call", call, METH_VARARGS, nullptr},
+                         {"allocator", allocator, METH_NOARGS, nullptr},
                          {}};
 PyModuleDef module = {PyModuleDef_HEAD_INIT, "mklrnn_binding", nullptr, -1, methods};
 

@@ -86,12 +86,12 @@ def address_of(path: Path, function: str) -> int:
     return ctypes.cast(load(path)[function], ctypes.c_void_p).value or 0
 
 
-def run_address(path: Path) -> int:
-    """The entry point of the time loop at `path`."""
+def run_address(path: Path, function: str = "mklrnn_run") -> int:
+    """An entry point of the time loop at `path`."""
     if machine.openmp_may_pin():
         cpus = sorted(machine.allowed_cpus())
         load(path).mklrnn_use_cpus((ctypes.c_int * len(cpus))(*cpus), len(cpus))
-    return address_of(path, "mklrnn_run")
+    return address_of(path, function)
 
 
 def engine_address(path: Path) -> int:

@@ -133,6 +133,21 @@ Status run(const Call& call) {
 
 MKLRNN_EXPORT void mklrnn_use_cpus(const int* cpus, int count) { Pool::use_cpus({cpus, count}); }
 
+// Lends the pool to work outside the loop, which keeps the caller's floating-point mode. False if memory ran
+// out.
+MKLRNN_EXPORT bool mklrnn_share(i64 parts, i64 threads, void (*job)(const void*, i64), const void* context) {
+  Call call = {};
+  call.cancelled = [](void*) { return false; };
+  const auto callers = FloatMode::get();
+  Control control(call);
+  const i64 claims = least(parts, kMaxParts);
+  Team(control, least(threads, kMaxThreads)).run(claims, true, 0, [=](i64 claim, i64) {
+    const FloatMode mode(callers);
+    for (i64 part = claim; part < parts; part += claims) job(context, part);
+  });
+  return !control.stopped();
+}
+
 MKLRNN_EXPORT Status mklrnn_run(const Call* call) {
   try {
     return run(*call);
