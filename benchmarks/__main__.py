@@ -1,4 +1,4 @@
-"""Run the benchmarks, and write results.json, summary.md and chart.png."""
+"""Run the benchmarks, and write results.json, summary.md and the charts."""
 
 import argparse
 import contextlib
@@ -120,6 +120,7 @@ def main() -> None:
     from . import chart  # Matplotlib is slow to import
 
     chart.draw(results, options.output / "chart.png")
+    chart.draw_models(results, options.output / "models.png")
     print(f"{report.targets_table(results)}\n\nThe results are in {options.output}.")
     if failed:
         sys.exit(f"These sections failed: {', '.join(failed)}.")

@@ -1,4 +1,4 @@
-"""One picture: our speed over the fastest peer's, for every cell, shape and number of threads."""
+"""Two pictures: our speed over the fastest peer's for every cell and shape, and the whole models."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from .cases import INFERENCE, TRAINING, Shape
 from .plans import THREADS
 from .results import Results, Row
-from .targets import lead
+from .targets import lead, port_ratios
 
 _TITLES = {
     INFERENCE: "Inference, against the fastest of\nOpenVINO, ONNX Runtime and PyTorch",
@@ -64,4 +64,48 @@ def draw(results: Results, path: Path) -> None:
     machine = f"{results.machine['processor']}, {results.machine['vectors']}, float32"
     figure.suptitle(f"Speed of a theano.scan with mklrnn: right of the line is faster\n{machine}")
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
+    figure.savefig(path)
+
+
+_LIBRARIES = {"mklrnn": "#0072B2", "PyTorch": "#D55E00", "JAX": "#009E73", "stock": "0.6"}
+
+
+def draw_models(results: Results, path: Path) -> None:
+    """Each library's speed on each whole model, over stock Theano's, if they were measured."""
+    if not (rows := results.sections.get("models")):
+        return
+    figure = Figure(figsize=(10, 6), dpi=120, layout="constrained")
+    panels = figure.subplots(1, len(THREADS), sharex=True, sharey=True)
+    for axes, n in zip(panels, THREADS, strict=True):
+
+        def time(row: Row, name: str, most: int = n) -> float:
+            """A rival that is faster on fewer threads may use fewer."""
+            return min(row.values[f"{name}/{k}"] for k in range(most if name == "mklrnn" else 1, most + 1))
+
+        for index, (name, colour) in enumerate(_LIBRARIES.items()):
+            heights = [place + 0.21 * (index - 1.5) for place in range(len(rows))]
+            speeds = [time(row, "stock") / time(row, name) for row in rows]
+            bars = axes.barh(heights, speeds, 0.2, color=colour, label=name.replace("stock", "stock Theano"))
+            axes.bar_label(
+                bars,
+                [f"{1e3 * time(row, name):.{3 + (time(row, name) >= 1)}g} ms" for row in rows],
+                padding=3,
+                fontsize=8,
+            )
+        mean = geometric_mean(port_ratios(row)[f"vs best port/{n}"] for row in rows)
+        axes.set_title(
+            f"{n} thread{'s' * (n > 1)}: {mean:.2f}× the better port (geometric mean)", fontsize=11
+        )
+        axes.set_xlabel("speed over stock Theano")
+        axes.xaxis.set_major_formatter("{x:g}×")
+        axes.margins(x=0.15)
+        axes.grid(axis="x", color="0.9")
+        axes.set_axisbelow(True)
+        axes.tick_params(length=0)
+        axes.spines[:].set_visible(False)
+    panels[0].set_yticks(range(len(rows)), [row.case.cell.replace("-", " ") for row in rows])
+    panels[0].set_ylim(len(rows) - 0.5, -0.5)
+    machine = f"{results.machine['processor']}, {results.machine['vectors']}, float32"
+    figure.suptitle(f"One update of a whole model: longer is faster\n{machine}")
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
     figure.savefig(path)

@@ -9,6 +9,7 @@ if not _command_is_starting():
     compat.install()
 
     from . import layers
+    from . import outside as _outside
     from .compat import compile_together as _compile_together
     from .functions import gru, lstm, simple_rnn
     from .kernel.build import settings as _settings
@@ -30,6 +31,7 @@ if not _command_is_starting():
     _compile_together.allowed_cores = lambda: min(_settings.thread_count(), _settings.available_cpus())
     _fusion.register()
     _optimizer.register()
+    _outside.register()
 
 __version__ = "0.1.0"
 __all__ = [

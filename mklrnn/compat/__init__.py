@@ -14,8 +14,6 @@ from .compile_cache import COMPILE_CACHE
 from .compile_lock import COMPILE_LOCK
 from .compile_speed import COMPILE_SPEED
 from .compile_together import COMPILE_TOGETHER
-from .elementwise import HOT_LOOPS
-from .embeddings import ADD_ROWS
 from .function_copies import FUNCTION_COPIES
 from .importer import RepairFinder
 from .libraries import LIBRARIES
@@ -42,8 +40,6 @@ REPAIRS = (
     SCAN_CHECKPOINTS,
     LONG_SUMS,
     *BLAS,
-    ADD_ROWS,
-    HOT_LOOPS,
     *COMPILE_SPEED,
     *COMPILE_CACHE,
     COMPILE_TOGETHER,

@@ -68,15 +68,4 @@ EMPTY_PRODUCTS = Repair(
     },
 )
 
-# Theano folds a scalar into a product even if something else reads that product, which is then computed
-# twice. Adam and RMSprop read every gradient in two places.
-SHARED_PRODUCTS = Repair(
-    "shared-products",
-    edits={
-        "theano.tensor.blas": {
-            "i_dot22 = [x.owner and": 'i_dot22 = [len(getattr(x, "clients", ())) < 2 and x.owner and'
-        }
-    },
-)
-
-BLAS = (BLAS_DEFAULT, GEMM, GEMV, EMPTY_PRODUCTS, SHARED_PRODUCTS)
+BLAS = (BLAS_DEFAULT, GEMM, GEMV, EMPTY_PRODUCTS)

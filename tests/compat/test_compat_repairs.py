@@ -3,9 +3,6 @@
 import collections
 import importlib.util
 import pickle
-import platform
-import re
-import subprocess
 import sys
 import unittest
 from pathlib import Path
@@ -100,44 +97,6 @@ def test_empty_products():
     for batch, m, n, k in np.ndindex(3, 3, 3, 3):
         x, y = random(batch, m, k), random(batch, k, n)
         assert_allclose(function(x, y), x @ y)
-
-
-def test_add_rows_sums_repeated_and_negative_indices_and_leaves_other_cases_to_theano(dtype):
-    x, y, rows = T.matrix(), T.matrix(), T.ivector()
-    add = theano.function([x, rows, y], T.inc_subtensor(x[rows], y), mode=STOCK)
-    table, changes, indices = random(5, 9, dtype=dtype), random(4, 9, dtype=dtype), [1, -1, 1, 4]
-    expected = table.copy()
-    np.add.at(expected, indices, changes)
-    for layout in (np.ascontiguousarray, np.asfortranarray):
-        assert_array_equal(add(table, indices, layout(changes)), expected)
-    with pytest.raises(IndexError):
-        add(table, [0, 1, 2, 5], changes)
-
-
-def test_shared_products_are_computed_once():
-    x, y = T.dmatrices("x", "y")
-    product = x.dot(y)
-    function = theano.function([x, y], [0.1 * product, product**2], mode=STOCK)
-    a, b = random(3, 4), random(4, 5)
-    assert_allclose(function(a, b), [0.1 * a @ b, (a @ b) ** 2])
-    nodes = function.maker.fgraph.apply_nodes
-    assert sum(isinstance(node.op, T.blas.GemmRelated) for node in nodes) == 1
-
-
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="it reads x86 code")
-def test_hot_loops_vectorise_an_update_with_many_inputs():
-    values = [abs(random(7, 37, 1 + i, dtype="float32")[..., i]) for i in range(3)]
-    weights, mean, square = map(theano.shared, values)
-    rate = T.fscalar()
-    step = rate * mean / (T.sqrt(square) + np.float32(1e-8))
-    function = theano.function([rate], [], updates=[(weights, weights - step)], mode=STOCK)
-    function(0.5)
-    assert_allclose(weights.get_value(), values[0] - 0.5 * values[1] / np.sqrt(values[2]), rtol=0, atol=1e-4)
-    update = function.maker.fgraph.outputs[0].owner
-    linker = theano.gof.CLinker().accept(theano.gof.FunctionGraph(update.inputs, update.outputs))
-    library = theano.gof.cc.get_module_cache().module_from_key(linker.cmodule_key(), linker).__file__
-    listing = subprocess.check_output(["objdump", "-d", library], text=True)
-    assert re.search(r"sqrtps.*%[yz]mm" if "vsqrt" in listing else "sqrtps", listing)
 
 
 @pytest.mark.filterwarnings("error")

@@ -9,6 +9,7 @@ import theano.tensor as T
 
 import mklrnn
 from mklrnn.ops.recurrence import CellOp
+from mklrnn.outside.native import Native
 
 TOLERANCE = {"float32": 1e-4, "float64": 1e-9}
 GATES = {"lstm": 4, "gru": 3, "simple_rnn": 1}
@@ -23,6 +24,7 @@ def only_cells_compile(monkeypatch):
         raise NotImplementedError
 
     monkeypatch.setattr(theano.gof.Op, "make_c_thunk", make_c_thunk)
+    monkeypatch.setattr(Native, "make_c_thunk", make_c_thunk)
     warnings.filterwarnings("ignore", "`product` is deprecated", module="theano")
 
 

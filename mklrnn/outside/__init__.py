@@ -1,0 +1,29 @@
+"""Rewrites of what surrounds a scan: products, softmax, elementwise expressions, reductions and updates.
+
+They run after Theano's own, so they keep its stable forms. Most give a node a subclass of its Op, which means
+the same and runs a routine of runtime/. A routine hands any case that it does not take, such as an error, to
+the stock Op.
+"""
+
+from collections.abc import Callable
+
+import theano
+from theano import gof
+
+from . import grouping, in_place, maps, products, rows, softmax
+
+
+def register() -> None:
+    def add(rewrite: Callable[[gof.FunctionGraph], None], position: float, *tags: str) -> None:
+        name = f"mklrnn_{rewrite.__name__}"
+        theano.compile.optdb.register(name, gof.optimizer(rewrite), position, "fast_run", "mklrnn", *tags)
+
+    # Theano fuses elementwise Ops at 49, and makes its own work in place from 49.5 to 75.
+    add(products.share_products, 47)
+    add(rows.update_used_rows, 47.1)
+    add(grouping.group_maps, 49.2, "fusion")
+    add(maps.native_maps, 49.3)
+    add(softmax.native_softmax, 49.4)
+    add(in_place.overwrite_inputs, 76, "inplace")
+    add(products.native_products, 90)
+    add(rows.native_rows, 91)

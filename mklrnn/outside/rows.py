@@ -1,0 +1,162 @@
+"""The gradient of an embedding, which is zeros with some rows added, and the updates that need only those."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import theano
+import theano.tensor as T
+from theano import gof, scalar
+from theano.tensor.elemwise import Elemwise, Sum
+from theano.tensor.subtensor import AdvancedIncSubtensor1
+
+from .native import Native, NewOp, Variable, all_real, applied, swap_ops
+
+
+class NativeAlloc(Native, T.Alloc):
+    routine = "full"
+
+
+class NativeIncSubtensor1(Native, AdvancedIncSubtensor1):
+    routine = "increment_rows"
+
+    def details(self, node: gof.Apply) -> Sequence[int]:
+        return [self.inplace]
+
+
+class SumRows(NewOp):
+    """(length, width, rows, indices, ...) -> (sums, places): the rows of the gradient that were used."""
+
+    __props__ = ()
+    routine = "sum_rows"
+
+    def make_node(self, *inputs: Variable) -> gof.Apply:
+        return gof.Apply(self, list(inputs), [T.matrix(dtype=inputs[2].dtype), T.lvector()])
+
+    def perform(
+        self, node: gof.Apply, inputs: Sequence[Any], storage: Sequence[list[Any]], params: Any = None
+    ) -> None:
+        length, width, *terms = inputs
+        table, touched = np.zeros((length, width), node.outputs[0].dtype), []
+        for rows, indices in zip(terms[::2], terms[1::2], strict=True):
+            np.add.at(table, indices, rows)
+            touched += np.arange(length)[indices].tolist()
+        places = np.array(list(dict.fromkeys(touched)), "int64")
+        storage[0][0], storage[1][0] = table[places], places
+
+
+class AddRows(NewOp):
+    """(table, rows, places, length, rest) -> table + sign * (`rows` at their places, and `rest` elsewhere)"""
+
+    __props__ = ("sign", "inplace")
+    routine = "add_rows"
+
+    def __init__(self, sign: int, inplace: bool = False) -> None:
+        self.sign, self.inplace = sign, inplace
+        self.destroy_map = {0: [0]} if inplace else {}
+
+    def make_node(self, *inputs: Variable) -> gof.Apply:
+        return gof.Apply(self, list(inputs), [inputs[0].type()])
+
+    def details(self, node: gof.Apply) -> Sequence[int]:
+        return self.inplace, self.sign
+
+    def reusable(self, node: gof.Apply) -> Mapping[int, Sequence[int]]:
+        return {0: [0]}
+
+    def overwriting(self, inputs: Mapping[int, int]) -> gof.Op:
+        return AddRows(self.sign, True)
+
+    def perform(
+        self, node: gof.Apply, inputs: Sequence[Any], storage: Sequence[list[Any]], params: Any = None
+    ) -> None:
+        table, rows, places, length, rest = inputs
+        if table.shape != (shape := (int(length), rows.shape[1])):
+            raise ValueError(f"a table of shape {table.shape} has a gradient of shape {shape}")
+        change = np.full_like(table, rest.item())
+        change[places] = rows
+        storage[0][0] = np.add(table, self.sign * change, out=table if self.inplace else None)
+
+
+def _adds_rows(node: gof.Apply | None) -> bool:
+    if node is None or type(node.op) is not AdvancedIncSubtensor1 or node.op.set_instead_of_inc:
+        return False
+    table, rows, indices = node.inputs
+    plain = table.broadcastable == rows.broadcastable == (False, False)
+    return (
+        plain and all_real([table, rows]) and indices.dtype in T.integer_dtypes and indices.dtype != "uint64"
+    )
+
+
+def _fills(node: gof.Apply | None) -> bool:
+    return node is not None and type(node.op) is T.Alloc and all(node.inputs[0].broadcastable)
+
+
+def _native_op(node: gof.Apply) -> gof.Op | None:
+    if _fills(node) and all_real(node.outputs) and all(x.dtype != "uint64" for x in node.inputs):
+        return NativeAlloc()
+    return NativeIncSubtensor1(inplace=node.op.inplace) if _adds_rows(node) else None
+
+
+def native_rows(fgraph: gof.FunctionGraph) -> None:
+    swap_ops(fgraph, _native_op)
+
+
+class _Sparse(NamedTuple):
+    """A table with these rows at some places. All its other numbers are `rest`, or 0 if that is None."""
+
+    rows: Variable
+    rest: Variable | None
+
+
+def _read_gradient(x: Variable) -> list[Variable] | None:
+    """The inputs of `SumRows`, if x is zeros with rows added."""
+    terms: list[Variable] = []
+    while _adds_rows(x.owner) and (not terms or len(x.clients) == 1):
+        x, terms = x.owner.inputs[0], x.owner.inputs[1:] + terms
+    if terms and _fills(x.owner) and T.extract_constant(x.owner.inputs[0], only_process_constants=True) == 0:
+        return [*x.owner.inputs[1:], *terms]
+    return None
+
+
+def _replacements(order: Sequence[gof.Apply], gradient: Variable, terms: Sequence[Variable]) -> list[Any]:
+    """For the readers of a gradient, if none of them needs the whole table."""
+    sums, places = SumRows()(*terms)
+    zero = T.constant(np.zeros((1, 1), gradient.dtype))
+    sparse, pairs = {gradient: _Sparse(sums, None)}, []
+    for node in (node for node in order if not sparse.keys().isdisjoint(node.inputs)):
+        op, y = node.op, node.outputs[0]
+        dense = [x for x in node.inputs if x not in sparse and not all(getattr(x, "broadcastable", [False]))]
+        if type(op) is Sum and y.ndim == 0 and sparse[node.inputs[0]].rest is None:
+            pairs.append((y, op(sparse[node.inputs[0]].rows)))
+        elif type(op) is not Elemwise or len(node.outputs) > 1 or op.inplace_pattern:
+            return []
+        elif not dense:
+            own = [sparse.get(x) or _Sparse(x, x) for x in node.inputs]
+            keeps_zero = type(op.scalar_op) in (scalar.Sqr, scalar.Abs) and own[0].rest is None
+            rest = None if keeps_zero else op(*(zero if x.rest is None else x.rest for x in own))
+            sparse[y] = _Sparse(op(*(x.rows for x in own)), rest)
+        else:
+            subtracts = type(op.scalar_op) is scalar.Sub and node.inputs[0] is dense[0]
+            adds = type(op.scalar_op) is scalar.Add and len(node.inputs) == 2
+            # A table that is computed, such as Adam's decayed mean, is best served in the same pass.
+            if not (adds or subtracts) or dense[0].owner or any(x.type != gradient.type for x in node.inputs):
+                return []
+            rows, rest = sparse[node.inputs[node.inputs[0] is dense[0]]]
+            inputs = dense[0], rows, places, terms[0], zero if rest is None else rest
+            pairs.append((y, applied(AddRows(-1 if subtracts else 1), inputs, [y])[0]))
+    return [] if any(reader == "output" for x in sparse for reader, _ in x.clients) else pairs
+
+
+def update_used_rows(fgraph: gof.FunctionGraph) -> None:
+    """`table - f(gradient)` becomes f on the rows that were used, and on one zero that stands for the rest.
+
+    So any rate or clipping is covered, and if f(0) is not 0, as with a rate of NaN, the whole table changes.
+    """
+    for node in reversed(fgraph.toposort()):
+        if node in fgraph.apply_nodes and (terms := _read_gradient(node.outputs[0])):
+            with theano.change_flags(compute_test_value="off"):
+                pairs = _replacements(fgraph.toposort(), node.outputs[0], terms)
+            fgraph.replace_all(pairs[::-1], reason="mklrnn")

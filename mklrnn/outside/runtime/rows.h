@@ -1,0 +1,114 @@
+// The gradient of an embedding, and its update: rows that are added to the rows of a table.
+#pragma once
+
+#include "request.h"
+
+namespace mklrnn {
+
+inline void add_row(real* to, const real* from, real factor, i64 width) {
+  for_vectors(
+      width, MKLRNN_BODY { store(to + j, load(to + j, lanes) + factor * load(from + j, lanes), lanes); });
+}
+
+// Rows to be added, and where. An index may count from the end.
+struct Increments {
+  Tensor rows;
+  Span<const npy_int64> indices;
+  i64 length;
+
+  Increments(Request& request, i64 input, i64 length, i64 width)
+      : rows(request.rows(input, 2)), indices(request.integers(input + 1)), length(length) {
+    require(rows.size(0) == indices.size && rows.size(1) == width);
+    for (const i64 index : indices) require(index >= -length && index < length);
+  }
+
+  i64 place(i64 i) const { return indices[i] < 0 ? indices[i] + length : indices[i]; }
+};
+
+// The first input as the output: itself if that is allowed, else a copy.
+inline Tensor table_to_change(Request& request, bool in_place) {
+  const Tensor table = request.reals(0, 2);
+  if (in_place && table.has_rows() && request.can_write(table)) return request.output(0, table);
+  const Tensor copy = request.output(0, 2, table.shape(), in_place);
+  if (PyArray_CopyInto(copy.array, table.array)) throw Raised{};
+  return copy;
+}
+
+// Adds each row to table[place(i)], in their order. A thread owns every so many rows of the table.
+template <class Place>
+void scatter(Request& request, Tensor table, Tensor rows, real factor, Place place) {
+  const double cost = 3.0 * kMoveCost * rows.size(0) * rows.size(1);
+  const i64 parts = request.threads(cost);
+  request.run(parts, cost, [&](i64 part) {
+    for (i64 i = 0; i < rows.size(0); ++i)
+      if (parts == 1 || place(i) / 4 % parts == part)
+        add_row(table.row(place(i)), rows.row(i), factor, rows.size(1));
+  });
+}
+
+// (value, *shape) -> an array full of that number.
+inline void full(Request& request) {
+  const Tensor value = request.input(0);
+  require(value.type() == kReal && PyArray_SIZE(value.array) == 1);
+  npy_intp shape[NPY_MAXDIMS];
+  for (i64 i = 1; i < request.inputs(); ++i) require((shape[i - 1] = request.integers(i)[0]) >= 0);
+  const Tensor out = request.output(0, request.inputs() - 1, shape, false);
+  const Vec number = splat(*value.reals());
+  const i64 size = PyArray_SIZE(out.array);
+  request.run_ranges(size, double(size) * kMoveCost, [&](Range range) {
+    real* const to = out.reals() + range.first;
+    for_vectors(range.size, MKLRNN_BODY { store(to + j, number, lanes); });
+  });
+}
+
+// (table, rows, indices) -> the table with the rows added. Details: whether it may be overwritten.
+inline void increment_rows(Request& request) {
+  const Tensor table = request.reals(0, 2);
+  const Increments added(request, 1, table.size(0), table.size(1));
+  scatter(request, table_to_change(request, request.detail(0)), added.rows, 1,
+          [&](i64 i) { return added.place(i); });
+}
+
+// (length, width, rows, indices, rows, indices, ...) -> (the sum for each place, the places), in the order
+// in which the places first appear.
+inline void sum_rows(Request& request) {
+  const i64 length = request.integers(0)[0], width = request.integers(1)[0];
+  require(length >= 0);
+  std::vector<Increments> terms;
+  i64 total = 0;
+  for (i64 i = 2; i < request.inputs(); i += 2)
+    total += terms.emplace_back(request, i, length, width).indices.size;
+
+  // A hash table, at most half full, of 1 + the number of each place.
+  const int bits = 64 - __builtin_clzll(2 * total + 1);
+  std::vector<npy_int64> slots(1LL << bits), places, numbers;
+  places.reserve(total), numbers.reserve(total);
+  for (const Increments& term : terms)
+    for (i64 i = 0; i < term.indices.size; ++i) {
+      size_t slot = term.place(i) * 0x9e3779b97f4a7c15ull >> (64 - bits);
+      while (slots[slot] && places[slots[slot] - 1] != term.place(i)) slot = (slot + 1) & (slots.size() - 1);
+      if (!slots[slot]) places.push_back(term.place(i)), slots[slot] = places.size();
+      numbers.push_back(slots[slot] - 1);
+    }
+
+  const npy_intp shape[] = {npy_intp(places.size()), width};
+  const Tensor sums = request.output(0, 2, shape, false);
+  memset(sums.bytes(), 0, PyArray_NBYTES(sums.array));
+  std::copy(places.begin(), places.end(),
+            reinterpret_cast<npy_int64*>(request.output(1, 1, shape, false, NPY_INT64).bytes()));
+  const npy_int64* own = numbers.data();
+  for (const Increments& term : terms)
+    scatter(request, sums, term.rows, 1, [own](i64 i) { return own[i]; }), own += term.indices.size;
+}
+
+// (table, rows, places, length, rest) -> table + sign * (the rows at their places, and `rest` elsewhere).
+// Details: whether the table may be overwritten; the sign.
+inline void add_rows(Request& request) {
+  const Tensor table = request.reals(0, 2), rest = request.input(4);
+  require(table.size(0) == request.integers(3)[0] && rest.type() == kReal && *rest.reals() == 0);
+  const Increments added(request, 1, table.size(0), table.size(1));
+  scatter(request, table_to_change(request, request.detail(0)), added.rows, request.detail(1),
+          [&](i64 i) { return added.place(i); });
+}
+
+}  // namespace mklrnn

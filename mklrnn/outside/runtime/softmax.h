@@ -1,0 +1,214 @@
+// Softmax, log-softmax and cross-entropy, with their gradients. A row is finished while it is in the cache.
+#pragma once
+
+#include "functions.h"
+#include "request.h"
+
+namespace mklrnn {
+
+constexpr i64 kExpCost = 24;
+
+// The sum of term(j, lanes) over a row. Short runs are added in the dtype, and their sums as doubles.
+template <class Term>
+MKLRNN_INLINE double sum_row(i64 width, Term term) {
+  double sum = 0;
+  for (i64 first = 0; first < width; first += 16 * kLanes) {
+    Vec run = {};
+    for_vectors(
+        least(16 * kLanes, width - first), MKLRNN_BODY { run += only(term(first + j, lanes), lanes); });
+    sum += total(run);
+  }
+  return sum;
+}
+
+// x + bias, where the bias may be null.
+struct Logits {
+  const real *x, *bias;
+  i64 width;
+
+  template <class Lanes>
+  MKLRNN_INLINE Vec at(i64 j, Lanes lanes) const {
+    return bias ? load(x + j, lanes) + load(bias + j, lanes) : load(x + j, lanes);
+  }
+
+  // The first of the largest. As in Theano, a NaN wins only if it comes first.
+  MKLRNN_INLINE Vec largest(i64* place = nullptr) const {
+    Vec top = splat(bias ? *x + *bias : *x);
+    Mask where = {};
+    for_vectors(
+        width, MKLRNN_BODY {
+          const Vec v = only(at(j, lanes), lanes, -kInfinity);
+          if (place) where = v > top ? Mask{} + std::conditional_t<kSingle, int, long>(j) : where;
+          top = v > top ? v : top;
+        });
+    const Vec all = fold_lanes(top, [](Vec a, Vec b) { return a > b ? a : b; });
+    if (place) {
+      *place = width;
+      for (int i = 0; i < kLanes; ++i) *place = least(*place, top[i] < all[0] ? width : where[i] + i);
+    }
+    return all;
+  }
+
+  // Writes the softmax, and returns the sum by which it divided.
+  MKLRNN_INLINE double normalise(real* out, Vec top) const {
+    if (width <= kLanes) {
+      const Vec e = only(outside::exp_of(at(0, width) - top), width);
+      const real sum = total(e);
+      return store(out, e / sum, width), sum;
+    }
+    const double sum = sum_row(
+        width, MKLRNN_BODY {
+          const Vec e = outside::exp_of(at(j, lanes) - top);
+          return store(out + j, e, lanes), e;
+        });
+    return scale_row(out, out, 1 / sum, width), sum;
+  }
+};
+
+// Rows that would leave most of a vector empty go a lane each, kLanes of them at once.
+struct ShortRows {
+  static constexpr i64 kWidest = 8;
+
+  i64 first, count, width;
+  Vec shifted[kWidest], powers[kWidest], sum = {}, best = {};  // shifted = x + bias - the largest
+
+  ShortRows(Tensor x, const real* bias, i64 first)
+      : first(first), count(least(kLanes, x.size(0) - first)), width(x.size(1)) {
+    real numbers[kWidest][kLanes];
+    for (i64 j = 0; j < width; ++j)
+      for (i64 i = 0; i < kLanes; ++i) numbers[j][i] = x.row(first + least(i, count - 1))[j];
+    for (i64 j = 0; j < width; ++j) shifted[j] = load(numbers[j]) + (bias ? bias[j] : 0);
+    Vec top = shifted[0];
+    for (i64 j = 1; j < width; ++j)
+      best = shifted[j] > top ? splat(j) : best, top = shifted[j] > top ? shifted[j] : top;
+    for (i64 j = 0; j < width; ++j) shifted[j] -= top, sum += powers[j] = outside::exp_of(shifted[j]);
+  }
+
+  void write(Tensor out, bool logarithm) const {
+    for (i64 j = 0; j < width; ++j) {
+      real numbers[kLanes];
+      store(numbers, logarithm ? shifted[j] - log_of(sum) : powers[j] / sum);
+      for (i64 i = 0; i < count; ++i) out.row(first + i)[j] = numbers[i];
+    }
+  }
+
+  // Calls body(rows) for all of x, if its rows are short and many.
+  template <class Body>
+  static bool take(Request& request, Tensor x, const real* bias, const Body& body) {
+    if (x.size(1) > least(kWidest, kLanes / 2) || x.size(0) < kLanes / 2) return false;
+    request.run_ranges(divide_up(x.size(0), kLanes), 3.0 * kExpCost * x.size(0) * x.size(1),
+                       [&](Range range) {
+                         for (i64 n = range.first; n < range.first + range.size; ++n)
+                           body(ShortRows(x, bias, n * kLanes));
+                       });
+    return true;
+  }
+};
+
+// The output that has the shape of x: x itself if it may be overwritten.
+inline Tensor rows_like(Request& request, i64 output, Tensor x, bool in_place) {
+  return in_place && request.can_write(x) ? request.output(output, x)
+                                          : request.output(output, 2, x.shape(), in_place);
+}
+
+template <class Body>
+void for_rows(Request& request, Tensor x, i64 cost, const Body& body) {
+  request.run_ranges(x.size(0), double(x.size(0)) * most(x.size(1), 2 * kLanes) * cost, [&](Range range) {
+    for (i64 i = range.first; i < range.first + range.size; ++i) body(i);
+  });
+}
+
+inline const real* bias_for(Request& request, Tensor x) {
+  const Tensor bias = request.rows(1, 1);
+  return require(bias.size(0) == x.size(1)), bias.reals();
+}
+
+inline Span<const npy_int64> targets_for(Request& request, Tensor x) {
+  const auto targets = request.integers(2);
+  require(targets.size == x.size(0));
+  for (const i64 target : targets) require(target >= 0 && target < x.size(1));
+  return targets;
+}
+
+// (x) or (x, bias). Details: the input that may be overwritten, or kAbsent; whether to give the logarithm.
+inline void softmax(Request& request) {
+  const Tensor x = request.rows(0, 2);
+  const real* const bias = request.inputs() > 1 ? bias_for(request, x) : nullptr;
+  const i64 width = x.size(1);
+  const bool logarithm = request.detail(1);
+  require(width > 0);
+  const Tensor out = rows_like(request, 0, x, request.detail(0) != kAbsent);
+  if (ShortRows::take(request, x, bias, [&](const ShortRows& rows) { rows.write(out, logarithm); })) return;
+  for_rows(request, x, kExpCost, [&](i64 i) {
+    const Logits logits = {x.row(i), bias, width};
+    const Vec top = logits.largest();
+    real* const row = out.row(i);
+    if (!logarithm) return void(logits.normalise(row, top));
+    const real shift = log(sum_row(width, MKLRNN_BODY { return exp_of(logits.at(j, lanes) - top); }));
+    for_vectors(width, MKLRNN_BODY { store(row + j, logits.at(j, lanes) - top - shift, lanes); });
+  });
+}
+
+// (the gradient of the softmax, the softmax). Details: the input that may be overwritten, or kAbsent.
+inline void softmax_gradient(Request& request) {
+  const Tensor dy = request.rows(0, 2), y = request.rows(1, 2);
+  require(dy.same_shape(y));
+  const Tensor out = rows_like(request, 0, request.detail(0) == 0 ? dy : y, request.detail(0) != kAbsent);
+  for_rows(request, y, 3 * kMoveCost, [&](i64 i) {
+    const real *const a = dy.row(i), *const b = y.row(i);
+    real* const row = out.row(i);
+    const real mean = sum_row(y.size(1), MKLRNN_BODY { return load(a + j, lanes) * load(b + j, lanes); });
+    for_vectors(
+        y.size(1), MKLRNN_BODY {
+          store(row + j, load(a + j, lanes) * load(b + j, lanes) - mean * load(b + j, lanes), lanes);
+        });
+  });
+}
+
+// (x, bias, targets) -> (losses, softmax, argmax). Details: the input that may be overwritten, or kAbsent.
+inline void cross_entropy(Request& request) {
+  const Tensor x = request.rows(0, 2);
+  const real* const bias = bias_for(request, x);
+  const auto targets = targets_for(request, x);
+  require(x.size(1) <= INT_MAX);
+  const Tensor losses = request.output(0, 1, x.shape(), false);
+  const Tensor best = request.output(2, 1, x.shape(), false, request.input(2).type());
+  const Tensor out = rows_like(request, 1, x, request.detail(0) != kAbsent);
+  const auto write_best = [best](i64 i, i64 place) {
+    static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__);
+    memcpy(best.row(i), &place, PyArray_ITEMSIZE(best.array));
+  };
+  const auto finish = [&](const ShortRows& rows) {
+    const Vec logs = log_of(rows.sum);
+    for (i64 i = 0; i < rows.count; ++i) {
+      *losses.row(rows.first + i) = logs[i] - rows.shifted[targets[rows.first + i]][i];
+      write_best(rows.first + i, rows.best[i]);
+    }
+    rows.write(out, false);
+  };
+  if (ShortRows::take(request, x, bias, finish)) return;
+  for_rows(request, x, kExpCost, [&](i64 i) {
+    const Logits logits = {x.row(i), bias, x.size(1)};
+    i64 place;
+    const Vec top = logits.largest(&place);
+    const real behind = top[0] - (logits.x[targets[i]] + bias[targets[i]]);
+    *losses.row(i) = behind + log(logits.normalise(out.row(i), top));
+    write_best(i, place);
+  });
+}
+
+// (the gradient of each loss or of all, softmax, targets). Details: the input that may be overwritten.
+inline void cross_entropy_gradient(Request& request) {
+  const Tensor slopes = request.input(0), y = request.rows(1, 2);
+  const auto targets = targets_for(request, y);
+  const bool single = PyArray_SIZE(slopes.array) == 1;
+  require(slopes.type() == kReal && (single || (slopes.rank() == 1 && slopes.size(0) == y.size(0))));
+  const Tensor out = rows_like(request, 0, y, request.detail(0) != kAbsent);
+  for_rows(request, y, 2 * kMoveCost, [&](i64 i) {
+    const real slope = single ? *slopes.reals() : *slopes.row(i), right = y.row(i)[targets[i]];
+    scale_row(out.row(i), y.row(i), slope, y.size(1));
+    out.row(i)[targets[i]] = slope * right - slope;
+  });
+}
+
+}  // namespace mklrnn
