@@ -10,7 +10,7 @@ from collections.abc import Callable
 import theano
 from theano import gof
 
-from . import grouping, in_place, maps, products, rows, softmax
+from . import grouping, in_place, joined, maps, products, rows, softmax
 
 
 def register() -> None:
@@ -19,6 +19,7 @@ def register() -> None:
         theano.compile.optdb.register(name, gof.optimizer(rewrite), position, "fast_run", "mklrnn", *tags)
 
     # Theano fuses elementwise Ops at 49, and makes its own work in place from 49.5 to 75.
+    add(joined.keep_blocks_apart, 11)  # once ops/fusion.py has settled the cells
     add(products.share_products, 47)
     add(rows.update_used_rows, 47.1)
     add(grouping.group_maps, 49.2, "fusion")

@@ -7,7 +7,7 @@ import pytest
 import theano
 import theano.tensor as T
 from numpy.testing import assert_allclose, assert_array_equal
-from outside_support import LAYOUTS, STOCK, Pair, assert_same, ours, random
+from outside_support import LAYOUTS, STOCK, Pair, assert_same, ours, random, slow
 
 SHAPES = [(1, 1, 1), (2, 3, 5), (70, 2, 3), (3, 50, 47), (2, 1, 4100), (5, 700, 1), (0, 3, 2), (3, 2, 0)]
 LARGE = (11, 150, 401)
@@ -23,7 +23,7 @@ BINARY += [
 
 
 @pytest.mark.slow
-def test_each_function_gives_what_theanos_c_code_gives_at_the_edges(dtype):
+def test_each_function_gives_what_theanos_c_code_gives_at_the_edges(dtype, theanos_c_code):
     x, y = T.vectors("xy")
     outputs = [f(x) for f in UNARY] + [f(x, y) for f in BINARY]
     function = theano.function([x, y], outputs)
@@ -64,9 +64,7 @@ def test_each_function_gives_what_theanos_c_code_gives_at_the_edges(dtype):
         )
 
 
-@pytest.mark.parametrize(
-    "pattern", [(0, 0, 0), (1, 0, 0), (0, 1, 0), (0, 0, 1), (1, 0, 1), (1, 1, 0), (1, 1, 1)]
-)
+@pytest.mark.parametrize("pattern", [(0, 1, 0), *slow((0, 0, 0), (1, 0, 0), (0, 0, 1), (1, 1, 0), (1, 1, 1))])
 def test_maps_and_folds_of_any_shape_and_layout(dtype, pattern):
     x, y = T.tensor3(), T.TensorType(dtype, pattern)()
     subsets = [axes for n in (1, 2, 3) for axes in itertools.combinations(range(3), n)]
@@ -103,7 +101,9 @@ def test_a_view_that_repeats_its_numbers(dtype):
         assert_same(function(a), [a * a + 1, (3 * a).sum(0, "float64").astype(dtype)], 50)
 
 
-@pytest.mark.parametrize("kind", ["bool", "int8", "uint8", "int16", "int32", "int64", "float32", "float64"])
+@pytest.mark.parametrize(
+    "kind", ["bool", "int64", *slow("int8", "uint8", "int16", "int32", "float32", "float64")]
+)
 def test_other_dtypes_are_read_as_theano_reads_them(dtype, kind):
     x, m = T.matrix(), T.col(dtype=kind)
     pair = Pair([x, m], [T.switch(m, x, 0), x * m, x + T.cast(m, dtype), T.eq(m, x) * x])
@@ -137,7 +137,7 @@ def _optimize(method, mode):
     return function, [variable.get_value() for variable in changes]
 
 
-@pytest.mark.parametrize("method", ["sgd", "momentum", "nesterov_momentum", "rmsprop", "adadelta", "adam"])
+@pytest.mark.parametrize("method", ["adam", *slow("sgd", "nesterov_momentum", "rmsprop", "adadelta")])
 def test_an_update_is_one_pass_in_place(dtype, method):
     function, values = _optimize(method, None)
     assert_same(values, _optimize(method, STOCK)[1], 20)

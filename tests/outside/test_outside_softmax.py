@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import theano
 import theano.tensor as T
-from outside_support import LAYOUTS, Pair, assert_same, ours, random
+from outside_support import LAYOUTS, Pair, assert_same, ours, random, slow
 from theano.tensor.nnet import categorical_crossentropy, logsoftmax, softmax
 
 FORMS = {
@@ -19,13 +19,13 @@ FORMS = {
 }
 
 
-@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("form", ["labels", "flattened", *slow("indexed", "one-hot", "log")])
 def test_a_masked_loss_and_its_gradients(dtype, form):
     x, hot, b, mask, y = *T.matrices("xh"), *T.vectors("bm"), T.ivector()
     losses = FORMS[form][0](x + b, y, hot)
     pair = Pair([x, b, y, hot, mask], [losses, *T.grad((losses * mask).sum(), [x, b])])
     assert FORMS[form][1] in pair.ops
-    for rows, width in [(1, 1), (3, 2), (37, 2), (21, 3), (5, 16), (4, 17), (2, 1001), (90, 3000)]:
+    for rows, width in [(1, 1), (3, 2), (37, 2), (21, 3), (5, 16), (4, 17), (2, 1001), (60, 3000)]:
         labels = np.arange(rows, dtype="int32") * 7 % width
         one_hot = (labels[:, None] == np.arange(width)).astype(dtype)
         values = 3 * random(rows, width), random(width), labels, one_hot, random(rows)
@@ -64,7 +64,7 @@ def test_a_readout_holds_one_array_of_logits():
 
 
 @pytest.mark.slow
-def test_bad_labels_and_sizes_give_the_errors_of_theanos_c_code():
+def test_bad_labels_and_sizes_give_the_errors_of_theanos_c_code(theanos_c_code):
     x, b, y = T.dmatrix(), T.dvector(), T.lvector()
     function = theano.function([x, b, y], [categorical_crossentropy(softmax(2 * x + b), y)])
     assert "NativeCrossentropy" in ours(function)

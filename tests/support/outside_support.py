@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import pytest
 import theano
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -28,6 +29,10 @@ LAYOUTS = (np.copy, lambda x: x.T.copy().T, lambda x: np.flip(np.flip(x).copy())
 def random(*shape, dtype=None):
     values = np.random.default_rng([*shape, 1]).normal(size=shape)
     return np.asarray(values, dtype or theano.config.floatX)
+
+
+def slow(*values):
+    return [pytest.param(value, marks=pytest.mark.slow) for value in values]
 
 
 def ours(function):
