@@ -182,6 +182,11 @@ def all_real(variables: Iterable[Variable]) -> bool:
     return len(dtypes) == 1 and dtypes <= set(REALS)
 
 
+def are_indices(variables: Iterable[Variable]) -> bool:
+    """Whether int64 holds their values."""
+    return all(v.dtype in theano.tensor.integer_dtypes and v.dtype != "uint64" for v in variables)
+
+
 def applied(op: gof.Op, inputs: Sequence[Variable], like: Sequence[Variable]) -> list[Variable]:
     """The outputs of `op`, with the types and the tags of the variables that they stand for."""
     return list(gof.Apply(op, inputs, [variable.clone() for variable in like]).outputs)

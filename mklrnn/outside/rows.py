@@ -12,7 +12,7 @@ from theano import gof, scalar
 from theano.tensor.elemwise import Elemwise, Sum
 from theano.tensor.subtensor import AdvancedIncSubtensor1
 
-from .native import Native, NewOp, Variable, all_real, applied, swap_ops
+from .native import Native, NewOp, Variable, all_real, applied, are_indices, swap_ops
 
 
 class NativeAlloc(Native, T.Alloc):
@@ -85,17 +85,19 @@ def _adds_rows(node: gof.Apply | None) -> bool:
         return False
     table, rows, indices = node.inputs
     plain = table.broadcastable == rows.broadcastable == (False, False)
-    return (
-        plain and all_real([table, rows]) and indices.dtype in T.integer_dtypes and indices.dtype != "uint64"
-    )
+    return plain and all_real([table, rows]) and are_indices([indices])
 
 
 def _fills(node: gof.Apply | None) -> bool:
     return node is not None and type(node.op) is T.Alloc and all(node.inputs[0].broadcastable)
 
 
+def is_zeros(x: Variable) -> bool:
+    return _fills(x.owner) and T.extract_constant(x.owner.inputs[0], only_process_constants=True) == 0
+
+
 def _native_op(node: gof.Apply) -> gof.Op | None:
-    if _fills(node) and all_real(node.outputs) and all(x.dtype != "uint64" for x in node.inputs):
+    if _fills(node) and all_real(node.outputs) and are_indices(node.inputs[1:]):
         return NativeAlloc()
     return NativeIncSubtensor1(inplace=node.op.inplace) if _adds_rows(node) else None
 
@@ -116,9 +118,7 @@ def _read_gradient(x: Variable) -> list[Variable] | None:
     terms: list[Variable] = []
     while _adds_rows(x.owner) and (not terms or len(x.clients) == 1):
         x, terms = x.owner.inputs[0], x.owner.inputs[1:] + terms
-    if terms and _fills(x.owner) and T.extract_constant(x.owner.inputs[0], only_process_constants=True) == 0:
-        return [*x.owner.inputs[1:], *terms]
-    return None
+    return [*x.owner.inputs[1:], *terms] if terms and is_zeros(x) else None
 
 
 def _replacements(order: Sequence[gof.Apply], gradient: Variable, terms: Sequence[Variable]) -> list[Any]:

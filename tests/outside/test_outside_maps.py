@@ -9,7 +9,7 @@ import theano.tensor as T
 from numpy.testing import assert_allclose, assert_array_equal
 from outside_support import LAYOUTS, STOCK, Pair, assert_same, ours, random, slow
 
-SHAPES = [(1, 1, 1), (2, 3, 5), (70, 2, 3), (3, 50, 47), (2, 1, 4100), (5, 700, 1), (0, 3, 2), (3, 2, 0)]
+SHAPES = [(1, 1, 1), (2, 3, 5), (70, 2, 3), (3, 50, 47), (2, 9, 4100), (5, 700, 1), (0, 3, 2), (3, 2, 0)]
 LARGE = (11, 150, 401)
 
 UNARY = [T.neg, T.sqr, T.sqrt, T.abs_, T.sgn, T.inv, T.exp, T.expm1, T.log, T.log1p, T.tanh]

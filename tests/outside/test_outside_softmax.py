@@ -12,14 +12,15 @@ FORMS = {
     "indexed": (lambda x, y, hot: -T.log(softmax(x))[T.arange(y.shape[0]), y], "NativeCrossentropyDx"),
     "flattened": (
         lambda x, y, hot: -T.log(softmax(x).flatten()[T.arange(y.shape[0]) * x.shape[1] + y]),
-        "NativeSoftmaxGrad",
+        "PickedSoftmaxGrad",
     ),
+    "squared": (lambda x, y, hot: T.sqr(softmax(x) - hot).sum(1), "NativeSoftmaxGrad"),
     "one-hot": (lambda x, y, hot: categorical_crossentropy(softmax(x), hot), "NativeLogSoftmax"),
     "log": (lambda x, y, hot: -(logsoftmax(x) * hot).sum(1), "NativeLogSoftmax"),
 }
 
 
-@pytest.mark.parametrize("form", ["labels", "flattened", *slow("indexed", "one-hot", "log")])
+@pytest.mark.parametrize("form", ["labels", "flattened", *slow("indexed", "squared", "one-hot", "log")])
 def test_a_masked_loss_and_its_gradients(dtype, form):
     x, hot, b, mask, y = *T.matrices("xh"), *T.vectors("bm"), T.ivector()
     losses = FORMS[form][0](x + b, y, hot)
@@ -31,6 +32,17 @@ def test_a_masked_loss_and_its_gradients(dtype, form):
         values = 3 * random(rows, width), random(width), labels, one_hot, random(rows)
         pair.check(*values, slack=5, layouts=LAYOUTS[: 1 if rows > 50 else None])
     pair.check_pickled(*values)
+
+
+def test_any_places_of_a_flattened_softmax(dtype):
+    x, places = T.matrix(), T.ivector()
+    pair = Pair([x, places], [T.grad(T.log(softmax(x).flatten()[places]).sum(), x)])
+    assert "PickedSoftmaxGrad" in pair.ops
+    for chosen in ([], [0, 1, 1, -1, 56]):
+        pair.check(random(3, 19), np.array(chosen, "int32"), slack=5)
+    pair.check(1000 * random(3, 19), np.array([1], "int32"))  # whose odds are 0
+    with pytest.raises(IndexError):
+        pair.function(random(3, 19), [57])
 
 
 def test_extreme_logits(dtype):

@@ -15,11 +15,17 @@ using Routine = void (*)(Request&);
 constexpr struct {
   const char* name;
   Routine routine;
-} kRoutines[] = {MKLRNN_NAMED(product),       MKLRNN_NAMED(map),
-                 MKLRNN_NAMED(softmax),       MKLRNN_NAMED(softmax_gradient),
-                 MKLRNN_NAMED(cross_entropy), MKLRNN_NAMED(cross_entropy_gradient),
-                 MKLRNN_NAMED(full),          MKLRNN_NAMED(increment_rows),
-                 MKLRNN_NAMED(sum_rows),      MKLRNN_NAMED(add_rows)};
+} kRoutines[] = {MKLRNN_NAMED(product),
+                 MKLRNN_NAMED(map),
+                 MKLRNN_NAMED(softmax),
+                 MKLRNN_NAMED(softmax_gradient),
+                 MKLRNN_NAMED(cross_entropy),
+                 MKLRNN_NAMED(cross_entropy_gradient),
+                 MKLRNN_NAMED(full),
+                 MKLRNN_NAMED(increment_rows),
+                 MKLRNN_NAMED(sum_rows),
+                 MKLRNN_NAMED(add_rows),
+                 MKLRNN_NAMED(picked_softmax_gradient)};
 
 // The virtual machine expects the first member to be a list for an exception.
 struct Thunk {

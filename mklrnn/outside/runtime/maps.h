@@ -198,6 +198,8 @@ class Walk {
       }
   }
 
+  bool cuts_kept_rows() const { return !axes_[inner_].folded && width_ < axes_[inner_].size && folded >= 16; }
+
   // Buffers are a little apart from a multiple of a page, and a gather may run a vector past their ends.
   static constexpr i64 kBuffer = kMapBlock + 2 * kLine;
 
@@ -257,16 +259,11 @@ class Walk {
       return own.width == 1 ? Patch{own.data, 1, own.rows, 0, own.row_stride} : own;
     }
 
-    // Folds some of the blocks that belong to one block of results.
+    // Folds the current block into its results.
     template <Fold kFold>
-    void fold(i64 kept, Range blocks) {
-      go_to(kept * walk_.folded);
-      std::fill_n(results, target().rows * target().width, Folder<kFold>::kStart);
-      for (i64 block = blocks.first; block < blocks.first + blocks.size; ++block) {
-        if (block) go_to(kept * walk_.folded + block);
-        Folder<kFold>::take(results, compute(), rows_, width_, walk_.axes_[walk_.outer_].folded,
-                            walk_.axes_[walk_.inner_].folded);
-      }
+    void fold(double* into) {
+      Folder<kFold>::take(into, compute(), rows_, width_, walk_.axes_[walk_.outer_].folded,
+                          walk_.axes_[walk_.inner_].folded);
     }
 
    private:
@@ -302,20 +299,30 @@ class Walk {
 template <Fold kFold>
 void run_fold(Request& request, const Walk& walk, double cost) {
   const i64 threads = request.threads(cost), pieces = least(threads, walk.folded);
-  if (walk.kept >= 4 * threads || pieces == 1)
+  const bool few = walk.kept < 4 * threads && pieces > 1,
+             long_rows = walk.kept <= 32 && walk.cuts_kept_rows();
+  if (!few && !long_rows)
     return request.run_ranges(walk.kept, cost, [&](Range range) {
       Walk::Walker walker(walk);
-      for (i64 kept = range.first; kept < range.first + range.size; ++kept)
-        walker.fold<kFold>(kept, {0, walk.folded}), walker.target().scatter(walker.results);
+      for (i64 kept = range.first; kept < range.first + range.size; ++kept) {
+        for (i64 block = 0; block < walk.folded; ++block) {
+          walker.go_to(kept * walk.folded + block);
+          if (!block)
+            std::fill_n(walker.results, walker.target().rows * walker.target().width, Folder<kFold>::kStart);
+          walker.fold<kFold>(walker.results);
+        }
+        walker.target().scatter(walker.results);
+      }
     });
-  // There are few results, so each thread folds a piece of them all.
-  std::vector<double> partial(walk.kept * pieces * kMapBlock);
+  // Each thread folds a piece of all the results, and so reads long rows from end to end.
+  std::vector<double> partial(walk.kept * pieces * kMapBlock, Folder<kFold>::kStart);
   request.run(pieces, cost, [&](i64 piece) {
     Walk::Walker walker(walk);
-    for (i64 kept = 0; kept < walk.kept; ++kept) {
-      walker.results = &partial[(kept * pieces + piece) * kMapBlock];
-      walker.fold<kFold>(kept, share(walk.folded, piece, pieces));
-    }
+    const Range blocks = share(walk.folded, piece, pieces);
+    for (i64 block = blocks.first; block < blocks.first + blocks.size; ++block)
+      for (i64 kept = 0; kept < walk.kept; ++kept)
+        walker.go_to(kept * walk.folded + block),
+            walker.fold<kFold>(&partial[(kept * pieces + piece) * kMapBlock]);
   });
   Walk::Walker walker(walk);
   for (i64 kept = 0; kept < walk.kept; ++kept) {

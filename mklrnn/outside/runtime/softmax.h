@@ -49,8 +49,8 @@ struct Logits {
     return all;
   }
 
-  // Writes the softmax, and returns the sum by which it divided.
-  MKLRNN_INLINE double normalise(real* out, Vec top) const {
+  // Writes the softmax, and returns the sum by which it divided. It fetches the next row meanwhile.
+  MKLRNN_INLINE double normalise(real* out, Vec top, const real* next) const {
     if (width <= kLanes) {
       const Vec e = only(outside::exp_of(at(0, width) - top), width);
       const real sum = total(e);
@@ -58,6 +58,7 @@ struct Logits {
     }
     const double sum = sum_row(
         width, MKLRNN_BODY {
+          __builtin_prefetch(next + j, 0, 2);
           const Vec e = outside::exp_of(at(j, lanes) - top);
           return store(out + j, e, lanes), e;
         });
@@ -143,7 +144,7 @@ inline void softmax(Request& request) {
     const Logits logits = {x.row(i), bias, width};
     const Vec top = logits.largest();
     real* const row = out.row(i);
-    if (!logarithm) return void(logits.normalise(row, top));
+    if (!logarithm) return void(logits.normalise(row, top, x.row(i + 1)));
     const real shift = log(sum_row(width, MKLRNN_BODY { return exp_of(logits.at(j, lanes) - top); }));
     for_vectors(width, MKLRNN_BODY { store(row + j, logits.at(j, lanes) - top - shift, lanes); });
   });
@@ -163,6 +164,26 @@ inline void softmax_gradient(Request& request) {
           store(row + j, load(a + j, lanes) * load(b + j, lanes) - mean * load(b + j, lanes), lanes);
         });
   });
+}
+
+// The same, where the gradient is zeros but for some slopes at places in the flattened softmax:
+// (softmax, slopes, places, size, shape). Details: whether the softmax may be overwritten.
+inline void picked_softmax_gradient(Request& request) {
+  const Tensor y = request.rows(0, 2), slopes = request.reals(1, 1);
+  const auto places = request.integers(2), shape = request.integers(4);
+  const i64 width = y.size(1), size = y.size(0) * width;
+  require(slopes.size(0) == places.size && request.integers(3)[0] == size);
+  require(shape.size == 2 && shape[0] == y.size(0) && shape[1] == width);
+  const auto place = [&](i64 i) { return places[i] < 0 ? places[i] + size : places[i]; };
+  std::vector<real> terms(places.size);
+  std::vector<double> means(y.size(0));
+  for (i64 i = 0; i < places.size; ++i) {
+    require(place(i) >= 0 && place(i) < size);
+    means[place(i) / width] += terms[i] = *slopes.row(i) * y.row(place(i) / width)[place(i) % width];
+  }
+  const Tensor out = rows_like(request, 0, y, request.detail(0));
+  for_rows(request, y, 2 * kMoveCost, [&](i64 i) { scale_row(out.row(i), y.row(i), -means[i], width); });
+  for (i64 i = 0; i < places.size; ++i) out.row(place(i) / width)[place(i) % width] += terms[i];
 }
 
 // (x, bias, targets) -> (losses, softmax, argmax). Details: the input that may be overwritten, or kAbsent.
@@ -192,7 +213,7 @@ inline void cross_entropy(Request& request) {
     i64 place;
     const Vec top = logits.largest(&place);
     const real behind = top[0] - (logits.x[targets[i]] + bias[targets[i]]);
-    *losses.row(i) = behind + log(logits.normalise(out.row(i), top));
+    *losses.row(i) = behind + log(logits.normalise(out.row(i), top, x.row(i + 1)));
     write_best(i, place);
   });
 }
