@@ -30,7 +30,7 @@ _RUNTIME = Path(__file__).with_name("runtime")
 
 @functools.cache
 def _runtime_version() -> str:
-    return str(zlib.crc32(b"".join(path.read_bytes() for path in sorted(_RUNTIME.iterdir()))))
+    return str(zlib.crc32(b"".join(path.read_bytes() for path in sorted(_RUNTIME.glob("*.[hc]*")))))
 
 
 def library(name: str, source: str, dtype: str) -> Library:
