@@ -26,7 +26,7 @@ from ..kernel.lower.plan import Plan, make_plan
 from ..kernel.lower.stages import Program, lower
 from . import probe
 
-_BINDING = Library(
+BINDING = Library(
     "binding",
     Path(__file__).with_name("binding.cpp").read_text(),
     ("-O1", f"-I{sysconfig.get_path('include')}", f"-I{np.get_include()}"),
@@ -162,7 +162,7 @@ class NativeCall:
         threads, engine = self._threads or settings.thread_count(), self._engine or engine_name()
         program, kernels = _lowered(layout.cell)
         binding, loop, arithmetic, cell = toolchain().build(
-            _BINDING,
+            BINDING,
             libraries.LOOP,
             libraries.engine_library(engine, dtype),
             libraries.cell_library(kernels, dtype),
@@ -170,7 +170,7 @@ class NativeCall:
         compiled = [
             (kernel, libraries.address_of(cell, codegen.kernel_name(i))) for i, kernel in enumerate(kernels)
         ]
-        return _import(binding), Setup(
+        return import_binding(binding), Setup(
             Binder(layout, dtype, program, compiled),
             {},
             tuple(array.axes.encode() for array in layout.arrays),
@@ -191,7 +191,7 @@ def _lowered(cell: Cell) -> tuple[Program, list[codegen.Kernel]]:
 
 
 @functools.cache
-def _import(path: Path) -> ModuleType:
+def import_binding(path: Path) -> ModuleType:
     spec = importlib.util.spec_from_file_location("mklrnn_binding", path)
     assert spec is not None
     return importlib.util.module_from_spec(spec)

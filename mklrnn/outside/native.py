@@ -39,7 +39,7 @@ def library(name: str, source: str, dtype: str) -> Library:
 
 
 def shared_libraries(dtype: str) -> list[Library]:
-    own, python = library("outside", '#include "binding.cpp"\n', dtype), native._BINDING
+    own, python = library("outside", '#include "binding.cpp"\n', dtype), native.BINDING
     includes = tuple(flag for flag in python.flags if flag.startswith("-I"))
     return [
         replace(own, flags=own.flags + includes, version=own.version + python.version),
@@ -54,7 +54,7 @@ def _load(toolchain: Toolchain, dtype: str) -> tuple[ModuleType, Any, Path]:
     own, binding, loop = toolchain.build(*shared_libraries(dtype))
     spec = importlib.util.spec_from_file_location("mklrnn_outside", own)
     assert spec is not None
-    return importlib.util.module_from_spec(spec), native._import(binding).allocator(), loop
+    return importlib.util.module_from_spec(spec), native.import_binding(binding).allocator(), loop
 
 
 @functools.cache
