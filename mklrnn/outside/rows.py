@@ -19,7 +19,7 @@ class NativeAlloc(Native, T.Alloc):
     routine = "full"
 
 
-class NativeIncSubtensor1(Native, AdvancedIncSubtensor1):
+class NativeAdvancedIncSubtensor1(Native, AdvancedIncSubtensor1):
     routine = "increment_rows"
 
     def details(self, node: gof.Apply) -> Sequence[int]:
@@ -99,7 +99,7 @@ def is_zeros(x: Variable) -> bool:
 def _native_op(node: gof.Apply) -> gof.Op | None:
     if _fills(node) and all_real(node.outputs) and are_indices(node.inputs[1:]):
         return NativeAlloc()
-    return NativeIncSubtensor1(inplace=node.op.inplace) if _adds_rows(node) else None
+    return NativeAdvancedIncSubtensor1(inplace=node.op.inplace) if _adds_rows(node) else None
 
 
 def native_rows(fgraph: gof.FunctionGraph) -> None:

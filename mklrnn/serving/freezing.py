@@ -91,7 +91,7 @@ def _with_constants(maker: FunctionMaker, storage: Sequence[gof.Container]) -> t
     # The graph of a copy is optimised already, and Theano cannot fold a constant that an op overwrites.
     updates = [given.update for given in inputs if given.update is not None]
     for node in gof.graph.io_toposort([], [out.variable for out in outputs] + updates):
-        if type(node.op) is T.Elemwise and node.op.inplace_pattern:
+        if isinstance(node.op, T.Elemwise) and node.op.inplace_pattern:
             node.op = T.Elemwise(node.op.scalar_op)
     return inputs, outputs
 

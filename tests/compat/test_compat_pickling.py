@@ -118,6 +118,8 @@ def test_a_function_compiled_with_g_plus_plus_loads_without_it():
 
 def test_an_outer_product_that_runs_in_python():
     a, x = T.dmatrix(), T.dvector()
-    function = theano.function([a, x], a + T.outer(x, x), mode=theano.Mode("py", "fast_run"))
+    function = theano.function(
+        [a, x], a + T.outer(x, x), mode=theano.Mode("py", "fast_run").excluding("mklrnn")
+    )
     assert any(isinstance(node.op, T.blas_scipy.ScipyGer) for node in function.maker.fgraph.apply_nodes)
     assert_allclose(pickle.loads(pickle.dumps(function))(np.eye(2), [1, 2]), [[2, 2], [2, 5]])

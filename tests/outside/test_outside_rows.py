@@ -32,7 +32,9 @@ def _trainer(step, mode=None, length=11, width=19):
 @pytest.mark.parametrize("name", STEPS)
 def test_a_step_builds_no_gradient_of_the_whole_table(dtype, name):
     (function, table), (stock, expected) = _trainer(STEPS[name]), _trainer(STEPS[name], STOCK)
-    assert {"SumRows", "AddRows"} <= set(ours(function)) and "NativeIncSubtensor1" not in ours(function)
+    assert {"SumRows", "AddRows"} <= set(ours(function)) and "NativeAdvancedIncSubtensor1" not in ours(
+        function
+    )
     assert function.maker.fgraph.outputs[1].owner.op.inplace
     for first, second, rate in [([[1, -1], [10, 1]], [3, 1], 0.25), ([[0]], [], 2), ([[4]], [5], np.nan)]:
         arguments = np.array(first, "int32"), np.array(second, "int64"), np.asarray(rate, dtype)
@@ -60,7 +62,7 @@ def test_rows_are_added_in_their_order_at_repeated_and_negative_places(dtype):
     x, y, places, rate = *T.matrices("xy"), T.bvector(), T.scalar()
     outputs = [T.inc_subtensor(x[places], y), T.inc_subtensor(T.tanh(x)[places], y)]
     pair = Pair([x, y, places, rate], [*outputs, x - rate * T.inc_subtensor(T.zeros_like(x)[places], y)])
-    assert pair.ops.count("NativeIncSubtensor1") == 2 and "AddRows" in pair.ops
+    assert pair.ops.count("NativeAdvancedIncSubtensor1") == 2 and "AddRows" in pair.ops
     values = random(5, 19), random(4, 19), np.array([1, -1, 1, 4], "int8"), 2
     pair.check(*values)
     pair.check(random(5, 0), random(4, 0), *values[2:])
