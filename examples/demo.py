@@ -1,26 +1,37 @@
-"""`make demo`: run char_lm.py, then the same few updates with mklrnn's rewrite and without it."""
+"""`make demo`: run char_lm.py; then time it, and translator.py, with mklrnn's rewrites and without them."""
 
-import argparse
 import itertools
 import statistics
 import time
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import char_lm
 import theano
+import translator
 
 UPDATES = 12
 
 
-def rerun(text: str, options: argparse.Namespace, mode: theano.Mode) -> tuple[list[float], float]:
-    """Train a new model for a few updates. Return their losses, and the median seconds that one took."""
-    alphabet = sorted(set(text))
-    update = char_lm.Model(alphabet, options.hidden).trainer(mode)
+def timed(update: Any, batches: Iterable[Any]) -> tuple[list[float], float]:
+    """The losses of some updates, and the median seconds that one took."""
     losses, seconds = [], []
-    for windows in itertools.islice(char_lm.batches(text, alphabet, options.steps, options.batch), UPDATES):
+    for arguments in batches:
         start = time.perf_counter()
-        losses.append(float(update(windows)))
+        losses.append(float(update(*arguments)))
         seconds.append(time.perf_counter() - start)
     return losses, statistics.median(seconds)
+
+
+def compare(trainer: Callable[[theano.Mode], Any], batches: Iterable[Any]) -> None:
+    """`trainer` makes a new model, and compiles its update."""
+    mode, batches = theano.compile.get_default_mode(), list(itertools.islice(batches, UPDATES))
+    fused_losses, fused_seconds = timed(trainer(mode), batches)
+    stock_losses, stock_seconds = timed(trainer(mode.excluding("mklrnn")), batches)
+    difference = max(abs(fused - stock) for fused, stock in zip(fused_losses, stock_losses, strict=True))
+    print(f"stock scan  {1000 * stock_seconds:7.1f} ms an update   loss {stock_losses[-1]:.6f}")
+    print(f"mklrnn      {1000 * fused_seconds:7.1f} ms an update   loss {fused_losses[-1]:.6f}")
+    print(f"Speed-up: {stock_seconds / fused_seconds:.1f}x. Largest difference in loss: {difference:.1e}.")
 
 
 def main() -> None:
@@ -29,13 +40,14 @@ def main() -> None:
     char_lm.train(text, options)
 
     print(f"Rerunning the first {UPDATES} updates with the rewrite, and with it excluded...", flush=True)
-    mode = theano.compile.get_default_mode()
-    fused_losses, fused_seconds = rerun(text, options, mode)
-    stock_losses, stock_seconds = rerun(text, options, mode.excluding("mklrnn"))
-    difference = max(abs(fused - stock) for fused, stock in zip(fused_losses, stock_losses, strict=True))
-    print(f"stock scan  {1000 * stock_seconds:7.1f} ms an update   loss {stock_losses[-1]:.6f}")
-    print(f"mklrnn      {1000 * fused_seconds:7.1f} ms an update   loss {fused_losses[-1]:.6f}")
-    print(f"Speed-up: {stock_seconds / fused_seconds:.1f}x. Largest difference in loss: {difference:.1e}.")
+    alphabet = sorted(set(text))
+    windows = char_lm.batches(text, alphabet, options.steps, options.batch)
+    compare(lambda mode: char_lm.Model(alphabet, options.hidden).trainer(mode), zip(windows))
+
+    print("\nThe same for a translator with attention (examples/translator.py)...", flush=True)
+    compare(
+        lambda mode: translator.Translator(options.hidden).trainer(mode), translator.batches(options.batch)
+    )
 
 
 if __name__ == "__main__":

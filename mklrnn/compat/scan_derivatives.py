@@ -1,4 +1,4 @@
-"""The repair of scan's second and higher derivatives. First derivatives are built exactly as before.
+"""The repair of scan's second and higher derivatives.
 
 A gradient scan keeps each state's gradient in a buffer that a step both reads and overwrites (a "mit-mot"):
 `g[t + 1] = f(g[t]) + g[t + 1]`. No other scan has such a buffer, and Theano's derivatives mishandle it.

@@ -1,4 +1,4 @@
-"""The character language model of examples/, and the demo that runs it."""
+"""The character language model and the translator of examples/, and the demo that runs them."""
 
 import importlib
 import re
@@ -50,6 +50,7 @@ def test_the_shortest_text_gives_whole_windows(char_lm):
     assert next(char_lm.batches("abc", list("abc"), steps=2, batch=2)).tolist() == [[0, 0], [1, 1], [2, 2]]
 
 
+@pytest.mark.slow
 def test_the_demo_learns_and_agrees_with_stock_scan(char_lm, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["demo.py", "--updates=60", "--hidden=16", "--steps=10", "--batch=8"])
     importlib.import_module("demo").main()
@@ -57,4 +58,13 @@ def test_the_demo_learns_and_agrees_with_stock_scan(char_lm, monkeypatch, capsys
     losses = [float(loss) for loss in re.findall(r"^update +\d+ +loss (\S+)", output, re.MULTILINE)]
     assert losses[-1] < 0.8 * losses[0]
     assert len(re.search(r"A sample:\n\n(.*)\n\nRerunning", output, re.DOTALL)[1]) == 400
-    assert float(re.search(r"Speed-up: \S+x. Largest difference in loss: (\S+)\.", output)[1]) < 1e-4
+    differences = re.findall(r"Speed-up: \S+x. Largest difference in loss: (\S+)\.", output)
+    assert len(differences) == 2 and max(map(float, differences)) < 1e-4
+
+
+@pytest.mark.slow
+def test_the_translator_learns_with_every_scan_fused(char_lm, monkeypatch, capsys):
+    monkeypatch.setenv("MKLRNN_STRICT", "1")
+    monkeypatch.setattr(sys, "argv", ["translator.py"])
+    importlib.import_module("translator").main()
+    assert int(re.search(r"(\d+)% of 200 new dates are right", capsys.readouterr().out)[1]) > 90
