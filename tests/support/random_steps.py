@@ -3,13 +3,20 @@
 `python random_steps.py FIRST LAST` compares a range of seeds, and prints those that differ.
 """
 
+import gc
 import sys
 import warnings
 
 import numpy as np
 import theano
 import theano.tensor as T
-from rewrite_support import assert_close_where_finite, fused_function, scans_in, stabilised_function
+from rewrite_support import (
+    assert_close_where_finite,
+    fused_function,
+    scans_in,
+    sigmoid_as_compiled,
+    stabilised_function,
+)
 from scan_models import _Kit
 from theano.gradient import grad_clip, zero_grad
 
@@ -177,7 +184,7 @@ class RandomModel:
 
 def compare(seed, native):
     """Assert that the scans are gone, and stock's finite numbers; return the share of those that are."""
-    with theano.change_flags(floatX="float64"), np.errstate(all="ignore"):
+    with theano.change_flags(floatX="float64"), np.errstate(all="ignore"), sigmoid_as_compiled():
         inputs, values, outputs, params = RandomModel(seed, "float64").build()
         cost = sum((T.tanh(out) * (i + 1)).sum() for i, out in enumerate(outputs))
         wrt = params + [x for x in inputs if x.name != "mask"]
@@ -191,6 +198,7 @@ def compare(seed, native):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
+    gc.set_threshold(100_000)  # Theano makes many small objects
     shares = []
     for seed in range(*map(int, sys.argv[1:])):
         try:

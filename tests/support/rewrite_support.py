@@ -4,6 +4,7 @@ import contextlib
 from unittest import mock
 
 import numpy as np
+import scipy.special
 import theano
 import theano.tensor as T
 from theano.scan_module.scan_op import Scan
@@ -65,6 +66,16 @@ def stabilised_function(inputs, outputs, whole=True, **options):
         return theano.function(
             inputs, outputs, mode=default if whole else PLAIN, on_unused_input="ignore", **options
         )
+
+
+@contextlib.contextmanager
+def sigmoid_as_compiled():
+    """In Python, Theano's sigmoid and softplus are 0 below -30. Its C code goes on to the dtype's end."""
+    with (
+        mock.patch.object(T.nnet.sigm.ScalarSigmoid, "impl", lambda op, x: scipy.special.expit(x)),
+        mock.patch.object(T.nnet.sigm.ScalarSoftplus, "impl", lambda op, x: np.logaddexp(x, 0)),
+    ):
+        yield
 
 
 def assert_close_where_finite(actual, expected, dtype):
