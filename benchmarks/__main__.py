@@ -110,11 +110,11 @@ def main() -> None:
     results = Results.load(path) if path.exists() and (options.only or options.report) else Results()
     if not options.report:
         machine = this_machine()
-        if results.sections and results.machine != machine:
+        if any(results.machine.get(name, value) != value for name, value in machine.items()):
             sys.exit(
                 f"{path} is from another machine or other versions. Run every section, or give --output."
             )
-        results.machine = machine
+        results.machine |= machine
         failed = _measure(options, results, path)
     (options.output / "summary.md").write_text(report.markdown(results), encoding="utf-8")
     from . import chart  # Matplotlib is slow to import

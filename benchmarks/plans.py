@@ -115,10 +115,6 @@ def language_model(quick: bool) -> list[Trial]:
     return _against_stock("language model", TRAINING, CELLS[: 1 if quick else 2], shapes[: 1 if quick else 2])
 
 
-def word_model(quick: bool) -> list[Trial]:
-    return _against_stock("word model", TRAINING, CELLS[:1], [(35, 20, 200)])
-
-
 def framework(name: str, quick: bool) -> list[Trial]:
     return _against_stock(name, TRAINING, CELLS[: 1 if quick else 2], [(60, 32, 256)])
 

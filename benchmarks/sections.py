@@ -64,12 +64,6 @@ SECTIONS = {
         targets.stock_ratios,
         targets.over_stock(lambda case: 5),
     ),
-    "word-model": Section(
-        "That model with 10,000 words in place of 100 characters, so that its softmax is most of the work.",
-        plans.word_model,
-        targets.stock_ratios,
-        lambda rows: [],
-    ),
     "lasagne": Section(
         "The character model in Lasagne, with default settings.",
         partial(plans.framework, "lasagne"),

@@ -11,7 +11,7 @@ from ..cases import Case
 from . import scan_cells
 from .layer_programs import Program
 
-VOCABULARY, WORDS = 100, 10_000
+VOCABULARY = 100
 
 
 def _text(case: Case) -> np.ndarray:
@@ -23,25 +23,14 @@ def _update(text: Any, probabilities: Any, targets: Any, parameters: list[Any]) 
     return theano.function([text], [loss], updates=lasagne.updates.adam(loss, parameters))
 
 
-def _scan_update(case: Case, vocabulary: int) -> Any:
-    table = np.random.default_rng(1).uniform(-1, 1, (vocabulary, case.width)).astype(case.dtype)
-    values = table, table.T.copy() / case.width**0.5, np.zeros(vocabulary, case.dtype), *case.weights()
+def with_scan(case: Case) -> Program:
+    table = np.random.default_rng(1).uniform(-1, 1, (VOCABULARY, case.width)).astype(case.dtype)
+    values = table, table.T.copy() / case.width**0.5, np.zeros(VOCABULARY, case.dtype), *case.weights()
     embedding, w_out, b_out, *weights = parameters = [theano.shared(value) for value in values]
     text = T.imatrix()
     h = scan_cells.unroll(case.cell, embedding[text[:-1]], weights, case.width)[0]
     probabilities = T.nnet.softmax(T.dot(h.reshape((-1, case.width)), w_out) + b_out)
-    return _update(text, probabilities, text[1:], parameters)
-
-
-def with_scan(case: Case) -> Program:
-    return _scan_update(case, VOCABULARY), [_text(case)]
-
-
-def of_words(case: Case) -> Program:
-    """The words follow Zipf's law."""
-    odds = 1 / np.arange(1, WORDS + 1)
-    text = np.random.default_rng(0).choice(WORDS, (case.steps + 1, case.batch), p=odds / odds.sum())
-    return _scan_update(case, WORDS), [text.astype("int32")]
+    return _update(text, probabilities, text[1:], parameters), [_text(case)]
 
 
 def with_lasagne(case: Case) -> Program:

@@ -11,7 +11,6 @@ from . import Job, layer_programs, model_programs
 _PROGRAMS = {
     "stream": layer_programs.stream,
     "language model": model_programs.with_scan,
-    "word model": model_programs.of_words,
     "lasagne": model_programs.with_lasagne,
     "keras": model_programs.with_keras,
 }
