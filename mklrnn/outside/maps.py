@@ -46,6 +46,8 @@ def _details(node: gof.Apply, fold: int, folded: Sequence[bool], reused: Mapping
                 yield from filter(None, [kernel_of(other)])
 
     kernel = kernel_of(node)
+    if node.op.scalar_op and not kernel:  # an Op that was applied to other inputs than the rewrite's
+        raise NotImplementedError(f"{node.op} has no kernel for these inputs")
     return (
         *((kernels.address(kernel, dtype, others()), kernel.cost) if kernel else (0, _READING_COST)),
         node.inputs[0].ndim,
