@@ -34,7 +34,7 @@ def pattern_of(variable: Variable) -> tuple[bool, ...]:
     return tuple(getattr(variable.type, "broadcastable", ()))
 
 
-def constant_of(variable: Variable) -> Any:
+def constant_of(variable: Variable, depth: int = 8) -> Any:
     """The Python number that fills `variable`, or None. Theano's own finder is wrong about joins."""
     while made_by(variable, *_SPREADING):
         variable = variable.owner.inputs[made_by(variable, scalar.Second)]
@@ -45,11 +45,11 @@ def constant_of(variable: Variable) -> Any:
             if data.dtype.kind in "biuf" and data.size and (data[1:] == data[0]).all()
             else None
         )
-    if not made_by(variable, *_FOLDED):
+    if not depth or not made_by(variable, *_FOLDED):
         return None
     numbers = []
     for x in variable.owner.inputs:
-        numbers.append(constant_of(x))
+        numbers.append(constant_of(x, depth - 1))
         if numbers[-1] is None:
             return None
     return np.asarray(variable.owner.op.scalar_op.impl(*numbers)).astype(variable.dtype).item()

@@ -192,3 +192,17 @@ def test_the_logarithm_and_its_kin_are_within_their_documented_error(dtype):
     )
     for got, want in zip(NativeCall(pointwise(values, (X,)), dtype)(x), wanted, strict=True):
         assert np.all(np.abs(got - want) <= {"float32": 1e-6, "float64": 1e-14}[dtype] * np.abs(want))
+
+
+@pytest.mark.parametrize("shape", [(7, 50, 60, 70), (1, 400, 60, 90), (2, 9, 300, 500)])
+def test_threads_share_the_product_of_two_values_of_one_token(shape, engine):
+    outer, rows, depth, columns = map(Unknown, "abcd")
+    left, right = per_token("left", (outer, rows, depth)), per_token("right", (outer, depth, columns))
+    h = nodes.state("h", (outer, rows, columns))
+    update = h + nodes.matmul(nodes.read(left, left.shape[2:]), nodes.read(right, right.shape[2:]))
+    layout = Layout(Cell((State(h, None, update),), (write(per_token("", h.shape), update),)), (left, right))
+    rng = np.random.RandomState(0)
+    a, b = rng.randn(9, 1, *shape[:3]), rng.randn(9, 1, shape[0], *shape[2:])
+    np.testing.assert_allclose(
+        NativeCall(layout, "float64", engine, 3)(a, b)[0], (a @ b).cumsum(0), atol=1e-9
+    )

@@ -65,6 +65,19 @@ def test_the_branch_not_taken_does_not_poison_the_gradient(f, steps, slope, engi
     assert run([T.grad(recurrence(f).sum(), W)], steps)[0].item() == slope
 
 
+@pytest.mark.parametrize("is_sequence", [False, True])
+def test_a_guard_in_the_step_covers_what_is_hoisted_out_of_it(is_sequence):
+    p = T.ftensor3() if is_sequence else T.fmatrix()
+
+    def step(x, *rest):
+        return rest[-1] + T.switch(x > 0, log(rest[0] if is_sequence else p), 0)
+
+    h, _ = theano.scan(step, [x, p][: 1 + is_sequence], h0)
+    value = np.zeros((2, 1, 1)[-p.ndim :])
+    assert not run([T.grad(h.sum(), p)], [-1, -1], {p: value})[0].any()
+    assert run([T.grad(h.sum(), p)], [1, -1], {p: value + 2})[0].sum() == 1
+
+
 def test_a_recurrence_in_log_space_does_not_underflow(engine):
     a, _ = theano.scan(lambda x, a: log(exp(a) + exp(T.roll(a, 1, 1))) + x, x, h0)
     np.testing.assert_allclose(run([a[-1]], [-3.3] * 40, width=2)[0], 40 * (np.log(2) - 3.3), rtol=1e-5)

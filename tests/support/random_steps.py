@@ -106,7 +106,7 @@ class RandomModel:
         self.steps = rng.randint(2, 6)
         self.batch = (rng.randint(1, 5),) if rng.rand() < 0.8 else ()
         self.widths = list(rng.randint(2, 8, size=1 + (rng.rand() < 0.3)))
-        self.is_wild = rng.rand() < 0.7
+        self.is_wild, self.needs_all_rewrites = rng.rand() < 0.7, False
 
     def pick(self, options):
         return options[self.rng.randint(len(options))]
@@ -138,6 +138,7 @@ class RandomModel:
             [
                 lambda: (self.pick(UNARY)(x), width),
                 lambda: (self.pick(TENSORS)(x), width),
+                *[lambda: (x + self.guarded_outside(x, width), width)] * self.is_wild,
                 *[lambda: (self.pick(SINGULAR)(self.harshened(x)), width)] * (3 * self.is_wild),
                 lambda: (self.pick(BINARY)(x, self.fitted(other, width)), width),
                 lambda: (self.pick(BINARY)(x, self.weight(width)), width),
@@ -149,6 +150,14 @@ class RandomModel:
     def harshened(self, x):
         """With exact zeros, or large."""
         return self.pick([lambda: x, lambda: x * self.zeros, lambda: 900 * x, lambda: T.nnet.relu(x)])()
+
+    def guarded_outside(self, x, width):
+        """A singular function of a sequence or a weight, which may be hoisted, behind a guard that varies."""
+        self.needs_all_rewrites = True
+        f = self.pick([log, T.sqrt, T.inv, lambda v: v**0.3, lambda v: log(v) * v, T.gammaln])
+        values = abs(self.rng.randn(width)) * self.rng.randint(2, size=width)
+        v = self.pick([lambda: self.zeros, lambda: self.k.shared(f"p{len(self.k.params)}", values)])()
+        return T.switch((v > 0) & (x > -0.3), f(v), 0)
 
     def step(self, x, mask, zeros, target, *states):
         self.zeros, target = T.shape_padright(zeros), T.shape_padright(target)
@@ -185,11 +194,13 @@ class RandomModel:
 def compare(seed, native):
     """Assert that the scans are gone, and stock's finite numbers; return the share of those that are."""
     with theano.change_flags(floatX="float64"), np.errstate(all="ignore"), sigmoid_as_compiled():
-        inputs, values, outputs, params = RandomModel(seed, "float64").build()
+        model = RandomModel(seed, "float64")
+        inputs, values, outputs, params = model.build()
         cost = sum((T.tanh(out) * (i + 1)).sum() for i, out in enumerate(outputs))
         wrt = params + [x for x in inputs if x.name != "mask"]
         outputs += T.grad(cost, wrt, disconnected_inputs="ignore")
-        function = fused_function(inputs, outputs, native, theano.gof.Query(include=["merge", "mklrnn"]))
+        optimizer = "fast_run" if model.needs_all_rewrites else theano.gof.Query(include=["merge", "mklrnn"])
+        function = fused_function(inputs, outputs, native, optimizer)
         assert not scans_in(function), mklrnn.explain(function)
         expected = stabilised_function(inputs, outputs, whole=False)(*values)
         assert_close_where_finite(function(*values), expected, "float64")

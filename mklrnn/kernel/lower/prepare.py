@@ -11,7 +11,7 @@ from ...cell.description import Cell, Output
 from ...cell.nodes import Node
 from ...cell.passes.products import drop_repeated_joins, fuse_sums
 from ...cell.passes.views import push_views
-from ...cell.primitives import PRIMITIVES
+from ...cell.primitives import PRIMITIVES, is_pointwise
 from ...cell.primitives.leaves import Loaded
 from ...cell.primitives.routines import ROUTINES
 from ...cell.sizes import Shape, Size
@@ -56,6 +56,8 @@ def drop_gradient_marks(cell: Cell) -> Cell:
     def make(node: Node, args: list[Node]) -> Node:
         if node.op in ("clip_grad", "stop_grad"):
             return nodes.spread(args[0], node.shape)
+        if is_pointwise(node) and node.op != "copy":  # which takes single numbers as they are
+            return nodes.spread(nodes.apply(node.op, *args), node.shape)
         return nodes.view(args[0], node.shape, node.detail) if node.op == "view" else node.with_args(args)
 
     return cell.rebuilt(make)

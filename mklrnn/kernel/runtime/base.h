@@ -57,6 +57,10 @@ struct Tools {
   char* scratch;
   Status status;
   i64 index, length;  // for kBadIndex
+  // A kernel that is not shared by its tokens can have `threads` call job(context, part) for some parts.
+  i64 threads;
+  void* team;
+  void (*share)(void* team, i64 parts, void (*job)(const void* context, i64 part), const void* context);
 };
 
 // A cell's generated code. rows[view * count + r] is where row r of a view starts.

@@ -64,23 +64,36 @@ inline void cumsum(real* sums, const real* x, i64 outer, i64 length, i64 inner, 
 
 inline void matmul(real* out, real* left, real* right, i64 outer, i64 rows, i64 depth, i64 columns,
                    Tools& tools) {
-  constexpr i64 kRows = 192;
+  constexpr i64 kRows = 192, kWorthSharing = 200'000;
   if (!depth) __builtin_memset(out, 0, outer * rows * columns * sizeof(real));
-  for (i64 a = 0; a < outer && depth && columns; ++a)
-    for (i64 first = 0; first < rows; first += kRows) {
-      const i64 count = least(kRows, rows - first);
-      char *lefts[kRows], *outs[kRows];
-      for (i64 r = 0; r < count; ++r) {
-        lefts[r] = reinterpret_cast<char*>(left + (a * rows + first + r) * depth);
-        outs[r] = reinterpret_cast<char*>(out + (a * rows + first + r) * columns);
+  if (!depth || !columns) return;
+  // Threads take whole products if there are enough, and else rows or columns.
+  const i64 parts = clamp(outer * rows * depth * columns / kWorthSharing, 1, tools.threads);
+  const int axis = outer >= parts ? 0 : rows >= columns ? 1 : 2;
+  const auto multiply = [=, engine = tools.engine](i64 part) {
+    const Range these = share(outer, axis == 0 ? part : 0, axis == 0 ? parts : 1);
+    const Range down = share(rows, axis == 1 ? part : 0, axis == 1 ? parts : 1);
+    const Range across = share(columns, axis == 2 ? part : 0, axis == 2 ? parts : 1, kLine);
+    for (i64 a = these.first; a < these.first + these.size && across.size; ++a)
+      for (i64 done = 0; done < down.size; done += kRows) {
+        const i64 count = least(kRows, down.size - done), first = a * rows + down.first + done;
+        char *lefts[kRows], *outs[kRows];
+        for (i64 r = 0; r < count; ++r) {
+          lefts[r] = reinterpret_cast<char*>(left + (first + r) * depth);
+          outs[r] = reinterpret_cast<char*>(out + (first + r) * columns + across.first);
+        }
+        Matrix matrix = {};
+        matrix.data = reinterpret_cast<char*>(right + a * depth * columns + across.first);
+        matrix.rows = depth, matrix.columns = across.size, matrix.row_stride = columns,
+        matrix.column_stride = 1;
+        const Factor factor = {lefts, &matrix};
+        const Sum sum = {outs, {&factor, 1}, false};
+        engine->multiply({&sum, 1}, count, false);
       }
-      Matrix matrix = {};
-      matrix.data = reinterpret_cast<char*>(right + a * depth * columns);
-      matrix.rows = depth, matrix.columns = matrix.row_stride = columns, matrix.column_stride = 1;
-      const Factor factor = {lefts, &matrix};
-      const Sum sum = {outs, {&factor, 1}, false};
-      tools.engine->multiply({&sum, 1}, count, false);
-    }
+  };
+  if (parts == 1) return multiply(0);
+  const auto job = [](const void* context, i64 part) { (*static_cast<decltype(&multiply)>(context))(part); };
+  tools.share(tools.team, parts, job, &multiply);
 }
 
 }  // namespace routines

@@ -23,6 +23,7 @@ from ...cell.windows import Pick, along
 from ...ops.recurrence import SYMBOLIC_ARITHMETIC
 from ..declined import unknown_op
 from ..graphs import Variable, constant_of, made_by, nodes_between, pattern_of, shuffled, substitute
+from ..hoist.zeros import keeping_zeros
 from ..scan.step import Step
 from .integers import Integers
 from .stable import Steer
@@ -94,6 +95,7 @@ class Reader:
         self.draws: dict[Variable, Callable[[Variable], Variable]] = {}
         self.matrices: dict[Variable, Matrix] = {}
         self._outside = sizes.invariants
+        self._has_switch = any(made_by(node.outputs[0], scalar.Switch) for node in step.nodes)
 
     def translate(self, node: gof.Apply) -> None:
         if type(node.op) not in self._rules:
@@ -170,6 +172,8 @@ class Reader:
         Its shape may be `stated`.
         """
         operand, shape, units = self.add_array(variable, array, exact, stated)
+        if self._has_switch:
+            self.arrays[operand] = keeping_zeros(self.arrays[operand])
         return self.as_pattern(nodes.read(operand, shape), units, pattern_of(variable))
 
     def add_array(

@@ -147,10 +147,12 @@ class alignas(kCacheLine) Lane {
       return;  // the longest sequence ends here
     const i64 cost = cost_of(task, pass.tokens.size);
     const Cut cut = tuning_.cut(task, pass.phase);
-    const auto run_part = [this, &task, tokens = pass.tokens, backwards = pass.backwards, cut](i64 part,
-                                                                                               i64 thread) {
+    const auto run_part = [this, &task, &team, tokens = pass.tokens, backwards = pass.backwards, cut](
+                              i64 part, i64 thread) {
       const Desk& desk = shared_.desks[thread];
-      if (task.kind == kKernel) return run_kernel(task, tokens, share(tokens.size, part, cut.rows), desk);
+      if (task.kind == kKernel)
+        return run_kernel(task, tokens, share(tokens.size, part, cut.rows), cut.rows == 1 ? &team : nullptr,
+                          desk);
       const i64 row_part = cut.rows > 1 ? part / cut.columns : 0, column_part = part - row_part * cut.columns;
       if (task.kind == kMultiply) {
         const Range rows = share(tokens.size, row_part, cut.rows);
@@ -182,10 +184,14 @@ class alignas(kCacheLine) Lane {
     if (count) engine_.multiply({desk.sums, count}, tokens.size * task.repeats, backwards);
   }
 
-  void run_kernel(const Task& task, Tokens tokens, Range rows, Desk desk) const {
+  static void share_out(void* team, i64 parts, void (*job)(const void*, i64), const void* context) {
+    static_cast<Team*>(team)->run(parts, true, 0, [=](i64 part, i64) { job(context, part); });
+  }
+
+  void run_kernel(const Task& task, Tokens tokens, Range rows, Team* idle, Desk desk) const {
     const Rows table = desk.rows;
     for (const View& view : task.views) locate(view, 0, {tokens.items + rows.first, rows.size}, desk);
-    Tools tools = {&engine_, desk.scratch, kDone, 0, 0};
+    Tools tools = {&engine_, desk.scratch, kDone, 0, 0, idle ? tuning_.team : 1, idle, share_out};
     task.kernel(table, rows.size, task.sizes.items, tools);
     if (tools.status == kDone) return;
     __atomic_store_n(&shared_.call.outcome->index, tools.index, __ATOMIC_RELAXED);

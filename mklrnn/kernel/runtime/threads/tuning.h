@@ -47,7 +47,7 @@ constexpr double kLanesMemory = 0.25;
 constexpr i64 kRowsToHideLoads = 4;
 
 inline i64 cost_of(const Task& task, i64 rows) {
-  return task.cost * (task.products.size ? most(rows, kRowsToHideLoads / task.repeats) : rows);
+  return task.cost * (task.products.size ? most(rows, task.repeats > 1 ? 1 : kRowsToHideLoads) : rows);
 }
 
 inline i64 chunk_tokens(const Call& call) {
@@ -209,7 +209,8 @@ struct Tuning {
   // The same whatever rows the task has at the moment, since a product's weights are cut once.
   Cut cut(const Task& task, Phase phase) const {
     i64 wanted = task.serial ? 1 : parts(cost_of(task, usage[phase].rows));
-    if (wanted == 1 || !task.products.size) return task.kind == kKernel ? Cut{1, wanted} : Cut{wanted, 1};
+    if (task.kind == kKernel) return {1, least(wanted, usage[phase].rows)};
+    if (wanted == 1 || !task.products.size) return {wanted, 1};
     if (task.kind == kOuter) {
       wanted = least(wanted, most(team, task.width / kOuterPartColumns));
       const i64 height = task.cost / task.repeats / most(task.width, 1) / task.products[0].terms.size;
