@@ -1,5 +1,6 @@
 """Settings and fixtures shared by all tests."""
 
+import gc
 import os
 import subprocess
 import sys
@@ -16,6 +17,7 @@ if _worker := os.environ.get("PYTEST_XDIST_WORKER"):
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ["THEANO_FLAGS"] = ",".join(filter(None, _flags))
 os.environ["KERAS_BACKEND"] = "theano"
+gc.set_threshold(50_000)  # Theano makes many small objects
 
 
 @pytest.fixture(scope="session", autouse=True)

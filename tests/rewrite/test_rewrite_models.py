@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 import tensor_styles
-import theano
 from rewrite_styles import NEAR_MISSES, STYLES
 from rewrite_support import check, scans_in, with_gradients
 from scan_models import DECLINE, FUSABLE
@@ -15,6 +14,14 @@ pytestmark = pytest.mark.filterwarnings("ignore:DEPRECATION. If x is a vector")
 
 TENSORS = {**MODELS, **DECLINE}
 
+# The quick tests give each model each dtype and each engine once.
+PAIRS = [("float32", "mkl"), ("float64", "simd")]
+PAIRS += [pytest.param(*pair, marks=pytest.mark.slow) for pair in [("float32", "simd"), ("float64", "mkl")]]
+every_build = pytest.mark.parametrize("dtype, engine", PAIRS, indirect=True)
+each_dtype = pytest.mark.parametrize(
+    "dtype", ["float64", pytest.param("float32", marks=pytest.mark.slow)], indirect=True
+)
+
 
 def train(builder, dtype, vanishing=(), **options):
     """The gradients of `vanishing` parameters are 0 but for rounding, as for a bias under a softmax."""
@@ -24,31 +31,35 @@ def train(builder, dtype, vanishing=(), **options):
     return check(inputs, values, outputs, dtype, **options)
 
 
+@every_build
 @pytest.mark.parametrize("name", FUSABLE)
 def test_fusable_model(name, dtype, engine):
     train(FUSABLE[name], dtype)
 
 
+@every_build
 @pytest.mark.parametrize("name", [name for name in TENSORS if name not in OUTER_LOOP_MAY_STAY])
 def test_model_with_tensors(name, dtype, engine):
     train(TENSORS[name], dtype, no_default_updates=True, vanishing=["c"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", OUTER_LOOP_MAY_STAY)
 def test_inner_scans_are_fused(name):
     function = train(MODELS[name], "float64", fused=False)
     assert scans_in(function) and not any(scans_in(scan.op.fn) for scan in scans_in(function))
 
 
+@each_dtype
 @pytest.mark.parametrize("name", STYLES)
 def test_style(name, dtype):
     train(STYLES[name], dtype)
 
 
+@each_dtype
 @pytest.mark.parametrize("name", tensor_styles.STYLES)
-def test_style_with_tensors(name):
-    with theano.change_flags(floatX="float64"):
-        train(tensor_styles.STYLES[name], "float64", no_default_updates=True)
+def test_style_with_tensors(name, dtype):
+    train(tensor_styles.STYLES[name], dtype, no_default_updates=True)
 
 
 @pytest.mark.parametrize("name", NEAR_MISSES)

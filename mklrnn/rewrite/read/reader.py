@@ -122,6 +122,11 @@ class Reader:
         """`read`, with the check that an integer is one that the cell's reals can hold."""
         return checked(self.read(variable), variable.type.dtype)
 
+    def rounded(self, variable: Variable) -> Node:
+        """`exact`, and for a float32 in a cell of float64, with no more digits than that."""
+        is_narrow = (variable.type.dtype, self.dtype) == ("float32", "float64")
+        return nodes.apply("single", self.read(variable)) if is_narrow else self.exact(variable)
+
     def shape(self, variable: Variable) -> Shape:
         """With a size for every axis of `variable`."""
         return tuple(self.integers.shape(variable))

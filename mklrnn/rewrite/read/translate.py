@@ -14,7 +14,7 @@ from ...cell.nodes import Node, Operand
 from ...cell.sizes import STEPS
 from ..graphs import Variable, constant_of, made_by, pattern_of, value_inputs
 from ..scan.step import Step
-from .reader import Pattern, Reader, Sizes, checked
+from .reader import Pattern, Reader, Sizes
 from .rules import RULES
 from .rules.functions import COMPARISONS
 
@@ -57,13 +57,13 @@ def _read(reader: Reader) -> Reading:
 
     states = []
     for x, (operand, old, units) in firsts.items():
-        new = reader.as_pattern(_result(reader, step.updates[x]), pattern_of(step.updates[x]), units)
+        new = reader.as_pattern(reader.rounded(step.updates[x]), pattern_of(step.updates[x]), units)
         for size, expected in zip(new.shape, old.shape, strict=True):
             reader.require(size, expected, "a new state has size {0} on an axis where the old one has {1}")
         states.append(State(old, operand, new))
     drawn = {step.updates[x] for x in step.generators}
     written = [x for x in dict.fromkeys(step.results) if x not in drawn]
-    outputs = tuple(_history(_result(reader, x), x) for x in written)
+    outputs = tuple(_history(reader.rounded(x), x) for x in written)
     until = None if step.until is None else nodes.reduce("max", nodes.apply("ne", reader.read(step.until), 0))
     cell = Cell(tuple(states), outputs, until=until)
     return Reading(
@@ -76,11 +76,6 @@ def _read(reader: Reader) -> Reading:
         reader.sizes,
         reader.draws,
     )
-
-
-def _result(reader: Reader, variable: Variable) -> Node:
-    value = checked(reader.read(variable), variable.dtype)
-    return nodes.apply("single", value) if (variable.dtype, reader.dtype) == ("float32", "float64") else value
 
 
 def _history(value: Node, variable: Variable) -> Output:

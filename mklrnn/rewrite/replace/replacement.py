@@ -58,14 +58,10 @@ def replace_step(step: Step, differentiated: Collection[Variable] = ()) -> Repla
     arrays |= {operand: reading.arrays[operand] for operand in cell.operands if operand.axes == "mm"}
 
     names = {s.node: x for s, x in zip(reading.cell.states, reading.carried, strict=True)}
-    lasts = {}
-    for old, s in zip(whole.states, cell.states, strict=True):
-        at = axes.get(old.node, 0)
-        letters, shape = (
-            "c" * at + "b" + "c" * (s.node.rank - at),
-            (*s.node.shape[:at], BATCH, *s.node.shape[at:]),
-        )
-        lasts[old] = final(Operand("", letters, shape, names[old.node].dtype in T.discrete_dtypes), s.node)
+    lasts = {
+        old: _last(s.node, axes.get(old.node, 0), names[old.node])
+        for old, s in zip(whole.states, cell.states, strict=True)
+    }
     stops = [write(per_token("", None), cell.until)] if cell.until else []
     padding = _find_padding(cell, arrays, differentiated) if axes else None
     live = _live(padding, arrays, step) if padding else None
@@ -85,16 +81,20 @@ def replace_step(step: Step, differentiated: Collection[Variable] = ()) -> Repla
     for x, original, out in zip(reading.written, whole.outputs, cell.outputs, strict=True):
         array = _with_padding(padding, live, out, results, arrays) if padding else results[out]
         histories[x] = _as_variable(unbatched(array, out, original.values[0]), x, x.broadcastable, 1)
-    finals = {
-        names[s.node]: _as_variable(
-            unbatched(results[out], out, s.node), names[s.node], reading.units[names[s.node]], 0
-        )
-        for s, out in lasts.items()
-    }
+    finals = {}
+    for s, out in lasts.items():
+        x = names[s.node]
+        finals[x] = _as_variable(unbatched(results[out], out, s.node), x, reading.units[x], 0)
     taken = results[stops[0]].shape[0] if stops else step.steps
     finals |= {x: last(taken) for x, last in reading.draws.items()}
     summary = _summary(cell, bool(axes)) + ["lookup included"] * tabulated + ["skips padding"] * bool(padding)
     return Replacement([histories.get(x) for x in step.results], finals, [*summary, reading.dtype])
+
+
+def _last(state: nodes.Node, batch_axis: int, variable: Variable) -> Output:
+    before, after = state.shape[:batch_axis], state.shape[batch_axis:]
+    axes = "c" * len(before) + "b" + "c" * len(after)
+    return final(Operand("", axes, (*before, BATCH, *after), variable.dtype in T.discrete_dtypes), state)
 
 
 def _summary(cell: Cell, batched: bool) -> list[str]:

@@ -14,7 +14,7 @@ from ....cell import nodes
 from ....cell.nodes import Node, apply
 from ....cell.sizes import Size, combine
 from ...declined import unknown_op
-from ...graphs import Variable, constant_of, pattern_of
+from ...graphs import Variable, constant_of, made_by, pattern_of
 from ..reader import Reader, Rule, checked
 from ..stable import STOPS, Steer
 from . import functions
@@ -69,37 +69,39 @@ def as_dtype(x: Node, dtype: str) -> Node:
 def _elemwise(reader: Reader, node: gof.Apply) -> Node:
     if not functions.is_known(node):
         raise unknown_op(node.op)
-    kind, inputs, dtype = type(node.op.scalar_op), node.inputs, node.outputs[0].dtype
-    sizes = common_shape(reader, inputs)
+    kind, sizes = type(node.op.scalar_op), common_shape(reader, node.inputs)
+    shape = tuple(sizes.values())
     if kind is scalar.Second:
-        return nodes.spread(
-            stretched(reader.read(inputs[1]), inputs[1].broadcastable, sizes), tuple(sizes.values())
-        )
+        x = node.inputs[1]
+        return nodes.spread(stretched(reader.read(x), x.broadcastable, sizes), shape)
+
     function = {**functions.ARITHMETIC, **functions.COMPARISONS, **functions.LOGIC}[kind]
-    truncates = kind is scalar.Cast and dtype in T.integer_dtypes and inputs[0].dtype in T.float_dtypes
-
-    def argument(x: Variable) -> Node:
-        rounds = (truncates or kind in functions.JUMPING) and (x.dtype, reader.dtype) == (
-            "float32",
-            "float64",
-        )
-        return apply("single", reader.read(x)) if rounds else reader.exact(x)
-
-    terms = [(argument(x), x.broadcastable) for x in inputs]
+    jumps = kind in functions.JUMPING or _truncates(node)
+    terms = [(reader.rounded(x) if jumps else reader.exact(x), x.broadcastable) for x in node.inputs]
     if kind in (scalar.Add, scalar.Mul):
         # Theano has flattened these. Terms that are broadcast alike are combined before they are stretched.
         patterns = sorted({pattern: None for _, pattern in terms}, key=lambda pattern: pattern.count(False))
         ordered = patterns if kind is scalar.Mul else patterns[::-1]
         terms = [(function(*(x for x, own in terms if own == pattern)), pattern) for pattern in ordered]
-    shape = tuple(sizes.values())
-    if unfolded := _before_reshape(reader, terms, sizes):
-        args = unfolded
-    else:
-        args = [stretched(x, pattern, sizes) for x, pattern in terms]
+    unfolded = _before_reshape(reader, terms, sizes)
+    args = unfolded or [stretched(x, pattern, sizes) for x, pattern in terms]
     if kind in functions.COMPARISONS and len(args) == 2 and reader.dtype == "float32":
         args = [_in_single(x, kind, side) for side, x in enumerate(args)]
     result = nodes.reshape(function(*args), shape) if unfolded else nodes.spread(function(*args), shape)
+    return _in_own_dtype(reader, node, result)
 
+
+def _truncates(node: gof.Apply) -> bool:
+    (output,) = node.outputs
+    return (
+        made_by(output, scalar.Cast)
+        and output.dtype in T.integer_dtypes
+        and node.inputs[0].dtype in T.float_dtypes
+    )
+
+
+def _in_own_dtype(reader: Reader, node: gof.Apply, result: Node) -> Node:
+    kind, dtype = type(node.op.scalar_op), node.outputs[0].dtype
     if dtype in T.float_dtypes:
         narrows = kind is scalar.Cast and (dtype, reader.dtype) == ("float32", "float64")
         return apply("single", result) if narrows else result
@@ -109,7 +111,7 @@ def _elemwise(reader: Reader, node: gof.Apply) -> Node:
         return result
     if kind is scalar.Pow:
         result = apply("floor", result + 0.5)
-    if truncates:  # C gives no meaning to a NaN, or to a number out of range
+    if _truncates(node):  # C gives no meaning to a NaN, or to a number out of range
         limit = 2.0 ** (63 if dtype in ("int64", "uint64", "uint32") else 31)
         result = apply("switch", apply("le", apply("abs", result), limit), functions.truncated(result), 0)
     return as_dtype(result, dtype)
