@@ -16,7 +16,7 @@ import blocks_programs  # noqa: E402
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::DeprecationWarning")]
 
 
-@pytest.mark.parametrize("cost", ["encoder_cost", "generator_cost"])
+@pytest.mark.parametrize("cost", ["encoder_cost", "generator_cost", "attention_cost"])
 def test_a_main_loop_trains_fused_and_resumes_from_its_checkpoint(cost, tmp_path):
     from blocks import serialization
 

@@ -49,6 +49,7 @@ LASAGNE = {
     "plain with everything": lambda layers, net, mask: layers.RecurrentLayer(
         net, H, mask_input=mask, backwards=True, learn_init=True, grad_clipping=0.1
     ),
+    "truncated": lambda layers, net, mask: layers.GRULayer(net, H, mask_input=mask, gradient_steps=2),
     "stack": lasagne_stack,
 }
 
@@ -125,6 +126,24 @@ def test_keras(name, dtype, keras):
 
     function = check(inputs, values, with_gradients([], [output], params), dtype, no_default_updates=True)
     assert all(("skips padding" in scan.cell) == masked for scan in mklrnn.explain(function))
+
+
+@pytest.mark.slow
+def test_keras_ctc_keeps_only_its_loop_over_the_batch(keras):
+    with theano.change_flags(floatX="float32"):
+        x, labels, steps, lengths = T.tensor3("x"), T.matrix(), T.imatrix(), T.imatrix()
+        costs = keras.backend.ctc_batch_cost(labels, keras.backend.softmax(x), steps, lengths)
+        values = [
+            np.random.RandomState(0).randn(3, 5, 4).astype("float32"),
+            np.float32([[0, 1], [2, 2], [1, 0]]),
+            np.int32([[5], [4], [3]]),
+            np.int32([[2], [2], [1]]),
+        ]
+        outputs = with_gradients([x], [costs], [])
+        function = check([x, labels, steps, lengths], values, outputs, "float32", fused=False)
+    report = mklrnn.explain(function)
+    assert sorted(scan.kind for scan in report if not scan.fused) == ["forward", "gradient"]
+    assert {scan.kind for scan in report if scan.fused} == {"forward", "gradient"}
 
 
 def test_keras_trains_a_stateful_model_and_explains_it(keras):
