@@ -26,6 +26,7 @@ if not _command_is_starting():
     )
     from .rewrite import optimizer as _optimizer
     from .rewrite.report import explain
+    from .serving.exporting import to_onnx
     from .serving.freezing import freeze
 
     _compile_together.allowed_cores = lambda: min(_settings.thread_count(), _settings.available_cpus())
@@ -49,4 +50,5 @@ __all__ = [
     "load",
     "lstm",
     "simple_rnn",
+    "to_onnx",
 ]

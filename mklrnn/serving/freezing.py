@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import theano
 import theano.tensor as T
 from theano import gof
-from theano.compile.function_module import Function, FunctionMaker, std_fgraph
+from theano.compile.function_module import FunctionMaker, std_fgraph
 
 from ..ops.frozen import FrozenRecurrence, HalfConstant, constant_matrices
 from ..ops.recurrence import CellOp, Variable
 from ..rewrite import report
-from . import keras_models, products
+from . import products, snapshot
 
 _LARGEST_HALF = float(np.finfo("float16").max)
 
@@ -31,18 +29,8 @@ def freeze(fn: Any, *, weights: str | None = None) -> Any:
     """
     if not (weights is None or (isinstance(weights, str) and weights == "float16")):
         raise ValueError(f"weights is {weights!r}; it must be None or 'float16'")
-    function = getattr(fn, "function", fn)
-    if not (isinstance(function, Function) or keras_models.is_model(fn)):
-        raise TypeError(
-            f"fn is a {type(fn).__name__}; it must be a function made by theano.function, or a Keras model"
-        )
     with theano.change_flags(compute_test_value="off"):
-        if isinstance(function, Function):
-            maker, storage = function.maker, function.input_storage
-        else:
-            maker = keras_models.prediction_of(fn)
-            storage = [given.value for given in maker.inputs]
-        inputs, outputs = _with_constants(maker, storage)
+        maker, inputs, outputs = snapshot.of(fn)
         mode = theano.compile.get_mode(maker.mode)
         optimised = _optimised(inputs, outputs, mode, maker.accept_inplace)
         _keep_matrices_packed(optimised, half=weights is not None)
@@ -50,7 +38,7 @@ def freeze(fn: Any, *, weights: str | None = None) -> Any:
         # The graph as written, and what the rewrites noted, hold the weights as they were before folding.
         # Only the result is kept, which halves the memory and the pickle.
         leaves = {inner: given.variable for inner, given in zip(optimised.inputs, inputs, strict=True)}
-        _point_to(inputs, outputs, optimised.outputs, leaves)
+        snapshot.point_to(inputs, outputs, optimised.outputs, leaves)
         fgraph, _ = std_fgraph(inputs, outputs, accept_inplace=True)
         report.store(fgraph, report.load(optimised))
         frozen = FunctionMaker(
@@ -63,37 +51,8 @@ def freeze(fn: Any, *, weights: str | None = None) -> Any:
             output_keys=maker.output_keys,
             name=maker.name,
         ).create([given.value for given in inputs])
-    frozen.trust_input = getattr(function, "trust_input", False)
+    frozen.trust_input = getattr(getattr(fn, "function", fn), "trust_input", False)
     return frozen
-
-
-def _with_constants(maker: FunctionMaker, storage: Sequence[gof.Container]) -> tuple[list[Any], list[Any]]:
-    """Its inputs and outputs, once the shared variables that it does not update are constants."""
-    inputs, leaves = [], {}
-    for given, inner, container in zip(maker.inputs, maker.fgraph.inputs, storage, strict=True):
-        leaf, kept = given.variable, copy.copy(given)
-        if given.update is not None and given.value is not None:
-            kept.value = container
-        elif given.shared and isinstance(leaf.type, T.TensorType):
-            leaf = T.TensorConstant(leaf.type, container.storage[0].copy("K"), leaf.name)
-        elif given.shared:  # a sparse matrix, say
-            kept.value = gof.Container(leaf.type, copy.deepcopy(container.storage))
-        if hasattr(leaf, "_keras_history") or getattr(leaf.tag, "is_rng", False):
-            # Through these a pickle would hold the whole model. A shared variable's clone shares its value.
-            leaf = kept.variable = leaf.clone()
-        # The outputs of a function that `copy` made start from the inner variables.
-        leaves[given.variable] = leaves[inner] = leaf
-        if leaf is kept.variable:
-            inputs.append(kept)
-    outputs = [copy.copy(out) for out in maker.outputs]
-    roots = [out.variable for out in outputs] + [given.update for given in inputs if given.update is not None]
-    _point_to(inputs, outputs, roots, leaves)
-    # The graph of a copy is optimised already, and Theano cannot fold a constant that an op overwrites.
-    updates = [given.update for given in inputs if given.update is not None]
-    for node in gof.graph.io_toposort([], [out.variable for out in outputs] + updates):
-        if isinstance(node.op, T.Elemwise) and node.op.inplace_pattern:
-            node.op = T.Elemwise(node.op.scalar_op)
-    return inputs, outputs
 
 
 def _optimised(inputs: list[Any], outputs: list[Any], mode: Any, accept_inplace: bool) -> gof.FunctionGraph:
@@ -102,22 +61,6 @@ def _optimised(inputs: list[Any], outputs: list[Any], mode: Any, accept_inplace:
         optimizer = optimizer.register((gof.opt.in2out(products.constant_product), products.POSITION))
     mode = theano.Mode("vm", optimizer)  # it is never linked
     return FunctionMaker(inputs, outputs, mode, accept_inplace, on_unused_input="ignore").fgraph
-
-
-def _point_to(
-    inputs: Sequence[Any], outputs: Sequence[Any], roots: list[Variable], leaves: Mapping[Variable, Variable]
-) -> None:
-    """Make the outputs, and then the updates, copies of `roots` that start from other `leaves`."""
-    copies = dict(leaves)
-    for node in gof.graph.io_toposort(list(leaves), roots):
-        arguments = [copies[x] if x in copies else copies.setdefault(x, x.clone()) for x in node.inputs]
-        copies.update(zip(node.outputs, node.clone_with_new_inputs(arguments).outputs, strict=True))
-    new = (copies[root] if root in copies else root.clone() for root in roots)
-    for out in outputs:
-        out.variable = next(new)
-    for given in inputs:
-        if given.update is not None:
-            given.update = next(new)
 
 
 def _keep_matrices_packed(fgraph: gof.FunctionGraph, half: bool) -> None:

@@ -1,0 +1,115 @@
+"""The ops that work along an axis: sums, extrema, sorting, softmax."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import theano.tensor as T
+from theano import gof, scalar
+from theano.tensor import extra_ops, nnet
+from theano.tensor.elemwise import CAReduce
+from theano.tensor.sort import ArgSortOp, SortOp
+
+from ..graph import Graph, Value
+from ..refusal import Unsupported
+from ..translator import Rule, Translator
+from .movement import axis_of
+
+_KINDS = {
+    scalar.Add: "Sum",
+    scalar.Mul: "Prod",
+    scalar.Maximum: "Max",
+    scalar.Minimum: "Min",
+    scalar.OR: "Max",
+    scalar.AND: "Min",
+}
+
+
+def _widened(g: Graph, x: Value, dtype: str) -> Value:
+    return g.cast(x, "int64" if dtype in T.discrete_dtypes else scalar.upcast(dtype, "float32"))
+
+
+def _axes(node: gof.Apply) -> list[int]:
+    rank, axis = node.inputs[0].ndim, node.op.axis
+    return sorted(range(rank) if axis is None else (each % rank for each in axis))
+
+
+def _reduce(t: Translator, node: gof.Apply, x: Value) -> Value:
+    g, kind = t.g, type(node.op.scalar_op)
+    is_logic = kind in (scalar.OR, scalar.AND)
+    if kind not in _KINDS or (is_logic and node.out.dtype != "bool"):
+        raise Unsupported(f"ONNX has no reduction by {node.op.scalar_op}")
+    if is_logic:
+        x = g.cast(x, "bool")
+        found = g.reduce("Sum", g.integer(x if kind is scalar.OR else ~x), _axes(node)) > 0
+        return found if kind is scalar.OR else ~found
+    return g.reduce(_KINDS[kind], _widened(g, x, node.out.dtype), _axes(node))
+
+
+def _argmax(t: Translator, node: gof.Apply, x: Value) -> Value:
+    g, gone, rank = t.g, _axes(node), node.inputs[0].ndim
+    x = _widened(g, x, x.dtype)
+    if len(gone) != 1:
+        kept = [axis for axis in range(rank) if axis not in gone]
+        x = g.reshape(g.transpose(x, kept + gone), [*(g.dimension(x, axis) for axis in kept), -1])
+        gone = [len(kept)]
+    return g.op("ArgMax", x, dtype="int64", axis=gone[0], keepdims=0)
+
+
+def _max_and_argmax(t: Translator, node: gof.Apply, x: Value) -> Sequence[Value]:
+    return t.g.reduce("Max", _widened(t.g, x, x.dtype), _axes(node)), _argmax(t, node, x)
+
+
+def _cumulative(t: Translator, node: gof.Apply, x: Value) -> Value:
+    g, axis, rank = t.g, node.op.axis, node.out.ndim
+    x = _widened(g, x, x.dtype)
+    x, axis = (g.reshape(x, [-1]), 0) if axis is None else (x, axis % rank)
+    if node.op.mode == "add":
+        return g.op("CumSum", x, g.integer(axis))
+    shape, order = g.dimensions(x, rank), [axis, *(i for i in range(rank) if i != axis)]
+
+    def step(i: Value, carried: list[Value]) -> tuple[None, list[Value], list[tuple[Value, int]]]:
+        product = carried[0] * g.take(x, i, axis)
+        return None, [product], [(product, rank - 1)]
+
+    ones = g.expand(g.constant(1, x.dtype), [shape[i] for i in order[1:]])
+    _, (stack,) = g.loop(shape[axis], [(ones, rank - 1)], step)
+    return g.transpose(g.reshape(stack, [shape[i] for i in order]), [order.index(i) for i in range(rank)])
+
+
+def _sort(t: Translator, node: gof.Apply, x: Value, axis: Value) -> Value:
+    g, along = t.g, axis_of(node, 1, node.out.ndim)
+    x = _widened(g, x, x.dtype)
+    found = g.ops("TopK", [x, g.integers([g.dimension(x, along)])], [x.dtype, "int64"], axis=along, largest=0)
+    return found[isinstance(node.op, ArgSortOp)]
+
+
+def _softmax(t: Translator, node: gof.Apply, x: Value, bias: Value | None = None) -> Value:
+    x = t.g.cast(x, node.outputs[0].dtype)
+    kind = "LogSoftmax" if isinstance(node.op, nnet.LogSoftmax) else "Softmax"
+    return t.g.op(kind, x + t.g.cast(bias, x.dtype) if bias else x, axis=-1)
+
+
+def _picked(g: Graph, x: Value, labels: Value) -> Value:
+    return g.squeeze(g.op("GatherElements", x, g.unsqueeze(g.integers(labels), [1]), axis=1), [1])
+
+
+def _softmax_and_loss(
+    t: Translator, node: gof.Apply, x: Value, bias: Value, labels: Value
+) -> Sequence[Value]:
+    g, x = t.g, x + t.g.cast(bias, x.dtype)
+    loss = 0 - _picked(g, g.op("LogSoftmax", x, axis=-1), labels)
+    return loss, g.op("Softmax", x, axis=-1), g.op("ArgMax", x, dtype="int64", axis=1, keepdims=0)
+
+
+RULES: dict[type, Rule] = {
+    CAReduce: _reduce,
+    T.basic.Mean: lambda t, node, x: t.g.reduce("Mean", t.g.cast(x, node.out.dtype), _axes(node)),
+    T.MaxAndArgmax: _max_and_argmax,
+    T.basic.Argmax: _argmax,
+    extra_ops.CumOp: _cumulative,
+    **dict.fromkeys([SortOp, ArgSortOp], _sort),
+    **dict.fromkeys([nnet.Softmax, nnet.SoftmaxWithBias, nnet.LogSoftmax], _softmax),
+    nnet.CrossentropySoftmaxArgmax1HotWithBias: _softmax_and_loss,
+    nnet.CrossentropyCategorical1Hot: lambda t, node, x, labels: 0 - t.g.op("Log", _picked(t.g, x, labels)),
+}

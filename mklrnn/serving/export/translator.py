@@ -1,0 +1,114 @@
+"""Walks a Theano graph, and has a rule write each of its ops."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import theano
+import theano.tensor as T
+from theano import gof
+from theano.ifelse import IfElse
+
+from ...ops.recurrence import CellOp, Variable
+from ...rewrite.graphs import nodes_between
+from .graph import Graph, Value
+from .refusal import Unsupported
+
+# Given the node and the value of each input, the value of each output. That of an unused one may be None.
+Rule = Callable[..., Value | Sequence[Value | None]]
+
+# The rewrites that only suit Theano's own way of running a graph. Its stable forms and ours stay.
+_SKIPPED = (
+    "AbstractConvCheck",
+    "BlasOpt",
+    "add_destroy_handler",
+    "conv_opts",
+    "fusion",
+    "inplace",
+    "local_alloc_empty_to_zeros",
+    "mklrnn_report",
+    "scan",
+)
+
+
+def dtype_of(variable: Variable) -> str:
+    return str(variable.type.dtype)
+
+
+def rank_of(variable: Variable) -> int:
+    return int(getattr(variable.type, "ndim", 0))
+
+
+def is_array(variable: Variable) -> bool:
+    has_numbers = isinstance(variable.type, (T.TensorType, theano.scalar.Scalar))
+    return has_numbers and not dtype_of(variable).startswith("complex")
+
+
+def optimised(inputs: Sequence[Variable], outputs: Sequence[Variable], mode: Any) -> gof.FunctionGraph:
+    """A copy of the graph, after those rewrites of `mode` that help."""
+    fgraph = gof.FunctionGraph(list(inputs), list(outputs))
+    query = theano.compile.get_mode(mode)._optimizer
+    query = query if isinstance(query, gof.Query) else theano.compile.mode.OPT_FAST_RUN
+    # Without a compiler, constants are folded by NumPy at once.
+    with theano.change_flags(cxx="", compute_test_value="off", compute_test_value_opt="off"):
+        theano.compile.optdb.query(query.excluding(*_SKIPPED)).optimize(fgraph)
+    return fgraph
+
+
+class Translator:
+    """`values` has what is known so far. Within a subgraph, use a `child`."""
+
+    def __init__(self, g: Graph, rules: Mapping[type, Rule], values: Mapping[Variable, Any]) -> None:
+        self.g, self._rules, self.values = g, rules, dict(values)
+        self._needs: dict[gof.Apply, list[Variable]] = {}
+
+    def child(self, values: Mapping[Variable, Any]) -> Translator:
+        return Translator(self.g, self._rules, values)
+
+    def translate(self, roots: Sequence[Variable]) -> list[Value]:
+        certain = set(self._certain(roots))
+        for node in [node for node in nodes_between(self.values, roots) if node in certain]:
+            try:
+                self._write(node)
+            except Unsupported as error:
+                error.node = error.node or node
+                raise
+        return [self._value(root) for root in roots]
+
+    def _certain(self, roots: Iterable[Variable]) -> list[gof.Apply]:
+        """The nodes that are computed whichever way each `ifelse` goes."""
+        return list(nodes_between(self.values, list(roots), self._needed_by))
+
+    def _needed_by(self, node: gof.Apply) -> list[Variable]:
+        if not isinstance(node.op, IfElse):
+            return list(node.inputs)
+        if node not in self._needs:
+            test, *results = node.inputs
+            half = len(results) // 2
+            first, second = set(self._certain(results[:half])), self._certain(results[half:])
+            self._needs[node] = [test, *(both.outputs[0] for both in second if both in first)]
+        return self._needs[node]
+
+    def _value(self, variable: Variable) -> Any:
+        """A slice, or None in an index, stands for itself."""
+        if variable not in self.values and isinstance(variable, gof.Constant):
+            return self.g.constant(variable.data, dtype_of(variable)) if is_array(variable) else variable.data
+        return self.values.get(variable)
+
+    def _write(self, node: gof.Apply) -> None:
+        rule = self._rule(type(node.op))
+        for variable in (*node.inputs, *node.outputs):
+            if not is_array(variable) and hasattr(variable.type, "dtype"):
+                raise Unsupported(f"it has a value of type {variable.type}")
+        found = rule(self, node, *map(self._value, node.inputs))
+        for output, value in zip(node.outputs, [found] if isinstance(found, Value) else found, strict=True):
+            self.values[output] = self.g.cast(value, dtype_of(output)) if isinstance(value, Value) else value
+
+    def _rule(self, kind: type) -> Rule:
+        """A subclass that a user wrote may mean anything, unless it is a cell."""
+        is_known = kind.__module__.partition(".")[0] in ("theano", "mklrnn") or issubclass(kind, CellOp)
+        for base in kind.__mro__ if is_known else ():
+            if base in self._rules:
+                return self._rules[base]
+        raise Unsupported("ONNX has no such operator")

@@ -1,0 +1,29 @@
+"""`to_onnx`: a function as a model that runs without Theano."""
+
+from __future__ import annotations
+
+import importlib.util
+from typing import TYPE_CHECKING, Any
+
+import theano
+
+from . import snapshot
+
+if TYPE_CHECKING:
+    import onnx
+
+
+def to_onnx(fn: Any) -> onnx.ModelProto:
+    """An ONNX model with the inputs and outputs of `fn`, in order, and with free sizes.
+
+    fn  a function made by `theano.function` or by Keras, or a Keras model, which gives its prediction
+
+    Each shared variable that `fn` does not update is copied as it is now. Each one that it updates adds an
+    input and an output after the others. An op that cannot be exported is a NotImplementedError.
+    """
+    if importlib.util.find_spec("onnx") is None:
+        raise ModuleNotFoundError("to_onnx needs the onnx package: pip install 'mklrnn[onnx]'", name="onnx")
+    from .export.model import model_of
+
+    with theano.change_flags(compute_test_value="off"):
+        return model_of(*snapshot.of(fn))

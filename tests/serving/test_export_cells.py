@@ -1,0 +1,200 @@
+"""Any cell exports, and the built-in ones become ONNX's own operators."""
+
+import numpy as np
+import pytest
+import theano
+import theano.tensor as T
+from random_cells import random_arguments, random_layout
+
+pytest.importorskip("onnxruntime")
+from export_support import assert_same, check, operators, runner
+
+import mklrnn
+from mklrnn.cell import nodes, reference
+from mklrnn.cell.description import Cell, per_token, write
+from mklrnn.cell.layout import Layout
+from mklrnn.cell.primitives import POINTWISE, PRIMITIVES
+from mklrnn.cell.sizes import Unknown
+from mklrnn.cell.windows import Pick
+from mklrnn.serving.export.cells import export_cell
+from mklrnn.serving.export.graph import Graph, Value, describe
+from mklrnn.serving.export.primitives import EXPORTS
+
+D, H = 3, 4
+RNG = np.random.RandomState(0)
+
+
+def random(*shape):
+    return RNG.uniform(-0.9, 0.9, shape).astype("float32")
+
+
+def exported(layout, arguments):
+    """The cell alone, with no Theano graph around it."""
+    g = Graph()
+    inputs = [Value(g, f"x{i}", x.dtype.name) for i, x in enumerate(arguments)]
+    given = [describe(x.name, x.dtype, [None] * a.ndim) for x, a in zip(inputs, arguments, strict=True)]
+    outputs = layout.cell.outputs
+    values = export_cell(g, layout, inputs, range(len(outputs)))
+    results = [
+        describe(f"y{i}", y.dtype, [None] * len(outputs[i].operand.axes)) for i, y in enumerate(values)
+    ]
+    return runner(g.model("cell", given, list(zip(values, results, strict=True))))
+
+
+def test_every_primitive_has_an_export():
+    assert EXPORTS.keys() == PRIMITIVES.keys()
+
+
+@pytest.mark.parametrize("name", POINTWISE)
+def test_a_pointwise_function_is_accurate_in_each_element(name, dtype):
+    entry = POINTWISE[name]
+    count = {"clip_grad": 3, "exact": 1}.get(name) or 1 + max(i for i in range(3) if f"{{{i}}}" in entry.code)
+    numbers = np.array([0, 1e-9, 1e-4, 0.3, 0.999, 1, 1.001, 2.5, 7, 24, 80], dtype)
+    numbers = np.concatenate([numbers, -numbers, np.array([np.inf, -np.inf] * (name != "exact"), dtype)])
+    arguments = [x.reshape(1, 1, -1) for x in np.meshgrid(*[numbers] * count)]
+    operands = tuple(per_token(f"x{i}", Unknown("width")) for i in range(count))
+    result = nodes.apply(name, *map(nodes.read, operands))
+    layout = Layout(Cell((), (write(operands[0], result),)), operands)
+    (actual,), (expected,) = exported(layout, arguments)(*arguments), reference.run(layout, arguments, dtype)
+    # For these, ONNX Runtime bounds the absolute error only.
+    floor = 2 * np.finfo(dtype).eps * (name in ("sigmoid", "sin", "cos"))
+    relative = 3e-5 if dtype == "float32" else 1e-12
+    np.testing.assert_allclose(actual, expected, rtol=relative, atol=floor + np.finfo(dtype).tiny)
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(6), *(pytest.param(n, marks=pytest.mark.slow) for n in range(6, 30))]
+)
+def test_a_random_cell_or_its_derivative(seed):
+    layout, rng, run = random_layout(seed, seed % 3), np.random.RandomState(seed), None
+    for shape in [(5, 3, 2, 4), (1, 1, 1, 1), (0, 2, 3, 2), (7, 4, 6, 3)]:
+        arguments = [np.array(x, order="C") for x in random_arguments(layout, "float64", rng, *shape)]
+        run = run or exported(layout, arguments)
+        for actual, expected in zip(
+            run(*arguments), reference.run(layout, arguments, "float64"), strict=True
+        ):
+            assert actual.shape == expected.shape
+            np.testing.assert_allclose(actual, expected, rtol=1e-9, atol=1e-11)
+
+
+def test_the_primitives_that_move_and_index():
+    x, index = per_token("x", (4, 4)), nodes.Operand("index", "tbc", per_token("", 3).shape, integer=True)
+    value, places = nodes.read(x, (4, 4)), nodes.read(index)
+    each = nodes.broadcast(places, (4, 3), [1])
+    diagonal, overlapping = (Pick(0, ((0, 1),)),) * 2, (Pick(0, ((0, 1), (1, 1))), Pick(3))
+    results = [
+        nodes.join((4, 4), [(diagonal, nodes.view(value, (4,), diagonal))]),
+        nodes.join((4, 4), [(overlapping, nodes.view(value, (3, 2), overlapping))]),
+        nodes.cut(value, 1, 3, 2, -2),
+        nodes.take(value, places, 0),
+        nodes.take(value, each, 1),
+        *(nodes.put(nodes.cut(value, 1, 0, 3), each, 1, 4, op) for op in ("put", "replace")),
+        nodes.cumsum(value, 1, backwards=True),
+        nodes.matmul(value, nodes.transpose(value, [1, 0])),
+        nodes.reduce("prod", value, [0]) + nodes.iota(4),
+    ]
+    layout = Layout(Cell((), tuple(write(per_token("", y.shape), y) for y in results), "mask"), (x, index))
+    arguments = [random(5, 2, 4, 4), RNG.randint(-4, 4, (5, 2, 3)), RNG.rand(5, 2) < 0.7]
+    arguments[0][~arguments[2]], arguments[1][~arguments[2]] = np.nan, 99
+    assert_same(exported(layout, arguments)(*arguments), reference.run(layout, arguments, "float32"))
+
+
+def test_an_integer_too_large_for_the_reals_of_a_cell_is_an_error_and_not_a_wrong_number():
+    x = T.fmatrix("x")
+    (_, n), _ = theano.scan(lambda u, h, n: (h + u * T.gt(n, 9), 3 * n + 1), x, [x[0], np.int64(1)])
+    run = runner(check([x], [n, _ or x], [random(9, 2)]))
+    try:
+        (found, _) = run(random(35, 2))
+    except Exception as error:
+        assert "out of data bounds" in str(error)
+    else:
+        assert found[-1] == (3**36 - 1) // 2
+
+
+GATES = {mklrnn.simple_rnn: (1, "RNN"), mklrnn.gru: (3, "GRU"), mklrnn.lstm: (4, "LSTM")}
+NATIVE = [
+    (mklrnn.lstm, {}),
+    (mklrnn.lstm, {"gate_order": "gofi", "reverse": True, "lengths": True, "peepholes": random(3, H)}),
+    (mklrnn.lstm, {"coupled_gates": True, "clip_gradients": 1.0, "gate_activation": "hard_sigmoid"}),
+    (mklrnn.lstm, {"clip_preactivations": 0.3, "cell_activation": "softsign"}),
+    (mklrnn.gru, {"recurrent_bias": random(3 * H), "lengths": True}),
+    (mklrnn.gru, {"recurrent_bias": random(3 * H), "reset_before": True, "gate_order": "znr"}),
+    (mklrnn.gru, {"clip_preactivations": 0.3, "candidate_activation": ("leaky_relu", 0.1)}),
+    (mklrnn.gru, {"gate_activation": ("hard_sigmoid", 0.3, 0.4), "candidate_activation": ("elu", 0.7)}),
+    (mklrnn.simple_rnn, {"reverse": True, "lengths": True, "activation": "relu"}),
+    (mklrnn.simple_rnn, {"activation": ("scaled_tanh", 1.7, 0.6)}),
+    (mklrnn.simple_rnn, {"activation": ("thresholded_relu", 0.2)}),
+    (mklrnn.simple_rnn, {"activation": ("affine", 0.5, 0.1), "clip_preactivations": 0.5}),
+    (mklrnn.simple_rnn, {"activation": "softplus"}),
+]
+LOOPED = [
+    (mklrnn.lstm, {"clip_cell": 0.2}),
+    (mklrnn.lstm, {"projection": random(H, H), "lengths": True}),
+    (mklrnn.gru, {"mask": True, "reverse": True}),
+    (mklrnn.simple_rnn, {"zoneout_h": 0.25}),
+]
+
+
+@pytest.mark.parametrize(("function", "options"), NATIVE + LOOPED)
+def test_a_function_becomes_the_operator_where_its_options_allow(function, options):
+    (gates, operator), x, h0, lengths = (
+        GATES[function],
+        T.ftensor3("x"),
+        T.fmatrix("h0"),
+        T.lvector("lengths"),
+    )
+    symbols = {"lengths": lengths, "mask": T.arange(x.shape[0])[:, None] < lengths}
+    weights = [theano.shared(random(*shape, gates * H)) for shape in [(D,), (H,), ()]]
+    given = {name: symbols.get(name, value) for name, value in options.items()}
+    result = function(x, *weights, h0=h0, **given)
+    outputs = [result.h, result.h_last, *result[3:]]
+    calls = [
+        (random(n, len(each), D), random(len(each), H), np.array(each))
+        for n, each in [(6, [4, 0, 6]), (1, [1])]
+    ]
+    found = operators(check([x, h0, lengths], outputs, *calls))
+    assert (operator in found, "Loop" in found) == (
+        (True, False) if (function, options) in NATIVE else (False, True)
+    )
+
+
+@pytest.mark.parametrize("op", [mklrnn.SimpleRNN, mklrnn.GRU, mklrnn.LSTM, mklrnn.GRU_Inference])
+@pytest.mark.parametrize("return_sequences", [True, False])
+def test_an_op_class_becomes_the_operator(op, return_sequences):
+    gates, operator = {"S": (1, "RNN"), "G": (3, "GRU"), "L": (4, "LSTM")}[op.__name__[0]]
+    x, h0, turned = T.ftensor3("x"), T.fmatrix("h0"), op is mklrnn.GRU_Inference
+    wx = random(3 * H, D) if turned else random(gates * D, H)
+    states = [h0, 2 * h0][: 1 + (op is mklrnn.LSTM)]
+    h = op(H, return_sequences=return_sequences)(
+        x, wx, random(gates * H, H), *states, random(gates * H), return_list=True
+    )[0]
+    values = (random(5, D, 2), random(H, 2)) if turned else (random(5, 2, D), random(2, H))
+    assert operator in operators(check([x, h0], [h], values))
+
+
+def test_the_cell_state_of_an_lstm_at_the_last_step_or_at_all():
+    x = T.ftensor3("x")
+    c = mklrnn.lstm(x, random(D, 4 * H), random(H, 4 * H)).c
+    assert "LSTM" in operators(check([x], [c[-1]], [random(5, 2, D)]))
+    assert "Loop" in operators(check([x], [c[0], c[-1]], [random(5, 2, D)]))
+    assert "Loop" in operators(check([x], [c[-2:]], [random(5, 2, D)], [random(0, 2, D)]))
+
+
+def test_a_sequence_without_steps_keeps_its_initial_state():
+    x, h0 = T.ftensor3("x"), T.fmatrix("h0")
+    for function, (gates, _) in GATES.items():
+        result = function(x, random(D, gates * H), random(H, gates * H), h0=h0)
+        check(
+            [x, h0],
+            [result.h, result.h_last],
+            [random(0, 2, D), random(2, H)],
+            [random(3, 0, D), random(0, H)],
+        )
+
+
+def test_a_stack_of_layers_in_both_directions(dtype):
+    x, lengths = T.tensor3("x"), T.ivector("lengths")
+    h, (h_last, c_last) = mklrnn.layers.LSTM(D, H, num_layers=2, bidirectional=True)(x, lengths=lengths)
+    values = random(5, 3, D).astype(dtype), np.array([2, 5, 1], "int32")
+    found = operators(check([x, lengths], [h, h_last, c_last], values))
+    assert found.count("LSTM" if dtype == "float32" else "Loop") == 4

@@ -1,0 +1,76 @@
+"""Whole models give Theano's numbers in ONNX Runtime, at any length and batch size."""
+
+import numpy as np
+import pytest
+import tensor_styles
+import theano
+from rewrite_styles import NEAR_MISSES, STYLES
+from rewrite_support import with_gradients
+from scan_models import DECLINE, FUSABLE, STEPS, B
+from tensor_models import MODELS, SOURCE
+
+pytest.importorskip("onnxruntime")
+from export_support import check, operators, unlinked
+
+import mklrnn
+
+pytestmark = pytest.mark.filterwarnings("ignore:DEPRECATION. If x is a vector")
+
+RANDOM = {"sampling_in_step", "sample_until_end", "variational_rnn"}
+ALL = {**FUSABLE, **DECLINE, **MODELS}
+QUICK = {"tutorial_lstm", "vector_gru", "until_condition", "two_taps", "conditional_gru", "viterbi"}
+EACH = [
+    pytest.param(name, marks=[pytest.mark.slow] * (name not in QUICK)) for name in ALL if name not in RANDOM
+]
+STOCK = theano.compile.mode.OPT_FAST_RUN.excluding("mklrnn")
+
+
+def resized(values, steps, batch):
+    """The sizes of these models all differ, so an axis is known by its length."""
+    sizes = {STEPS: steps, B: batch, SOURCE: SOURCE}
+    return [x[np.ix_(*(np.arange(sizes.get(n, n)) % n for n in x.shape))] for x in values]
+
+
+@pytest.mark.parametrize("name", EACH)
+def test_a_model_with_its_scans_fused(name, dtype):
+    inputs, values, outputs, _ = ALL[name](np.random.RandomState(0), dtype)
+    check(inputs, outputs, values, resized(values, 12, 8), resized(values, 4, 1))
+
+
+@pytest.mark.parametrize("name", EACH)
+def test_a_model_whose_scans_stay(name):
+    with theano.change_flags(floatX="float32"):
+        inputs, values, outputs, _ = ALL[name](np.random.RandomState(0), "float32")
+        model = check(inputs, outputs, values, resized(values, 12, 8), optimizer=STOCK)
+    assert "Loop" in operators(model)
+
+
+@pytest.mark.parametrize("name", sorted(RANDOM))
+def test_a_model_that_draws_is_refused(name):
+    inputs, _, outputs, _ = ALL[name](np.random.RandomState(0), "float64")
+    with pytest.raises(NotImplementedError, match=r"_models\.py:\d+: it draws random numbers"):
+        mklrnn.to_onnx(unlinked(inputs, outputs))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("optimizer", ["fast_run", STOCK], ids=["fused", "stock"])
+@pytest.mark.parametrize("name", ["tutorial_lstm", "two_taps"])
+def test_gradients_export_too(name, optimizer):
+    inputs, values, outputs, params = ALL[name](np.random.RandomState(0), "float64")
+    check(inputs, with_gradients(inputs, outputs, params), values, optimizer=optimizer)
+
+
+OTHERS = {**STYLES, **tensor_styles.STYLES, **{name: pair[0] for name, pair in NEAR_MISSES.items()}}
+WITHOUT_OPERATOR = set()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", OTHERS)
+def test_a_style(name):
+    with theano.change_flags(floatX="float64"):
+        inputs, values, outputs, _ = OTHERS[name](np.random.RandomState(0), "float64")
+        if name in WITHOUT_OPERATOR:
+            with pytest.raises(NotImplementedError, match=r"_styles\.py:\d+"):
+                mklrnn.to_onnx(unlinked(inputs, outputs))
+        else:
+            check(inputs, outputs, values)

@@ -1,0 +1,134 @@
+"""The ops around the scans."""
+
+import numpy as np
+import pytest
+import theano
+import theano.tensor as T
+from theano.ifelse import ifelse
+from theano.tensor.nnet import bn
+from theano.tensor.signal.pool import pool_2d
+
+pytest.importorskip("onnxruntime")
+from export_support import assert_same, check, operators, runner, unlinked
+
+import mklrnn
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+
+RNG = np.random.RandomState(0)
+LARGE = 2**53 + 1  # no float holds it
+
+
+def random(*shape):
+    return RNG.uniform(-2, 2, shape).astype(theano.config.floatX)
+
+
+# Each takes reals of shape (4, 5, 6) or larger, a vector of integers from -3 to 3, and the integer 2.
+GROUPS = {
+    "integers": lambda x, i, n: [
+        (i + LARGE) // -n, (i - LARGE) % 5, i % -n, i**n, abs(i), T.sgn(i), T.maximum(i, LARGE),
+        T.clip(i, -1, n), i / n, i.astype("int8") * np.int8(100), i & 6, i | n, ~i, (i > 0) ^ (i < n),
+        ~T.eq(i, 1), T.switch(i, i, n), T.neq(i + LARGE, LARGE), T.minimum(i - LARGE, -LARGE),
+        (i + LARGE).max(), T.sgn(i * 2**31),
+    ],
+    "reals": lambda x, i, n: [
+        T.round(x, "half_to_even"), T.ceil(x), x // 0.3, x % 0.7, x**3, 2**x, T.tan(x / 2),
+        T.arctan2(x, x[::-1]), T.nnet.relu(x, 0.1), T.nnet.elu(x), T.nnet.hard_sigmoid(x), T.nnet.softplus(x),
+        T.isnan(x), T.isinf(x), x.astype("int32"), T.clip(x, x[0], 1), T.erf(x), T.ones_like(x),
+        T.switch(x > 0, 1, 2), x * n,
+    ],
+    "slices": lambda x, i, n: [
+        x[n], x[-1, :, n], x[1:-1:2], x[::-1, n:], x[:, ::-n], x[-9::-1], x[9:-9:-2], x[n::n - 3], x[:0],
+        x[..., None], T.set_subtensor(x[1:, n], 7), T.inc_subtensor(x[::-2], x[0]),
+    ],
+    "lookups": lambda x, i, n: [
+        x[i], x[:, i], x[i, i], x[i, :, i], x[:, i[:, None], i], x[n, 1:, i], x[i, None, :n], x[x > 0],
+        x[x[:, 0, 0] > 0], x[(x > 1).nonzero()], T.inc_subtensor(x[i], 1), T.set_subtensor(x[i, :, i], 0),
+        T.diagonal(x[0], 1), T.extra_ops.to_one_hot(abs(i), 4),
+    ],
+    "shapes": lambda x, i, n: [
+        x.dimshuffle(2, "x", 0, 1), x.flatten(2), x.reshape((n, -1)), T.alloc(x[0, 0], n, x.shape[2]),
+        x.shape, x.size, T.concatenate([x, x[:, :1]], -2), T.stack([i, i]), T.tile(x, (1, n, 1)),
+        T.repeat(x, n, 1), T.repeat(i, abs(i)), *T.split(x, [n, x.shape[0] - n], 2), T.arange(9, n, -n),
+        T.arange(0.5, n, 0.25), T.eye(n, 3, 1), T.tril(x[0]), T.extra_ops.diff(x, 2), T.roll(x, n, 1),
+    ],
+    "reductions": lambda x, i, n: [
+        x.sum(), x.mean((0, 2)), x.prod(1), x.max(-1), x.min(0), x.std(1), x.argmax(1), x.argmin(),
+        x.argmax((0, 2)), (x > 1).any(1), (x > -1).all(2), (x > 0).sum(0), x.cumsum(1), x.cumprod(2),
+        i.cumsum(), x.sort(1), x.argsort(),
+    ],
+    "products": lambda x, i, n: [
+        x.dot(x[0].T), x[0].dot(x[0, 0]), x[0, 0].dot(x[0, 1]), i.dot(i), T.outer(i, x[0, 0]),
+        T.tensordot(x, x, 3), T.batched_dot(x, x.dimshuffle(0, 2, 1)), T.batched_dot(x, x[:, 0]),
+        T.batched_dot(x[:, 0], x[:, 1]),
+    ],
+    "networks": lambda x, i, n: [
+        T.nnet.softmax(x[0] + x[1, 0]), T.nnet.logsoftmax(x[1]),
+        T.nnet.categorical_crossentropy(T.nnet.softmax(x[2]), x[3].argmax(1)),
+        T.nnet.categorical_crossentropy(abs(x[2]), x[3].argmax(1)),
+        bn.batch_normalization_test(x, x[0], x[1], x[2], abs(x[3])), theano.gradient.grad_clip(x, -1, 1),
+        T.opt.Assert()(x, n > 0),
+    ],
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("optimizer", [None, pytest.param("fast_run", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("group", GROUPS)
+def test_a_group_of_ops(group, optimizer, dtype):
+    inputs = [T.tensor3("x"), T.lvector("i"), T.iscalar("n")]
+    calls = [
+        (random(4, 5, 6), np.array([3, -3, 0, 1, 3, -1]), np.int32(2)),
+        (random(6, 4, 7), np.array([2]), np.int32(2)),
+    ]
+    check(inputs, GROUPS[group](*inputs), *calls, optimizer=optimizer)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"border_mode": "half", "filter_dilation": (2, 1), "filter_flip": False},
+        {"border_mode": "full", "subsample": (2, 3)},
+        {"border_mode": ((2, 0), 1), "num_groups": 2},
+    ],
+)
+def test_a_convolution(options, dtype):
+    x, w = T.tensor4("x"), theano.shared(random(6, 4 // options.get("num_groups", 1), 3, 2))
+    model = check([x], [T.nnet.conv2d(x, w, **options)], [random(2, 4, 7, 5)], [random(1, 4, 4, 2)])
+    assert ("Conv" in operators(model)) == (dtype == "float32")
+
+
+@pytest.mark.parametrize("mode", ["max", "sum", "average_inc_pad", "average_exc_pad"])
+def test_pooling(mode, dtype):
+    x = T.tensor4("x")
+    outputs = [
+        pool_2d(x, (2, 1), True, mode=mode),
+        pool_2d(x, (3, 2), True, (2, 1), (2, 1), mode),
+        pool_2d(x, (3, 2), False, (2, 3), mode=mode),
+        pool_2d(x[0], T.stack([x.shape[2], 1]), True, mode=mode),
+    ]
+    check([x], outputs, [random(2, 3, 7, 5)], [random(1, 2, 4, 3)], [random(1, 1, 2, 2)])
+
+
+def test_ifelse_computes_only_the_branch_that_it_takes():
+    x, i = T.vector("x"), T.lscalar("i")
+    y = x
+    for _ in range(25):  # each is written once, though both branches of the next one need it
+        y = ifelse(i < x.shape[0], y + x[i], -y)
+    model, values = mklrnn.to_onnx(unlinked([x, i], [y], optimizer=None)), random(3)
+    assert_same(runner(model)(values, np.int64(1)), [values + 25 * values[1]])
+    assert_same(runner(model)(values, np.int64(7)), [-values])
+    assert operators(model).count("If") == 25
+
+
+def test_an_op_from_a_graph():
+    x, inner, w = T.vector("x"), T.vector(), theano.shared(random(3))
+    check(
+        [x], [theano.OpFromGraph([inner], [T.tanh(inner * w)], mode=theano.Mode("py", None))(x)], [random(3)]
+    )
+
+
+def test_a_scan_whose_step_changes_its_shapes():
+    x = T.matrix("x")
+    medians, _ = theano.scan(lambda t: T.sort(x[: t + 1], 0)[t // 2], T.arange(x.shape[0]))
+    assert "Loop" in operators(check([x], [medians], [random(4, 2)], [random(1, 3)]))

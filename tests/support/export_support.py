@@ -1,0 +1,56 @@
+"""Exports a graph, and compares ONNX Runtime's results with Theano's."""
+
+import numpy as np
+import onnx
+import onnxruntime
+import theano
+from rewrite_support import TOLERANCE, stock_function
+
+import mklrnn
+
+
+def unlinked(inputs, outputs, optimizer="fast_run", **options):
+    """Enough of a function to export. The export rewrites the graph itself, so none of that is done here."""
+    function = theano.function(
+        inputs, outputs, mode=theano.Mode("py", None), on_unused_input="ignore", **options
+    )
+    function.maker.mode = theano.Mode("py", optimizer)
+    return function
+
+
+def runner(model):
+    onnx.checker.check_model(model, full_check=True)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    names = [x.name for x in model.graph.input]
+    return lambda *values: session.run(None, dict(zip(names, map(np.asarray, values), strict=True)))
+
+
+def operators(graph):
+    """The names of those in a model, or in a graph and its subgraphs."""
+    nodes = getattr(graph, "graph", graph).node
+    assert not any(node.domain for node in nodes)
+    inner = [name for node in nodes for a in node.attribute if a.HasField("g") for name in operators(a.g)]
+    return [node.op_type for node in nodes] + inner
+
+
+def assert_same(actual, expected):
+    for i, (a, b) in enumerate(zip(actual, expected, strict=True)):
+        assert (a.shape, a.dtype) == (b.shape, b.dtype), f"result {i}"
+        if b.dtype.name in TOLERANCE:
+            bound = TOLERANCE[b.dtype.name] * np.abs(b[np.isfinite(b)]).max(initial=0)
+            np.testing.assert_allclose(a, b, rtol=0, atol=bound, err_msg=f"result {i}")
+        else:
+            np.testing.assert_array_equal(a, b, err_msg=f"result {i}")
+
+
+def check(inputs, outputs, *calls, optimizer="fast_run"):
+    """Assert that the model gives, for the arguments of each call, what the graph does as it is written."""
+    expected = stock_function(inputs, outputs)
+    expected.maker.mode = theano.Mode("py", optimizer)
+    model = mklrnn.to_onnx(expected)
+    run = runner(model)
+    for values in calls:
+        assert_same(run(*values), expected(*values))
+    return model
