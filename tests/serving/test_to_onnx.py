@@ -86,6 +86,19 @@ def test_a_function_that_is_frozen_copied_or_unpickled(name, excluded):
             assert_same(runner(mklrnn.to_onnx(other))(*values), function(*values))
 
 
+def test_a_copy_holds_the_fast_forms_of_its_ops_and_those_export_too():
+    x, w = T.fmatrix("x"), theano.shared(random(3, 3))
+    outputs = [
+        T.exp(x).sum(1),
+        x.max(0),
+        T.nnet.softmax(x.dot(w) + w[0]),
+        x - 2 * x.dot(w.T),
+        w.dot(x[0]) + x[1],
+    ]
+    function = fused_function([x], outputs, native=False)
+    assert_same(runner(mklrnn.to_onnx(function.copy()))(random(4, 3)), function(random(4, 3)))
+
+
 class Halve(theano.Op):
     __props__ = ()
 

@@ -18,18 +18,8 @@ from .refusal import Unsupported
 # Given the node and the value of each input, the value of each output. That of an unused one may be None.
 Rule = Callable[..., Value | Sequence[Value | None]]
 
-# The rewrites that only suit Theano's own way of running a graph. Its stable forms and ours stay.
-_SKIPPED = (
-    "AbstractConvCheck",
-    "BlasOpt",
-    "add_destroy_handler",
-    "conv_opts",
-    "fusion",
-    "inplace",
-    "local_alloc_empty_to_zeros",
-    "mklrnn_report",
-    "scan",
-)
+# Some rewrites only suit Theano's own way of running a graph: these, and those after ops/fusion.py's.
+_SKIPPED = ("BlasOpt", "conv_opts", "inplace", "scan")
 
 
 def dtype_of(variable: Variable) -> str:
@@ -50,9 +40,13 @@ def optimised(inputs: Sequence[Variable], outputs: Sequence[Variable], mode: Any
     fgraph = gof.FunctionGraph(list(inputs), list(outputs))
     query = theano.compile.get_mode(mode)._optimizer
     query = query if isinstance(query, gof.Query) else theano.compile.mode.OPT_FAST_RUN
+    positions = theano.compile.optdb.__position__
+    late = {name for name in positions if positions[name] > positions["mklrnn_fusion"]} - {
+        "specialize_device"
+    }
     # Without a compiler, constants are folded by NumPy at once.
     with theano.change_flags(cxx="", compute_test_value="off", compute_test_value_opt="off"):
-        theano.compile.optdb.query(query.excluding(*_SKIPPED)).optimize(fgraph)
+        theano.compile.optdb.query(query.excluding(*_SKIPPED, *late)).optimize(fgraph)
     return fgraph
 
 

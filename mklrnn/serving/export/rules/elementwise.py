@@ -36,7 +36,7 @@ _FOR_REALS: Mapping[type, Callable[..., Value]] = {
 }
 
 
-def _apply(g: Graph, op: Any, args: Sequence[Value], dtypes: Sequence[str]) -> list[Value]:
+def apply(g: Graph, op: Any, args: Sequence[Value], dtypes: Sequence[str]) -> list[Value]:
     if not isinstance(op, scalar.Composite) or type(op) in ARITHMETIC:
         return [g.cast(_function(g, op, args, dtypes[0]), dtypes[0])]
     values = dict(zip(op.inputs, args, strict=True))
@@ -45,7 +45,7 @@ def _apply(g: Graph, op: Any, args: Sequence[Value], dtypes: Sequence[str]) -> l
         return values[x] if x in values else g.constant(x.data, dtype_of(x))
 
     for node in gof.graph.io_toposort(op.inputs, op.outputs):
-        results = _apply(g, node.op, [value(x) for x in node.inputs], [dtype_of(y) for y in node.outputs])
+        results = apply(g, node.op, [value(x) for x in node.inputs], [dtype_of(y) for y in node.outputs])
         values.update(zip(node.outputs, results, strict=True))
     return [value(y) for y in op.outputs]
 
@@ -81,7 +81,7 @@ def _elemwise(t: Translator, node: gof.Apply, *args: Value) -> list[Value]:
     # A constant of one element is a number, to which a formula can fit itself.
     bare = [x if x.data is None or x.data.size != 1 else g.constant(x.data.reshape(())) for x in args]
     spreads = isinstance(op, (scalar.Composite, scalar.Second)) or all(x.data is not None for x in args)
-    return _apply(g, op, args if spreads else bare, [dtype_of(y) for y in node.outputs])
+    return apply(g, op, args if spreads else bare, [dtype_of(y) for y in node.outputs])
 
 
 RULES: dict[type, Rule] = {T.Elemwise: _elemwise, scalar.ScalarOp: _elemwise}

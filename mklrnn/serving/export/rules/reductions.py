@@ -10,9 +10,11 @@ from theano.tensor import extra_ops, nnet
 from theano.tensor.elemwise import CAReduce
 from theano.tensor.sort import ArgSortOp, SortOp
 
+from ....outside.maps import Fold
 from ..graph import Graph, Value
 from ..refusal import Unsupported
 from ..translator import Rule, Translator
+from . import elementwise
 from .movement import axis_of
 
 _KINDS = {
@@ -44,6 +46,12 @@ def _reduce(t: Translator, node: gof.Apply, x: Value) -> Value:
         found = g.reduce("Sum", g.integer(x if kind is scalar.OR else ~x), _axes(node)) > 0
         return found if kind is scalar.OR else ~found
     return g.reduce(_KINDS[kind], _widened(g, x, node.out.dtype), _axes(node))
+
+
+def _fold(t: Translator, node: gof.Apply, *args: Value) -> Value:
+    op = node.op
+    (x,) = elementwise.apply(t.g, op.scalar_op, args, [node.out.dtype]) if op.scalar_op else args
+    return t.g.reduce("Sum" if op.is_sum else "Max", x, op.axes)
 
 
 def _argmax(t: Translator, node: gof.Apply, x: Value) -> Value:
@@ -104,6 +112,7 @@ def _softmax_and_loss(
 
 RULES: dict[type, Rule] = {
     CAReduce: _reduce,
+    Fold: _fold,
     T.basic.Mean: lambda t, node, x: t.g.reduce("Mean", t.g.cast(x, node.out.dtype), _axes(node)),
     T.MaxAndArgmax: _max_and_argmax,
     T.basic.Argmax: _argmax,
