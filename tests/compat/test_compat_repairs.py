@@ -173,7 +173,7 @@ def test_debugging_modes(capsys):
     profiled = theano.function([x], T.log(x), profile=profile)
     profiled([1])
     profile.summary(file=sys.stdout)
-    assert "Elemwise{log,no_inplace}" in capsys.readouterr().out
+    assert "Map{log}" in capsys.readouterr().out
     assert "x [id B]" in theano.printing.debugprint(profiled, file="str")
 
 
