@@ -173,7 +173,7 @@ def test_debugging_modes(capsys):
     profiled = theano.function([x], T.log(x), profile=profile)
     profiled([1])
     profile.summary(file=sys.stdout)
-    assert "Map{log}" in capsys.readouterr().out
+    assert "{log" in capsys.readouterr().out  # of an Elemwise, or of a Map once mklrnn is imported
     assert "x [id B]" in theano.printing.debugprint(profiled, file="str")
 
 
