@@ -99,16 +99,12 @@ def test_the_primitives_that_move_and_index():
     assert_same(exported(layout, arguments)(*arguments), reference.run(layout, arguments, "float32"))
 
 
-def test_an_integer_too_large_for_the_reals_of_a_cell_is_an_error_and_not_a_wrong_number():
+def test_a_large_integer_is_exact_or_an_error_and_never_a_wrong_number():
     x = T.fmatrix("x")
-    (_, n), _ = theano.scan(lambda u, h, n: (h + u * T.gt(n, 9), 3 * n + 1), x, [x[0], np.int64(1)])
-    run = runner(check([x], [n, _ or x], [random(9, 2)]))
-    try:
-        (found, _) = run(random(35, 2))
-    except Exception as error:
-        assert "out of data bounds" in str(error)
-    else:
-        assert found[-1] == (3**36 - 1) // 2
+    outputs, _ = theano.scan(lambda u, h, n: (h + u * T.eq(n % 7, 1), 3 * n + 1), x, [x[0], np.int64(1)])
+    model = check([x], outputs, [random(9, 2)], [random(30, 2)])
+    with pytest.raises(Exception, match="out of data bounds"):
+        runner(model)(random(35, 2))
 
 
 GATES = {mklrnn.simple_rnn: (1, "RNN"), mklrnn.gru: (3, "GRU"), mklrnn.lstm: (4, "LSTM")}

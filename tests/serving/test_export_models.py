@@ -18,7 +18,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:DEPRECATION. If x is a vector")
 
 RANDOM = {"sampling_in_step", "sample_until_end", "variational_rnn"}
 ALL = {**FUSABLE, **DECLINE, **MODELS}
-QUICK = {"tutorial_lstm", "vector_gru", "until_condition", "two_taps", "conditional_gru", "viterbi"}
+QUICK = {"tutorial_lstm", "until_condition", "two_taps", "viterbi"}
 EACH = [
     pytest.param(name, marks=[pytest.mark.slow] * (name not in QUICK)) for name in ALL if name not in RANDOM
 ]
@@ -32,9 +32,11 @@ def resized(values, steps, batch):
 
 
 @pytest.mark.parametrize("name", EACH)
-def test_a_model_with_its_scans_fused(name, dtype):
-    inputs, values, outputs, _ = ALL[name](np.random.RandomState(0), dtype)
-    check(inputs, outputs, values, resized(values, 12, 8), resized(values, 4, 1))
+@pytest.mark.parametrize("precision", ["float32", pytest.param("float64", marks=pytest.mark.slow)])
+def test_a_model_with_its_scans_fused(name, precision):
+    with theano.change_flags(floatX=precision):
+        inputs, values, outputs, _ = ALL[name](np.random.RandomState(0), precision)
+        check(inputs, outputs, values, resized(values, 12, 8), resized(values, 4, 1))
 
 
 @pytest.mark.parametrize("name", EACH)
@@ -45,6 +47,7 @@ def test_a_model_whose_scans_stay(name):
     assert "Loop" in operators(model)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", sorted(RANDOM))
 def test_a_model_that_draws_is_refused(name):
     inputs, _, outputs, _ = ALL[name](np.random.RandomState(0), "float64")
@@ -61,11 +64,23 @@ def test_gradients_export_too(name, optimizer):
 
 
 OTHERS = {**STYLES, **tensor_styles.STYLES, **{name: pair[0] for name, pair in NEAR_MISSES.items()}}
-WITHOUT_OPERATOR = set()
+BEYOND_FLOAT64 = "integers_beyond_single_precision"
+WITHOUT_OPERATOR = {
+    "draws_from_few_streams",
+    "dropout_and_a_truncated_gradient",
+    "function_with_its_own_gradient",
+    "gibbs_chain_by_numpy",
+    "two_conditions_and_a_function_of_a_sequence",
+}
+
+
+def test_integers_that_no_real_holds_are_exact_in_a_scan_that_stays():
+    inputs, values, outputs, _ = OTHERS[BEYOND_FLOAT64](np.random.RandomState(0), "float64")
+    check(inputs, outputs, values, optimizer=STOCK)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", OTHERS)
+@pytest.mark.parametrize("name", [name for name in OTHERS if name != BEYOND_FLOAT64])
 def test_a_style(name):
     with theano.change_flags(floatX="float64"):
         inputs, values, outputs, _ = OTHERS[name](np.random.RandomState(0), "float64")

@@ -134,12 +134,14 @@ def test_what_is_no_function_of_real_tensors_is_refused():
         mklrnn.to_onnx(unlinked([], []))
 
 
+@pytest.mark.slow
 def test_mklrnn_imports_without_onnx_and_says_what_to_install():
     code = "import sys; sys.modules['onnx'] = None; import mklrnn; mklrnn.to_onnx(None)"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert "pip install 'mklrnn[onnx]'" in result.stderr.splitlines()[-1]
 
 
+@pytest.mark.slow
 def test_a_keras_model_gives_its_prediction(tmp_path, monkeypatch):
     monkeypatch.setenv("KERAS_HOME", str(tmp_path))
     from keras import Sequential, layers

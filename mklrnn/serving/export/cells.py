@@ -14,7 +14,7 @@ from ...cell.nodes import Node, Operand
 from ...cell.sizes import BATCH, STEPS, Size, Unknown, volume
 from . import builtin
 from .graph import END, Graph, Value
-from .primitives import EXPORTS
+from .precision import export_node, wide_nodes
 from .tokens import TIME, Part, Tokens
 
 _TAKEN = Unknown("the steps that were taken")
@@ -38,20 +38,21 @@ def _simplified(node: Node, args: list[Node]) -> Node:
     return node.with_args(args)
 
 
-def _before_the_loop(tokens: Tokens, cell: Cell) -> dict[Node, Part]:
+def _before_the_loop(tokens: Tokens, cell: Cell, wide: frozenset[Node]) -> dict[Node, Part]:
     """What needs no state, for all steps at once. Of what changes in time, only rows are worth the memory."""
     known: dict[Node, Part] = {}
     for node in cell.nodes:
         if node.op != "state" and all(arg in known for arg in node.args):
             varies = any(known[arg].shape[0] != 1 for arg in node.args)
             if not varies or (node.rank <= 1 and not cell.until):
-                known[node] = EXPORTS[node.op](tokens, node, *(known[arg] for arg in node.args))
+                known[node] = export_node(tokens, node, known, wide)
     return known
 
 
 def _run(tokens: Tokens, cell: Cell) -> tuple[dict[Node, Part], dict[Node, Part]]:
     """The values that the outputs need at every token, and the last value of each state."""
-    g, known = tokens.g, _before_the_loop(tokens, cell)
+    g, wide = tokens.g, wide_nodes(cell)
+    known = _before_the_loop(tokens, cell, wide)
     written = dict.fromkeys(x for out in cell.outputs if out.kind != "final" for x in out.values)
     written = {x: None for x in written if x not in known or cell.until}
     if not (written or cell.states):
@@ -70,10 +71,10 @@ def _run(tokens: Tokens, cell: Cell) -> tuple[dict[Node, Part], dict[Node, Part]
         values |= {s.node: Part(x, shapes[s.node]) for s, x in zip(cell.states, carried, strict=True)}
         for node in cell.nodes:
             if node not in values:
-                values[node] = EXPORTS[node.op](here, node, *(values[arg] for arg in node.args))
+                values[node] = export_node(here, node, values, wide)
         new = []
         for s in cell.states:
-            update = values[s.update]
+            update = Part(g.cast(values[s.update].value, values[s.node].value.dtype), values[s.update].shape)
             update = here.choose(here.live, update, values[s.node]) if here.live else update
             new.append(here.filled(update, shapes[s.node]))
         results = [(here.filled(values[x], shapes[x]), 2 + x.rank) for x in written]
@@ -82,7 +83,7 @@ def _run(tokens: Tokens, cell: Cell) -> tuple[dict[Node, Part], dict[Node, Part]
         return None, new, results
 
     initial = [
-        (tokens.filled(EXPORTS["state"](tokens, s.node), shapes[s.node]), 2 + s.node.rank)
+        (tokens.filled(export_node(tokens, s.node, {}, wide), shapes[s.node]), 2 + s.node.rank)
         for s in cell.states
     ]
     lasts, stacks = g.loop(tokens.size(TIME), initial, step)
@@ -113,7 +114,9 @@ def _output(
             a, b, block = (b, a, block.T) if block.transposed else (a, b, block)
             ends = zip((block.row, block.column), (block.rows, block.columns), out.operand.shape, strict=True)
             widths = [(tokens.size(start), tokens.size(room - start - size)) for start, size, room in ends]
-            terms.append(g.pad(g.transpose(a, [1, 0]) @ b, widths))
+            terms.append(
+                g.pad(g.transpose(g.cast(a, tokens.dtype), [1, 0]) @ g.cast(b, tokens.dtype), widths)
+            )
         return functools.reduce(operator.add, terms)
 
     part = finals[out.values[0]] if out.kind == "final" else history(out.values[0])

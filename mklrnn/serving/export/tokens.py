@@ -119,7 +119,7 @@ class Tokens:
         return self.g.cut(self.arrays[self.cell.keys], 0, 0, self.size(TIME))
 
     def matrix(self, matrix: Matrix) -> Value:
-        x, whole = self.arrays[matrix.operand], matrix.operand.shape
+        x, whole = self.g.cast(self.arrays[matrix.operand], self.dtype), matrix.operand.shape
         spans = [(matrix.row, matrix.rows), (matrix.column, matrix.columns)]
         for axis, (start, length) in enumerate(spans[::-1] if matrix.transposed else spans):
             if (start, length) != (0, whole[axis]):
