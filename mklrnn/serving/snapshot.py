@@ -9,9 +9,14 @@ from typing import Any
 import theano.tensor as T
 from theano import gof
 from theano.compile.function_module import Function, FunctionMaker
+from theano.scan_module.scan_op import Scan
 
 from ..ops.recurrence import Variable
+from ..outside.native import ABSENT
 from . import keras_models
+
+# The properties by which ops are told to work in place, each with the value that says no.
+_IN_PLACE = {"inplace": False, "destructive": False, "overwritten": ABSENT}
 
 
 def of(fn: Any) -> tuple[FunctionMaker, list[Any], list[Any]]:
@@ -51,9 +56,23 @@ def _with_constants(maker: FunctionMaker, storage: Sequence[gof.Container]) -> t
     # The graph of a copy is optimised already, and no op may overwrite what has become a constant.
     updates = [given.update for given in inputs if given.update is not None]
     for node in gof.graph.io_toposort([], [out.variable for out in outputs] + updates):
-        if isinstance(node.op, T.Elemwise) and node.op.inplace_pattern:
-            node.op = T.Elemwise(node.op.scalar_op)
+        if getattr(node.op, "destroy_map", None):
+            node.op = _sparing(node.op)
     return inputs, outputs
+
+
+def _sparing(op: gof.Op) -> gof.Op:
+    """`op` as it was before a rewrite let it overwrite an input. A user's own is left as it is."""
+    if isinstance(op, T.Elemwise):
+        return T.Elemwise(op.scalar_op)
+    if isinstance(op, Scan):
+        info = {key: value for key, value in op.info.items() if key != "destroy_map"}
+        return Scan(op.inputs, op.outputs, info)
+    switches = _IN_PLACE.keys() & set(getattr(op, "__props__", ()))
+    if switches and type(op).__module__.partition(".")[0] in ("theano", "mklrnn"):
+        op = copy.copy(op)
+        vars(op).update({name: _IN_PLACE[name] for name in switches}, destroy_map={})
+    return op
 
 
 def point_to(

@@ -149,6 +149,25 @@ def test_a_copy_an_unpickled_function_and_a_frozen_one_can_be_frozen():
         assert_close(np.reshape(frozen(x), (4, 2, 5)), model.expected(x), "float32")
 
 
+def test_a_copy_can_be_frozen_whatever_overwrites_a_value_made_of_weights():
+    x, w = T.fmatrix("x"), theano.shared(random(3, 3))
+    outputs = [
+        T.tanh(w) + x.dot(w),
+        T.sin(w[0]) + w.dot(x[0]),
+        T.cos(w) + T.outer(x[0], x[1]),
+        T.inc_subtensor(T.exp(w)[1], x[0]),
+        T.inc_subtensor(T.sqr(w)[[0, 2]], x[:2]),
+        T.nnet.softmax(w.dot(w)) + x,
+        theano.scan(lambda u, h: T.sort(u + h), x, abs(w[1]))[0],
+    ]
+    with theano.change_flags(cxx=""):
+        function = theano.function([x], outputs, mode=theano.Mode("py", "fast_run"))
+        once, value = mklrnn.freeze(function.copy()), random(3, 3, scale=2)
+        for frozen in (once, once, mklrnn.freeze(once)):
+            for found, expected in zip(frozen(value), function(value), strict=True):
+                assert_close(found, expected, "float32")
+
+
 def test_names_defaults_keys_and_random_streams_carry_over():
     x, scale, w = T.fvector("x"), T.fscalar("scale"), theano.shared(random(3, 4))
     inputs = [theano.In(x, allow_downcast=True), theano.In(scale, value=np.float32(2))]
