@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from . import report
+from . import report, scaling
 from .pool import Pool
 from .results import Results, Row, this_machine
 from .sections import QUICK, SECTIONS
@@ -122,6 +122,9 @@ def main() -> None:
     chart.draw(results, options.output / "chart.png")
     chart.draw_models(results, options.output / "models.png")
     print(f"{report.targets_table(results)}\n\nThe results are in {options.output}.")
+    if options.quick and not (options.only or options.report):
+        print()
+        scaling.print_curve(options.seconds)
     if failed:
         sys.exit(f"These sections failed: {', '.join(failed)}.")
 

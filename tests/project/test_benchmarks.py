@@ -13,7 +13,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 sys.path.insert(0, str(ROOT))
 
-from benchmarks import plans, report, targets, trials  # noqa: E402
+from benchmarks import plans, report, scaling, targets, trials  # noqa: E402
 from benchmarks.cases import CELLS, Case  # noqa: E402
 from benchmarks.pool import Contender, Pool  # noqa: E402
 from benchmarks.results import Results, Row  # noqa: E402
@@ -40,6 +40,18 @@ ROWS = [race(CASE, (2, 1), (16, 8), (20, 4)), race(replace(CASE, batch=16), (2, 
 
 def test_the_flops_are_those_of_two_products_a_step():
     assert CASE.flops == 50 * 2 * (2 * 32 * 256 * 1024) == replace(CASE, task="training").flops / 3
+
+
+def test_the_scaling_curve_doubles_the_threads_up_to_the_cores(pool, monkeypatch):
+    assert [scaling.thread_counts(n) for n in (1, 2, 8, 12)] == [[1], [1, 2], [1, 2, 4, 8], [1, 2, 4, 8, 12]]
+
+    def times(trial, pool, effort):
+        return {label: 0.012 / entry.contender.threads for label, entry in trial.entries.items()}
+
+    monkeypatch.setattr(trials.Timing, "run", times)
+    header, _, row = scaling.curve(pool, [CASE], 3, ONE_ROUND)
+    assert header.endswith("| 1 thread | speed on 2 | speed on 3 |")
+    assert row == "| lstm inference, 50, 32, 256 | 12.00 ms | 2.00x | 3.00x |"
 
 
 def test_half_of_a_padded_batch_is_padding():
