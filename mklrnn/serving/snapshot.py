@@ -57,17 +57,18 @@ def _with_constants(maker: FunctionMaker, storage: Sequence[gof.Container]) -> t
     updates = [given.update for given in inputs if given.update is not None]
     for node in gof.graph.io_toposort([], [out.variable for out in outputs] + updates):
         if getattr(node.op, "destroy_map", None):
-            node.op = _sparing(node.op)
+            node.op = _sparing(node)
     return inputs, outputs
 
 
-def _sparing(op: gof.Op) -> gof.Op:
-    """`op` as it was before a rewrite let it overwrite an input. A user's own is left as it is."""
+def _sparing(node: gof.Apply) -> gof.Op:
+    """Its op as it was before a rewrite let it overwrite an input. A user's own is left as it is."""
+    op = node.op
     if isinstance(op, T.Elemwise):
         return T.Elemwise(op.scalar_op)
     if isinstance(op, Scan):
         info = {key: value for key, value in op.info.items() if key != "destroy_map"}
-        return Scan(op.inputs, op.outputs, info)
+        return Scan(op.inputs, op.outputs, info).make_node(*node.inputs).op  # which completes the op
     switches = _IN_PLACE.keys() & set(getattr(op, "__props__", ()))
     if switches and type(op).__module__.partition(".")[0] in ("theano", "mklrnn"):
         op = copy.copy(op)
