@@ -43,6 +43,8 @@ def compare(function: Any) -> str:
         return f"not done, because of {type(error).__name__}: {first_line}"
 
     differences = [difference(*pair) for pair in zip(ours, stock, strict=True)]
+    for index in _mere_rounding(ours, stock):
+        differences[index] = 0.0
     outputs, updates = differences[: len(maker.outputs)], differences[len(maker.outputs) :]
     parts = [f"{max(outputs):.1e} in outputs"] if outputs else []
     if updates:
@@ -53,6 +55,16 @@ def compare(function: Any) -> str:
     if mark and max(outputs, default=0) <= tolerance:
         parts[-1] += ", as an optimizer such as Adam may cause, by magnifying the rounding of small gradients"
     return f"{mark}difference from stock Theano {' and '.join(parts)}; {speed}"
+
+
+def _mere_rounding(ours: Sequence[Any], stock: Sequence[Any]) -> list[int]:
+    """The results that vanish beside the largest array on both sides, like a softmax bias's gradient."""
+    pairs = enumerate(zip(map(np.asarray, ours), map(np.asarray, stock), strict=True))
+    floats = {i: (a, b) for i, (a, b) in pairs if b.dtype.kind == "f" and a.shape == b.shape}
+    largest = max((np.abs(b[np.isfinite(b)]).max(initial=0) for _, b in floats.values() if b.ndim), default=0)
+    return [
+        i for i, both in floats.items() if np.all(np.abs(both) < 4 * np.finfo(both[1].dtype).eps * largest)
+    ]
 
 
 def _tolerance(fgraph: Any) -> float:

@@ -187,6 +187,24 @@ def test_check_compares_the_first_call_and_changes_nothing(python, write):
     assert "TOLERANCE" not in checked.stderr
 
 
+def test_check_passes_a_gradient_that_is_zero_but_for_rounding(python, write):
+    source = """
+        import numpy as np, theano, theano.tensor as T
+
+        def step(u, h):
+            e = T.exp(u + h.dot(w) + bias)
+            return e / e.sum(1, keepdims=True)
+
+        rng, x = np.random.default_rng(0), T.dtensor3()
+        w, bias = theano.shared(rng.normal(size=(5, 5))), theano.shared(0.3)
+        h, _ = theano.scan(step, x, T.zeros_like(x[0]))
+        theano.function([x], T.grad((h**2).sum(), [w, bias]))(rng.normal(size=(9, 4, 5)))
+    """
+    write("main.py", source)
+    result = python(*RUN, "--check", "main.py")
+    assert CHECKED.findall(result.stderr) and "TOLERANCE" not in result.stderr, result.stderr
+
+
 def test_check_shows_a_wrong_result_and_leaves_an_error_to_the_program(python, write):
     source = """
         import numpy as np, theano, theano.tensor as T

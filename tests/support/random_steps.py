@@ -199,7 +199,9 @@ def compare(seed, native):
         cost = sum((T.tanh(out) * (i + 1)).sum() for i, out in enumerate(outputs))
         wrt = params + [x for x in inputs if x.name != "mask"]
         outputs += T.grad(cost, wrt, disconnected_inputs="ignore")
-        optimizer = "fast_run" if model.needs_all_rewrites else theano.gof.Query(include=["merge", "mklrnn"])
+        # In Python a fused Elemwise raises for 0.0 ** -1, where its C code and NumPy give inf.
+        tags = ["fast_run"] if model.needs_all_rewrites else ["merge", "mklrnn"]
+        optimizer = theano.gof.Query(include=tags, exclude=["fusion"])
         function = fused_function(inputs, outputs, native, optimizer)
         assert not scans_in(function), mklrnn.explain(function)
         expected = stabilised_function(inputs, outputs, whole=False)(*values)
