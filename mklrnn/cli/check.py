@@ -19,6 +19,7 @@ import theano
 from theano.compile.function_module import FunctionMaker
 from threadpoolctl import threadpool_limits
 
+from ..compat.function_copies import ONLY_ONCE
 from ..kernel.build import machine
 
 _MOST_CALLS = 5
@@ -31,7 +32,7 @@ def compare(function: Any) -> str:
     """Describe the call whose arguments are now in the function's storage."""
     maker, values = function.maker, [container.storage[0] for container in function.input_storage]
     try:
-        mode = theano.compile.get_mode(maker.mode).excluding("mklrnn")
+        mode = theano.compile.get_mode(maker.mode).excluding("mklrnn", *ONLY_ONCE * maker.accept_inplace)
         plain = FunctionMaker(
             maker.inputs, maker.outputs, mode, maker.accept_inplace, on_unused_input="ignore"
         )

@@ -4,6 +4,10 @@ from typing import Any
 
 from .importer import Repair
 
+# The graph of a copy, or of a frozen function, has been through these rewrites, and its maker says
+# `accept_inplace`. A second time they take a shortened buffer for a whole one, and return the wrong steps.
+ONLY_ONCE = ("scan_eqopt1", "scan_eqopt2", "scanOp_save_mem")
+
 
 def keep_order(fgraph: Any) -> None:
     """An op that overwrites its input has to wait for the others that read it."""

@@ -63,6 +63,8 @@ def renew_op(op: Any, state: dict[str, Any]) -> None:
         info["gpua"] = False
         info.pop("gpu", None)
         Scan.__init__(op, state["inputs"], state["outputs"], info)
+        # `make_node` sets these, and is not called again for the graph of a frozen function.
+        vars(op).update({name: state[name] for name in ("vector_seqs", "vector_outs") if name in state})
         # Releases before 1.0 knew the first GPU backend.
         op.old_gradient = state.get("old_gradient") or ("gpu" in state["info"] and "grad_of_" in op.name)
     elif isinstance(op, T.DimShuffle):

@@ -18,6 +18,7 @@ from theano.tensor import TensorConstant, TensorType, TensorVariable, fscalar, t
 from theano.tensor.sharedvar import TensorSharedVariable
 from theano.tensor.var import TensorConstantSignature
 
+from .function_copies import ONLY_ONCE
 from .old_ops import MOVED, inner_outputs, renew_node, renew_op
 
 _GPU_MODULES = ("theano.sandbox.cuda", "theano.sandbox.gpuarray", "theano.gpuarray", "pygpu", "cuda_ndarray")
@@ -198,6 +199,8 @@ def _maker_anew(stored: Any) -> function_module.FunctionMaker:
         if x.variable.type == fscalar and x.allow_downcast is None and theano.config.floatX != "float32":
             x.allow_downcast = True
     mode = theano.compile.get_default_mode()
+    if stored.accept_inplace:
+        mode = mode.excluding(*ONLY_ONCE)
     return getattr(mode, "function_maker", function_module.FunctionMaker)(
         stored.inputs,
         outputs,

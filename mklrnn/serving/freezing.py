@@ -10,6 +10,7 @@ import theano.tensor as T
 from theano import gof
 from theano.compile.function_module import FunctionMaker, std_fgraph
 
+from ..compat.function_copies import ONLY_ONCE
 from ..ops.frozen import FrozenRecurrence, HalfConstant, constant_matrices
 from ..ops.recurrence import CellOp, Variable
 from ..rewrite import report
@@ -60,9 +61,7 @@ def _optimised(inputs: list[Any], outputs: list[Any], mode: Any, accept_inplace:
     if isinstance(optimizer, gof.Query):
         optimizer = optimizer.register((gof.opt.in2out(products.constant_product), products.POSITION))
         if accept_inplace:
-            # The graph of a copy, or of a frozen function, has been through Theano's rewrites of scans. A
-            # second time they take a shortened buffer for a whole one, and return the wrong steps.
-            optimizer = optimizer.excluding("scan_eqopt1", "scan_eqopt2", "scanOp_save_mem")
+            optimizer = optimizer.excluding(*ONLY_ONCE)
     mode = theano.Mode("vm", optimizer)  # it is never linked
     return FunctionMaker(inputs, outputs, mode, accept_inplace, on_unused_input="ignore").fgraph
 
