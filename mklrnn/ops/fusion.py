@@ -13,7 +13,7 @@ from theano import gof
 
 from ..cell.description import Output
 from ..cell.sizes import BATCH, STEPS, combine, solve
-from .recurrence import Call, CellOp, Variable
+from .recurrence import Application, CellOp, Variable
 
 
 class FuseRecurrences(gof.Optimizer):
@@ -109,7 +109,7 @@ def _first_step(client: Any) -> int | None:
     return int(first) if isinstance(first, Integral) and (not is_rest or int(first) < 0) else None
 
 
-def _provide(fgraph: gof.FunctionGraph, call: Call, demands: Sequence[_Demand]) -> None:
+def _provide(fgraph: gof.FunctionGraph, call: Application, demands: Sequence[_Demand]) -> None:
     outputs = list(dict.fromkeys(demand.out for demand in demands))
     new = dict(zip(outputs, call.run(call.layout.cell.producing(outputs)), strict=True))
     pairs = []
@@ -151,12 +151,12 @@ def _merge(fgraph: gof.FunctionGraph, first: gof.Apply, second: gof.Apply) -> bo
         max_steps=min(limits, default=None),
     )
     arguments = {**b.arrays, **b.integers, **a.arrays, **a.integers}
-    call = Call(layout, [arguments[argument] for argument in (*layout.arrays, *layout.given)])
+    call = Application(layout, [arguments[argument] for argument in (*layout.arrays, *layout.given)])
     _provide(fgraph, call, _demands(first) + _demands(second))
     return True
 
 
-def _same_loop(a: Call, b: Call) -> bool:
+def _same_loop(a: Application, b: Application) -> bool:
     """Whether `a` runs the recurrence of `b`, and every name that they share means the same in both."""
     one, other = a.layout.cell, b.layout.cell
     same_walk = all(getattr(one, x) == getattr(other, x) for x in ("schedule", "reverse", "keys", "until"))

@@ -16,7 +16,7 @@ from ..cell.derive.adjoint import differentiate
 from ..cell.description import Cell, Output, final, per_sequence, per_token, write
 from ..cell.layout import Check, Layout
 from ..cell.library import builtin
-from ..cell.library.builtin import HIDDEN, INPUTS, Options, Step
+from ..cell.library.builtin import HIDDEN, INPUTS, Equations, Options
 from ..cell.nodes import Node, Operand, apply, read, rebuild
 from ..cell.sizes import BATCH, STEPS, Size, Unknown
 from ..validation import as_count, as_flag
@@ -48,7 +48,11 @@ def _only(arrays: Mapping[str, Operand], names: Sequence[str]) -> dict[str, Oper
 
 
 def _gradients(
-    step: Step, output: Output, gradient: Operand, known: Mapping[Node, Operand], wanted: Sequence[Operand]
+    step: Equations,
+    output: Output,
+    gradient: Operand,
+    known: Mapping[Node, Operand],
+    wanted: Sequence[Operand],
 ) -> Cell:
     """The backward cell that gives the gradients for `wanted` from that of `output`."""
     adjoint = differentiate(Cell(step.states, (output,)), {output: gradient}, known)

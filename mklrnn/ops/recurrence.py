@@ -36,7 +36,7 @@ SYMBOLIC_ARITHMETIC: Mapping[str, Callable[[Any, Any], Any]] = {
 }
 
 
-class Call:
+class Application:
     """A layout with Theano variables for its arguments."""
 
     def __init__(self, layout: Layout, inputs: Sequence[Variable]) -> None:
@@ -75,8 +75,8 @@ class CellOp(Versioned, gof.Op):
         """The layout for these inputs, of which only the number and the ranks may matter."""
         raise NotImplementedError
 
-    def call(self, inputs: Sequence[Variable]) -> Call:
-        return Call(self.layout_for(inputs), inputs)
+    def call(self, inputs: Sequence[Variable]) -> Application:
+        return Application(self.layout_for(inputs), inputs)
 
     def make_node(self, *inputs: Any) -> gof.Apply:
         layout = self.layout_for(inputs)

@@ -20,7 +20,7 @@ from ..cell.layout import Check
 from ..cell.nodes import Node, Operand
 from ..cell.sizes import Size, Unknown
 from ..cell.windows import along
-from ..ops.recurrence import Call, Recurrence
+from ..ops.recurrence import Application, Recurrence
 from .native import Variable
 
 # Narrower blocks, or ones that leave more of their last vector empty, would slow a long sequence down.
@@ -52,7 +52,7 @@ def _takes_whole_rows(node: gof.Apply | str, index: int) -> bool:
 
 
 def _apart(node: gof.Apply, index: int, blocks: list[Variable]) -> list[Variable]:
-    call = Call(node.op.layout, node.inputs)
+    call = Application(node.op.layout, node.inputs)
     layout, whole = call.layout, call.layout.operands[index]
     widths = [Unknown(f"the columns of block {i} of {whole.name}") for i in range(len(blocks))]
     parts = [Operand(f"block {i} of {whole.name}", "mm", (whole.shape[0], n)) for i, n in enumerate(widths)]

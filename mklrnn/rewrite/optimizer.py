@@ -12,7 +12,7 @@ from theano.scan_module.scan_op import Scan
 from . import report
 from .declined import Declined
 from .graphs import Variable, like, nodes_between, substitute
-from .replace.plan import Plan, plan_for
+from .replace.proposal import Proposal, propose
 from .report import ScanReport, identify, scans_of
 from .scan.loop import has_own_mode
 from .scan.pairing import forward_of, is_gradient
@@ -84,8 +84,10 @@ def _fuse(fgraph: gof.FunctionGraph, forward: gof.Apply) -> dict[gof.Apply, str 
     backwards = [scan for scan in scans_of(fgraph) if is_gradient(scan) and forward_of(scan) is forward]
     try:
         with theano.change_flags(compute_test_value="off"):
-            plan = plan_for(fgraph, forward, backwards)
-        _carry_out(fgraph, plan, [scan for scan in (forward, *backwards) if scan not in plan.declined])
+            proposal = propose(fgraph, forward, backwards)
+        _carry_out(
+            fgraph, proposal, [scan for scan in (forward, *backwards) if scan not in proposal.declined]
+        )
     except Declined as declined:
         return {forward: declined, **dict.fromkeys(backwards, _FORWARD_STAYS)}
     except Exception as error:
@@ -93,30 +95,33 @@ def _fuse(fgraph: gof.FunctionGraph, forward: gof.Apply) -> dict[gof.Apply, str 
             raise
         failure = Declined(f"the rewrite failed with {error!r}", _REPORT)
         return {forward: failure, **dict.fromkeys(backwards, _FORWARD_STAYS)}
-    cell = ", ".join(plan.summary)
-    return {scan: plan.declined.get(scan, cell) for scan in (forward, *backwards)}
+    cell = ", ".join(proposal.summary)
+    return {scan: proposal.declined.get(scan, cell) for scan in (forward, *backwards)}
 
 
-def _carry_out(fgraph: gof.FunctionGraph, plan: Plan, gone: list[gof.Apply]) -> None:
+def _carry_out(fgraph: gof.FunctionGraph, proposal: Proposal, gone: list[gof.Apply]) -> None:
     """All replacements or none."""
     with theano.change_flags(compute_test_value="off"):
-        pairs = _in_terms_of(fgraph, plan)
+        pairs = _in_terms_of(fgraph, proposal)
     checkpoint = fgraph.replace_all_validate(pairs, reason="mklrnn")
     if not fgraph.apply_nodes.isdisjoint(gone):
         fgraph.revert(checkpoint)
-        reasons = [*plan.declined.values(), Declined("other parts of the function still need it", _REPORT)]
+        reasons = [
+            *proposal.declined.values(),
+            Declined("other parts of the function still need it", _REPORT),
+        ]
         raise reasons[0]
     if theano.config.compute_test_value != "off":
         _add_test_values(fgraph)
 
 
-def _in_terms_of(fgraph: gof.FunctionGraph, plan: Plan) -> list[tuple[Variable, Variable]]:
+def _in_terms_of(fgraph: gof.FunctionGraph, proposal: Proposal) -> list[tuple[Variable, Variable]]:
     copies = {variable: variable for variable in fgraph.variables}
-    for placeholder, argument in plan.loop.arguments.items():
+    for placeholder, argument in proposal.loop.arguments.items():
         copies[placeholder] = substitute(argument, copies)
     pairs = [
         (old, substitute(like(new, old) if hasattr(old, "dtype") else new, copies))
-        for old, new in plan.new.items()
+        for old, new in proposal.new.items()
     ]
     known = set(fgraph.variables)
     for old, new in pairs:

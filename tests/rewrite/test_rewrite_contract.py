@@ -21,7 +21,7 @@ from rewrite_support import (
 from scan_models import FUSABLE, STEPS, B, D, H
 
 import mklrnn
-from mklrnn.rewrite.replace import plan
+from mklrnn.rewrite.replace import proposal
 
 
 @pytest.fixture(autouse=True)
@@ -332,13 +332,13 @@ def test_excluding_the_rewrite_also_covers_inner_scans():
 
 @pytest.mark.parametrize("place", ["gradient_replacements", "output_replacements"])
 def test_a_fault_in_the_rewrite_leaves_the_scans_as_they_were(place, monkeypatch):
-    working = getattr(plan, place)
+    working = getattr(proposal, place)
 
     def faulty(*args):
         first, *pairs = working(*args)
         return [first, *((old, new + T.scalar("stray")) for old, new in pairs)]
 
-    monkeypatch.setattr(plan, place, faulty)
+    monkeypatch.setattr(proposal, place, faulty)
     net = Elman()
     with theano.change_flags(on_opt_error="warn"):
         function = net.check(net.training(), fused=False, native=False)

@@ -12,7 +12,7 @@ from tensor_styles import STYLES
 import mklrnn
 from mklrnn.cell.verify import dump
 from mklrnn.ops.recurrence import Recurrence
-from mklrnn.rewrite.replace import plan
+from mklrnn.rewrite.replace import proposal
 
 x, h0, U = T.dtensor3("x"), T.dmatrix("h0"), T.dmatrix("U")
 WIDTH, BATCH = 4, 3
@@ -158,6 +158,6 @@ def test_cells_grow_in_proportion_to_repeated_cuts_and_joins():
 
 
 def test_a_step_past_the_limit_is_declined(monkeypatch):
-    monkeypatch.setattr(plan, "MOST_OPS", 20)
+    monkeypatch.setattr(proposal, "MOST_OPS", 20)
     function = fused_function([x, h0], cut_and_joined(6)[0], False, theano.gof.Query(["mklrnn"]))
     assert "24 operations, and the limit is 20" in str(mklrnn.explain(function))

@@ -13,7 +13,7 @@ from ..nodes import Matrix, Node, Operand
 from ..primitives import PRIMITIVES
 from ..primitives.pointwise import POINTWISE
 from ..windows import Window
-from .chain import Chain, Term, total
+from .chain import Chain, Contribution, total
 from .saving import choose_saved
 
 
@@ -35,21 +35,21 @@ class _Sweep:
 
     def __init__(self) -> None:
         self._chain = Chain()
-        self._terms: dict[Node, list[Term]] = defaultdict(list)
+        self._terms: dict[Node, list[Contribution]] = defaultdict(list)
         # The gradients of a value's slices become one join.
-        self._pieces: dict[Node, list[tuple[Window, Term]]] = defaultdict(list)
+        self._pieces: dict[Node, list[tuple[Window, Contribution]]] = defaultdict(list)
         self.outer_terms: dict[Operand, list[tuple[Node, Node, Matrix]]] = defaultdict(list)
         self.leaves: dict[Node, Node] = {}
 
     def add(self, node: Node, gradient: Node) -> None:
-        self._terms[node].append(Term(gradient))
+        self._terms[node].append(Contribution(gradient))
 
     def run(self, order: list[Node]) -> None:
         for node in reversed(order):
             terms = self._terms[node]
             if pieces := self._pieces[node][::-1]:
                 joined = nodes.join(node.shape, ((window, piece.node) for window, piece in pieces))
-                terms.append(Term(joined, all(piece.switched for _, piece in pieces)))
+                terms.append(Contribution(joined, all(piece.switched for _, piece in pieces)))
             if not terms:
                 continue
             if node.op in POINTWISE:
@@ -59,13 +59,13 @@ class _Sweep:
             else:
                 self.leaves[node] = total(terms).node
 
-    def _through_function(self, node: Node, terms: list[Term]) -> None:
+    def _through_function(self, node: Node, terms: list[Contribution]) -> None:
         g = total(terms)
         for arg, slope in zip(node.args, POINTWISE[node.op].slopes(node, *node.args), strict=True):
             if slope is None or arg.op == "constant":
                 continue
             if callable(slope):
-                found = [Term(slope(g.node), g.switched or node.op == "switch")]
+                found = [Contribution(slope(g.node), g.switched or node.op == "switch")]
             else:
                 found = self._chain.times(terms, slope)
             for term in found:
@@ -74,10 +74,10 @@ class _Sweep:
                     term = self._chain.summed(term, arg, arg, functools.partial(nodes.reduce, "sum"))
                 self._terms[arg].append(term)
 
-    def _through(self, node: Node, g: Term) -> None:
+    def _through(self, node: Node, g: Contribution) -> None:
         primitive = PRIMITIVES[node.op]
         if node.op == "product":
-            g = Term(g.node)
+            g = Contribution(g.node)
             for left, matrix in zip(node.args, node.detail, strict=True):
                 self.outer_terms[matrix.operand].append((left, g.node, matrix))
         for arg, term in zip(node.args, primitive.adjoint(node, g.node), strict=True):

@@ -21,22 +21,24 @@ _MINUS_ONE = constant(-1)
 _MOST_FACTORS = 24  # a longer product counts as one factor
 
 
-class Term(NamedTuple):
+class Contribution(NamedTuple):
     """A part of a gradient. It is `switched` if a switch may have set it to 0."""
 
     node: Node
     switched: bool = False
 
 
-def total(terms: Sequence[Term]) -> Term:
-    return Term(functools.reduce(operator.add, (term.node for term in terms)), all(t.switched for t in terms))
+def total(terms: Sequence[Contribution]) -> Contribution:
+    return Contribution(
+        functools.reduce(operator.add, (term.node for term in terms)), all(t.switched for t in terms)
+    )
 
 
 class Chain:
     def __init__(self) -> None:
         self._factors: dict[Node, Factors] = {}
 
-    def times(self, terms: Sequence[Term], slope: Value) -> list[Term]:
+    def times(self, terms: Sequence[Contribution], slope: Value) -> list[Contribution]:
         """The terms of a gradient, times `slope`."""
         g = total(terms)
         if not isinstance(slope, Node):
@@ -51,7 +53,9 @@ class Chain:
             self._guarded(term, _multiplied(factors)) for term, factors in zip(terms, products, strict=True)
         ]
 
-    def summed(self, g: Term, repeated: Node, source: Node, add_up: Callable[[Node], Node]) -> Term:
+    def summed(
+        self, g: Contribution, repeated: Node, source: Node, add_up: Callable[[Node], Node]
+    ) -> Contribution:
         """`add_up(g)`, where `repeated` is `source` all along what is added. A division by it comes last."""
         factors = self.factors(g.node)
         if factors.get(repeated, 0) >= 0:
@@ -76,7 +80,7 @@ class Chain:
         own = self.factors(g)
         return any(x.number is None and power * own.get(x, 0) < 0 for x, power in self.factors(slope).items())
 
-    def _guarded(self, g: Term, product: Node) -> Term:
+    def _guarded(self, g: Contribution, product: Node) -> Contribution:
         origin = next(iter(self.factors(g.node)))
         return g._replace(node=apply("unless_zero", origin, product) if g.switched else product)
 

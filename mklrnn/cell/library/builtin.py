@@ -51,7 +51,7 @@ class Options:
     clip_gradients: float | None = None
 
 
-class Step(NamedTuple):
+class Equations(NamedTuple):
     """The states, h first, and those values within the step that an Op class exposes."""
 
     states: tuple[State, ...]
@@ -64,9 +64,9 @@ class Kind:
 
     name: str
     gates: str
-    equations: Callable[[_Terms], Step]
+    equations: Callable[[_Terms], Equations]
 
-    def step(self, arrays: Mapping[str, Operand], options: Options) -> Step:
+    def step(self, arrays: Mapping[str, Operand], options: Options) -> Equations:
         return self.equations(_Terms(arrays, options))
 
     @property
@@ -158,7 +158,7 @@ def _bounded(function: str, value: Node, bound: float | None) -> Node:
     return value if bound is None else apply(function, value, -bound, bound)
 
 
-def _lstm(terms: _Terms) -> Step:
+def _lstm(terms: _Terms) -> Equations:
     arrays, options = terms.arrays, terms.options
 
     def gate(letter: str, cell: Node) -> Node:
@@ -174,21 +174,21 @@ def _lstm(terms: _Terms) -> Step:
     h = gate("o", c) * options.cell_activation(c)
     if "projection" in arrays:
         h = h @ Matrix.of(arrays["projection"])
-    return Step((terms.carry("h", h), terms.carry("c", c)))
+    return Equations((terms.carry("h", h), terms.carry("c", c)))
 
 
-def _gru(terms: _Terms) -> Step:
+def _gru(terms: _Terms) -> Equations:
     # n needs the two terms apart, so no gate uses their wide sum.
     r, z = (terms.gate(terms.from_input(gate) + terms.from_state(gate)) for gate in "rz")
     reset_before = terms.options.reset_before
     recurrent = terms.from_state("n", r if reset_before else 1)
     n = terms.candidate(terms.from_input("n") + (recurrent if reset_before else r * recurrent))
     weighed, other = (n, terms.old("h")) if terms.options.z_weighs_candidate else (terms.old("h"), n)
-    return Step((terms.carry("h", (1 - z) * other + z * weighed),), (z, r, n, recurrent))
+    return Equations((terms.carry("h", (1 - z) * other + z * weighed),), (z, r, n, recurrent))
 
 
-def _simple_rnn(terms: _Terms) -> Step:
-    return Step((terms.carry("h", terms.candidate(terms.total("h"))),))
+def _simple_rnn(terms: _Terms) -> Equations:
+    return Equations((terms.carry("h", terms.candidate(terms.total("h"))),))
 
 
 LSTM = Kind("an LSTM", "ifgo", _lstm)

@@ -35,7 +35,7 @@ class Span(ctypes.Structure):
     _fields_ = [("items", ctypes.c_void_p), *_integers("size")]
 
 
-class View(ctypes.Structure):
+class Location(ctypes.Structure):
     _fields_ = _integers("storage offset step edge edge_offset")
 
 
@@ -44,18 +44,18 @@ class Block(ctypes.Structure):
 
 
 class Term(ctypes.Structure):
-    _fields_ = [("left", View), *_integers("block")]
+    _fields_ = [("left", Location), *_integers("block")]
 
 
 class Product(ctypes.Structure):
-    _fields_ = [("view", View), *_integers("width"), ("terms", Span), *_integers("accumulate")]
+    _fields_ = [("location", Location), *_integers("width"), ("terms", Span), *_integers("accumulate")]
 
 
 class Task(ctypes.Structure):
     _fields_ = [
         *_integers("kind width cost repeats"),
         ("products", Span),
-        ("views", Span),
+        ("locations", Span),
         ("kernel", ctypes.c_void_p),
         ("sizes", Span),
         *_integers("scratch serial for_next_step"),
@@ -73,7 +73,7 @@ class ArrayUse(ctypes.Structure):
 class Plan(ctypes.Structure):
     _fields_ = [
         *_integers("schedule schedule_array keys_array reverse widest"),
-        ("until", View),
+        ("until", Location),
         ("arrays", Span),
         ("buffers", Span),
         ("blocks", Span),
@@ -84,7 +84,7 @@ class Plan(ctypes.Structure):
 def assertions() -> str:
     """C++ that compiles only if these structs and enums are laid out as those of plan.h."""
     tests = []
-    for struct in (View, Block, Term, Product, Task, Buffer, ArrayUse, Plan):
+    for struct in (Location, Block, Term, Product, Task, Buffer, ArrayUse, Plan):
         name = f"mklrnn::{struct.__name__}"
         tests.append(f"sizeof({name}) == {ctypes.sizeof(struct)}")
         tests += [f"offsetof({name}, {f}) == {getattr(struct, f).offset}" for f, *_ in struct._fields_]

@@ -15,7 +15,7 @@ from ...cell.passes.products import blocks_of
 from ...cell.primitives import is_costly
 from ...cell.sizes import Shape, Size, Unknown, evaluate
 from . import abi
-from .abi import NONE, Phase, Role, TaskKind, View
+from .abi import NONE, Location, Phase, Role, TaskKind
 from .codegen import Kernel, may_be_covered
 from .prepare import access, is_stored_in_place
 from .stages import Program, Stage, is_hoisted
@@ -24,7 +24,7 @@ from .work import Target, Work
 # For one element, in the time of as many multiply-adds of a product.
 _COSTLY, _CHEAP, _TRANSFER = 16, 2, 6
 
-_NOWHERE = View(NONE, 0, 0, NONE, 0)
+_NOWHERE = Location(NONE, 0, 0, NONE, 0)
 
 Terms = list[tuple[Node, Matrix]]
 
@@ -83,7 +83,7 @@ class _Planner:
             self._inputs[cell.keys] if cell.keys else NONE,
             cell.reverse,
             max(map(self._size, widths), default=1),
-            self._view(cell.until) if cell.until else _NOWHERE,
+            self._locate(cell.until) if cell.until else _NOWHERE,
             span(uses),
             span(self._buffers),
             span(self._blocks),
@@ -147,24 +147,24 @@ class _Planner:
                     if piece in lives:
                         self._homes.setdefault(piece, (storage, column + self._size(at)))
 
-    def _view(self, target: Target, column: int = 0) -> View:
+    def _locate(self, target: Target, column: int = 0) -> Location:
         if isinstance(target, int):
-            return View(len(self._inputs) + target, column * self._item_size, 0, NONE, 0)
+            return Location(len(self._inputs) + target, column * self._item_size, 0, NONE, 0)
         node, start, _ = access(target)
         column += self._size(start)
         offset = column * self._item_size
         if node.op == "input":
-            return View(self._inputs[node.detail], offset, 0, NONE, 0)
+            return Location(self._inputs[node.detail], offset, 0, NONE, 0)
         if node.op == "shifted":
             sequence, edge = (self._inputs.get(x, NONE) for x in (node.detail.sequence, node.detail.edge))
-            return View(sequence, offset, node.detail.step, edge, offset)
+            return Location(sequence, offset, node.detail.step, edge, offset)
         if node.op == "state":
             state = self._cell.state_of(node)
-            history = self._view(state.update, column)
+            history = self._locate(state.update, column)
             edge = self._inputs[state.initial] if state.initial else NONE
-            return View(history.storage, history.offset, self._cell.previous, edge, offset)
+            return Location(history.storage, history.offset, self._cell.previous, edge, offset)
         storage, first = self._homes[node]
-        return View(storage, first * self._item_size + offset, 0, NONE, 0)
+        return Location(storage, first * self._item_size + offset, 0, NONE, 0)
 
     def _add_stages(self, kernels: Sequence[tuple[Kernel, int]]) -> None:
         compiled, ahead = iter(kernels), []
@@ -182,14 +182,14 @@ class _Planner:
                 ahead.append((node, hoisted, False))
                 rest.append((node, [term for term in terms if term not in hoisted], bool(hoisted)))
                 if not terms:
-                    self._add_transfer(stage.phase, TaskKind.COPY, self._view(node), _NOWHERE, node)
+                    self._add_transfer(stage.phase, TaskKind.COPY, self._locate(node), _NOWHERE, node)
             self._add_products(stage.phase, rest)
         self._add_products(Phase.BEFORE, ahead)
 
-    def _add_transfer(self, phase: Phase, kind: TaskKind, to: View, source: View, like: Node) -> None:
+    def _add_transfer(self, phase: Phase, kind: TaskKind, to: Location, source: Location, like: Node) -> None:
         width = self._size(like.width)
         self._tasks[phase].append(
-            abi.Task(kind, width, _TRANSFER * width, 1, views=self._memory.span([to, source]))
+            abi.Task(kind, width, _TRANSFER * width, 1, locations=self._memory.span([to, source]))
         )
 
     def _add_kernel(self, stage: Stage, kernel: Kernel, address: int) -> None:
@@ -201,7 +201,7 @@ class _Planner:
             TaskKind.KERNEL,
             cost=sum(map(self._cost, stage.work)),
             repeats=1,
-            views=self._memory.span([self._view(target) for target in kernel.targets]),
+            locations=self._memory.span([self._locate(target) for target in kernel.targets]),
             kernel=address,
             sizes=self._memory.span([ctypes.c_int64(size) for size in sizes]),
             scratch=self._size(kernel.scratch),
@@ -224,7 +224,7 @@ class _Planner:
     def _term(self, left: Node, array: int, matrix: Matrix) -> abi.Term:
         bounds = map(self._size, (matrix.row, matrix.column, matrix.rows, matrix.columns))
         self._blocks.append(abi.Block(array, *bounds, matrix.transposed))
-        return abi.Term(self._view(left), len(self._blocks) - 1)
+        return abi.Term(self._locate(left), len(self._blocks) - 1)
 
     def _add_products(self, phase: Phase, sums: Sequence[tuple[Node, Terms, bool]]) -> None:
         """`sums` holds a value, its terms, and whether they add to what is there."""
@@ -236,7 +236,7 @@ class _Planner:
             products, cost = [], 0
             for node, terms, accumulate in group:
                 span = self._memory.span([self._term(left, self._inputs[m.operand], m) for left, m in terms])
-                products.append(abi.Product(self._view(node), self._size(node.shape[-1]), span, accumulate))
+                products.append(abi.Product(self._locate(node), self._size(node.shape[-1]), span, accumulate))
                 cost += self._count(node.shape) * sum(self._size(matrix.rows) for _, matrix in terms)
             task = abi.Task(TaskKind.MULTIPLY, 0, cost, repeats, self._memory.span(products))
             task.for_next_step = phase == Phase.STEP and all(
@@ -246,8 +246,8 @@ class _Planner:
 
     def _add_outputs(self) -> None:
         for index, offset, value in self._program.addends:
-            to = self._view(index, self._size(offset))
-            self._add_transfer(Phase.AFTER, TaskKind.ADD, to, self._view(value), value)
+            to = self._locate(index, self._size(offset))
+            self._add_transfer(Phase.AFTER, TaskKind.ADD, to, self._locate(value), value)
         # Terms with one right side and the same columns share a task, which threads can split by columns.
         outers: dict[tuple[Node, int, bool], list[abi.Term]] = defaultdict(list)
         for array, out in self._outputs.items():
@@ -265,7 +265,7 @@ class _Planner:
         for (right, _, accumulate), terms in outers.items():
             width, repeats = self._size(right.shape[-1]), self._count(right.shape[:-1])
             cost = repeats * width * sum(self._blocks[term.block].rows for term in terms)
-            product = abi.Product(self._view(right), width, self._memory.span(terms), accumulate)
+            product = abi.Product(self._locate(right), width, self._memory.span(terms), accumulate)
             self._tasks[Phase.AFTER].append(
                 abi.Task(TaskKind.OUTER, width, cost, repeats, self._memory.span([product]))
             )
@@ -277,14 +277,18 @@ class _Planner:
             value, step = state.update, -self._cell.previous
             if state.initial:
                 to, initial = (
-                    View(storage, 0, 0, NONE, 0) for storage in (array, self._inputs[state.initial])
+                    Location(storage, 0, 0, NONE, 0) for storage in (array, self._inputs[state.initial])
                 )
                 self._add_transfer(Phase.NO_STEPS, TaskKind.ADD, to, initial, value)
-        to = View(NONE, 0, step, array, 0) if out.kind in ("final", "edge") else View(array, 0, step, NONE, 0)
+        to = (
+            Location(NONE, 0, step, array, 0)
+            if out.kind in ("final", "edge")
+            else Location(array, 0, step, NONE, 0)
+        )
         self._add_transfer(
             Phase.AFTER,
             TaskKind.ADD_LAST if out.kind == "tail" else TaskKind.ADD,
             to,
-            self._view(value),
+            self._locate(value),
             value,
         )

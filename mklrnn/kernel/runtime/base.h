@@ -63,7 +63,7 @@ struct Tools {
   void (*share)(void* team, i64 parts, void (*job)(const void* context, i64 part), const void* context);
 };
 
-// A cell's generated code. rows[view * count + r] is where row r of a view starts.
+// A cell's generated code. rows[location * count + r] is where row r of a location starts.
 using Kernel = void (*)(char* const* rows, i64 count, const i64* sizes, Tools& tools);
 
 }  // namespace mklrnn

@@ -20,7 +20,7 @@ from ...cell.primitives import is_costly
 from ...cell.sizes import BATCH, STEPS
 from ...cell.verify import verify
 from ...functions.layouts import repeat_layout
-from ...ops.recurrence import Call, Recurrence
+from ...ops.recurrence import Application, Recurrence
 from ..graphs import Variable, like, nodes_between, shuffled, value_inputs
 from ..read.translate import Reading, read_step
 from ..scan.step import Step
@@ -141,7 +141,7 @@ def _run(
     layout = replace(layout, given=given)
     arguments = [*inputs.values(), *([] if live is None else [live]), *(values[u] for u in given)]
     results = Recurrence(layout)(*arguments, return_list=True)
-    by_table = run_by_table(Call(layout, results[0].owner.inputs))
+    by_table = run_by_table(Application(layout, results[0].owner.inputs))
     return dict(zip(cell.outputs, by_table or results, strict=True)), by_table is not None
 
 

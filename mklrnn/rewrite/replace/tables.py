@@ -10,12 +10,12 @@ from ...cell.layout import Layout
 from ...cell.passes.tables import tabulate
 from ...cell.sizes import BATCH, STEPS
 from ...ops.distinct import Distinct
-from ...ops.recurrence import Call, Recurrence
+from ...ops.recurrence import Application, Recurrence
 from ..graphs import Variable
 from ..scan.lookups import find_lookup
 
 
-def run_by_table(call: Call) -> list[Variable] | None:
+def run_by_table(call: Application) -> list[Variable] | None:
     """The outputs of `call` without the sequence that it looks up, or None if it has no such sequence."""
     for sequence, array in call.arrays.items():
         if sequence.axes != "tbc" or sequence.integer or call.layout.cell.until:

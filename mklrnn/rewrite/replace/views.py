@@ -25,7 +25,7 @@ from ..scan.loop import Loop
 from .replacement import Replacement
 
 
-class _View(NamedTuple):
+class _Order(NamedTuple):
     """Axis i of the view is axis `order[i]` of the history, whose time runs backwards if `flipped`."""
 
     order: tuple[int, ...]
@@ -43,8 +43,8 @@ class _View(NamedTuple):
     def step_order(self) -> list[int]:
         return [axis - 1 for axis in self.order if axis]
 
-    def flip(self) -> _View:
-        return _View(self.order, not self.flipped)
+    def flip(self) -> _Order:
+        return _Order(self.order, not self.flipped)
 
 
 def _inverse(order: list[int] | tuple[int, ...]) -> list[int]:
@@ -75,20 +75,20 @@ def output_replacements(loop: Loop, replacement: Replacement) -> Iterator[tuple[
             continue
         cuts = (client for client in _clients(output) if made_by(client.outputs[0], T.Subtensor))
         for old in [cut.outputs[0] for cut in cuts if index_along(cut, 0) == steps] if steps else [output]:
-            yield from _last_steps(old, _View(tuple(range(output.ndim))), last)
+            yield from _last_steps(old, _Order(tuple(range(output.ndim))), last)
             if history is not None:
                 yield old, history
         if steps and history is not None:
             yield output, _buffer(loop, replacement, i)
 
 
-def _last_steps(variable: Variable, view: _View, last: Variable) -> Iterator[tuple[Variable, Variable]]:
+def _last_steps(variable: Variable, view: _Order, last: Variable) -> Iterator[tuple[Variable, Variable]]:
     for client in _clients(variable):
         output = client.outputs[0]
         entry = index_along(client, view.time) if made_by(output, T.Subtensor) else None
         if is_permutation(client):
             order = tuple(view.order[axis] for axis in client.op.new_order)
-            yield from _last_steps(output, _View(order, view.flipped), last)
+            yield from _last_steps(output, _Order(order, view.flipped), last)
         elif made_by(output, scalar.Identity):
             yield from _last_steps(output, view, last)
         elif entry == REVERSED:
@@ -103,12 +103,12 @@ def gradient_terms(
     """(variable of the replacement, a term of its gradient), given the gradient of the scan's output `i`."""
     history, last = replacement.histories[i], replacement.last(i, loop.carried[i])
 
-    def split(g: Variable, view: _View) -> Iterator[tuple[Variable, Variable]]:
+    def split(g: Variable, view: _Order) -> Iterator[tuple[Variable, Variable]]:
         for term in _summands(g):
             node, entry = term.owner, _place_in_zeros(term, view.time)
             if node and is_permutation(node):
                 order = tuple(view.order[axis] for axis in _inverse(node.op.new_order))
-                yield from split(node.inputs[0], _View(order, view.flipped))
+                yield from split(node.inputs[0], _Order(order, view.flipped))
             elif entry == REVERSED:
                 yield from split(node.inputs[1], view.flip())
             elif isinstance(entry, int) and entry == view.last:
@@ -117,7 +117,7 @@ def gradient_terms(
                 term = shuffled(term, _inverse(view.order))
                 yield history, term[::-1] if view.flipped else term
 
-    plain = _View(tuple(range(last.ndim + 1)))
+    plain = _Order(tuple(range(last.ndim + 1)))
     if (steps := _after_initial(loop, i)) is None:
         yield from split(gradient, plain)
         return

@@ -76,7 +76,8 @@ class alignas(kCacheLine) Lane {
   struct Storage {
     char* data;
     i64 strides[2];  // an array's; a buffer has only the first
-    i64 indices[3];  // which of a token's goes with the first stride, for a view with a step of -1, 0 and 1
+    i64 indices[3];  // which of a token's goes with the first stride, for a location with a step of -1, 0 and
+                     // 1
   };
 
   using Tokens = Span<const Token>;
@@ -174,7 +175,7 @@ class alignas(kCacheLine) Lane {
     for (const Product& product : task.products) {
       const Range columns = tuning_.columns(product.width, part, parts);
       if (!columns.size) continue;
-      desk.sums[count++] = {locate_rows(product.view, columns.first, product.width, task, tokens, desk),
+      desk.sums[count++] = {locate_rows(product.location, columns.first, product.width, task, tokens, desk),
                             {desk.factors, product.terms.size},
                             bool(product.accumulate)};
       for (const Term& term : product.terms)
@@ -190,7 +191,8 @@ class alignas(kCacheLine) Lane {
 
   void run_kernel(const Task& task, Tokens tokens, Range rows, Team* idle, Desk desk) const {
     const Rows table = desk.rows;
-    for (const View& view : task.views) locate(view, 0, {tokens.items + rows.first, rows.size}, desk);
+    for (const Location& location : task.locations)
+      locate(location, 0, {tokens.items + rows.first, rows.size}, desk);
     Tools tools = {&engine_, desk.scratch, kDone, 0, 0, idle ? tuning_.team : 1, idle, share_out};
     task.kernel(table, rows.size, task.sizes.items, tools);
     if (tools.status == kDone) return;
@@ -215,22 +217,22 @@ class alignas(kCacheLine) Lane {
       ++count;
     }
     if (!count) return;
-    engine_.outer({locate_rows(product.view, columns.first, product.width, task, tokens, desk),
+    engine_.outer({locate_rows(product.location, columns.first, product.width, task, tokens, desk),
                    {desk.factors, count},
                    product.accumulate || has_summed_},
                   tokens.size * task.repeats);
   }
 
   void transfer(const Task& task, Tokens tokens, Range columns, Desk desk) const {
-    const Rows to = locate(task.views[0], columns.first, tokens, desk, true);
-    const Rows from = locate(task.views[1], columns.first, tokens, desk);
+    const Rows to = locate(task.locations[0], columns.first, tokens, desk, true);
+    const Rows from = locate(task.locations[1], columns.first, tokens, desk);
     if (task.kind == kAdd) return engine_.add(to, from, tokens.size, columns.size);
     for (i64 r = 0; r < tokens.size; ++r) memcpy(to[r], from[r], columns.size * engine_.item_size);
   }
 
   void add_last(const Task& task, Tokens tokens, Range columns, Desk desk) const {
-    const Array& array = shared_.call.arrays[task.views[0].storage];
-    const Rows from = locate(task.views[1], columns.first, tokens, desk);
+    const Array& array = shared_.call.arrays[task.locations[0].storage];
+    const Rows from = locate(task.locations[1], columns.first, tokens, desk);
     for (i64 r = 0; r < tokens.size; ++r) {
       const i64 time = tokens[r].indices[kTime] - (shared_.call.steps - array.length);
       const i64 offset = time * array.strides[0] + tokens[r].row * array.strides[1];
@@ -239,33 +241,34 @@ class alignas(kCacheLine) Lane {
     engine_.add(desk.rows, from, tokens.size, columns.size);
   }
 
-  // Puts on the desk the address, for each token, of the row of `view` from `column` on.
-  MKLRNN_INLINE Rows locate(const View& view, i64 column, Tokens tokens, Desk& desk,
+  // Puts on the desk the address, for each token, of the row of `location` from `column` on.
+  MKLRNN_INLINE Rows locate(const Location& location, i64 column, Tokens tokens, Desk& desk,
                             bool writing = false) const {
     char** const rows = desk.rows;
     desk.rows += tokens.size;
     const Storage absent = {writing ? nullptr : shared_.zeros, {0, 0}, {}};
     const i64 skip = column * engine_.item_size;
-    const bool stored = view.storage != kNone;
-    const Storage& storage = stored ? storages_[view.storage] : absent;
-    char* const base = storage.data + (stored ? view.offset + skip : 0);
-    const i64 index = storage.indices[1 + view.step];
+    const bool stored = location.storage != kNone;
+    const Storage& storage = stored ? storages_[location.storage] : absent;
+    char* const base = storage.data + (stored ? location.offset + skip : 0);
+    const i64 index = storage.indices[1 + location.step];
     const i64 along = storage.strides[0], across = storage.strides[1];
     for (i64 r = 0; r < tokens.size; ++r)
       rows[r] = base + (tokens[r].indices[index] * along + tokens[r].row * across);
-    for (i64 r = 0; view.step && r < tokens.size; ++r) {
-      if (tokens[r].indices[kTime + view.step] != kNone) continue;
-      const Storage* const edge = view.edge == kNone ? nullptr : &storages_[view.edge];
-      rows[r] = edge ? edge->data + view.edge_offset + skip + tokens[r].row * edge->strides[1] : absent.data;
+    for (i64 r = 0; location.step && r < tokens.size; ++r) {
+      if (tokens[r].indices[kTime + location.step] != kNone) continue;
+      const Storage* const edge = location.edge == kNone ? nullptr : &storages_[location.edge];
+      rows[r] =
+          edge ? edge->data + location.edge_offset + skip + tokens[r].row * edge->strides[1] : absent.data;
     }
     return rows;
   }
 
   // The same for a side of a product, in which a token has `task.repeats` rows of `width`.
-  MKLRNN_INLINE Rows locate_rows(const View& view, i64 column, i64 width, const Task& task, Tokens tokens,
-                                 Desk& desk) const {
+  MKLRNN_INLINE Rows locate_rows(const Location& location, i64 column, i64 width, const Task& task,
+                                 Tokens tokens, Desk& desk) const {
     char** const rows = desk.rows;
-    locate(view, column, tokens, desk);
+    locate(location, column, tokens, desk);
     for (i64 r = task.repeats > 1 ? tokens.size : 0; r--;)
       for (i64 k = task.repeats; k--;) rows[r * task.repeats + k] = rows[r] + k * width * engine_.item_size;
     desk.rows = rows + tokens.size * task.repeats;

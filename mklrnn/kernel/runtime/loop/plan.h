@@ -9,7 +9,7 @@ constexpr i64 kNone = -1;
 
 // Where the rows of a value live. Storages are numbered: the call's arrays first, then the buffers.
 // Offsets are in bytes.
-struct View {
+struct Location {
   i64 storage, offset;    // kNone: zeros when read, nowhere when written
   i64 step;               // 0 for a token's own row; -1 or 1 for the token before or after it in time
   i64 edge, edge_offset;  // the array that stands in where there is no such token
@@ -21,24 +21,24 @@ struct Block {
 };
 
 struct Term {
-  View left;
+  Location left;
   i64 block;
 };
 
 struct Product {
-  View view;
+  Location location;
   i64 width;
   Span<const Term> terms;
   i64 accumulate;
 };
 
 enum TaskKind : i64 {
-  kMultiply,  // for each product, view (+)= the sum of left * block
-  kKernel,    // kernel(views, sizes)
-  kCopy,      // views[0] = views[1]
-  kAdd,       // views[0] += views[1]
-  kAddLast,   // the same, where views[0] is an array that has rows for the last steps only
-  kOuter,     // for each term of the one product, block += left' * view, summed over the rows; without
+  kMultiply,  // for each product, location (+)= the sum of left * block
+  kKernel,    // kernel(locations, sizes)
+  kCopy,      // locations[0] = locations[1]
+  kAdd,       // locations[0] += locations[1]
+  kAddLast,   // the same, where locations[0] is an array that has rows for the last steps only
+  kOuter,     // for each term of the one product, block += left' * location, summed over the rows; without
   // `accumulate`, = in the first chunk
 };
 
@@ -47,7 +47,7 @@ struct Task {
   i64 cost;     // of one token, in multiply-adds or as many as would take the same time
   i64 repeats;  // the rows that one token has in a product, one after another
   Span<const Product> products;
-  Span<const View> views;
+  Span<const Location> locations;
   Kernel kernel;
   Span<const i64> sizes;
   i64 scratch;        // the elements that the kernel needs
@@ -85,8 +85,8 @@ enum ScheduleKind : i64 { kDense, kLengths, kMask, kStarts };
 
 struct Plan {
   i64 schedule, schedule_array, keys_array, reverse;
-  i64 widest;  // of the values in memory
-  View until;  // a number that ends the one sequence if it is not 0
+  i64 widest;      // of the values in memory
+  Location until;  // a number that ends the one sequence if it is not 0
   Span<const ArrayUse> arrays;
   Span<const Buffer> buffers;
   Span<const Block> blocks;

@@ -41,16 +41,16 @@ void place_weights(const Call& call, const Tuning& tuning, Weights& weights, Scr
   weights.place({scratch.reserve(spread_over_cache(bytes)), bytes});
 }
 
-// The most that one task needs: of views, products and terms; of rows for each token; and of scratch.
+// The most that one task needs: of locations, products and terms; of rows for each token; and of scratch.
 struct Needs {
-  i64 views = 0, rows = 0, scratch = 0;
+  i64 locations = 0, rows = 0, scratch = 0;
 
   explicit Needs(const Plan& plan) {
     for (const auto& tasks : plan.tasks)
       for (const Task& task : tasks) {
-        i64 own = task.views.size;
+        i64 own = task.locations.size;
         for (const Product& product : task.products) own += 1 + product.terms.size;
-        views = most(views, own), rows = most(rows, own * task.repeats),
+        locations = most(locations, own), rows = most(rows, own * task.repeats),
         scratch = most(scratch, task.scratch);
       }
   }
@@ -96,8 +96,8 @@ Status run(const Call& call) {
   const auto lay_out = [&](Arena arena) {
     shared.zeros = arena.take(plan.widest, call.engine->item_size);
     for (Desk& desk : shared.desks)
-      desk = {arena.take<char*>(needs.rows * tuning.capacity), arena.take<Sum>(needs.views),
-              arena.take<Factor>(needs.views), arena.take<Matrix>(needs.views),
+      desk = {arena.take<char*>(needs.rows * tuning.capacity), arena.take<Sum>(needs.locations),
+              arena.take<Factor>(needs.locations), arena.take<Matrix>(needs.locations),
               arena.take(needs.scratch, call.engine->item_size)};
     lanes.clear(), lanes.reserve(tuning.lanes);
     for (i64 lane = 0; lane < tuning.lanes; ++lane) lanes.emplace_back(shared, lane, arena);

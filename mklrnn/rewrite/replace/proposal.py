@@ -28,7 +28,7 @@ MOST_OPS = 2000  # in a step, that vary
 MOST_CONDITIONS = 3  # of ifelse; each doubles the number of cells
 
 
-class Plan(NamedTuple):
+class Proposal(NamedTuple):
     """`new` has the stand-in, in terms of the placeholders of `loop`, for each variable that is to go.
     `declined` are the gradient scans that stay."""
 
@@ -38,18 +38,20 @@ class Plan(NamedTuple):
     summary: Sequence[str]
 
 
-def plan_for(fgraph: gof.FunctionGraph, forward: gof.Apply, backwards: Sequence[gof.Apply]) -> Plan:
+def propose(fgraph: gof.FunctionGraph, forward: gof.Apply, backwards: Sequence[gof.Apply]) -> Proposal:
     """Takes the lookups and the input projections in, unless that leaves a scan that needs them."""
     pairer, readers = Pairer(fgraph, forward), [forward, *backwards]
-    plan = _plan(undo_scan(forward, readers, to_tables=True), pairer, backwards)
-    if plan.loop.has_lookups and plan.declined:
-        plan = _plan(undo_scan(forward, readers), pairer, backwards)
+    proposal = _propose(undo_scan(forward, readers, to_tables=True), pairer, backwards)
+    if proposal.loop.has_lookups and proposal.declined:
+        proposal = _propose(undo_scan(forward, readers), pairer, backwards)
     return (
-        _plan(undo_scan(forward), pairer, backwards) if plan.loop.has_projections and plan.declined else plan
+        _propose(undo_scan(forward), pairer, backwards)
+        if proposal.loop.has_projections and proposal.declined
+        else proposal
     )
 
 
-def _plan(loop: Loop, pairer: Pairer, backwards: Sequence[gof.Apply]) -> Plan:
+def _propose(loop: Loop, pairer: Pairer, backwards: Sequence[gof.Apply]) -> Proposal:
     step = hoist_invariants(loop.step)
     varying = [node for node in step.nodes if node.outputs[0] in step.varying]
     if len(varying) > MOST_OPS:
@@ -66,18 +68,21 @@ def _plan(loop: Loop, pairer: Pairer, backwards: Sequence[gof.Apply]) -> Plan:
             pairings[backward] = pairer.pair(loop, backward)
         except Declined as reason:
             declined[backward] = reason
-    return _by_branch(Plan(loop, {}, declined, ()), step, pairings, MOST_CONDITIONS)
+    return _by_branch(Proposal(loop, {}, declined, ()), step, pairings, MOST_CONDITIONS)
 
 
-def _by_branch(plan: Plan, step: Step, pairings: Mapping[gof.Apply, Pairing], conditions: int) -> Plan:
+def _by_branch(
+    proposal: Proposal, step: Step, pairings: Mapping[gof.Apply, Pairing], conditions: int
+) -> Proposal:
     if (condition := first_condition(step)) is None:
-        return _straight(plan, hoist_sequences(stabilise(fix_shapes(step))), pairings)
+        return _straight(proposal, hoist_sequences(stabilise(fix_shapes(step))), pairings)
     if not conditions:
         raise Declined(
             f"its step has ifelse on more than {MOST_CONDITIONS} conditions", "use T.switch for some"
         )
     yes, no = (
-        _by_branch(plan, taking(step, condition, truth), pairings, conditions - 1) for truth in (True, False)
+        _by_branch(proposal, taking(step, condition, truth), pairings, conditions - 1)
+        for truth in (True, False)
     )
     test = step.outside(condition)
 
@@ -92,8 +97,8 @@ def _by_branch(plan: Plan, step: Step, pairings: Mapping[gof.Apply, Pairing], co
     return yes._replace(new=dict(chosen()), declined=yes.declined | no.declined)
 
 
-def _straight(plan: Plan, step: Step, pairings: Mapping[gof.Apply, Pairing]) -> Plan:
-    loop, kept = plan.loop, plan.loop.node.op.truncate_gradient
+def _straight(proposal: Proposal, step: Step, pairings: Mapping[gof.Apply, Pairing]) -> Proposal:
+    loop, kept = proposal.loop, proposal.loop.node.op.truncate_gradient
     # A mask whose gradient is wanted must not cause skips.
     differentiated = {source.placeholder for pairing in pairings.values() for source in pairing.terms}
     if pairings and kept != -1:
@@ -101,7 +106,7 @@ def _straight(plan: Plan, step: Step, pairings: Mapping[gof.Apply, Pairing]) -> 
     else:
         replacement = replace_step(step, differentiated)
     new: dict[Variable, Variable] = {}
-    declined = dict(plan.declined)
+    declined = dict(proposal.declined)
     for backward, pairing in reversed(list(pairings.items())):
         try:
             new.update(list(gradient_replacements(loop, replacement, pairing)))
@@ -109,4 +114,6 @@ def _straight(plan: Plan, step: Step, pairings: Mapping[gof.Apply, Pairing]) -> 
             declined[backward] = reason
     new.update(output_replacements(loop, replacement))
     *summary, dtype = replacement.summary
-    return Plan(loop, new, declined, [*summary, *["input projection included"] * loop.has_projections, dtype])
+    return Proposal(
+        loop, new, declined, [*summary, *["input projection included"] * loop.has_projections, dtype]
+    )
