@@ -121,7 +121,7 @@ def main() -> None:
 
     chart.draw(results, options.output / "chart.png")
     chart.draw_models(results, options.output / "models.png")
-    print(f"{report.targets_table(results)}\n\nThe results are in {options.output}.")
+    print(f"{report.figures_table(results)}\n\nThe results are in {options.output}.")
     if options.quick and not (options.only or options.report):
         print()
         scaling.print_curve(options.seconds)

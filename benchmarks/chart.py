@@ -10,15 +10,11 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from .cases import INFERENCE, TRAINING, Shape
-from .plans import THREADS
+from .cases import TASKS, Shape
+from .figures import lead, port_ratios
+from .plans import PEERS, THREADS
 from .results import Results, Row
-from .targets import lead, port_ratios
 
-_TITLES = {
-    INFERENCE: "Inference, against the fastest of\nOpenVINO, ONNX Runtime and PyTorch",
-    TRAINING: "Training,\nagainst PyTorch",
-}
 _CELLS = {"lstm": ("LSTM", "#0072B2"), "gru": ("GRU", "#D55E00"), "rnn": ("plain RNN", "#009E73")}
 
 
@@ -42,7 +38,8 @@ def _panel(axes: Any, task: str, rows: Sequence[Row], shapes: Sequence[Shape]) -
     for band in range(0, len(shapes), 2):
         axes.axhspan(band - 0.5, band + 0.5, color="0.95", zorder=0)
     one, two = map(geometric_mean, leads)
-    axes.set_title(_TITLES[task], fontsize=11)
+    peers = [peer for peer in PEERS if f"{peer}/1" in rows[0].values]
+    axes.set_title(f"{task.capitalize()}, against the fastest of\n{', '.join(peers)}", fontsize=11)
     axes.set_xlabel(f"geometric mean: {one:.2f}× on 1 thread, {two:.2f}× on 2")
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
@@ -50,7 +47,7 @@ def _panel(axes: Any, task: str, rows: Sequence[Row], shapes: Sequence[Shape]) -
 
 def draw(results: Results, path: Path) -> None:
     """Draw those of the two sections that were measured, if any was."""
-    panels = {task: results.sections[task] for task in _TITLES if task in results.sections}
+    panels = {task: results.sections[task] for task in TASKS if task in results.sections}
     if not panels:
         return
     shapes = sorted({row.case.shape for rows in panels.values() for row in rows}, key=lambda s: s[1:])

@@ -15,7 +15,8 @@ from .programs import model_data, step_data
 from .trials import Entry, FirstCall, PeakMemory, Timing, Trial
 
 THREADS = (1, 2)
-PEERS = {"OpenVINO": "open_vino", "ONNX Runtime": "onnx_runtime", "PyTorch": "pytorch"}
+PEERS = {"OpenVINO": "open_vino", "ONNX Runtime": "onnx_runtime", "PyTorch": "pytorch", "JAX": "jax_scan"}
+_PEERS_IN = {INFERENCE: ("OpenVINO", "ONNX Runtime", "PyTorch"), TRAINING: ("PyTorch", "JAX")}
 PADDED = ("lengths", "starts", "mask", "masked scan")
 OWN_CELLS = ("mgu", "layer-norm lstm")
 BUILDS = {"AVX2": "x86-64-v3", "baseline": "x86-64"}
@@ -48,6 +49,10 @@ def _stock(threads: int = 0) -> Contender:
     return _ours(threads).using("optimizer_excluding=mklrnn")
 
 
+def _frozen(threads: int, weights: str = "float32") -> Contender:
+    return Contender("served", threads).using(FREEZE=weights)
+
+
 _FMA = Contender("fma_limit", 1)
 
 
@@ -61,11 +66,12 @@ def _race(case: Case, contenders: dict[str, Contender]) -> Timing:
 
 
 def _with_peers(case: Case) -> dict[str, Contender]:
-    peers = PEERS if case.task == INFERENCE else ["PyTorch"]
     contenders = {}
     for n in THREADS:
         contenders[f"mklrnn/{n}"] = _ours(n)
-        contenders |= {f"{peer}/{n}": Contender(PEERS[peer], n) for peer in peers}
+        if case.task == INFERENCE:
+            contenders[f"frozen/{n}"] = _frozen(n)
+        contenders |= {f"{peer}/{n}": Contender(PEERS[peer], n) for peer in _PEERS_IN[case.task]}
     return contenders
 
 
@@ -123,13 +129,30 @@ def one_step(quick: bool) -> list[Trial]:
     return _against_stock("stream", INFERENCE, CELLS[: 1 if quick else 3], [(1, 1, 64), (1, 1, 512)])
 
 
+def frozen_step(quick: bool) -> Iterator[Trial]:
+    contenders: dict[str, Contender] = {}
+    for n in THREADS:
+        stock = Contender("served", n).using("optimizer_excluding=mklrnn")
+        contenders |= {f"frozen/{n}": _frozen(n), f"stock/{n}": stock}
+    for library in ("lasagne", "keras"):
+        yield _race(Case("lstm", INFERENCE, 1, 1, 256, program=library), contenders)
+
+
+def float16(quick: bool) -> Iterator[Trial]:
+    contenders: dict[str, Contender] = {}
+    for n in THREADS:
+        contenders |= {f"frozen/{n}": _frozen(n), f"float16/{n}": _frozen(n, "float16")}
+    for shape in [(1, 1, 1024), (25, 1, 1024), (25, 4, 512), (100, 1, 256), _USUAL][: 2 if quick else None]:
+        yield replace(_race(Case("lstm", INFERENCE, *shape), contenders), tolerance=2e-3)
+
+
 def mkl(quick: bool) -> Iterator[Trial]:
     library = require_mkl().library
     contenders = {}
     for n in THREADS:
         contenders[f"mklrnn/{n}"] = _ours(n).using(MKLRNN_ENGINE="mkl")
         contenders[f"stock/{n}"] = _stock(n).using(f"blas.ldflags=-L{library.parent} -l:{library.name}")
-    # The slowest section. Its targets are means over all shapes, which even out the noise of each.
+    # The slowest section. Its figures are means over all shapes, which even out the noise of each.
     return (
         replace(_race(case, contenders), fewest_rounds=1) for task in TASKS for case in _grid(task, quick)
     )

@@ -1,4 +1,4 @@
-"""The results as Markdown: the targets, the shapes on which we lose, and each section's table."""
+"""The results as Markdown: the main figures, the shapes on which we lose, and each section's table."""
 
 from __future__ import annotations
 
@@ -6,10 +6,10 @@ import contextlib
 from collections.abc import Iterable, Sequence
 from statistics import median
 
+from .figures import fastest_peer, lead
 from .plans import THREADS
 from .results import Results, Row
 from .sections import SECTIONS, Section
-from .targets import fastest_peer, lead
 
 _PER_UNIT = {"s": 1, "ms": 1e3, "µs": 1e6, "MB": 1e-6}
 _CASE = ("cell", "task", "T, B, H")
@@ -31,13 +31,13 @@ def _measured(results: Results) -> list[tuple[str, Section, list[Row]]]:
     return [(name, SECTIONS[name], results.sections[name]) for name in SECTIONS if name in results.sections]
 
 
-def targets_table(results: Results) -> str:
-    lines = []
-    for name, section, rows in _measured(results):
-        for target in section.targets(rows):
-            goal, verdict = f"{'≥' if target.at_least else '≤'} {target.goal:g}", ("**missed**", "met")
-            lines.append([name, target.name, goal, _number(target.measured), verdict[target.met]])
-    return _table(["section", "figure", "target", "measured", "verdict"], lines)
+def figures_table(results: Results) -> str:
+    lines = [
+        [name, figure.name, _number(figure.value)]
+        for name, section, rows in _measured(results)
+        for figure in section.summary(section.ratios)(rows)
+    ]
+    return _table(["section", "figure", "measured"], lines)
 
 
 def _losses(results: Results) -> str:
@@ -78,7 +78,7 @@ def markdown(results: Results) -> str:
         "Written by `python -m benchmarks`. T is the number of steps, B the batch, and H the width of the "
         "input and the state. /1 and /2 are numbers of threads.",
         _table(["machine", ""], machine.items()),
-        f"## Targets\n\n{targets_table(results)}",
+        f"## Main figures\n\n{figures_table(results)}",
         f"## Where a peer is faster\n\n{_losses(results)}",
         *(f"## {name}\n\n{details(section, rows)}" for name, section, rows in _measured(results)),
     ]

@@ -15,7 +15,7 @@ from . import Job
 
 
 @functools.cache
-def _start(threads: int) -> None:
+def start(threads: int) -> None:
     """XLA has no setting for its threads. It makes one for each CPU of the mask, which they inherit."""
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: threads or None])
     os.environ.setdefault("XLA_FLAGS", f"--xla_cpu_multi_thread_eigen={str(threads != 1).lower()}")
@@ -42,7 +42,7 @@ def _trainer(program: Any, training: programs.Training, parameters: Any, given: 
 
 
 def prepare(case: Case, threads: int) -> Job:
-    _start(threads)
+    start(threads)
     program, data = programs.program("jax", case), programs.data(case)
     parameters, given = jax.device_put(tuple(data))
     if training := programs.training(case):

@@ -13,7 +13,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 sys.path.insert(0, str(ROOT))
 
-from benchmarks import plans, report, scaling, targets, trials  # noqa: E402
+from benchmarks import figures, plans, report, scaling, trials  # noqa: E402
 from benchmarks.cases import CELLS, Case  # noqa: E402
 from benchmarks.pool import Contender, Pool  # noqa: E402
 from benchmarks.results import Results, Row  # noqa: E402
@@ -59,17 +59,22 @@ def test_half_of_a_padded_batch_is_padding():
 
 
 def test_each_shape_is_held_to_its_own_fastest_peer():
-    found = list(targets.against_peers(ROWS))
-    assert [target.measured for target in found] == pytest.approx([2, 0.5, 2**0.5, 0.5, 0.9, 2, 1])
-    assert [target.met for target in found] == [True, False, True, False, True, True, True]
+    found = [figure.value for figure in figures.against_peers(ROWS)]
+    assert found == pytest.approx([2, 0.5, 2**0.5, 0.5, 0.9, 0.9, 2, 2])
 
 
-def test_the_summary_of_saved_results_names_the_misses_and_the_losses(tmp_path):
+def test_a_frozen_function_is_held_to_the_same_peers():
+    row = Row(CASE, ROWS[0].values | {"frozen/1": 1, "frozen/2": 0.25})
+    ratios = figures.peer_ratios(row)
+    assert (ratios["frozen vs best peer/1"], ratios["frozen vs best peer/2"]) == (16, 16)
+
+
+def test_the_summary_of_saved_results_names_the_worst_cases_and_the_losses(tmp_path):
     results = Results({"processor": "abacus"}, {"inference": ROWS})
     results.save(tmp_path / "results.json")
     assert Results.load(tmp_path / "results.json") == results
     summary = report.markdown(results)
-    assert "1 thread: worst shape | ≥ 0.9 | 0.5 | **missed** |" in summary
+    assert "1 thread: worst case | 0.5 |" in summary
     assert "| lstm | inference | 50, 16, 256 | 2 | OpenVINO/1 | 0.50 |\n\n" in summary
 
 
@@ -96,6 +101,7 @@ def test_a_scan_that_is_left_is_not_timed_as_ours(pool):
     ("package", "module", "task"),
     [
         ("torch", "pytorch", "training"),
+        ("jax", "jax_scan", "training"),
         ("onnxruntime", "onnx_runtime", "inference"),
         ("openvino", "open_vino", "inference"),
     ],
@@ -111,7 +117,7 @@ def test_each_peer_computes_what_we_do(pool, package, module, task):
 
 def test_a_port_may_use_fewer_threads_and_may_be_left_out():
     row = Row(CASE, {"mklrnn/1": 2, "mklrnn/2": 1, "JAX/1": 3, "JAX/2": 4, "PyTorch/1": 8})
-    assert targets.port_ratios(row) == {"vs best port/1": 1.5, "vs best port/2": 3}
+    assert figures.port_ratios(row) == {"vs best port/1": 1.5, "vs best port/2": 3}
 
 
 def test_a_section_is_narrowed_to_cells_and_contenders():
