@@ -110,10 +110,11 @@ def _theanos_ops() -> None:
     """A product, an elementwise op and a sum, as Theano compiles them."""
     a, b = np.random.default_rng(0).uniform(-1, 1, (2, 3, 3)).astype("float32")
     left, right = inputs = [T.fmatrix(), T.fmatrix()]
+    stock = theano.compile.get_default_mode().excluding("mklrnn")
     try:
         # Theano prints the whole source of a module that does not compile.
         with contextlib.redirect_stdout(io.StringIO()):
-            result = theano.function(inputs, T.tanh(left.dot(right) * left[0]).sum(0))(a, b)
+            result = theano.function(inputs, T.tanh(left.dot(right) * left[0]).sum(0), stock)(a, b)
     except Exception as error:
         said = re.search(r"error: .*?(?=\. |$)", str(error))
         raise SetupError(
