@@ -187,6 +187,7 @@ def test_check_compares_the_first_call_and_changes_nothing(python, write):
     assert "TOLERANCE" not in checked.stderr
 
 
+@pytest.mark.slow
 def test_check_passes_a_gradient_that_is_zero_but_for_rounding(python, write):
     source = """
         import numpy as np, theano, theano.tensor as T
@@ -275,6 +276,7 @@ def test_doctor_describes_a_sound_set_up(python):
     ],
     ids=["no compiler", "engine", "rewrite off", "theano does not import", "blas"],
 )
+@pytest.mark.slow
 def test_doctor_gives_the_remedy_for_each_fault(monkeypatch, capsys, settings, remedies):
     for name, value in environment(**settings).items():
         monkeypatch.setenv(name, value)

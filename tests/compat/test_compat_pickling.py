@@ -104,6 +104,7 @@ def test_the_training_function_of_a_four_layer_lasagne_gru():
         assert_allclose([loaded(x), loaded(x)], expected, 1e-5)
 
 
+@pytest.mark.slow
 def test_a_function_compiled_with_g_plus_plus_loads_without_it():
     x = T.dmatrix()
     h, _ = theano.scan(lambda x, h: T.tanh(x + h), x, T.zeros_like(x[0]))

@@ -88,6 +88,7 @@ def filled(tmp_path_factory):
     return cache, [finish(process) for process in processes], cache.modules_built()
 
 
+@pytest.mark.slow
 def test_two_processes_fill_one_cache_silently_and_build_each_module_once(filled):
     cache, results, commands = filled
     assert results == [(ANSWER, "", 0)] * 2
@@ -180,6 +181,7 @@ def test_a_key_of_ours_in_the_cache_does_not_import_mklrnn(filled):
     assert result == (ANSWER + "False\n", "", 0)
 
 
+@pytest.mark.slow
 def test_a_process_killed_at_any_stage_leaves_a_usable_cache(tmp_path):
     cache = Cache(tmp_path)
     program = PROGRAM + "import theano.gof.cutils"
@@ -250,6 +252,7 @@ def test_a_blas_that_went_after_its_modules_were_built_is_named(tmp_path):
     assert "-lmine', which gives no BLAS" in only_error(run(PRODUCT, flags=flags))
 
 
+@pytest.mark.slow
 def test_a_compiler_that_refuses_narrowing_as_clang_does_builds_elemwise():
     code = "import theano, theano.tensor as T; x, y = T.dmatrices(2); theano.function([x, y], x * y)"
     assert run(code, flags="gcc.cxxflags=-Werror=narrowing") == ("", "", 0)
@@ -263,6 +266,7 @@ def test_clang_passes_the_self_test(tmp_path):
     assert "clang version" in output and output.endswith("All is well.\n")
 
 
+@pytest.mark.slow
 def test_keras_uses_theano_without_tensorflow_and_does_not_impose_that_on_other_environments(tmp_path):
     code = "import keras; print(keras.backend.backend())"
     assert run(code, KERAS_HOME=tmp_path, KERAS_BACKEND=None)[0] == "theano\n"

@@ -20,6 +20,7 @@ from api_support import (
     only_cells_compile,  # noqa: F401
     randoms,
 )
+from builds import each_dtype
 
 import mklrnn
 
@@ -109,6 +110,7 @@ def expected(case):
 
 
 @pytest.mark.parametrize("case", CASES)
+@each_dtype
 def test_values_and_gradients_match_scan_despite_nan_in_the_padding(case, engine, dtype):
     kind, extras, options = CASES[case]
     extras = extras.split()

@@ -5,6 +5,7 @@ import pytest
 import theano
 import theano.tensor as T
 from api_support import as_list, assert_close, like, loss_of, only_cells_compile, randoms  # noqa: F401
+from builds import each_dtype
 
 import mklrnn
 
@@ -46,6 +47,7 @@ def our_results(layer, x, states, lengths):
 
 
 @pytest.mark.parametrize("name, options, lengths", CASES, ids=str)
+@each_dtype
 def test_outputs_and_gradients_match(name, options, lengths, engine, dtype):
     torch.manual_seed(0)
     module = getattr(torch.nn, name)(3, 6, **options).double()

@@ -49,6 +49,7 @@ def test_without_a_compiler_the_results_are_the_same(subject):
 
 
 @every_subject
+@pytest.mark.slow
 def test_debug_mode_finds_c_and_python_alike_with_any_preallocated_output(subject, engine):
     arrays = subject.arrays()
     variables = like(arrays)
@@ -119,6 +120,7 @@ def test_a_float64_cost_gives_float32_gradients_for_float32_inputs(engine):
     assert_close(double, single, "float32")
 
 
+@pytest.mark.slow
 def test_an_op_runs_and_is_differentiated_inside_a_scan(engine):
     arrays = Subject("simple_rnn").arrays()
     variables = like(arrays)

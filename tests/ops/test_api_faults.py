@@ -19,6 +19,7 @@ from api_support import (
     like,
     only_cells_compile,  # noqa: F401
 )
+from builds import each_dtype
 from theano.scan_module.scan_op import Scan
 
 import mklrnn
@@ -96,6 +97,7 @@ def test_no_input_changes_when_one_gradient_array_feeds_two_ops(subject, engine)
 
 
 @every_subject
+@each_dtype
 def test_sizes_may_change_between_calls(subject, engine, dtype):
     sizes = [(3, 2, 5, 17), (1, 1, 1, 1), (7, 13, 33, 17), (2, 7, 16, 65), (4, 1, 15, 17), (1, 6, 1, 1)]
     for steps, batch, inputs, hidden in sizes:
@@ -181,6 +183,7 @@ def test_unaligned_arrays_give_the_result_of_an_aligned_copy(subject, engine):
 
 
 @pytest.mark.parametrize("subject", RECURRENCES, ids=repr)
+@each_dtype
 def test_saturated_gates_stay_finite_and_nan_stays_in_its_sequence(subject, engine, dtype):
     arrays, function = subject.arrays(dtype), training(subject, engine, dtype)
     name = next(iter(arrays))
@@ -231,6 +234,7 @@ def expected_curvature(subject):
 
 
 @every_subject
+@pytest.mark.slow
 def test_second_derivatives_and_rop_match_an_unrolled_loop_and_stay_fused(subject, engine):
     arrays = subject.arrays(steps=3)
     wrt, direction, loss, _, second = curvature(subject.build(), arrays)

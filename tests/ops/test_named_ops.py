@@ -19,6 +19,7 @@ from api_support import (
     only_cells_compile,  # noqa: F401
     randoms,
 )
+from builds import each_dtype
 
 import mklrnn
 
@@ -64,6 +65,7 @@ def test_without_return_sequences_and_bias_the_states_are_those_of_the_last_step
 
 @pytest.mark.parametrize("last_only", [False, True])
 @pytest.mark.parametrize("with_h0", [False, True])
+@each_dtype
 def test_the_gru_gradient_ops_share_one_loop_and_give_scans_gradients(last_only, with_h0, engine, dtype):
     arrays = Subject("GRU").arrays(dtype) | randoms(
         {"grads": (4, 6) if last_only else (5, 4, 6)}, dtype, seed=1

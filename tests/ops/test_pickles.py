@@ -24,6 +24,7 @@ def test_the_committed_samples_give_the_results_stored_with_them(engine, capsys)
     assert set(CURRENT) <= set(capsys.readouterr().out.split())
 
 
+@pytest.mark.slow
 def test_what_one_engine_stored_runs_on_the_other_in_a_new_process(engine, tmp_path, monkeypatch):
     stored_samples.write(tmp_path)
     if any(metadata.distributions(name="mkl")):

@@ -64,6 +64,7 @@ def test_the_mkl_engine_calls_gemm_batch(engine):
 @pytest.mark.parametrize(
     "setting", ["MKL_INTERFACE_LAYER=ILP64", "MKL_THREADING_LAYER=GNU", "MKL_THREADING_LAYER=TBB"]
 )
+@pytest.mark.slow
 def test_mkl_works_and_forks_under_any_layer(setting, engine):
     run_case(
         "fork", "import ctypes; ctypes.CDLL('libgomp.so.1', ctypes.RTLD_GLOBAL)", **dict([setting.split("=")])

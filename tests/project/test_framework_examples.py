@@ -10,8 +10,10 @@ import pytest
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
+pytestmark = pytest.mark.slow
 
-@pytest.fixture(params=["in numpy", pytest.param("compiled and checked", marks=pytest.mark.slow)])
+
+@pytest.fixture(params=["in numpy", "compiled and checked"])
 def run(request):
     """Returns a program's output, having found each of its scans fused."""
     checked = request.param != "in numpy"

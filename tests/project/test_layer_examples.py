@@ -19,6 +19,7 @@ def main_of(name):
     return runpy.run_path(str(EXAMPLES / name))["main"]
 
 
+@pytest.mark.slow
 def test_truncated_backpropagation_learns_what_only_the_carried_state_knows():
     # Without the state, 2 steps in each window of 5 are a guess, which costs 0.4.
     assert main_of("truncated_backprop.py")(epochs=3)[-1] < 0.1

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import theano
 import theano.tensor as T
+from builds import each_dtype
 from rewrite_support import assert_close, check, scans_in, theano_ops_in_python, with_gradients
 from scan_models import STEPS, VOCAB, B, D, H
 
@@ -55,6 +56,7 @@ LASAGNE = {
 
 
 @pytest.mark.parametrize("name", LASAGNE)
+@each_dtype
 def test_lasagne(name, dtype):
     from lasagne import layers
 
@@ -109,6 +111,7 @@ KERAS = {
 
 
 @pytest.mark.parametrize("name", KERAS)
+@each_dtype
 def test_keras(name, dtype, keras):
     rng, masked = np.random.RandomState(0), name.startswith("masked")
     floatx = keras.backend.floatx()

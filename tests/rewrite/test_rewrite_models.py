@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import tensor_styles
+from builds import each_dtype, every_build
 from rewrite_styles import NEAR_MISSES, STYLES
 from rewrite_support import check, scans_in, with_gradients
 from scan_models import DECLINE, FUSABLE
@@ -13,14 +14,6 @@ import mklrnn
 pytestmark = pytest.mark.filterwarnings("ignore:DEPRECATION. If x is a vector")
 
 TENSORS = {**MODELS, **DECLINE}
-
-# The quick tests give each model each dtype and each engine once.
-PAIRS = [("float32", "mkl"), ("float64", "simd")]
-PAIRS += [pytest.param(*pair, marks=pytest.mark.slow) for pair in [("float32", "simd"), ("float64", "mkl")]]
-every_build = pytest.mark.parametrize("dtype, engine", PAIRS, indirect=True)
-each_dtype = pytest.mark.parametrize(
-    "dtype", ["float64", pytest.param("float32", marks=pytest.mark.slow)], indirect=True
-)
 
 
 def train(builder, dtype, vanishing=(), **options):
@@ -63,6 +56,7 @@ def test_style_with_tensors(name, dtype):
 
 
 @pytest.mark.parametrize("name", NEAR_MISSES)
+@pytest.mark.slow
 def test_near_miss_stays_right_and_says_why(name):
     builder, reason = NEAR_MISSES[name]
     report = mklrnn.explain(train(builder, "float64", fused=False, native=False))

@@ -4,12 +4,12 @@ import pytest
 import random_steps
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(12))
 def test_random_step(seed):
-    random_steps.compare(seed, native=seed < 4)
+    random_steps.compare(seed, native=seed < 2)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(24, 124))
+@pytest.mark.parametrize("seed", range(12, 124))
 def test_many_more_random_steps(seed):
     random_steps.compare(seed, native=seed % 5 == 0)

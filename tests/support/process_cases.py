@@ -107,6 +107,7 @@ def short_lived_threads():
 def ctrl_c():
     """The calls would take days. That the timer thread gets to run shows that they release the GIL."""
     function, sent = compile_rnn(last_only=True), []
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
 
     def interrupt():
         sent.append(time.process_time())

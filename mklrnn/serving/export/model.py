@@ -7,7 +7,6 @@ from typing import Any
 
 import onnx
 
-from ... import __version__
 from ...ops.recurrence import Variable
 from .graph import Graph, Value, describe
 from .refusal import Unsupported, refusal
@@ -51,7 +50,7 @@ def model_of(maker: Any, inputs: Sequence[Any], outputs: Sequence[Any]) -> onnx.
         [_described(name, leaves[given]) for given, name in names.items()],
         list(zip(values, map(_described, all_names[len(names) :], roots), strict=True)),
     )
-    model.producer_name, model.producer_version = "mklrnn", __version__
+    model.producer_name = "mklrnn"
     return model
 
 
