@@ -54,7 +54,7 @@ def compare(function: Any) -> str:
     tolerance = _tolerance(maker.fgraph)
     mark = f"ABOVE THE TOLERANCE of {tolerance:.0e}: " if max(differences, default=0) > tolerance else ""
     if mark and max(outputs, default=0) <= tolerance:
-        parts[-1] += ", as an optimizer such as Adam may cause, by magnifying the rounding of small gradients"
+        parts[-1] += ", which may be the rounding of a gradient near zero, or Adam's magnifying of it"
     return f"{mark}difference from stock Theano {' and '.join(parts)}; {speed}"
 
 
