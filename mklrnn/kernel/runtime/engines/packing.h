@@ -20,6 +20,7 @@ MKLRNN_INLINE void pack_rows(real* panels, i64 depth, i64 columns, RowAt row_at)
       for (i64 k = 0; k < count; ++k) {
         MKLRNN_UNROLL
         for (int v = 0; v < kPanel; v += kLanes) store(to + k * kPanel + v, load(rows[k] + j + v));
+        if (j + 3 * kPanel >= whole) continue;
         MKLRNN_UNROLL
         for (int v = 0; v < kPanel; v += kLine) __builtin_prefetch(to + (3 * depth + k) * kPanel + v, 1);
       }

@@ -28,6 +28,10 @@ constexpr int tallest_tile(i64 vectors) { return vectors == 1 ? kSumsInFlight : 
 // A turn of the kernel's loop takes this many rows of a panel, and fetches a third as much for later.
 constexpr int kTurn = 4, kFetches = divide_up(kTurn * kPanel * sizeof(real), 3 * kCacheLine);
 
+// With vectors as wide as a cache line, a tile outruns the hardware's fetching from the second-level cache,
+// so it fetches the row that is this far ahead itself.
+constexpr int kRowsAhead = kVectorBytes == kCacheLine ? 6 : 0;
+
 // out[i][column + j] (+)= the sum over k < depth of left[i][left_first + k] * right(k, j),
 // where `right` is a run of panels. A panel holds kPanel adjacent columns, row after row; the last one holds
 // the rest, padded with zeros to whole vectors. Its numbers are of a type `Stored`, which `load` widens.
@@ -45,7 +49,7 @@ struct Tile {
 
 // sums += left[:, k] * the next row of the panels. The shorter side stays in registers while the longer one
 // passes through.
-template <int kRows, int kVectors, int kPanels, class Stored>
+template <int kAhead, int kRows, int kVectors, int kPanels, class Stored>
 MKLRNN_INLINE void add_row(Vec (&sums)[kRows][kVectors], const real* const (&left)[kRows], i64 k,
                            const Stored* (&panels)[kPanels]) {
   MKLRNN_UNROLL
@@ -53,6 +57,7 @@ MKLRNN_INLINE void add_row(Vec (&sums)[kRows][kVectors], const real* const (&lef
     const int i = kRows < kVectors ? n % kRows : n / kVectors,
               v = kRows < kVectors ? n / kRows : n % kVectors;
     const Vec column = load(panels[v / kPanelVectors] + v % kPanelVectors * kLanes);
+    if (kAhead && i == (v + 1) % kRows) __builtin_prefetch(panels[0] + (kAhead * kVectors + v) * kLanes);
     add_product(sums[i][v], splat(left[i][k]), column);
   }
   MKLRNN_UNROLL
@@ -77,16 +82,18 @@ void multiply_tile(const Tile& tile) {
   MKLRNN_UNROLL
   for (int p = 0; p * kPanelVectors < kVectors; ++p)
     panels[p] = static_cast<const Stored*>(tile.right) + p * depth * kPanel;
+  constexpr bool kFetching = kRows > 2 && kVectors <= kPanelVectors;
+  constexpr int kAhead = kFetching ? kRowsAhead : 0;
   i64 k = 0;
-  for (const i64 end = depth & -kTurn; k != end; k += kTurn) {
+  for (const i64 end = most(depth - kAhead, 0) & -kTurn; k != end; k += kTurn) {
     MKLRNN_UNROLL
     for (int n = 0; n < kFetches; ++n)
-      if (kRows > 2 && kVectors <= kPanelVectors) __builtin_prefetch(ahead, 0, 2), ahead += ahead_step;
+      if (kFetching) __builtin_prefetch(ahead, 0, 2), ahead += ahead_step;
     MKLRNN_UNROLL
-    for (int n = 0; n < kTurn; ++n) add_row(sums, left, k + n, panels);
+    for (int n = 0; n < kTurn; ++n) add_row<kAhead>(sums, left, k + n, panels);
   }
 #pragma GCC unroll 1
-  for (; k != depth; ++k) add_row(sums, left, k, panels);
+  for (; k != depth; ++k) add_row<0>(sums, left, k, panels);
 
   const i64 last_lanes = tile.columns - (kVectors - 1) * kLanes, column = tile.column;
   const Rows rows = tile.out;
@@ -126,20 +133,24 @@ inline constexpr TileKernels<Stored> kTileKernels;
 // All the columns of `tile`, for `count` rows: panel by panel, and within a panel tile by tile.
 template <class Stored>
 MKLRNN_INLINE void sweep(Tile tile, i64 count, bool backwards) {
-  const i64 width = widest_tile(count) * kLanes, group_step = width * tile.depth;
+  const i64 width = widest_tile(count) * kLanes;
   const i64 column = tile.column, columns = tile.columns, fetches = tile.depth / kTurn * kFetches;
   const Rows left = tile.left, out = tile.out;
   const Stored* const right = static_cast<const Stored*>(tile.right);
-  // The tiles of a panel share the fetching of the next one.
+  // The tiles of a panel share the fetching of the next one, and go no further: on Intel's processors each
+  // fetch from a page that was never touched walks the page tables.
   constexpr i64 kFetchedBytes = kTurn * kPanel * sizeof(Stored) / kFetches;
-  tile.ahead_step = count <= 3 * kTileRows ? kCacheLine : kFetchedBytes * kTileRows / count;
+  const i64 ahead_step = least(kCacheLine, kFetchedBytes / divide_up(count, kTileRows));
   for (i64 first = backwards ? (columns - 1) / width * width : 0; first >= 0 && first < columns;
        first += backwards ? -width : width) {
     const Stored* const panels = right + first * tile.depth;
     tile.right = panels;
     tile.column = column + first;
     tile.columns = least(width, columns - first);
-    tile.ahead = reinterpret_cast<const char*>(panels + (backwards && first ? -group_step : group_step));
+    const i64 next = first + (backwards ? -width : width);
+    const i64 coming = next < 0 ? 0 : clamp(columns - next, 0, kPanel);
+    tile.ahead = reinterpret_cast<const char*>(coming ? right + next * tile.depth : panels);
+    tile.ahead_step = ahead_step * coming / kPanel;
     const i64 vectors = divide_up(tile.columns, kLanes), tallest = tallest_tile(vectors);
     for (i64 row = 0; row < count;) {
       // The last few tiles share their rows evenly, so that none is much shorter than the rest.
