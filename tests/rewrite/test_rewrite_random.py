@@ -4,8 +4,9 @@ import pytest
 import random_steps
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", [*range(12), 623])
 def test_random_step(seed):
+    """In 623 a switch with a branch of 0 is a factor of a slope."""
     random_steps.compare(seed, native=seed < 2)
 
 

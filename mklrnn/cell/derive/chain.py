@@ -47,10 +47,12 @@ class Chain:
             )
         if not any(self._cancels(term.node, slope) for term in terms):
             is_quotient = slope.op == "div" and slope.args[0].number == 1
-            return [self._guarded(g, g.node / slope.args[1] if is_quotient else g.node * slope)]
+            product = g.node / slope.args[1] if is_quotient else g.node * slope
+            return [self._guarded(g, self._sunk(slope, product))]
         products = (_merged([(self.factors(term.node), 1), (self.factors(slope), 1)]) for term in terms)
         return [
-            self._guarded(term, _multiplied(factors)) for term, factors in zip(terms, products, strict=True)
+            self._guarded(term, self._sunk(slope, _multiplied(factors)))
+            for term, factors in zip(terms, products, strict=True)
         ]
 
     def summed(
@@ -79,6 +81,13 @@ class Chain:
     def _cancels(self, g: Node, slope: Node) -> bool:
         own = self.factors(g)
         return any(x.number is None and power * own.get(x, 0) < 0 for x, power in self.factors(slope).items())
+
+    def _sunk(self, slope: Node, product: Node) -> Node:
+        """A switch with a branch of 0 may be a factor of the slope too."""
+        for x, power in self.factors(slope).items():
+            if power > 0 and x.op == "switch" and any(arg.number == 0 for arg in x.args[1:]):
+                product = apply("unless_zero", x, product) if x in self.factors(product) else product
+        return product
 
     def _guarded(self, g: Contribution, product: Node) -> Contribution:
         origin = next(iter(self.factors(g.node)))
