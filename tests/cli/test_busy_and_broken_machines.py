@@ -69,6 +69,7 @@ def test_openblas_is_judged_by_the_kernels_that_it_runs(core, features, better, 
     assert advice.endswith(f" set OPENBLAS_CORETYPE={better}") if better else advice == ""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("op", [T.Elemwise, T.blas.Dot22])
 def test_the_self_test_finds_an_op_of_theanos_that_does_not_compile(op, monkeypatch, capsys):
     monkeypatch.setattr(op, "c_code", lambda *arguments: "no_such_function();")

@@ -14,6 +14,7 @@ import scipy.sparse
 import scipy.stats
 import theano
 import theano.tensor as T
+from builds import each_dtype
 from numpy.testing import assert_allclose, assert_array_equal
 
 from mklrnn.compat import REPAIRS
@@ -76,6 +77,7 @@ def test_scan_extension_reports_an_error_in_a_step():
     assert_array_equal(function([5, 6], [1, 0]), [6, 5])
 
 
+@each_dtype
 def test_gemm_calls_the_blas_of_numpy_for_every_shape_and_layout(dtype, capfd):
     a, b, c = T.matrices(3)
     alpha, beta = T.scalars(2)

@@ -20,7 +20,7 @@ from api_support import (
     only_cells_compile,  # noqa: F401
     randoms,
 )
-from builds import each_dtype
+from builds import builds_in_turn
 
 import mklrnn
 
@@ -109,8 +109,7 @@ def expected(case):
     return [a[PACKED] if "starts" in extras and a.ndim == 3 else a for a in results]
 
 
-@pytest.mark.parametrize("case", CASES)
-@each_dtype
+@builds_in_turn("case", CASES)
 def test_values_and_gradients_match_scan_despite_nan_in_the_padding(case, engine, dtype):
     kind, extras, options = CASES[case]
     extras = extras.split()
@@ -143,7 +142,7 @@ def test_gradients_match_finite_differences(kind, engine):
     theano.gradient.verify_grad(outputs, list(arrays.values()), n_tests=1, rng=np.random.RandomState(0))
 
 
-@pytest.mark.parametrize(
+@builds_in_turn(
     "spec",
     [
         *ACTIVATIONS,
@@ -152,7 +151,6 @@ def test_gradients_match_finite_differences(kind, engine):
         ("scaled_tanh", 2, 0.5),
         ("hard_sigmoid", 0.5, 0.25),
     ],
-    ids=str,
 )
 def test_activation_has_theanos_value_and_slope_at_kinks_and_is_finite_at_the_limits(spec, engine, dtype):
     def value_and_slope(function, points, mode=None):

@@ -25,6 +25,7 @@ def run_case(case, before="", **environment):
     return result.stdout
 
 
+@pytest.mark.parametrize("engine", ["simd", pytest.param("mkl", marks=pytest.mark.slow)], indirect=True)
 @pytest.mark.parametrize(
     "case",
     [

@@ -149,6 +149,7 @@ def test_keras_ctc_keeps_only_its_loop_over_the_batch(keras):
     assert {scan.kind for scan in report if scan.fused} == {"forward", "gradient"}
 
 
+@pytest.mark.slow
 def test_keras_trains_a_stateful_model_and_explains_it(keras):
     def losses(**options):
         np.random.seed(0)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import tensor_styles
-from builds import each_dtype, every_build
+from builds import builds_in_turn, each_dtype
 from rewrite_styles import NEAR_MISSES, STYLES
 from rewrite_support import check, scans_in, with_gradients
 from scan_models import DECLINE, FUSABLE
@@ -24,14 +24,12 @@ def train(builder, dtype, vanishing=(), **options):
     return check(inputs, values, outputs, dtype, **options)
 
 
-@every_build
-@pytest.mark.parametrize("name", FUSABLE)
+@builds_in_turn("name", FUSABLE)
 def test_fusable_model(name, dtype, engine):
     train(FUSABLE[name], dtype)
 
 
-@every_build
-@pytest.mark.parametrize("name", [name for name in TENSORS if name not in OUTER_LOOP_MAY_STAY])
+@builds_in_turn("name", [name for name in TENSORS if name not in OUTER_LOOP_MAY_STAY])
 def test_model_with_tensors(name, dtype, engine):
     train(TENSORS[name], dtype, no_default_updates=True, vanishing=["c"])
 
