@@ -25,6 +25,7 @@ from ..kernel.build import machine
 _MOST_CALLS = 5
 _ENOUGH_SECONDS = 2.0
 _TOLERANCES = {"float32": 1e-4, "float64": 1e-9}
+_NOISE = 64  # units in the last place; a sum whose terms cancel leaves tens of them, in stock Theano too
 _BUSY = 0.5  # CPUs that other processes keep working
 
 
@@ -63,9 +64,8 @@ def _mere_rounding(ours: Sequence[Any], stock: Sequence[Any]) -> list[int]:
     pairs = enumerate(zip(map(np.asarray, ours), map(np.asarray, stock), strict=True))
     floats = {i: (a, b) for i, (a, b) in pairs if b.dtype.kind == "f" and a.shape == b.shape}
     largest = max((np.abs(b[np.isfinite(b)]).max(initial=0) for _, b in floats.values() if b.ndim), default=0)
-    return [
-        i for i, both in floats.items() if np.all(np.abs(both) < 4 * np.finfo(both[1].dtype).eps * largest)
-    ]
+    noise = _NOISE * largest
+    return [i for i, both in floats.items() if np.all(np.abs(both) < noise * np.finfo(both[1].dtype).eps)]
 
 
 def _tolerance(fgraph: Any) -> float:

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from mklrnn.__main__ import main
-from mklrnn.cli.check import difference
+from mklrnn.cli.check import _mere_rounding, difference
 
 RUN = ("-m", "mklrnn", "run")
 CHECKED = re.compile(
@@ -199,11 +199,20 @@ def test_check_passes_a_gradient_that_is_zero_but_for_rounding(python, write):
         rng, x = np.random.default_rng(0), T.dtensor3()
         w, bias = theano.shared(rng.normal(size=(5, 5))), theano.shared(0.3)
         h, _ = theano.scan(step, x, T.zeros_like(x[0]))
-        theano.function([x], T.grad((h**2).sum(), [w, bias]))(rng.normal(size=(9, 4, 5)))
+        for _ in range(6):
+            theano.function([x], T.grad((h**2).sum(), [w, bias]))(rng.normal(size=(9, 4, 5)))
     """
     write("main.py", source)
     result = python(*RUN, "--check", "main.py")
-    assert CHECKED.findall(result.stderr) and "TOLERANCE" not in result.stderr, result.stderr
+    assert len(CHECKED.findall(result.stderr)) == 6 and "TOLERANCE" not in result.stderr, result.stderr
+
+
+@pytest.mark.parametrize("dtype, noise, small", [("float32", 3e-6, 2e-5), ("float64", 6e-15, 1e-13)])
+def test_a_small_result_is_not_taken_for_rounding(dtype, noise, small):
+    def results(*values):
+        return [np.ones(3, dtype), *np.array(values, dtype)]
+
+    assert _mere_rounding(results(noise, small, 0), results(-noise, 0, small)) == [1]
 
 
 def test_check_shows_a_wrong_result_and_leaves_an_error_to_the_program(python, write):
@@ -256,6 +265,7 @@ def findings(output):
     return {topic: (status, text) for status, topic, text in lines}
 
 
+@pytest.mark.slow
 def test_doctor_describes_a_sound_set_up(python):
     result = python("-m", "mklrnn", "doctor", flags="", MKLRNN_ENGINE="simd", MKLRNN_NUM_THREADS="1")
     assert result.returncode == 0, result.stdout + result.stderr
