@@ -20,7 +20,7 @@ from api_support import (
     only_cells_compile,  # noqa: F401
     randoms,
 )
-from builds import builds_in_turn
+from builds import each_dtype
 
 import mklrnn
 
@@ -109,7 +109,8 @@ def expected(case):
     return [a[PACKED] if "starts" in extras and a.ndim == 3 else a for a in results]
 
 
-@builds_in_turn("case", CASES)
+@pytest.mark.parametrize("case", CASES)
+@each_dtype
 def test_values_and_gradients_match_scan_despite_nan_in_the_padding(case, engine, dtype):
     kind, extras, options = CASES[case]
     extras = extras.split()
@@ -142,7 +143,7 @@ def test_gradients_match_finite_differences(kind, engine):
     theano.gradient.verify_grad(outputs, list(arrays.values()), n_tests=1, rng=np.random.RandomState(0))
 
 
-@builds_in_turn(
+@pytest.mark.parametrize(
     "spec",
     [
         *ACTIVATIONS,
@@ -151,7 +152,9 @@ def test_gradients_match_finite_differences(kind, engine):
         ("scaled_tanh", 2, 0.5),
         ("hard_sigmoid", 0.5, 0.25),
     ],
+    ids=str,
 )
+@each_dtype
 def test_activation_has_theanos_value_and_slope_at_kinks_and_is_finite_at_the_limits(spec, engine, dtype):
     def value_and_slope(function, points, mode=None):
         x = T.vector(dtype=points.dtype.name)

@@ -34,6 +34,7 @@ def expected(subject):
 
 
 @pytest.mark.parametrize("subject", OPS, ids=repr)
+@each_dtype
 def test_every_output_and_every_gradient_matches_scan(subject, engine, dtype):
     arrays = subject.arrays(dtype)
     assert_close(compile_training(subject.build(), like(arrays))(**arrays), expected(subject), dtype)

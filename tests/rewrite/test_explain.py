@@ -74,6 +74,7 @@ def test_a_bad_strict_value_is_named(monkeypatch):
         compiled(x)
 
 
+@pytest.mark.slow
 def test_a_scan_within_another_is_listed_after_it():
     outer, _ = theano.map(
         lambda scale: theano.scan(
