@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import theano
 import theano.tensor as T
-from process_cases import status
+from process_cases import pool_workers, status
 
 import mklrnn
 from mklrnn.kernel.build import libraries
@@ -44,7 +44,6 @@ def arguments(steps, batch, width, ragged=False):
 def same_results():
     """Shapes that are cut by sequences, by columns, by both, and by the rows of a product."""
     claim_cpus()
-    before = status("Threads")
     for training in (False, True):
         alone, together = (compile_lstm(threads, training) for threads in (1, WORKERS))
         for shape in [(20, 64, 45), (6, 2, 530), (12, 40, 150), (3, 100, 70), (40, 5, 100), (1, 150, 90)]:
@@ -54,14 +53,13 @@ def same_results():
                 for got, repeated, want in zip(first, again, alone(*values), strict=True):
                     np.testing.assert_allclose(got, want, rtol=0, atol=1e-5 * np.abs(want).max())
                     assert got.tobytes() == repeated.tobytes()
-    assert status("Threads") - before >= WORKERS - 1
+    assert len(pool_workers()) == WORKERS - 1
 
 
 def only_needed_workers_wake():
     claim_cpus()
-    before = set(os.listdir("/proc/self/task"))
     compile_lstm(WORKERS)(*arguments(12, 40, 150))
-    workers = set(os.listdir("/proc/self/task")) - before
+    workers = pool_workers()
     pair, values = compile_lstm(2), arguments(12, 40, 150)
 
     def switches_once_asleep(worker):

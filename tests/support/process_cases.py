@@ -1,5 +1,6 @@
 """Programs that test_processes.py runs, each in a process of its own: `python process_cases.py CASE`."""
 
+import contextlib
 import ctypes
 import multiprocessing
 import os
@@ -51,10 +52,18 @@ def usable_threads():
     return min(int(os.environ["MKLRNN_NUM_THREADS"]), len(os.sched_getaffinity(0)))
 
 
+def pool_workers():
+    """Their ids, found by name: a thread that ran the compiler may still be listed after it was joined."""
+    workers = []
+    for task in os.listdir("/proc/self/task"):
+        with contextlib.suppress(OSError), open(f"/proc/self/task/{task}/comm") as file:
+            workers += [int(task)] * (file.read() == "mklrnn\n")
+    return workers
+
+
 def workers_after(call):
-    before = status("Threads")
     call()
-    return status("Threads") - before
+    return len(pool_workers())
 
 
 def fork():
@@ -193,12 +202,11 @@ def pinned_by_openmp():
     cpus, cores, function = os.sched_getaffinity(0), settings.available_cpus(), compile_rnn()
     ctypes.CDLL("libgomp.so.1")
     assert len(os.sched_getaffinity(0)) == 1 and settings.available_cpus() == cores
-    before = set(os.listdir("/proc/self/task"))
     check(function)
     check()
-    workers = set(os.listdir("/proc/self/task")) - before
+    workers = pool_workers()
     assert len(workers) == min(2, len(cpus)) - 1
-    assert all(os.sched_getaffinity(int(worker)) == cpus - os.sched_getaffinity(0) for worker in workers)
+    assert all(os.sched_getaffinity(worker) == cpus - os.sched_getaffinity(0) for worker in workers)
 
 
 def another_user_of_mkl():

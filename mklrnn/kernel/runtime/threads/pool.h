@@ -159,6 +159,9 @@ class Pool {
     const bool started =
         !sem_init(&worker.bell, 0, 0) && !pthread_create(&worker.handle, nullptr, main, &worker);
     pthread_sigmask(SIG_SETMASK, &before, nullptr);
+#ifdef __linux__
+    if (started) pthread_setname_np(worker.handle, "mklrnn");
+#endif
     if (started) ++threads_, callers_cpu_ = kNone;
     return started;
   }
