@@ -15,7 +15,7 @@ import mklrnn
 from mklrnn import storage
 
 SAMPLES = Path(__file__).parents[1] / "samples"
-KINDS = ("function", "graph", "layer", "lookup", "scans", "second", "tensors")
+KINDS = "frozen function graph half integers layer lookup scans second tensors update".split()
 CURRENT = [f"{kind}-{storage.FORMAT_VERSION}.pickle" for kind in KINDS]
 
 

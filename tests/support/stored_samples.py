@@ -47,6 +47,10 @@ def build():
         "scans": theano.function([x], scans(x, weights), name="scans"),
         "tensors": theano.function([x], tensors(x, weights), name="tensors", no_default_updates=True),
         "second": (x, second_derivative(x, weights)),
+        "integers": theano.function([x], integers(x, weights), name="integers"),
+        "update": update(x, weights),
+        "frozen": frozen(x, random, None),
+        "half": frozen(x, random, "float16"),
     }
 
 
@@ -92,8 +96,54 @@ def second_derivative(x, weights):
     return [*T.grad(T.sqr(T.grad(T.sqr(h).sum(), wh)).sum(), [x, wx]), T.Rop(h, wh, wh)]
 
 
+def integers(x, weights):
+    """Integers beyond what a float32 or a float64 holds, which wrap round, divide and index."""
+    table = theano.shared(weights(7, 3).get_value().astype("float32"))
+
+    def step(x_t, large, small, h):
+        large = (large * 1103515245 + 12345) % 2**31
+        small = (small * 7 + T.cast(x_t[:, 0] * 90, "int8")).astype("int8")
+        h = T.tanh(h + table[large // 3 % 7] * (small > 0)[:, None] + x_t)
+        return large, small, h, large * 2**30 + 1 + h.argmax(1) ** 2
+
+    first = [x[0].argmax(1) + 2**30, T.ones((x.shape[1],), "int8"), x[0].astype("float32"), None]
+    outputs, _ = theano.scan(step, x.astype("float32"), first)
+    return [*outputs, T.grad(outputs[2].sum(), table)]
+
+
+def update(x, weights):
+    """One that holds every Op of `mklrnn.outside`."""
+    words, rows = x.argmax(2).flatten(), x.reshape((-1, 3))
+    params = sparse, dense, w, b, v = weights(3, 3), weights(3, 3), weights(3, 3), weights(3), weights(3)
+    h = T.tanh(sparse[words] + dense[words] + rows)
+    logits = h.dot(w) + b
+    picked = T.nnet.softmax(h * v).flatten()[T.arange(words.size) * 3 + words]
+    terms = [
+        T.nnet.categorical_crossentropy(T.nnet.softmax(logits), words),
+        T.log(picked + 0.1),
+        T.sqr(T.nnet.softmax(h.dot(rows.T.dot(h) * 0.3) + v)),
+        T.nnet.logsoftmax(h * h) * rows,
+        T.tanh(T.batched_dot(x, T.tanh(x * b).dimshuffle(0, 2, 1))),
+        T.sqr(rows.dot(v)).max(),
+    ]
+    cost, mean, square = sum(term.sum() for term in terms), weights(3, 3), weights(3, 3)
+    gradients = dict(zip(params, T.grad(cost, params), strict=True))
+    updates = [(p, p - 0.1 * g) for p, g in gradients.items() if p is not dense]
+    updates += [(mean, 0.9 * mean + gradients[dense]), (dense, dense - gradients[dense] * mean)]
+    updates += [(square, square + 0.5 * T.outer(b, v))]
+    return theano.function([x], [cost, *(new for _, new in updates[1:])], updates=updates, name="update")
+
+
+def frozen(x, random, weights):
+    wx, wh, readout = (
+        theano.shared(random.uniform(-1, 1, s).astype("float32")) for s in [(3, 8), (2, 8), (2, 5)]
+    )
+    h = mklrnn.lstm(x.astype("float32"), wx, wh).h
+    return mklrnn.freeze(theano.function([x], [h, T.nnet.softmax(h[-1].dot(readout))]), weights=weights)
+
+
 def run(kind, stored, data):
-    if kind in ("function", "scans", "tensors"):
+    if isinstance(stored, theano.compile.function_module.Function):
         return stored(data)
     x, outputs = (x := T.dtensor3(), [stored(x)[0]]) if kind == "layer" else stored
     return theano.function([x], outputs)(data)
@@ -115,7 +165,11 @@ def check(folder):
         stored, data, expected = pickle.loads(path.read_bytes())
         results = run(path.stem.split("-")[0], pickle.loads(stored), data)
         for result, wanted in zip(results, expected, strict=True):
-            np.testing.assert_allclose(result, wanted, rtol=0, atol=1e-9 * abs(wanted).max())
+            tolerance = {"float64": 1e-9, "float32": 1e-5}.get(wanted.dtype.name, 0)
+            if tolerance:
+                np.testing.assert_allclose(result, wanted, rtol=0, atol=tolerance * abs(wanted).max())
+            else:
+                np.testing.assert_array_equal(result, wanted, strict=True)
         print(path.name)
 
 
