@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _KEY = "mklrnn_format"
 
 

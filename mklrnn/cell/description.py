@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
+from .dtypes import REAL, resolved
 from .nodes import Matrix, Node, Operand, as_shape, operands_of, rebuild, walk
 from .sizes import BATCH, STEPS, TOKENS, Shape, Size, Unknown
 
@@ -17,11 +18,11 @@ from .sizes import BATCH, STEPS, TOKENS, Shape, Size, Unknown
 #   starts   rows starts[b]:starts[b + 1] of arrays that have a token axis in place of time and batch
 Schedule = Literal["dense", "lengths", "mask", "starts"]
 
-# The integer array that each schedule reads, and its dtype.
-SCHEDULE_INPUTS: Mapping[str, tuple[Operand, str]] = {
-    "lengths": (Operand("lengths", "b", (BATCH,)), "int64"),
-    "mask": (Operand("mask", "tb", (STEPS, BATCH)), "bool"),
-    "starts": (Operand("starts", "b", (BATCH + 1,)), "int64"),
+# The array that each schedule reads.
+SCHEDULE_INPUTS: Mapping[str, Operand] = {
+    "lengths": Operand("lengths", "b", (BATCH,), "int64"),
+    "mask": Operand("mask", "tb", (STEPS, BATCH), "bool"),
+    "starts": Operand("starts", "b", (BATCH + 1,), "int64"),
 }
 
 
@@ -30,19 +31,26 @@ def per_sequence(name: str, width: Size | None) -> Operand:
     return Operand(name, "b", (BATCH,)) if width is None else Operand(name, "bc", (BATCH, width))
 
 
-def per_token(name: str, width: Shape | Size | None, schedule: Schedule = "dense") -> Operand:
+def per_token(
+    name: str, width: Shape | Size | None, schedule: Schedule = "dense", dtype: str = REAL
+) -> Operand:
     """A (steps, batch, width) array, or (tokens, width) if the schedule is `starts`."""
     axes, shape = ("n", (TOKENS,)) if schedule == "starts" else ("tb", (STEPS, BATCH))
-    return Operand(name, axes + "c" * len(as_shape(width)), shape + as_shape(width))
+    return Operand(name, axes + "c" * len(as_shape(width)), shape + as_shape(width), dtype)
 
 
 @dataclass(frozen=True)
 class State:
-    """`node` is `initial` (or zeros) at a sequence's first step, and afterwards the last step's `update`."""
+    """`node` is `initial` (or zeros) at a sequence's first step, and afterwards the last step's `update`.
+
+    With a `lag` above 1, it is the `update` of so many steps ago, and zeros until then. Such a state has no
+    initial value and no final one, and needs a dense schedule.
+    """
 
     node: Node
     initial: Operand | None
     update: Node
+    lag: int = 1
 
 
 @dataclass(frozen=True)
@@ -96,6 +104,8 @@ class Cell:
     first; outputs stay in time order. `keys` is a (time, batch) array of int64, for the arrays with a k axis.
     A cell with `until` runs one sequence forwards, and stops after the first step at which that value is not
     0. Its outputs have as many steps as it took.
+
+    A cell that `vanishes` is a gradient that saturating functions shrink at each step; see `denormals`.
     """
 
     states: tuple[State, ...]
@@ -104,10 +114,19 @@ class Cell:
     reverse: bool = False
     keys: Operand | None = None
     until: Node | None = None
+    vanishes: bool = False
 
     def __getstate__(self) -> dict[str, Any]:
         # Nodes come first, arguments before results, so that pickle never has to recurse through them.
         return {"nodes": self.nodes} | {name: getattr(self, name) for name in self.__dataclass_fields__}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "vanishes" not in state:
+            from .earlier import upgraded  # which builds on this module
+
+            vars(self).update(upgraded(self).__getstate__())
+            vars(self).pop("operands", None)
 
     @property
     def roots(self) -> list[Node]:
@@ -156,14 +175,22 @@ class Cell:
         """The cell with each of its roots replaced by `new[root]`."""
         return replace(
             self,
-            states=tuple(replace(s, update=new[s.update]) for s in self.states),
+            states=tuple(replace(s, node=new.get(s.node, s.node), update=new[s.update]) for s in self.states),
             outputs=tuple(replace(out, values=tuple(new[v] for v in out.values)) for out in self.outputs),
             until=self.until and new[self.until],
         )
 
     def rebuilt(self, make: Callable[[Node, list[Node]], Node]) -> Cell:
         """The cell with every node replaced by `make(node, its new arguments)`."""
-        return self.mapped(rebuild(self.roots, make))
+        return self.mapped(rebuild(self.nodes, make))
+
+    def in_dtype(self, real: str) -> Cell:
+        """The cell whose values say which float `REAL` is."""
+
+        def make(node: Node, args: list[Node]) -> Node:
+            return Node(node.op, tuple(args), node.shape, node.detail, resolved(node.dtype, real))
+
+        return self.rebuilt(make)
 
     def fresh_prefix(self, stem: str) -> str:
         """`stem`, lengthened until no name in the cell starts with it."""

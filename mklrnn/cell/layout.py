@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from .description import SCHEDULE_INPUTS, Cell
+from .dtypes import resolved
 from .nodes import Node, Operand, operands_of, walk
 from .primitives.base import Fit
 from .schedule import check_schedule
@@ -34,7 +35,10 @@ class Layout:
 
     Unknown sizes that are not `given` as integers are read off the arrays. Earlier operands win, so an
     error blames the later one. `title` names the whole in errors, and may mention unknowns by name:
-    "an LSTM of width {hidden}". An operand that the cell does not read is only checked.
+    "an LSTM of width {hidden}". An operand that the cell does not read is only checked. The first
+    operand is of floats, and gives the dtype of the products and of all that is `REAL`.
+
+    A `rare` layout serves calls that another one cannot, and is compiled only if one comes.
     """
 
     cell: Cell
@@ -43,6 +47,7 @@ class Layout:
     checks: tuple[Check, ...] = ()
     title: str = "the recurrence"
     max_steps: int | None = None
+    rare: bool = False
 
     def __getstate__(self) -> dict[str, Any]:
         # What is derived from the fields is no part of the stored format.
@@ -54,11 +59,15 @@ class Layout:
 
     @cached_property
     def discrete(self) -> dict[Operand, str]:
-        """The arrays that are not of floats, and their dtypes."""
-        schedule = SCHEDULE_INPUTS.get(self.cell.schedule)
-        return dict(
-            ([(self.cell.keys, "int64")] if self.cell.keys else []) + ([schedule] if schedule else [])
-        )
+        """The keys and the schedule's array, and their dtypes."""
+        found = {self.cell.keys: "int64"} if self.cell.keys else {}
+        if schedule := SCHEDULE_INPUTS.get(self.cell.schedule):
+            found[schedule] = schedule.dtype
+        return found
+
+    def dtypes(self, real: str) -> list[str]:
+        """Those in which the cell reads its arrays."""
+        return [self.discrete.get(array) or resolved(array.dtype, real) for array in self.arrays]
 
     @cached_property
     def sources(self) -> dict[Unknown, tuple[int, int]]:
@@ -105,13 +114,10 @@ class Layout:
             sizes[unknown] = solution[1] if solution and solution[0] == unknown else shapes[i][axis]
         return sizes
 
-    def bind_arrays(self, arguments: Sequence[Any], dtype: Any) -> dict[Unknown, int]:
+    def bind_arrays(self, arguments: Sequence[Any], real: str) -> dict[Unknown, int]:
         """`bind` for NumPy arguments, whose ranks and dtypes nobody has checked if `trust_input` is set."""
-        for array, value in zip(self.arrays, arguments, strict=False):
-            expected = "whole-numbered" if array.integer else self.discrete.get(array, dtype)
-            fitting = (
-                value.dtype.kind in "biu" if array.integer else value.dtype.newbyteorder("=") == expected
-            )
+        for array, value, expected in zip(self.arrays, arguments, self.dtypes(real), strict=False):
+            fitting = value.dtype.name == expected or (value.dtype.kind in "biu" and expected == "int64")
             if not fitting or value.ndim != len(array.axes):
                 raise TypeError(
                     f"{array.name} is a {value.dtype} array with {value.ndim} dimensions; "

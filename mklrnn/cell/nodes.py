@@ -13,8 +13,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from . import windows
+from .dtypes import REAL, converted, is_float
 from .sizes import Shape, Size, volume
 from .windows import Window, along
+
+# Pointwise functions whose first argument is a test, which may have any dtype.
+SELECTIONS = ("switch", "unless_zero")
+# Those that give 0 or 1, in the dtype of their arguments.
+COMPARISONS = ("lt", "le", "eq", "ne")
 
 
 @dataclass(frozen=True)
@@ -29,13 +35,20 @@ class Operand:
     m  either axis of a matrix
 
     An input that lacks t or b is the same all along that axis. An output that lacks one is summed along it.
-    An `integer` array has an integer dtype, and the cell sees its values as whole-numbered reals.
     """
 
     name: str
     axes: str
     shape: Shape
-    integer: bool = False
+    dtype: str = REAL
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Formats 1 and 2 said only whether an array holds integers.
+        vars(self).update({"dtype": "int64" if state.pop("integer", False) else REAL} | state)
+
+    @property
+    def is_float(self) -> bool:
+        return is_float(self.dtype)
 
     @property
     def width(self) -> Size | None:
@@ -85,6 +98,8 @@ class Matrix:
 class Shift:
     """`sequence` at the token before (step -1) or after (step 1) this one, and `edge` where there is none.
 
+    With a dense schedule the step may be longer.
+
     Steps are in time order, whichever way the cell runs. A missing operand stands for zeros.
     """
 
@@ -96,35 +111,43 @@ class Shift:
 class Node:
     """One value: `op` of `args`. Nodes are interned, so equal expressions are the same object.
 
-    Build them with the functions below and with + - * /.
+    Build them with the functions below and with + - * /. The dtype defaults to that of the arguments.
     """
 
-    __slots__ = ("__weakref__", "args", "detail", "op", "shape")
+    __slots__ = ("__weakref__", "args", "detail", "dtype", "op", "shape")
     op: str
     args: tuple[Node, ...]
     shape: Shape
     detail: Any
+    dtype: str
 
     _interned: weakref.WeakValueDictionary[tuple[Any, ...], Node] = weakref.WeakValueDictionary()
     _lock = threading.RLock()
 
-    def __new__(cls, op: str, args: tuple[Node, ...], shape: Shape, detail: Any = None) -> Node:
+    def __new__(
+        cls, op: str, args: tuple[Node, ...], shape: Shape, detail: Any = None, dtype: str | None = None
+    ) -> Node:
         if not isinstance(shape, tuple):
             op, shape, detail = _from_format_1(op, shape, detail)
+        dtype = dtype or (args[op in SELECTIONS].dtype if args else REAL)
         node = super().__new__(cls)
-        node.op, node.args, node.shape, node.detail = op, args, shape, detail
+        node.op, node.args, node.shape, node.detail, node.dtype = op, args, shape, detail, dtype
         with cls._lock:
-            return cls._interned.setdefault((op, args, shape, detail), node)
+            return cls._interned.setdefault((op, args, shape, detail, dtype), node)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Node, (self.op, self.args, self.shape, self.detail)
+        return Node, (self.op, self.args, self.shape, self.detail, self.dtype)
 
     def __repr__(self) -> str:
         return f"<Node {self.op} of {len(self.args)} arguments, shape ({', '.join(map(str, self.shape))})>"
 
     def with_args(self, args: Sequence[Node]) -> Node:
-        """The same operation, with the same shape, on other arguments."""
-        return Node(self.op, tuple(args), self.shape, self.detail)
+        """The same operation, with the same shape and dtype, on other arguments."""
+        return Node(self.op, tuple(args), self.shape, self.detail, self.dtype)
+
+    @property
+    def is_float(self) -> bool:
+        return is_float(self.dtype)
 
     @property
     def rank(self) -> int:
@@ -138,7 +161,9 @@ class Node:
     @property
     def number(self) -> float | None:
         """The value of a constant, else None."""
-        return float.fromhex(self.detail) if self.op == "constant" else None
+        if self.op != "constant":
+            return None
+        return float.fromhex(self.detail) if self.is_float else self.detail
 
     def __add__(self, other: Value) -> Node:
         return apply("add", self, other)
@@ -190,37 +215,53 @@ def as_shape(shape: Shape | Size | None) -> Shape:
     return shape if isinstance(shape, tuple) else () if shape is None else (shape,)
 
 
-def constant(number: float) -> Node:
-    return Node("constant", (), (), float(number).hex())
+def constant(number: float, dtype: str = REAL) -> Node:
+    value = converted(number, dtype)
+    return Node("constant", (), (), value.hex() if is_float(dtype) else value, dtype)
 
 
-def size_of(size: Size) -> Node:
-    return constant(size) if isinstance(size, int) else Node("size", (), (), size)
+def zeros(shape: Shape, dtype: str) -> Node:
+    return spread(constant(0, dtype), shape)
+
+
+def size_of(size: Size, dtype: str = "int64") -> Node:
+    return constant(size, dtype) if isinstance(size, int) else Node("size", (), (), size, dtype)
 
 
 def iota(length: Size) -> Node:
-    return Node("iota", (), (length,))
+    return Node("iota", (), (length,), None, "int64")
 
 
 def read(operand: Operand, shape: Shape | None = None) -> Node:
     """A token's part of `operand`: as a row, or in any `shape` that has as many elements."""
-    return Node("input", (), as_shape(operand.width) if shape is None else shape, operand)
+    return Node("input", (), as_shape(operand.width) if shape is None else shape, operand, operand.dtype)
 
 
 def shifted(sequence: Operand | None, edge: Operand | None, step: int, shape: Shape) -> Node:
-    return Node("shifted", (), shape, Shift(sequence, edge, step))
+    dtype = next(operand.dtype for operand in (sequence, edge) if operand)
+    return Node("shifted", (), shape, Shift(sequence, edge, step), dtype)
 
 
-def state(name: str, shape: Shape | Size | None) -> Node:
-    return Node("state", (), as_shape(shape), name)
+def state(name: str, shape: Shape | Size | None, dtype: str = REAL) -> Node:
+    return Node("state", (), as_shape(shape), name, dtype)
 
 
 def apply(function: str, *values: Value) -> Node:
-    """A pointwise function. Its arguments are single numbers, or have one shape."""
-    args = tuple(value if isinstance(value, Node) else constant(value) for value in values)
-    shape = next((arg.shape for arg in args if arg.shape), ())
+    """A pointwise function. Its arguments are single numbers, or have one shape.
+
+    They have one dtype, which constants and sizes take from the others.
+    """
+    shape = next((x.shape for x in values if isinstance(x, Node) and x.shape), ())
     if function != "clip_grad":  # which acts on the gradient of each element
-        args = tuple(map(_unspread, args))
+        values = tuple(_unspread(x) if isinstance(x, Node) else x for x in values)
+    tests = int(function in SELECTIONS)
+    given = [x for x in values[tests:] if isinstance(x, Node)] or [x for x in values if isinstance(x, Node)]
+    dtype = min(given, key=lambda x: (_is_number(x), x.dtype == REAL)).dtype if given else REAL
+
+    def typed(x: Value) -> Node:
+        return constant(x, dtype) if not isinstance(x, Node) else cast(x, dtype) if _is_number(x) else x
+
+    args = (*(_tested(x) for x in values[:tests]), *map(typed, values[tests:]))
     neutral = {"add": 0, "sub": 0, "mul": 1, "div": 1}.get(function)
     if neutral is not None:
         if args[1].number == neutral:
@@ -228,6 +269,44 @@ def apply(function: str, *values: Value) -> Node:
         if args[0].number == neutral and function in ("add", "mul"):
             return spread(args[1], shape)
     return spread(Node(function, args, next((arg.shape for arg in args if arg.shape), ())), shape)
+
+
+def cast(x: Node, dtype: str) -> Node:
+    """As in C: a float is truncated, an integer wraps round, and all but 0 are true."""
+    if x.dtype == dtype:
+        return x
+    shape, x = x.shape, _unspread(x)
+    if x.op == "cast" and (is_truth(x) or (x.args[0].dtype, x.dtype) == ("float32", "float64")):
+        x = x.args[0]
+    if x.dtype == dtype:
+        return spread(x, shape)
+    if x.number is not None:
+        return spread(constant(x.number, dtype), shape)
+    if x.op == "size" and x.dtype == "int64" and dtype != "bool":
+        return spread(size_of(x.detail, dtype), shape)
+    if dtype == "bool" and not is_truth(x):
+        x = apply("ne", x, 0)
+    return spread(Node("cast", (x,), x.shape, None, dtype), shape)
+
+
+def reapplied(node: Node, args: Sequence[Node]) -> Node:
+    """The pointwise function of `node` on other arguments, simplified as when it is first applied."""
+    return cast(args[0], node.dtype) if node.op == "cast" else apply(node.op, *args)
+
+
+def is_truth(x: Node) -> bool:
+    """Whether `x` is plainly 0 or 1."""
+    return x.dtype == "bool" or x.op in COMPARISONS or (x.op == "cast" and is_truth(x.args[0]))
+
+
+def _tested(x: Value) -> Node:
+    if not isinstance(x, Node):
+        return constant(x)
+    return x.args[0] if x.op == "cast" and is_truth(x) else x
+
+
+def _is_number(x: Node) -> bool:
+    return x.op in ("constant", "size")
 
 
 def spread(x: Node, shape: Shape) -> Node:
@@ -298,12 +377,13 @@ def reduce(op: str, x: Node, axes: Iterable[int] | None = None) -> Node:
 
 def take(x: Node, index: Node, axis: int) -> Node:
     """For x of (*a, n, *rest) and `index` of (*a, *more), where a has `axis` sizes: (*a, *more, *rest)."""
-    return Node("take", (x, index), (*index.shape, *x.shape[axis + 1 :]), axis)
+    return Node("take", (x, cast(index, "int64")), (*index.shape, *x.shape[axis + 1 :]), axis)
 
 
 def put(values: Node, index: Node, axis: int, length: Size, op: str = "put") -> Node:
     """Zeros, to which `values` are added where `take` would find them. `axis` has `length` elements."""
-    return Node(op, (values, index), (*index.shape[:axis], length, *values.shape[index.rank :]), axis)
+    shape = (*index.shape[:axis], length, *values.shape[index.rank :])
+    return Node(op, (values, cast(index, "int64")), shape, axis)
 
 
 def cumsum(x: Node, axis: int, backwards: bool = False) -> Node:

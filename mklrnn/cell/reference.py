@@ -7,10 +7,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from .description import Output
+from .dtypes import resolved
 from .layout import Layout
 from .nodes import Matrix, Node, Operand
 from .primitives import PRIMITIVES
-from .primitives.base import Array, Inexact
+from .primitives.base import Array
 from .schedule import token_times
 from .sizes import BATCH, Shape, Size, Unknown, evaluate
 
@@ -25,60 +26,41 @@ def run(layout: Layout, arguments: Sequence[Array], dtype: str) -> list[Array]:
     layout.check_integers(arguments, sizes)
     schedule = None if cell.schedule == "dense" else arguments[count - 1]
     times = token_times(cell.schedule, schedule, sizes[cell.extent], sizes[BATCH])
-    for reals in dict.fromkeys([str(dtype), "float64", "longdouble"]):
-        try:
-            with np.errstate(all="ignore"):
-                results = _Run(layout, arguments, sizes, reals).over(times)
-        except Inexact:
-            continue
-        pairs = zip(cell.outputs, results, strict=True)
-        return [
-            _whole(result) if out.operand.integer else result.astype(dtype, copy=False)
-            for out, result in pairs
-        ]
-    raise _overflow()
-
-
-def _whole(result: Array) -> Array:
-    if (np.abs(result) >= 2.0**63).any():
-        raise _overflow()
-    return result.astype("int64")
-
-
-def _overflow() -> OverflowError:
-    return OverflowError(
-        "an integer in the scan was divided by 0, or has outgrown 64 bits; if it is meant to wrap round, "
-        "give that scan "
-        "mode=theano.compile.get_default_mode().excluding('mklrnn')"
-    )
+    with np.errstate(all="ignore"):
+        return _Run(layout, arguments, sizes, dtype).over(times)
 
 
 class _Run:
     """Step k handles the k-th token of every sequence that has one; a value has a row for each in front."""
 
-    def __init__(self, layout: Layout, arguments: Sequence[Array], sizes: dict[Unknown, int], dtype: str):
-        self.cell, self.sizes, self.dtype = layout.cell, sizes, dtype
+    def __init__(self, layout: Layout, arguments: Sequence[Array], sizes: dict[Unknown, int], real: str):
+        self.cell, self.sizes, self.real = layout.cell, sizes, real
         self.arrays = dict(zip(layout.arrays, arguments, strict=False))
         self.values: dict[Node, Array] = {}
-        self.states: dict[Node, Array] = {}
+        self.states: dict[Node, Array] = {}  # by the step modulo the lag, and then by sequence
+        self.step = 0
         # The live sequences, and for each the time of its token (0) and of that token's neighbours (-1, 1).
         self.rows = np.arange(sizes[BATCH])
         self.times = {0: np.zeros_like(self.rows)}
 
     def over(self, times: list[Array]) -> list[Array]:
         cell, everyone = self.cell, (self.rows, self.times)
-        results = [np.zeros(self.shape(out.operand.shape), self.dtype) for out in cell.outputs]
-        self.states = {s.node: self.load(s.initial, s.node) for s in cell.states}
+        results = [self.zeros(out.operand) for out in cell.outputs]
+        self.states = {s.node: np.stack([self.load(s.initial, s.node)] * s.lag) for s in cell.states}
         lengths = np.array([len(t) for t in times], int)
         padded = [np.concatenate([[_NO_TOKEN], t, [_NO_TOKEN]]) for t in times]
+        steps = {-1, 0, 1, *(out.step for out in cell.outputs)}
+        steps.update(node.detail.step for node in cell.nodes if node.op == "shifted")
         for k in range(lengths.max(initial=0)):
-            self.rows = np.flatnonzero(lengths > k)
+            self.step, self.rows = k, np.flatnonzero(lengths > k)
             places = [(padded[row], lengths[row] - k if cell.reverse else k + 1) for row in self.rows]
-            self.times = {step: np.array([t[i + step] for t, i in places]) for step in (-1, 0, 1)}
+            self.times = {
+                step: np.array([t[np.clip(i + step, 0, len(t) - 1)] for t, i in places]) for step in steps
+            }
             for node in cell.nodes:
                 value = PRIMITIVES[node.op].compute(self, node, *(self.values[arg] for arg in node.args))
                 shape = (len(self.rows), *self.shape(node.shape))
-                self.values[node] = np.broadcast_to(np.asarray(value, self.dtype), shape)
+                self.values[node] = np.broadcast_to(np.asarray(value, self.dtype(node)), shape)
             if stops := cell.until and self.values[cell.until].any():
                 self.times[1][:] = _NO_TOKEN
                 pairs = zip(cell.outputs, results, strict=True)
@@ -86,13 +68,13 @@ class _Run:
             for out, result in zip(cell.outputs, results, strict=True):
                 self.emit(out, result)
             for s in cell.states:
-                self.states[s.node][self.rows] = self.values[s.update]
+                self.states[s.node][k % s.lag, self.rows] = self.values[s.update]
             if stops:
                 break
         self.rows, self.times = everyone
         for out, result in zip(cell.outputs, results, strict=True):
             if out.kind == "final":
-                self.add(out.operand, result, self.states[out.values[0]])
+                self.add(out.operand, result, self.states[out.values[0]][0])
         return results
 
     def emit(self, out: Output, result: Array) -> None:
@@ -104,7 +86,12 @@ class _Run:
                 self.add(out.operand, result[time:][:1], value, times=np.zeros_like(self.rows))
         elif out.kind in ("shifted", "edge"):
             wanted = self.at_edge(out.step) == (out.kind == "edge")
-            self.add(out.operand, result, np.where(wanted, value.T, 0).T, self.times[out.step])
+            self.add(
+                out.operand,
+                result,
+                np.where(wanted, value.T, np.zeros((), value.dtype)).T,
+                self.times[out.step],
+            )
         elif out.kind == "outer":
             for left, right, block in out.outer_terms:
                 axes = list(range(left.rank))
@@ -127,9 +114,9 @@ class _Run:
     def load(self, operand: Operand | None, node: Node, step: int = 0) -> Array:
         shape = (len(self.rows), *self.shape(node.shape))
         if operand is None:
-            return np.zeros(shape, self.dtype)
+            return np.zeros(shape, self.dtype(node))
         view, index = self.by_token(operand, self.arrays[operand], self.times[step])
-        return view[index].reshape(shape).astype(self.dtype, copy=False)
+        return view[index].reshape(shape).astype(self.dtype(node), copy=False)
 
     def add(self, operand: Operand, result: Array, value: Array, times: Array | None = None) -> None:
         view, index = self.by_token(operand, result, self.times[0] if times is None else times)
@@ -139,7 +126,13 @@ class _Run:
         return self.times[step] == _NO_TOKEN
 
     def state(self, node: Node) -> Array:
-        return self.states[node][self.rows]
+        return self.states[node][self.step % len(self.states[node]), self.rows]
+
+    def dtype(self, value: Node | Operand) -> str:
+        return resolved(value.dtype, self.real)
+
+    def zeros(self, operand: Operand) -> Array:
+        return np.zeros(self.shape(operand.shape), self.dtype(operand))
 
     def matrix(self, matrix: Matrix) -> Array:
         return self.block(self.arrays[matrix.operand], matrix)

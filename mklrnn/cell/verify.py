@@ -8,6 +8,7 @@ from typing import Any
 
 from . import windows
 from .description import Cell
+from .dtypes import REAL
 from .nodes import Matrix, Node, Operand, Shift
 from .primitives import PRIMITIVES
 from .primitives.base import Fit, row_of
@@ -42,6 +43,14 @@ def verify(cell: Cell) -> Cell:
     ]
     for names in ([s.node.detail for s in cell.states], [operand.name for operand in cell.operands]):
         faults += [f"{name} names two things" for name, count in Counter(names).items() if count > 1]
+    faults += [
+        f"{node!r} is {node.dtype}, and has an argument of {x.dtype}"
+        for node in cell.nodes
+        for x in PRIMITIVES[node.op].numbers(node)
+        if x.dtype != node.dtype
+    ]
+    pairs = [(s.node, s.update) for s in cell.states] + [(out.values[0], out.operand) for out in cell.outputs]
+    faults += [f"{x!r} is {x.dtype}, for a place of {y.dtype}" for x, y in pairs if x.dtype != y.dtype]
     if cell.until and cell.until.shape:
         faults.append("the condition to stop is no single number")
     for node, fit in fits(cell):
@@ -63,7 +72,8 @@ def dump(cell: Cell) -> str:
     for node in cell.nodes:
         detail = node.number if node.op == "constant" else node.detail
         parts = [names[arg] for arg in node.args] + ([] if detail is None else [_spell(detail)])
-        lines.append(f"{names[node]}: {_spell(node.shape)} = {node.op} {', '.join(parts)}")
+        kind = "" if node.dtype == REAL else f"{node.dtype} "
+        lines.append(f"{names[node]}: {kind}{_spell(node.shape)} = {node.op} {', '.join(parts)}")
     lines += [
         f"{names[s.node]} starts as {_spell(s.initial or 0)}, then {names[s.update]}" for s in cell.states
     ]

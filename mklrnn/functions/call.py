@@ -9,9 +9,10 @@ import theano
 import theano.tensor as T
 
 from ..cell.description import SCHEDULE_INPUTS, Schedule
+from ..cell.dtypes import FLOATS
 from ..cell.library.activations import Activation
 from ..cell.library.builtin import Kind, Options
-from ..ops.arguments import FLOATS, as_tensor, check_constants
+from ..ops.arguments import as_tensor, check_constants
 from ..ops.recurrence import Recurrence, Variable
 from ..validation import as_flag, as_number
 from .layouts import function_layout, repeat_layout

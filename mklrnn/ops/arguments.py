@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 import theano.tensor as T
 
+from ..cell.dtypes import FLOATS, REAL
 from ..cell.layout import Layout
 from ..cell.nodes import Operand
 from ..cell.schedule import check_schedule
 from ..cell.sizes import STEPS, TOKENS
-
-FLOATS = ("float32", "float64")
 
 
 def as_tensor(name: str, value: Any, dtype: str | None = None) -> Any:
@@ -45,8 +44,10 @@ def as_arguments(layout: Layout, values: Sequence[Any]) -> list[Any]:
 
     count = len(layout.operands)
     for operand, name, tensor in zip(layout.operands, names, tensors, strict=False):
-        if operand.integer and tensor.dtype in T.discrete_dtypes:
+        if tensor.dtype == operand.dtype or (operand.dtype == "int64" and tensor.dtype in T.discrete_dtypes):
             continue
+        if operand.dtype != REAL:
+            raise TypeError(f"{name} has dtype {tensor.dtype}; it must be {operand.dtype}")
         if tensor.dtype not in FLOATS:
             raise TypeError(f"{name} has dtype {tensor.dtype}; it must be float32 or float64")
         if tensor.dtype != tensors[0].dtype:

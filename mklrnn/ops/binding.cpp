@@ -27,18 +27,7 @@ PyArrayObject* as_array(PyObject* object) { return reinterpret_cast<PyArrayObjec
 i64 integer_at(PyObject* tuple, int i) { return PyLong_AsLongLong(PyTuple_GET_ITEM(tuple, i)); }
 
 // The fields of native.Setup and of native.Bound.
-enum {
-  kBinder,
-  kSeen,
-  kInputAxes,
-  kOutputAxes,
-  kOperands,
-  kIntegerOutputs,
-  kTypeNumber,
-  kRun,
-  kEngine,
-  kThreads
-};
+enum { kBinder, kSeen, kInputAxes, kOutputAxes, kInputTypes, kOutputTypes, kRun, kEngine, kThreads };
 enum { kPlanAddress, kSteps, kBatch, kOutputShapes };
 
 constexpr Py_ssize_t kMostRemembered = 512;
@@ -159,17 +148,12 @@ bool interrupted(void* context) {
   return raised;
 }
 
-// Gives the outputs the number of steps that were taken, and to those of integers their dtype.
-bool finish(PyObject* setup, PyObject* outputs, i64 steps) {
+// Gives the outputs the number of steps that were taken.
+bool shorten(PyObject* setup, PyObject* outputs, i64 steps) {
   for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(outputs); ++i) {
-    const auto replace = [&](PyObject* array) { return array && !PyTuple_SetItem(outputs, i, array); };
-    const char* const axes = PyBytes_AS_STRING(PyTuple_GET_ITEM(PyTuple_GET_ITEM(setup, kOutputAxes), i));
-    if (steps != kNone && axes[0] == 't' &&
-        !replace(PySequence_GetSlice(PyTuple_GET_ITEM(outputs, i), 0, steps)))
-      return false;
-    if (integer_at(PyTuple_GET_ITEM(setup, kIntegerOutputs), i) &&
-        !replace(PyArray_Cast(as_array(PyTuple_GET_ITEM(outputs, i)), NPY_INT64)))
-      return false;
+    if (*PyBytes_AS_STRING(PyTuple_GET_ITEM(PyTuple_GET_ITEM(setup, kOutputAxes), i)) != 't') continue;
+    PyObject* const taken = PySequence_GetSlice(PyTuple_GET_ITEM(outputs, i), 0, steps);
+    if (!taken || PyTuple_SetItem(outputs, i, taken)) return false;
   }
   return true;
 }
@@ -192,7 +176,7 @@ PyObject* run(PyObject* setup, PyObject* inputs) try {
   for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(input_axes); ++i) {
     const char* const axes = PyBytes_AS_STRING(PyTuple_GET_ITEM(input_axes, i));
     PyArrayObject* input = as_array(PyTuple_GET_ITEM(inputs, i));
-    const int type = i < integer_at(setup, kOperands) ? integer_at(setup, kTypeNumber) : PyArray_TYPE(input);
+    const int type = integer_at(PyTuple_GET_ITEM(setup, kInputTypes), i);
     if (type != PyArray_TYPE(input) || !is_readable(input, axes)) {
       copies.push_back(new_array(type, axes, PyArray_NDIM(input), PyArray_DIMS(input)));
       if (!copies.back() || PyArray_CopyInto(as_array(copies.back().get()), input)) return nullptr;
@@ -207,7 +191,8 @@ PyObject* run(PyObject* setup, PyObject* inputs) try {
     PyObject* const sizes = PyTuple_GET_ITEM(PyTuple_GET_ITEM(bound.get(), kOutputShapes), i);
     npy_intp shape[NPY_MAXDIMS];
     for (int axis = 0; axis < PyTuple_GET_SIZE(sizes); ++axis) shape[axis] = integer_at(sizes, axis);
-    Owned output = new_array(integer_at(setup, kTypeNumber), axes, PyTuple_GET_SIZE(sizes), shape);
+    Owned output =
+        new_array(integer_at(PyTuple_GET_ITEM(setup, kOutputTypes), i), axes, PyTuple_GET_SIZE(sizes), shape);
     if (!output) return nullptr;
     arrays.push_back(describe(as_array(output.get()), axes));
     if (Recycling::made(as_array(output.get())))
@@ -244,9 +229,9 @@ PyObject* run(PyObject* setup, PyObject* inputs) try {
   if (status == kBadIndex)
     return PyErr_Format(PyExc_IndexError, "index %lld is out of bounds for an axis of size %lld in the scan",
                         outcome.index, outcome.length);
-  if (status == kInexact)
-    return PyObject_CallMethod(PyTuple_GET_ITEM(setup, kBinder), "widen", "(O)", inputs);
-  return finish(setup, outputs.get(), outcome.steps) ? outputs.release() : nullptr;
+  if (status == kZeroDivision)
+    return PyErr_Format(PyExc_ZeroDivisionError, "integer division or modulo by zero in the scan");
+  return outcome.steps == kNone || shorten(setup, outputs.get(), outcome.steps) ? outputs.release() : nullptr;
 } catch (const std::bad_alloc&) {
   return PyErr_NoMemory();
 }

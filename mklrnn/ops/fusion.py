@@ -160,7 +160,7 @@ def _same_loop(a: Application, b: Application) -> bool:
     """Whether `a` runs the recurrence of `b`, and every name that they share means the same in both."""
     one, other = a.layout.cell, b.layout.cell
     same_walk = all(getattr(one, x) == getattr(other, x) for x in ("schedule", "reverse", "keys", "until"))
-    if not same_walk or not set(other.states) <= set(one.states):
+    if not same_walk or a.layout.rare != b.layout.rare or not set(other.states) <= set(one.states):
         return False
     named = {array.name: (array, variable) for array, variable in a.arrays.items()}
     shared = [(array, variable) for array, variable in b.arrays.items() if array.name in named]

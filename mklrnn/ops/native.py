@@ -15,16 +15,15 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 import theano
 
-from ..cell import reference
 from ..cell.description import Cell
+from ..cell.dtypes import resolved
 from ..cell.layout import Layout
 from ..cell.sizes import BATCH, evaluate
-from ..kernel.build import libraries, settings
+from ..kernel.build import libraries, machine, settings
 from ..kernel.build.toolchain import Library, Toolchain
 from ..kernel.lower import codegen
 from ..kernel.lower.plan import Plan, make_plan
 from ..kernel.lower.stages import Program, lower
-from . import probe
 
 BINDING = Library(
     "binding",
@@ -51,7 +50,7 @@ def engine_name() -> str:
         return "numpy"
     if requested == "mkl":
         libraries.require_mkl()
-    return probe.faster_engine(toolchain(), NativeCall) if requested == "auto" else requested
+    return "simd" if requested == "auto" else requested
 
 
 class Bound(NamedTuple):
@@ -70,10 +69,9 @@ class Binder:
     _MOST_PLANS = 512
 
     def __init__(
-        self, layout: Layout, dtype: str, program: Program, kernels: Sequence[tuple[codegen.Kernel, int]]
+        self, layout: Layout, program: Program, kernels: Sequence[tuple[codegen.Kernel, int]]
     ) -> None:
-        self._layout, self._dtype, self._program, self._kernels = layout, np.dtype(dtype), program, kernels
-        self._wider = NativeCall(layout, "float64")
+        self._layout, self._dtype, self._program, self._kernels = layout, program.real, program, kernels
         self._plans: dict[tuple[int, ...], Plan] = {}
 
     def bind(self, inputs: Sequence[Any]) -> Bound:
@@ -85,7 +83,7 @@ class Binder:
             layout.check_widths(sizes)
             if len(self._plans) >= self._MOST_PLANS:
                 self._plans.clear()
-            plan = make_plan(self._program, layout.arrays, self._kernels, sizes, self._dtype.itemsize)
+            plan = make_plan(self._program, layout.arrays, self._kernels, sizes, machine.has_slow_denormals())
             self._plans[widths] = plan
         shapes = tuple(
             tuple(evaluate(size, sizes) for size in out.operand.shape) for out in layout.cell.outputs
@@ -97,13 +95,6 @@ class Binder:
             shapes,
             plan,
         )
-
-    def widen(self, inputs: Sequence[Any]) -> tuple[Any, ...]:
-        """The outputs of a call in which an integer outgrew the dtype."""
-        if self._dtype == "float64":
-            return tuple(reference.run(self._layout, inputs, "float64"))
-        results = self._wider(*(x.astype("float64") if x.dtype.kind == "f" else x for x in inputs))
-        return tuple(x.astype(self._dtype) if x.dtype.kind == "f" else x for x in results)
 
     def refuse(self, inputs: Sequence[Any]) -> NoReturn:
         """Say what is wrong with a schedule or with keys that the runtime refused."""
@@ -118,9 +109,8 @@ class Setup(NamedTuple):
     seen: dict[bytes, Bound]
     input_axes: tuple[bytes, ...]
     output_axes: tuple[bytes, ...]
-    operands: int
-    integer_outputs: tuple[bool, ...]
-    type_number: int
+    input_types: tuple[int, ...]
+    output_types: tuple[int, ...]
     run_address: int
     engine_address: int
     threads: int
@@ -142,25 +132,28 @@ class NativeCall:
         self, node: Any, storage_map: Mapping[Any, Any], compute_map: Mapping[Any, Any]
     ) -> Callable[[], None]:
         """A thunk as Theano makes them: its C virtual machine calls `cthunk` with no Python in between."""
-        binding, setup = self._compiled
-        inputs, outputs = (
-            [storage_map[variable] for variable in side] for side in (node.inputs, node.outputs)
-        )
-        cthunk = binding.make_thunk([None] * 3, setup, tuple(inputs), tuple(outputs))
+        inputs, outputs = ([storage_map[x] for x in side] for side in (node.inputs, node.outputs))
+
+        @functools.cache
+        def cthunk() -> Any:
+            binding, setup = self._compiled
+            return binding.make_thunk([None] * 3, setup, tuple(inputs), tuple(outputs))
 
         def thunk() -> None:
-            binding.call_thunk(cthunk)
+            self._compiled[0].call_thunk(cthunk())
             for output in node.outputs:
                 compute_map[output][0] = True
 
-        vars(thunk).update(cthunk=cthunk, inputs=inputs, outputs=outputs, lazy=False)
+        vars(thunk).update(inputs=inputs, outputs=outputs, lazy=False)
+        if not self._layout.rare:
+            vars(thunk).update(cthunk=cthunk())
         return thunk
 
     @functools.cached_property
     def _compiled(self) -> tuple[ModuleType, Setup]:
         layout, dtype = self._layout, self._dtype
         threads, engine = self._threads or settings.thread_count(), self._engine or engine_name()
-        program, kernels = _lowered(layout.cell)
+        program, kernels = _lowered(layout.cell, dtype)
         binding, loop, arithmetic, cell = toolchain().build(
             BINDING,
             libraries.LOOP,
@@ -171,13 +164,12 @@ class NativeCall:
             (kernel, libraries.address_of(cell, codegen.kernel_name(i))) for i, kernel in enumerate(kernels)
         ]
         return import_binding(binding), Setup(
-            Binder(layout, dtype, program, compiled),
+            Binder(layout, program, compiled),
             {},
             tuple(array.axes.encode() for array in layout.arrays),
             tuple(out.operand.axes.encode() for out in layout.cell.outputs),
-            len(layout.operands),
-            tuple(out.operand.integer for out in layout.cell.outputs),
-            np.dtype(dtype).num,
+            tuple(np.dtype(name).num for name in layout.dtypes(dtype)),
+            tuple(np.dtype(resolved(out.operand.dtype, dtype)).num for out in layout.cell.outputs),
             libraries.run_address(loop),
             libraries.engine_address(arithmetic),
             threads,
@@ -185,8 +177,8 @@ class NativeCall:
 
 
 @functools.lru_cache(maxsize=64)
-def _lowered(cell: Cell) -> tuple[Program, list[codegen.Kernel]]:
-    program = lower(cell)
+def _lowered(cell: Cell, dtype: str) -> tuple[Program, list[codegen.Kernel]]:
+    program = lower(cell, dtype)
     return program, codegen.write_kernels(program)
 
 

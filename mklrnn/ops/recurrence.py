@@ -17,6 +17,7 @@ from ..cell import reference
 from ..cell.derive.adjoint import differentiate
 from ..cell.derive.tangent import push_forward
 from ..cell.description import Cell, Output, per_token, write
+from ..cell.dtypes import resolved
 from ..cell.layout import Layout
 from ..cell.nodes import Operand
 from ..cell.sizes import ARITHMETIC, STEPS, Unknown, evaluate
@@ -56,8 +57,9 @@ class Application:
         arrays = {**self.arrays, **(more or {})}
         unread = set(self.layout.cell.operands).union(more or ()).difference(cell.operands)
         operands = [operand for operand in (*self.layout.operands, *(more or ())) if operand not in unread]
-        if not operands or operands[0].integer:  # the first array gives the dtype
-            operands.insert(0, self.layout.operands[0])
+        first = self.layout.operands[0]  # which gives the dtype
+        if not operands or operands[0].dtype != first.dtype:
+            operands.insert(0, first)
         layout = replace(self.layout, cell=cell, operands=tuple(operands), given=())
         missing = [u for u in layout.unknowns if u in self.integers or u not in layout.sources]
         sizes = self.sizes() if set(missing).difference(self.integers) else self.integers
@@ -83,7 +85,7 @@ class CellOp(Versioned, gof.Op):
         variables = as_arguments(layout, inputs)
         dtype = variables[0].dtype
         arrays = [out.operand for out in layout.cell.outputs]
-        outputs = [T.TensorType("int64" if a.integer else dtype, [False] * len(a.axes))() for a in arrays]
+        outputs = [T.TensorType(resolved(a.dtype, dtype), [False] * len(a.axes))() for a in arrays]
         return gof.Apply(self, variables, outputs)
 
     def infer_shape(self, node: gof.Apply, shapes: Sequence[Sequence[Variable]]) -> list[list[Variable]]:
@@ -97,7 +99,7 @@ class CellOp(Versioned, gof.Op):
         ]
 
     def connection_pattern(self, node: gof.Apply) -> list[list[bool]]:
-        floats = [not operand.integer for operand in self.layout_for(node.inputs).operands]
+        floats = [operand.is_float for operand in self.layout_for(node.inputs).operands]
         return [[real] * len(node.outputs) for real in floats + [False] * (len(node.inputs) - len(floats))]
 
     def L_op(
@@ -107,8 +109,8 @@ class CellOp(Versioned, gof.Op):
         cell = call.layout.cell
         given: dict[Output, Variable] = {}
         for out, g in zip(cell.outputs, output_grads, strict=True):
-            if not isinstance(g.type, DisconnectedType) and not out.operand.integer:
-                g = g.astype(inputs[0].dtype)
+            if not isinstance(g.type, DisconnectedType) and out.operand.is_float:
+                g = g.astype(resolved(out.operand.dtype, inputs[0].dtype))
                 given[out] = given[out] + g if out in given else g
         prefix = cell.fresh_prefix("the gradient of output ")
         gradients = {out: out.operand.named(f"{prefix}{i}") for i, out in enumerate(given)}
@@ -120,13 +122,15 @@ class CellOp(Versioned, gof.Op):
             saves = [write(operand, node) for node, operand in adjoint.saved.items()]
             more.update(zip(adjoint.saved.values(), call.run(cell.producing(saves)), strict=True))
         if cell.until:
-            (stops,) = call.run(cell.producing([write(per_token("", None), cell.until)]))
+            (stops,) = call.run(
+                cell.producing([write(per_token("", None, dtype=cell.until.dtype), cell.until)])
+            )
             call.integers[STEPS] = stops.shape[0]
         terms = call.run(adjoint.cell, more) if adjoint.targets else []
 
         def gradient(operand: Operand) -> Variable:
             x = call.arrays[operand]
-            if operand.integer:
+            if not operand.is_float:
                 return DisconnectedType()()
             own = [term for target, term in zip(adjoint.targets, terms, strict=True) if target == operand]
             return (
@@ -145,9 +149,9 @@ class CellOp(Versioned, gof.Op):
         call = self.call(inputs)
         prefix = call.layout.cell.fresh_prefix("the direction of ")
         pairs = zip(call.layout.operands, eval_points, strict=False)
-        points = {operand: point for operand, point in pairs if point is not None and not operand.integer}
+        points = {operand: point for operand, point in pairs if point is not None and operand.is_float}
         directions = {operand: operand.named(prefix + operand.name) for operand in points}
-        more = {directions[operand]: point.astype(inputs[0].dtype) for operand, point in points.items()}
+        more = {directions[x]: point.astype(call.arrays[x].dtype) for x, point in points.items()}
         return call.run(push_forward(call.layout.cell, directions), more)
 
     def do_constant_folding(self, node: gof.Apply) -> bool:

@@ -33,7 +33,10 @@ def _is_last(group: Group) -> bool:
 
 
 def _groups(fgraph: gof.FunctionGraph) -> list[Group]:
-    order = fgraph.toposort()
+    # The branch of an ifelse that is not taken need not have valid shapes.
+    lazy = [x for node in fgraph.apply_nodes if isinstance(node.op, IfElse) for x in node.inputs[1:]]
+    branches = {x.owner for x in gof.graph.ancestors(lazy)}
+    order = [node for node in fgraph.toposort() if node not in branches]
     position = {node: i for i, node in enumerate(order)}
     group_of: dict[gof.Apply, Group] = {}
     for node in filter(is_mappable, reversed(order)):
@@ -60,9 +63,6 @@ def _composite(group: Group, inputs: Sequence[Variable], outputs: Sequence[Varia
 
 
 def group_maps(fgraph: gof.FunctionGraph) -> None:
-    # The branch that is not taken need not have valid shapes.
-    if any(isinstance(node.op, IfElse) for node in fgraph.apply_nodes):
-        return
     for group in _groups(fgraph):
         inputs, outputs = _inputs(group), _outputs(group)
         composite = _composite(group, inputs, outputs)

@@ -30,7 +30,7 @@ def kernel_of(node: gof.Apply) -> kernels.Kernel | None:
         return None
     if node.op.scalar_op is None or not all_real(node.outputs):
         return None
-    return kernels.write(node.op.scalar_op, inputs, node.outputs[0].dtype)
+    return kernels.write(node.op.scalar_op, inputs, [y.dtype for y in node.outputs])
 
 
 def _bits(flags: Sequence[bool]) -> int:

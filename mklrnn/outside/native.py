@@ -34,7 +34,7 @@ def _runtime_version() -> str:
 
 
 def library(name: str, source: str, dtype: str) -> Library:
-    flags = f"-DMKLRNN_REAL={REALS[dtype]}", f"-I{_RUNTIME}"
+    flags = f"-DMKLRNN_REAL={REALS[dtype]}", f"-I{_RUNTIME}", "-fwrapv"
     return Library(f"{name}-{dtype}", source, flags, _runtime_version())
 
 

@@ -11,9 +11,9 @@ from theano.tensor.blas import Dot22
 
 from ..cell import nodes
 from ..cell.description import Cell, per_token, write
+from ..cell.dtypes import FLOATS
 from ..cell.layout import Layout
 from ..cell.sizes import Unknown
-from ..ops.arguments import FLOATS
 from ..ops.recurrence import Recurrence, Variable
 
 # After Theano has folded the constants and moved slices into products, and before it picks BLAS calls.

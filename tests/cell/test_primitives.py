@@ -18,16 +18,22 @@ from mklrnn.kernel.lower.prepare import PASSES
 X, W = per_token("x", (3, 4)), Operand("w", "mm", (4, 2))
 x = nodes.read(X, (3, 4))
 other, places = nodes.cut(x, 1, 3, 4, -1), nodes.iota(3) - 1
+whole = nodes.cast(x * 9, "int16")
 UNARY = "copy neg sqr sqrt abs sigmoid tanh exp expm1 log log1p softplus sin cos erf erfc".split()
-UNARY += "arcsin arccos arctan arcsinh arctanh".split()
+UNARY += "arcsin arccos arctan arcsinh arctanh softsign exp2 log2 log10 tan sinh cosh".split()
+BINARY = "add sub mul div fmod pow arctan2 maximum minimum unless_zero".split()
 
 EXAMPLES = {
     **{name: Node(name, (x,), x.shape) for name in UNARY},
-    **{name: apply(name, x, other) for name in "add sub mul div pow maximum minimum unless_zero".split()},
+    **{name: apply(name, x, other) for name in BINARY},
+    **{name: nodes.cast(apply(name, whole, 5), x.dtype) * x for name in ("and", "or", "xor")},
     **{name: apply(name, x * 3, other) * x for name in "lt le eq ne".split()},
-    **{name: apply(name, apply("floor", x * 3)) * x for name in ("sign", "floor", "exact", "stop_grad")},
+    **{name: apply(name, apply("floor", x * 3)) * x for name in ("sign", "floor", "round", "stop_grad")},
     **{name: nodes.reduce(name, x, [0]) for name in ("sum", "max", "prod")},
     **{name: nodes.put(x, places, 0, 5, name) for name in ("put", "replace")},
+    "cast": nodes.cast(nodes.cast(x, "float64") * 2, x.dtype),
+    "with_grad_of": apply("with_grad_of", apply("sqr", x), x * x),
+    "overflow": apply("sigmoid", apply("overflow", x, 0.5)),
     "arccosh": apply("arccosh", x + 1),
     "clip": apply("clip", x, other - 0.2, other + 0.2),
     "clip_grad": apply("clip_grad", x, -100, 100),
@@ -51,7 +57,7 @@ def run(cell, arrays):
 
 def test_every_primitive_with_arguments_has_an_example():
     leaves = {"constant", "size", "iota", "input", "shifted", "state"}
-    assert set(PRIMITIVES) - set(EXAMPLES) == leaves | {"single"}  # which is a staircase on purpose
+    assert set(PRIMITIVES) - set(EXAMPLES) == leaves
 
 
 @pytest.mark.parametrize("name", EXAMPLES)

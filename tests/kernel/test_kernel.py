@@ -13,6 +13,7 @@ from mklrnn.cell.layout import Layout
 from mklrnn.cell.primitives.pointwise import POINTWISE
 from mklrnn.cell.sizes import Unknown
 from mklrnn.cell.windows import along
+from mklrnn.kernel.build import machine
 from mklrnn.kernel.lower.stages import lower
 from mklrnn.ops.native import NativeCall
 
@@ -78,7 +79,7 @@ def test_a_row_that_repeats_another_rows_pieces_is_not_stored(second, engine):
     total = nodes.Operand("", "c", (2 * WIDTH,))
     outputs = write(X, row @ matrix), write(total, row), outer(w, [(nodes.read(X), row, matrix.T)])
     layout = Layout(Cell((State(h, None, update),), outputs), (X, w))
-    assert sum(node.op == "join" for node in lower(layout.cell).lives) == 1
+    assert sum(node.op == "join" for node in lower(layout.cell, "float64").lives) == 1
     rng = np.random.RandomState(0)
     arguments = rng.randn(70, 5, 19), rng.randn(38, 19) / 10
     results = NativeCall(layout, "float64", engine)(*arguments)
@@ -113,10 +114,11 @@ def test_the_activations_are_within_their_documented_error(engine, dtype):
 def test_every_function_matches_numpy_also_at_limits_and_nan(engine, dtype):
     special = [0, 0.5, -0.5, 1, -1, 2.5, -3, 1000, -1000, 1e30, -1e30, np.inf, -np.inf, np.nan]
     arguments = [a.astype(dtype).reshape(1, 1, -1) for a in np.meshgrid(special, special, special)]
-    arities = dict.fromkeys(["clip", "switch", "clip_grad"], 3)
-    arities |= dict.fromkeys("add sub mul div maximum minimum lt le eq ne pow unless_zero".split(), 2)
-    inputs, names = [nodes.read(operand) for operand in (X, Y, Z)], [x for x in POINTWISE if x != "exact"]
-    layout = pointwise([nodes.apply(name, *inputs[: arities.get(name, 1)]) for name in names], (X, Y, Z))
+    arities = {name: entry.slopes.__code__.co_argcount - 1 for name, entry in POINTWISE.items()}
+    arities |= dict.fromkeys("lt le eq ne".split(), 2)
+    inputs = [nodes.read(operand) for operand in (X, Y, Z)]
+    names = [name for name in POINTWISE if name not in ("cast", "and", "or", "xor")]
+    layout = pointwise([nodes.apply(name, *inputs[: arities[name] or 1]) for name in names], (X, Y, Z))
     results, expected = NativeCall(layout, dtype)(*arguments), reference.run(layout, arguments, dtype)
     for name, got, want in zip(names, results, expected, strict=True):
         rtol = random_cells.TOLERANCE[dtype]
@@ -132,11 +134,27 @@ def test_the_same_input_and_thread_count_give_the_same_bits(shape, engine):
     assert all(run == runs[0] for run in runs)
 
 
-def test_a_decaying_state_is_flushed_and_the_callers_mode_is_restored(engine):
+@pytest.fixture
+def flushing(monkeypatch):
+    """As on a processor that is slow with denormals."""
+    monkeypatch.setattr(machine, "has_slow_denormals", lambda: True)
+
+
+def test_a_decaying_state_keeps_its_denormals(engine, flushing):
     h, h0 = nodes.state("h", WIDTH), per_sequence("h0", WIDTH)
     update = h * nodes.read(X)
     call = NativeCall(Layout(Cell((State(h, h0, update),), (write(X, update),)), (X, h0)), "float32")
     (history,) = call(np.full((4, 1, 1), 1e-10, "float32"), np.ones((1, 1), "float32"))
+    np.testing.assert_allclose(history.ravel(), [1e-10, 1e-20, 1e-30, 1e-40], rtol=1e-5)
+
+
+def test_a_vanishing_gradient_is_flushed_and_the_callers_mode_is_restored(engine, flushing):
+    h, h0 = nodes.state("h", WIDTH), per_sequence("h0", WIDTH)
+    update = h * nodes.read(X)
+    cell = Cell((State(h, h0, update),), (write(X, update),), vanishes=True)
+    (history,) = NativeCall(Layout(cell, (X, h0)), "float32")(
+        np.full((4, 1, 1), 1e-10, "float32"), np.ones((1, 1), "float32")
+    )
     np.testing.assert_allclose(history.ravel(), [1e-10, 1e-20, 1e-30, 0], rtol=1e-6)
     assert (np.full(1, 1e-30, "float32") * np.float32(1e-10)).view("int32")[0] != 0
 

@@ -21,7 +21,7 @@ from mklrnn.kernel.build import libraries, machine, settings, toolchain
 from mklrnn.kernel.build.toolchain import Library, SetupError, Toolchain
 from mklrnn.kernel.lower.codegen import write_kernels
 from mklrnn.kernel.lower.stages import lower
-from mklrnn.ops import native, probe
+from mklrnn.ops import native
 
 ANSWER = Library("answer", '#include "base.h"\nMKLRNN_EXPORT int answer() { return 42; }\n')
 
@@ -84,7 +84,7 @@ def test_a_process_killed_while_compiling_leaves_nothing_that_is_misread(tmp_pat
 def test_no_name_of_the_users_reaches_the_generated_code():
     x = per_token('evil"); system("', 3)
     cell = Cell((), (write(x, nodes.apply("tanh", nodes.read(x))),))
-    assert "evil" not in libraries.cell_library(write_kernels(lower(cell)), "float32").source
+    assert "evil" not in libraries.cell_library(write_kernels(lower(cell, "float32")), "float32").source
 
 
 def test_a_missing_compiler_gets_the_remedy(tmp_path):
@@ -98,36 +98,13 @@ def test_an_unwritable_cache_gets_the_remedy(tmp_path):
         Toolchain("g++", (), tmp_path / "file" / "cache").build(ANSWER)
 
 
-def test_without_mkl_auto_takes_simd_and_a_demand_for_it_gets_the_remedy(monkeypatch, tmp_path):
+def test_without_mkl_auto_takes_simd_and_a_demand_for_it_gets_the_remedy(monkeypatch):
     monkeypatch.setattr(libraries, "find_mkl", lambda: None)
-    assert probe.faster_engine(Toolchain("g++", (), tmp_path), native.NativeCall) == "simd"
+    monkeypatch.delenv("MKLRNN_ENGINE", raising=False)
+    assert native.engine_name() == "simd"
     monkeypatch.setenv("MKLRNN_ENGINE", "mkl")
     with pytest.raises(SetupError, match="MKL is not installed. Run `pip install mkl mkl-include`"):
         compile_rnn()
-
-
-@pytest.mark.parametrize("engine", ["mkl"], indirect=True)
-@pytest.mark.parametrize(("advantage", "choice"), [(1.05, "mkl"), (1.5, "simd")])
-def test_auto_takes_mkl_unless_simd_is_clearly_faster_and_measures_once(
-    advantage, choice, engine, monkeypatch, tmp_path
-):
-    measurements = [advantage]
-    monkeypatch.setattr(probe, "_advantage_of_simd", lambda compile: measurements.pop())
-    monkeypatch.setattr(Toolchain, "build", lambda *libraries: [])
-    for _ in range(2):
-        assert probe.faster_engine.__wrapped__(Toolchain("g++", (), tmp_path), None) == choice
-
-
-def test_auto_weighs_training_as_much_as_inference(monkeypatch):
-    def seconds(call, inputs):
-        engine, sums_outer_products = call
-        return 7 if engine == "mkl" and sums_outer_products else 1
-
-    def compile(layout, dtype, engine, threads):
-        return engine, any(out.kind == "outer" for out in layout.cell.outputs)
-
-    monkeypatch.setattr(probe, "_seconds", seconds)
-    assert probe._advantage_of_simd(compile) == pytest.approx(2)  # level in inference, 8 to 2 in training
 
 
 @pytest.mark.parametrize(

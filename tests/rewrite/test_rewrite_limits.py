@@ -105,12 +105,11 @@ def test_an_index_out_of_range_is_an_index_error(lookup):
     assert np.isfinite(function([[0, -3, 2]], random(3, 3), random(3, 3))[0]).all()
 
 
-def test_an_integer_that_outgrows_64_bits_is_an_error():
+def test_an_integer_that_outgrows_64_bits_wraps_round():
     n = T.lscalar("n")
     function = fused_function([n], theano.scan(lambda a: 3 * a, [], np.int64(1), n_steps=n)[0][-1])
     assert not scans_in(function) and function(39) == 3**39
-    with pytest.raises(OverflowError, match="outgrown 64 bits"):
-        function(41)
+    assert function(41) == 3**41 - 2 * 2**64
 
 
 @pytest.mark.parametrize("name", ["sample_until_end", "draws_from_few_streams", "gibbs_chain_by_numpy"])

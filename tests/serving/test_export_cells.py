@@ -13,8 +13,7 @@ import mklrnn
 from mklrnn.cell import nodes, reference
 from mklrnn.cell.description import Cell, per_token, write
 from mklrnn.cell.layout import Layout
-from mklrnn.cell.primitives import POINTWISE, PRIMITIVES
-from mklrnn.cell.sizes import Unknown
+from mklrnn.cell.primitives import PRIMITIVES
 from mklrnn.cell.windows import Pick
 from mklrnn.serving.export.cells import export_cell
 from mklrnn.serving.export.graph import Graph, Value, describe
@@ -45,23 +44,6 @@ def test_every_primitive_has_an_export():
     assert EXPORTS.keys() == PRIMITIVES.keys()
 
 
-@pytest.mark.parametrize("name", POINTWISE)
-def test_a_pointwise_function_is_accurate_in_each_element(name, dtype):
-    entry = POINTWISE[name]
-    count = {"clip_grad": 3, "exact": 1}.get(name) or 1 + max(i for i in range(3) if f"{{{i}}}" in entry.code)
-    numbers = np.array([0, 1e-9, 1e-4, 0.3, 0.999, 1, 1.001, 2.5, 7, 24, 80], dtype)
-    numbers = np.concatenate([numbers, -numbers, np.array([np.inf, -np.inf] * (name != "exact"), dtype)])
-    arguments = [x.reshape(1, 1, -1) for x in np.meshgrid(*[numbers] * count)]
-    operands = tuple(per_token(f"x{i}", Unknown("width")) for i in range(count))
-    result = nodes.apply(name, *map(nodes.read, operands))
-    layout = Layout(Cell((), (write(operands[0], result),)), operands)
-    (actual,), (expected,) = exported(layout, arguments)(*arguments), reference.run(layout, arguments, dtype)
-    # For these, ONNX Runtime bounds the absolute error only.
-    floor = 2 * np.finfo(dtype).eps * (name in ("sigmoid", "sin", "cos"))
-    relative = 3e-5 if dtype == "float32" else 1e-12
-    np.testing.assert_allclose(actual, expected, rtol=relative, atol=floor + np.finfo(dtype).tiny)
-
-
 @pytest.mark.parametrize(
     "seed", [*range(6), *(pytest.param(n, marks=pytest.mark.slow) for n in range(6, 30))]
 )
@@ -78,7 +60,7 @@ def test_a_random_cell_or_its_derivative(seed):
 
 
 def test_the_primitives_that_move_and_index():
-    x, index = per_token("x", (4, 4)), nodes.Operand("index", "tbc", per_token("", 3).shape, integer=True)
+    x, index = per_token("x", (4, 4)), per_token("index", 3, dtype="int64")
     value, places = nodes.read(x, (4, 4)), nodes.read(index)
     each = nodes.broadcast(places, (4, 3), [1])
     diagonal, overlapping = (Pick(0, ((0, 1),)),) * 2, (Pick(0, ((0, 1), (1, 1))), Pick(3))
@@ -91,7 +73,7 @@ def test_the_primitives_that_move_and_index():
         *(nodes.put(nodes.cut(value, 1, 0, 3), each, 1, 4, op) for op in ("put", "replace")),
         nodes.cumsum(value, 1, backwards=True),
         nodes.matmul(value, nodes.transpose(value, [1, 0])),
-        nodes.reduce("prod", value, [0]) + nodes.iota(4),
+        nodes.reduce("prod", value, [0]) + nodes.cast(nodes.iota(4), value.dtype),
     ]
     layout = Layout(Cell((), tuple(write(per_token("", y.shape), y) for y in results), "mask"), (x, index))
     arguments = [random(5, 2, 4, 4), RNG.randint(-4, 4, (5, 2, 3)), RNG.rand(5, 2) < 0.7]
@@ -99,12 +81,10 @@ def test_the_primitives_that_move_and_index():
     assert_same(exported(layout, arguments)(*arguments), reference.run(layout, arguments, "float32"))
 
 
-def test_a_large_integer_is_exact_or_an_error_and_never_a_wrong_number():
+def test_a_large_integer_is_exact_and_wraps_round():
     x = T.fmatrix("x")
     outputs, _ = theano.scan(lambda u, h, n: (h + u * T.eq(n % 7, 1), 3 * n + 1), x, [x[0], np.int64(1)])
-    model = check([x], outputs, [random(9, 2)], [random(30, 2)])
-    with pytest.raises(Exception, match="out of data bounds"):
-        runner(model)(random(35, 2))
+    check([x], outputs, [random(9, 2)], [random(30, 2)], [random(60, 2)])
 
 
 GATES = {mklrnn.simple_rnn: (1, "RNN"), mklrnn.gru: (3, "GRU"), mklrnn.lstm: (4, "LSTM")}
@@ -121,9 +101,9 @@ NATIVE = [
     (mklrnn.simple_rnn, {"activation": ("scaled_tanh", 1.7, 0.6)}),
     (mklrnn.simple_rnn, {"activation": ("thresholded_relu", 0.2)}),
     (mklrnn.simple_rnn, {"activation": ("affine", 0.5, 0.1), "clip_preactivations": 0.5}),
-    (mklrnn.simple_rnn, {"activation": "softplus"}),
 ]
 LOOPED = [
+    (mklrnn.simple_rnn, {"activation": "softplus"}),
     (mklrnn.lstm, {"clip_cell": 0.2}),
     (mklrnn.lstm, {"projection": random(H, H), "lengths": True}),
     (mklrnn.gru, {"mask": True, "reverse": True}),

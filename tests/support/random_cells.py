@@ -63,7 +63,7 @@ class _Builder:
 
         def places(length):
             """Negative ones too, and some twice."""
-            return apply("floor", nodes.iota(length) * 1.5) - nodes.size_of(length)
+            return nodes.iota(length) * 3 / 2 - nodes.size_of(length)
 
         odd = shifted_by(2, 1, 1, 2)
         moves = [

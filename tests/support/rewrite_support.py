@@ -70,10 +70,17 @@ def stabilised_function(inputs, outputs, whole=True, **options):
 
 @contextlib.contextmanager
 def sigmoid_as_compiled():
-    """In Python, Theano's sigmoid and softplus are 0 below -30. Its C code goes on to the dtype's end."""
+    """In Python, Theano's sigmoid and softplus are cut off at -30 and 30. Its C code does this in float64."""
+
+    def sigmoid(op, x):
+        return 0.0 if x < -709 else 1.0 if x > 19 else scipy.special.expit(x)
+
+    def softplus(op, x):
+        return 0.0 if x < -745 else x if x > 16 else np.logaddexp(x, 0)
+
     with (
-        mock.patch.object(T.nnet.sigm.ScalarSigmoid, "impl", lambda op, x: scipy.special.expit(x)),
-        mock.patch.object(T.nnet.sigm.ScalarSoftplus, "impl", lambda op, x: np.logaddexp(x, 0)),
+        mock.patch.object(T.nnet.sigm.ScalarSigmoid, "impl", sigmoid),
+        mock.patch.object(T.nnet.sigm.ScalarSoftplus, "impl", softplus),
     ):
         yield
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 import functools
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from .. import nodes
+from ..denormals import saturates
 from ..description import Cell, Output, State, final, outer, per_token, write
 from ..nodes import Matrix, Node, Operand
 from ..primitives import PRIMITIVES
@@ -50,7 +51,7 @@ class _Sweep:
             if pieces := self._pieces[node][::-1]:
                 joined = nodes.join(node.shape, ((window, piece.node) for window, piece in pieces))
                 terms.append(Contribution(joined, all(piece.switched for _, piece in pieces)))
-            if not terms:
+            if not terms or not node.is_float:
                 continue
             if node.op in POINTWISE:
                 self._through_function(node, terms)
@@ -62,7 +63,7 @@ class _Sweep:
     def _through_function(self, node: Node, terms: list[Contribution]) -> None:
         g = total(terms)
         for arg, slope in zip(node.args, POINTWISE[node.op].slopes(node, *node.args), strict=True):
-            if slope is None or arg.op == "constant":
+            if slope is None or arg.op == "constant" or not arg.is_float:
                 continue
             if callable(slope):
                 found = [Contribution(slope(g.node), g.switched or node.op == "switch")]
@@ -119,7 +120,7 @@ class _Sweep:
                     found.append((shift.sequence, Output(shift.sequence, (g,), "shifted", shift.step)))
                 if shift.edge:
                     found.append((shift.edge, Output(shift.edge, (g,), "edge", shift.step)))
-        return [(operand, out) for operand, out in found if not operand.integer]
+        return found
 
 
 def _adjoint(view: Node, g: Node) -> Node:
@@ -137,27 +138,31 @@ def differentiate(
     """
     cell = cell.producing(gradients)
     prefix = cell.fresh_prefix("d_")
-    carried = {s: nodes.state(prefix + s.node.detail, s.node.shape) for s in cell.states}
+    floats = [s for s in cell.states if s.node.is_float]
+    carried = {s: nodes.state(prefix + s.node.detail, s.node.shape, s.node.dtype) for s in floats}
     last_gradients = {out.values[0]: operand for out, operand in gradients.items() if out.kind == "final"}
 
     sweep = _Sweep()
-    for s in cell.states:
+    for s in floats:
         sweep.add(s.update, carried[s])
     for output, operand in gradients.items():
         if output.kind != "final":
             sweep.seed(output, operand)
     sweep.run(cell.nodes)
 
-    zero = nodes.constant(0)
-    states = tuple(
-        State(
-            carried[s], last_gradients.get(s.node), sweep.leaves.get(s.node, nodes.spread(zero, s.node.shape))
-        )
-        for s in cell.states
+    def state(s: State) -> State:
+        update = sweep.leaves.get(s.node) or nodes.zeros(s.node.shape, s.node.dtype)
+        return State(carried[s], last_gradients.get(s.node), update, s.lag)
+
+    terms = sweep.gradients() + [(s.initial, final(s.initial, carried[s])) for s in floats if s.initial]
+    backward = Cell(
+        states=tuple(map(state, floats)),
+        outputs=tuple(out for _, out in terms),
+        schedule=cell.schedule,
+        reverse=not cell.reverse,
+        keys=cell.keys,
+        vanishes=saturates(cell),
     )
-    firsts = ((s.initial, carried[s]) for s in cell.states if s.initial and not s.initial.integer)
-    terms = sweep.gradients() + [(initial, final(initial, node)) for initial, node in firsts]
-    backward = Cell(states, tuple(out for _, out in terms), cell.schedule, not cell.reverse, cell.keys)
     backward, saved = _read_saved_values(cell, backward.producing(backward.outputs), known or {})
     return Adjoint(backward, tuple(operand for operand, _ in terms), saved)
 
@@ -170,21 +175,17 @@ def _read_saved_values(
     mentioned = inside.intersection(nodes.walk(backward.roots, inside))
     prefix = forward.fresh_prefix("saved_")
     saved = {
-        node: known.get(node)
-        or replace(per_token(f"{prefix}{i}", node.shape, forward.schedule), integer=node.op == "exact")
+        node: known.get(node) or per_token(f"{prefix}{i}", node.shape, forward.schedule, node.dtype)
         for i, node in enumerate(choose_saved(forward, mentioned, known))
     }
 
     def load(node: Node, args: list[Node]) -> Node:
         if node in saved:
-            operand, value = saved[node], nodes.read(saved[node], node.shape)
-        elif node.op == "state" and node in inside:
+            return nodes.read(saved[node], node.shape)
+        if node.op == "state" and node in inside:
             s = forward.state_of(node)
-            operand = saved[s.update]
-            value = nodes.shifted(operand, s.initial, forward.previous, node.shape)
-        else:
-            return node.with_args(args)
-        return nodes.apply("exact", value) if operand.integer else value
+            return nodes.shifted(saved[s.update], s.initial, forward.previous * s.lag, node.shape)
+        return node.with_args(args)
 
     backward = backward.mapped(nodes.rebuild(backward.roots, load, saved))
     return backward, {node: operand for node, operand in saved.items() if operand in backward.operands}

@@ -19,12 +19,12 @@ def push_forward(cell: Cell, directions: Mapping[Operand, Operand]) -> Cell:
     moved: dict[Node, Node] = {}
 
     def tangent(node: Node) -> Node:
-        return moved.get(node) or nodes.spread(nodes.constant(0), node.shape)
+        return moved.get(node) or nodes.zeros(node.shape, node.dtype)
 
     def terms(node: Node) -> Iterable[Node]:
         yield from PRIMITIVES[node.op].tangent(node, moved)
         if node.op == "state":
-            yield nodes.state(prefix + node.detail, node.shape)
+            yield nodes.state(prefix + node.detail, node.shape, node.dtype)
         elif node.op == "input" and node.detail in directions:
             yield nodes.read(directions[node.detail], node.shape)
         elif node.op == "shifted":
@@ -36,7 +36,7 @@ def push_forward(cell: Cell, directions: Mapping[Operand, Operand]) -> Cell:
             yield from (x @ m.on(directions[m.operand]) for x, m in pairs if m.operand in directions)
 
     for node in cell.nodes:
-        if found := list(terms(node)):
+        if node.is_float and (found := list(terms(node))):
             moved[node] = nodes.spread(functools.reduce(operator.add, found), node.shape)
 
     def derivative(out: Output) -> Output:
@@ -47,7 +47,8 @@ def push_forward(cell: Cell, directions: Mapping[Operand, Operand]) -> Cell:
         return outer(out.operand, by_left + by_right)
 
     tangents = tuple(
-        State(moved[s.node], directions.get(s.initial) if s.initial else None, tangent(s.update))
+        State(moved[s.node], directions.get(s.initial) if s.initial else None, tangent(s.update), s.lag)
         for s in cell.states
+        if s.node.is_float
     )
     return replace(cell, states=cell.states + tangents).producing(map(derivative, cell.outputs))

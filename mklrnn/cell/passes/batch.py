@@ -59,7 +59,7 @@ def find_batch(cell: Cell, same: Same) -> Batched:
     def carried(s: State) -> State:
         assert s.initial is not None
         operands[s.initial] = relabelled(s.initial, s.node, not axes)
-        return State(new[s.node], operands[s.initial], new[s.update])
+        return State(new[s.node], operands[s.initial], new[s.update], s.lag)
 
     def written(out: Output) -> Output:
         operand = relabelled(out.operand, out.values[0], True)

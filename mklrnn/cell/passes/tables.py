@@ -34,13 +34,13 @@ def tabulate(cell: Cell, sequence: Operand) -> Tabulated:
     candidates = {x, *_products_of(cell, x)}
     products = [node for node in nodes.walk(cell.roots, candidates) if node in candidates and node is not x]
     tables = {
-        node: Operand(f"{prefix}{i}", "kc", (Unknown(f"{prefix}rows"), node.width or 0))
+        node: Operand(f"{prefix}{i}", "kc", (Unknown(f"{prefix}rows"), node.width or 0), node.dtype)
         for i, node in enumerate([x, *products])
     }
     rows = replace(sequence, shape=(STEPS, BATCH, *sequence.shape[2:]))
     made = _reading(products, {x: rows})
     return Tabulated(
-        Cell((), tuple(write(per_token("", node.width), made[node]) for node in products)),
+        Cell((), tuple(write(per_token("", node.width, dtype=node.dtype), made[node]) for node in products)),
         rows,
         replace(
             cell.mapped(_reading(cell.roots, tables)), keys=Operand(sequence.name, "tb", sequence.shape[:2])

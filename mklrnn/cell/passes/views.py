@@ -45,7 +45,9 @@ def push_views(cell: Cell) -> Cell:
             new[node] = node.with_args([new[arg] for arg in node.args])
         else:
             for part in parts[node]:
-                pieces[node, part] = Node(node.op, tuple(piece(arg, part) for arg in node.args), part[0])
+                pieces[node, part] = Node(
+                    node.op, tuple(piece(arg, part) for arg in node.args), part[0], None, node.dtype
+                )
     return cell.mapped(new)
 
 

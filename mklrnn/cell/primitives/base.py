@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 from numpy.typing import NDArray
 
-from ..nodes import Matrix, Node, Operand, constant, spread
+from ..nodes import Matrix, Node, Operand, zeros
 from ..sizes import Shape, Size
 from ..windows import Window
 
@@ -35,14 +35,14 @@ class Tokens(Protocol):
     def matrix(self, matrix: Matrix) -> Array: ...
 
 
-class Inexact(ArithmeticError):
-    """An integer has outgrown the reals that stand for it."""
-
-
 class Primitive:
     def fits(self, node: Node) -> Iterator[Fit]:
         """The shape rule."""
         return iter(())
+
+    def numbers(self, node: Node) -> Sequence[Node]:
+        """The arguments that have the dtype of the result: all but tests and indices."""
+        return node.args
 
     def compute(self, tokens: Tokens, node: Node, *args: Array) -> Any:
         """The meaning, in NumPy."""
@@ -56,7 +56,7 @@ class Primitive:
         """The terms of the tangent, given those of the nodes that move. This serves a linear op."""
         if moved.keys().isdisjoint(node.args):
             return []
-        return [node.with_args([moved.get(arg) or spread(constant(0), arg.shape) for arg in node.args])]
+        return [node.with_args([moved.get(arg) or zeros(arg.shape, arg.dtype) for arg in node.args])]
 
     def carried(self, node: Node, same: Same) -> list[dict[int, int]]:
         """For each argument, the axes along which the op mixes nothing, each with its axis in `node`."""
@@ -68,7 +68,7 @@ class Primitive:
 
     def without(self, node: Node, axis: int, args: Sequence[Node]) -> Node:
         """One element along a carried or repeated `axis` of `node`, from such elements of the arguments."""
-        return Node(node.op, tuple(args), dropped(node.shape, axis), node.detail)
+        return Node(node.op, tuple(args), dropped(node.shape, axis), node.detail, node.dtype)
 
 
 def dropped(items: Sequence[Any], index: int) -> tuple[Any, ...]:

@@ -1,7 +1,7 @@
 """The primitives that have no arguments.
 
 op        detail
-constant  the number, as `float.hex`
+constant  the number; a float as `float.hex`
 size      a `Size`, as a number
 iota      None; the row 0, 1, 2 and so on
 input     an `Operand`

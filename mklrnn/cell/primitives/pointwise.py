@@ -1,40 +1,61 @@
 """The pointwise functions. Their arguments have the shape of the result, or are single numbers.
 
-Truth values are the numbers 0 and 1. At a kink the slope is the one that Theano takes.
+A comparison gives 0 or 1 in the dtype of its arguments. Integers wrap round. At a kink the slope is the one
+that Theano takes.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
 import scipy.special
 
-from ..nodes import Node, Value, apply
-from .base import Array, Fit, Inexact, Primitive, Same, Tokens, in_place
+from ..nodes import SELECTIONS, Node, Value, apply, cast
+from .base import Array, Fit, Primitive, Same, Tokens, in_place
 
 # A factor, a function of the gradient, or None for zero.
 Slope = Value | Callable[[Node], Node] | None
 
+# Below these a sigmoid is 0, as in Theano. runtime/functions.h has the same numbers.
+_SIGMOID_LOW = {"float32": -88, "float64": -709}
+
 
 @dataclass(frozen=True)
 class Pointwise(Primitive):
-    """`code` is C++ on vectors, in the terms of runtime/kernel.h. `slopes` takes the result and the
-    arguments. Training saves the result of a `costly` function. An `engine` has its own code for some.
-    `onnx` is the name of ONNX's operator, or spells the function in terms of the others."""
+    """meaning    the function in NumPy
+    code       C++ on vectors, in the terms of runtime/functions.h
+    slopes     takes the result and the arguments, and gives a slope for each argument
+    onnx       ONNX's operator, or the function in terms of the others; the exporter has the long ones
+    costly     whether training saves the result
+    engine     whether an engine has code of its own for it
+    magnifies  the arguments in which the step from a denormal to 0 can change the result greatly
+    absorbs    whether that step leaves the result as it is
+    """
 
     meaning: Callable[..., Any]
     code: str
     slopes: Callable[..., tuple[Slope, ...]] = lambda y, *args: (None,) * len(args)
+    _: KW_ONLY
+    onnx: str | Callable[..., Node] | None = None
     costly: bool = False
     engine: bool = False
-    onnx: str | Callable[..., Node] | None = field(default=None, kw_only=True)
+    magnifies: tuple[int, ...] = ()
+    absorbs: bool = False
+
+    @property
+    def by_lane(self) -> bool:
+        """Whether its code takes one element at a time."""
+        return self.code.startswith("each_lane")
 
     def fits(self, node: Node) -> Iterator[Fit]:
         return (Fit(f"an argument of {node.op}", arg.shape, node.shape) for arg in node.args if arg.shape)
+
+    def numbers(self, node: Node) -> Sequence[Node]:
+        return node.args[node.op in SELECTIONS :]
 
     def compute(self, tokens: Tokens, node: Node, *args: Array) -> Any:
         return self.meaning(*(x.reshape(x.shape + (1,) * (1 + node.rank - x.ndim)) for x in args))
@@ -55,6 +76,20 @@ class Pointwise(Primitive):
         return range(node.rank)
 
 
+class Cast(Pointwise):
+    """To the dtype of the node."""
+
+    def numbers(self, node: Node) -> Sequence[Node]:
+        return ()
+
+    def tangent(self, node: Node, moved: Mapping[Node, Node]) -> list[Node]:
+        return [cast(moved[x], node.dtype) for x in node.args if x in moved]
+
+
+def truncated(x: Node) -> Node:
+    return apply("sign", x) * apply("floor", apply("abs", x))
+
+
 def _extremum(y: Node, a: Node, b: Node) -> tuple[Node, Node]:
     first = apply("eq", y, a)
     return first, 1 - first
@@ -65,46 +100,54 @@ def _clip(y: Node, x: Node, low: Node, high: Node) -> tuple[Node, Node, Node]:
 
 
 def _power(y: Node, x: Node, exponent: Node) -> tuple[Slope, Slope]:
-    return exponent * apply("pow", x, exponent - 1), lambda g: apply("switch", x, g * apply("log", x) * y, 0)
+    return exponent * apply("pow", x, exponent - 1), apply("switch", x, apply("log", x) * y, 0)
 
 
 def _switch(y: Node, test: Node, a: Node, b: Node) -> tuple[Slope, ...]:
     return None, lambda g: apply("switch", test, g, 0), lambda g: apply("switch", test, 0, g)
 
 
-def _exact(x: Array) -> Array:
-    if not (np.abs(x) < 2.0 ** (np.finfo(x.dtype).nmant + 1)).all():
-        raise Inexact
-    return x
+def _arctan2(angle: Node, y: Node, x: Node) -> tuple[Node, Node]:
+    return x / (x * x + y * y), -y / (x * x + y * y)
+
+
+def _remainder(a: Array, b: Array) -> Array:
+    if a.dtype.kind != "f" and not b.all() and a.size:
+        raise ZeroDivisionError("integer division or modulo by zero in the scan")
+    return np.fmod(a, b)
+
+
+def _quotient(a: Array, b: Array) -> Array:
+    return a / b if a.dtype.kind == "f" else (a - _remainder(a, b)) // b
+
+
+def _sigmoid(x: Array) -> Array:
+    return np.where(x < _SIGMOID_LOW[x.dtype.name], 0, 1 / (1 + np.exp(-x)))
+
+
+def _softplus(x: Array) -> Array:
+    return np.logaddexp(x, 0)
 
 
 def _bell(y: Node, x: Node) -> Node:
     return (2 / math.sqrt(math.pi)) * apply("exp", -(x * x))
 
 
-def _log1p(x: Node) -> Node:
-    """The quotient makes up for the rounding of 1 + x."""
-    kept = (1 + x) - 1
-    plain = apply("log", 1 + x)
-    return apply("switch", apply("eq", kept, x), plain, apply("switch", kept, plain * (x / kept), x))
+def _comparison(meaning: np.ufunc, symbol: str, onnx: Any) -> Pointwise:
+    return Pointwise(meaning, f"truth({{0}}, {{0}} {symbol} {{1}})", onnx=onnx, magnifies=(0, 1))
 
 
-def _costly(meaning: Callable[..., Any], code: str, slope: Callable[..., Node], onnx: Any) -> Pointwise:
-    return Pointwise(meaning, code, lambda y, x: (slope(y, x),), costly=True, onnx=onnx)
+def _costly(meaning: Callable[..., Any], code: str, slope: Callable[..., Node], **traits: Any) -> Pointwise:
+    return Pointwise(meaning, code, lambda y, x: (slope(y, x),), costly=True, **traits)
 
 
-def _in_engines(
-    meaning: Callable[..., Any], code: str, slope: Callable[[Node], Node], onnx: str
-) -> Pointwise:
-    return Pointwise(meaning, code, lambda y, x: (slope(y),), costly=True, engine=True, onnx=onnx)
-
-
-def _libm(name: str) -> str:
-    return f"each_lane(MKLRNN_LIBM({name}), {{0}})"
+def _libm(name: str, arguments: str = "{0}") -> str:
+    return f"each_lane(MKLRNN_LIBM({name}), lanes, {arguments})"
 
 
 POINTWISE: dict[str, Pointwise] = {
     "copy": Pointwise(lambda x: x, "{0}", lambda y, x: (1,), onnx=lambda x: x),
+    "cast": Cast(lambda x: x, "convert<{type}>({0})", lambda y, x: (lambda g: cast(g, x.dtype),)),
     "stop_grad": Pointwise(lambda x: x, "{0}", onnx=lambda x: x),
     "clip_grad": Pointwise(
         lambda x, low, high: x,
@@ -112,62 +155,92 @@ POINTWISE: dict[str, Pointwise] = {
         lambda y, x, low, high: (lambda g: apply("clip", g, low, high), None, None),
         onnx=lambda x, low, high: x,
     ),
+    # Two formulas for one number: the first gives its value, and the second its gradient.
+    "with_grad_of": Pointwise(lambda x, twin: x, "{0}", lambda y, x, twin: (None, 1), onnx=lambda x, twin: x),
     # x is a multiple of g, but for factors that are not finite.
     "unless_zero": Pointwise(
-        lambda g, x: np.where(g, x, 0),
-        "{0} != 0 ? {1} : Vec{{}}",
+        lambda g, x: np.where(g, x, np.zeros_like(x)),
+        "choose({0}, {1}, decltype({1}){{}})",
         lambda y, g, x: (None, 1),
         onnx=lambda g, x: apply("switch", g, x, 0),
     ),
-    # An integer, which must be small enough to be exact.
-    "exact": Pointwise(_exact, "exact({0}, lanes, tools)", costly=True),
-    "single": Pointwise(lambda x: x.astype("float32"), "single({0})", lambda y, x: (1,)),
     "add": Pointwise(np.add, "{0} + {1}", lambda y, a, b: (1, 1), onnx="Add"),
     "sub": Pointwise(np.subtract, "{0} - {1}", lambda y, a, b: (1, -1), onnx="Sub"),
     "mul": Pointwise(np.multiply, "{0} * {1}", lambda y, a, b: (b, a), onnx="Mul"),
-    "div": Pointwise(np.divide, "{0} / {1}", lambda y, a, b: (1 / b, -y / b), onnx="Div"),
+    # These two are C's: a quotient of integers is truncated, and a remainder has the sign of the dividend.
+    "div": Pointwise(
+        _quotient,
+        "divide({0}, {1}, lanes, tools)",
+        lambda y, a, b: (1 / b, -y / b),
+        onnx="Div",
+        magnifies=(0, 1),
+    ),
+    "fmod": Pointwise(
+        _remainder,
+        "each_lane(Remainder{{tools}}, lanes, {0}, {1})",
+        lambda y, a, b: (1, -truncated(a / b)),
+        costly=True,
+        magnifies=(0, 1),
+    ),
     "neg": Pointwise(np.negative, "-{0}", lambda y, x: (-1,), onnx="Neg"),
     "sqr": Pointwise(np.square, "{0} * {0}", lambda y, x: (2 * x,), onnx=lambda x: x * x),
-    "sqrt": Pointwise(np.sqrt, _libm("sqrt"), lambda y, x: (0.5 / y,), onnx="Sqrt"),
+    "sqrt": Pointwise(np.sqrt, "sqrt_of({0})", lambda y, x: (0.5 / y,), onnx="Sqrt", magnifies=(0,)),
     "abs": Pointwise(np.abs, "magnitude({0})", lambda y, x: (apply("sign", x),), onnx="Abs"),
-    "sign": Pointwise(np.sign, "{0} > 0 ? splat(1) : {0} < 0 ? splat(-1) : {0}", onnx="Sign"),
-    "floor": Pointwise(np.floor, "floor_of({0})", onnx="Floor"),
-    "maximum": Pointwise(np.maximum, "maximum({0}, {1})", _extremum, onnx="Max"),
-    "minimum": Pointwise(np.minimum, "minimum({0}, {1})", _extremum, onnx="Min"),
+    "sign": Pointwise(np.sign, "sign_of({0})", magnifies=(0,)),
+    "floor": Pointwise(np.floor, "floor_of({0})", onnx="Floor", magnifies=(0,)),
+    "round": Pointwise(np.rint, "nearest({0})", onnx="Round", absorbs=True),
+    "maximum": Pointwise(np.maximum, "maximum({0}, {1})", _extremum),
+    "minimum": Pointwise(np.minimum, "minimum({0}, {1})", _extremum),
     "clip": Pointwise(
-        lambda x, low, high: np.where(x < low, low, np.where(x > high, high, x)),
-        "clip({0}, {1}, {2})",
-        _clip,
-        onnx="Clip",
+        lambda x, low, high: np.where(x < low, low, np.where(x > high, high, x)), "clip({0}, {1}, {2})", _clip
     ),
-    "switch": Pointwise(np.where, "{0} != 0 ? {1} : {2}", _switch, onnx="Where"),
-    "lt": Pointwise(np.less, "truth({0} < {1})", onnx="Less"),
-    "le": Pointwise(np.less_equal, "truth({0} <= {1})", onnx="LessOrEqual"),
-    "eq": Pointwise(np.equal, "truth({0} == {1})", onnx="Equal"),
-    "ne": Pointwise(np.not_equal, "truth({0} != {1})", onnx=lambda a, b: 1 - apply("eq", a, b)),
-    "sigmoid": _in_engines(scipy.special.expit, "sigmoid_of({0})", lambda y: y * (1 - y), "Sigmoid"),
-    "tanh": _in_engines(np.tanh, "tanh_of({0})", lambda y: 1 - y * y, "Tanh"),
-    "exp": _in_engines(np.exp, "exp_of({0})", lambda y: y, "Exp"),
-    "expm1": _costly(
-        np.expm1,
-        "expm1_of({0})",
-        lambda y, x: apply("exp", x),
-        onnx=lambda x: apply("tanh", 0.5 * x) * (apply("exp", x) + 1),
+    # Infinity above the bound. A saturating function of that has its limit, and a slope of 0.
+    "overflow": Pointwise(
+        lambda x, bound: np.where(x > bound, np.inf, x),
+        "overflow({0}, {1})",
+        lambda y, x, bound: (1, None),
+        onnx=lambda x, bound: apply("switch", apply("lt", bound, x), math.inf, x),
     ),
-    "log": _costly(np.log, "log_of({0})", lambda y, x: 1 / x, "Log"),
-    "log1p": _costly(np.log1p, "log1p_of({0})", lambda y, x: 1 / (1 + x), onnx=_log1p),
-    "softplus": _costly(
-        lambda x: np.logaddexp(x, 0), "softplus_of({0})", lambda y, x: apply("sigmoid", x), "Softplus"
+    "switch": Pointwise(np.where, "choose({0}, {1}, {2})", _switch, magnifies=(0,)),
+    "lt": _comparison(np.less, "<", "Less"),
+    "le": _comparison(np.less_equal, "<=", "LessOrEqual"),
+    "eq": _comparison(np.equal, "==", "Equal"),
+    "ne": _comparison(np.not_equal, "!=", None),
+    "and": Pointwise(np.bitwise_and, "{0} & {1}", onnx="BitwiseAnd"),
+    "or": Pointwise(np.bitwise_or, "{0} | {1}", onnx="BitwiseOr"),
+    "xor": Pointwise(np.bitwise_xor, "{0} ^ {1}", onnx="BitwiseXor"),
+    "sigmoid": _costly(_sigmoid, "sigmoid_of({0})", lambda y, x: y * (1 - y), engine=True, absorbs=True),
+    "tanh": _costly(np.tanh, "tanh_of({0})", lambda y, x: 1 - y * y, engine=True, onnx="Tanh"),
+    "exp": _costly(np.exp, "exp_of({0})", lambda y, x: y, engine=True, absorbs=True, onnx="Exp"),
+    "softplus": _costly(_softplus, "softplus_of({0})", lambda y, x: apply("sigmoid", x), absorbs=True),
+    "softsign": Pointwise(
+        lambda x: x / (1 + abs(x)),
+        "{0} / (1 + magnitude({0}))",
+        lambda y, x: (1 / apply("sqr", 1 + apply("abs", x)),),
+        onnx=lambda x: x / (1 + apply("abs", x)),
     ),
-    "pow": Pointwise(np.power, "pow_of({0}, {1})", _power, costly=True, onnx="Pow"),
-    "sin": _costly(np.sin, _libm("sin"), lambda y, x: apply("cos", x), "Sin"),
-    "cos": _costly(np.cos, _libm("cos"), lambda y, x: -apply("sin", x), "Cos"),
-    "arcsin": _costly(np.arcsin, _libm("asin"), lambda y, x: 1 / apply("sqrt", 1 - x * x), "Asin"),
-    "arccos": _costly(np.arccos, _libm("acos"), lambda y, x: -1 / apply("sqrt", 1 - x * x), "Acos"),
-    "arctan": _costly(np.arctan, _libm("atan"), lambda y, x: 1 / (1 + x * x), "Atan"),
-    "arcsinh": _costly(np.arcsinh, _libm("asinh"), lambda y, x: 1 / apply("sqrt", x * x + 1), "Asinh"),
-    "arccosh": _costly(np.arccosh, _libm("acosh"), lambda y, x: 1 / apply("sqrt", x * x - 1), "Acosh"),
-    "arctanh": _costly(np.arctanh, _libm("atanh"), lambda y, x: 1 / (1 - x * x), "Atanh"),
-    "erf": _costly(scipy.special.erf, _libm("erf"), _bell, "Erf"),
-    "erfc": _costly(scipy.special.erfc, _libm("erfc"), lambda y, x: -_bell(y, x), None),
+    "expm1": _costly(np.expm1, "expm1_of({0})", lambda y, x: apply("exp", x)),
+    "log": _costly(np.log, "log_of({0})", lambda y, x: 1 / x, onnx="Log", magnifies=(0,)),
+    "log1p": _costly(np.log1p, "log1p_of({0})", lambda y, x: 1 / (1 + x)),
+    # Users floor and compare the next four, so they are exact where the C library's are.
+    "pow": Pointwise(np.power, _libm("pow", "{0}, {1}"), _power, costly=True, onnx="Pow", magnifies=(0, 1)),
+    "exp2": _costly(
+        np.exp2, _libm("exp2"), lambda y, x: y * math.log(2), onnx=lambda x: apply("pow", 2, x), absorbs=True
+    ),
+    "log2": _costly(np.log2, _libm("log2"), lambda y, x: 1 / (x * math.log(2)), magnifies=(0,)),
+    "log10": _costly(np.log10, _libm("log10"), lambda y, x: 1 / (x * math.log(10)), magnifies=(0,)),
+    "sin": _costly(np.sin, _libm("sin"), lambda y, x: apply("cos", x), onnx="Sin"),
+    "cos": _costly(np.cos, _libm("cos"), lambda y, x: -apply("sin", x), absorbs=True, onnx="Cos"),
+    "tan": _costly(np.tan, _libm("tan"), lambda y, x: 1 / apply("sqr", apply("cos", x))),
+    "sinh": _costly(np.sinh, _libm("sinh"), lambda y, x: apply("cosh", x)),
+    "cosh": _costly(np.cosh, _libm("cosh"), lambda y, x: apply("sinh", x), absorbs=True),
+    "arcsin": _costly(np.arcsin, _libm("asin"), lambda y, x: 1 / apply("sqrt", 1 - x * x)),
+    "arccos": _costly(np.arccos, _libm("acos"), lambda y, x: -1 / apply("sqrt", 1 - x * x)),
+    "arctan": _costly(np.arctan, _libm("atan"), lambda y, x: 1 / (1 + x * x)),
+    "arctan2": Pointwise(np.arctan2, _libm("atan2", "{0}, {1}"), _arctan2, costly=True, magnifies=(0, 1)),
+    "arcsinh": _costly(np.arcsinh, _libm("asinh"), lambda y, x: 1 / apply("sqrt", x * x + 1)),
+    "arccosh": _costly(np.arccosh, _libm("acosh"), lambda y, x: 1 / apply("sqrt", x * x - 1)),
+    "arctanh": _costly(np.arctanh, _libm("atanh"), lambda y, x: 1 / (1 - x * x)),
+    "erf": _costly(scipy.special.erf, _libm("erf"), _bell),
+    "erfc": _costly(scipy.special.erfc, _libm("erfc"), lambda y, x: -_bell(y, x)),
 }

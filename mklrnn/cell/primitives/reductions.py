@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from .. import nodes
+from ..dtypes import lowest
 from ..nodes import Node, Value, apply
 from .base import Array, Fit, Primitive, Same, Tokens
 
@@ -25,18 +25,25 @@ def _repeated(node: Node, value: Node) -> Node:
 
 @dataclass(frozen=True)
 class Reduction(Primitive):
-    """Folds with the pointwise `function`, from `identity`. `slope` takes the node and its argument."""
+    """Folds with the pointwise `function`, from `identity(dtype)`. `slope` takes the node and its argument.
+
+    As in Theano, floats are summed in float64, whatever the dtype of the result.
+    """
 
     function: str
-    identity: float
+    identity: Callable[[str], float]
     ufunc: np.ufunc
     slope: Callable[[Node, Node], Value]
 
     def fits(self, node: Node) -> Iterator[Fit]:
         yield Fit(f"a {node.op}", node.shape, tuple(node.args[0].shape[axis] for axis in _kept(node)))
 
+    def numbers(self, node: Node) -> Sequence[Node]:
+        return () if (self.function, node.dtype) == ("add", "float64") else node.args
+
     def compute(self, tokens: Tokens, node: Node, *args: Array) -> Any:
-        return self.ufunc.reduce(args[0], tuple(axis + 1 for axis in node.detail), initial=self.identity)
+        axes, dtype = tuple(axis + 1 for axis in node.detail), "float64" if node.is_float else node.dtype
+        return self.ufunc.reduce(args[0], axes, dtype, initial=self.identity(node.dtype))
 
     def adjoint(self, node: Node, g: Node) -> Sequence[Node]:
         return [_repeated(node, g) * self.slope(node, node.args[0])]
@@ -64,8 +71,8 @@ def _product_of_the_others(node: Node, x: Node) -> Node:
 
 
 REDUCTIONS: dict[str, Reduction] = {
-    "sum": Reduction("add", 0, np.add, lambda node, x: 1),
+    "sum": Reduction("add", lambda dtype: 0, np.add, lambda node, x: 1),
     # As in Theano, each of the values that tie for the maximum gets the whole gradient.
-    "max": Reduction("maximum", -math.inf, np.maximum, lambda node, x: apply("eq", _repeated(node, node), x)),
-    "prod": Reduction("mul", 1, np.multiply, _product_of_the_others),
+    "max": Reduction("maximum", lowest, np.maximum, lambda node, x: apply("eq", _repeated(node, node), x)),
+    "prod": Reduction("mul", lambda dtype: 1, np.multiply, _product_of_the_others),
 }

@@ -37,6 +37,9 @@ class _Indexing(Routine):
         """The table and the values."""
         raise NotImplementedError
 
+    def numbers(self, node: Node) -> Sequence[Node]:
+        return node.args[:1]
+
     def sizes(self, node: Node) -> Shape:
         axis, table, index = node.detail, self.sides(node)[0].shape, node.args[1].shape
         return volume(table[:axis]), table[axis], volume(index[axis:]), volume(table[axis + 1 :])
@@ -54,12 +57,9 @@ class _Indexing(Routine):
         """The shape of the table with three axes, and NumPy's index into that."""
         outer, length, count, inner = tokens.shape(self.sizes(node))
         for bad in index[~((index >= -length) & (index < length))][:1]:
-            raise IndexError(f"index {bad:.0f} is out of bounds for an axis of size {length} in the scan")
+            raise IndexError(f"index {bad} is out of bounds for an axis of size {length} in the scan")
         outer *= len(index)
-        return (outer, length, inner), (
-            np.arange(outer)[:, None],
-            index.reshape(outer, count).astype("int64"),
-        )
+        return (outer, length, inner), (np.arange(outer)[:, None], index.reshape(outer, count))
 
     def _table_axes(self, node: Node) -> dict[int, int]:
         """For each axis of the table but the indexed one, that of the values."""
@@ -119,7 +119,7 @@ class Cumsum(Routine):
     def compute(self, tokens: Tokens, node: Node, *args: Array) -> Any:
         axis, backwards = node.detail
         flipped = (axis + 1,) * backwards
-        sums = np.cumsum(np.flip(args[0], flipped), axis + 1, np.result_type(args[0], "float64"))
+        sums = np.cumsum(np.flip(args[0], flipped), axis + 1, "float64" if node.is_float else node.dtype)
         return np.flip(sums, flipped)
 
     def adjoint(self, node: Node, g: Node) -> Sequence[Node]:

@@ -69,7 +69,7 @@ def engine_library(engine: str, dtype: str) -> Library:
 
 
 def cell_library(kernels: Sequence[codegen.Kernel], dtype: str) -> Library:
-    return Library("cell", codegen.source(kernels), (_real(dtype),))
+    return Library("cell", codegen.source(kernels), (_real(dtype), "-fwrapv"))
 
 
 @functools.cache

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import math
 import os
 import re
@@ -11,6 +12,12 @@ from pathlib import Path
 
 _ROOT = Path("/")
 _BINDING_VARIABLES = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
+
+
+@functools.cache
+def has_slow_denormals() -> bool:
+    """AMD's processors and ARM's compute with them at nearly full speed."""
+    return "GenuineIntel" in _read(_ROOT / "proc/cpuinfo")
 
 
 def openmp_may_pin() -> bool:

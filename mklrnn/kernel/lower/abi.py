@@ -35,6 +35,10 @@ class Span(ctypes.Structure):
     _fields_ = [("items", ctypes.c_void_p), *_integers("size")]
 
 
+class Number(ctypes.Structure):
+    _fields_ = _integers("size is_float")
+
+
 class Location(ctypes.Structure):
     _fields_ = _integers("storage offset step edge edge_offset")
 
@@ -58,16 +62,17 @@ class Task(ctypes.Structure):
         ("locations", Span),
         ("kernel", ctypes.c_void_p),
         ("sizes", Span),
-        *_integers("scratch serial for_next_step"),
+        *_integers("scratch serial for_next_step flushes"),
+        ("number", Number),
     ]
 
 
 class Buffer(ctypes.Structure):
-    _fields_ = _integers("width life")
+    _fields_ = _integers("bytes life lag")
 
 
 class ArrayUse(ctypes.Structure):
-    _fields_ = _integers("role width keyed")
+    _fields_ = [*_integers("role row_bytes keyed"), ("number", Number)]
 
 
 class Plan(ctypes.Structure):
@@ -84,7 +89,7 @@ class Plan(ctypes.Structure):
 def assertions() -> str:
     """C++ that compiles only if these structs and enums are laid out as those of plan.h."""
     tests = []
-    for struct in (Location, Block, Term, Product, Task, Buffer, ArrayUse, Plan):
+    for struct in (Number, Location, Block, Term, Product, Task, Buffer, ArrayUse, Plan):
         name = f"mklrnn::{struct.__name__}"
         tests.append(f"sizeof({name}) == {ctypes.sizeof(struct)}")
         tests += [f"offsetof({name}, {f}) == {getattr(struct, f).offset}" for f, *_ in struct._fields_]

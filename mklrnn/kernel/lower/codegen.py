@@ -8,20 +8,22 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ...cell.dtypes import item_size, resolved
 from ...cell.nodes import Node
 from ...cell.passes.products import blocks_of
 from ...cell.primitives.routines import ROUTINES
 from ...cell.sizes import Size, volume
-from .nests import IDENTITIES, block, literal, nest_code
+from .expressions import block, c_type, literal
+from .nests import IDENTITIES, nest_code
 from .prepare import access
 from .stages import Program, Stage
 from .work import Target, Work
 
-_LINE = 16  # elements
+_CACHE_LINE = 64
 
 
 class Kernel(NamedTuple):
-    """`body` takes a row of each of `targets`, and `scratch` elements. In `sizes`, a join stands for whether
+    """`body` takes a row of each of `targets`, and `scratch` bytes. In `sizes`, a join stands for whether
     its pieces cover it exactly."""
 
     body: list[str]
@@ -53,12 +55,21 @@ def may_be_covered(target: Target) -> bool:
 
 class _Names:
     def __init__(self, program: Program) -> None:
-        self._simplest = program.sizes.simplest
+        self.real, self._outputs, self._simplest = program.real, program.cell.outputs, program.sizes.simplest
         self.pointers: dict[Target, str] = {}
         self.sizes: dict[Size | Node, str] = {}
 
     def pointer(self, target: Target) -> str:
         return self.pointers.setdefault(target, f"p{len(self.pointers)}")
+
+    def dtype(self, target: Target) -> str:
+        return resolved(
+            (self._outputs[target].operand if isinstance(target, int) else target).dtype, self.real
+        )
+
+    def declared(self, target: Target, address: str) -> str:
+        kind = c_type(self.dtype(target))
+        return f"const auto {self.pointers[target]} = reinterpret_cast<{kind}*>({address});"
 
     def size(self, size: Size) -> str:
         size = self._simplest(size)
@@ -85,24 +96,26 @@ def _write_kernel(program: Program, stage: Stage, begun: set[Target]) -> Kernel:
         )
 
     targets = [target for target in names.pointers if target not in program.local]
-    row = [f"real* const {names.pointers[x]} = row_at(rows[{i} * count + r]);" for i, x in enumerate(targets)]
+    row = [names.declared(target, f"rows[{i} * count + r]") for i, target in enumerate(targets)]
     scratch: Size = 0
     locals_ = []
-    for target, name in names.pointers.items():
+    for target in names.pointers:
         if isinstance(target, Node) and target in program.local:
-            locals_.append(f"real* const {name} = row_at(tools.scratch) + {names.size(scratch)};")
-            scratch += program.sizes.simplest((volume(target.shape) + _LINE - 1) // _LINE) * _LINE
+            locals_.append(names.declared(target, f"tools.scratch + {names.size(scratch)}"))
+            size = volume(target.shape) * item_size(target.dtype)
+            scratch += program.sizes.simplest((size + _CACHE_LINE - 1) // _CACHE_LINE) * _CACHE_LINE
     head = [f"const i64 {name} = sizes[{i}];" for i, name in enumerate(names.sizes.values())]
     head += [
         "[[maybe_unused]] const MathFunction math = tools.engine->math;",
-        "[[maybe_unused]] const Whole lanes;",
+        "[[maybe_unused]] const Whole<1> lanes;",
     ]
     body = head + locals_ + block("for (i64 r = 0; r < count; ++r)", row + lines)
     return Kernel(body, targets, list(names.sizes), scratch)
 
 
 def _start(target: Node, fold: str, names: _Names) -> str:
-    line = f"fill({names.pointer(target)}, {names.size(volume(target.shape))}, {literal(IDENTITIES[fold])});"
+    identity = literal(IDENTITIES[fold](target.dtype), target.dtype)
+    line = f"fill({names.pointer(target)}, {names.size(volume(target.shape))}, {identity});"
     return f"if (!{covered}) {line}" if (covered := names.covered(target)) else line
 
 

@@ -3,13 +3,14 @@
 A nest with one axis takes it a block at a time, in passes. Each pass gathers the arguments of the engine's
 functions that are ready, so that the engine gets one long array for each. That keeps the vector units busy,
 and lets VML do the same job as our own activations. A deeper nest has those functions inline.
+
+A value that is the same all along the innermost axis is computed in a vector of one lane.
 """
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import NamedTuple, Protocol
 
 from ...cell import windows
@@ -17,6 +18,7 @@ from ...cell.nodes import Node, walk
 from ...cell.primitives.pointwise import POINTWISE
 from ...cell.primitives.reductions import REDUCTIONS
 from ...cell.sizes import Shape, Size
+from .expressions import block, c_type, expression, literal
 from .prepare import access
 from .work import Target, Work
 
@@ -24,9 +26,13 @@ IDENTITIES = {reduction.function: reduction.identity for reduction in REDUCTIONS
 
 
 class Names(Protocol):
-    """The variables of the kernel that holds the nest."""
+    """The variables of the kernel that holds the nest. `real` is the dtype of the engine."""
+
+    real: str
 
     def pointer(self, target: Target) -> str: ...
+    def dtype(self, target: Target) -> str: ...
+
     def size(self, size: Size) -> str: ...
     def covered(self, target: Target) -> str | None:
         """A test for whether each element of a sum gets exactly one term, if that may be so."""
@@ -42,16 +48,6 @@ class Store(NamedTuple):
     value: Node
     place: Place
     fold: str | None = None
-
-
-def block(head: str, body: Iterable[str], tail: str = "") -> list[str]:
-    return [f"{head} {{".lstrip(), *("  " + line for line in body), "}" + tail]
-
-
-def literal(number: float) -> str:
-    if math.isnan(number):
-        return '__builtin_nan("")'
-    return float(number).hex().replace("inf", "__builtin_inf()")
 
 
 def nest_code(
@@ -76,7 +72,7 @@ def nest_code(
     moved = {place: place._replace(strides=new) for place, new in zip(places, strides, strict=True)}
     loads = {node: moved[place] for node, place in loads.items()}
     stores = [store._replace(place=moved[store.place]) for store in stores]
-    return _Writer(names, domain, loads, body, stores).lines()
+    return _Writer(names, domain, nest[0].item_size, loads, body, stores).lines()
 
 
 def _loops(
@@ -102,42 +98,78 @@ def _loops(
 
 class _Writer:
     def __init__(
-        self, names: Names, domain: Shape, loads: dict[Node, Place], body: list[Node], stores: list[Store]
+        self,
+        names: Names,
+        domain: Shape,
+        item_size: int,
+        loads: dict[Node, Place],
+        body: list[Node],
+        stores: list[Store],
     ) -> None:
         self.names, self.domain, self.loads, self.body, self.stores = names, domain, loads, body, stores
+        self.lanes = f"kVectorBytes / {item_size}" if domain else "1"
         self.values = {node: f"v{i}" for i, node in enumerate([*loads, *body])}
         self.addresses: dict[Place, str] = {}
         self.spills: dict[Node, int] = {}  # the temporary that holds a value from one pass to the next
         self.temporaries = 0
 
     def lines(self) -> list[str]:
-        # Values that are the same all along the innermost axis.
-        uniform = dict.fromkeys(node for node, place in self.loads.items() if not _step(place))
+        uniform = {node: f"u{i}" for i, (node, place) in enumerate(self.loads.items()) if not _step(place)}
         for node in self.body:
             if all(arg in uniform for arg in node.args):
-                uniform[node] = None
-        lines = [self._define(node) for node in uniform]
-        if self.domain:
-            lines += self._innermost(uniform)
+                uniform[node] = f"u{len(self.loads) + len(uniform)}"
+        lines = [f"const auto {name} = {self._single(node, uniform)};" for node, name in uniform.items()]
+        if not self.domain:
+            lines += [self._store_one(store, f"{uniform[store.value]}[0]") for store in self.stores]
+        elif (test := self._common_test()) in uniform:
+            lines += block(f"if ({uniform[test]}[0])", self._innermost(uniform))
         else:
-            lines += [self._store_one(store, self.values[store.value]) for store in self.stores]
-        lines = [
-            f"real* const {name} = {self._address(place)};" for place, name in self.addresses.items()
-        ] + lines
+            lines += self._innermost(uniform)
+        lines = [f"const auto {name} = {self._address(at)};" for at, name in self.addresses.items()] + lines
         for axis in reversed(range(len(self.domain) - 1)):
             lines = block(
                 f"for (i64 i{axis} = 0; i{axis} < {self.names.size(self.domain[axis])}; ++i{axis})", lines
             )
         return lines if len(self.domain) > 1 else block("", lines)
 
-    def _innermost(self, uniform: Iterable[Node]) -> list[str]:
+    def _common_test(self) -> Node | None:
+        """The one test, if there is one, without which the nest changes nothing."""
+
+        def test_of(store: Store) -> Node | None:
+            value = store.value
+            if not store.fold or self.names.covered(store.place.target) or value not in self.body:
+                return None
+            is_guarded = value.op == "switch" and value.args[2].number == IDENTITIES[store.fold](value.dtype)
+            return value.args[0] if is_guarded else None
+
+        tests = set(map(test_of, self.stores))
+        return tests.pop() if len(tests) == 1 else None
+
+    def _vector(self, dtype: str) -> str:
+        return f"Vector<{c_type(dtype)}, {self.lanes}>"
+
+    def _identity(self, store: Store) -> str:
+        return literal(IDENTITIES[store.fold or ""](store.value.dtype), store.value.dtype)
+
+    def _innermost(self, uniform: dict[Node, str]) -> list[str]:
         totals = {
             store: f"total{i}" for i, store in enumerate(self.stores) if store.fold and not _step(store.place)
         }
         passes, width = self._passes(set(uniform), totals), self.names.size(self.domain[-1])
+        used = [arg for node in self.body if node not in uniform for arg in node.args]
+        used += [store.value for store in self.stores]
         lines = [
-            f"Vec {name} = splat({literal(IDENTITIES[store.fold or ''])});" for store, name in totals.items()
+            f"const auto {self.values[node]} = filled<{self._vector(node.dtype)}>({uniform[node]}[0]);"
+            for node in dict.fromkeys(used)
+            if node in uniform
         ]
+        for store, name in totals.items():
+            if store.fold == "add":
+                lines.append(f"Total<{c_type(self.names.dtype(store.place.target))}, {self.lanes}> {name};")
+            else:
+                lines.append(
+                    f"auto {name} = filled<{self._vector(store.value.dtype)}>({self._identity(store)});"
+                )
         if self.temporaries:
             lines.append(f"alignas(kVectorBytes) real t[{self.temporaries} * kBlock];")
             sizes = f"const i64 n = least(kBlock, {width} - start), padded = round_up(n, kLanes);"
@@ -145,14 +177,14 @@ class _Writer:
         else:
             lines += [f"const i64 start = 0, n = {width};", *passes]
         for store, name in totals.items():
-            fold = f"[](Vec a, Vec b) {{ return {_folded(store, 'a', 'b')}; }}"
-            lines.append(self._store_one(store, f"fold_lanes({name}, {fold})"))
+            fold = f"[](auto a, auto b) {{ return {_folded(store, 'a', 'b')}; }}"
+            result = f"{name}.value()" if store.fold == "add" else f"fold_lanes({name}, {fold})"
+            lines.append(self._store_one(store, result))
         return lines
 
     def _passes(self, uniform: set[Node], totals: dict[Store, str]) -> list[str]:
-        deferred = [
-            n for n in self.body if len(self.domain) == 1 and POINTWISE[n.op].engine and n not in uniform
-        ]
+        offered = (n for n in self.body if POINTWISE[n.op].engine and n.dtype == self.names.real)
+        deferred = [node for node in offered if len(self.domain) == 1 and node not in uniform]
         depths = dict.fromkeys(self.loads, 0)
         for node in self.body:
             depths[node] = max(depths[arg] for arg in node.args) + (node in deferred)
@@ -178,7 +210,7 @@ class _Writer:
         return [
             line
             for body, call in zip(bodies, calls, strict=True)
-            for line in (block("for_vectors(n, MKLRNN_BODY", body, ");") if body else []) + call
+            for line in (block(f"for_lanes<{self.lanes}>(n, MKLRNN_BODY", body, ");") if body else []) + call
         ]
 
     def _gather(self, ready: Sequence[Node], body: list[str]) -> list[str]:
@@ -195,7 +227,10 @@ class _Writer:
     def _spill(self, node: Node, value: Node) -> str:
         self.spills[node] = self.temporaries
         self.temporaries += 1
-        return f"store(t + {self.spills[node]} * padded + j, {self.values[value]});"
+        return f"store({self._temporary(node)}, {self.values[value]}, Whole<kLanes>{{}});"
+
+    def _temporary(self, node: Node) -> str:
+        return f"reinterpret_cast<{c_type(node.dtype)}*>(t + {self.spills[node]} * padded + j)"
 
     def _offset(self, place: Place) -> str:
         outer = (f"i{i} * {self.names.size(step)}" for i, step in enumerate(place.strides[:-1]) if step != 0)
@@ -211,40 +246,53 @@ class _Writer:
             return f"{name} + start + j" if _step(place) else name
         return f"Strided{{{name}, start + j, {self.names.size(_step(place))}}}"
 
-    def _define(self, node: Node) -> str:
-        if node in self.spills:
-            value = f"load(t + {self.spills[node]} * padded + j)"
-        elif node in self.loads:
-            value = self._load(self.loads[node])
-        else:
-            value = POINTWISE[node.op].code.format(*(self.values[arg] for arg in node.args))
-        return f"const Vec {self.values[node]} = {value};"
-
-    def _load(self, place: Place) -> str:
-        base, step = place.target, _step(place)
+    def _single(self, node: Node, uniform: dict[Node, str]) -> str:
+        if node not in self.loads:
+            return expression(node, (uniform[arg] for arg in node.args))
+        place = self.loads[node]
+        base, kind = place.target, c_type(node.dtype)
         assert isinstance(base, Node)
         if base.number is not None:
-            return f"splat({literal(base.number)})"
-        if base.op == "size":
-            return f"splat({self.names.size(base.detail)})"
-        if base.op == "iota":
-            along = f" + counting_from(start + j) * real({self.names.size(step)})" if step else ""
-            return f"splat({self._offset(place)}){along}"
-        return f"load({self._at(place)}, lanes)" if step else f"splat(*{self._at(place)})"
+            number = literal(base.number, node.dtype)
+        elif base.op in ("size", "iota"):
+            number = f"{kind}({self.names.size(base.detail) if base.op == 'size' else self._offset(place)})"
+        else:
+            number = f"*{self._at(place)}"
+        return f"Vector<{kind}, 1>{{{number}}}"
+
+    def _define(self, node: Node) -> str:
+        if node in self.spills:
+            value = f"load({self._temporary(node)}, Whole<kLanes>{{}})"
+        elif node not in self.loads:
+            value = expression(node, (self.values[arg] for arg in node.args))
+        elif getattr((place := self.loads[node]).target, "op", "") == "iota":
+            counted = f"counting_from<{self._vector(node.dtype)}>(start + j)"
+            value = f"{counted} * i64({self.names.size(_step(place))}) + i64({self._offset(place)})"
+        else:
+            value = f"load({self._at(place)}, lanes)"
+        return f"const auto {self.values[node]} = {value};"
 
     def _store(self, store: Store, total: str | None) -> str:
         value = self.values[store.value]
         if total:
-            kept = f"only({value}, lanes, {literal(IDENTITIES[store.fold or ''])})"
-            return f"{total} = {_folded(store, total, kept)};"
+            kept = f"only({value}, lanes, {self._identity(store)})"
+            return (
+                f"{total}.add({kept});"
+                if store.fold == "add"
+                else f"{total} = {_folded(store, total, kept)};"
+            )
         at = self._at(store.place)
-        if store.fold == "add":
-            return f"add_to({at}, {value}, lanes, {self.names.covered(store.place.target) or 'false'});"
-        return f"store({at}, {_folded(store, f'load({at}, lanes)', value)}, lanes);"
+        if store.fold != "add":
+            return f"store({at}, {_folded(store, f'load({at}, lanes)', value)}, lanes);"
+        added = f"add_to({at}, {value}, lanes);"
+        covered = self.names.covered(store.place.target)
+        return f"if ({covered}) store({at}, {value}, lanes); else {added}" if covered else added
 
-    def _store_one(self, store: Store, value: str) -> str:
-        at = self._at(store.place)
-        return f"*{at} = ({_folded(store, f'splat(*{at})', value)})[0];"
+    def _store_one(self, store: Store, number: str) -> str:
+        at, vector = f"*{self._at(store.place)}", f"Vector<{c_type(self.names.dtype(store.place.target))}, 1>"
+        if store.fold in (None, "add"):
+            return f"{at} {'+=' if store.fold else '='} {number};"
+        return f"{at} = ({_folded(store, f'{vector}{{{at}}}', f'{vector}{{{number}}}')})[0];"
 
 
 def _step(place: Place) -> Size:

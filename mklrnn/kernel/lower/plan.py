@@ -9,7 +9,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ...cell.denormals import flushable
 from ...cell.description import Output
+from ...cell.dtypes import is_float, item_size, resolved
 from ...cell.nodes import Matrix, Node, Operand
 from ...cell.passes.products import blocks_of
 from ...cell.primitives import is_costly
@@ -45,25 +47,26 @@ def make_plan(
     inputs: Sequence[Operand],
     kernels: Sequence[tuple[Kernel, int]],
     sizes: dict[Unknown, int],
-    item_size: int,
+    flushes: bool,
 ) -> Plan:
     """The arrays of the plan are `inputs`, a schedule's being the last, then the outputs. Each of `kernels`
-    comes with its address."""
-    return _Planner(program, inputs, sizes, item_size).plan(kernels)
+    comes with its address. Unless it `flushes`, no task takes a denormal for 0."""
+    return _Planner(program, inputs, sizes, flushes).plan(kernels)
 
 
 class _Planner:
     def __init__(
-        self, program: Program, inputs: Sequence[Operand], sizes: dict[Unknown, int], item_size: int
+        self, program: Program, inputs: Sequence[Operand], sizes: dict[Unknown, int], flushes: bool
     ) -> None:
-        self._program, self._cell, self._sizes, self._item_size = program, program.cell, sizes, item_size
+        self._program, self._cell, self._sizes = program, program.cell, sizes
+        self._flushable = flushable(self._cell) if flushes else frozenset()
         self._inputs = {operand: i for i, operand in enumerate(inputs)}
         self._outputs = dict(enumerate(self._cell.outputs, len(inputs)))
         self._memory = abi.Memory()
         self._blocks: list[abi.Block] = []
         self._buffers: list[abi.Buffer] = []
         self._tasks: dict[Phase, list[abi.Task]] = {phase: [] for phase in Phase}
-        self._homes: dict[Node, tuple[int, int]] = {}  # (storage, column)
+        self._homes: dict[Node, tuple[int, int]] = {}  # (storage, offset in bytes)
 
     def plan(self, kernels: Sequence[tuple[Kernel, int]]) -> Plan:
         cell, span = self._cell, self._memory.span
@@ -72,17 +75,21 @@ class _Planner:
         self._add_outputs()
         uses = [abi.ArrayUse(Role.INPUT, 0, "k" in operand.axes) for operand in self._inputs]
         uses += [
-            abi.ArrayUse(self._role(out), self._size(out.operand.width), "k" in out.operand.axes)
+            abi.ArrayUse(
+                self._role(out), self._bytes(out.operand), "k" in out.operand.axes, self._number(out.operand)
+            )
             for out in cell.outputs
         ]
         # Of the values that may be read from a row of zeros, and of those that are in memory.
-        widths = [node.width for node in cell.nodes if node.op in ("shifted", "state") or node in self._homes]
+        widths = [
+            self._bytes(node) for node in cell.nodes if node.op in ("shifted", "state") or node in self._homes
+        ]
         struct = abi.Plan(
             abi.SCHEDULES.index(cell.schedule),
             len(self._inputs) - 1,
             self._inputs[cell.keys] if cell.keys else NONE,
             cell.reverse,
-            max(map(self._size, widths), default=1),
+            max(widths, default=1),
             self._locate(cell.until) if cell.until else _NOWHERE,
             span(uses),
             span(self._buffers),
@@ -93,6 +100,13 @@ class _Planner:
 
     def _size(self, size: Size | None) -> int:
         return 1 if size is None else int(evaluate(size, self._sizes))
+
+    def _number(self, value: Node | Operand) -> abi.Number:
+        return abi.Number(item_size(resolved(value.dtype, self._program.real)), is_float(value.dtype))
+
+    def _bytes(self, value: Node | Operand) -> int:
+        """Those of a token's row."""
+        return self._size(value.width) * int(self._number(value).size)
 
     def _count(self, shape: Shape) -> int:
         return math.prod(map(self._size, shape))
@@ -133,26 +147,30 @@ class _Planner:
     def _place(self) -> None:
         first_buffer, lives = len(self._inputs) + len(self._outputs), self._program.lives
         self._homes = {out.values[0]: (i, 0) for i, out in self._outputs.items() if is_stored_in_place(out)}
+        lags = {s.update: s.lag for s in sorted(self._cell.states, key=lambda s: s.lag) if s.lag > 1}
         for node in reversed(self._cell.nodes):
             if node not in lives:
                 continue
             if node not in self._homes:
                 self._homes[node] = (first_buffer + len(self._buffers), 0)
-                self._buffers.append(abi.Buffer(self._size(node.width), 0))
-            storage, column = self._homes[node]
+                self._buffers.append(abi.Buffer(self._bytes(node), 0, lags.get(node, 0)))
+            storage, offset = self._homes[node]
             if storage >= first_buffer:
                 self._buffers[storage - first_buffer].life |= lives[node]
             if may_be_covered(node) and self._is_tiled(node):
                 for at, piece in blocks_of(node):
                     if piece in lives:
-                        self._homes.setdefault(piece, (storage, column + self._size(at)))
+                        self._homes.setdefault(
+                            piece, (storage, offset + self._size(at) * item_size(node.dtype))
+                        )
 
     def _locate(self, target: Target, column: int = 0) -> Location:
         if isinstance(target, int):
-            return Location(len(self._inputs) + target, column * self._item_size, 0, NONE, 0)
+            offset = column * self._number(self._cell.outputs[target].operand).size
+            return Location(len(self._inputs) + target, offset, 0, NONE, 0)
         node, start, _ = access(target)
         column += self._size(start)
-        offset = column * self._item_size
+        offset = column * item_size(node.dtype)
         if node.op == "input":
             return Location(self._inputs[node.detail], offset, 0, NONE, 0)
         if node.op == "shifted":
@@ -162,9 +180,9 @@ class _Planner:
             state = self._cell.state_of(node)
             history = self._locate(state.update, column)
             edge = self._inputs[state.initial] if state.initial else NONE
-            return Location(history.storage, history.offset, self._cell.previous, edge, offset)
+            return Location(history.storage, history.offset, self._cell.previous * state.lag, edge, offset)
         storage, first = self._homes[node]
-        return Location(storage, first * self._item_size + offset, 0, NONE, 0)
+        return Location(storage, first + offset, 0, NONE, 0)
 
     def _add_stages(self, kernels: Sequence[tuple[Kernel, int]]) -> None:
         compiled, ahead = iter(kernels), []
@@ -188,9 +206,9 @@ class _Planner:
 
     def _add_transfer(self, phase: Phase, kind: TaskKind, to: Location, source: Location, like: Node) -> None:
         width = self._size(like.width)
-        self._tasks[phase].append(
-            abi.Task(kind, width, _TRANSFER * width, 1, locations=self._memory.span([to, source]))
-        )
+        task = abi.Task(kind, width, _TRANSFER * width, 1, locations=self._memory.span([to, source]))
+        task.number = self._number(like)
+        self._tasks[phase].append(task)
 
     def _add_kernel(self, stage: Stage, kernel: Kernel, address: int) -> None:
         sizes = [
@@ -207,6 +225,7 @@ class _Planner:
             scratch=self._size(kernel.scratch),
             # Only within a step are all the tokens of different sequences.
             serial=any(stage.phase != Phase.STEP or "b" not in out.operand.axes for out in sums),
+            flushes=self._flushable.issuperset(work.value for work in stage.work),
         )
         self._tasks[stage.phase].append(task)
 
@@ -242,6 +261,7 @@ class _Planner:
             task.for_next_step = phase == Phase.STEP and all(
                 x in self._program.for_next_step for x, _, _ in group
             )
+            task.flushes = self._flushable.issuperset(node for node, _, _ in group)
             self._tasks[phase].append(task)
 
     def _add_outputs(self) -> None:
@@ -266,9 +286,9 @@ class _Planner:
             width, repeats = self._size(right.shape[-1]), self._count(right.shape[:-1])
             cost = repeats * width * sum(self._blocks[term.block].rows for term in terms)
             product = abi.Product(self._locate(right), width, self._memory.span(terms), accumulate)
-            self._tasks[Phase.AFTER].append(
-                abi.Task(TaskKind.OUTER, width, cost, repeats, self._memory.span([product]))
-            )
+            task = abi.Task(TaskKind.OUTER, width, cost, repeats, self._memory.span([product]))
+            task.flushes = self._cell.vanishes and right in self._flushable
+            self._tasks[Phase.AFTER].append(task)
 
     def _add_sum(self, array: int, out: Output) -> None:
         value, step = out.values[0], out.step

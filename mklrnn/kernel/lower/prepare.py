@@ -54,11 +54,22 @@ def is_row(node: Node) -> bool:
 
 def drop_gradient_marks(cell: Cell) -> Cell:
     def make(node: Node, args: list[Node]) -> Node:
-        if node.op in ("clip_grad", "stop_grad"):
+        if node.op in ("clip_grad", "stop_grad", "with_grad_of"):
             return nodes.spread(args[0], node.shape)
         if is_pointwise(node) and node.op != "copy":  # which takes single numbers as they are
-            return nodes.spread(nodes.apply(node.op, *args), node.shape)
+            return nodes.spread(nodes.reapplied(node, args), node.shape)
         return nodes.view(args[0], node.shape, node.detail) if node.op == "view" else node.with_args(args)
+
+    return cell.rebuilt(make)
+
+
+def widen_sums(cell: Cell) -> Cell:
+    """Theano adds floats up in float64."""
+
+    def make(node: Node, args: list[Node]) -> Node:
+        if (node.op, node.dtype) != ("sum", "float32"):
+            return node.with_args(args)
+        return nodes.cast(Node("sum", tuple(args), node.shape, node.detail, "float64"), "float32")
 
     return cell.rebuilt(make)
 
@@ -73,6 +84,10 @@ def insert_copies(cell: Cell) -> Cell:
 
     def own(node: Node) -> Node:
         return node if is_computed(node) else Node("copy", (node,), node.shape)
+
+    def lasting(node: Node) -> Node:
+        """A copy that nothing else reads, so that it can have a ring of rows to itself."""
+        return Node("copy", (node,), node.shape, "lagging")
 
     def make(node: Node, args: list[Node]) -> Node:
         return node.with_args(
@@ -90,9 +105,10 @@ def insert_copies(cell: Cell) -> Cell:
         return replace(out, values=(value,))
 
     cell = cell.rebuilt(make)
-    states = tuple(replace(s, update=own(s.update)) for s in cell.states)
+    states = tuple(replace(s, update=own(s.update) if s.lag == 1 else lasting(s.update)) for s in cell.states)
     outputs = tuple(map(output, cell.outputs))
-    return replace(cell, states=states, outputs=outputs, until=cell.until and own(cell.until))
+    until = cell.until and own(nodes.cast(cell.until, "bool"))
+    return replace(cell, states=states, outputs=outputs, until=until)
 
 
-PASSES = (drop_repeated_joins, drop_gradient_marks, fuse_sums, push_views, insert_copies)
+PASSES = (drop_repeated_joins, drop_gradient_marks, fuse_sums, push_views, widen_sums, insert_copies)

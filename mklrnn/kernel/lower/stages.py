@@ -46,9 +46,10 @@ class Stage(NamedTuple):
 @dataclass(frozen=True)
 class Program:
     """`lives` has the values that pass between stages, and for how long; `local` those that pass only between
-    the nests of one kernel. Nothing but the next step reads `for_next_step`."""
+    the nests of one kernel. Nothing but the next step reads `for_next_step`. `real` is the engine's dtype."""
 
     cell: Cell
+    real: str
     stages: Sequence[Stage]
     addends: Sequence[Addend]
     lives: Mapping[Node, Life]
@@ -67,7 +68,8 @@ def is_hoisted(work: Work, left: Node, recurrent: frozenset[Node]) -> bool:
     return work.is_product and work.phase == Phase.STEP and left not in recurrent
 
 
-def lower(cell: Cell) -> Program:
+def lower(cell: Cell, real: str) -> Program:
+    cell = cell.in_dtype(real)
     pairs = (zip(fit.part, fit.whole, strict=True) for _, fit in fits(cell) if fit.window is None)
     sizes = Equalities(pair for some in pairs for pair in some)
     for rewrite in PASSES:
@@ -88,12 +90,14 @@ def lower(cell: Cell) -> Program:
             if is_stored_in_place(out) or out.kind != "write":
                 kept.append((value, phases[value] if is_stored_in_place(out) else Phase.AFTER))
     lives, local = _lives(cell, stages, kept, phases, recurrent)
-    return Program(cell, stages, addends, lives, local, recurrent, recurrent.difference(walk(written)), sizes)
+    for_next_step = recurrent.difference(walk(written))
+    return Program(cell, real, stages, addends, lives, local, recurrent, for_next_step, sizes)
 
 
-def _flows(arg: Node, reader: Work) -> bool:
+def _flows(arg: Node, maker: Work, reader: Work) -> bool:
     """Whether `reader` could take `arg` from a register."""
-    return reader.is_loop and is_pointwise(arg) and arg.rank == reader.value.rank
+    alike = arg.rank == reader.value.rank and maker.item_size == reader.item_size
+    return reader.is_loop and is_pointwise(arg) and alike
 
 
 def _slots(listed: Sequence[Work]) -> dict[Work, Slot]:
@@ -106,12 +110,11 @@ def _slots(listed: Sequence[Work]) -> dict[Work, Slot]:
         for arg in work.reads:
             for maker in makers[access(arg).base]:
                 if maker.phase == work.phase:
-                    readers[maker].append((work, _flows(arg, work)))
+                    flows = _flows(arg, maker, work)
+                    readers[maker].append((work, flows))
                     stage, level = slots[maker]
                     apart = work.is_product or maker.is_product
-                    earliest = max(
-                        earliest, Slot(stage + 1) if apart else Slot(stage, level + (not _flows(arg, work)))
-                    )
+                    earliest = max(earliest, Slot(stage + 1) if apart else Slot(stage, level + (not flows)))
         slots[work] = earliest if earliest.stage % 2 != work.is_product else Slot(earliest.stage + 1)
         makers[work.target].append(work)
 
@@ -131,7 +134,9 @@ def _stages(listed: Sequence[Work], sizes: Equalities) -> list[Stage]:
     groups: dict[tuple[Phase, int], dict[object, list[Work]]] = defaultdict(lambda: defaultdict(list))
     for work in sorted(listed, key=lambda work: (work.phase, slots[work])):
         domain = tuple(map(sizes.simplest, work.value.shape))
-        nest = None if work.is_product else (slots[work].level, domain) if work.is_loop else work
+        nest = (
+            None if work.is_product else (slots[work].level, domain, work.item_size) if work.is_loop else work
+        )
         groups[work.phase, slots[work].stage][nest].append(work)
     return [Stage(phase, list(nests.values())) for (phase, _), nests in groups.items()]
 

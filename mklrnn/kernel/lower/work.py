@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from ...cell import windows
 from ...cell.description import Cell, Output
+from ...cell.dtypes import item_size
 from ...cell.nodes import Node, descendants, pieces_of, walk
 from ...cell.passes.products import blocks_of
 from ...cell.primitives import is_pointwise
@@ -38,6 +39,13 @@ class Work:
     @property
     def reads(self) -> tuple[Node, ...]:
         return self.value.args if self.window is None else (self.value,)
+
+    @property
+    def item_size(self) -> int:
+        """That of its widest numbers, or of a float32. It settles how many lanes a vector has."""
+        return (
+            max(4, *(item_size(node.dtype) for node in (self.value, *self.reads))) if self.value.shape else 0
+        )
 
     @property
     def is_product(self) -> bool:

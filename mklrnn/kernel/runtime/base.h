@@ -9,6 +9,18 @@ namespace mklrnn {
 
 using i64 = long long;
 
+// NumPy's names, for generated code. A truth value is a uint8.
+using int8 = signed char;
+using int16 = short;
+using int32 = int;
+using int64 = i64;
+using uint8 = unsigned char;
+using uint16 = unsigned short;
+using uint32 = unsigned;
+using uint64 = unsigned long long;
+using float32 = float;
+using float64 = double;
+
 constexpr i64 kCacheLine = 64;
 
 constexpr i64 least(i64 a, i64 b) { return a < b ? a : b; }
@@ -47,7 +59,7 @@ enum class Math { sigmoid, tanh, exp };
 // Replaces `count` values, a whole number of vectors, by their images.
 using MathFunction = void (*)(Math function, void* values, i64 count);
 
-enum Status { kDone, kCancelled, kOutOfMemory, kBadSchedule, kBadIndex, kInexact };
+enum Status { kDone, kCancelled, kOutOfMemory, kBadSchedule, kBadIndex, kZeroDivision };
 
 class Engine;
 

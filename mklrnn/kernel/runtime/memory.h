@@ -13,13 +13,9 @@ namespace mklrnn {
 
 constexpr i64 kPage = 4 << 10, kHugePage = 2 << 20;
 
-inline i64 second_level_cache() {
-#ifdef _SC_LEVEL2_CACHE_SIZE
-  static const i64 bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
-  if (bytes > 0) return bytes;
-#endif
-  return 1 << 20;
-}
+// The second-level cache that work is cut for. It is not asked of the processor, since the bits of a result
+// depend on the cut, and the cores of one processor can differ.
+constexpr i64 kCacheBytes = 1 << 20;
 
 // The most memory that is kept from one call for the next, as scratch and again as outputs.
 constexpr i64 kMostKept = 256 << 20;

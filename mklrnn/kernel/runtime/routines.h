@@ -2,60 +2,64 @@
 #pragma once
 
 #include "engines/engine.h"
-#include "vector.h"
+#include "real.h"
 
-namespace mklrnn {
-
-MKLRNN_INLINE real* row_at(char* bytes) { return reinterpret_cast<real*>(bytes); }
-
-namespace routines {
+namespace mklrnn::routines {
 
 // Calls body(place in the table, place among the values) for a table of (outer, length, inner), an index of
 // (outer, count) and values of (outer, count, inner). A bad index ends the call, and is never followed.
 template <class Body>
-MKLRNN_INLINE void for_indices(const real* index, i64 outer, i64 length, i64 count, i64 inner, Tools& tools,
+MKLRNN_INLINE void for_indices(const i64* index, i64 outer, i64 length, i64 count, i64 inner, Tools& tools,
                                Body body) {
   for (i64 a = 0, k = 0; a < outer; ++a)
     for (i64 end = k + count; k < end; ++k) {
-      const i64 i = index[k] > real(-0x1p62) && index[k] < real(0x1p62) ? i64(index[k]) : 1LL << 62;
+      const i64 i = index[k];
       if (i >= -length && i < length) body((a * length + (i < 0 ? i + length : i)) * inner, k * inner);
       else if (tools.status == kDone) tools.status = kBadIndex, tools.index = i, tools.length = length;
     }
 }
 
-MKLRNN_INLINE void copy_row(real* to, const real* from, i64 width) {
+template <class T>
+MKLRNN_INLINE void copy_row(T* to, const T* from, i64 width) {
   if (width == 1) *to = *from;
-  else for_vectors(width, MKLRNN_BODY { store(to + j, load(from + j, lanes), lanes); });
+  else for_lanes<kMostLanes<T>>(width, MKLRNN_BODY { store(to + j, load(from + j, lanes), lanes); });
 }
 
-inline void take(real* values, const real* table, const real* index, i64 outer, i64 length, i64 count,
-                 i64 inner, Tools& tools) {
+template <class T>
+void take(T* values, const T* table, const i64* index, i64 outer, i64 length, i64 count, i64 inner,
+          Tools& tools) {
   for_indices(index, outer, length, count, inner, tools,
               [=](i64 there, i64 here) { copy_row(values + here, table + there, inner); });
 }
 
-inline void replace(real* table, const real* values, const real* index, i64 outer, i64 length, i64 count,
-                    i64 inner, Tools& tools) {
+template <class T>
+void replace(T* table, const T* values, const i64* index, i64 outer, i64 length, i64 count, i64 inner,
+             Tools& tools) {
   for_indices(index, outer, length, count, inner, tools,
               [=](i64 there, i64 here) { copy_row(table + there, values + here, inner); });
 }
 
-inline void put(real* table, const real* values, const real* index, i64 outer, i64 length, i64 count,
-                i64 inner, Tools& tools) {
+template <class T>
+void put(T* table, const T* values, const i64* index, i64 outer, i64 length, i64 count, i64 inner,
+         Tools& tools) {
   for_indices(index, outer, length, count, inner, tools, [=](i64 there, i64 here) {
-    real* const to = table + there;
-    const real* const from = values + here;
+    T* const to = table + there;
+    const T* const from = values + here;
     if (inner == 1) *to += *from;
-    else
-      for_vectors(inner, MKLRNN_BODY { store(to + j, load(to + j, lanes) + load(from + j, lanes), lanes); });
+    else for_lanes<kMostLanes<T>>(inner, MKLRNN_BODY { add_to(to + j, load(from + j, lanes), lanes); });
   });
 }
 
-inline void cumsum(real* sums, const real* x, i64 outer, i64 length, i64 inner, bool backwards, Tools&) {
+template <class T>
+void cumsum(T* sums, const T* x, i64 outer, i64 length, i64 inner, bool backwards, Tools&) {
+  const auto zero = [] {
+    if constexpr (kIsFloat<T>) return 0.0;
+    else return T{};
+  };
   const i64 step = backwards ? -inner : inner;
   for (i64 a = 0; a < outer; ++a)
     for (i64 j = 0; j < inner; ++j) {
-      double sum = 0;
+      auto sum = zero();
       for (i64 i = 0, at = (a * length + (backwards ? length - 1 : 0)) * inner + j; i < length;
            ++i, at += step)
         sums[at] = sum += x[at];
@@ -96,5 +100,4 @@ inline void matmul(real* out, real* left, real* right, i64 outer, i64 rows, i64 
   tools.share(tools.team, parts, job, &multiply);
 }
 
-}  // namespace routines
-}  // namespace mklrnn
+}  // namespace mklrnn::routines

@@ -1,16 +1,13 @@
-// The widest vector of MKLRNN_REAL that the target has, in compiler vector extensions.
+// Vectors of any number type, in compiler vector extensions.
 #pragma once
-
 #include "base.h"
 
 namespace mklrnn {
 
-using real = MKLRNN_REAL;
-
 // MKLRNN_VECTOR_BYTES lets tests run another target's geometry, which the compiler then emulates.
 #if defined(MKLRNN_VECTOR_BYTES)
 constexpr int kVectorBytes = MKLRNN_VECTOR_BYTES;
-#elif defined(__AVX512F__)
+#elif defined(__AVX512VL__)
 #define MKLRNN_MASK_REGISTERS
 constexpr int kVectorBytes = 64;
 #elif defined(__AVX__)
@@ -20,135 +17,212 @@ constexpr int kVectorBytes = 32;
 constexpr int kVectorBytes = 16;
 #endif
 
-constexpr int kLanes = kVectorBytes / sizeof(real), kLine = kCacheLine / sizeof(real);
-constexpr bool kSingle = sizeof(real) == 4;
+template <class T, int N>
+struct VectorOf {
+  typedef T Aligned __attribute__((vector_size(N * sizeof(T))));
+  typedef T Unaligned __attribute__((vector_size(N * sizeof(T)), aligned(sizeof(T)), may_alias));
+};
+template <class T, int N = kVectorBytes / sizeof(T)>
+using Vector = typename VectorOf<T, N>::Aligned;
 
-typedef real Vec __attribute__((vector_size(kVectorBytes)));
-typedef real UnalignedVec __attribute__((vector_size(kVectorBytes), aligned(sizeof(real)), may_alias));
-using Mask = decltype(Vec{} < Vec{});
+template <class T>
+T by_value(T);
+template <class V>
+using Item = decltype(by_value(V{}[0]));
+template <class V>
+using MaskOf = decltype(V{} < V{});
+template <class V>
+constexpr int kLanesOf = sizeof(V) / sizeof(Item<V>);
+template <class T>
+constexpr bool kIsFloat = T(0.5) != 0;
+// No vector has more lanes than one of floats.
+template <class T>
+constexpr int kMostLanes = kVectorBytes / most(sizeof(T), 4);
 
-MKLRNN_INLINE Vec splat(real x) { return x - Vec{}; }
-MKLRNN_INLINE Vec load(const real* p) { return *reinterpret_cast<const UnalignedVec*>(p); }
-MKLRNN_INLINE void store(real* p, Vec v) { *reinterpret_cast<UnalignedVec*>(p) = v; }
+template <int kBytes>
+struct SignedOf;
+// clang-format off
+template <> struct SignedOf<1> { using Type = signed char; };
+template <> struct SignedOf<2> { using Type = short; };
+template <> struct SignedOf<4> { using Type = int; };
+template <> struct SignedOf<8> { using Type = i64; };
+// clang-format on
+template <int kBytes>
+using Signed = typename SignedOf<kBytes>::Type;
 
-// sum += a * b. Left to itself GCC reorders an unrolled loop of these until it runs out of registers, so each
-// is pinned in its place.
-MKLRNN_INLINE void add_product(Vec& sum, Vec a, Vec b) {
-#if defined(MKLRNN_VECTOR_BYTES)
-  sum += a * b;
-#elif defined(__FMA__)
-  if constexpr (kSingle) asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
-  else asm volatile("vfmadd231pd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
-#else
-  sum += a * b;
-#if defined(__x86_64__)
-  asm volatile("" : "+x"(sum));
-#elif defined(__aarch64__)
-  asm volatile("" : "+w"(sum));
-#endif
-#endif
+// A vector like V, with x in each lane.
+template <class V>
+MKLRNN_INLINE V filled(Item<V> x) {
+  return x - V{};
 }
 
-MKLRNN_INLINE Vec counting_from(i64 first) {
-  static constexpr real kIndices[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-  return load(kIndices) + splat(first);
+// As a cast in C. GCC has vector code only for steps that double or halve the size.
+template <class To, class V>
+MKLRNN_INLINE Vector<To, kLanesOf<V>> convert(V x) {
+  using From = Item<V>;
+  if constexpr (!kIsFloat<From> && sizeof(From) < 4 && sizeof(To) > 2 * sizeof(From))
+    return convert<To>(convert<Signed<2 * sizeof(From)>>(x));
+  else if constexpr (!kIsFloat<From> && kIsFloat<To> && sizeof(From) < 4) return convert<To>(convert<int>(x));
+  else if constexpr (kIsFloat<From> && !kIsFloat<To> && sizeof(To) < 4) return convert<To>(convert<int>(x));
+  else if constexpr (!kIsFloat<From> && sizeof(From) > 2 * sizeof(To))
+    return convert<To>(convert<Signed<sizeof(From) / 2>>(x));
+  else return __builtin_convertvector(x, Vector<To, kLanesOf<V>>);
 }
 
-MKLRNN_INLINE Mask first_lanes(i64 lanes) { return counting_from(0) < splat(lanes); }
+// How much of a vector of N lanes is in use, so that one generic loop body serves a row and its tail.
+template <int N>
+struct Whole {
+  static constexpr i64 count = N;
+};
+template <int N>
+struct First {
+  i64 count;
+};
 
-// Loads and stores of the first `lanes` elements, which touch no other memory. Other lanes load as 0.
-// The builtins spare a cell the half second that <immintrin.h> takes to parse.
+template <class T, int N>
+MKLRNN_INLINE Vector<T, N> load(const T* p, Whole<N>) {
+  return *reinterpret_cast<const typename VectorOf<T, N>::Unaligned*>(p);
+}
+
+template <class T, int N>
+MKLRNN_INLINE void store(T* p, Vector<T, N> v, Whole<N>) {
+  *reinterpret_cast<typename VectorOf<T, N>::Unaligned*>(p) = v;
+}
+
+// first, first + 1 and so on.
+template <class V>
+MKLRNN_INLINE V counting_from(i64 first) {
+  static constexpr Item<V> kIndices[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  return load(kIndices, Whole<kLanesOf<V>>{}) + Item<V>(first);
+}
+
+template <class V>
+MKLRNN_INLINE MaskOf<V> first_lanes(i64 count) {
+  return counting_from<MaskOf<V>>(0) < Item<MaskOf<V>>(count);
+}
+
+// These two touch no other memory, and the other lanes load as 0. The builtins spare a cell the half second
+// that <immintrin.h> takes to parse.
+template <class T, int N>
+MKLRNN_INLINE Vector<T, N> load(const T* p, First<N> lanes) {
+  using V = Vector<T, N>;
+  [[maybe_unused]] const auto floats = reinterpret_cast<const float*>(p);
+  [[maybe_unused]] const auto doubles = reinterpret_cast<const double*>(p);
 #if defined(MKLRNN_MASK_REGISTERS)
-template <class V, class R>
-MKLRNN_INLINE V load_first(const R* p, i64 lanes) {
-  if constexpr (sizeof(R) == 4) return __builtin_ia32_loadups512_mask(p, V{}, (1u << lanes) - 1);
-  else return __builtin_ia32_loadupd512_mask(p, V{}, (1u << lanes) - 1);
-}
-template <class V, class R>
-MKLRNN_INLINE void store_first(R* p, V v, i64 lanes) {
-  if constexpr (sizeof(R) == 4) __builtin_ia32_storeups512_mask(p, v, (1u << lanes) - 1);
-  else __builtin_ia32_storeupd512_mask(p, v, (1u << lanes) - 1);
-}
-#else
-template <class V, class R>
-MKLRNN_INLINE V load_first(const R* p, i64 lanes) {
-#if defined(MKLRNN_MASK_VECTORS)
-  typedef int Ints __attribute__((vector_size(32)));
-  typedef long long Longs __attribute__((vector_size(32)));
-  if constexpr (sizeof(R) == 4) return __builtin_ia32_maskloadps256((const V*)p, (Ints)first_lanes(lanes));
-  else return __builtin_ia32_maskloadpd256((const V*)p, (Longs)first_lanes(lanes));
-#else
-  V v{};
-  for (i64 i = 0; i < lanes; ++i) v[i] = p[i];
-  return v;
+  [[maybe_unused]] const unsigned mask = (1u << lanes.count) - 1;
+  if constexpr (sizeof(T) == 4 && N == 16)
+    return (V)__builtin_ia32_loadups512_mask(floats, Vector<float>{}, mask);
+  if constexpr (sizeof(T) == 8 && N == 8)
+    return (V)__builtin_ia32_loadupd512_mask(doubles, Vector<double>{}, mask);
+#elif defined(MKLRNN_MASK_VECTORS)
+  if constexpr (sizeof(T) == 4 && N == 8)
+    return (V)__builtin_ia32_maskloadps256((const Vector<float>*)p, (Vector<int>)first_lanes<V>(lanes.count));
+  if constexpr (sizeof(T) == 8 && N == 4)
+    return (V)__builtin_ia32_maskloadpd256((const Vector<double>*)p,
+                                           (Vector<i64>)first_lanes<V>(lanes.count));
 #endif
+  T items[N] = {};
+  for (i64 i = 0; i < lanes.count; ++i) items[i] = p[i];
+  return load(items, Whole<N>{});
 }
-// In halves, quarters and so on, since AVX's masked store is slow on AMD.
-template <class V, class R>
-MKLRNN_INLINE void store_first(R* p, V v, i64 lanes) {
-  const R* from = reinterpret_cast<const R*>(&v);
+
+template <class T, int N>
+MKLRNN_INLINE void store(T* p, Vector<T, N> v, First<N> lanes) {
+#if defined(MKLRNN_MASK_REGISTERS)
+  [[maybe_unused]] const unsigned mask = (1u << lanes.count) - 1;
+  if constexpr (sizeof(T) == 4 && N == 16)
+    return __builtin_ia32_storeups512_mask((float*)p, (Vector<float>)v, mask);
+  if constexpr (sizeof(T) == 8 && N == 8)
+    return __builtin_ia32_storeupd512_mask((double*)p, (Vector<double>)v, mask);
+#endif
+  // In halves, quarters and so on, since AVX's masked store is slow on AMD.
+  const T* from = reinterpret_cast<const T*>(&v);
 #pragma GCC unroll 5
-  for (int piece = kLanes; piece; piece /= 2)
-    if (lanes & piece) __builtin_memcpy(p, from, piece * sizeof(R)), p += piece, from += piece;
+  for (int piece = N; piece; piece /= 2)
+    if (lanes.count & piece) __builtin_memcpy(p, from, piece * sizeof(T)), p += piece, from += piece;
 }
-#endif
 
-// `lanes` is either a count or Whole, so that one generic loop body serves a row and its tail.
-struct Whole {};
-MKLRNN_INLINE Vec load(const real* p, Whole) { return load(p); }
-MKLRNN_INLINE Vec load(const real* p, i64 lanes) { return load_first<Vec>(p, lanes); }
-MKLRNN_INLINE void store(real* p, Vec v, Whole) { store(p, v); }
-MKLRNN_INLINE void store(real* p, Vec v, i64 lanes) { store_first(p, v, lanes); }
-MKLRNN_INLINE Vec only(Vec v, Whole, real = 0) { return v; }
-MKLRNN_INLINE Vec only(Vec v, i64 lanes, real others = 0) { return first_lanes(lanes) ? v : splat(others); }
-MKLRNN_INLINE i64 count_of(Whole) { return kLanes; }
-MKLRNN_INLINE i64 count_of(i64 lanes) { return lanes; }
+// `v` in the lanes that are in use, and `others` in the rest.
+template <class V, int N>
+MKLRNN_INLINE V only(V v, Whole<N>, Item<V> = 0) {
+  return v;
+}
 
-// Calls body(index, lanes) for each vector of a row of `width` elements.
-template <class Body>
-MKLRNN_INLINE void for_vectors(i64 width, Body body) {
+template <class V, int N>
+MKLRNN_INLINE V only(V v, First<N> lanes, Item<V> others = 0) {
+  return first_lanes<V>(lanes.count) ? v : filled<V>(others);
+}
+
+// Calls body(index, lanes) for each vector of N lanes in a row of `width` elements.
+template <int N, class Body>
+MKLRNN_INLINE void for_lanes(i64 width, Body body) {
   i64 j = 0;
-  for (; j + kLanes <= width; j += kLanes) body(j, Whole{});
-  if (j < width) body(j, width - j);
+  for (; j + N <= width; j += N) body(j, Whole<N>{});
+  if (j < width) body(j, First<N>{width - j});
 }
 #define MKLRNN_BODY [&](i64 j, auto lanes) __attribute__((always_inline))
 
-// All the lanes folded into one number, which is in each lane of the result.
-template <class Fold>
-MKLRNN_INLINE Vec fold_lanes(Vec v, Fold fold) {
-  MKLRNN_UNROLL
-  for (int half = kLanes / 2; half; half /= 2) {
-#if defined(__clang__)
-    Vec other;
-    MKLRNN_UNROLL
-    for (int i = 0; i < kLanes; ++i) other[i] = v[i ^ half];
-#else
-    const Vec other = __builtin_shuffle(v, __builtin_convertvector(counting_from(0), Mask) ^ half);
-#endif
-    v = fold(v, other);
+// The lower half of the lanes, or the upper one.
+template <int kWhich, class V>
+MKLRNN_INLINE Vector<Item<V>, kLanesOf<V> / 2> half_of(V v) {
+  Vector<Item<V>, kLanesOf<V> / 2> halves[2];
+  __builtin_memcpy(halves, &v, sizeof v);
+  return halves[kWhich];
+}
+
+// All the lanes folded into one number.
+template <class V, class Fold>
+MKLRNN_INLINE Item<V> fold_lanes(V v, Fold fold) {
+  if constexpr (kLanesOf<V> == 1) return v[0];
+  else return fold_lanes(fold(half_of<0>(v), half_of<1>(v)), fold);
+}
+
+template <class V>
+MKLRNN_INLINE Item<V> total(V v) {
+  return fold_lanes(v, [](auto a, auto b) { return a + b; });
+}
+
+template <class Mask>
+MKLRNN_INLINE bool any(Mask test) {
+  return fold_lanes(test, [](auto a, auto b) { return a | b; });
+}
+
+// The running sum of vectors of N lanes. Floats are added up as doubles, as in Theano.
+template <class T, int N, bool kInHalves = (N * sizeof(T) > kVectorBytes)>
+struct Total {
+  Vector<T, N> sum = {};
+
+  template <class V>
+  MKLRNN_INLINE void add(V v) {
+    sum += convert<T>(v);
   }
-  return v;
+  MKLRNN_INLINE T value() const { return total(sum); }
+};
+
+// GCC would keep a vector that is wider than a register in memory.
+template <class T, int N>
+struct Total<T, N, true> {
+  Total<T, N / 2> low, high;
+
+  template <class V>
+  MKLRNN_INLINE void add(V v) {
+    low.add(half_of<0>(v)), high.add(half_of<1>(v));
+  }
+  MKLRNN_INLINE T value() const { return total(low.sum + high.sum); }
+};
+
+// at += v, where `at` may be of a wider type.
+template <class T, class V, int N, template <int> class Lanes>
+MKLRNN_INLINE void add_to(T* at, V v, Lanes<N> lanes) {
+  if constexpr (N * sizeof(T) <= kVectorBytes) {
+    store(at, load(at, lanes) + convert<T>(v), lanes);
+  } else if (lanes.count < N / 2) {
+    add_to(at, half_of<0>(v), First<N / 2>{lanes.count});
+  } else {
+    add_to(at, half_of<0>(v), Whole<N / 2>{});
+    if (lanes.count == N) add_to(at + N / 2, half_of<1>(v), Whole<N / 2>{});
+    else add_to(at + N / 2, half_of<1>(v), First<N / 2>{lanes.count - N / 2});
+  }
 }
-
-MKLRNN_INLINE real total(Vec v) {
-  return fold_lanes(v, [](Vec a, Vec b) { return a + b; })[0];
-}
-
-MKLRNN_INLINE Vec truth(Mask test) { return test ? splat(1) : Vec{}; }
-MKLRNN_INLINE bool any(Mask test) { return total(truth(test)) != 0; }
-MKLRNN_INLINE Vec magnitude(Vec x) { return (Vec)((Mask)x & ~(Mask)splat(-0.0)); }
-
-template <class Function>
-MKLRNN_INLINE Vec each_lane(Function function, Vec x) {
-  real values[kLanes];
-  store(values, x);
-  for (real& value : values) value = function(value);
-  return load(values);
-}
-#define MKLRNN_LIBM(name) \
-  [](real x) -> real { return kSingle ? __builtin_##name##f(x) : __builtin_##name(x); }
-
-// A NaN in x passes.
-MKLRNN_INLINE Vec clip(Vec x, Vec low, Vec high) { return x < low ? low : x > high ? high : x; }
 
 }  // namespace mklrnn

@@ -3,7 +3,6 @@
 // A kernel sees reals without gaps. An operand that is not so within a block passes through a buffer.
 #pragma once
 
-#include "kernel.h"
 #include "request.h"
 
 namespace mklrnn {

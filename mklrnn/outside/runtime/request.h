@@ -12,7 +12,7 @@
 
 #include "engines/engine.h"
 #include "loop/recycler.h"
-#include "vector.h"
+#include "real.h"
 
 namespace mklrnn {
 

@@ -37,11 +37,11 @@ struct Logits {
     Mask where = {};
     for_vectors(
         width, MKLRNN_BODY {
-          const Vec v = only(at(j, lanes), lanes, -kInfinity);
+          const Vec v = only(at(j, lanes), lanes, -kInfinity<Vec>);
           if (place) where = v > top ? Mask{} + std::conditional_t<kSingle, int, long>(j) : where;
           top = v > top ? v : top;
         });
-    const Vec all = fold_lanes(top, [](Vec a, Vec b) { return a > b ? a : b; });
+    const Vec all = splat(fold_lanes(top, [](auto a, auto b) { return a > b ? a : b; }));
     if (place) {
       *place = width;
       for (int i = 0; i < kLanes; ++i) *place = least(*place, top[i] < all[0] ? width : where[i] + i);
@@ -52,14 +52,15 @@ struct Logits {
   // Writes the softmax, and returns the sum by which it divided. It fetches the next row meanwhile.
   MKLRNN_INLINE double normalise(real* out, Vec top, const real* next) const {
     if (width <= kLanes) {
-      const Vec e = only(outside::exp_of(at(0, width) - top), width);
+      const First<kLanes> lanes = {width};
+      const Vec e = only(exp_of(at(0, lanes) - top), lanes);
       const real sum = total(e);
-      return store(out, e / sum, width), sum;
+      return store(out, e / sum, lanes), sum;
     }
     const double sum = sum_row(
         width, MKLRNN_BODY {
           __builtin_prefetch(next + j, 0, 2);
-          const Vec e = outside::exp_of(at(j, lanes) - top);
+          const Vec e = exp_of(at(j, lanes) - top);
           return store(out + j, e, lanes), e;
         });
     return scale_row(out, out, 1 / sum, width), sum;
@@ -82,7 +83,7 @@ struct ShortRows {
     Vec top = shifted[0];
     for (i64 j = 1; j < width; ++j)
       best = shifted[j] > top ? splat(j) : best, top = shifted[j] > top ? shifted[j] : top;
-    for (i64 j = 0; j < width; ++j) shifted[j] -= top, sum += powers[j] = outside::exp_of(shifted[j]);
+    for (i64 j = 0; j < width; ++j) shifted[j] -= top, sum += powers[j] = exp_of(shifted[j]);
   }
 
   void write(Tensor out, bool logarithm) const {

@@ -7,8 +7,8 @@ from dataclasses import replace
 import theano.tensor as T
 from theano import gof, scalar
 
+from ...ops.scalars import is_known
 from ..graphs import Variable, made_by, nodes_between, shuffled, with_pattern
-from ..read.rules.functions import is_known
 from ..scan.step import Step
 
 
@@ -60,17 +60,12 @@ def _is_worked_out(variable: Variable) -> bool:
 
 
 def _is_better_outside(step: Step, node: gof.Apply) -> bool:
-    """A cell cannot compute it; or would have to run in float64 for it; or it is a logarithm, which Theano
-    may stabilise together with what made the sequence."""
+    """A cell cannot compute it, or it is a logarithm, which Theano may stabilise together with its source."""
     (output,) = node.outputs[:1]
     if not made_by(output, T.Elemwise) or len(node.outputs) > 1:
         return False
-    narrows = output.dtype != "float64" and any(
-        x.dtype == "float64" and x in step.varying for x in node.inputs
-    )
-    is_wide = any(x.dtype == "float64" for x in step.initial)
     is_logarithm = made_by(output, scalar.Log, scalar.Log1p) and node.inputs[0] in step.sequences
-    return not is_known(node) or (narrows and not is_wide) or is_logarithm
+    return is_logarithm or not is_known(node.op.scalar_op, node.inputs + node.outputs)
 
 
 def _is_projected_lookup(step: Step, node: gof.Apply) -> bool:

@@ -6,7 +6,6 @@ yet: a token is the whole step.
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -15,72 +14,25 @@ import theano.tensor as T
 from theano import gof, scalar
 
 from ...cell import nodes
-from ...cell.equalities import Equalities
-from ...cell.layout import Check
+from ...cell.dtypes import DTYPES
 from ...cell.nodes import Matrix, Node, Operand
-from ...cell.sizes import STEPS, Shape, Size, Unknown, evaluate, unknowns, without_common_factors
+from ...cell.sizes import STEPS, Shape, Size, Unknown
 from ...cell.windows import Pick, along
-from ...ops.recurrence import SYMBOLIC_ARITHMETIC
 from ..declined import unknown_op
 from ..graphs import Variable, constant_of, made_by, nodes_between, pattern_of, shuffled, substitute
 from ..hoist.zeros import keeping_zeros
 from ..scan.step import Step
 from .integers import Integers
+from .sizes import Sizes
 from .stable import Steer
 
 Rule = Callable[["Reader", gof.Apply], Node | Sequence[Node | None]]
 Pattern = Sequence[bool]
 
 
-class Sizes:
-    """The unknown sizes of a step, each with its `value` outside, and what must hold of them."""
-
-    def __init__(self, step: Step) -> None:
-        self.step, self.equalities = step, Equalities()
-        self.checks: dict[Check, None] = {}
-        self.values: dict[Size, Variable] = {STEPS: step.steps}
-        # Both readings of a step find an invariant's sizes on the same variable outside.
-        self.invariants = dict(step.invariants)
-        self._unknowns: dict[object, Unknown] = {}
-        self._pairs: list[tuple[Size, Size]] = []
-
-    def unknown(self, key: object, name: str, value: Callable[[], Variable]) -> Unknown:
-        if key not in self._unknowns:
-            unknown = Unknown(name)
-            unknown = Unknown(f"{name} ({len(self._unknowns)})") if unknown in self.values else unknown
-            self._unknowns[key], self.values[unknown] = unknown, T.cast(value(), "int64")
-        return self._unknowns[key]
-
-    def of_axis(self, array: Variable, axis: int, name: str) -> Unknown:
-        return self.unknown(
-            self.step.length_of(array, axis), f"{name}.shape[{axis}]", lambda: array.shape[axis]
-        )
-
-    def outside(self, size: Size) -> Variable:
-        return T.cast(evaluate(size, self.values, SYMBOLIC_ARITHMETIC), "int64")
-
-    def require(self, left: Size, right: Size, message: str, is_index: bool = False) -> None:
-        """Check at run time what Theano would. From here on the two count as equal."""
-        if self.equalities.same(left, right):
-            return
-        names = dict.fromkeys(u.name.rpartition(".shape[")[0] for u in unknowns(left, right))
-        if sources := re.sub("[{}]", r"\g<0>\g<0>", " and ".join(filter(None, names))):
-            message += f", by the shape of {sources}"
-        self.checks[
-            Check(left, right, message if is_index else f"shapes do not fit in the scan: {message}", is_index)
-        ] = None
-        simple = map(self.equalities.simplest, (left, right))
-        for pair in ((left, right), without_common_factors(*simple)):
-            self.equalities.unite(*pair)
-            self._pairs.append(pair)
-
-    def settle(self) -> None:
-        self.equalities = Equalities(self._pairs)
-
-
 class Reader:
     """`arrays` has the variable for each operand. `draws` has, for each generator, its last state as a
-    function of the number of steps."""
+    function of the number of steps. `dtype` is that of the products."""
 
     def __init__(self, step: Step, dtype: str, sizes: Sizes, rules: Mapping[type, Rule]) -> None:
         self.step, self.dtype, self.sizes, self._rules = step, dtype, sizes, rules
@@ -104,9 +56,10 @@ class Reader:
         for output, value in zip(node.outputs, [found] if isinstance(found, Node) else found, strict=True):
             if value is not None:
                 assert value.rank == pattern_of(output).count(False), f"{node.op} gave {value}"
-                self.values[output] = value
+                self.values[output] = nodes.cast(value, output.type.dtype)
 
-    def read(self, variable: Variable) -> Node:
+    def read(self, variable: Variable, dtype: str | None = None) -> Node:
+        """In its own dtype, or cast to another."""
         if variable not in self.values:
             step = self.step
             if variable in step.sequences:
@@ -116,16 +69,7 @@ class Reader:
                 raise unknown_op(variable.owner.op if variable.owner else "the state of a generator")
             else:
                 self._read_invariant(variable)
-        return self.values[variable]
-
-    def exact(self, variable: Variable) -> Node:
-        """`read`, with the check that an integer is one that the cell's reals can hold."""
-        return checked(self.read(variable), variable.type.dtype)
-
-    def rounded(self, variable: Variable) -> Node:
-        """`exact`, and for a float32 in a cell of float64, with no more digits than that."""
-        is_narrow = (variable.type.dtype, self.dtype) == ("float32", "float64")
-        return nodes.apply("single", self.read(variable)) if is_narrow else self.exact(variable)
+        return nodes.cast(self.values[variable], dtype or variable.type.dtype)
 
     def shape(self, variable: Variable) -> Shape:
         """With a size for every axis of `variable`."""
@@ -146,9 +90,11 @@ class Reader:
         )
         return nodes.view(x, tuple(shape[axis] for axis in kept), window)
 
-    def full(self, variable: Variable) -> Node:
+    def full(self, variable: Variable, dtype: str | None = None) -> Node:
         """`read`, with every axis of `variable`."""
-        return self.as_pattern(self.read(variable), pattern_of(variable), [False] * len(pattern_of(variable)))
+        return self.as_pattern(
+            self.read(variable, dtype), pattern_of(variable), [False] * len(pattern_of(variable))
+        )
 
     def squeezed(self, x: Node, variable: Variable) -> Node:
         """The node of `variable`, from one that has all its axes."""
@@ -185,7 +131,7 @@ class Reader:
         self, variable: Variable, array: Variable, exact: bool | None, stated: Sequence[Size] = ()
     ) -> tuple[Operand, Shape, Pattern]:
         """The operand, the shape of a token's value, and which axes of `variable` that leaves out."""
-        if array.dtype not in (*T.discrete_dtypes, "float32", "float64"):
+        if array.dtype not in DTYPES:
             raise unknown_op(f"the dtype {array.dtype}")
         first = int(exact is not None)
         name = self.name_for(array, variable, "a sequence" if first else "a non-sequence")
@@ -205,12 +151,10 @@ class Reader:
             if first
             else []
         )
-        is_integer = array.dtype in T.discrete_dtypes
-        operand = Operand(name, "t" * first + "c" * len(sizes), (*time, *sizes.values()), is_integer)
+        operand = Operand(name, "t" * first + "c" * len(sizes), (*time, *sizes.values()), array.dtype)
         if units := [axis for axis in axes if axis not in sizes and not array.broadcastable[axis]]:
             array = T.addbroadcast(array, *units)
-        array = shuffled(array, [*range(first), *sizes])
-        self.arrays[operand] = array if is_integer else T.cast(array, self.dtype)
+        self.arrays[operand] = shuffled(array, [*range(first), *sizes])
         return operand, tuple(map(self.simplest, sizes.values())), [axis not in sizes for axis in axes]
 
     def name_for(self, array: Variable, variable: Variable, default: str) -> str:
@@ -222,17 +166,29 @@ class Reader:
 
     def _read_invariant(self, variable: Variable) -> None:
         number = constant_of(variable) if all(pattern_of(variable)) else None
-        if isinstance(number, (int, float)):
-            self.values[variable] = nodes.constant(number)
-        elif not pattern_of(variable) and (size := self.integers.formula(variable)) is not None:
-            self.values[variable] = nodes.size_of(size)
+        size = None if pattern_of(variable) else self.integers.formula(variable)
+        if isinstance(number, (int, float)) and variable.type.dtype in DTYPES:
+            self.values[variable] = nodes.constant(number, variable.type.dtype)
+        elif size is not None and self.sizes.is_of_shapes(size):
+            self.values[variable] = nodes.cast(nodes.size_of(size), variable.type.dtype)
+        elif (length := self._counted(variable)) is not None:
+            self.values[variable] = nodes.cast(nodes.iota(length), variable.dtype)
         elif _is_free(variable):
             self.translate(variable.owner)
         else:
             self.values[variable] = self.load(variable, T.as_tensor_variable(self.outside(variable)))
 
+    def _counted(self, variable: Variable) -> Size | None:
+        """n, if `variable` is arange(n) for the length n of some axis."""
+        if not made_by(variable, T.ARange) or any(variable.broadcastable):
+            return None
+        start, stop, step = variable.owner.inputs
+        length = self.integers.formula(stop) if (constant_of(start), constant_of(step)) == (0, 1) else None
+        return length if isinstance(length, Unknown) and self.sizes.is_of_shapes(length) else None
+
     def _dimension(self, variable: Variable, axis: int) -> Size:
-        if variable in self.step.varying or variable in self.values or _is_free(variable):
+        is_read = variable in self.step.varying or variable in self.values
+        if is_read or _is_free(variable) or self._counted(variable) is not None:
             size = self.read(variable).shape[pattern_of(variable)[:axis].count(False)]
         elif isinstance(variable, gof.Constant):
             size = variable.data.shape[axis]
@@ -248,11 +204,6 @@ class Reader:
         return self.simplest(
             self.sizes.unknown(key, "a size", lambda: T.as_tensor_variable(self.outside(variable)))
         )
-
-
-def checked(x: Node, dtype: str) -> Node:
-    is_small = x.op in ("exact", "size") or (x.number is not None and abs(x.number) < 2**24)
-    return nodes.apply("exact", x) if dtype in ("int32", "int64", "uint32", "uint64") and not is_small else x
 
 
 def _sources(variable: Variable) -> Sequence[Any]:

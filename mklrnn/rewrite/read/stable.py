@@ -12,8 +12,10 @@ from typing import Any
 
 import theano
 import theano.tensor as T
-from theano import gof, gradient
+from theano import gof, gradient, scalar
+from theano.scalar import basic_scipy
 from theano.tensor import nnet
+from theano.tensor.nnet import sigm
 
 from ..graphs import Variable, made_by, substitute
 from ..scan.step import Step
@@ -28,6 +30,8 @@ _SELECTIONS = (
     T.subtensor.AdvancedSubtensor1,
     T.subtensor.AdvancedSubtensor,
 )
+_ENDS_OF_FORMS = (scalar.Log, scalar.Log1p, scalar.TrueDiv, scalar.Inv, nnet.CrossentropyCategorical1Hot)
+_WITHIN_FORMS = (*_ENDS_OF_FORMS, *_SELECTIONS, scalar.Add, scalar.Sub, scalar.Neg, T.elemwise.Sum)
 
 # Theano's passes that can change a value, in its order.
 PASSES = (
@@ -74,12 +78,51 @@ class Steer(gof.Op):
         return False
 
 
+class Twins(gof.Op):
+    """The value of its first input, with the gradient of its second."""
+
+    __props__ = ()
+
+    def make_node(self, value: Variable, steered: Variable) -> gof.Apply:
+        return gof.Apply(self, [value, steered], [value.type()])
+
+    def infer_shape(self, node: gof.Apply, shapes: Sequence[Any]) -> Sequence[Any]:
+        return shapes[:1]
+
+    def do_constant_folding(self, node: gof.Apply) -> bool:
+        return False
+
+
+def _hide_steering(step: Step, copies: dict[Variable, Variable]) -> None:
+    """Stock drops these ops before it stabilises, so a stable form may span one: log(grad_clip(sigmoid(x))).
+    Such a formula is written twice: without the op for its value, and with it for its gradient."""
+    plain: dict[Variable, Variable] = {}
+    for node in step.nodes:
+        x, y = node.inputs[0] if node.inputs else None, node.outputs[0]
+        if type(node.op) in _STEERING:
+            copies[y] = Steer(node.op)(substitute(x, copies))
+            if x in plain or _may_begin_a_form(x):
+                plain[y] = plain.get(x, copies[x])
+        elif made_by(y, *_WITHIN_FORMS) and not plain.keys().isdisjoint(node.inputs):
+            arguments = [plain[x] if x in plain else substitute(x, copies) for x in node.inputs]
+            value = node.clone_with_new_inputs(arguments).outputs[0]
+            if made_by(y, *_ENDS_OF_FORMS):
+                copies[y] = Twins()(value, substitute(y, copies))
+            else:
+                plain[y] = value
+
+
+def _may_begin_a_form(x: Variable, depth: int = 4) -> bool:
+    if made_by(x, sigm.ScalarSigmoid, scalar.Exp, basic_scipy.Erfc, nnet.Softmax):
+        return True
+    passes = depth > 0 and made_by(x, scalar.Add, scalar.Sub, scalar.Neg, T.elemwise.Sum, *_SELECTIONS)
+    return passes and any(_may_begin_a_form(each, depth - 1) for each in x.owner.inputs)
+
+
 def stabilise(step: Step) -> Step:
     inputs = {x: x.type(x.name) for x in step.inputs}
     copies = dict(inputs)
-    for node in step.nodes:
-        if type(node.op) in _STEERING:
-            copies[node.outputs[0]] = Steer(node.op)(substitute(node.inputs[0], copies))
+    _hide_steering(step, copies)
     roots = [substitute(root, copies) for root in step.roots]
     fgraph = gof.FunctionGraph(list(inputs.values()), roots, clone=False)
     fgraph.attach_feature(T.opt.ShapeFeature())

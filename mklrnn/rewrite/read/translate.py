@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-import theano.tensor as T
-from theano import gof
+import theano
 
 from ...cell import nodes
 from ...cell.description import Cell, Output, State, write
+from ...cell.dtypes import FLOATS
 from ...cell.nodes import Node, Operand
 from ...cell.sizes import STEPS
-from ..graphs import Variable, constant_of, made_by, pattern_of, value_inputs
+from ..graphs import Variable, made_by, pattern_of
 from ..scan.step import Step
-from .reader import Pattern, Reader, Sizes
-from .rules import RULES
-from .rules.functions import COMPARISONS
+from .reader import Pattern, Reader
+from .rules import RULES, products
+from .sizes import Sizes
 
 
 @dataclass(frozen=True)
@@ -36,9 +36,9 @@ class Reading:
     draws: Mapping[Variable, Callable[[Variable], Variable]]
 
 
-def read_step(step: Step) -> Reading:
+def read_step(step: Step, hopeful: bool) -> Reading:
     """The step is read twice. The first time finds which sizes are equal, or 1, which the second can use."""
-    sizes, dtype = Sizes(step), _dtype(step)
+    sizes, dtype = Sizes(step, hopeful), _dtype(step)
     _read(Reader(step, dtype, sizes, RULES))
     sizes.settle()
     return _read(Reader(step, dtype, sizes, RULES))
@@ -49,7 +49,7 @@ def _read(reader: Reader) -> Reading:
     firsts = {}
     for x, array in step.initial.items():
         operand, shape, units = reader.add_array(x, array, None)
-        firsts[x] = operand, nodes.state(operand.name, shape), units
+        firsts[x] = operand, nodes.state(operand.name, shape, operand.dtype), units
         reader.values[x] = reader.as_pattern(firsts[x][1], units, pattern_of(x))
     for node in step.nodes:
         if node.outputs[0] in step.varying:
@@ -57,14 +57,14 @@ def _read(reader: Reader) -> Reading:
 
     states = []
     for x, (operand, old, units) in firsts.items():
-        new = reader.as_pattern(reader.rounded(step.updates[x]), pattern_of(step.updates[x]), units)
+        new = reader.as_pattern(reader.read(step.updates[x], old.dtype), pattern_of(step.updates[x]), units)
         for size, expected in zip(new.shape, old.shape, strict=True):
             reader.require(size, expected, "a new state has size {0} on an axis where the old one has {1}")
-        states.append(State(old, operand, new))
+        states.append(State(old, operand, new, step.lags.get(x, 1)))
     drawn = {step.updates[x] for x in step.generators}
     written = [x for x in dict.fromkeys(step.results) if x not in drawn]
-    outputs = tuple(_history(reader.rounded(x), x) for x in written)
-    until = None if step.until is None else nodes.reduce("max", nodes.apply("ne", reader.read(step.until), 0))
+    outputs = tuple(_history(reader.read(x)) for x in written)
+    until = None if step.until is None else nodes.reduce("max", reader.read(step.until, "bool"))
     cell = Cell(tuple(states), outputs, until=until)
     return Reading(
         cell,
@@ -78,19 +78,14 @@ def _read(reader: Reader) -> Reading:
     )
 
 
-def _history(value: Node, variable: Variable) -> Output:
-    is_integer = variable.dtype in T.discrete_dtypes
-    return write(Operand("", "t" + "c" * value.rank, (STEPS, *value.shape), is_integer), value)
+def _history(value: Node) -> Output:
+    return write(Operand("", "t" + "c" * value.rank, (STEPS, *value.shape), value.dtype), value)
 
 
 def _dtype(step: Step) -> str:
-    """The widest in the step. A constant that is only compared does not count, and integers want float64."""
-
-    def counted(node: gof.Apply) -> list[Variable]:
-        compares = made_by(node.outputs[0], *COMPARISONS)
-        return [x for x in value_inputs(node) if not compares or constant_of(x) is None]
-
-    varying = [node for node in step.nodes if node.outputs[0] in step.varying]
-    variables = [*step.roots, *(x for node in varying for x in (*counted(node), *node.outputs))]
-    dtypes = {getattr(x.type, "dtype", None) for x in variables}
-    return "float32" if "float32" in dtypes and "float64" not in dtypes else "float64"
+    """The float that the engine works in: the widest of the products, or else of the states or results."""
+    multiplied = [x for x in step.varying if made_by(x, *products.RULES)]
+    for variables in (multiplied, step.initial, step.varying):
+        if floats := {getattr(x.type, "dtype", "") for x in variables}.intersection(FLOATS):
+            return max(floats)
+    return str(theano.config.floatX) if theano.config.floatX in FLOATS else "float32"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -49,20 +50,19 @@ def _evaluated(roots: Sequence[Node], masks: Mapping[Operand, int]) -> dict[Node
     def simplify(node: Node, args: list[Node]) -> Node:
         numbers = [arg.number for arg in args]
         if node.op == "input" and node.detail in masks:
-            return nodes.constant(masks[node.detail])
+            return nodes.constant(masks[node.detail], node.dtype)
         if node.op == "copy" or (node.op in ("view", "reshape") and numbers[0] is not None):
             return args[0]
         if node.op not in POINTWISE:
             return node.with_args(args)
-        if None not in numbers and node.op != "exact":
-            with np.errstate(all="ignore"):
-                return nodes.constant(POINTWISE[node.op].meaning(*np.array(numbers)))
-        if node.op in ("exact", "single") and (numbers[0] is not None or args[0].op == "state"):
-            return args[0]
+        if node.op != "cast" and None not in numbers:
+            values = (np.array(arg.number, arg.dtype) for arg in args)
+            with np.errstate(all="ignore"), contextlib.suppress(ZeroDivisionError):
+                return nodes.constant(POINTWISE[node.op].meaning(*values), node.dtype)
         if node.op == "mul" and 0 in numbers:
-            return nodes.constant(0)
+            return nodes.constant(0, node.dtype)
         if node.op == "switch" and numbers[0] is not None:
             return args[1] if numbers[0] else args[2]
-        return nodes.apply(node.op, *args)
+        return nodes.reapplied(node, args)
 
     return nodes.rebuild(roots, simplify)

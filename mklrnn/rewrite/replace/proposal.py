@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+import functools
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+import theano.tensor as T
 from theano import gof
-from theano.ifelse import ifelse
+from theano.ifelse import IfElse
 from theano.scan_module.scan_op import Scan
 
 from ..declined import Declined, unknown_op
@@ -20,7 +22,7 @@ from ..scan.loop import Loop, undo_scan
 from ..scan.pairing import Pairer, Pairing
 from ..scan.step import Step
 from .gradients import gradient_replacements
-from .replacement import replace_step
+from .replacement import Replacement, replace_step
 from .truncation import replace_truncated
 from .views import output_replacements
 
@@ -75,7 +77,7 @@ def _by_branch(
     proposal: Proposal, step: Step, pairings: Mapping[gof.Apply, Pairing], conditions: int
 ) -> Proposal:
     if (condition := first_condition(step)) is None:
-        return _straight(proposal, hoist_sequences(stabilise(fix_shapes(step))), pairings)
+        return _by_sizes(proposal, hoist_sequences(stabilise(fix_shapes(step))), pairings)
     if not conditions:
         raise Declined(
             f"its step has ifelse on more than {MOST_CONDITIONS} conditions", "use T.switch for some"
@@ -84,27 +86,41 @@ def _by_branch(
         _by_branch(proposal, taking(step, condition, truth), pairings, conditions - 1)
         for truth in (True, False)
     )
-    test = step.outside(condition)
-
-    def chosen() -> Iterator[tuple[Variable, Variable]]:
-        for old in (old for old in yes.new if old in no.new):
-            is_tensor = hasattr(old, "dtype")
-            yield (
-                old,
-                ifelse(test, like(yes.new[old], old), like(no.new[old], old)) if is_tensor else yes.new[old],
-            )
-
-    return yes._replace(new=dict(chosen()), declined=yes.declined | no.declined)
+    return _either(step.outside(condition), yes, no)
 
 
-def _straight(proposal: Proposal, step: Step, pairings: Mapping[gof.Apply, Pairing]) -> Proposal:
+def _either(test: Variable, yes: Proposal, no: Proposal) -> Proposal:
+    def chosen(old: Variable) -> Variable:
+        branches = (like(x.new[old], old) if hasattr(old, "dtype") else x.new[old] for x in (yes, no))
+        return IfElse(1)(test, *branches)
+
+    new = {old: chosen(old) for old in yes.new if old in no.new}
+    return yes._replace(new=new, declined=yes.declined | no.declined)
+
+
+def _by_sizes(proposal: Proposal, step: Step, pairings: Mapping[gof.Apply, Pairing]) -> Proposal:
+    """If a faster form needs sizes that Theano does not demand, each call takes one that can serve it."""
     loop, kept = proposal.loop, proposal.loop.node.op.truncate_gradient
     # A mask whose gradient is wanted must not cause skips.
     differentiated = {source.placeholder for pairing in pairings.values() for source in pairing.terms}
-    if pairings and kept != -1:
-        replacement = replace_truncated(step, loop.carried, kept, differentiated)
-    else:
-        replacement = replace_step(step, differentiated)
+
+    def replaced(hopeful: bool) -> Replacement:
+        if pairings and kept != -1:
+            return replace_truncated(step, hopeful, differentiated, loop.carried, kept)
+        return replace_step(step, hopeful, differentiated)
+
+    general = replaced(hopeful=False)
+    if not general.wishes:
+        return _completed(proposal, general, pairings)
+    fast = replaced(hopeful=True)
+    test = functools.reduce(T.and_, fast.wishes or general.wishes)
+    return _either(test, _completed(proposal, fast, pairings), _completed(proposal, general, pairings))
+
+
+def _completed(
+    proposal: Proposal, replacement: Replacement, pairings: Mapping[gof.Apply, Pairing]
+) -> Proposal:
+    loop = proposal.loop
     new: dict[Variable, Variable] = {}
     declined = dict(proposal.declined)
     for backward, pairing in reversed(list(pairings.items())):

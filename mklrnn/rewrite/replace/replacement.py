@@ -31,11 +31,13 @@ from .tables import run_by_table
 @dataclass(frozen=True)
 class Replacement:
     """`histories` has the value of each result of a step at every step; a generator has none. `finals` has
-    the last value of each state that the step reads, and of each generator."""
+    the last value of each state that the step reads, and of each generator. All of `wishes` are true where a
+    hopeful replacement can serve."""
 
     histories: Sequence[Variable | None]
     finals: Mapping[Variable, Variable]
     summary: Sequence[str]
+    wishes: Sequence[Variable] = ()
 
     def last(self, i: int, carried: Sequence[Variable]) -> Variable:
         """Result `i` of the last step, which `carried` takes to the next."""
@@ -47,22 +49,24 @@ class Replacement:
         )
 
 
-def replace_step(step: Step, differentiated: Collection[Variable] = ()) -> Replacement:
+def replace_step(step: Step, hopeful: bool, differentiated: Collection[Variable] = ()) -> Replacement:
     """The variables outside the step that are `differentiated` will be asked for their gradients."""
-    reading = read_step(step)
+    reading = read_step(step, hopeful)
     same = reading.sizes.equalities.same
     whole = verify(reading.cell.producing(reading.cell.outputs))
     cell, operands, axes = find_batch(whole, same)
-    cell = verify(split_concatenations(cell, same))
+    states = tuple(s if s.lag == 1 else replace(s, initial=None) for s in cell.states)
+    cell = verify(split_concatenations(replace(cell, states=states), same))
     arrays = {new: _with_batch(reading.arrays[old], old, new) for old, new in operands.items()}
     arrays |= {operand: reading.arrays[operand] for operand in cell.operands if operand.axes == "mm"}
 
     names = {s.node: x for s, x in zip(reading.cell.states, reading.carried, strict=True)}
     lasts = {
-        old: _last(s.node, axes.get(old.node, 0), names[old.node])
+        old: _last(s.node, axes.get(old.node, 0))
         for old, s in zip(whole.states, cell.states, strict=True)
+        if s.lag == 1
     }
-    stops = [write(per_token("", None), cell.until)] if cell.until else []
+    stops = [write(per_token("", None, dtype="bool"), cell.until)] if cell.until else []
     padding = _find_padding(cell, arrays, differentiated) if axes else None
     live = _live(padding, arrays, step) if padding else None
     outputs = tuple(dict.fromkeys([*cell.outputs, *lasts.values(), *stops]))
@@ -88,13 +92,14 @@ def replace_step(step: Step, differentiated: Collection[Variable] = ()) -> Repla
     taken = results[stops[0]].shape[0] if stops else step.steps
     finals |= {x: last(taken) for x, last in reading.draws.items()}
     summary = _summary(cell, bool(axes)) + ["lookup included"] * tabulated + ["skips padding"] * bool(padding)
-    return Replacement([histories.get(x) for x in step.results], finals, [*summary, reading.dtype])
+    wishes = [T.eq(*map(reading.sizes.outside, pair)) for pair in reading.sizes.wishes]
+    return Replacement([histories.get(x) for x in step.results], finals, [*summary, reading.dtype], wishes)
 
 
-def _last(state: nodes.Node, batch_axis: int, variable: Variable) -> Output:
+def _last(state: nodes.Node, batch_axis: int) -> Output:
     before, after = state.shape[:batch_axis], state.shape[batch_axis:]
     axes = "c" * len(before) + "b" + "c" * len(after)
-    return final(Operand("", axes, (*before, BATCH, *after), variable.dtype in T.discrete_dtypes), state)
+    return final(Operand("", axes, (*before, BATCH, *after), state.dtype), state)
 
 
 def _summary(cell: Cell, batched: bool) -> list[str]:
@@ -104,7 +109,7 @@ def _summary(cell: Cell, batched: bool) -> list[str]:
         "product": sum(node.op in ("product", "matmul") for node in recurrence),
     }
     parts = [f"{count} {noun}{'s' * (count != 1)}" for noun, count in counts.items()]
-    parts += sorted({node.op for node in recurrence if is_costly(node) and node.op != "exact"})
+    parts += sorted({node.op for node in recurrence if is_costly(node)})
     return parts + ["as a batch of one"] * (not batched and any(s.node.rank > 1 for s in cell.states))
 
 
@@ -127,14 +132,13 @@ def _run(
 ) -> tuple[dict[Output, Variable], bool]:
     """The array of each output, and whether the cell takes a lookup in."""
     # The first array gives the dtype.
-    inputs = {operand: arrays[operand] for operand in sorted(arrays, key=lambda operand: operand.integer)}
-    if all(operand.integer for operand in inputs):
-        inputs = {
-            Operand(cell.fresh_prefix("nothing"), "", ()): T.constant(np.zeros((), reading.dtype)),
-            **inputs,
-        }
+    inputs = {x: arrays[x] for x in sorted(arrays, key=lambda operand: operand.dtype != reading.dtype)}
+    if all(operand.dtype != reading.dtype for operand in inputs):
+        nothing = Operand(cell.fresh_prefix("nothing"), "", (), reading.dtype)
+        inputs = {nothing: T.constant(np.zeros((), reading.dtype)), **inputs}
     cell = cell if live is None else replace(cell, schedule="mask")
-    layout = Layout(cell, tuple(inputs), checks=tuple(reading.sizes.checks), title="the scan")
+    is_rare = bool(reading.sizes.wishes) and not reading.sizes.hopeful
+    layout = Layout(cell, tuple(inputs), checks=tuple(reading.sizes.checks), title="the scan", rare=is_rare)
     found = replace(layout, cell=replace(cell, schedule="dense")).sources
     values = {BATCH: T.constant(1, dtype="int64"), **reading.sizes.values}
     given = tuple(u for u in layout.unknowns if u not in found)
@@ -149,7 +153,9 @@ def _find_padding(
     cell: Cell, arrays: Mapping[Operand, Variable], differentiated: Collection[Variable]
 ) -> Padding | None:
     rows = [out.operand for out in cell.outputs] + [s.initial for s in cell.states if s.initial]
-    if not cell.states or any(operand.axes not in ("tbc", "bc") or operand.integer for operand in rows):
+    if not cell.states or any(s.lag > 1 for s in cell.states):
+        return None
+    if any(operand.axes not in ("tbc", "bc") or not operand.is_float for operand in rows):
         return None
     masks = [
         operand

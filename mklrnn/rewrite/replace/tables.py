@@ -18,12 +18,14 @@ from ..scan.lookups import find_lookup
 def run_by_table(call: Application) -> list[Variable] | None:
     """The outputs of `call` without the sequence that it looks up, or None if it has no such sequence."""
     for sequence, array in call.arrays.items():
-        if sequence.axes != "tbc" or sequence.integer or call.layout.cell.until:
+        if sequence.axes != "tbc" or not sequence.is_float or call.layout.cell.until:
             continue
         if (lookup := find_lookup(array)) is None:
             continue
         split = tabulate(call.layout.cell, sequence)
-        layout = Layout(split.maker, tuple(split.maker.operands), title=call.layout.title)
+        real = call.layout.operands[0].dtype  # which the first array gives
+        operands = sorted(split.maker.operands, key=lambda operand: operand.dtype != real)
+        layout = Layout(split.maker, tuple(operands), title=call.layout.title, rare=call.layout.rare)
         if STEPS in layout.row_unknowns or BATCH in layout.row_unknowns:
             continue  # in the maker they mean something else
         sizes = call.sizes()

@@ -8,18 +8,25 @@ from dataclasses import replace
 import theano.tensor as T
 from theano.gradient import disconnected_grad
 
+from ..declined import Declined
 from ..graphs import Variable, like
 from ..scan.step import Step
 from .replacement import Replacement, replace_step
 
 
 def replace_truncated(
-    step: Step, chains: Sequence[Sequence[Variable]], kept: int, differentiated: Collection[Variable]
+    step: Step,
+    hopeful: bool,
+    differentiated: Collection[Variable],
+    chains: Sequence[Sequence[Variable]],
+    kept: int,
 ) -> Replacement:
     """Each of `chains` holds one result 1, 2 and more steps later."""
+    if step.lags:
+        raise Declined("it has both truncate_gradient and a long tap", "drop truncate_gradient")
     count = T.maximum(step.steps - kept, 0)
     early = replace_step(
-        replace(step, steps=count, sequences={x: a[:count] for x, a in step.sequences.items()})
+        replace(step, steps=count, sequences={x: a[:count] for x, a in step.sequences.items()}), hopeful
     )
 
     initial = dict(step.initial)
@@ -40,7 +47,7 @@ def replace_truncated(
         initial=initial,
         generators={x: early.finals[x] for x in step.generators},
     )
-    late = replace_step(rest, differentiated)
+    late = replace_step(rest, hopeful, differentiated)
     histories = [
         None if first is None else T.concatenate([disconnected_grad(first), second])
         for first, second in zip(early.histories, late.histories, strict=True)

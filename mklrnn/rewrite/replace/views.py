@@ -57,12 +57,12 @@ def _clients(variable: Variable) -> list[gof.Apply]:
 
 def _after_initial(loop: Loop, i: int) -> slice | None:
     """The steps within output `i` of the scan, if its initial rows come first."""
-    return slice(len(loop.carried[i]), None) if i < len(loop.node.op.tap_array) else None
+    return slice(-min(loop.node.op.tap_array[i]), None) if i < len(loop.node.op.tap_array) else None
 
 
 def _buffer(loop: Loop, replacement: Replacement, i: int) -> Variable:
-    firsts = (T.shape_padleft(loop.step.initial[x]) for x in reversed(loop.carried[i]))
-    return T.concatenate([*firsts, replacement.histories[i]])
+    history: Variable = replacement.histories[i]
+    return T.concatenate([T.cast(loop.first_rows[i], history.dtype), history])
 
 
 def output_replacements(loop: Loop, replacement: Replacement) -> Iterator[tuple[Variable, Variable]]:

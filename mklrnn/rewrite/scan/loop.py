@@ -27,6 +27,7 @@ from ..hoist.draws import is_draw
 from .lookups import find_lookup
 from .projection import Path, Projection, find_projections, is_private, way_to_weights
 from .step import Step
+from .taps import LONGEST_CHAIN, LONGEST_TRUNCATED_CHAIN, FirstRows, History
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +48,7 @@ class Loop:
     """A forward scan in terms of its sources.
 
     carried    for each output of the scan, the inputs of `step` that hold it 1, 2 and more steps later
+    first_rows  for each output with taps, the values before the first step, oldest first
     arguments  the variable of the function for each placeholder
     """
 
@@ -54,6 +56,7 @@ class Loop:
     step: Step
     sources: list[Source]
     carried: list[list[Variable]]
+    first_rows: list[Variable]
     arguments: dict[Variable, Variable]
     has_projections: bool
     has_lookups: bool
@@ -90,24 +93,21 @@ class _Undoing:
         non_sequences = op.inner_non_seqs(op.inputs)
         for position, inner in enumerate(non_sequences, len(node.inputs) - len(non_sequences)):
             self.invariants[inner] = self._source(position, ())
-        results = (
-            [substitute(x, self._expansions) for x in op.outputs] if self._expansions else list(op.outputs)
-        )
-        until = results.pop() if op.as_while else None
-
         initial: dict[Variable, Variable] = {}
         generators: dict[Variable, Variable] = {}
         updates: dict[Variable, Variable] = {}
-        carried: list[list[Variable]] = [[] for _ in results]
         inners = iter(op.inputs[op.n_seqs :])
-        for i, taps in enumerate(op.tap_array):
-            # A state with several taps is a chain of states, each of which takes over the one before.
-            read = {-tap: next(inners) for tap in taps}
-            carried[i] = [read.get(lag) or read[max(read)].type() for lag in range(1, max(read) + 1)]
-            firsts = self._initial(1 + op.n_seqs + i, carried[i], i < op.n_mit_sot)
-            (generators if is_draw(results[i], carried[i][0]) else initial).update(
-                zip(carried[i], firsts, strict=True)
-            )
+        reads = [{-tap: next(inners) for tap in taps} for taps in op.tap_array]
+        rows = [self._first_rows(1 + op.n_seqs + i, i < op.n_mit_sot) for i in range(len(reads))]
+        history = History(LONGEST_CHAIN if op.truncate_gradient == -1 else LONGEST_TRUNCATED_CHAIN)
+        chains = [history.chain(read, own) for read, own in zip(reads, rows, strict=True)]
+        copies = self._expansions | history.taps
+        results = [substitute(x, copies) for x in op.outputs] if copies else list(op.outputs)
+        until = results.pop() if op.as_while else None
+        carried: list[list[Variable]] = [[] for _ in results]
+        for i, chain in enumerate(chains):
+            carried[i] = list(chain)
+            (generators if is_draw(results[i], carried[i][0]) else initial).update(chain)
             updates.update(zip(carried[i], [results[i], *carried[i]], strict=False))
         for k, inner in enumerate(op.inner_shared(op.inputs)):
             i = len(op.tap_array) + op.n_nit_sot + k
@@ -121,20 +121,29 @@ class _Undoing:
         steps = T.lscalar("n_steps")
         exact = frozenset(x for x, axis in self._lengths.items() if axis == self._axis_of(node.inputs[0]))
         step = Step(
-            steps,
-            results,
-            self.sequences,
-            exact,
-            initial,
-            generators,
-            updates,
-            self.invariants,
-            until,
-            self.length_of,
+            steps=steps,
+            results=results,
+            sequences=self.sequences,
+            exact=exact,
+            initial=initial,
+            generators=generators,
+            updates=updates,
+            invariants=self.invariants,
+            until=until,
+            length_of=self.length_of,
         )
         arguments = {steps: like(self._count(node.inputs[0]), steps), **self.others}
         arguments |= {source.placeholder: source.variable for source in self.sources}
-        return Loop(node, step, self.sources, carried, arguments, bool(self._expansions), self.has_lookups)
+        return Loop(
+            node=node,
+            step=history.added_to(step),
+            sources=self.sources,
+            carried=carried,
+            first_rows=[own.stacked(max(read)) for read, own in zip(reads, rows, strict=True)],
+            arguments=arguments,
+            has_projections=bool(self._expansions),
+            has_lookups=self.has_lookups,
+        )
 
     def length_of(self, variable: Variable, axis: int) -> object:
         """A token for an axis of an expression of the placeholders. Axes with one token are equally long."""
@@ -242,8 +251,7 @@ class _Undoing:
             value = node.op(*args)
         return value
 
-    def _initial(self, position: int, chain: list[Variable], has_taps: bool) -> list[Variable]:
-        """The first value of each state of a chain."""
+    def _first_rows(self, position: int, has_taps: bool) -> FirstRows:
         # `scan` passes empty((n_steps + len(rows), ...)) with its first rows set. Without taps those are
         # unbroadcast(initial[None], 0).
         buffer = self.node.inputs[position]
@@ -254,12 +262,11 @@ class _Undoing:
             path, row = ((buffer.owner, 1),), buffer.owner.inputs[1]
             padded = row.owner.inputs[0] if made_by(row, T.Rebroadcast) and not has_taps else row
             if made_by(padded, T.DimShuffle) and padded is not row:
-                if list(padded.owner.op.new_order) == ["x", *range(chain[0].ndim)]:
-                    return [
-                        like(self._source(position, (*path, (row.owner, 0), (padded.owner, 0))), chain[0])
-                    ]
-        rows = self._source(position, path)
-        return [like(rows[len(chain) - 1 - i], inner) for i, inner in enumerate(chain)]
+                if list(padded.owner.op.new_order) == ["x", *range(buffer.ndim - 1)]:
+                    return FirstRows(
+                        self._source(position, (*path, (row.owner, 0), (padded.owner, 0))), False
+                    )
+        return FirstRows(self._source(position, path), True)
 
     def _has_row_for_each_step(self, buffer: Variable, has_taps: bool) -> bool:
         """Whether `buffer` is as `scan` made it, or is a direction for one in `Rop`."""

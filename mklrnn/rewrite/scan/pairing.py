@@ -19,7 +19,7 @@ from theano import gof
 from theano.gradient import DisconnectedType
 from theano.scan_module.scan_op import Scan
 
-from ...ops.arguments import FLOATS
+from ...cell.dtypes import FLOATS
 from ..declined import Declined
 from ..graphs import Variable, index_along, made_by, nodes_between
 from .loop import Loop, Source

@@ -21,6 +21,7 @@ class Step:
     invariants  the value at every step
     results     what the step gives for each output of the scan
     until       the condition to stop on
+    lags        for a state that is its update of more than one step ago, and zeros until then: how many
     length_of   gives equal tokens for axes outside the step that are known to be equally long
     """
 
@@ -34,6 +35,7 @@ class Step:
     invariants: Mapping[Variable, Variable] = field(default_factory=dict)
     until: Variable | None = None
     length_of: Callable[[Variable, int], object] = origin_of_axis
+    lags: Mapping[Variable, int] = field(default_factory=dict)
 
     @property
     def moving(self) -> list[Variable]:

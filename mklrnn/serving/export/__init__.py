@@ -2,6 +2,7 @@
 
 model       the inputs and outputs, and the rewrites that come first
 translator  walks a Theano graph, with one of rules/ for each op
-cells       a cell as a Loop, from `primitives` and `pointwise`; `builtin` finds ONNX's LSTM, GRU and RNN
+cells       a cell as a Loop, from `primitives`, `pointwise` and `spellings`
+builtin     finds ONNX's LSTM, GRU and RNN
 graph       the ONNX graph that all of them add to
 """

@@ -22,13 +22,12 @@ from .tokens import TIME, Part, Tokens
 _OPERATORS = {LSTM: ("LSTM", "iofg"), GRU: ("GRU", "zrn"), SIMPLE_RNN: ("RNN", "h")}
 _Z = "z_weighs_candidate"
 _ROLES = {"x", "wx", "wh", "b", "recurrent_bias", "peepholes", "h0", "c0"}
-# ONNX's name, and the number of parameters.
+# ONNX's name, and the number of parameters. ONNX Runtime's softplus overflows, so it is not among them.
 _ACTIVATIONS = {
     "sigmoid": ("Sigmoid", 0),
     "tanh": ("Tanh", 0),
     "relu": ("Relu", 0),
     "softsign": ("Softsign", 0),
-    "softplus": ("Softplus", 0),
     "leaky_relu": ("LeakyRelu", 1),
     "thresholded_relu": ("ThresholdedRelu", 1),
     "elu": ("Elu", 1),

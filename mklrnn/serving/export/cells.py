@@ -9,12 +9,13 @@ from collections.abc import Mapping, Sequence
 
 from ...cell import nodes
 from ...cell.description import Cell, Output
+from ...cell.dtypes import resolved
 from ...cell.layout import Layout
 from ...cell.nodes import Node, Operand
 from ...cell.sizes import BATCH, STEPS, Size, Unknown, volume
 from . import builtin
 from .graph import END, Graph, Value
-from .precision import export_node, wide_nodes
+from .primitives import EXPORTS
 from .tokens import TIME, Part, Tokens
 
 _TAKEN = Unknown("the steps that were taken")
@@ -24,13 +25,16 @@ def export_cell(g: Graph, layout: Layout, arguments: Sequence[Value], wanted: Se
     """The outputs of `layout.cell` that have these positions."""
     tokens = Tokens(g, layout, arguments)
     cell = layout.cell.producing(layout.cell.outputs[i] for i in wanted).rebuilt(_simplified)
-    histories, finals = builtin.export(tokens, cell) or _run(tokens, cell)
+    if (found := builtin.export(tokens, cell)) is None:
+        cell = tokens.cell = cell.in_dtype(tokens.dtype)
+        found = _run(tokens, cell)
+    histories, finals = found
     return [_output(tokens, out, histories, finals, _TAKEN if cell.until else TIME) for out in cell.outputs]
 
 
 def _simplified(node: Node, args: list[Node]) -> Node:
     """Without what only steers a gradient, and with each term of a product free to leave the loop."""
-    if node.op in ("clip_grad", "stop_grad"):
+    if node.op in ("clip_grad", "stop_grad", "with_grad_of"):
         return nodes.spread(args[0], node.shape)
     if node.op == "product":
         terms = (Node("product", (x,), node.shape, (m,)) for x, m in zip(args, node.detail, strict=True))
@@ -38,21 +42,25 @@ def _simplified(node: Node, args: list[Node]) -> Node:
     return node.with_args(args)
 
 
-def _before_the_loop(tokens: Tokens, cell: Cell, wide: frozenset[Node]) -> dict[Node, Part]:
+def _exported(tokens: Tokens, node: Node, values: Mapping[Node, Part]) -> Part:
+    return EXPORTS[node.op](tokens, node, *(values[x] for x in node.args))
+
+
+def _before_the_loop(tokens: Tokens, cell: Cell) -> dict[Node, Part]:
     """What needs no state, for all steps at once. Of what changes in time, only rows are worth the memory."""
     known: dict[Node, Part] = {}
     for node in cell.nodes:
         if node.op != "state" and all(arg in known for arg in node.args):
             varies = any(known[arg].shape[0] != 1 for arg in node.args)
             if not varies or (node.rank <= 1 and not cell.until):
-                known[node] = export_node(tokens, node, known, wide)
+                known[node] = _exported(tokens, node, known)
     return known
 
 
 def _run(tokens: Tokens, cell: Cell) -> tuple[dict[Node, Part], dict[Node, Part]]:
     """The values that the outputs need at every token, and the last value of each state."""
-    g, wide = tokens.g, wide_nodes(cell)
-    known = _before_the_loop(tokens, cell, wide)
+    g = tokens.g
+    known = _before_the_loop(tokens, cell)
     written = dict.fromkeys(x for out in cell.outputs if out.kind != "final" for x in out.values)
     written = {x: None for x in written if x not in known or cell.until}
     if not (written or cell.states):
@@ -68,22 +76,28 @@ def _run(tokens: Tokens, cell: Cell) -> tuple[dict[Node, Part], dict[Node, Part]
         here = copy.copy(tokens)
         here.live = tokens.live and now(tokens.live)
         values = {node: now(part) for node, part in known.items()}
-        values |= {s.node: Part(x, shapes[s.node]) for s, x in zip(cell.states, carried, strict=True)}
+        # A state with a lag is carried as a queue of so many rows, the oldest first.
+        queues = dict(zip(cell.states, carried, strict=True))
+        values |= {
+            s.node: Part(g.cut(x, 0, 0, 1) if s.lag > 1 else x, shapes[s.node]) for s, x in queues.items()
+        }
         for node in cell.nodes:
             if node not in values:
-                values[node] = export_node(here, node, values, wide)
+                values[node] = _exported(here, node, values)
         new = []
         for s in cell.states:
-            update = Part(g.cast(values[s.update].value, values[s.node].value.dtype), values[s.update].shape)
-            update = here.choose(here.live, update, values[s.node]) if here.live else update
-            new.append(here.filled(update, shapes[s.node]))
+            update = (
+                here.choose(here.live, values[s.update], values[s.node]) if here.live else values[s.update]
+            )
+            row = here.filled(update, shapes[s.node])
+            new.append(g.concatenate([g.cut(queues[s], 0, 1, END), row], 0) if s.lag > 1 else row)
         results = [(here.filled(values[x], shapes[x]), 2 + x.rank) for x in written]
         if cell.until:
             return ~g.any(values[cell.until].value), new, [*results, (i, 0)]
         return None, new, results
 
     initial = [
-        (tokens.filled(export_node(tokens, s.node, {}, wide), shapes[s.node]), 2 + s.node.rank)
+        (tokens.filled(_exported(tokens, s.node, {}), (s.lag, BATCH, *s.node.shape)), 2 + s.node.rank)
         for s in cell.states
     ]
     lasts, stacks = g.loop(tokens.size(TIME), initial, step)
@@ -130,7 +144,7 @@ def _output(
         part = tokens.choose(Part(~exists.value, exists.shape), part)
     elif out.kind == "edge":
         part = part._replace(value=g.cut(part.value, 0, *((-1, END) if out.step == 1 else (0, 1))))
-    return g.cast(_stored(tokens, out.operand, part), "int64" if out.operand.integer else tokens.dtype)
+    return g.cast(_stored(tokens, out.operand, part), resolved(out.operand.dtype, tokens.dtype))
 
 
 def _stored(tokens: Tokens, operand: Operand, part: Part) -> Value:

@@ -308,10 +308,38 @@ class Graph:
         amounts = self.integers([pair[side] for side in (0, 1) for pair in widths])
         return x if amounts.data is not None and not amounts.data.any() else self.op("Pad", x, amounts, fill)
 
-    def reduce(self, kind: str, x: Value, axes: Iterable[int]) -> Value:
-        """`kind` is Sum, Prod, Max or Min."""
-        axes = tuple(axes)
-        return self.op(f"Reduce{kind}", x, self.integers(axes), keepdims=0) if axes else x
+    def reduce(self, kind: str, x: Value, axes: Iterable[int], dtype: str = "") -> Value:
+        """`kind` is Sum, Prod, Mean, Max or Min. As in Theano, floats are accumulated in float64, and the
+        extremum of a NaN is a NaN. An int64 may hold the bits of the `dtype` uint64."""
+        if not (axes := tuple(axes)):
+            return x
+
+        def reduced(operator: str, values: Value) -> Value:
+            return self.op(f"Reduce{operator}", values, self.integers(axes), keepdims=0)
+
+        if dtype == "uint64" and kind in ("Max", "Min"):
+            return self.op("BitwiseXor", reduced(kind, self.op("BitwiseXor", x, -(2**63))), -(2**63))
+        if not x.dtype.startswith("float"):
+            return reduced(kind, x)
+        if kind in ("Max", "Min"):
+            return reduced(kind, x) + reduced("Sum", self.where(self.op("Equal", x, x), 0, x))
+        return self.cast(reduced(kind, self.cast(x, "float64")), x.dtype)
+
+    def argmax(self, x: Value, axis: int) -> Value:
+        """The first place of the maximum, or of a NaN."""
+
+        def first_largest(values: Value) -> Value:
+            return self.op("ArgMax", values, dtype="int64", axis=axis, keepdims=0)
+
+        if not x.dtype.startswith("float"):
+            return first_largest(x)
+        nans = self.cast(~self.op("Equal", x, x), "float32")
+        has_nan = self.op("ReduceMax", nans, self.integers([axis]), keepdims=0)
+        return self.where(has_nan, first_largest(nans), first_largest(x))
+
+    def zero_unless(self, fault: Value) -> Value:
+        """An int64 0, or an error if any of `fault` is true. A bad index stands in for an assertion."""
+        return self.take(self.constant([0], "int64"), self.any(fault))
 
     def any(self, x: Value) -> Value:
         return self.op("ReduceSum", self.cast(self.cast(x, "bool"), "float32"), keepdims=0) > 0

@@ -1,110 +1,135 @@
-"""The pointwise primitives, by the `onnx` field of their entries, and the few that need more than that."""
+"""The pointwise primitives, by the `onnx` field of their entries or by `spellings`.
+
+Runtimes have every operator for int64 but few for other integers. So each integer and truth value is held in
+an int64, and a narrower one is wrapped round after each operation.
+"""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Mapping
-
-import numpy as np
+from collections.abc import Callable, Mapping, Sequence
 
 from ...cell import nodes
-from ...cell.nodes import Node, apply
+from ...cell.dtypes import is_float
+from ...cell.nodes import COMPARISONS, SELECTIONS, Node, apply
 from ...cell.primitives import POINTWISE
+from . import spellings
 from .graph import Graph, Value
 
+# An operator's name, or the function in terms of others.
+Spelling = str | Callable[..., Node]
 
-def call(g: Graph, function: str, *args: Value) -> Value:
-    """The arguments have one dtype, which is that of the result, and broadcast as in NumPy."""
-    dtype, spelling = args[0].dtype, POINTWISE[function].onnx
-    if function in SPECIAL:
-        return SPECIAL[function](g, *args)
-    if dtype == "float64" and function in _IN_DOUBLE:
-        return _IN_DOUBLE[function](g, *args)
-    assert spelling is not None, f"{function} has no export"
+
+def holder(dtype: str) -> str:
+    return dtype if is_float(dtype) else "int64"
+
+
+def held(g: Graph, x: Value) -> Value:
+    return g.cast(x, holder(x.dtype))
+
+
+def number(g: Graph, value: float, dtype: str) -> Value:
+    return held(g, g.constant(value, dtype))
+
+
+def is_known(function: str) -> bool:
+    return bool(POINTWISE[function].onnx) or function in ("cast", *_DIRECT, *spellings.FUNCTIONS)
+
+
+def call(g: Graph, node: Node, args: Sequence[Value]) -> Value:
+    """The function of `node` on held values, which broadcast as in NumPy. No dtype of it is `REAL`."""
+    function, dtype = node.op, node.dtype
+    if function == "cast":
+        (x,) = args
+        return held(g, g.cast(g.cast(x, "uint64") if node.args[0].dtype == "uint64" else x, dtype))
+    if not is_float(dtype) and function in ("div", "fmod"):
+        return wrapped(g, _divided(g, function, args[0], args[1], dtype), dtype)
+    if dtype == "uint64" and function in ("lt", "le"):
+        args = [g.op("BitwiseXor", x, -(2**63)) for x in args]
+    if function in _DIRECT and (result := _DIRECT[function](g, *args)):
+        return g.cast(result, holder(dtype))
+    spelling = _spelling(function, dtype)
     if callable(spelling):
-        return formula(g, spelling, *args)
-    return g.where(*args) if spelling == "Where" else g.cast(g.op(spelling, *args), dtype)
+        leaves = [leaf(i, x, arg.dtype) for i, (x, arg) in enumerate(zip(args, node.args, strict=True))]
+        return evaluate(g, [spelling(*leaves)], dict(zip(leaves, args, strict=True)))[0]
+    result = g.cast(g.op(spelling, *args), holder(dtype))
+    return result if function in (*COMPARISONS, *SELECTIONS) else wrapped(g, result, dtype)
 
 
-def formula(g: Graph, function: Callable[..., Node], *args: Value) -> Value:
-    """`call`, for a function that builds nodes."""
+def leaf(position: int, x: Value, dtype: str) -> Node:
+    """Stands for `x` in a formula, which can fit itself to a number."""
+    if x.data is not None and x.data.shape == ():
+        return nodes.constant(x.data.item(), dtype)
+    return nodes.state(str(position), None, dtype)
 
-    def leaf(i: int, x: Value) -> Node:
-        is_number = x.data is not None and x.data.shape == () and x.data.dtype.kind == "f"
-        return (
-            nodes.constant(float(x.data)) if x.data is not None and is_number else nodes.state(str(i), None)
-        )
 
-    leaves = [leaf(i, x) for i, x in enumerate(args)]
-    root, values = function(*leaves), dict(zip(leaves, args, strict=True))
-    for node in nodes.walk([root], values):
-        if node not in values and node.number is not None:
-            values[node] = g.constant(node.number, args[0].dtype)
+def evaluate(g: Graph, roots: Sequence[Node], leaves: Mapping[Node, Value]) -> list[Value]:
+    values = dict(leaves)
+    for node in nodes.walk(roots, leaves):
+        if node.number is not None:
+            values[node] = number(g, node.number, node.dtype)
         elif node not in values:
-            values[node] = call(g, node.op, *(values[arg] for arg in node.args))
-    return values[root]
+            values[node] = call(g, node, [values[arg] for arg in node.args])
+    return [values[root] for root in roots]
 
 
-def _clip(g: Graph, x: Value, low: Value, high: Value) -> Value:
-    if low.data is not None and high.data is not None and low.data.shape == high.data.shape == ():
-        if low.data <= high.data:
-            return g.op("Clip", x, low, high)
-    return g.where(x < low, low, g.where(x > high, high, x))
+def _spelling(function: str, dtype: str) -> Spelling:
+    if dtype == "float32" and function in spellings.IN_FLOAT32:
+        return spellings.IN_FLOAT32[function]
+    if dtype == "float32" and function in spellings.BY_FLOAT64:
+        return lambda *args: nodes.cast(apply(function, *(nodes.cast(x, "float64") for x in args)), dtype)
+    if dtype == "uint64" and function == "abs":
+        return lambda x: x
+    return POINTWISE[function].onnx or spellings.FUNCTIONS[function]
 
 
-def _exact(g: Graph, x: Value) -> Value:
-    """ONNX has no assertion, but an index out of range is an error."""
-    too_large = g.any(~(g.op("Abs", x) < 2.0 ** (np.finfo(x.dtype).nmant + 1)) & g.op("Equal", x, x))
-    return x + g.take(g.constant([0], x.dtype), too_large)
+def wrapped(g: Graph, x: Value, dtype: str) -> Value:
+    return x if dtype in ("bool", "uint64") else held(g, g.cast(x, dtype))
 
 
-def _bell(g: Graph, start: Value, length: Value) -> Value:
-    """2 / sqrt(pi) times the integral of exp(-u^2), by Gauss's rule."""
-    points, weights = np.polynomial.legendre.leggauss(40)
-    u = g.unsqueeze(length, [-1]) * g.constant((points + 1) / 2, start.dtype) + g.unsqueeze(start, [-1])
-    terms = g.op("Exp", 0 - u * u) * g.constant(weights / math.sqrt(math.pi), start.dtype)
-    return g.reduce("Sum", terms, [-1]) * length
+def _divided(g: Graph, function: str, a: Value, b: Value, dtype: str) -> Value:
+    """As in C. A runtime may crash where the processor cannot divide, so it gets no such divisor."""
+    is_plain = b.data is not None and bool((b.data > 0).all())
+    if not is_plain:
+        is_zero = g.op("Equal", b, 0)
+        b = g.where(is_zero, g.constant(1, "int64"), b) + g.zero_unless(is_zero)
+    if dtype == "uint64":
+        quotient = held(g, g.cast(a, dtype) / g.cast(b, dtype))
+    elif is_plain:
+        quotient = a / b
+    else:
+        negates = g.op("Equal", b, -1)
+        quotient = g.where(negates, 0 - a, a / g.where(negates, g.constant(1, "int64"), b))
+    return quotient if function == "div" else a - quotient * b
 
 
-def _erfc(g: Graph, x: Value) -> Value:
-    size = g.op("Min", g.op("Abs", x), 30)
-    tail = _bell(g, size, g.op("Div", 20, size + 3))
-    return g.where(x < 0, 2 - tail, tail)
+def _clip(g: Graph, x: Value, low: Value, high: Value) -> Value | None:
+    """ONNX's own serves finite numbers that are in order."""
+    if low.data is None or high.data is None or low.data.shape or high.data.shape or not is_float(x.dtype):
+        return None
+    return g.op("Clip", x, low, high) if low.data <= high.data else None
+
+
+def _extremum(operator: str) -> Callable[..., Value | None]:
+    return lambda g, a, b: g.op(operator, a, b) if is_float(a.dtype) else None
 
 
 def _arctan(g: Graph, x: Value) -> Value:
-    """The float32 result, plus the tangent of its error."""
+    """ONNX Runtime has it in float32 alone. To that result is added the tangent of its error."""
+    if x.dtype == "float32":
+        return g.op("Atan", x)
     x = g.op("Clip", x, -1e30, 1e30)
     near = g.cast(g.op("Atan", g.cast(x, "float32")), x.dtype)
     sin, cos = g.op("Sin", near), g.op("Cos", near)
     return near + (x * cos - sin) / (cos + x * sin)
 
 
-def _arcsinh(x: Node) -> Node:
-    size = apply("abs", x)
-    return apply("sign", x) * apply("log1p", size + size / (1 / size + apply("sqrt", 1 + 1 / (x * x))))
-
-
-def _spelt(function: Callable[[Node], Node]) -> Callable[..., Value]:
-    return lambda g, x: formula(g, function, x)
-
-
-SPECIAL: Mapping[str, Callable[..., Value]] = {
+# Those that are written in operators. None leaves the case to the function's spelling.
+_DIRECT: Mapping[str, Callable[..., Value | None]] = {
+    "switch": Graph.where,
+    "ne": lambda g, a, b: ~g.op("Equal", a, b),
+    "fmod": lambda g, a, b: g.op("Mod", a, b, fmod=1),
     "clip": _clip,
-    "erfc": _erfc,
-    "exact": _exact,
-    "ne": lambda g, a, b: g.cast(~g.op("Equal", a, b), a.dtype),
-    "single": lambda g, x: g.cast(g.cast(x, "float32"), x.dtype),
-}
-
-# ONNX Runtime has these operators in float32 alone.
-_IN_DOUBLE: Mapping[str, Callable[..., Value]] = {
+    "maximum": _extremum("Max"),
+    "minimum": _extremum("Min"),
     "arctan": _arctan,
-    "arcsin": _spelt(lambda x: apply("arctan", x / apply("sqrt", (1 - x) * (1 + x)))),
-    "arccos": _spelt(lambda x: 2 * apply("arctan", apply("sqrt", (1 - x) / (1 + x)))),
-    "arcsinh": _spelt(_arcsinh),
-    "arccosh": _spelt(lambda x: apply("log1p", x - 1 + apply("sqrt", x - 1) * apply("sqrt", x + 1))),
-    "arctanh": _spelt(lambda x: 0.5 * (apply("log1p", x) - apply("log1p", -x))),
-    "erf": lambda g, x: _bell(g, g.constant(0, x.dtype), g.op("Clip", x, -6, 6)),
-    "softplus": _spelt(lambda x: apply("maximum", x, 0) + apply("log1p", apply("exp", -apply("abs", x)))),
 }

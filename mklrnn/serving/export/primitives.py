@@ -27,13 +27,13 @@ def _whole(tokens: Tokens, part: Part, node: Node, lead: Shape | None = None) ->
 
 def _generated(tokens: Tokens, node: Node) -> Part:
     g = tokens.g
-    if node.op == "constant":
-        value = g.constant(node.number, tokens.dtype)
+    if node.number is not None:
+        value = g.constant(node.number, node.dtype)
     else:
         value = (
             g.integer(tokens.size(node.detail)) if node.op == "size" else g.arange(*tokens.shape(node.shape))
         )
-    return Part(g.unsqueeze(g.cast(value, tokens.dtype), [0, 1]), (1, 1, *node.shape))
+    return Part(g.unsqueeze(pointwise.held(g, g.cast(value, node.dtype)), [0, 1]), (1, 1, *node.shape))
 
 
 def _shifted(tokens: Tokens, node: Node) -> Part:
@@ -49,7 +49,7 @@ def _state(tokens: Tokens, node: Node) -> Part:
 
 def _pointwise(tokens: Tokens, node: Node, *args: Part) -> Part:
     g, rank = tokens.g, 2 + node.rank
-    if node.op in ("clip_grad", "unless_zero") or all(arg.number is not None for arg in node.args):
+    if node.op == "unless_zero" or all(arg.number is not None for arg in node.args):
         numbers = [False] * len(args)
     else:  # Bare numbers are what ONNX's Clip takes, and what a runtime's fast paths look for.
         numbers = [arg.number is not None for arg in node.args]
@@ -58,7 +58,7 @@ def _pointwise(tokens: Tokens, node: Node, *args: Part) -> Part:
         for x, bare in zip(args, numbers, strict=True)
     ]
     shapes = [(*x.shape, *[1] * (rank - len(x.shape))) for x in args]
-    value = pointwise.call(g, node.op, *values)
+    value = pointwise.call(g, node, values)
     return Part(value, shapes[values.index(value)] if value in values else widest(*shapes))
 
 
@@ -148,8 +148,9 @@ def _join(tokens: Tokens, node: Node, *args: Part) -> Part:
 
 
 def _reduction(tokens: Tokens, node: Node, x: Part) -> Part:
-    value = tokens.g.reduce(node.op.title(), _whole(tokens, x, node.args[0]), [2 + i for i in node.detail])
-    return Part(value, (*_lead(x), *node.shape))
+    g, value = tokens.g, _whole(tokens, x, node.args[0])
+    value = g.reduce(node.op.title(), value, [2 + i for i in node.detail], node.dtype)
+    return Part(pointwise.wrapped(g, value, node.dtype), (*_lead(x), *node.shape))
 
 
 def _indexing(tokens: Tokens, node: Node, x: Part, index: Part) -> Part:
@@ -181,7 +182,7 @@ def _indexing(tokens: Tokens, node: Node, x: Part, index: Part) -> Part:
 def _cumsum(tokens: Tokens, node: Node, x: Part) -> Part:
     g, (axis, backwards) = tokens.g, node.detail
     value = g.op("CumSum", _whole(tokens, x, node), g.integer(2 + axis), reverse=int(backwards))
-    return Part(value, (*_lead(x), *node.shape))
+    return Part(pointwise.wrapped(g, value, node.dtype), (*_lead(x), *node.shape))
 
 
 def _wholes(tokens: Tokens, node: Node, args: Sequence[Part]) -> list[Value]:
@@ -203,7 +204,7 @@ EXPORTS: Mapping[str, Callable[..., Part]] = {
     "input": lambda tokens, node: tokens.load(node.detail, node),
     "shifted": _shifted,
     "state": _state,
-    **{name: _pointwise for name, entry in POINTWISE.items() if entry.onnx or name in pointwise.SPECIAL},
+    **{name: _pointwise for name in POINTWISE if pointwise.is_known(name)},
     "reshape": _reshape,
     "view": _view,
     "join": _join,

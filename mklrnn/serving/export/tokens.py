@@ -6,10 +6,12 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from ...cell.dtypes import resolved
 from ...cell.layout import Layout
 from ...cell.nodes import Matrix, Node, Operand
 from ...cell.sizes import ARITHMETIC, BATCH, STEPS, Shape, Size, Unknown, evaluate
 from .graph import END, Graph, Integer, Value
+from .pointwise import holder
 
 TIME = Unknown("the length of the grid")
 
@@ -95,10 +97,10 @@ class Tokens:
         return Part(value, widest((*test.shape, *[1] * len(more)), a.shape, (b or a).shape))
 
     def load(self, operand: Operand | None, node: Node) -> Part:
-        g = self.g
+        g, dtype = self.g, holder(resolved(node.dtype, self.dtype))
         if operand is None:
             ones = (1,) * (2 + node.rank)
-            return Part(g.reshape(g.constant(0, self.dtype), ones), ones)
+            return Part(g.reshape(g.constant(0, dtype), ones), ones)
         axes = operand.axes
         order = sorted(range(len(axes)), key=lambda i: "tnkbc".index(axes[i]))
         x = g.transpose(self.arrays[operand], order)
@@ -111,7 +113,7 @@ class Tokens:
             x = g.unsqueeze(x, [i for i, axis in enumerate("tb") if axis not in axes])
         columns = [size for axis, size in zip(axes, operand.shape, strict=True) if axis == "c"]
         shape = (*lead, *node.shape)
-        return Part(self.reshaped(g.cast(x, self.dtype), (*lead, *columns), shape), shape)
+        return Part(self.reshaped(g.cast(x, dtype), (*lead, *columns), shape), shape)
 
     @property
     def keys(self) -> Value:

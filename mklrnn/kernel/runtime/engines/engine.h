@@ -56,9 +56,6 @@ class Engine {
   // For each factor, matrix (+)= left' * rows. The matrices are in row-major order.
   virtual void outer(const Sum& sum, i64 count) const = 0;
 
-  // to += from. Rows of `to` may repeat, and null ones are skipped.
-  virtual void add(Rows to, Rows from, i64 count, i64 width) const = 0;
-
  protected:
   constexpr Engine(i64 item_size, i64 column_unit, MathFunction math)
       : item_size(item_size), column_unit(column_unit), math(math) {}

@@ -1,7 +1,7 @@
 // IEEE half precision as a way to store finite floats. Nothing computes in it.
 #pragma once
 
-#include "vector.h"
+#include "real.h"
 
 namespace mklrnn {
 

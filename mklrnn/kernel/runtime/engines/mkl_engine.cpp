@@ -7,8 +7,8 @@
 
 #include <vector>
 
-#include "activations.h"
 #include "engines/vector_engine.h"
+#include "functions.h"
 
 namespace mklrnn {
 namespace {
@@ -37,12 +37,14 @@ class OneThread {
 };
 
 void vml_math(Math function, void* data, i64 count) {
-  constexpr MKL_INT64 kMode = VML_LA | VML_FTZDAZ_ON | VML_ERRMODE_IGNORE;
+  constexpr MKL_INT64 kMode = VML_LA | VML_FTZDAZ_CURRENT | VML_ERRMODE_IGNORE;
   const OneThread guard;
   real* const values = static_cast<real*>(data);
   if (function == Math::tanh) return vml_tanh(count, values, values, kMode);
   if (function == Math::exp) return vml_exp(count, values, values, kMode);
-  map_vectors(values, count, [](Vec x) { return within(-x, 1 - kExpLimit, kExpLimit); });
+  map_vectors(values, count, [](Vec x) {
+    return x < kSigmoidLow<Vec> ? splat(kInfinity<Vec>) : x > 40 ? splat(-40) : -x;
+  });
   vml_exp(count, values, values, kMode);
   map_vectors(values, count, [](Vec e) { return 1 / (1 + e); });
 }

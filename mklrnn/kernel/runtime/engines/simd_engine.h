@@ -1,9 +1,9 @@
 // The `simd` engine: products by the kernel of tile.h over packed panels, and our own activations.
 #pragma once
 
-#include "activations.h"
 #include "engines/in_place.h"
 #include "engines/packing.h"
+#include "functions.h"
 
 namespace mklrnn {
 namespace {
@@ -43,6 +43,15 @@ void multiply_panels(Rows left, Range depth, const Stored* panels, Rows out, Ran
   });
 }
 
+void compute_math(Math function, void* data, i64 count) {
+  real* const values = static_cast<real*>(data);
+  switch (function) {
+    case Math::sigmoid: return map_vectors(values, count, [](Vec x) { return sigmoid_of(x); });
+    case Math::tanh: return map_vectors(values, count, [](Vec x) { return tanh_of(x); });
+    case Math::exp: return map_vectors(values, count, [](Vec x) { return exp_of(x); });
+  }
+}
+
 class SimdEngine : public VectorEngine {
  public:
   constexpr SimdEngine() : VectorEngine(kPanel, compute_math) {}
@@ -51,7 +60,7 @@ class SimdEngine : public VectorEngine {
     // A few rows read a copy faster than the matrix itself, but not much faster if it is out of the cache.
     const i64 bytes = matrix.rows * round_up(matrix.columns, kLanes) * sizeof(real);
     const Usage usage = matrix.usage;
-    if (usage.rows <= kInPlaceRows && usage.calls <= (bytes <= second_level_cache() ? 6 : 16)) return 0;
+    if (usage.rows <= kInPlaceRows && usage.calls <= (bytes <= kCacheBytes ? 6 : 16)) return 0;
     return bytes;
   }
 

@@ -107,9 +107,9 @@ void multiply_tile(const Tile& tile) {
       store(out, accumulate ? load(out, lanes) + sums[i][kVectors - 1] : sums[i][kVectors - 1], lanes);
     }
   };
-  if (last_lanes != kLanes) finish(last_lanes, tile.accumulate);
-  else if (tile.accumulate) finish(Whole{}, true);
-  else finish(Whole{}, false);
+  if (last_lanes != kLanes) finish(First<kLanes>{last_lanes}, tile.accumulate);
+  else if (tile.accumulate) finish(Whole<kLanes>{}, true);
+  else finish(Whole<kLanes>{}, false);
 }
 
 template <class Stored>

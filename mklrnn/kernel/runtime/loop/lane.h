@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "loop/sums.h"
 #include "loop/weights.h"
 
 namespace mklrnn {
@@ -46,9 +47,16 @@ class alignas(kCacheLine) Lane {
       storages_.push_back({own ? arena.take(array.bytes) : array.data,
                            {array.strides[0], array.strides[1]},
                            {kTime - 1, along, kTime + 1}});
+      if (plan_.arrays[i].is_shared()) guard_if_long(i, arena);
     }
     for (const Buffer& buffer : plan_.buffers) {
-      const i64 stride = padded_stride(buffer.width * engine_.item_size);
+      const i64 stride = padded_stride(buffer.bytes);
+      if (buffer.lag) {
+        const i64 period = clamp(shared.call.steps, 1, buffer.lag + tuning_.capacity / tuning_.fewest_rows);
+        storages_.push_back(
+            {arena.take(period * tuning_.rows, stride), {stride * tuning_.rows, stride}, {}, period});
+        continue;
+      }
       const i64 rows = (buffer.life & kWholeChunk ? tuning_.capacity : tuning_.rows) *
                        (buffer.life & kUntilNextStep ? 2 : 1);
       const i64 last = kLastPlace + buffer.life;
@@ -68,16 +76,22 @@ class alignas(kCacheLine) Lane {
         run_task(team, plan_.tasks[pass.phase][task_], pass);
       }
       has_summed_ |= pass.phase == kAfter;
+      for (size_t i = 0; pass.phase == kAfter && i < long_sums_.size(); ++i)
+        long_sums_[i].count(pass.tokens.size);
       if (pass.phase == kStep && plan_.until.storage != kNone) stop_if_told();
     }
+  }
+
+  void finish_sums() const {
+    for (const LongSum& sum : long_sums_) sum.finish();
   }
 
  private:
   struct Storage {
     char* data;
     i64 strides[2];  // an array's; a buffer has only the first
-    i64 indices[3];  // which of a token's goes with the first stride, for a location with a step of -1, 0 and
-                     // 1
+    i64 indices[3];  // which of a token's goes with the first stride, for a step of -1, 0 and 1
+    i64 period = 0;  // the steps that a ring holds. Its strides are those of the time and of the token's slot
   };
 
   using Tokens = Span<const Token>;
@@ -88,6 +102,19 @@ class alignas(kCacheLine) Lane {
     Tokens tokens;
     bool backwards;
   };
+
+  void guard_if_long(i64 array, Arena& arena) {
+    i64 cost = 0, repeats = 1;
+    for (const auto& tasks : plan_.tasks)
+      for (const Task& task : tasks) cost += task.cost, repeats = most(repeats, task.repeats);
+    const i64 size = shared_.call.arrays[array].bytes / sizeof(float),
+              interval = LongSum::interval(size, cost);
+    const i64 tokens = shared_.schedule.tokens;
+    if (plan_.arrays[array].number.size == sizeof(float) && tokens * repeats >= LongSum::kFewestRows &&
+        tokens >= 2 * interval * tuning_.lanes)
+      long_sums_.emplace_back(reinterpret_cast<float*>(data(array)), arena.take<double>(size), size,
+                              interval);
+  }
 
   // Lists the passes of the next chunk, going on to the next group if need be. False if there is none.
   bool next_chunk(Team& team) {
@@ -112,8 +139,7 @@ class alignas(kCacheLine) Lane {
     char* row;
     Desk desk = {&row, nullptr, nullptr, nullptr, nullptr};
     locate(plan_.until, 0, {tokens_, 1}, desk);
-    if (shared_.control.stopped()) return;
-    if (engine_.item_size == 4 ? !*reinterpret_cast<float*>(row) : !*reinterpret_cast<double*>(row)) return;
+    if (shared_.control.stopped() || !*row) return;
     shared_.call.outcome->steps = tokens_->indices[kTime] + 1;
     tokens_->indices[kTime + 1] = kNone;
     walk_->end();
@@ -133,8 +159,7 @@ class alignas(kCacheLine) Lane {
       if (!sequence.length) tokens_[empty++] = {sequence.row, {}};
       for (i64 i = 0; i < plan_.arrays.size; ++i)
         if (plan_.arrays[i].role == kTokenOutput)
-          shared_.schedule.clear_skipped(sequence, shared_.call.arrays[i],
-                                         plan_.arrays[i].width * engine_.item_size);
+          shared_.schedule.clear_skipped(sequence, shared_.call.arrays[i], plan_.arrays[i].row_bytes);
     }
     if (empty) passes_.push_back({kNoSteps, {tokens_, empty}, false});
     walk_.reset();
@@ -151,6 +176,8 @@ class alignas(kCacheLine) Lane {
     const auto run_part = [this, &task, &team, tokens = pass.tokens, backwards = pass.backwards, cut](
                               i64 part, i64 thread) {
       const Desk& desk = shared_.desks[thread];
+      std::optional<FloatMode> mode;
+      if (task.flushes) mode.emplace(FloatMode::kFlushDenormals);
       if (task.kind == kKernel)
         return run_kernel(task, tokens, share(tokens.size, part, cut.rows), cut.rows == 1 ? &team : nullptr,
                           desk);
@@ -224,33 +251,36 @@ class alignas(kCacheLine) Lane {
   }
 
   void transfer(const Task& task, Tokens tokens, Range columns, Desk desk) const {
-    const Rows to = locate(task.locations[0], columns.first, tokens, desk, true);
-    const Rows from = locate(task.locations[1], columns.first, tokens, desk);
-    if (task.kind == kAdd) return engine_.add(to, from, tokens.size, columns.size);
-    for (i64 r = 0; r < tokens.size; ++r) memcpy(to[r], from[r], columns.size * engine_.item_size);
+    const i64 skip = columns.first * task.number.size;
+    const Rows to = locate(task.locations[0], skip, tokens, desk, true);
+    const Rows from = locate(task.locations[1], skip, tokens, desk);
+    if (task.kind == kAdd) return add_rows(task.number, to, from, tokens.size, columns.size);
+    for (i64 r = 0; r < tokens.size; ++r) memcpy(to[r], from[r], columns.size * task.number.size);
   }
 
   void add_last(const Task& task, Tokens tokens, Range columns, Desk desk) const {
     const Array& array = shared_.call.arrays[task.locations[0].storage];
-    const Rows from = locate(task.locations[1], columns.first, tokens, desk);
+    const i64 skip = columns.first * task.number.size;
+    const Rows from = locate(task.locations[1], skip, tokens, desk);
     for (i64 r = 0; r < tokens.size; ++r) {
       const i64 time = tokens[r].indices[kTime] - (shared_.call.steps - array.length);
       const i64 offset = time * array.strides[0] + tokens[r].row * array.strides[1];
-      desk.rows[r] = time < 0 ? nullptr : array.data + offset + columns.first * engine_.item_size;
+      desk.rows[r] = time < 0 ? nullptr : array.data + offset + skip;
     }
-    engine_.add(desk.rows, from, tokens.size, columns.size);
+    add_rows(task.number, desk.rows, from, tokens.size, columns.size);
   }
 
-  // Puts on the desk the address, for each token, of the row of `location` from `column` on.
-  MKLRNN_INLINE Rows locate(const Location& location, i64 column, Tokens tokens, Desk& desk,
+  // Puts on the desk the address, for each token, of the row of `location`, `skip` bytes on.
+  MKLRNN_INLINE Rows locate(const Location& location, i64 skip, Tokens tokens, Desk& desk,
                             bool writing = false) const {
     char** const rows = desk.rows;
     desk.rows += tokens.size;
     const Storage absent = {writing ? nullptr : shared_.zeros, {0, 0}, {}};
-    const i64 skip = column * engine_.item_size;
     const bool stored = location.storage != kNone;
     const Storage& storage = stored ? storages_[location.storage] : absent;
     char* const base = storage.data + (stored ? location.offset + skip : 0);
+    if (storage.period || location.step < -1 || location.step > 1)
+      return locate_by_time(storage, base, location.step, tokens, absent.data, rows);
     const i64 index = storage.indices[1 + location.step];
     const i64 along = storage.strides[0], across = storage.strides[1];
     for (i64 r = 0; r < tokens.size; ++r)
@@ -264,11 +294,24 @@ class alignas(kCacheLine) Lane {
     return rows;
   }
 
-  // The same for a side of a product, in which a token has `task.repeats` rows of `width`.
+  // For a dense schedule, in which a token's neighbours are found by arithmetic.
+  Rows locate_by_time(const Storage& storage, char* base, i64 step, Tokens tokens, char* absent,
+                      char** rows) const {
+    for (i64 r = 0; r < tokens.size; ++r) {
+      const i64 time = tokens[r].indices[kTime] + step;
+      const i64 along = storage.period ? time % storage.period : time;
+      const i64 across = storage.period ? tokens[r].indices[kPlace] : tokens[r].row;
+      const bool exists = time >= 0 && time < shared_.call.steps;
+      rows[r] = exists ? base + along * storage.strides[0] + across * storage.strides[1] : absent;
+    }
+    return rows;
+  }
+
+  // The same as `locate` for a side of a product, in which a token has `task.repeats` rows of `width`.
   MKLRNN_INLINE Rows locate_rows(const Location& location, i64 column, i64 width, const Task& task,
                                  Tokens tokens, Desk& desk) const {
     char** const rows = desk.rows;
-    locate(location, column, tokens, desk);
+    locate(location, column * engine_.item_size, tokens, desk);
     for (i64 r = task.repeats > 1 ? tokens.size : 0; r--;)
       for (i64 k = task.repeats; k--;) rows[r * task.repeats + k] = rows[r] + k * width * engine_.item_size;
     desk.rows = rows + tokens.size * task.repeats;
@@ -295,6 +338,7 @@ class alignas(kCacheLine) Lane {
   const i64 index_;
   Token* const tokens_;
   std::vector<Storage> storages_;
+  std::vector<LongSum> long_sums_;
 
   // Where the lane stands.
   i64 group_ = index_;

@@ -7,11 +7,15 @@ namespace mklrnn {
 
 constexpr i64 kNone = -1;
 
+struct Number {
+  i64 size, is_float;
+};
+
 // Where the rows of a value live. Storages are numbered: the call's arrays first, then the buffers.
 // Offsets are in bytes.
 struct Location {
   i64 storage, offset;    // kNone: zeros when read, nowhere when written
-  i64 step;               // 0 for a token's own row; -1 or 1 for the token before or after it in time
+  i64 step;               // 0 for a token's own row; -k or k for the token so far before or after it in time
   i64 edge, edge_offset;  // the array that stands in where there is no such token
 };
 
@@ -50,9 +54,11 @@ struct Task {
   Span<const Location> locations;
   Kernel kernel;
   Span<const i64> sizes;
-  i64 scratch;        // the elements that the kernel needs
+  i64 scratch;        // the bytes that the kernel needs
   i64 serial;         // whether its tokens add to the same memory, so that threads cannot share them
   i64 for_next_step;  // whether nothing but the next step reads what it computes
+  i64 flushes;        // whether it takes denormals for 0
+  Number number;      // of a copy or an addition
 };
 
 // Steps are taken in chunks. Work that does not depend on the state is done before a chunk's steps, and
@@ -63,7 +69,8 @@ enum Phase { kBefore, kStep, kAfter, kNoSteps, kPhases };
 enum Life : i64 { kUntilNextStep = 1, kWholeChunk = 2, kLives = 4 };
 
 struct Buffer {
-  i64 width, life;
+  i64 bytes, life;
+  i64 lag;  // if it is not 0, rows last so many steps more, in a ring
 };
 
 enum Role : i64 {
@@ -75,8 +82,9 @@ enum Role : i64 {
 };
 
 struct ArrayUse {
-  i64 role, width;
+  i64 role, row_bytes;
   i64 keyed;  // whether it is a table, whose rows go by the tokens' keys and not by their time
+  Number number;
 
   bool is_shared() const { return role == kSharedSum || role == kCoveredSum; }
 };
@@ -85,8 +93,8 @@ enum ScheduleKind : i64 { kDense, kLengths, kMask, kStarts };
 
 struct Plan {
   i64 schedule, schedule_array, keys_array, reverse;
-  i64 widest;      // of the values in memory
-  Location until;  // a number that ends the one sequence if it is not 0
+  i64 widest;      // the bytes of the longest row in memory
+  Location until;  // a truth value that ends the one sequence
   Span<const ArrayUse> arrays;
   Span<const Buffer> buffers;
   Span<const Block> blocks;

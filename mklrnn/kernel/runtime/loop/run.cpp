@@ -57,7 +57,6 @@ struct Needs {
 };
 
 void add_up_lanes(const Call& call, const std::vector<Lane>& lanes, Team& team, i64 parts) {
-  const i64 item = call.engine->item_size;
   team.run(parts, true, 0, [&](i64 part, i64) {
     for (i64 i = 0; i < call.plan->arrays.size; ++i) {
       if (!call.plan->arrays[i].is_shared()) continue;
@@ -65,7 +64,8 @@ void add_up_lanes(const Call& call, const std::vector<Lane>& lanes, Team& team, 
       char* const to = lanes[0].data(i) + range.first;
       for (size_t lane = 1; lane < lanes.size(); ++lane) {
         char* const from = lanes[lane].data(i) + range.first;
-        call.engine->add(&to, &from, 1, range.size / item);
+        const Number number = call.plan->arrays[i].number;
+        add_rows(number, &to, &from, 1, range.size / number.size);
       }
     }
   });
@@ -94,11 +94,11 @@ Status run(const Call& call) {
   std::vector<Lane> lanes;
 
   const auto lay_out = [&](Arena arena) {
-    shared.zeros = arena.take(plan.widest, call.engine->item_size);
+    shared.zeros = arena.take(plan.widest);
     for (Desk& desk : shared.desks)
       desk = {arena.take<char*>(needs.rows * tuning.capacity), arena.take<Sum>(needs.locations),
               arena.take<Factor>(needs.locations), arena.take<Matrix>(needs.locations),
-              arena.take(needs.scratch, call.engine->item_size)};
+              arena.take(needs.scratch)};
     lanes.clear(), lanes.reserve(tuning.lanes);
     for (i64 lane = 0; lane < tuning.lanes; ++lane) lanes.emplace_back(shared, lane, arena);
     return arena.used();
@@ -107,7 +107,7 @@ Status run(const Call& call) {
   place_weights(call, tuning, weights, workspace->weights);
   lay_out(Arena(workspace->buffers.reserve(lay_out(Arena()))));
 
-  memset(shared.zeros, 0, plan.widest * call.engine->item_size);
+  memset(shared.zeros, 0, plan.widest);
   for (i64 i = 0; i < plan.arrays.size; ++i)
     if (plan.arrays[i].role == kRowSum) memset(call.arrays[i].data, 0, call.arrays[i].bytes);
 
@@ -124,7 +124,7 @@ Status run(const Call& call) {
     });
   }
   // All but one are done by now, and that one gets every thread.
-  for (Lane& lane : lanes) lane.run(team, [] { return false; });
+  for (Lane& lane : lanes) lane.run(team, [] { return false; }), lane.finish_sums();
   if (tuning.lanes > 1) add_up_lanes(call, lanes, team, threads);
   return control.status();
 }

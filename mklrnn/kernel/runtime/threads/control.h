@@ -19,11 +19,12 @@ inline i64 microseconds() {
 class FloatMode {
  public:
 #if defined(__x86_64__)
-  static constexpr unsigned long kFlushDenormals = 0x9fc0;  // and round to nearest, with no traps
+  // Both round to nearest, with no traps.
+  static constexpr unsigned long kPlain = 0x1f80, kFlushDenormals = 0x9fc0;
   static unsigned long get() { return __builtin_ia32_stmxcsr(); }
   static void set(unsigned long mode) { __builtin_ia32_ldmxcsr(mode); }
 #elif defined(__aarch64__)
-  static constexpr unsigned long kFlushDenormals = 1 << 24;
+  static constexpr unsigned long kPlain = 0, kFlushDenormals = 1 << 24;
   static unsigned long get() {
     unsigned long mode;
     asm volatile("mrs %0, fpcr" : "=r"(mode));
@@ -31,14 +32,14 @@ class FloatMode {
   }
   static void set(unsigned long mode) { asm volatile("msr fpcr, %0" : : "r"(mode)); }
 #else
-  static constexpr unsigned long kFlushDenormals = 0;
+  static constexpr unsigned long kPlain = 0, kFlushDenormals = 0;
   static unsigned long get() { return 0; }
   static void set(unsigned long) {}
 #endif
 
   const unsigned long before = get();
 
-  explicit FloatMode(unsigned long mode = kFlushDenormals) { set(mode); }
+  explicit FloatMode(unsigned long mode = kPlain) { set(mode); }
   ~FloatMode() { set(before); }
 };
 

@@ -1,4 +1,4 @@
-// How a call is cut up, by rule from its shapes, its number of threads and the size of the cache.
+// How a call is cut up, by rule from its shapes and its number of threads.
 #pragma once
 
 #include <numeric>
@@ -54,8 +54,7 @@ inline i64 chunk_tokens(const Call& call) {
   if (call.plan->until.storage != kNone) return 1;
   i64 bytes = 1, repeats = 0;
   for (const Buffer& buffer : call.plan->buffers)
-    if (buffer.life & kWholeChunk)
-      bytes += buffer.width * call.engine->item_size * (buffer.life & kUntilNextStep ? 2 : 1);
+    if (buffer.life & kWholeChunk) bytes += buffer.bytes * (buffer.life & kUntilNextStep ? 2 : 1);
   for (const Phase phase : {kBefore, kAfter})
     for (const Task& task : call.plan->tasks[phase])
       if (task.products.size) repeats = repeats ? least(repeats, task.repeats) : task.repeats;
@@ -65,7 +64,7 @@ inline i64 chunk_tokens(const Call& call) {
 // Wide tokens make a group smaller too, down to the rows that a product needs.
 inline i64 most_group_rows(const Call& call) {
   i64 bytes = 1, repeats = kGroupRows;
-  for (const Buffer& buffer : call.plan->buffers) bytes += buffer.width * call.engine->item_size;
+  for (const Buffer& buffer : call.plan->buffers) bytes += buffer.bytes;
   for (const auto& tasks : call.plan->tasks)
     for (const Task& task : tasks)
       if (task.products.size) repeats = least(repeats, task.repeats);
@@ -88,8 +87,8 @@ inline bool gradients_outweigh(const Call& call, double tokens) {
   for (i64 i = 0; i < call.plan->arrays.size; ++i)
     if (call.plan->arrays[i].role == kCoveredSum) bytes += call.arrays[i].bytes;
   for (const Buffer& buffer : call.plan->buffers)
-    if (buffer.life & kWholeChunk) width += buffer.width;
-  return bytes > tokens * most(width, call.plan->widest) * call.engine->item_size;
+    if (buffer.life & kWholeChunk) width += buffer.bytes;
+  return bytes > tokens * most(width, call.plan->widest);
 }
 
 // Each lane but the first has a copy of the gradients that all sequences add to. So many lanes are
@@ -135,14 +134,14 @@ struct Cut {
 // Cores are not equally fast, so the last of several lanes to finish gets the threads of the others.
 struct Tuning {
   i64 lanes = 1, groups;
-  i64 lane_threads = 1;  // that each lane has while the others run
-  i64 team = 1;          // the threads for which tasks are cut
-  i64 rows;              // the most sequences in a group
-  i64 capacity;          // the most tokens in a chunk
-  bool sums_last;        // whether all the steps come before the first outer product
+  i64 lane_threads = 1;   // that each lane has while the others run
+  i64 team = 1;           // the threads for which tasks are cut
+  i64 rows, fewest_rows;  // the most sequences in a group, and the fewest
+  i64 capacity;           // the most tokens in a chunk
+  bool sums_last;         // whether all the steps come before the first outer product
   Usage usage[kPhases];
 
-  Tuning(const Call& call, const Schedule& schedule, i64 cache = second_level_cache())
+  Tuning(const Call& call, const Schedule& schedule)
       : line_(kCacheLine / call.engine->item_size), unit_(std::lcm(line_, call.engine->column_unit)) {
     if (call.engine->keeps_copies) line_ = unit_;
     const Plan& plan = *call.plan;
@@ -165,9 +164,9 @@ struct Tuning {
     const bool wide = costliest[kStep] >= kWorthSharing, very_wide = costliest[kStep] >= 1.5 * kWorthSharing;
     const bool heavy = most(costliest[kBefore], costliest[kAfter]) >= 2 * kWorthWaking;
     // Every lane reads all the weights at each step. From beyond its own cache, that takes many rows to hide.
-    const i64 fewest_rows = weights <= cache ? 1 + very_wide : weights <= 8 * cache ? 8 : 32;
+    const i64 lane_rows = weights <= kCacheBytes ? 1 + very_wide : weights <= 8 * kCacheBytes ? 8 : 32;
     const i64 mean_rows = schedule.tokens / most(schedule.longest(), 1);
-    const i64 filled = clamp(least(mean_rows / fewest_rows, schedule.tokens / lane_tokens(call)), 1, threads);
+    const i64 filled = clamp(least(mean_rows / lane_rows, schedule.tokens / lane_tokens(call)), 1, threads);
     const i64 steps = most(schedule.longest(), 1);
     sums_last = weights && plan.until.storage == kNone && (wide || filled == 1) &&
                 gradients_outweigh(call, double(steps) * batch);
@@ -181,7 +180,7 @@ struct Tuning {
 
     const i64 group_rows = most_group_rows(call);
     groups = sums_last ? 1 : lanes * divide_up(batch, lanes * group_rows);
-    rows = divide_up(batch, groups);
+    rows = divide_up(batch, groups), fewest_rows = most(batch / groups, 1);
 
     const i64 chunks = sums_last ? 1 : divide_up(steps, most(chunk / rows, 1));
     capacity = divide_up(steps, chunks) * rows;

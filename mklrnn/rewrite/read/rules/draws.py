@@ -47,11 +47,11 @@ def _numpy_draw(reader: Reader, node: gof.Apply) -> list[Node | None]:
     if op.fn == "poisson" or (op.fn == "binomial" and constant_of(arguments[0]) != 1):
         raise Declined(f"how many numbers NumPy's {op.fn} takes depends on the step's values", _USE_MRG)
     kind = "normal" if op.fn == "normal" else "uniform"
-    standard = RandomFunction(kind, op.outtype.clone(dtype=reader.dtype))
+    standard = RandomFunction(kind, op.outtype.clone(dtype="float64"))
     raw = _drawn(reader, node, standard, [T.constant(0.0), T.constant(1.0)])
     shape = reader.as_pattern(raw, samples.broadcastable, [False] * samples.ndim).shape
     a, b = (
-        apply("stop_grad", reader.squeezed(expanded(reader, reader.full(x), shape), samples))
+        apply("stop_grad", reader.squeezed(expanded(reader, reader.full(x, "float64"), shape), samples))
         for x in arguments
     )
     if op.fn == "binomial":  # NumPy inverts the distribution of the rarer outcome
@@ -64,8 +64,8 @@ def _multinomial(reader: Reader, node: gof.Apply) -> Node:
     chances, uniform, *count = node.inputs
     if count and constant_of(count[0]) != 1:
         raise Declined("the step draws a multinomial with n above 1", "add up several draws with n=1")
-    rows = apply("stop_grad", rows_of(reader, chances))
-    numbers = reader.as_pattern(reader.read(uniform), uniform.broadcastable, [rows.rank == 1])
+    rows = nodes.cast(apply("stop_grad", rows_of(reader, chances)), "float64")
+    numbers = reader.as_pattern(reader.read(uniform, "float64"), uniform.broadcastable, [rows.rank == 1])
     for size, expected in zip(numbers.shape, rows.shape, strict=False):
         reader.require(size, expected, "a multinomial has {0} uniform numbers for {1} rows")
     passed = apply("lt", along_rows(numbers, rows), nodes.cumsum(rows, rows.rank - 1))

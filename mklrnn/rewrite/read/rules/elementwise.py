@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-import numpy as np
 import theano
 import theano.tensor as T
 from theano import gof, gradient, scalar
@@ -13,11 +12,11 @@ from theano import gof, gradient, scalar
 from ....cell import nodes
 from ....cell.nodes import Node, apply
 from ....cell.sizes import Size, combine
+from ....ops import scalars
 from ...declined import unknown_op
-from ...graphs import Variable, constant_of, made_by, pattern_of
-from ..reader import Reader, Rule, checked
-from ..stable import STOPS, Steer
-from . import functions
+from ...graphs import Variable, constant_of, pattern_of
+from ..reader import Reader, Rule
+from ..stable import STOPS, Steer, Twins
 
 
 def common_shape(reader: Reader, inputs: Sequence[Variable]) -> dict[int, Size]:
@@ -55,86 +54,34 @@ def _before_reshape(
     ]
 
 
-def as_dtype(x: Node, dtype: str) -> Node:
-    """The whole number `x`, wrapped round as in an integer of `dtype`."""
-    if dtype == "bool":
-        return apply("ne", x, 0)
-    limits = np.iinfo(dtype)
-    x = checked(x, "int64")
-    if dtype != "int64":
-        x -= apply("floor", (x - limits.min) * 2.0**-limits.bits) * 2.0**limits.bits
-    return checked(x, dtype)
-
-
-def _elemwise(reader: Reader, node: gof.Apply) -> Node:
-    if not functions.is_known(node):
+def _elemwise(reader: Reader, node: gof.Apply) -> Node | list[Node]:
+    op, dtypes = node.op.scalar_op, [y.dtype for y in node.outputs]
+    if not scalars.is_known(op, node.inputs + node.outputs):
         raise unknown_op(node.op)
-    kind, sizes = type(node.op.scalar_op), common_shape(reader, node.inputs)
+    sizes = common_shape(reader, node.inputs)
     shape = tuple(sizes.values())
-    if kind is scalar.Second:
+    if type(op) is scalar.Second:  # whose first argument gives only a shape, and need not be read
         x = node.inputs[1]
         return nodes.spread(stretched(reader.read(x), x.broadcastable, sizes), shape)
-
-    function = {**functions.ARITHMETIC, **functions.COMPARISONS, **functions.LOGIC}[kind]
-    jumps = kind in functions.JUMPING or _truncates(node)
-    terms = [(reader.rounded(x) if jumps else reader.exact(x), x.broadcastable) for x in node.inputs]
-    if kind in (scalar.Add, scalar.Mul):
+    terms = [(reader.read(x), x.broadcastable) for x in node.inputs]
+    if type(op) in (scalar.Add, scalar.Mul) and len(terms) > 2:
         # Theano has flattened these. Terms that are broadcast alike are combined before they are stretched.
         patterns = sorted({pattern: None for _, pattern in terms}, key=lambda pattern: pattern.count(False))
-        ordered = patterns if kind is scalar.Mul else patterns[::-1]
-        terms = [(function(*(x for x, own in terms if own == pattern)), pattern) for pattern in ordered]
-    unfolded = _before_reshape(reader, terms, sizes)
-    args = unfolded or [stretched(x, pattern, sizes) for x, pattern in terms]
-    if kind in functions.COMPARISONS and len(args) == 2 and reader.dtype == "float32":
-        args = [_in_single(x, kind, side) for side, x in enumerate(args)]
-    result = nodes.reshape(function(*args), shape) if unfolded else nodes.spread(function(*args), shape)
-    return _in_own_dtype(reader, node, result)
-
-
-def _truncates(node: gof.Apply) -> bool:
-    (output,) = node.outputs
-    return (
-        made_by(output, scalar.Cast)
-        and output.dtype in T.integer_dtypes
-        and node.inputs[0].dtype in T.float_dtypes
-    )
-
-
-def _in_own_dtype(reader: Reader, node: gof.Apply, result: Node) -> Node:
-    kind, dtype = type(node.op.scalar_op), node.outputs[0].dtype
-    if dtype in T.float_dtypes:
-        narrows = kind is scalar.Cast and (dtype, reader.dtype) == ("float32", "float64")
-        return apply("single", result) if narrows else result
-    if kind in (*functions.COMPARISONS, *functions.LOGIC, scalar.Switch, scalar.Maximum, scalar.Minimum):
-        return result
-    if dtype != "bool" and functions.is_truth(node.outputs[0]):
-        return result
-    if kind is scalar.Pow:
-        result = apply("floor", result + 0.5)
-    if _truncates(node):  # C gives no meaning to a NaN, or to a number out of range
-        limit = 2.0 ** (63 if dtype in ("int64", "uint64", "uint32") else 31)
-        result = apply("switch", apply("le", apply("abs", result), limit), functions.truncated(result), 0)
-    return as_dtype(result, dtype)
-
-
-def _in_single(x: Node, comparison: type, side: int) -> Node:
-    """For a constant, the float32 one that gives every float32 the same result."""
-    if x.number is None or math.isnan(x.number):
-        return x
-    with np.errstate(over="ignore"):
-        near = np.float32(x.number)
-    if float(near) == x.number:
-        return x
-    if comparison in (scalar.EQ, scalar.NEQ):
-        return nodes.constant(math.nan)
-    upwards = (comparison in (scalar.LT, scalar.GE)) == (side == 1)
-    if (float(near) > x.number) != upwards:
-        near = np.nextafter(near, np.float32(math.inf if upwards else -math.inf))
-    return nodes.constant(float(near))
+        groups = {
+            pattern: [x for x, own in terms if own == pattern]
+            for pattern in (patterns if type(op) is scalar.Mul else patterns[::-1])
+        }
+        terms = [(scalars.translate(op, group, dtypes)[0], pattern) for pattern, group in groups.items()]
+    if unfolded := _before_reshape(reader, terms, sizes):
+        return [nodes.reshape(y, shape) for y in scalars.translate(op, unfolded, dtypes)]
+    args = [stretched(x, pattern, sizes) for x, pattern in terms]
+    return [nodes.spread(y, shape) for y in scalars.translate(op, args, dtypes)]
 
 
 def _steer(reader: Reader, node: gof.Apply) -> Node:
     op, x = node.op.op, reader.read(node.inputs[0])
+    if not x.is_float:
+        return x
     fixed = apply("stop_grad", x)
     if type(op) in STOPS:
         return fixed
@@ -177,6 +124,7 @@ def _assert(reader: Reader, node: gof.Apply) -> Node:
 RULES: dict[type, Rule] = {
     T.Elemwise: _elemwise,
     Steer: _steer,
+    Twins: lambda reader, node: apply("with_grad_of", *map(reader.read, node.inputs)),
     T.SpecifyShape: _specify_shape,
     T.opt.Assert: _assert,
     **dict.fromkeys(

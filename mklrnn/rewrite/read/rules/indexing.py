@@ -16,8 +16,7 @@ from ....cell.sizes import Shape, Size, combine, span, volume
 from ....cell.windows import Pick, Window, along
 from ...declined import unknown_op
 from ...graphs import ALL, Variable, constant_of, index_of, made_by, pattern_of
-from ..reader import Reader, Rule, checked
-from .elementwise import as_dtype
+from ..reader import Reader, Rule
 from .movement import concatenate, expanded
 
 # Names an axis of a selection: one of the array ("x", axis), or one of the index arrays ("i", axis).
@@ -102,6 +101,13 @@ def select(reader: Reader, x: Variable, entries: Sequence[Any], advanced: bool) 
     return _gathering(reader, selection, x, arrays) if arrays else selection
 
 
+def _broadcast(reader: Reader, size: Size, other: Size) -> Size:
+    """Of two index arrays, one of length 1 is repeated, whatever its type says."""
+    if size == 1:
+        return other
+    return size if reader.sizes.wish(other, size) else size + combine("==", size, 1) * (other - size)
+
+
 def _gathering(reader: Reader, selection: Selection, x: Variable, arrays: dict[int, Variable]) -> Selection:
     rank = max(len(pattern_of(index)) for index in arrays.values())
     own: dict[Label, Size] = dict.fromkeys((("i", axis) for axis in range(rank)), 1)
@@ -111,11 +117,13 @@ def _gathering(reader: Reader, selection: Selection, x: Variable, arrays: dict[i
             raise unknown_op("an index that is no integer")
         first = rank - len(pattern_of(index))
         wide[axis] = [("i", first + i) for i, unit in enumerate(pattern_of(index)) if not unit]
-    values = {axis: reader.exact(index) for axis, index in arrays.items()}
+    values = {axis: reader.read(index, "int64") for axis, index in arrays.items()}
     for axis in arrays:
         for label, size in zip(wide[axis], values[axis].shape, strict=True):
-            own[label] = size if own[label] == 1 else own[label]
-            reader.require(size, own[label], "the arrays of an index have sizes {0} and {1} on one axis")
+            own[label] = _broadcast(reader, own[label], size)
+    for axis, value in values.items():
+        shape = tuple(own[label] for label in wide[axis])
+        values[axis] = value if all(map(reader.same, shape, value.shape)) else expanded(reader, value, shape)
     side_by_side = max(arrays) - min(arrays) == len(arrays) - 1
     before = {
         label: size for label, size in selection.sizes.items() if side_by_side and label[1] < min(arrays)
@@ -129,11 +137,10 @@ def _gathering(reader: Reader, selection: Selection, x: Variable, arrays: dict[i
         is_last = len(lengths) - len(labels) == 1
         if _counting_axis(index) is not None and wide[axis][0] not in labels.values() and not is_last:
             is_batch = x in reader.step.varying or reader.same(lengths[axis], own[wide[axis][0]])
-            if is_batch and any(wide[axis][0] in others for other, others in wide.items() if other != axis):
+            is_paired = any(wide[axis][0] in others for other, others in wide.items() if other != axis)
+            is_whole = reader.same(own[wide[axis][0]], reader.read(index).shape[0])
+            if is_batch and is_paired and is_whole and reader.sizes.wish(lengths[axis], own[wide[axis][0]]):
                 labels[axis] = wide[axis][0]
-                reader.require(
-                    lengths[axis], own[labels[axis]], "the step indexes {0} rows by an arange of {1}"
-                )
     indexed = [axis for axis in arrays if axis not in labels]
 
     # The table keeps the order that it has in memory, as far as can be, so that it is not copied.
@@ -170,12 +177,12 @@ def _flat_index(indices: Sequence[tuple[Node, Size]], total: Size) -> Node:
     """One index for several axes. It is out of bounds if any of theirs is."""
     if len(indices) == 1:
         return indices[0][0]
-    flat, inside = nodes.constant(0), nodes.constant(1)
+    flat, inside = nodes.constant(0, "int64"), nodes.constant(1, "int64")
     for index, length in indices:
         size = nodes.size_of(length)
         index += apply("lt", index, 0) * size
         flat, inside = flat * size + index, inside * apply("le", 0, index) * apply("lt", index, size)
-    return checked(apply("switch", inside, flat, nodes.size_of(total)), "int64")
+    return apply("switch", inside, flat, nodes.size_of(total))
 
 
 def _entries(node: gof.Apply) -> tuple[list[Any], bool]:
@@ -219,8 +226,9 @@ def _write(reader: Reader, node: gof.Apply) -> Node:
     (whole, part), (output,), replaces = node.inputs[:2], node.outputs, node.op.set_instead_of_inc
     if whole.dtype in T.discrete_dtypes and part.dtype not in T.discrete_dtypes:
         raise unknown_op("a float that is written into integers")
-    x, selection = reader.read(whole), select(reader, whole, *_entries(node))
-    y = expanded(reader, reader.full(part), tuple(selection.sizes.values()))
+    dtype = "int32" if whole.dtype == "bool" and not replaces else whole.dtype
+    x, selection = reader.read(whole, dtype), select(reader, whole, *_entries(node))
+    y = expanded(reader, reader.full(part, dtype), tuple(selection.sizes.values()))
     labels = selection.labels
     window = tuple(along(labels.index(label)) if label in labels else Pick(0) for label in selection.sizes)
     y = nodes.view(y, tuple(selection.sizes[label] for label in labels), window)
@@ -240,9 +248,7 @@ def _write(reader: Reader, node: gof.Apply) -> Node:
     if not replaces or constant_of(whole) == 0:
         result = x + placed(y)
     elif not (result := _spliced(reader, x, y, selection)):
-        result = apply("switch", placed(nodes.spread(nodes.constant(1), y.shape)), placed(y), x)
-    if output.dtype in T.discrete_dtypes and (not replaces or part.dtype != output.dtype):
-        result = as_dtype(result, output.dtype)
+        result = apply("switch", placed(nodes.spread(nodes.constant(1, dtype), y.shape)), placed(y), x)
     return reader.as_pattern(result, whole.broadcastable, output.broadcastable)
 
 

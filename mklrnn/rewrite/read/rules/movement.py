@@ -10,7 +10,8 @@ from theano import gof
 
 from ....cell import nodes, windows
 from ....cell.nodes import Node
-from ....cell.sizes import Shape, combine, volume
+from ....cell.primitives.base import dropped
+from ....cell.sizes import Shape, Size, combine, volume
 from ....cell.windows import Pick, along
 from ...declined import unknown_op
 from ...graphs import Variable, constant_of, pattern_of
@@ -51,12 +52,21 @@ def _alloc(reader: Reader, node: gof.Apply) -> Node:
     return reader.squeezed(expanded(reader, reader.full(node.inputs[0]), shape), node.outputs[0])
 
 
+def _negative_part(reader: Reader, size: Size) -> Size:
+    part = combine("min", size, 0)
+    if isinstance(part, int):
+        return part
+    return 0 if reader.sizes.is_of_shapes(size) or reader.sizes.wish(part, 0) else part
+
+
 def _reshape(reader: Reader, node: gof.Apply) -> Node:
     (x, target), (output,) = node.inputs, node.outputs
     value, shape = reader.read(x), [reader.simplest(n) for n in reader.integers.vector(target, output.ndim)]
-    if -1 in shape:
-        others = volume(size for size in shape if size != -1)
-        shape[shape.index(-1)] = reader.simplest(combine("//", volume(reader.shape(x)), others))
+    stated = list(shape)
+    for axis, size in enumerate(stated):
+        if (negative := _negative_part(reader, size)) != 0:  # stands for what the others leave
+            rest = combine("//", volume(reader.shape(x)), volume(dropped(stated, axis)))
+            shape[axis] = reader.simplest(size + (1 - combine("==", negative, 0)) * (rest - size))
     reader.require(volume(shape), volume(reader.shape(x)), "a reshape in the step makes {0} values of {1}")
     for size, unit in zip(shape, output.broadcastable, strict=True):
         reader.require(size, 1 if unit else size, "an axis of size {0} is declared broadcastable")
@@ -90,7 +100,9 @@ def _split(reader: Reader, node: gof.Apply) -> list[Node]:
 
 def _joined(reader: Reader, inputs: Sequence[Variable], axis: int, output: Variable) -> Node:
     pattern = [unit and i != axis for i, unit in enumerate(output.broadcastable)]
-    parts = [reader.as_pattern(reader.read(x), pattern_of(x) or (True,), pattern) for x in inputs]
+    parts = [
+        reader.as_pattern(reader.read(x, output.dtype), pattern_of(x) or (True,), pattern) for x in inputs
+    ]
     own = pattern[:axis].count(False)
     for part, i in itertools.product(parts, range(parts[0].rank)):
         if i != own:

@@ -14,7 +14,6 @@ from ....cell.windows import Pick, along
 from ...declined import unknown_op
 from ...graphs import Variable, constant_of, index_of, is_permutation, made_by, present_size
 from ..reader import Reader, Rule
-from .elementwise import as_dtype
 from .indexing import stepped
 from .reductions import on_rows
 
@@ -42,7 +41,9 @@ def _matrix(reader: Reader, variable: Variable) -> Matrix:
 
 def _weights(reader: Reader, array: Variable, variable: Variable) -> Matrix:
     name = reader.name_for(array, variable, "a weight matrix")
-    operand = Operand(name, "mm", tuple(reader.sizes.of_axis(array, axis, name) for axis in range(2)))
+    operand = Operand(
+        name, "mm", tuple(reader.sizes.of_axis(array, axis, name) for axis in range(2)), reader.dtype
+    )
     reader.arrays[operand] = T.cast(array, reader.dtype)
     rows, columns = map(reader.simplest, operand.shape)
     return Matrix(operand, 0, 0, rows, columns)
@@ -60,18 +61,20 @@ def _by_weights(reader: Reader, x: Variable, weights: Variable, on_left: bool) -
     matrix, inner = _matrix(reader, weights), 0 if on_left else x.ndim - 1
     matrix = matrix.T if on_left else matrix
     rows = reader.as_pattern(
-        reader.exact(x), x.broadcastable, [unit and i != inner for i, unit in enumerate(x.broadcastable)]
+        reader.read(x, reader.dtype),
+        x.broadcastable,
+        [unit and i != inner for i, unit in enumerate(x.broadcastable)],
     )
     rows = nodes.transpose(rows, range(rows.rank)[::-1]) if on_left else rows
     reader.require(rows.shape[-1], matrix.rows, "the step multiplies {0} columns by {1} rows")
     if constant_of(x) == 0:
-        return nodes.spread(nodes.constant(0), (*rows.shape[:-1], matrix.columns))
+        return nodes.zeros((*rows.shape[:-1], matrix.columns), reader.dtype)
     if not _is_column(reader, matrix):
         return on_rows(reader, rows, lambda rows: rows @ matrix)
 
     def by_elements(rows: Node) -> Node:
         last = rows.rank - 1
-        columns = nodes.transpose(reader.read(weights), [1, 0]) if on_left else reader.read(weights)
+        columns = nodes.transpose(reader.read(weights, reader.dtype), [1, 0] if on_left else [0, 1])
         if reader.simplest(matrix.columns) == 1:
             total = nodes.reduce(
                 "sum", rows * nodes.view(columns, rows.shape, (along(last), Pick(0))), [last]
@@ -96,11 +99,14 @@ def _contraction(reader: Reader, left: Variable, right: Variable, batch: str, ou
                 size, sizes.setdefault(axis, size), "the step multiplies values of sizes {0} and {1}"
             )
     wide = [axis for axis in "bmkn" if axis in sizes and reader.simplest(sizes[axis]) != 1]
+    # The engine multiplies matrices, and only in its own dtype.
+    for_engine = set("mkn") <= set(wide) and output.dtype in T.float_dtypes
+    dtype = reader.dtype if for_engine else output.dtype if output.dtype in T.float_dtypes else "int64"
     a, b = (
-        reader.as_pattern(reader.exact(x), x.broadcastable, [axis not in wide for axis in axes])
+        reader.as_pattern(reader.read(x, dtype), x.broadcastable, [axis not in wide for axis in axes])
         for x, axes in zip((left, right), named, strict=True)
     )
-    if set("mkn") <= set(wide):
+    if for_engine:
         result = nodes.matmul(a, b)
     elif wide[-1:] == ["k"] and not batch and not b.rank - 1:
         result = on_rows(
@@ -140,7 +146,7 @@ def _dot(reader: Reader, node: gof.Apply) -> Node:
         result = _by_weights(reader, right, left, True)
         result = nodes.transpose(result, range(result.rank)[::-1])
         result = reader.as_pattern(result, (False, *right.broadcastable[1:]), output.broadcastable)
-    return as_dtype(result, output.dtype) if output.dtype in T.discrete_dtypes else result
+    return result
 
 
 def _convolution(reader: Reader, node: gof.Apply) -> Node:
@@ -148,7 +154,7 @@ def _convolution(reader: Reader, node: gof.Apply) -> Node:
     op, (image, filters), (output,) = node.op, node.inputs, node.outputs
     if filters in reader.step.varying or op.unshared or op.num_groups != 1:
         raise unknown_op("a convolution whose filters vary, are unshared or come in groups")
-    x, (count, channels, *kernel) = reader.full(image), reader.shape(filters)
+    x, (count, channels, *kernel) = reader.full(image, reader.dtype), reader.shape(filters)
     reader.require(x.shape[1], channels, "the step convolves {0} channels with filters for {1}")
     padded, window, lengths, picks = list(x.shape[:2]), [along(0), along(1)], [], [along(0), along(3)]
     for i, (size, stride, dilation) in enumerate(zip(kernel, op.subsample, op.filter_dilation, strict=True)):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 
 import theano.tensor as T
@@ -10,11 +9,11 @@ from theano import gof
 from theano.tensor import extra_ops, nnet
 
 from ....cell import nodes, windows
+from ....cell.dtypes import lowest
 from ....cell.nodes import Node, apply
 from ...declined import unknown_op
 from ...graphs import Variable
 from ..reader import Reader, Rule
-from .elementwise import as_dtype
 
 
 def on_rows(reader: Reader, x: Node, function: Callable[[Node], Node]) -> Node:
@@ -47,37 +46,45 @@ def _argmax(x: Node, axes: Sequence[int]) -> Node:
     strides = windows.strides_of(tuple(x.shape[axis] for axis in axes))
     places = sum(
         (positions(x, axis) * nodes.size_of(n) for axis, n in zip(axes, strides, strict=True)),
-        nodes.constant(0),
+        nodes.constant(0, "int64"),
     )
     is_top = apply("eq", x, top) + apply("ne", x, x)
-    return 0 - nodes.reduce("max", apply("switch", is_top, -places, -math.inf), axes)
+    return 0 - nodes.reduce("max", apply("switch", is_top, -places, lowest("int64")), axes)
 
 
-def _reduction(function: Callable[[Node, list[int]], Node]) -> Rule:
+def _reduction(function: Callable[[Node, list[int]], Node], dtype: str | None = None) -> Rule:
+    def rule(reader: Reader, node: gof.Apply) -> Node:
+        return function(reader.read(node.inputs[0], dtype), _axes(node.inputs[0], node.op.axis))
+
+    return rule
+
+
+def _accumulation(op: str) -> Rule:
     def rule(reader: Reader, node: gof.Apply) -> Node:
         (x,), (output,) = node.inputs, node.outputs
-        result = function(reader.exact(x), _axes(x, node.op.axis))
-        return as_dtype(result, output.dtype) if output.dtype in T.discrete_dtypes else result
+        widens_anyway = op == "sum" and x.dtype == output.dtype == "float32"
+        dtype = x.dtype if widens_anyway else node.op._acc_dtype(x.dtype)
+        return nodes.reduce(op, reader.read(x, "int64" if dtype == "bool" else dtype), _axes(x, node.op.axis))
 
     return rule
 
 
 def _max_and_argmax(reader: Reader, node: gof.Apply) -> list[Node]:
-    x, axes = reader.exact(node.inputs[0]), _axes(node.inputs[0], node.op.axis)
-    return [nodes.reduce("max", x, axes), as_dtype(_argmax(x, axes), "int64")]
+    x, axes = reader.read(node.inputs[0]), _axes(node.inputs[0], node.op.axis)
+    return [nodes.reduce("max", x, axes), _argmax(x, axes)]
 
 
 def _cumulative(reader: Reader, node: gof.Apply) -> Node:
     (x,), (output,) = node.inputs, node.outputs
     if node.op.mode != "add":
         raise unknown_op(node.op)
-    value = reader.exact(x)
+    value = reader.read(x, "int64" if x.dtype == "bool" else None)
     if node.op.axis is None:
         result = nodes.cumsum(nodes.reshape(value, (value.width or 1,)), 0)
         result = reader.squeezed(result, output)
     else:
         result = next((nodes.cumsum(value, axis) for axis in _axes(x, [node.op.axis])), value)
-    return as_dtype(result, output.dtype) if output.dtype in T.discrete_dtypes else result
+    return result
 
 
 def _centred(x: Node) -> Node:
@@ -95,6 +102,8 @@ def _log_total(x: Node) -> Node:
 
 def rows_of(reader: Reader, x: Variable, batch: bool | None = None) -> Node:
     """A matrix with its last axis in any case, and with its first if `batch`."""
+    if x.dtype not in T.float_dtypes:
+        raise unknown_op("a softmax of integers")
     first = x.broadcastable[0] if batch is None else not batch
     return reader.as_pattern(reader.read(x), x.broadcastable, (first, False))
 
@@ -103,7 +112,7 @@ def _scores(reader: Reader, node: gof.Apply, batch: bool | None = None) -> Node:
     x = rows_of(reader, node.inputs[0], batch)
     if len(node.inputs) == 1:
         return x
-    bias = reader.full(node.inputs[1])
+    bias = reader.full(node.inputs[1], x.dtype)
     reader.require(bias.shape[0], x.shape[-1], "a softmax has {1} columns and a bias of {0}")
     return on_rows(reader, x, lambda rows: rows + nodes.broadcast(bias, rows.shape, [rows.rank - 1]))
 
@@ -117,7 +126,7 @@ def _normalising(function: Callable[[Node], Node]) -> Rule:
 
 
 def _picked(reader: Reader, rows: Node, labels: Variable) -> Node:
-    index = reader.as_pattern(reader.exact(labels), labels.broadcastable, [rows.rank == 1])
+    index = reader.as_pattern(reader.read(labels), labels.broadcastable, [rows.rank == 1])
     for size, expected in zip(index.shape, rows.shape, strict=False):
         reader.require(size, expected, "a cross-entropy has {0} labels for {1} rows")
     return nodes.take(rows, index, rows.rank - 1)
@@ -132,7 +141,7 @@ def _cross_entropy(reader: Reader, node: gof.Apply) -> Node:
 def _softmax_with_loss(reader: Reader, node: gof.Apply) -> list[Node]:
     x = _scores(reader, node)
     loss = _log_total(x) - _picked(reader, _centred(x), node.inputs[2])
-    results = loss, _softmax(x), as_dtype(_argmax(x, [x.rank - 1]), "int64")
+    results = loss, _softmax(x), _argmax(x, [x.rank - 1])
     return [
         reader.as_pattern(result, (x.rank == 1, False)[: output.ndim], output.broadcastable)
         for result, output in zip(results, node.outputs, strict=True)
@@ -140,20 +149,21 @@ def _softmax_with_loss(reader: Reader, node: gof.Apply) -> list[Node]:
 
 
 def _softmax_gradient(reader: Reader, node: gof.Apply) -> Node:
-    g, y = (rows_of(reader, x, not node.outputs[0].broadcastable[0]) for x in node.inputs)
+    (output,) = node.outputs
+    g, y = (nodes.cast(rows_of(reader, x, not output.broadcastable[0]), output.dtype) for x in node.inputs)
     result = g * y - along_rows(nodes.reduce("sum", g * y, [y.rank - 1]), y) * y
     return reader.as_pattern(result, (y.rank == 1, False), node.outputs[0].broadcastable)
 
 
-def _any(x: Node, axes: list[int]) -> Node:
-    return nodes.reduce("sum", apply("ne", x, 0), axes)
+def _all(x: Node, axes: list[int]) -> Node:
+    return apply("xor", nodes.reduce("max", apply("xor", x, 1), axes), 1)
 
 
 RULES: dict[type, Rule] = {
-    T.elemwise.Sum: _reduction(lambda x, axes: nodes.reduce("sum", x, axes)),
-    T.elemwise.Prod: _reduction(lambda x, axes: nodes.reduce("prod", x, axes)),
-    T.elemwise.Any: _reduction(_any),
-    T.elemwise.All: _reduction(lambda x, axes: apply("eq", _any(apply("eq", x, 0), axes), 0)),
+    T.elemwise.Sum: _accumulation("sum"),
+    T.elemwise.Prod: _accumulation("prod"),
+    T.elemwise.Any: _reduction(lambda x, axes: nodes.reduce("max", x, axes), "bool"),
+    T.elemwise.All: _reduction(_all, "bool"),
     T.basic.Argmax: _reduction(_argmax),
     T.MaxAndArgmax: _max_and_argmax,
     extra_ops.CumOp: _cumulative,

@@ -45,12 +45,16 @@ def _reduce(t: Translator, node: gof.Apply, x: Value) -> Value:
         x = g.cast(x, "bool")
         found = g.reduce("Sum", g.integer(x if kind is scalar.OR else ~x), _axes(node)) > 0
         return found if kind is scalar.OR else ~found
-    return g.reduce(_KINDS[kind], _widened(g, x, node.out.dtype), _axes(node))
+    return g.reduce(_KINDS[kind], _widened(g, x, node.out.dtype), _axes(node), node.out.dtype)
 
 
 def _fold(t: Translator, node: gof.Apply, *args: Value) -> Value:
     op = node.op
-    (x,) = elementwise.apply(t.g, op.scalar_op, args, [node.out.dtype]) if op.scalar_op else args
+    (x,) = (
+        elementwise.apply(t.g, op.scalar_op, args, [node.out.dtype], node.inputs[0].ndim)
+        if op.scalar_op
+        else args
+    )
     return t.g.reduce("Sum" if op.is_sum else "Max", x, op.axes)
 
 
@@ -61,11 +65,11 @@ def _argmax(t: Translator, node: gof.Apply, x: Value) -> Value:
         kept = [axis for axis in range(rank) if axis not in gone]
         x = g.reshape(g.transpose(x, kept + gone), [*(g.dimension(x, axis) for axis in kept), -1])
         gone = [len(kept)]
-    return g.op("ArgMax", x, dtype="int64", axis=gone[0], keepdims=0)
+    return g.argmax(x, gone[0])
 
 
 def _max_and_argmax(t: Translator, node: gof.Apply, x: Value) -> Sequence[Value]:
-    return t.g.reduce("Max", _widened(t.g, x, x.dtype), _axes(node)), _argmax(t, node, x)
+    return t.g.reduce("Max", _widened(t.g, x, x.dtype), _axes(node), x.dtype), _argmax(t, node, x)
 
 
 def _cumulative(t: Translator, node: gof.Apply, x: Value) -> Value:
@@ -107,13 +111,13 @@ def _softmax_and_loss(
 ) -> Sequence[Value]:
     g, x = t.g, x + t.g.cast(bias, x.dtype)
     loss = 0 - _picked(g, g.op("LogSoftmax", x, axis=-1), labels)
-    return loss, g.op("Softmax", x, axis=-1), g.op("ArgMax", x, dtype="int64", axis=1, keepdims=0)
+    return loss, g.op("Softmax", x, axis=-1), g.argmax(x, 1)
 
 
 RULES: dict[type, Rule] = {
     CAReduce: _reduce,
     Fold: _fold,
-    T.basic.Mean: lambda t, node, x: t.g.reduce("Mean", t.g.cast(x, node.out.dtype), _axes(node)),
+    T.basic.Mean: lambda t, node, x: t.g.reduce("Mean", t.g.cast(x, "float64"), _axes(node)),
     T.MaxAndArgmax: _max_and_argmax,
     T.basic.Argmax: _argmax,
     extra_ops.CumOp: _cumulative,

@@ -1,0 +1,76 @@
+"""Where a cell may take denormal numbers for 0.
+
+Intel's processors take about 150 cycles for each operation on one, and tiny inputs and vanishing gradients
+make many. But the last probabilities of a long product are denormals too, and their logarithm is an ordinary
+number. So only those values are flushed that end in a saturating function, or are part of a gradient that
+such functions shrink.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+from .description import Cell
+from .nodes import COMPARISONS, SELECTIONS, Node, descendants
+from .primitives.pointwise import POINTWISE
+
+_TINY = 1e-25  # beside a larger constant, a denormal is lost in rounding
+
+
+def flushable(cell: Cell) -> frozenset[Node]:
+    """The values that may be computed with denormals flushed, both those read and those made."""
+    magnified = {node: args for node in cell.nodes if (args := _magnified(node, cell.vanishes))}
+    seen = [x for args in magnified.values() for x in args]
+    if not cell.vanishes:
+        seen += [value for out in cell.outputs for value in out.values] + ([cell.until] if cell.until else [])
+    return frozenset(cell.nodes).difference(magnified, _sources(cell, seen, _absorbs))
+
+
+def saturates(cell: Cell) -> bool:
+    """Whether the states go through products, and each of those through a saturating function."""
+    states = [s.node for s in cell.states]
+    feeding = _sources(cell, cell.carried, lambda node: False)
+    if not any(node.op == "product" for node in feeding & descendants(cell.nodes, states)):
+        return False
+
+    def squashes(node: Node) -> bool:
+        return node.op == "tanh" or _absorbs(node)
+
+    unsquashed = descendants((node for node in cell.nodes if not squashes(node)), states)
+    return not any(node.op == "product" for node in unsquashed & _sources(cell, cell.carried, squashes))
+
+
+def _sources(cell: Cell, values: Iterable[Node], stops: Callable[[Node], bool]) -> set[Node]:
+    """`values`, and all that reaches them in this step or a later one, but for what `stops` hides."""
+    found: set[Node] = set()
+    pending = list(values)
+    while pending:
+        if (node := pending.pop()) not in found:
+            found.add(node)
+            pending += (
+                [cell.state_of(node).update] if node.op == "state" else () if stops(node) else node.args
+            )
+    return found
+
+
+def _magnified(node: Node, vanishes: bool) -> list[Node]:
+    if node.op not in POINTWISE or _absorbs(node):
+        return []
+    if vanishes and node.op in (*COMPARISONS, *SELECTIONS, "sign"):  # which pick a slope
+        return []
+    places = (1,) if vanishes and node.op == "div" else POINTWISE[node.op].magnifies
+    return [node.args[i] for i in places if node.args[i].is_float and not _is_ordinary(node.args[i])]
+
+
+def _absorbs(node: Node) -> bool:
+    if node.op == "tanh":  # of a sum, as in a gate; the tanh of a state alone may decay as the state does
+        (x,) = node.args
+        x = x.args[0] if x.op == "view" else x
+        return x.op == "add" or (x.op == "product" and len(x.args) > 1)
+    if node.op in ("add", "sub", *COMPARISONS):
+        return any(map(_is_ordinary, node.args))
+    return node.op in POINTWISE and POINTWISE[node.op].absorbs
+
+
+def _is_ordinary(node: Node) -> bool:
+    return node.number is not None and abs(node.number) > _TINY

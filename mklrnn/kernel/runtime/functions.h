@@ -1,0 +1,250 @@
+// The pointwise functions of cell/primitives/pointwise.py, on vectors of any dtype. Cells, engines and the
+// maps outside the scan all take them from here. At the edges they give what Theano's C code does.
+#pragma once
+#include "vector.h"
+
+namespace mklrnn {
+
+// The first for a vector of floats, and the second for one of doubles.
+template <class V>
+constexpr Item<V> by_size(long double single, long double twice) {
+  return sizeof(Item<V>) == 4 ? single : twice;
+}
+template <class V>
+constexpr Item<V> kInfinity = __builtin_inf();
+template <class V>
+constexpr int kFractionBits = by_size<V>(23, 52);
+
+// ln 2 in two parts, the first short enough that its product with an exponent is exact.
+template <class V>
+constexpr Item<V> kLn2High = 355.0 / 512;
+template <class V>
+constexpr Item<V> kLn2Low = 0.693147180559945309417232121458L - 355.0L / 512;
+
+// 1 or 0, in the dtype of V.
+template <class V>
+MKLRNN_INLINE V truth(V, MaskOf<V> test) {
+  return test ? filled<V>(1) : V{};
+}
+
+template <class Test, class V>
+MKLRNN_INLINE V choose(Test test, V yes, V no) {
+  if constexpr (sizeof(Test) == sizeof(V)) return test != 0 ? yes : no;
+  else return convert<Item<MaskOf<V>>>(test != 0) ? yes : no;
+}
+
+template <class V>
+MKLRNN_INLINE V magnitude(V x) {
+  if constexpr (kIsFloat<Item<V>>) return (V)((MaskOf<V>)x & ~(MaskOf<V>)filled<V>(-0.0));
+  else return x < 0 ? -x : x;
+}
+
+// A NaN passes through the next five.
+template <class V>
+MKLRNN_INLINE V sign_of(V x) {
+  return x > 0 ? filled<V>(1) : x < 0 ? -filled<V>(1) : x;
+}
+
+template <class V>
+MKLRNN_INLINE V maximum(V a, V b) {
+  return ((a >= b) | (a != a)) ? a : b;
+}
+
+template <class V>
+MKLRNN_INLINE V minimum(V a, V b) {
+  return ((a <= b) | (a != a)) ? a : b;
+}
+
+template <class V>
+MKLRNN_INLINE V clip(V x, V low, V high) {
+  return x < low ? low : x > high ? high : x;
+}
+
+template <class V>
+MKLRNN_INLINE V overflow(V x, V bound) {
+  return x > bound ? filled<V>(kInfinity<V>) : x;
+}
+
+// As `clip`. AVX has it in two instructions where GCC would take four; a NaN in their second operand passes.
+template <class V>
+MKLRNN_INLINE V within(V x, Item<V> low, Item<V> high) {
+#if defined(__AVX__) && !defined(MKLRNN_VECTOR_BYTES)
+  if constexpr (sizeof(V) == kVectorBytes) {
+    const V lows = filled<V>(low), highs = filled<V>(high);
+    if constexpr (sizeof low == 4)
+      asm("vmaxps %0, %1, %0; vminps %0, %2, %0" : "+&v"(x) : "v"(lows), "v"(highs));
+    else asm("vmaxpd %0, %1, %0; vminpd %0, %2, %0" : "+&v"(x) : "v"(lows), "v"(highs));
+    return x;
+  }
+#endif
+  return clip(x, filled<V>(low), filled<V>(high));
+}
+
+// The nearest whole number, or the even one of two.
+template <class V>
+MKLRNN_INLINE V nearest(V x) {
+  constexpr Item<V> kAllWhole = 1LL << kFractionBits<V>;  // from here on
+  const V rounder = x < 0 ? filled<V>(-kAllWhole) : filled<V>(kAllWhole);
+  return magnitude(x) < kAllWhole ? x + rounder - rounder : x;
+}
+
+template <class V>
+MKLRNN_INLINE V floor_of(V x) {
+  const V near = nearest(x);
+  return near - truth(x, near > x);
+}
+
+// function(x[i], others[i]...) in each lane that is in use.
+template <class Function, class Lanes, class V, class... Others>
+MKLRNN_INLINE V each_lane(Function function, Lanes lanes, V x, Others... others) {
+  Item<V> results[kLanesOf<V>] = {};
+  for (i64 i = 0; i < lanes.count; ++i) results[i] = function(x[i], others[i]...);
+  return load(results, Whole<kLanesOf<V>>{});
+}
+#define MKLRNN_LIBM(name) \
+  [](auto x, auto... y) { return sizeof x == 4 ? __builtin_##name##f(x, y...) : __builtin_##name(x, y...); }
+
+template <class V>
+MKLRNN_INLINE V sqrt_of(V x) {
+  Item<V> items[kLanesOf<V>];
+  store(items, x, Whole<kLanesOf<V>>{});
+  for (auto& item : items) item = sizeof item == 4 ? __builtin_sqrtf(item) : __builtin_sqrt(item);
+  return load(items, Whole<kLanesOf<V>>{});  // the compiler has made one instruction of all this
+}
+
+// Whether the processor can divide by the integer b. A 0 ends the call, and -1 may overflow.
+template <class T>
+MKLRNN_INLINE bool is_plain_divisor(T b, Tools& tools) {
+  if (b == 0 && tools.status == kDone) tools.status = kZeroDivision;
+  return b != 0 && (T(-1) > 0 || b != T(-1));
+}
+
+template <class V, class Lanes>
+MKLRNN_INLINE V divide(V a, V b, Lanes lanes, Tools& tools) {
+  using T = Item<V>;
+  if constexpr (kIsFloat<T>) return a / b;
+  else return each_lane([&](T x, T y) { return is_plain_divisor(y, tools) ? x / y : -x; }, lanes, a, b);
+}
+
+struct Remainder {
+  Tools& tools;
+
+  template <class T>
+  MKLRNN_INLINE T operator()(T a, T b) const {
+    if constexpr (kIsFloat<T>) return sizeof a == 4 ? __builtin_fmodf(a, b) : __builtin_fmod(a, b);
+    else return is_plain_divisor(b, tools) ? a % b : 0;
+  }
+};
+
+// e^(kFactor x) = 2^kShift * scale * (even + odd) / (even - odd), where scale is a power of two. Sigmoid and
+// tanh divide anyway, so the quotient costs them nothing.
+template <class V, int kFactor, int kShift = 0>
+struct Exponential {
+  V scale, even, odd;
+
+  MKLRNN_INLINE explicit Exponential(V x) {
+    // Adding this rounds to an integer, and leaves the biased exponent in the low bits.
+    constexpr T kRounder = T(3LL << (kFractionBits<V> - 1)) + (by_size<V>(127, 1023) - kShift);
+    const V rounded = x * T(kFactor * 1.44269504088896340736) + kRounder, n = rounded - kRounder;
+    const V rest = x - n * (kLn2High<V> / kFactor) - n * (kLn2Low<V> / kFactor);
+    even = series<0>(rest * rest), odd = series<1>(rest * rest) * rest;
+    if constexpr (sizeof(T) == 4) scale = (V)((Vector<unsigned, kLanesOf<V>>)rounded << 23);
+    else scale = (V)((Vector<unsigned long long, kLanesOf<V>>)rounded << 52);
+  }
+
+ private:
+  using T = Item<V>;
+  static constexpr int kDegree = by_size<V>(3, 6);
+
+  // Of r^k in the polynomial p for which p(r) / p(-r) is the Pade approximant of e^(kFactor r).
+  static constexpr double coefficient(int k) {
+    return k ? coefficient(k - 1) * kFactor * (kDegree - k + 1) / (k * (2 * kDegree - k + 1)) : 1;
+  }
+
+  // The terms k, k + 2 and so on, divided by r^k.
+  template <int k>
+  static MKLRNN_INLINE V series(V square) {
+    constexpr T kTerm = coefficient(k);
+    if constexpr (k + 2 > kDegree) return filled<V>(kTerm);
+    else return series<k + 2>(square) * square + kTerm;
+  }
+};
+
+template <class V>
+MKLRNN_INLINE V exp_of(V x) {
+  // A result that may be a denormal is worked out e^64 times too large. At the bounds of the clipping, the
+  // halved scale is 0 and infinity.
+  const auto small = x < by_size<V>(-80, -700);
+  const Exponential<V, 1, 1> e(
+      within(small ? x + 64 : x, by_size<V>(-87.5, -708.5), by_size<V>(89.5, 710.5)));
+  const V factor = small ? filled<V>(2 * 1.603810890548637853e-28) : filled<V>(2);
+  return (e.even + e.odd) / (e.even - e.odd) * e.scale * factor;
+}
+
+// Below this a sigmoid is 0, as in Theano.
+template <class V>
+constexpr Item<V> kSigmoidLow = by_size<V>(-88, -709);
+
+template <class V>
+MKLRNN_INLINE V sigmoid_of(V x) {
+  // At the first of these stand-ins the scale is lost in rounding, and at the second it is infinite.
+  const V bounded = 40 < x ? filled<V>(40) : x;
+  const Exponential<V, -1> e(x < kSigmoidLow<V> ? filled<V>(by_size<V>(-88.7, -709.7)) : bounded);
+  const V below = e.even - e.odd;
+  return below / (below + e.scale * (e.even + e.odd));
+}
+
+template <class V>
+MKLRNN_INLINE V tanh_of(V x) {
+  const Exponential<V, 2> e(within(x, -20, 20));
+  const V above = (e.scale - 1) * e.even + (e.scale + 1) * e.odd;  // in this form nothing cancels near 0
+  return above / (above + 2 * (e.even - e.odd));
+}
+
+template <class V>
+MKLRNN_INLINE V expm1_of(V x) {
+  const Exponential<V, 1> e(within(x, -40, 40));
+  const V small = ((e.scale - 1) * e.even + (e.scale + 1) * e.odd) / (e.even - e.odd);
+  const V finer = magnitude(x) < Item<V>(0x1p-60) ? x : small;  // half of a denormal is rounded
+  return any(x > 40) ? x > 40 ? exp_of(x) : finer : finer;
+}
+
+// log(1 + x), for 1 + x within a factor of sqrt(2) of 1. It is twice the artanh of x / (2 + x).
+template <class V>
+MKLRNN_INLINE V log1p_near_zero(V x) {
+  const V s = x / (2 + x), square = s * s;
+  V series = {};
+  MKLRNN_UNROLL
+  for (int k = by_size<V>(9, 21); k > 1; k -= 2) series = (series + Item<V>(2) / k) * square;
+  return x - s * (x - series);  // since 2s = x - sx
+}
+
+// log(x + error), where `error` is less than a unit in the last place of x.
+template <class V>
+MKLRNN_INLINE V log_of(V x, V error = V{}) {
+  using Bits = MaskOf<V>;
+  // x = 2^n m, with m from sqrt(1/2) to sqrt(2). A denormal is scaled up first.
+  const Bits small = x < by_size<V>(0x1p-126, 0x1p-1022);
+  const Bits size = (Bits)magnitude(small ? x * Item<V>(0x1p64) : x);
+  const Bits n = (size - (Bits)filled<V>(0.70710678118654752440)) >> kFractionBits<V>;
+  const V m = (V)(size - n * ((Bits{} + 1) << kFractionBits<V>)),
+          exponent = convert<Item<V>>(small ? n - 64 : n);
+  const V near_one = log1p_near_zero(n == 0 ? m - 1 + error : m - 1);
+  const V y = exponent * kLn2High<V> + (near_one + exponent * kLn2Low<V>);
+  return x > 0    ? (x < kInfinity<V> ? y : x)
+         : x == 0 ? filled<V>(-kInfinity<V>)
+                  : filled<V>(__builtin_nan(""));
+}
+
+template <class V>
+MKLRNN_INLINE V log1p_of(V x) {
+  const V sum = 1 + x;
+  return log_of(sum, x - (sum - 1));
+}
+
+template <class V>
+MKLRNN_INLINE V softplus_of(V x) {
+  return (x > 0 ? x : V{}) + log1p_of(exp_of(-magnitude(x)));
+}
+
+}  // namespace mklrnn
