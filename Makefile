@@ -1,7 +1,7 @@
 # Every target sets up what it needs, in a virtual environment of this folder.
 #   PYTHON=python3.12   the interpreter (default: the first of python3, python3.11 and python3.12 that fits)
 #   EXTRA=ci            what the tests and linters install: `ci` adds PyTorch, ONNX and MPI to `test`
-#   TEXT=book.txt       the text that `make demo` learns
+#   TEXT=book.txt       the text that `make demo` learns, in UTF-8
 #   ARGS='-k gru'       more arguments for pytest, the demo or the benchmarks
 
 SUPPORTED := import sys; sys.exit(not (3, 11) <= sys.version_info[:2] <= (3, 12))

@@ -4,7 +4,6 @@ This is ordinary Theano. Delete `import mklrnn` and it gives the same results, m
 """
 
 import argparse
-import codecs
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -21,32 +20,16 @@ import mklrnn  # noqa: F401
 EMBEDDING = 64
 
 
-def decode(data: bytes) -> str:
-    """Read UTF-8 or UTF-16, with or without a byte order mark."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16")
-    if b"\0" not in data:
-        return data.decode("utf-8-sig")
-
-    # Zero bytes mean UTF-16. In the wrong byte order, spaces and line ends turn into rare characters.
-    def plausibility(encoding: str) -> tuple[int, int]:
-        text = data.decode(encoding, "replace")
-        return sum(map(text.count, " \r\n")), sum(map(str.isascii, text))
-
-    return data.decode(max("utf-16-le", "utf-16-be", key=plausibility))
-
-
 def read_text(path: Path | None, steps: int) -> str:
     """Return the text to learn, with Unix line ends, or exit with the reason why it cannot be used."""
     try:
-        text = decode(path.read_bytes()) if path else "\n".join(topics.values())
+        text = path.read_text("utf-8-sig") if path else "\n".join(topics.values())
     except OSError as error:
         sys.exit(f"{path}: {error.strerror}")
-    except UnicodeDecodeError as error:
-        sys.exit(f"{path}: byte {error.start} is neither UTF-8 nor UTF-16; save the file as UTF-8")
+    except UnicodeDecodeError:
+        sys.exit(f"{path}: this is not UTF-8 text; save the file as UTF-8")
     if "\0" in text:
-        sys.exit(f"{path}: this is not UTF-8 or UTF-16 text; save the file as UTF-8")
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
+        sys.exit(f"{path}: this has NUL characters, as UTF-16 does; save the file as UTF-8, without them")
     if not text:
         sys.exit(f"{path}: the file is empty")
     if len(text) <= steps:

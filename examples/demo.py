@@ -1,8 +1,6 @@
 """`make demo`: run char_lm.py; then time it, and translator.py, with mklrnn's rewrites and without them."""
 
 import itertools
-import statistics
-import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -10,28 +8,21 @@ import char_lm
 import theano
 import translator
 
+from mklrnn.cli.timing import Rehearsal, measure
+
 UPDATES = 12
 
 
-def timed(update: Any, batches: Iterable[Any]) -> tuple[list[float], float]:
-    """The losses of some updates, and the median seconds that one took."""
-    losses, seconds = [], []
-    for arguments in batches:
-        start = time.perf_counter()
-        losses.append(float(update(*arguments)))
-        seconds.append(time.perf_counter() - start)
-    return losses, statistics.median(seconds)
-
-
 def compare(trainer: Callable[[theano.Mode], Any], batches: Iterable[Any]) -> None:
-    """`trainer` makes a new model, and compiles its update."""
+    """`trainer` makes a new model, and compiles its update. It is timed as `run --check` would."""
     mode, batches = theano.compile.get_default_mode(), list(itertools.islice(batches, UPDATES))
-    fused_losses, fused_seconds = timed(trainer(mode), batches)
-    stock_losses, stock_seconds = timed(trainer(mode.excluding("mklrnn")), batches)
-    difference = max(abs(fused - stock) for fused, stock in zip(fused_losses, stock_losses, strict=True))
-    print(f"stock scan  {1000 * stock_seconds:7.1f} ms an update   loss {stock_losses[-1]:.6f}")
-    print(f"mklrnn      {1000 * fused_seconds:7.1f} ms an update   loss {fused_losses[-1]:.6f}")
-    print(f"Speed-up: {stock_seconds / fused_seconds:.1f}x. Largest difference in loss: {difference:.1e}.")
+    fused, stock = trainer(mode), trainer(mode.excluding("mklrnn"))
+    losses = [(float(fused(*arguments)), float(stock(*arguments))) for arguments in batches]
+    timing = measure(Rehearsal.of(fused, *batches[-1]), Rehearsal.of(stock, *batches[-1]))
+    print(f"mklrnn      loss {losses[-1][0]:.6f}")
+    print(f"stock scan  loss {losses[-1][1]:.6f}")
+    print(f"Largest difference in loss: {max(abs(ours - theirs) for ours, theirs in losses):.1e}.")
+    print(f"Speed-up of an update: {timing}.")
 
 
 def main() -> None:

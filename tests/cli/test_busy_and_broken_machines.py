@@ -10,7 +10,7 @@ import pytest
 import theano
 import theano.tensor as T
 
-from mklrnn.cli import check, doctor, examination
+from mklrnn.cli import check, doctor, examination, timing
 from mklrnn.kernel.build import machine
 from mklrnn.kernel.build.toolchain import SetupError
 
@@ -35,7 +35,7 @@ class Waits(theano.Op):
 @pytest.mark.parametrize("others", [0, 1], ids=["idle", "busy"])
 def test_on_a_busy_machine_the_check_counts_the_cpu_time_of_one_thread(others, monkeypatch):
     monkeypatch.setenv("MKLRNN_NUM_THREADS", "7")
-    monkeypatch.setattr(check, "_seconds_of_others", lambda: others * time.perf_counter())
+    monkeypatch.setattr(timing, "_seconds_of_others", lambda: others * time.perf_counter())
     x = T.dvector()
     function = theano.function([x], Waits()(x), mode=theano.Mode("py", None))
     function.input_storage[0].storage[0] = np.ones(2)
@@ -46,9 +46,9 @@ def test_on_a_busy_machine_the_check_counts_the_cpu_time_of_one_thread(others, m
 
 
 def test_the_work_of_another_process_is_seen():
-    before = check._seconds_of_others()
+    before = timing._seconds_of_others()
     subprocess.run([sys.executable, "-c", "import time\nwhile time.process_time() < 0.3: pass"], check=True)
-    assert 0.2 < check._seconds_of_others() - before, machine.allowed_cpus()
+    assert 0.2 < timing._seconds_of_others() - before, machine.allowed_cpus()
 
 
 @pytest.mark.parametrize(

@@ -3,12 +3,19 @@
 import importlib
 import re
 import sys
+import time
 from pathlib import Path
 
 import pytest
+import theano
+import theano.tensor as T
+
+from mklrnn.cli import timing
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 TEXTS = {"latin": "Déjà vu, naïve café 🙂\nsecond line\n", "chinese": "一二三一一一\n四五六一\n"}
+NOT_UTF8 = "this is not UTF-8 text; save the file as UTF-8"
+NULS = "this has NUL characters, as UTF-16 does; save the file as UTF-8, without them"
 
 
 @pytest.fixture
@@ -18,11 +25,10 @@ def char_lm(monkeypatch):
 
 
 @pytest.mark.parametrize("text", TEXTS.values(), ids=TEXTS)
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
-def test_encoding_mark_and_line_ends_do_not_change_the_text(char_lm, tmp_path, text, encoding):
+def test_a_byte_order_mark_and_line_ends_do_not_change_the_text(char_lm, tmp_path, text):
     for mark in ("", "\ufeff"):
         for line_end in ("\n", "\r\n", "\r"):
-            (tmp_path / "text").write_bytes((mark + text.replace("\n", line_end)).encode(encoding))
+            (tmp_path / "text").write_bytes((mark + text.replace("\n", line_end)).encode())
             assert char_lm.read_text(tmp_path / "text", steps=5) == text
 
 
@@ -33,8 +39,12 @@ def test_encoding_mark_and_line_ends_do_not_change_the_text(char_lm, tmp_path, t
         (b"", "the file is empty"),
         (b"\xef\xbb\xbf", "the file is empty"),
         (b"short", "only 5 characters; training needs 6"),
-        ("café au lait".encode("latin-1"), "byte 3 is neither UTF-8 nor UTF-16; save the file as UTF-8"),
-        (bytes(20), "this is not UTF-8 or UTF-16 text; save the file as UTF-8"),
+        ("café au lait".encode("latin-1"), NOT_UTF8),
+        ("plain words".encode("utf-16"), NOT_UTF8),
+        (TEXTS["chinese"].encode("utf-16-le"), NOT_UTF8),
+        ("plain words".encode("utf-16-le"), NULS),
+        ("plain words".encode("utf-16-be"), NULS),
+        (b"plain words\0", NULS),
     ],
 )
 def test_a_file_that_cannot_be_used_gets_one_line(char_lm, tmp_path, content, reason):
@@ -58,8 +68,24 @@ def test_the_demo_learns_and_agrees_with_stock_scan(char_lm, monkeypatch, capsys
     losses = [float(loss) for loss in re.findall(r"^update +\d+ +loss (\S+)", output, re.MULTILINE)]
     assert losses[-1] < 0.8 * losses[0]
     assert len(re.search(r"A sample:\n\n(.*)\n\nRerunning", output, re.DOTALL)[1]) == 400
-    differences = re.findall(r"Speed-up: \S+x. Largest difference in loss: (\S+)\.", output)
+    differences = re.findall(r"Largest difference in loss: (\S+)\.", output)
     assert len(differences) == 2 and max(map(float, differences)) < 1e-4
+    assert len(re.findall(r"Speed-up of an update: \S+x \(\S+ ms against \S+ ms", output)) == 2
+
+
+@pytest.mark.parametrize("others", [0, 1], ids=["idle", "busy"])
+def test_on_a_busy_machine_the_demo_does_not_count_waiting(char_lm, others, monkeypatch, capsys):
+    @theano.compile.ops.as_op([T.dscalar], [T.dscalar])
+    def waits(x):
+        time.sleep(0.05)
+        return x.copy()
+
+    monkeypatch.setattr(timing, "_seconds_of_others", lambda: others * time.perf_counter())
+    x = T.dscalar()
+    importlib.import_module("demo").compare(lambda mode: theano.function([x], waits(x), mode), [(1.0,)])
+    output = capsys.readouterr().out
+    milliseconds = float(re.search(r"against (\S+) ms", output)[1])
+    assert ("since the machine is busy" in output) == (milliseconds < 50) == bool(others)
 
 
 @pytest.mark.slow
