@@ -1,8 +1,8 @@
 """Second and higher derivatives of stock scan equal those of the same steps written out."""
 
+import io
 import pickle
 import sys
-import warnings
 
 import numpy as np
 import pytest
@@ -10,6 +10,8 @@ import theano
 import theano.tensor as T
 from rewrite_support import theano_ops_in_python
 from theano.scan_module.scan_op import Scan
+
+import mklrnn
 
 STEPS, WIDTH = 4, 2
 AS_WRITTEN = theano.Mode("py", None)
@@ -34,13 +36,13 @@ FORMS = {
 }
 
 
-def scanned(form, x, first, w, mode):
+def scanned(form, x, first, w, mode, **options):
     taps, step = FORMS[form]
     states = [
         {"initial": first[: -each[0]] if each != [-1] else first[0], "taps": each} if each else None
         for each in taps
     ]
-    outputs, _ = theano.scan(step, x, states, w, mode=mode)
+    outputs, _ = theano.scan(step, x, states, w, mode=mode, **options)
     return outputs if isinstance(outputs, list) else [outputs]
 
 
@@ -64,11 +66,11 @@ def derivatives(outputs, inputs, order, forward=False):
     return outputs
 
 
-def compare(form, order, mode=AS_WRITTEN, forward=False):
+def compare(form, order, mode=AS_WRITTEN, forward=False, **options):
     inputs = [T.dmatrix(), T.dmatrix(), T.dmatrix()]
     values = [np.random.default_rng(n).uniform(-1, 1, (n, WIDTH)) for n in (STEPS, 3, WIDTH)]
     with theano_ops_in_python():
-        results = derivatives(scanned(form, *inputs, mode), inputs, order, forward)
+        results = derivatives(scanned(form, *inputs, mode, **options), inputs, order, forward)
         actual = theano.function(inputs, results, mode=mode, on_unused_input="ignore")(*values)
         results = derivatives(unrolled(form, *inputs), inputs, order, forward)
         expected = theano.function(inputs, results, mode=AS_WRITTEN, on_unused_input="ignore")(*values)
@@ -116,9 +118,30 @@ def test_second_derivatives_after_the_rewrites(form, mode, forward):
     compare(form, 2, mode, forward)
 
 
-def test_a_second_derivative_of_a_truncated_gradient_warns():
-    with pytest.warns(UserWarning, match="truncate_gradient=2, and is wrong for any longer sequence"):
-        second_derivative(truncate_gradient=2)
+@pytest.mark.parametrize(
+    ("form", "mode"),
+    [
+        ("one state", AS_WRITTEN),
+        ("no state", AS_WRITTEN),
+        ("a gap in the taps", AS_WRITTEN),
+        pytest.param("all kinds", AS_WRITTEN, marks=pytest.mark.slow),
+        pytest.param("one far tap", AS_WRITTEN, marks=pytest.mark.slow),
+        pytest.param("no state", STOCK, marks=pytest.mark.slow),
+        pytest.param("one state", FUSED, marks=pytest.mark.slow),
+    ],
+)
+def test_a_second_derivative_is_right_until_truncation_drops_a_step_and_then_an_error(form, mode):
+    compare(form, 2, mode, truncate_gradient=STEPS)
+    with pytest.raises((ValueError, AssertionError), match="more than 3 steps.*Remove truncate_gradient"):
+        compare(form, 2, mode, truncate_gradient=STEPS - 1)
+
+
+def test_rop_of_a_truncated_gradient_equals_finite_differences():
+    x, first, _ = second_derivative(truncate_gradient=2)
+    at, direction = np.array([0.3, -0.2, 0.5, 0.1]), np.array([1.0, -2.0, 0.5, 3.0])
+    function = theano.function([x], [first, T.Rop(first, x, T.constant(direction))], mode=AS_WRITTEN)
+    slopes = (function(at + 1e-6 * direction)[0] - function(at - 1e-6 * direction)[0]) / 2e-6
+    np.testing.assert_allclose(function(at)[1], slopes, rtol=1e-7)
 
 
 @pytest.fixture
@@ -130,18 +153,26 @@ def deep_recursion():
 
 
 @pytest.mark.slow
-def test_a_compiled_second_derivative_is_stored_and_opened_in_silence(deep_recursion):
+def test_a_compiled_second_derivative_is_stored_and_opened(deep_recursion):
     x, _, second = second_derivative()
-    with warnings.catch_warnings(action="error", category=UserWarning), theano_ops_in_python():
-        pickle.loads(pickle.dumps(theano.function([x], second, mode=STOCK)))
+    with theano_ops_in_python():
+        opened = pickle.loads(pickle.dumps(theano.function([x], second, mode=STOCK)))
+    expected = theano.function([x], second, mode=AS_WRITTEN)([0.3, -0.2])
+    np.testing.assert_allclose(opened([0.3, -0.2]), expected, rtol=1e-9)
 
 
-def test_only_a_second_derivative_stored_without_the_repair_warns(deep_recursion):
+@pytest.mark.parametrize("load", [pickle.load, mklrnn.load], ids=["pickle", "mklrnn"])
+def test_a_second_derivative_stored_without_the_repair_opens_and_is_an_error_to_compute(load, deep_recursion):
     x, first, second = second_derivative()
-    with warnings.catch_warnings(action="error", category=UserWarning):
-        pickle.loads(pickle.dumps([first, second]))
     for node in theano.gof.graph.io_toposort([x], [second]):
         if isinstance(node.op, Scan):
-            node.op.name = node.op.name.removesuffix("_repaired")
-    with pytest.warns(UserWarning, match="Build it again with theano.grad"):
-        pickle.loads(pickle.dumps(second))
+            node.op.name = node.op.info["name"] = node.op.name.removesuffix("_repaired")
+    x, first, second = load(io.BytesIO(pickle.dumps((x, first, second))))
+    slope = theano.function([x], first, mode=AS_WRITTEN)([0.3])
+    np.testing.assert_allclose(slope, 2 * np.tanh(0.3) / np.cosh(0.3) ** 2)
+    beside_a_sound_one = [second, T.grad((first**2).sum(), x)]
+    merging = theano.Mode("py", theano.gof.Query(["merge", "scan"]))
+    for outputs, mode in (second, AS_WRITTEN), (beside_a_sound_one, merging):
+        function = theano.function([x], outputs, mode=mode)
+        with pytest.raises(ValueError, match="built by stock Theano.*Build it again"):
+            function([0.3, -0.2])
