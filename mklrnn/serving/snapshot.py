@@ -9,14 +9,10 @@ from typing import Any
 import theano.tensor as T
 from theano import gof
 from theano.compile.function_module import Function, FunctionMaker
-from theano.scan_module.scan_op import Scan
 
 from ..ops.recurrence import Variable
-from ..outside.native import ABSENT
 from . import keras_models
-
-# The properties by which ops are told to work in place, each with the value that says no.
-_IN_PLACE = {"inplace": False, "destructive": False, "overwritten": ABSENT}
+from .overwriting import spare_inputs
 
 
 def of(fn: Any) -> tuple[FunctionMaker, list[Any], list[Any]]:
@@ -56,24 +52,8 @@ def _with_constants(maker: FunctionMaker, storage: Sequence[gof.Container]) -> t
     # The graph of a copy is optimised already, and no op may overwrite what has become a constant.
     updates = [given.update for given in inputs if given.update is not None]
     for node in gof.graph.io_toposort([], [out.variable for out in outputs] + updates):
-        if getattr(node.op, "destroy_map", None):
-            node.op = _sparing(node)
+        spare_inputs(node)
     return inputs, outputs
-
-
-def _sparing(node: gof.Apply) -> gof.Op:
-    """Its op as it was before a rewrite let it overwrite an input. A user's own is left as it is."""
-    op = node.op
-    if isinstance(op, T.Elemwise):
-        return T.Elemwise(op.scalar_op)
-    if isinstance(op, Scan):
-        info = {key: value for key, value in op.info.items() if key != "destroy_map"}
-        return Scan(op.inputs, op.outputs, info).make_node(*node.inputs).op  # which completes the op
-    switches = _IN_PLACE.keys() & set(getattr(op, "__props__", ()))
-    if switches and type(op).__module__.partition(".")[0] in ("theano", "mklrnn"):
-        op = copy.copy(op)
-        vars(op).update({name: _IN_PLACE[name] for name in switches}, destroy_map={})
-    return op
 
 
 def point_to(
