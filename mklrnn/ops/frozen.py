@@ -19,6 +19,9 @@ from ..kernel.build import libraries
 from . import native
 from .recurrence import Recurrence
 
+_HALF_EXPONENT = 16  # every float16 is below 2**16
+_LARGEST = np.float32(65504 * 2.0**112)  # of the float32s that have 11 significant bits
+
 
 def constant_matrices(node: gof.Apply) -> dict[int, Any]:
     """Those among the inputs of a cell's Op, by position."""
@@ -88,11 +91,15 @@ class _FrozenCall(native.NativeCall):
 
 
 class HalfConstant(T.TensorConstant):
-    """A float32 matrix whose values are those of float16, in which it is pickled."""
+    """A float32 matrix whose values have the 11 significant bits of a float16, at any scale."""
 
     @classmethod
     def of(cls, matrix: Any) -> HalfConstant:
-        values = _HalfValues(matrix.data.astype("float16"))
+        """`matrix` must be finite."""
+        fractions, exponents = np.frexp(matrix.data)
+        with np.errstate(over="ignore"):
+            rounded = np.ldexp(fractions.astype("float16").astype("float32"), exponents)
+        values = _HalfValues(rounded.clip(-_LARGEST, _LARGEST))
         constant = cls(matrix.type, values.array, matrix.name)
         constant.tag.values = values  # which its clones share, so that a pickle holds it once
         return constant
@@ -105,8 +112,27 @@ class HalfConstant(T.TensorConstant):
 
 
 class _HalfValues:
-    def __init__(self, halves: NDArray[np.float16]) -> None:
-        self.array = halves.astype("float32")
+    """Pickled as float16s, with a power of two for each column or for each row.
+
+    A NaN among those stands for the next of `outliers`, the values that are too small for their scale.
+    """
+
+    def __init__(
+        self,
+        values: NDArray[Any],
+        exponents: NDArray[np.int16] | int = 0,
+        outliers: NDArray[np.float32] | Sequence[float] = (),
+    ) -> None:
+        self.array = np.ldexp(values.astype("float32"), exponents)
+        self.array[np.isnan(values)] = outliers
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _HalfValues, (self.array.astype("float16"),)
+        return _HalfValues, min(map(self._scaled_along, (0, 1)), key=lambda stored: len(stored[-1]))
+
+    def _scaled_along(self, axis: int) -> tuple[NDArray[Any], ...]:
+        largest = np.abs(self.array).max(axis, keepdims=True, initial=0)
+        exponents = (np.frexp(largest)[1] - _HALF_EXPONENT).astype("int16")
+        halves = np.ldexp(self.array, -exponents).astype("float16")
+        inexact = np.ldexp(halves.astype("float32"), exponents) != self.array
+        halves[inexact] = np.nan
+        return halves, exponents, self.array[inexact]

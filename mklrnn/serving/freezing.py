@@ -16,14 +16,12 @@ from ..ops.recurrence import CellOp, Variable
 from ..rewrite import report
 from . import products, snapshot
 
-_LARGEST_HALF = float(np.finfo("float16").max)
-
 
 def freeze(fn: Any, *, weights: str | None = None) -> Any:
     """A new compiled function with the inputs and outputs of `fn`, for weights that no longer change.
 
     fn       a function made by `theano.function` or by Keras, or a Keras model, which gives its prediction
-    weights  "float16" rounds the matrices of products to that type, and still computes in float32
+    weights  "float16" rounds the matrices of products to that precision, and still computes in float32
 
     Each shared variable that `fn` does not update is copied as it is now. What depends on those alone is
     computed once, and matrices are packed once. The variables that `fn` updates stay shared with it.
@@ -88,6 +86,6 @@ def _in_half(matrix: Variable) -> Variable:
     name = matrix.name or f"a matrix of shape {matrix.data.shape}"
     if matrix.dtype != "float32":
         raise ValueError(f"weights is 'float16', which is for float32 models, and {name} is {matrix.dtype}")
-    if not (largest := np.abs(matrix.data).max(initial=0)) <= _LARGEST_HALF:
-        raise ValueError(f"{name} holds {largest:g}, and weights='float16' allows at most {_LARGEST_HALF:g}")
+    if (unfit := matrix.data[~np.isfinite(matrix.data)]).size:
+        raise ValueError(f"{name} holds {unfit[0]}, and weights='float16' needs finite weights")
     return HalfConstant.of(matrix)

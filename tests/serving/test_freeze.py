@@ -229,7 +229,8 @@ def test_empty_and_single_matrices(shape):
             "'int8'; it must be None or 'float16'",
         ),
         (lambda: product_with(np.eye(2), weights="float16"), ValueError, "float32 models, and W is float64"),
-        (lambda: product_with(7e4 * np.eye(2, dtype="f"), weights="float16"), ValueError, "W holds 70000"),
+        (lambda: product_with(np.full((2, 2), -np.inf, "f"), weights="float16"), ValueError, "W holds -inf"),
+        (lambda: product_with(np.full((2, 2), np.nan, "f"), weights="float16"), ValueError, "W holds nan"),
         (lambda: product_with(random(2, 2))(random(2, 3)), ValueError, r"the matrix has shape \(2, 2\)"),
     ],
 )

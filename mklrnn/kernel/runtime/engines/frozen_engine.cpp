@@ -14,32 +14,24 @@
 namespace mklrnn {
 namespace {
 
-#ifdef MKLRNN_HALF
-using Stored = Half;
-#else
-using Stored = real;
-#endif
-
 // A whole block, laid out as `SimdEngine::pack` would, so that any run of whole panels is a strip of it.
 struct Copy {
   const Matrix source;
   Scratch memory;
   char* panels;
   Copy* next = nullptr;
+#ifdef MKLRNN_HALF
+  const HalfScales halves{source};
+#endif
 
   explicit Copy(const Matrix& matrix) : source(matrix) {
-    const i64 padded = round_up(matrix.columns, kLanes), bytes = matrix.rows * padded * sizeof(Stored);
-    panels = memory.reserve(spread_over_cache(bytes));
-    Scratch panel;
-    for_parts(matrix.rows, kSlabDepth, kTurn, [&](Range slab) {
-      Stored* to = reinterpret_cast<Stored*>(panels) + slab.first * padded;
-      for (i64 column = 0; column < matrix.columns; column += kPanel) {
-        const i64 width = least(kPanel, matrix.columns - column), count = slab.size * round_up(width, kLanes);
-        real* const values = reals(panel.reserve(count * sizeof(real)));
-        pack_block(matrix, slab, {column, width}, values);
-        to = std::transform(values, values + count, to, stored);
-      }
-    });
+#ifdef MKLRNN_HALF
+    if (halves.fits) {
+      pack<Half>([&](real x, i64 column) { return halves.half_of(x, column); });
+      return;
+    }
+#endif
+    pack<real>([](real x, i64) { return x; });
   }
 
   bool is_of(const Matrix& matrix) const {
@@ -47,12 +39,28 @@ struct Copy {
            source.row_stride == matrix.row_stride && source.column_stride == matrix.column_stride;
   }
 
-  static Stored stored(real x) {
-#ifdef MKLRNN_HALF
-    return Half::of(x);
-#else
-    return x;
-#endif
+  // The panels of a slab, from `column` on.
+  template <class Stored>
+  const Stored* strip(Range slab, i64 column) const {
+    const i64 skipped = slab.first * round_up(source.columns, kLanes) + column * slab.size;
+    return reinterpret_cast<const Stored*>(panels) + skipped;
+  }
+
+  template <class Stored, class Convert>
+  void pack(Convert stored) {
+    const i64 bytes = source.rows * round_up(source.columns, kLanes) * sizeof(Stored);
+    panels = memory.reserve(spread_over_cache(bytes));
+    Stored* to = reinterpret_cast<Stored*>(panels);
+    Scratch panel;
+    for_parts(source.rows, kSlabDepth, kTurn, [&](Range slab) {
+      for (i64 column = 0; column < source.columns; column += kPanel) {
+        const i64 width = least(kPanel, source.columns - column), padded = round_up(width, kLanes);
+        real* const values = reals(panel.reserve(slab.size * padded * sizeof(real)));
+        pack_block(source, slab, {column, width}, values);
+        for (i64 k = 0; k < slab.size; ++k)
+          for (i64 j = 0; j < padded; ++j) *to++ = stored(values[k * padded + j], column + j);
+      }
+    });
   }
 };
 
@@ -67,16 +75,16 @@ class FrozenEngine final : public SimdEngine {
   }
 
   // There is no lock, which a fork could leave taken. Threads that meet in a first call each pack, and all
-  // but one drop their copy.
+  // but one drop their copy. The result is a `Copy`, which only `multiply_packed` reads.
   char* kept_copy(const char* array, const Matrix& block) const override {
     if (!block.rows || !block.columns || !std::count(arrays_.begin(), arrays_.end(), array)) return nullptr;
     std::unique_ptr<Copy> own;
     for (Copy* first = copies_;;) {
-      for (const Copy* copy = first; copy; copy = copy->next)
-        if (copy->is_of(block)) return copy->panels;
+      for (Copy* copy = first; copy; copy = copy->next)
+        if (copy->is_of(block)) return reinterpret_cast<char*>(copy);
       if (!own) own = std::make_unique<Copy>(block);
       own->next = first;
-      if (copies_.compare_exchange_strong(first, own.get())) return own.release()->panels;
+      if (copies_.compare_exchange_strong(first, own.get())) return reinterpret_cast<char*>(own.release());
     }
   }
 
@@ -85,13 +93,49 @@ class FrozenEngine final : public SimdEngine {
                        bool backwards) const override {
     const Matrix& matrix = *factor.matrix;
     if (!matrix.block_columns) return SimdEngine::multiply_packed(factor, out, count, accumulate, backwards);
+    const Copy& copy = *reinterpret_cast<const Copy*>(matrix.packed);
+#ifdef MKLRNN_HALF
+    if (copy.halves.fits) return multiply_halves(copy, factor, out, count, accumulate, backwards);
+#endif
     for_parts(matrix.rows, kSlabDepth, kTurn, [&](Range slab) {
-      const i64 skipped =
-          slab.first * round_up(matrix.block_columns, kLanes) + matrix.first_column * slab.size;
-      multiply_panels(factor.left, slab, reinterpret_cast<const Stored*>(matrix.packed) + skipped, out,
+      multiply_panels(factor.left, slab, copy.strip<real>(slab, matrix.first_column), out,
                       {0, matrix.columns}, accumulate || slab.first, count, backwards);
     });
   }
+
+#ifdef MKLRNN_HALF
+  // The sums of a few panels at a time go to scratch, and from there to `out` with their columns' scales.
+  static void multiply_halves(const Copy& copy, const Factor& factor, Rows out, i64 count, bool accumulate,
+                              bool backwards) {
+    constexpr i64 kColumns = 6 * kPanel;
+    const i64 first = factor.matrix->first_column, columns = factor.matrix->columns;
+    const i64 parts = divide_up(columns, kColumns), stride = padded_stride(kColumns * sizeof(real));
+    char *const room = scratch(kRowBlock * stride), *sums[kRowBlock];
+    for (i64 i = 0; i < least(count, kRowBlock); ++i) sums[i] = room + i * stride;
+    for_parts(copy.source.rows, kSlabDepth, kTurn, [&](Range slab) {
+      const bool adds = accumulate || slab.first;
+      for_parts(count, kRowBlock, kTileRows, [&](Range rows) {
+        for (i64 part = 0; part < parts; ++part) {
+          const i64 column = (backwards ? parts - 1 - part : part) * kColumns;
+          const i64 width = least(kColumns, columns - column);
+          multiply_panels(factor.left + rows.first, slab, copy.strip<Half>(slab, first + column), sums,
+                          {0, width}, false, rows.size, backwards);
+          const real* const scales = copy.halves.scales.data() + first + column;
+          for (i64 i = 0; i < rows.size; ++i) {
+            real *const to = reals(out[rows.first + i]) + column, *const from = reals(sums[i]);
+            for_vectors(width, MKLRNN_BODY {
+              const Vec scaled = load(from + j, lanes) * load(scales + j, lanes);
+              store(to + j, adds ? load(to + j, lanes) + scaled : scaled, lanes);
+            });
+          }
+        }
+      });
+    });
+    for (const auto& [row, column, value] : copy.halves.outliers)
+      for (i64 i = 0; column >= first && column < first + columns && i < count; ++i)
+        reals(out[i])[column - first] += reals(factor.left[i])[row] * value;
+  }
+#endif
 
   const std::vector<const char*> arrays_;
   mutable std::atomic<Copy*> copies_{nullptr};

@@ -1,6 +1,11 @@
 // IEEE half precision as a way to store finite floats. Nothing computes in it.
 #pragma once
 
+#include <algorithm>
+#include <cmath>
+#include <vector>
+
+#include "engines/engine.h"
 #include "vector.h"
 
 namespace mklrnn {
@@ -35,5 +40,44 @@ MKLRNN_INLINE Vec load(const Half* p) {
   return (Vec)(((bits & 0x7c00) == 0 ? small : size) | (bits & 0x8000) << 16);
 #endif
 }
+
+// How halves hold a matrix whose values have 11 significant bits: each column is divided by a power of two
+// that takes its largest value to the top of their range. What is then too small for a half is an outlier.
+struct HalfScales {
+  struct Outlier {
+    i64 row, column;
+    float value;
+  };
+  // With more than one outlier in so many values, a matrix is faster in floats.
+  static constexpr i64 kValuesPerOutlier = 256;
+
+  std::vector<float> scales;
+  std::vector<Outlier> outliers;
+  bool fits = true;
+
+  explicit HalfScales(const Matrix& matrix) : scales(matrix.columns) {
+    const auto at = [&](i64 k, i64 j) {
+      return reals(matrix.data)[k * matrix.row_stride + j * matrix.column_stride];
+    };
+    for (i64 k = 0; k < matrix.rows; ++k)
+      for (i64 j = 0; j < matrix.columns; ++j) scales[j] = std::max(scales[j], std::abs(at(k, j)));
+    for (float& scale : scales) scale = std::ldexp(1.0f, std::ilogb(std::max(scale, 0x1p-111f)) - 15);
+    for (i64 k = 0; fits && k < matrix.rows; ++k) {
+      for (i64 j = 0; j < matrix.columns; ++j)
+        if (!holds(at(k, j), j)) outliers.push_back({k, j, at(k, j)});
+      fits = i64(outliers.size()) * kValuesPerOutlier <= matrix.rows * matrix.columns;
+    }
+    if (!fits) outliers = {};
+  }
+
+  // Every half is a multiple of 2^-24.
+  bool holds(float x, i64 column) const {
+    const double units = x * 0x1p24 / scales[column];
+    return units == double(i64(units));
+  }
+
+  // `column` may lie in the padding, where `x` is 0.
+  Half half_of(float x, i64 column) const { return Half::of(x && holds(x, column) ? x / scales[column] : 0); }
+};
 
 }  // namespace mklrnn
