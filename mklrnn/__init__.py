@@ -12,7 +12,7 @@ if not _command_is_starting():
     from . import outside as _outside
     from .compat import compile_together as _compile_together
     from .functions import gru, lstm, simple_rnn
-    from .kernel.build import settings as _settings
+    from .layers import state as _state
     from .loading import load
     from .ops import fusion as _fusion
     from .ops.named import (
@@ -29,10 +29,11 @@ if not _command_is_starting():
     from .serving.exporting import to_onnx
     from .serving.freezing import freeze
 
-    _compile_together.allowed_cores = lambda: min(_settings.thread_count(), _settings.available_cpus())
+    _compile_together.install()
     _fusion.register()
     _optimizer.register()
     _outside.register()
+    _state.register()
 
 __version__ = "0.1.0"
 __all__ = [

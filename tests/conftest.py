@@ -13,6 +13,8 @@ _flags = [os.environ.get("THEANO_FLAGS", ""), "on_opt_error=raise"]
 if _worker := os.environ.get("PYTEST_XDIST_WORKER"):
     # Theano locks a whole compile folder while it compiles, so workers that shared one would take turns.
     _flags.append(f"compiledir_format=compiledir_%(short_platform)s-%(python_version)s-{_worker}")
+    _share = len(os.sched_getaffinity(0)) // int(os.environ["PYTEST_XDIST_WORKER_COUNT"])
+    os.environ.setdefault("MKLRNN_COMPILE_JOBS", str(max(1, _share)))
     # Idle OpenBLAS threads spin, on the other worker's core.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ["THEANO_FLAGS"] = ",".join(filter(None, _flags))

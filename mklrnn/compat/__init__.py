@@ -13,7 +13,6 @@ from .blas import BLAS
 from .compile_cache import COMPILE_CACHE
 from .compile_lock import COMPILE_LOCK
 from .compile_speed import COMPILE_SPEED
-from .compile_together import COMPILE_TOGETHER
 from .function_copies import FUNCTION_COPIES
 from .importer import RepairFinder
 from .libraries import LIBRARIES
@@ -42,7 +41,6 @@ REPAIRS = (
     *BLAS,
     *COMPILE_SPEED,
     *COMPILE_CACHE,
-    COMPILE_TOGETHER,
     COMPILE_LOCK,
     *PICKLING,
     *PORTABILITY,

@@ -1,4 +1,4 @@
-"""Repairs that make Theano run the compiler less often, and on several cores.
+"""Makes Theano run the compiler less often, and on several cores.
 
 Theano compiles one small module for each node, one after another, and half of each run goes into starting
 the compiler and the linker. So when a graph first lacks a module, all those that it lacks are built at once,
@@ -7,20 +7,21 @@ many to a library, and entered in Theano's cache. Whatever fails here is left to
 
 import contextlib
 import contextvars
+import functools
 import math
 import os
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Collection, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from ..kernel.build import settings
+from ..parallel import side_by_side
 from .compile_speed import enabled
-from .importer import Repair
 
 _MOST_IN_A_LIBRARY = 16
 _SECONDS_BEFORE_PROGRESS = 2
@@ -28,9 +29,6 @@ _SECONDS_BEFORE_PROGRESS = 2
 # The nodes of the graph that is being linked, until its modules have been looked for.
 _nodes: contextvars.ContextVar[Collection[Any]] = contextvars.ContextVar("nodes", default=())
 _only_asking = contextvars.ContextVar("only_asking", default=False)
-
-# `import mklrnn` replaces this by its count of threads. Without it, the compiler keeps to one core.
-allowed_cores: Callable[[], int] = lambda: 1  # noqa: E731
 
 
 @dataclass
@@ -164,26 +162,36 @@ def _build(modules: Sequence[Module], folder: Path) -> Sequence[Module]:
     return modules
 
 
+def _allowed_cores() -> int:
+    """`MKLRNN_COMPILE_JOBS`, or else as many as a function has threads."""
+    if not (jobs := os.environ.get("MKLRNN_COMPILE_JOBS")):
+        return min(settings.thread_count(), settings.available_cpus())
+    if not jobs.isdecimal() or int(jobs) < 1:
+        raise ValueError(f"MKLRNN_COMPILE_JOBS is {jobs!r}; it must be a whole number, 1 or more")
+    return int(jobs)
+
+
 def _build_all(modules: Sequence[Module], cache: Any) -> None:
     from theano.gof import compilelock
     from tqdm import tqdm
 
-    # The workers of a parallel test run have the cores to share.
-    cores = max(1, allowed_cores() // int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1)))
+    class Progress(tqdm):
+        monitor_interval = 0  # its monitor is a thread, which may not be able to start
+
+    cores = _allowed_cores()
     libraries = sorted(_libraries(modules, cores), key=lambda some: -sum(len(m.source) for m in some))
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=cache.dirname)))
-        pool = ThreadPoolExecutor(cores)
-        stack.callback(pool.shutdown, cancel_futures=True)
+        jobs = [functools.partial(_build, library, folder) for library in libraries]
         title, delay = "Compiling Theano's modules", _SECONDS_BEFORE_PROGRESS
-        bar = tqdm(desc=title, total=len(modules), unit="", delay=delay, leave=False, disable=None)
+        bar = Progress(desc=title, total=len(modules), unit="", delay=delay, leave=False, disable=None)
         stack.callback(bar.close)
-        for done in as_completed([pool.submit(_build, library, folder) for library in libraries]):
-            for module in done.result():
+        for done in stack.enter_context(contextlib.closing(side_by_side(jobs, cores))):
+            for module in done:
                 if module.built:
                     with compilelock.lock_ctx():  # which also tells others that the lock's owner is alive
                         cache.module_from_key(module.key, module)
-            bar.update(len(done.result()))
+            bar.update(len(done))
 
 
 def _compile_missing(nodes: Collection[Any], cache: Any) -> None:
@@ -240,11 +248,10 @@ def _fold_in_python(opt: ModuleType) -> None:
         kind.python_constant_folding = lambda op, node: type(op).__module__.startswith("theano.tensor.")
 
 
-COMPILE_TOGETHER = Repair(
-    "compile-together",
-    after={
-        "theano.gof.cmodule": _build_at_first_miss,
-        "theano.gof.vm": _note_the_graph,
-        "theano.tensor.opt": _fold_in_python,
-    },
-)
+def install() -> None:
+    from theano.gof import cmodule, vm
+    from theano.tensor import opt
+
+    _build_at_first_miss(cmodule)
+    _note_the_graph(vm)
+    _fold_in_python(opt)

@@ -10,6 +10,7 @@ import theano
 import theano.tensor as T
 from numpy.typing import NDArray
 from theano import gof
+from theano.compile.function_module import std_fgraph
 
 from ..ops.arguments import as_tensor
 from ..ops.recurrence import Variable
@@ -112,7 +113,9 @@ class CarriedState(Versioned):
 
     def handles(self) -> Initials:
         """New variables on the same storage, so that each graph can have a `default_update` of its own."""
-        return [{name: shared.clone() for name, shared in cell.items()} for cell in self.stored]
+        handles = [{name: shared.clone() for name, shared in cell.items()} for cell in self.stored]
+        handles[0]["h0"].tag.is_carried_state = True
+        return handles
 
     def initials(self, handles: Initials, batch: Variable) -> Initials:
         """The values of `handles`, or `batch` rows of zeros if they are empty."""
@@ -121,3 +124,21 @@ class CarriedState(Versioned):
         return [
             {name: T.concatenate([handle, zeros[name]]) for name, handle in cell.items()} for cell in handles
         ]
+
+
+class _OneApplication(gof.toolbox.Feature):
+    """Refuses a function that would update one carried state twice."""
+
+    def on_attach(self, fgraph: gof.FunctionGraph) -> None:
+        updated = (fgraph.inputs[i] for i in fgraph.update_mapping.values())
+        states = [id(x.container) for x in updated if getattr(x.tag, "is_carried_state", False)]
+        if len(set(states)) < len(states):
+            raise ValueError(
+                "a stateful layer is applied twice in this function, and both would start from the stored "
+                "state. Apply it once, or pass state to a layer that is not stateful"
+            )
+        raise gof.toolbox.AlreadyThere  # so that the graph, and its pickle, do not keep this check
+
+
+def register() -> None:
+    std_fgraph.features.append(_OneApplication)

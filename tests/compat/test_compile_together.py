@@ -4,6 +4,7 @@ import io
 import sys
 import threading
 import uuid
+import warnings
 
 import numpy as np
 import pytest
@@ -43,7 +44,7 @@ def runs(monkeypatch):
     """The thread of each run of the compiler."""
     threads, run = [], cmodule.run_compiler
     monkeypatch.setattr(cmodule, "run_compiler", lambda c: threads.append(threading.get_ident()) or run(c))
-    monkeypatch.delenv("PYTEST_XDIST_WORKER_COUNT", raising=False)
+    monkeypatch.delenv("MKLRNN_COMPILE_JOBS", raising=False)
     monkeypatch.setenv("MKLRNN_NUM_THREADS", "1")
     return threads
 
@@ -60,9 +61,26 @@ def test_modules_share_a_run_of_the_compiler_but_no_names(runs, capfd):
 
 
 def test_each_core_takes_a_share(runs, monkeypatch):
-    monkeypatch.setattr(compile_together, "allowed_cores", lambda: 2)
+    monkeypatch.setenv("MKLRNN_COMPILE_JOBS", "2")
     assert sums(4, 5, 6) == [4.5, 5.5, 6.5]
     assert len(runs) == len(set(runs)) == 2
+
+
+def test_a_wrong_number_of_jobs_is_named(runs, monkeypatch):
+    monkeypatch.setenv("MKLRNN_COMPILE_JOBS", "0")
+    with pytest.raises(ValueError, match="MKLRNN_COMPILE_JOBS is '0'; it must be a whole number, 1 or more"):
+        sums(10, 11)
+
+
+def test_modules_are_built_where_no_thread_can_start(runs, monkeypatch):
+    def refuse(thread):
+        raise RuntimeError("can't create new thread at interpreter shutdown")
+
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    monkeypatch.setenv("MKLRNN_COMPILE_JOBS", "2")
+    with warnings.catch_warnings(action="error"):
+        assert sums(12, 13, 14) == [12.5, 13.5, 14.5]
+    assert runs == [threading.get_ident()] * 2
 
 
 def test_a_terminal_shows_the_progress(runs, monkeypatch):

@@ -14,9 +14,10 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+
+from ...parallel import side_by_side
 
 RUNTIME = Path(__file__).parents[1] / "runtime"
 
@@ -72,9 +73,8 @@ class Toolchain:
             for lib in libraries
         ]
         missing = {path: library for path, library in zip(paths, libraries, strict=True) if not path.exists()}
-        if missing:
-            with ThreadPoolExecutor(len(missing)) as pool:
-                list(pool.map(self._compile, missing.values(), missing))
+        jobs = [functools.partial(self._compile, library, path) for path, library in missing.items()]
+        list(side_by_side(jobs, threads=len(jobs)))
         return paths
 
     def publish(self, path: Path, content: bytes) -> None:
