@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import functools
-import warnings
-from collections.abc import Callable
-from typing import Any, ParamSpec
+from typing import Any
 
 from .. import functions
 from ..cell.library import builtin
@@ -13,25 +10,6 @@ from ..validation import as_count
 from .stack import Stack
 
 __all__ = ["GRU", "LSTM", "RNN"]
-
-_Arguments = ParamSpec("_Arguments")
-
-
-def _warns_of_fifth_argument(constructor: Callable[_Arguments, None]) -> Callable[_Arguments, None]:
-    """A call that is copied from PyTorch would build another network, and say nothing."""
-
-    @functools.wraps(constructor)
-    def construct(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> None:
-        constructor(*arguments, **keywords)
-        layer: Any = arguments[0]
-        if len(arguments) > 5 and layer.bidirectional:
-            warnings.warn(
-                f"The fifth argument of {type(layer).__name__} is bidirectional here, and batch_first in "
-                "PyTorch. Write bidirectional=True or batch_first=True.",
-                stacklevel=2,
-            )
-
-    return construct
 
 
 class GRU(Stack):
@@ -43,7 +21,6 @@ class GRU(Stack):
     """
 
     _kind = builtin.GRU
-    __init__ = _warns_of_fifth_argument(Stack.__init__)
 
     def _run(self, **arguments: Any) -> functions.Result:
         return functions.gru(**arguments)
@@ -60,7 +37,6 @@ class RNN(Stack):
         hidden_size: int,
         num_layers: int = 1,
         bias: bool = True,
-        bidirectional: bool = False,
         *,
         nonlinearity: str = "tanh",
         **options: Any,
@@ -68,7 +44,7 @@ class RNN(Stack):
         if nonlinearity not in ("tanh", "relu"):
             raise ValueError(f"nonlinearity is {nonlinearity!r}; it must be 'tanh' or 'relu'")
         self.nonlinearity = nonlinearity
-        super().__init__(input_size, hidden_size, num_layers, bias, bidirectional, **options)
+        super().__init__(input_size, hidden_size, num_layers, bias, **options)
 
     def _run(self, **arguments: Any) -> functions.Result:
         # PyTorch's relu has slope 0 at 0, where Theano's has 0.5.
@@ -86,14 +62,12 @@ class LSTM(Stack):
 
     _kind = builtin.LSTM
 
-    @_warns_of_fifth_argument
     def __init__(
         self,
         input_size: int,
         hidden_size: int,
         num_layers: int = 1,
         bias: bool = True,
-        bidirectional: bool = False,
         *,
         proj_size: int = 0,
         **options: Any,
@@ -101,7 +75,7 @@ class LSTM(Stack):
         self.proj_size = as_count("proj_size", proj_size, least=0)
         if self.proj_size >= as_count("hidden_size", hidden_size, least=1):
             raise ValueError(f"proj_size is {proj_size}; it must be less than hidden_size, {hidden_size}")
-        super().__init__(input_size, hidden_size, num_layers, bias, bidirectional, **options)
+        super().__init__(input_size, hidden_size, num_layers, bias, **options)
 
     def _run(self, **arguments: Any) -> functions.LSTMResult:
         return functions.lstm(**arguments)

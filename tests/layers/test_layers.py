@@ -2,7 +2,6 @@
 
 import copy
 import pickle
-import warnings
 
 import numpy as np
 import pytest
@@ -212,15 +211,21 @@ def test_dropout_in_float32_makes_no_float64():
         assert theano.function([x], output)(np.ones((2, 1, 2), "float32")).dtype == "float32"
 
 
-@pytest.mark.parametrize("kind", [GRU, LSTM])
-def test_a_fifth_argument_keeps_its_meaning_and_warns_that_pytorchs_differs(kind):
-    with pytest.warns(UserWarning, match="bidirectional here, and batch_first in PyTorch") as caught:
-        layer = kind(4, 8, 2, True, True)
-    assert layer.bidirectional and not layer.batch_first
-    assert [warning.filename for warning in caught] == [__file__]
-    with warnings.catch_warnings(action="error"):
-        kind(4, 8, 2, True, False)
-        kind(4, 8, 2, True, bidirectional=True)
+@pytest.mark.parametrize("kind", [RNN, GRU, LSTM])
+def test_the_arguments_after_the_fourth_are_keywords(kind):
+    with pytest.raises(TypeError, match="positional arguments but 6 were given"):
+        kind(4, 8, 2, True, True)
+    layer = kind(4, 8, 2, False, bidirectional=True)
+    assert (layer.num_layers, layer.bias, layer.bidirectional, layer.batch_first) == (2, False, True, False)
+
+
+def test_two_applications_of_a_stateful_layer_cannot_both_update_it():
+    layer, x = GRU(2, 3, stateful=True), T.tensor3()
+    outputs = [layer(x[:1])[0], layer(x[1:])[0]]
+    with pytest.raises(ValueError, match="a stateful layer is applied twice in this function"):
+        theano.function([x], outputs)
+    first, second = theano.function([x], outputs, no_default_updates=True)(np.ones((2, 1, 2), x.dtype))
+    np.testing.assert_array_equal(first, second)
 
 
 def test_a_layer_of_absurd_size_is_refused_before_any_work():
