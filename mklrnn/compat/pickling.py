@@ -1,4 +1,4 @@
-"""Repairs for Theano's pickles: graphs of any depth, functions without a compiler, and old gradients.
+"""Repairs for Theano's pickles: graphs of any depth, and functions without a compiler.
 
 `pickle` follows a graph from a result to its inputs, by recursion. Here a node first lists the nodes before
 it, earliest first, so that each finds its inputs pickled already. The list is only a hint of order. It is
@@ -147,22 +147,4 @@ OUTER_PRODUCT = Repair(
 )
 
 
-def _compare_by_formula(scan_op: ModuleType) -> None:
-    stock = scan_op.Scan.__eq__
-
-    def equal(first: Any, second: Any) -> bool:
-        if stock(first, second):
-            return True
-        if type(first) is type(second) and any(vars(op).get("old_gradient") for op in (first, second)):
-            from .same_step import same_step
-
-            return same_step(first, second)
-        return False
-
-    scan_op.Scan.__eq__ = equal
-
-
-# The rewrite knows a gradient scan by its being equal to the one that Theano would make now.
-OLD_GRADIENTS = Repair("old-gradients", after={"theano.scan_module.scan_op": _compare_by_formula})
-
-PICKLING = (DEEP_PICKLES, NO_COMPILER, OUTER_PRODUCT, OLD_GRADIENTS)
+PICKLING = (DEEP_PICKLES, NO_COMPILER, OUTER_PRODUCT)

@@ -78,9 +78,7 @@ class _Evaluation:
         return [values[x].tolist() for x in scan.outputs]
 
     def _number(self, thing: object) -> int:
-        if thing not in self._ops:
-            self._ops.append(thing)
-        return self._ops.index(thing)
+        return place_among(self._ops, thing)
 
     def _constant(self, x: gof.Constant) -> np.ndarray:
         if getattr(x.type, "dtype", "") in T.float_dtypes + T.integer_dtypes and np.size(x.data) == 1:
@@ -126,3 +124,17 @@ def same_step(first: Any, second: Any) -> bool:
 
     evaluation = _Evaluation()
     return outline(first) == outline(second) and evaluation.outputs(first) == evaluation.outputs(second)
+
+
+def place_among(known: list[Any], op: Any) -> int:
+    """The index of `op`, which is appended if it is new. A gradient scan that an old Theano stored counts as
+    any other with the same step."""
+    for index, other in enumerate(known):
+        if type(op) is type(other) and (op == other or _same_old_gradient(op, other)):
+            return index
+    known.append(op)
+    return len(known) - 1
+
+
+def _same_old_gradient(first: Any, second: Any) -> bool:
+    return any(getattr(op, "old_gradient", False) for op in (first, second)) and same_step(first, second)

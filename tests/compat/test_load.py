@@ -111,6 +111,10 @@ def test_a_gradient_that_an_old_release_took_is_fused(version):
         assert_allclose(actual, expected, atol=1e-7)
 
 
+def test_scans_are_compared_by_theanos_own_method():
+    assert theano.scan_module.scan_op.Scan.__eq__.__module__ == "theano.scan_module.scan_op"
+
+
 @pytest.mark.parametrize("version", ["0.7", "0.8"])
 def test_ops_that_have_changed_give_the_old_numbers(version):
     stored = mklrnn.load(SAMPLES / f"ops-{version}.pkl.gz")

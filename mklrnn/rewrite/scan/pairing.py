@@ -19,6 +19,7 @@ from theano import gof
 from theano.gradient import DisconnectedType
 from theano.scan_module.scan_op import Scan
 
+from ...compat.same_step import place_among
 from ...ops.arguments import FLOATS
 from ..declined import Declined
 from ..graphs import Variable, index_along, made_by, nodes_between
@@ -161,11 +162,9 @@ class _Numbering:
     def _number(self, variable: Variable) -> int:
         for node in list(nodes_between(self._numbers, [variable])):
             application = (type(node.op), *map(self._number, node.inputs))
-            ops = self._ops[application]
-            if node.op not in ops:
-                ops.append(node.op)
+            place = place_among(self._ops[application], node.op)
             for i, output in enumerate(node.outputs):
-                self._numbers[output] = self._intern((application, ops.index(node.op), i))
+                self._numbers[output] = self._intern((application, place, i))
         if variable not in self._numbers:
             self._numbers[variable] = self._intern(_leaf_key(variable))
         return self._numbers[variable]
