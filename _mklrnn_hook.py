@@ -19,19 +19,27 @@ class _FirstImport:
 
 
 def load_repairs() -> object:
+    load_alone("stored_names").install()  # type: ignore[attr-defined]
+    return load_alone("compat").install()  # type: ignore[attr-defined]
+
+
+def load_alone(name: str) -> object:
+    """The module or package `mklrnn.NAME`, without running `mklrnn` itself."""
+    import importlib.machinery
     import importlib.util
     import os
 
-    source = os.path.join(os.path.dirname(__file__), "mklrnn", "compat", "__init__.py")
-    spec = importlib.util.spec_from_file_location("mklrnn.compat", source)
-    assert spec is not None and spec.loader is not None
-    compat = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    try:
-        spec.loader.exec_module(compat)
-    except BaseException:
-        del sys.modules[spec.name]
-        raise
-    return compat.install()
+    if (full_name := f"mklrnn.{name}") not in sys.modules:
+        folder = os.path.join(os.path.dirname(__file__), "mklrnn")
+        spec = importlib.machinery.PathFinder.find_spec(full_name, [folder])
+        assert spec is not None and spec.loader is not None
+        module = sys.modules[full_name] = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(module)
+        except BaseException:
+            del sys.modules[full_name]
+            raise
+    return sys.modules[full_name]
 
 
 sys.meta_path.insert(0, _FirstImport())  # type: ignore[arg-type]

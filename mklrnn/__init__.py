@@ -4,13 +4,14 @@ from .cli import is_starting as _command_is_starting
 
 # Python imports this package on its way to __main__.py, whose commands work where Theano cannot be imported.
 if not _command_is_starting():
-    from . import compat
+    from . import compat, stored_names
 
+    stored_names.install()
     compat.install()
+    compat.speed_up_compiling()
 
     from . import layers
     from . import outside as _outside
-    from .compat import compile_together as _compile_together
     from .functions import gru, lstm, simple_rnn
     from .layers import state as _state
     from .loading import load
@@ -29,11 +30,11 @@ if not _command_is_starting():
     from .serving.exporting import to_onnx
     from .serving.freezing import freeze
 
-    _compile_together.install()
     _fusion.register()
     _optimizer.register()
     _outside.register()
     _state.register()
+    stored_names.forward_moved_classes()
 
 __version__ = "0.1.0"
 __all__ = [

@@ -13,7 +13,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from .compat.old_pickles import Unpickler
+from .compat.pickles.old_pickles import Unpickler
 
 _GZIP, _ZIP = b"\x1f\x8b", b"PK\x03\x04"
 _HEAD = 512

@@ -13,7 +13,7 @@ import numpy as np
 import theano
 from theano.compile.function_module import FunctionMaker
 
-from ..compat.function_copies import ONLY_ONCE
+from ..compat.repairs.function_copies import ONLY_ONCE
 from .timing import Rehearsal, measure
 
 _TOLERANCES = {"float32": 1e-4, "float64": 1e-9}

@@ -14,7 +14,7 @@ import numpy as np
 import theano
 import theano.tensor as T
 
-from ..compat.setup_faults import blas_fault
+from ..compat.build.setup_faults import blas_fault
 from ..kernel.build import libraries, machine, settings
 from ..kernel.build.toolchain import Library, SetupError
 from ..ops import native

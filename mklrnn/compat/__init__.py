@@ -9,46 +9,14 @@ The start-up hook loads this package without its parent, so its modules import e
 
 import sys
 
-from .blas import BLAS
-from .compile_cache import COMPILE_CACHE
-from .compile_lock import COMPILE_LOCK
-from .compile_speed import COMPILE_SPEED
-from .function_copies import FUNCTION_COPIES
+from .build import BUILD
 from .importer import RepairFinder
 from .libraries import LIBRARIES
-from .long_sums import LONG_SUMS
-from .no_gpu import NO_GPU
-from .pickling import PICKLING
-from .portability import PORTABILITY
-from .python_stack import PYTHON_STACK
-from .removed import REMOVED
-from .scan_checkpoints import SCAN_CHECKPOINTS
-from .scan_derivatives import SCAN_DERIVATIVES
-from .scan_extension import SCAN_EXTENSION
-from .scan_steps import INNER_MODE, UNTIL_GRADIENT
-from .setup_faults import SETUP_FAULTS
+from .pickles import PICKLING
+from .repairs import THEANO
 
 # Repairs of one module apply in this order; a function that a later one wraps runs inside it.
-REPAIRS = (
-    *PYTHON_STACK,
-    SCAN_EXTENSION,
-    SCAN_DERIVATIVES,
-    UNTIL_GRADIENT,
-    INNER_MODE,
-    FUNCTION_COPIES,
-    SCAN_CHECKPOINTS,
-    LONG_SUMS,
-    *BLAS,
-    *COMPILE_SPEED,
-    *COMPILE_CACHE,
-    COMPILE_LOCK,
-    *PICKLING,
-    *PORTABILITY,
-    *SETUP_FAULTS,
-    *REMOVED,
-    NO_GPU,
-    *LIBRARIES,
-)
+REPAIRS = (*THEANO, *BUILD, *PICKLING, *LIBRARIES)
 
 _finder = RepairFinder(REPAIRS)
 
@@ -58,3 +26,12 @@ def install() -> RepairFinder:
     if _finder not in sys.meta_path:
         sys.meta_path.insert(0, _finder)
     return _finder
+
+
+def speed_up_compiling() -> None:
+    """For `import mklrnn`, which may come before or after `import theano`."""
+    from .build.compile_speed import COMPILE_SPEED
+    from .build.compile_together import COMPILE_TOGETHER
+
+    _finder.add(COMPILE_SPEED)
+    _finder.add(COMPILE_TOGETHER)

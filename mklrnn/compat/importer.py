@@ -62,8 +62,20 @@ class RepairFinder:
     def __init__(self, repairs: Iterable[Repair]) -> None:
         self._repairs: dict[str, list[Repair]] = {}
         for repair in repairs:
-            for module in {*repair.edits, *repair.before, *repair.after}:
-                self._repairs.setdefault(module, []).append(repair)
+            self._register(repair)
+
+    def add(self, repair: Repair) -> None:
+        """Add a repair that has only `after`, and so can also reach the modules that are loaded already."""
+        if repair in (known for repairs in self._repairs.values() for known in repairs):
+            return
+        self._register(repair)
+        for module, change in repair.after.items():
+            if module in sys.modules:
+                change(sys.modules[module])
+
+    def _register(self, repair: Repair) -> None:
+        for module in {*repair.edits, *repair.before, *repair.after}:
+            self._repairs.setdefault(module, []).append(repair)
 
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None

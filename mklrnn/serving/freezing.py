@@ -10,7 +10,7 @@ import theano.tensor as T
 from theano import gof
 from theano.compile.function_module import FunctionMaker, std_fgraph
 
-from ..compat.function_copies import ONLY_ONCE
+from ..compat.repairs.function_copies import ONLY_ONCE
 from ..ops.frozen import FrozenRecurrence, HalfConstant, constant_matrices
 from ..ops.recurrence import CellOp, Variable
 from ..rewrite import report

@@ -58,10 +58,11 @@ def _watch(_library: ModuleType) -> None:
 
 
 def _python2(name: str) -> ModuleType:
-    """A module of mklrnn/compat/python2, loaded without the package `mklrnn`, and so without Theano."""
-    if "mklrnn.compat" not in sys.modules:
-        importlib.import_module("_mklrnn_hook").load_repairs()
-    return importlib.import_module(f"mklrnn.compat.python2.{name}")
+    """A module of mklrnn/python2, loaded without the package `mklrnn`, and so without Theano."""
+    hook = importlib.import_module("_mklrnn_hook")
+    hook.load_repairs()
+    hook.load_alone("python2")
+    return importlib.import_module(f"mklrnn.python2.{name}")
 
 
 def _advise_on_python2() -> None:

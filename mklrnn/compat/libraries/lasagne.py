@@ -7,7 +7,7 @@ from ..importer import Repair
 
 
 def _add_downsample(signal: ModuleType) -> None:
-    signal.__path__.append(os.path.join(os.path.dirname(os.path.dirname(__file__)), "theano_signal"))
+    signal.__path__.append(os.path.join(os.path.dirname(__file__), "theano_signal"))
 
 
 DOWNSAMPLE = Repair("downsample", after={"theano.tensor.signal": _add_downsample})

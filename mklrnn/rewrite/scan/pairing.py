@@ -19,7 +19,7 @@ from theano import gof
 from theano.gradient import DisconnectedType
 from theano.scan_module.scan_op import Scan
 
-from ...compat.same_step import place_among
+from ...compat.pickles.same_step import place_among
 from ...ops.arguments import FLOATS
 from ..declined import Declined
 from ..graphs import Variable, index_along, made_by, nodes_between

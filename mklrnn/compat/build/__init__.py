@@ -1,0 +1,22 @@
+"""How Theano compiles its C code. `BUILD` repairs that; `import mklrnn` adds the `compile_speed` and
+`compile_together` modules, which make it faster."""
+
+from ..importer import Repair
+from .compile_cache import COMPILE_CACHE
+from .compile_lock import COMPILE_LOCK
+from .portability import PORTABILITY
+from .scan_extension import SCAN_EXTENSION
+from .setup_faults import SETUP_FAULTS
+
+# The one command that builds a module gets a name, for other repairs to wrap.
+RUN_COMPILER = Repair(
+    "run-compiler",
+    edits={
+        "theano.gof.cmodule": {
+            "p_out = output_subprocess_Popen(cmd)": "p_out = run_compiler(cmd)",
+            "importlib = None": "importlib, run_compiler = None, output_subprocess_Popen",
+        }
+    },
+)
+
+BUILD = (RUN_COMPILER, SCAN_EXTENSION, *COMPILE_CACHE, COMPILE_LOCK, *PORTABILITY, *SETUP_FAULTS)

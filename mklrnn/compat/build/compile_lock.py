@@ -1,0 +1,107 @@
+"""The repair of Theano's compile lock, a folder that outlives a killed owner and is polled every 5 to 10 s.
+
+A lock of the operating system's goes around it. That one ends with its process, so the next owner knows at
+once that a folder left behind is stale. Where the file system has no such locks, Theano's works alone.
+"""
+
+import contextlib
+import errno
+import fcntl
+import logging
+import os
+import shutil
+import time
+from collections.abc import Iterator
+from types import ModuleType
+from typing import Any
+
+from ..importer import Repair
+
+_POLL_SECONDS = 0.01
+_QUIET_SECONDS = 120
+
+_held: dict[str, int] = {}  # lock folder -> descriptor of its locked file
+
+
+def _wait_for(descriptor: int, folder: str) -> bool:
+    """Lock an open file; False if its file system cannot."""
+    report_at = time.monotonic() + _QUIET_SECONDS
+    while True:
+        try:
+            # Unlike flock, lockf is not inherited by a forked child.
+            fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return True
+        except OSError as error:
+            if error.errno not in (errno.EACCES, errno.EAGAIN):
+                return False
+        if time.monotonic() > report_at:
+            report_at = float("inf")
+            logging.getLogger("theano.gof.compilelock").warning(
+                "Waiting for another process that is compiling in %s. If it is suspended, resume or end it.",
+                os.path.dirname(folder),
+            )
+        time.sleep(_POLL_SECONDS)
+
+
+def _acquire(folder: str) -> None:
+    try:
+        descriptor = os.open(f"{folder}.owner", os.O_RDWR | os.O_CREAT, 0o666)
+    except OSError:
+        return
+    _held[folder] = descriptor
+    if _wait_for(descriptor, folder):
+        # An owner empties the file as it leaves, so one that did not was killed.
+        if os.fstat(descriptor).st_size:
+            shutil.rmtree(folder, ignore_errors=True)
+        os.ftruncate(descriptor, 1)
+    else:
+        os.close(_held.pop(folder))
+
+
+def _release(folder: str) -> None:
+    if (descriptor := _held.pop(folder, None)) is not None:
+        if not os.path.exists(folder):
+            os.ftruncate(descriptor, 0)
+        os.close(descriptor)
+
+
+def _guard_lock(compilelock: ModuleType) -> None:
+    stock_lock, stock_unlock = compilelock.lock, compilelock.Unlocker.unlock
+    owned: set[str] = set()
+
+    def lock(tmp_dir: str, **options: Any) -> None:
+        try:
+            if options.get("timeout") != 0:  # `theano-cache unlock` takes the lock by force
+                _acquire(tmp_dir)
+            stock_lock(tmp_dir, **options)
+        except BaseException:
+            _release(tmp_dir)
+            raise
+        owned.add(tmp_dir)
+
+    def unlock(self: Any, force: bool = False) -> None:
+        if force:  # another owner's folder goes
+            stock_unlock(self, force)
+        elif self.tmp_dir in owned:  # at exit Theano unlocks regardless, even a lock that another is taking
+            owned.remove(self.tmp_dir)
+            stock_unlock(self)
+            _release(self.tmp_dir)
+
+    # Theano's own keeps the lock after an error or Ctrl-C, for as long as the process lives.
+    @contextlib.contextmanager
+    def lock_ctx(lock_dir: str | None = None, keep_lock: bool = False, **options: Any) -> Iterator[None]:
+        compilelock.get_lock(lock_dir=lock_dir, **options)
+        try:
+            yield
+        except BaseException:
+            keep_lock = False
+            raise
+        finally:
+            if not keep_lock:
+                compilelock.release_lock()
+
+    vars(compilelock).update(lock=lock, lock_ctx=lock_ctx)
+    compilelock.Unlocker.unlock = unlock
+
+
+COMPILE_LOCK = Repair("compile-lock", after={"theano.gof.compilelock": _guard_lock})

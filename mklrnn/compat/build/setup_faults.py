@@ -1,0 +1,141 @@
+"""Repairs that answer each fault of the set-up with one message, which gives the remedy."""
+
+import ctypes
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from ..importer import Repair
+
+
+def _check_numpy(_theano: ModuleType) -> None:
+    import numpy
+
+    if not numpy.__version__.startswith("1.26."):
+        raise ImportError(
+            f"Theano 1.0.5 with mklrnn needs NumPy 1.26, and this is NumPy {numpy.__version__}."
+            " Run: python -m pip install 'numpy>=1.26,<2'"
+        )
+
+
+NUMPY_VERSION = Repair("numpy-version", before={"theano": _check_numpy})
+
+
+def _check_compiler(configdefaults: ModuleType) -> None:
+    compiler = configdefaults.config.cxx
+    if not compiler:
+        return
+    if not shutil.which(compiler):
+        raise ImportError(
+            f"Theano's flag cxx names the compiler {compiler!r}, which was not found."
+            " Correct it in THEANO_FLAGS or ~/.theanorc, or remove it to use g++."
+        )
+    include = sysconfig.get_path("include")
+    if (
+        not os.path.exists(os.path.join(include, "Python.h"))
+        and "-I" not in configdefaults.config.gcc.cxxflags
+    ):
+        raise ImportError(
+            f"Theano compiles against Python.h, which is not in {include}. Install Python's headers"
+            f" (on Debian and Ubuntu: apt install python3.{sys.version_info.minor}-dev)."
+        )
+
+
+# Theano warns twice about a missing compiler, and once when it was turned off on purpose.
+COMPILER = Repair(
+    "compiler",
+    edits={
+        "theano.configdefaults": {
+            'if not config.cxx:\n    warnings.warn("Dep': 'if False:\n    warnings.warn("Dep',
+            "'degraded. To remove this warning,": (
+                "'degraded. Install g++ (on Debian and Ubuntu: apt install g++). To go on without it,"
+            ),
+        }
+    },
+    after={"theano.configdefaults": _check_compiler},
+)
+
+
+def writable(prepare: Callable[[str], str]) -> Callable[[str], str]:
+    """Wrap the function that creates Theano's compile folder, so that it proves the folder can be written."""
+
+    def prepare_and_try(path: str) -> str:
+        try:
+            folder = prepare(path)
+            tempfile.TemporaryFile(dir=folder).close()
+        except (OSError, ValueError):
+            raise ImportError(
+                f"Theano cannot write to its compile cache, {path}. Make that folder writable, or choose"
+                " another with THEANO_FLAGS=base_compiledir=FOLDER."
+            ) from None
+        return folder
+
+    return prepare_and_try
+
+
+WRITABLE_CACHE = Repair(
+    "writable-cache",
+    edits={"theano.configdefaults": {"filter=filter_compiledir": "filter=writable(filter_compiledir)"}},
+    names={"writable": writable},
+)
+
+
+def blas_fault() -> str | None:
+    """What is wrong with the library that `blas.ldflags` names, with the remedy; None if it loads."""
+    import theano
+    from theano.tensor.blas import ldflags
+
+    if not (theano.config.blas.ldflags and theano.config.cxx):
+        return None
+    flags = [*ldflags(libs=False, flags=True), *(f"-L{folder}" for folder in ldflags(False, libs_dir=True))]
+    flags += [f"-l{name}" for name in ldflags()]
+    with tempfile.TemporaryDirectory(dir=theano.config.compiledir, prefix="blas-") as folder:
+        library = os.path.join(folder, "probe.so")
+        command = [theano.config.cxx, "-shared", "-fPIC", "-o", library, "-x", "c++", "-", *flags]
+        source = 'extern "C" void sgemm_(); void product() { sgemm_(); }'
+        linked = subprocess.run(command, input=source, capture_output=True, text=True, errors="replace")
+        cause = linked.stderr.strip().partition("\n")[0]
+        if not linked.returncode:
+            try:
+                ctypes.CDLL(library)
+                return None
+            except OSError as error:
+                cause = str(error).removeprefix(f"{library}: ")
+    return (
+        f"Theano's flag blas.ldflags is {theano.config.blas.ldflags!r}, which gives no BLAS ({cause})."
+        " Remove it from THEANO_FLAGS and ~/.theanorc to use NumPy's, or install that library."
+    )
+
+
+def _blame_blas(cmodule: ModuleType) -> None:
+    run: Callable[[list[str]], Any] = cmodule.run_compiler
+    load: Callable[..., ModuleType] = cmodule.dlimport
+
+    def run_compiler(command: list[str]) -> Any:
+        output, errors, status = run(command)
+        names_blas = not set(command).isdisjoint(cmodule.config.blas.ldflags.split())
+        if status and names_blas and (fault := blas_fault()):
+            raise ImportError(fault)
+        return output, errors, status
+
+    def dlimport(*arguments: Any, **keywords: Any) -> ModuleType:
+        try:
+            return load(*arguments, **keywords)
+        except ImportError:
+            if not (fault := blas_fault()):
+                raise
+        raise ImportError(fault)
+
+    vars(cmodule).update(run_compiler=run_compiler, dlimport=dlimport)
+
+
+# A .theanorc often outlives the library that it names. A program that needs no product never meets the fault.
+MISSING_BLAS = Repair("missing-blas", after={"theano.gof.cmodule": _blame_blas})
+
+SETUP_FAULTS = (NUMPY_VERSION, COMPILER, WRITABLE_CACHE, MISSING_BLAS)

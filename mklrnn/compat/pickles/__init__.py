@@ -1,0 +1,5 @@
+"""Writing Theano's pickles, and reading those of Python 2, of older releases and of GPUs."""
+
+from .pickling import PICKLING
+
+__all__ = ["PICKLING"]

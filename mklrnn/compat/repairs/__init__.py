@@ -1,0 +1,24 @@
+"""Repairs of what Theano computes, and of what it or the packages under it have removed."""
+
+from .blas import BLAS
+from .function_copies import FUNCTION_COPIES
+from .long_sums import LONG_SUMS
+from .no_gpu import NO_GPU
+from .python_stack import PYTHON_STACK
+from .removed import REMOVED
+from .scan_checkpoints import SCAN_CHECKPOINTS
+from .scan_derivatives import SCAN_DERIVATIVES
+from .scan_steps import INNER_MODE, UNTIL_GRADIENT
+
+THEANO = (
+    *PYTHON_STACK,
+    SCAN_DERIVATIVES,
+    UNTIL_GRADIENT,
+    INNER_MODE,
+    FUNCTION_COPIES,
+    SCAN_CHECKPOINTS,
+    LONG_SUMS,
+    *BLAS,
+    *REMOVED,
+    NO_GPU,
+)

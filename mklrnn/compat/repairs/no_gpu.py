@@ -1,0 +1,47 @@
+"""The repair that runs a program on the CPU when it asks for a GPU that Theano cannot drive."""
+
+import importlib.util
+import sys
+from types import ModuleType
+
+from ..importer import Repair
+
+# The flags that name a device, and their values for the CPU.
+_ON_CPU = {"device": "cpu", "init_gpu_device": "", "contexts": ""}
+
+_ignored: list[str] = []
+
+
+def ignore_gpu(request: str) -> None:
+    """Say, once in a process, that a request for a GPU is not met."""
+    if not _ignored:
+        print(f"mklrnn: there is no GPU for {request}; running on the CPU", file=sys.stderr)
+    _ignored.append(request)
+
+
+def _cannot_be_driven(device: str) -> bool:
+    """`gpu` named the back end that Theano removed. The one that replaced it needs pygpu."""
+    if device.startswith("gpu"):
+        return True
+    return ("cuda" in device or "opencl" in device) and not importlib.util.find_spec("pygpu")
+
+
+def _filter_flags(parser: ModuleType) -> None:
+    fetch = parser.fetch_val_for_key
+
+    def fetch_for_cpu(key: str, delete_key: bool = False) -> str:
+        value = fetch(key, delete_key)
+        if key in _ON_CPU and _cannot_be_driven(value):
+            ignore_gpu(f"{key}={value}")
+            return _ON_CPU[key]
+        return value
+
+    vars(parser).update(fetch_val_for_key=fetch_for_cpu, ignore_gpu=ignore_gpu)
+
+
+def _disarm_use(gpuarray: ModuleType) -> None:
+    if not gpuarray.pygpu:
+        vars(gpuarray)["use"] = lambda device, *arguments, **options: ignore_gpu(f"use({device!r})")
+
+
+NO_GPU = Repair("no-gpu", after={"theano.configparser": _filter_flags, "theano.gpuarray": _disarm_use})

@@ -1,0 +1,110 @@
+"""The repair of scan's second and higher derivatives.
+
+A gradient scan keeps each state's gradient in a buffer that a step both reads and overwrites (a "mit-mot"):
+`g[t + 1] = f(g[t]) + g[t + 1]`. No other scan has such a buffer, and Theano's derivatives mishandle it.
+"""
+
+import functools
+from collections.abc import Sequence
+from types import ModuleType
+from typing import Any
+
+from ..importer import Repair
+
+# Ends the name of a scan that the repaired code built. Of all that a scan holds besides its graph, only the
+# name outlasts Theano's rewrites.
+_MARK = "_repaired"
+
+_STOCK_FAULT = (
+    "This second derivative of a scan was built by stock Theano, which counts a term twice, and then "
+    "pickled. Build it again from the cost with theano.grad."
+)
+_TRUNCATION_FAULT = (
+    "This second derivative goes through a scan with truncate_gradient={0} and more than {0} steps, which "
+    "Theano cannot differentiate twice. Remove truncate_gradient (in Lasagne, gradient_steps), or take the "
+    "second derivative with theano.tensor.Rop."
+)
+
+
+def _is_higher_derivative(scan: Any) -> bool:
+    """Only from the second derivative on does a step overwrite tap 0."""
+    return any(0 in taps for taps in scan.mit_mot_out_slices)
+
+
+def _has_stock_fault(scan: Any) -> bool:
+    return _is_higher_derivative(scan) and _MARK not in scan.name
+
+
+def name_suffix(scan: Any) -> str:
+    """For the name of the gradient of `scan`."""
+    return _MARK if scan.n_mit_mot and not _has_stock_fault(scan) else ""
+
+
+def merged_name(nodes: Sequence[Any]) -> str:
+    """A faulty scan does not get the mark by being merged with a sound one."""
+    name = "&".join(node.op.name for node in nodes)
+    return name.replace(_MARK, "") if any(_has_stock_fault(node.op) for node in nodes) else name
+
+
+def _check_call(scan: Any, arguments: list[Any]) -> None:
+    if _has_stock_fault(scan):
+        raise ValueError(_STOCK_FAULT)
+    # A buffer has a row for each step of the forward scan, however few of them this scan takes.
+    for buffer, taps in zip(scan.outer_mitmot(arguments), scan.mitmot_taps(), strict=True):
+        if len(buffer) - (max(taps) - min(taps)) > scan.truncate_gradient != -1:
+            raise ValueError(_TRUNCATION_FAULT.format(scan.truncate_gradient))
+
+
+def _refuse_wrong_values(scan_op: ModuleType) -> None:
+    """The error comes as the value is computed, so all else in the same graph or pickle can be used."""
+    stock_thunk, stock_gradient = scan_op.Scan.make_thunk, scan_op.Scan.L_op
+
+    def make_thunk(scan: Any, node: Any, storage_map: Any, *arguments: Any, **options: Any) -> Any:
+        thunk = stock_thunk(scan, node, storage_map, *arguments, **options)
+        if not _is_higher_derivative(scan):
+            return thunk
+
+        @functools.wraps(thunk)
+        def checked() -> Any:
+            _check_call(scan, [cell[0] for cell in thunk.inputs])
+            return thunk()
+
+        return checked
+
+    def gradient(scan: Any, inputs: list[Any], outputs: Any, output_gradients: list[Any]) -> Any:
+        # The derivatives of a scan without a state have no buffer, and a rewrite may remove their loops.
+        if "grad_of_" in scan.name and scan.truncate_gradient != -1 and scan.n_nit_sot and not scan.n_mit_mot:
+            T = scan_op.tensor
+            check = T.opt.Assert(_TRUNCATION_FAULT.format(scan.truncate_gradient))
+            is_whole = scan.outer_nitsot(inputs)[0] <= scan.truncate_gradient
+            output_gradients = [
+                check(x, is_whole) if isinstance(x.type, T.TensorType) else x for x in output_gradients
+            ]
+        return stock_gradient(scan, inputs, outputs, output_gradients)
+
+    scan_op.Scan.make_thunk, scan_op.Scan.L_op = make_thunk, gradient
+
+
+SCAN_DERIVATIVES = Repair(
+    "scan-derivatives",
+    edits={
+        "theano.scan_module.scan_op": {
+            # What a step overwrites reaches the cost only through that step. Theano also kept the gradient
+            # of the new value as one of the old, and so counted it twice.
+            "= inner_inp_mitmot[-replacement_idx]": "= inner_inp_mitmot[-replacement_idx].zeros_like()",
+            # With several taps, one buffer has several outputs in the step. Theano counted one for each.
+            "idx_nitsot_start = (self.info['n_mit_mot'] +": "idx_nitsot_start = (self.n_mit_mot_outs +",
+            "dC_douts[idx].type, DisconnectedType):\n                    continue": (
+                "dC_douts[get_out_idx(idx)].type, DisconnectedType):\n                    continue"
+            ),
+            "safe_new(dC_douts[idx][0])": "safe_new(dC_douts[get_out_idx(idx)][0])",
+            "isinstance(dC_douts[i].type": "isinstance(dC_douts[get_out_idx(i)].type",
+            "'grad_of_' + self.name": "'grad_of_' + self.name + name_suffix(self)",
+            # R_op gave a buffer and its tangent one list of taps, from which each later removes its own.
+            "self.mit_mot_out_slices * 2": "[list(taps) for taps in self.mit_mot_out_slices * 2]",
+        },
+        "theano.scan_module.scan_opt": {"'&'.join([nd.op.name for nd in nodes])": "merged_name(nodes)"},
+    },
+    names={"name_suffix": name_suffix, "merged_name": merged_name},
+    after={"theano.scan_module.scan_op": _refuse_wrong_values},
+)

@@ -1,0 +1,34 @@
+"""Repairs of a scan's first derivative under `until`, and of the mode in which a step is compiled."""
+
+from typing import Any
+
+from ..importer import Repair
+
+# Theano takes the number of steps from the first output, which for a state has its initial rows too. The
+# gradient then meets each step with the sequences of a later one.
+UNTIL_GRADIENT = Repair(
+    "until-gradient",
+    edits={"theano.scan_module.scan_op": {"n_steps = outs[0].shape[0]": "n_steps = grad_steps"}},
+)
+
+
+def inner_mode(mode: Any) -> Any:
+    import theano
+
+    mode = theano.compile.get_mode(mode)
+    has_tags = isinstance(mode.provided_optimizer, (str, theano.gof.Query))
+    return mode.excluding("mklrnn") if has_tags else mode
+
+
+# An inner function does not inherit the mode of the outer one, which may have excluded our rewrites. So it
+# never gets them; where they are wanted, the outer function's rewrite has been through the step already.
+INNER_MODE = Repair(
+    "inner-mode",
+    edits={
+        "theano.scan_module.scan_op": {"mode=compilation_mode,": "mode=inner_mode(compilation_mode),"},
+        "theano.compile.builders": {
+            "   **self.kwargs)": "   **{**self.kwargs, 'mode': inner_mode(self.kwargs.get('mode'))})"
+        },
+    },
+    names={"inner_mode": inner_mode},
+)

@@ -1,0 +1,64 @@
+"""Each generation of Keras imports, trains with its scans fused, and loads what it saved."""
+
+import importlib.util
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import keras_programs
+import numpy as np
+import pytest
+import theano
+from numpy.testing import assert_allclose
+
+from mklrnn.compat.libraries import LIBRARIES
+from mklrnn.compat.libraries.keras import KERAS
+
+ROOT = Path(__file__).parents[3]
+
+# With the installed 2.3.1, these hold the text of every edit.
+RELEASES = ["1.2.2", "2.0.5", "2.1.6", "2.2.3"]
+
+
+@pytest.fixture(scope="module")
+def releases(tmp_path_factory):
+    folders = {version: tmp_path_factory.mktemp("keras") for version in RELEASES}
+    for version, folder in folders.items():
+        install = ["install", "--quiet", "--no-deps", "--no-compile", "--target", folder, f"keras=={version}"]
+        subprocess.check_call([sys.executable, "-m", "pip", *install])
+    return folders | {"2.3.1": Path(importlib.util.find_spec("keras").origin).parents[1]}
+
+
+def run(program, version, folder, home):
+    """In a new process, where nothing names a backend."""
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("KERAS")}
+    environment["THEANO_FLAGS"] += ",cxx="
+    environment |= {"HOME": str(home), "PYTHONPATH": os.pathsep.join([str(ROOT), str(folder)])}
+    subprocess.check_call([sys.executable, program, version], env=environment, cwd=home)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("version", [*RELEASES, "2.3.1"])
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_release_trains_and_saves_what_it_and_the_last_release_load(version, releases, tmp_path):
+    run(keras_programs.__file__, version, releases[version], tmp_path)
+    import keras
+
+    with theano.change_flags(floatX="float32", mode=theano.Mode("py", "fast_compile")):
+        predicted = keras.models.load_model(tmp_path / "stored.h5").predict(keras_programs.WORDS)
+    assert_allclose(predicted, np.load(tmp_path / "stored.npy"), atol=1e-6)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("repair", KERAS, ids=lambda repair: repair.name)
+def test_each_module_that_a_repair_lists_needs_it_in_some_release(repair, releases):
+    for module, edits in repair.edits.items():
+        paths = [folder.joinpath(*module.split(".")) for folder in releases.values()]
+        files = [path / "__init__.py" if path.is_dir() else path.with_suffix(".py") for path in paths]
+        assert any(old in file.read_text() for file in files if file.exists() for old in edits), module
+
+
+def test_the_edits_of_libraries_keep_their_line_numbers():
+    edits = [edit for repair in LIBRARIES for module in repair.edits.values() for edit in module.items()]
+    assert edits and all(old.count("\n") == new.count("\n") for old, new in edits)
