@@ -24,6 +24,11 @@ _finder = RepairFinder(REPAIRS)
 def install() -> RepairFinder:
     """Repair the modules that are imported from now on. A second call changes nothing."""
     if _finder not in sys.meta_path:
+        if "theano" in sys.modules:
+            raise ImportError(
+                "Theano was imported without mklrnn's repairs, because the start-up hook mklrnn.pth did not"
+                " run. Import mklrnn before theano."
+            )
         sys.meta_path.insert(0, _finder)
     return _finder
 

@@ -7,14 +7,16 @@ from dataclasses import dataclass, field
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import CodeType, ModuleType
 
+from .fallbacks import report_fallback
+
 
 @dataclass(frozen=True)
 class Repair:
     """The remedy for one breakage.
 
     `edits` maps a module to replacements in its source, old text to new. They keep the number of lines, so
-    that tracebacks stay true. Text that is not found is passed over: another release of the library, or a
-    copy that its user has mended, does not have the fault.
+    that tracebacks stay true. Text that is not found is passed over, since a library's releases differ. In
+    Theano, of which one release is supported, that is reported.
     `names` are set as globals of the edited modules, for the new text to use.
     `before` and `after` map a module to a function that is called with it, before or after it runs.
     """
@@ -37,6 +39,12 @@ class RepairLoader(SourceFileLoader):
         original = source = self.get_source(fullname) or ""
         for repair in self.repairs:
             for old, new in repair.edits.get(fullname, {}).items():
+                if old not in source and fullname.partition(".")[0] == "theano":
+                    report_fallback(
+                        repair.name,
+                        f"the repair {repair.name!r} does not fit {self.path}, which is not that of Theano"
+                        " 1.0.5, so its fault may remain. Install Theano 1.0.5 unedited.",
+                    )
                 source = source.replace(old, new)
         if source == original:
             return super().get_code(fullname)

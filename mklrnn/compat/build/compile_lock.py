@@ -15,6 +15,7 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
+from ..fallbacks import report_fallback
 from ..importer import Repair
 
 _POLL_SECONDS = 0.01
@@ -23,17 +24,17 @@ _QUIET_SECONDS = 120
 _held: dict[str, int] = {}  # lock folder -> descriptor of its locked file
 
 
-def _wait_for(descriptor: int, folder: str) -> bool:
-    """Lock an open file; False if its file system cannot."""
+def _wait_for(descriptor: int, folder: str) -> None:
+    """Lock an open file. An OSError means that its file system cannot."""
     report_at = time.monotonic() + _QUIET_SECONDS
     while True:
         try:
             # Unlike flock, lockf is not inherited by a forked child.
             fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            return True
+            return
         except OSError as error:
             if error.errno not in (errno.EACCES, errno.EAGAIN):
-                return False
+                raise
         if time.monotonic() > report_at:
             report_at = float("inf")
             logging.getLogger("theano.gof.compilelock").warning(
@@ -45,17 +46,21 @@ def _wait_for(descriptor: int, folder: str) -> bool:
 
 def _acquire(folder: str) -> None:
     try:
-        descriptor = os.open(f"{folder}.owner", os.O_RDWR | os.O_CREAT, 0o666)
-    except OSError:
+        descriptor = _held[folder] = os.open(f"{folder}.owner", os.O_RDWR | os.O_CREAT, 0o666)
+        _wait_for(descriptor, folder)
+    except OSError as error:
+        if folder in _held:
+            os.close(_held.pop(folder))
+        report_fallback(
+            "compile-lock",
+            f"cannot lock {folder}.owner ({error.strerror}). Theano's own lock is used alone, so a process"
+            " that is killed while it compiles can hold up others for two minutes.",
+        )
         return
-    _held[folder] = descriptor
-    if _wait_for(descriptor, folder):
-        # An owner empties the file as it leaves, so one that did not was killed.
-        if os.fstat(descriptor).st_size:
-            shutil.rmtree(folder, ignore_errors=True)
-        os.ftruncate(descriptor, 1)
-    else:
-        os.close(_held.pop(folder))
+    # An owner empties the file as it leaves, so one that did not was killed.
+    if os.fstat(descriptor).st_size:
+        shutil.rmtree(folder, ignore_errors=True)
+    os.ftruncate(descriptor, 1)
 
 
 def _release(folder: str) -> None:

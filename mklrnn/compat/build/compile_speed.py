@@ -17,6 +17,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from ..fallbacks import first_error, report_fallback
 from ..importer import Repair
 
 _FIRST_LINES = '#include <Python.h>\n#include <iostream>\n#include "theano_mod_helper.h"\n'
@@ -36,6 +37,7 @@ _CPU_PROBE = """int main() {
 }
 """
 
+_HEADER_FOLDER = "precompiled_headers"  # in the compile cache
 _HEADER_LOCK = threading.Lock()  # several threads may be compiling
 
 
@@ -57,7 +59,7 @@ def precompiled_header(compiler: str, flags: list[str]) -> Path | None:
     command += [f"-I{folder}" for folder in theano.gof.cmodule.std_include_dirs()]
     built_at = os.stat(shutil.which(compiler) or compiler).st_mtime
     key = hashlib.sha256(repr((_HEADER, command, built_at, sys.version, numpy.__version__)).encode())
-    header = Path(theano.config.compiledir, "precompiled_headers", f"{key.hexdigest()[:16]}.h")
+    header = Path(theano.config.compiledir, _HEADER_FOLDER, f"{key.hexdigest()[:16]}.h")
     compiled = header.with_suffix(".h.gch")
     if header.exists() and compiled.exists():
         return header
@@ -71,9 +73,13 @@ def precompiled_header(compiler: str, flags: list[str]) -> Path | None:
         header.write_text(_HEADER)
         subprocess.run([*command, "-x", "c++-header", header, "-o", partial], capture_output=True, check=True)
         partial.replace(compiled)
-    except (OSError, subprocess.CalledProcessError):
+    except (OSError, subprocess.CalledProcessError) as error:
         with contextlib.suppress(OSError):
             partial.unlink()
+        cause = error if isinstance(error, OSError) else first_error(error.stderr)
+        report_fallback(
+            "precompiled-header", f"cannot precompile Theano's headers ({cause}), so compiling is slower."
+        )
         return None
     return header
 
@@ -102,12 +108,21 @@ def _compile_quickly(cmodule: ModuleType) -> None:
     run: Callable[[list[str]], Any] = cmodule.run_compiler
 
     def run_compiler(command: list[str]) -> Any:
-        if enabled():
-            output, errors, status = run(_quick_command(command))
-            if status == 0:
-                return output, errors, status
+        if not enabled():
+            return run(command)
+        output, quick_errors, status = run(_quick_command(command))
+        if status == 0:
+            return output, quick_errors, status
         # What the shortcuts break still compiles, and a real error is reported for Theano's own command.
-        return run(command)
+        output, errors, status = run(command)
+        if status == 0:
+            headers = os.path.join(cmodule.config.compiledir, _HEADER_FOLDER)
+            report_fallback(
+                "quick-command",
+                f"a module compiled only with Theano's own, slower command ({first_error(quick_errors)})."
+                f" Delete {headers}, or set MKLRNN_PRECOMPILED_HEADER=0.",
+            )
+        return output, errors, status
 
     vars(cmodule)["run_compiler"] = run_compiler
 

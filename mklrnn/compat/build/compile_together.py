@@ -2,7 +2,7 @@
 
 Theano compiles one small module for each node, one after another, and half of each run goes into starting
 the compiler and the linker. So when a graph first lacks a module, all those that it lacks are built at once,
-many to a library, and entered in Theano's cache. Whatever fails here is left to Theano, which reports it.
+many to a library, and entered in Theano's cache. Whatever fails here is left to Theano, with a warning.
 """
 
 import contextlib
@@ -21,6 +21,7 @@ from typing import Any
 
 from ...kernel.build import settings
 from ...parallel import side_by_side
+from ..fallbacks import first_error, report_fallback
 from ..importer import Repair
 from .compile_speed import enabled
 
@@ -155,12 +156,26 @@ def _build(modules: Sequence[Module], folder: Path) -> Sequence[Module]:
 
     first = modules[0]
     source, library = folder / f"{first.digest}.cpp", folder / f"{first.digest}.built"
-    with contextlib.suppress(OSError):
+    command = [*first.command, "-o", str(library), str(source), *first.libraries]
+    try:
         source.write_text(_joined(modules))
-        if cmodule.run_compiler([*first.command, "-o", str(library), str(source), *first.libraries])[2] == 0:
-            for module in modules:
-                module.built = library
+        _, errors, status = cmodule.run_compiler(command)
+    except OSError as error:
+        _leave_to_theano(str(error))
+        return modules
+    if status == 0:
+        for module in modules:
+            module.built = library
+    elif len(modules) > 1:  # Theano meets the error of a single module in turn, and reports it
+        _leave_to_theano(first_error(errors))
     return modules
+
+
+def _leave_to_theano(cause: str) -> None:
+    report_fallback(
+        "compile-together",
+        f"some modules could not be compiled together ({cause}), so Theano compiles them one at a time.",
+    )
 
 
 def _allowed_cores() -> int:
@@ -196,13 +211,17 @@ def _build_all(modules: Sequence[Module], cache: Any) -> None:
 
 
 def _compile_missing(nodes: Collection[Any], cache: Any) -> None:
-    from theano.gof import compilelock
+    from theano.gof import MethodNotDefined, compilelock
 
     found: dict[str, Module] = {}
     for node in list(nodes):
-        with contextlib.suppress(Exception):  # an Op without C code, or a fault that Theano will meet in turn
+        try:
             if module := _missing_module(node, cache):
                 found.setdefault(module.digest, module)
+        except (NotImplementedError, MethodNotDefined):
+            pass  # the node has no C code, and runs in Python
+        except Exception as error:
+            _leave_to_theano(f"{node.op}: {error!r}")
 
     def missing() -> list[Module]:
         return [module for digest, module in found.items() if digest not in cache.module_hash_to_key_data]

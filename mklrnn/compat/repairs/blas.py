@@ -10,11 +10,7 @@ from ..importer import Repair
 
 # Theano looks for a BLAS in numpy.distutils, which no longer describes one.
 BLAS_DEFAULT = Repair(
-    "blas-default",
-    edits={
-        "theano.configdefaults": {"StrParam(default_blas_ldflags)": "StrParam('')"},
-        "theano.tensor.blas_headers": {"_logger.warning('Using NumPy C": "_logger.info('Using NumPy C"},
-    },
+    "blas-default", edits={"theano.configdefaults": {"StrParam(default_blas_ldflags)": "StrParam('')"}}
 )
 
 
@@ -40,6 +36,8 @@ GEMM = Repair(
         "theano.tensor.blas_headers": {
             "blas_code += dblas_code": "blas_code = numpy_blas_code() or blas_code + dblas_code",
             "version = (9,)": "version = (9, numpy_blas_version())",
+            # Theano's warning of that stays, where it is true.
+            "_logger.warning('Using NumPy C": "numpy_blas_code() or _logger.warning('Using NumPy C",
         }
     },
     names={"numpy_blas_code": numpy_blas_code, "numpy_blas_version": numpy_blas_version},

@@ -14,6 +14,7 @@ from numpy.testing import assert_array_equal
 from theano.gof import cmodule
 
 import mklrnn  # noqa: F401
+from mklrnn.compat import fallbacks
 from mklrnn.compat.build import compile_together
 
 
@@ -42,6 +43,8 @@ class Plus(theano.Op):
 @pytest.fixture
 def runs(monkeypatch):
     """The thread of each run of the compiler."""
+    import theano.gof.cutils  # noqa: F401  (which an empty cache has to compile first)
+
     threads, run = [], cmodule.run_compiler
     monkeypatch.setattr(cmodule, "run_compiler", lambda c: threads.append(threading.get_ident()) or run(c))
     monkeypatch.delenv("MKLRNN_COMPILE_JOBS", raising=False)
@@ -58,6 +61,14 @@ def test_modules_share_a_run_of_the_compiler_but_no_names(runs, capfd):
     assert sums(1, 2, 3) == [1.5, 2.5, 3.5]
     assert len(runs) == 1
     assert capfd.readouterr() == ("", "")
+
+
+def test_modules_that_do_not_compile_together_are_built_singly_with_a_warning(runs, monkeypatch, caplog):
+    monkeypatch.setattr(fallbacks, "_reported", set())
+    monkeypatch.setattr(compile_together, "_joined", lambda modules: "#error a clash of names")
+    assert sums(15, 16) == [15.5, 16.5]
+    (warning,) = caplog.messages
+    assert "a clash of names" in warning and "one at a time" in warning
 
 
 def test_each_core_takes_a_share(runs, monkeypatch):

@@ -142,14 +142,46 @@ def test_importing_mklrnn_speeds_up_compiling_and_the_hook_does_not(filled, impo
     assert ("-include" in command) == (not command.startswith("-shared -g ")) == is_quick
 
 
-def test_a_damaged_precompiled_header_is_passed_over(filled):
+def test_a_damaged_precompiled_header_is_passed_over_with_a_warning(filled):
     cache = filled[0]
     (header,) = cache.folder.glob("precompiled_headers/*.h.gch")
     intact = shutil.copy(header, cache.log.with_name("intact"))
     os.truncate(header, header.stat().st_size // 2)
-    result = cache.run(PROGRAM.replace("tanh", "cos"))
+    output, errors, status = cache.run(PROGRAM.replace("tanh", "cos"))
     shutil.move(intact, header)
-    assert result == ("1.755165\n", "", 0)
+    assert (output, status) == ("1.755165\n", 0)
+    (warning,) = errors.splitlines()
+    assert f"Delete {header.parent}" in warning
+
+
+def test_a_header_that_cannot_be_precompiled_gives_a_warning(filled):
+    cache = filled[0]
+    headers = cache.folder / "precompiled_headers"
+    intact = headers.rename(cache.log.with_name("headers"))
+    headers.touch()
+    output, errors, status = cache.run(PROGRAM.replace("tanh", "exp"))
+    headers.unlink()
+    intact.rename(headers)
+    assert (output, status) == ("3.297443\n", 0)
+    (warning,) = errors.splitlines()
+    assert "cannot precompile Theano's headers" in warning
+
+
+def test_a_file_system_without_locks_gives_one_warning(filled):
+    code = """
+import errno, fcntl
+def refuse(*arguments):
+    raise OSError(errno.ENOLCK, "No locks available")
+fcntl.lockf = refuse
+import theano
+for _ in range(2):
+    with theano.gof.compilelock.lock_ctx():
+        print("locked")
+"""
+    output, errors, status = filled[0].run(code)
+    assert (output, status) == ("locked\nlocked\n", 0)
+    (warning,) = errors.splitlines()
+    assert "lock_dir.owner (No locks available)" in warning
 
 
 def test_a_failed_compilation_reports_its_error_and_frees_the_lock(filled):
@@ -231,6 +263,30 @@ print(sum(type(finder).__name__ == "RepairFinder" for finder in sys.meta_path), 
 def test_importing_mklrnn_repairs_theano_where_the_hook_did_not_run():
     code = "import sys, mklrnn, theano; print('_mklrnn_hook' in sys.modules, theano.tensor.eq(1, 1).dtype)"
     assert run(code, "-S", PYTHONPATH=os.pathsep.join([str(ROOT), *sys.path])) == ("False bool\n", "", 0)
+
+
+def test_a_theano_that_was_imported_without_the_repairs_is_refused():
+    code = "import sys; sys.modules['theano'] = type(sys)('theano'); import mklrnn"
+    result = run(code, "-S", PYTHONPATH=os.pathsep.join([str(ROOT), *sys.path]))
+    assert "Import mklrnn before theano" in only_error(result)
+
+
+def test_a_repair_that_does_not_fit_an_edited_theano_is_named():
+    code = """
+from importlib.machinery import SourceFileLoader
+read = SourceFileLoader.get_source
+SourceFileLoader.get_source = lambda *arguments: read(*arguments).replace("n_steps = outs", "n_steps =  outs")
+import theano
+"""
+    _, errors, status = run(code)
+    (warning,) = errors.splitlines()
+    assert status == 0 and "the repair 'until-gradient' does not fit" in warning
+
+
+def test_a_numpy_without_openblas_gives_theanos_warning():
+    code = "import numpy, ctypes; ctypes.CDLL.sgemm_64_ = property(); import theano"
+    (warning,) = run(code)[1].splitlines()
+    assert "Using NumPy C-API based implementation for BLAS" in warning
 
 
 def test_the_users_blas_flags_win():
