@@ -24,7 +24,9 @@ def compare(function: Any) -> str:
     """Describe the call whose arguments are now in the function's storage."""
     maker, values = function.maker, [container.storage[0] for container in function.input_storage]
     try:
-        mode = theano.compile.get_mode(maker.mode).excluding("mklrnn", *ONLY_ONCE * maker.accept_inplace)
+        mode = theano.compile.get_mode(maker.mode).excluding("mklrnn")
+        if maker.accept_inplace:
+            mode = mode.excluding(*ONLY_ONCE)
         plain = FunctionMaker(
             maker.inputs, maker.outputs, mode, maker.accept_inplace, on_unused_input="ignore"
         )
@@ -41,7 +43,8 @@ def compare(function: Any) -> str:
     outputs, updates = differences[: len(maker.outputs)], differences[len(maker.outputs) :]
     parts = [f"{max(outputs):.1e} in outputs"] if outputs else []
     if updates:
-        worst = [given for given in maker.inputs if given.update is not None][int(np.argmax(updates))]
+        updated = [given for given in maker.inputs if given.update is not None]
+        worst = updated[int(np.argmax(updates))]
         parts.append(f"{max(updates):.1e} in updates" + (f" ({worst.name})" if worst.name else ""))
     tolerance = _tolerance(maker.fgraph)
     mark = f"ABOVE THE TOLERANCE of {tolerance:.0e}: " if max(differences, default=0) > tolerance else ""
@@ -54,7 +57,8 @@ def _mere_rounding(ours: Sequence[Any], stock: Sequence[Any]) -> list[int]:
     """The results that vanish beside the largest array on both sides, like a softmax bias's gradient."""
     pairs = enumerate(zip(map(np.asarray, ours), map(np.asarray, stock), strict=True))
     floats = {i: (a, b) for i, (a, b) in pairs if b.dtype.kind == "f" and a.shape == b.shape}
-    largest = max((np.abs(b[np.isfinite(b)]).max(initial=0) for _, b in floats.values() if b.ndim), default=0)
+    finite_parts = [b[np.isfinite(b)] for _, b in floats.values() if b.ndim]
+    largest = max((np.abs(part).max(initial=0) for part in finite_parts), default=0)
     noise = _NOISE * largest
     return [i for i, both in floats.items() if np.all(np.abs(both) < noise * np.finfo(both[1].dtype).eps)]
 

@@ -74,7 +74,7 @@ class RepairFinder:
 
     def add(self, repair: Repair) -> None:
         """Add a repair that has only `after`, and so can also reach the modules that are loaded already."""
-        if repair in (known for repairs in self._repairs.values() for known in repairs):
+        if any(repair in known for known in self._repairs.values()):
             return
         self._register(repair)
         for module, change in repair.after.items():

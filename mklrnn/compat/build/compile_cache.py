@@ -14,7 +14,7 @@ from ..importer import Repair
 
 
 @contextlib.contextmanager
-def _beside(path: str) -> Iterator[str]:
+def _temporary_name(path: str) -> Iterator[str]:
     """Yield a temporary name beside `path`, and remove whatever is left under it."""
     partial = f"{path}.{uuid.uuid4().hex}.partial"
     try:
@@ -25,20 +25,20 @@ def _beside(path: str) -> Iterator[str]:
 
 
 @contextlib.contextmanager
-def write_whole(path: str) -> Iterator[IO[bytes]]:
+def write_atomically(path: str) -> Iterator[IO[bytes]]:
     """Open a file for writing, of which readers see the old content until the new one is complete."""
-    with _beside(path) as partial:
+    with _temporary_name(path) as partial:
         with open(partial, "wb") as file:
             yield file
         os.replace(partial, path)
 
 
-def _link_whole(cmodule: ModuleType) -> None:
+def _link_atomically(cmodule: ModuleType) -> None:
     run: Callable[[list[str]], Any] = cmodule.run_compiler
 
     def run_compiler(command: list[str]) -> Any:
         at = command.index("-o") + 1
-        with _beside(command[at]) as partial:
+        with _temporary_name(command[at]) as partial:
             output, errors, status = run([*command[:at], partial, *command[at + 1 :]])
             if status == 0:
                 os.replace(partial, command[at])
@@ -49,16 +49,16 @@ def _link_whole(cmodule: ModuleType) -> None:
 
 # Theano reads keys and libraries without its lock. It deletes a module whose key is being written, and
 # crashes on a library that is being linked.
-WHOLE_FILES = Repair(
-    "whole-files",
+ATOMIC_FILES = Repair(
+    "atomic-files",
     edits={
         "theano.gof.cmodule": {
-            "open(self.key_pkl, 'wb')": "write_whole(self.key_pkl)",
+            "open(self.key_pkl, 'wb')": "write_atomically(self.key_pkl)",
             "os.remove(self.key_pkl)": "pass",
         }
     },
-    names={"write_whole": write_whole},
-    after={"theano.gof.cmodule": _link_whole},
+    names={"write_atomically": write_atomically},
+    after={"theano.gof.cmodule": _link_atomically},
 )
 
 
@@ -98,4 +98,4 @@ STABLE_VERSIONS = Repair(
     names={"digest": digest},
 )
 
-COMPILE_CACHE = (WHOLE_FILES, FOREIGN_KEYS, EMPTY_PROPS, STABLE_VERSIONS)
+COMPILE_CACHE = (ATOMIC_FILES, FOREIGN_KEYS, EMPTY_PROPS, STABLE_VERSIONS)

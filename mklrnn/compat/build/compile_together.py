@@ -25,12 +25,12 @@ from ..fallbacks import first_error, report_fallback
 from ..importer import Repair
 from .compile_speed import enabled
 
-_MOST_IN_A_LIBRARY = 16
+_MAX_MODULES_PER_LIBRARY = 16
 _SECONDS_BEFORE_PROGRESS = 2
 
 # The nodes of the graph that is being linked, until its modules have been looked for.
 _nodes: contextvars.ContextVar[Collection[Any]] = contextvars.ContextVar("nodes", default=())
-_only_asking = contextvars.ContextVar("only_asking", default=False)
+_collecting = contextvars.ContextVar("collecting", default=False)
 
 
 @dataclass
@@ -43,7 +43,7 @@ class Module:
     source: str
     command: tuple[str, ...]  # up to the output's name
     libraries: tuple[str, ...]
-    alone: bool
+    needs_own_library: bool
     built: Path | None = None
 
     @property
@@ -88,14 +88,14 @@ def _request_of(node: Any) -> tuple[Any, ...] | None:
         return None
     if any(getattr(v.type, "dtype", "") == "float16" for v in variables):  # which prints a warning
         return None
-    token = _only_asking.set(True)
+    token = _collecting.set(True)
     try:
         storage = {v: [getattr(v, "data", None)] for v in variables}
         node.op.make_thunk(node, storage, {v: [False] for v in variables}, [], impl=None)
     except _Request as request:
         return request.args
     finally:
-        _only_asking.reset(token)
+        _collecting.reset(token)
     return None
 
 
@@ -114,16 +114,19 @@ def _missing_module(node: Any, cache: Any) -> Module | None:
     ]
     flags += [f"-I{folder}" for folder in linker.header_dirs() + cmodule.std_include_dirs() if folder]
     flags += [f"-L{folder}" for folder in linker.lib_dirs() + cmodule.std_lib_dirs() if folder]
+    flags.append("-fvisibility=hidden")
+    # Headers and C linkage reach out of a namespace, and other people's code may.
+    body = source.partition("////")[2]
+    leaves_namespace = bool(re.search(r'#\s*include|extern "C"', body))
+    is_theanos = type(node.op).__module__.startswith("theano.")
     return Module(
-        key,
-        cmodule.get_module_hash(source, key),
-        linker.get_dynamic_module().code_hash,
-        source,
-        (theano.config.cxx, cmodule.get_gcc_shared_library_arg(), "-g", *flags, "-fvisibility=hidden"),
-        tuple(f"-l{name}" for name in linker.libraries() + cmodule.std_libs()),
-        # Headers and C linkage reach out of a namespace, and other people's code may.
-        alone=bool(re.search(r'#\s*include|extern "C"', source.partition("////")[2]))
-        or not type(node.op).__module__.startswith("theano."),
+        key=key,
+        digest=cmodule.get_module_hash(source, key),
+        name=linker.get_dynamic_module().code_hash,
+        source=source,
+        command=(theano.config.cxx, cmodule.get_gcc_shared_library_arg(), "-g", *flags),
+        libraries=tuple(f"-l{name}" for name in linker.libraries() + cmodule.std_libs()),
+        needs_own_library=leaves_namespace or not is_theanos,
     )
 
 
@@ -135,7 +138,8 @@ def _joined(modules: Sequence[Module]) -> str:
     for module in modules:
         body = module.source.removeprefix(module.includes)
         macros = sorted(set(re.findall(r"#\s*(?:define|undef)\s+(\w+)", body)))
-        push, pop = ("".join(f'#pragma {do}_macro("{name}")\n' for name in macros) for do in ("push", "pop"))
+        push = "".join(f'#pragma push_macro("{name}")\n' for name in macros)
+        pop = "".join(f'#pragma pop_macro("{name}")\n' for name in macros)
         parts.append(f"////\n{push}namespace {module.name} {{\n{body}\n}}\n{pop}")
     return "".join(parts)
 
@@ -143,9 +147,10 @@ def _joined(modules: Sequence[Module]) -> str:
 def _libraries(modules: Sequence[Module], cores: int) -> Iterator[Sequence[Module]]:
     groups: dict[object, list[Module]] = {}
     for module in modules:
-        kind = module.digest if module.alone else (module.includes, module.command, module.libraries)
+        settings_in_common = (module.includes, module.command, module.libraries)
+        kind = module.digest if module.needs_own_library else settings_in_common
         groups.setdefault(kind, []).append(module)
-    most = min(_MOST_IN_A_LIBRARY, math.ceil(len(modules) / cores))
+    most = min(_MAX_MODULES_PER_LIBRARY, math.ceil(len(modules) / cores))
     for group in groups.values():
         count = math.ceil(len(group) / most)
         yield from (group[i::count] for i in range(count))
@@ -178,13 +183,17 @@ def _leave_to_theano(cause: str) -> None:
     )
 
 
-def _allowed_cores() -> int:
+def _compile_jobs() -> int:
     """`MKLRNN_COMPILE_JOBS`, or else as many as a function has threads."""
     if not (jobs := os.environ.get("MKLRNN_COMPILE_JOBS")):
         return min(settings.thread_count(), settings.available_cpus())
     if not jobs.isdecimal() or int(jobs) < 1:
         raise ValueError(f"MKLRNN_COMPILE_JOBS is {jobs!r}; it must be a whole number, 1 or more")
     return int(jobs)
+
+
+def _source_length(modules: Sequence[Module]) -> int:
+    return sum(len(module.source) for module in modules)
 
 
 def _build_all(modules: Sequence[Module], cache: Any) -> None:
@@ -194,15 +203,22 @@ def _build_all(modules: Sequence[Module], cache: Any) -> None:
     class Progress(tqdm):
         monitor_interval = 0  # its monitor is a thread, which may not be able to start
 
-    cores = _allowed_cores()
-    libraries = sorted(_libraries(modules, cores), key=lambda some: -sum(len(m.source) for m in some))
+    cores = _compile_jobs()
+    libraries = sorted(_libraries(modules, cores), key=_source_length, reverse=True)
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=cache.dirname)))
         jobs = [functools.partial(_build, library, folder) for library in libraries]
-        title, delay = "Compiling Theano's modules", _SECONDS_BEFORE_PROGRESS
-        bar = Progress(desc=title, total=len(modules), unit="", delay=delay, leave=False, disable=None)
+        bar = Progress(
+            desc="Compiling Theano's modules",
+            total=len(modules),
+            unit="",
+            delay=_SECONDS_BEFORE_PROGRESS,
+            leave=False,
+            disable=None,  # shown only on a terminal
+        )
         stack.callback(bar.close)
-        for done in stack.enter_context(contextlib.closing(side_by_side(jobs, cores))):
+        finished = stack.enter_context(contextlib.closing(side_by_side(jobs, cores)))
+        for done in finished:
             for module in done:
                 if module.built:
                     with compilelock.lock_ctx():  # which also tells others that the lock's owner is alive
@@ -237,7 +253,7 @@ def _build_at_first_miss(cmodule: ModuleType) -> None:
     stock = cmodule.ModuleCache.module_from_key
 
     def module_from_key(self: Any, key: Any, lnk: Any = None, keep_lock: bool = False) -> Any:
-        if _only_asking.get():
+        if _collecting.get():
             raise _Request(key, lnk)
         if (nodes := _nodes.get()) and key not in self.entry_from_key and enabled():
             _nodes.set(())
@@ -247,7 +263,7 @@ def _build_at_first_miss(cmodule: ModuleType) -> None:
     cmodule.ModuleCache.module_from_key = module_from_key
 
 
-def _note_the_graph(vm: ModuleType) -> None:
+def _record_nodes(vm: ModuleType) -> None:
     stock = vm.VM_Linker.make_all
 
     def make_all(self: Any, *arguments: Any, **options: Any) -> Any:
@@ -272,7 +288,7 @@ COMPILE_TOGETHER = Repair(
     "compile-together",
     after={
         "theano.gof.cmodule": _build_at_first_miss,
-        "theano.gof.vm": _note_the_graph,
+        "theano.gof.vm": _record_nodes,
         "theano.tensor.opt": _fold_in_python,
     },
 )

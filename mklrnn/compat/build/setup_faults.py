@@ -113,7 +113,7 @@ def blas_fault() -> str | None:
     )
 
 
-def _blame_blas(cmodule: ModuleType) -> None:
+def _explain_missing_blas(cmodule: ModuleType) -> None:
     run: Callable[[list[str]], Any] = cmodule.run_compiler
     load: Callable[..., ModuleType] = cmodule.dlimport
 
@@ -136,6 +136,6 @@ def _blame_blas(cmodule: ModuleType) -> None:
 
 
 # A .theanorc often outlives the library that it names. A program that needs no product never meets the fault.
-MISSING_BLAS = Repair("missing-blas", after={"theano.gof.cmodule": _blame_blas})
+MISSING_BLAS = Repair("missing-blas", after={"theano.gof.cmodule": _explain_missing_blas})
 
 SETUP_FAULTS = (NUMPY_VERSION, COMPILER, WRITABLE_CACHE, MISSING_BLAS)

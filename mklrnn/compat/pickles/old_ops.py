@@ -47,7 +47,7 @@ def inner_outputs(op: Any, state: dict[str, Any]) -> list[gof.Variable]:
     return []
 
 
-def renew_op(op: Any, state: dict[str, Any]) -> None:
+def upgrade_op(op: Any, state: dict[str, Any]) -> None:
     """Give a blank `op` the state that some release stored."""
     for classes, added in _ADDED.items():
         if isinstance(op, classes):
@@ -77,7 +77,7 @@ def renew_op(op: Any, state: dict[str, Any]) -> None:
         vars(op).update(state)
 
 
-def renew_node(node: gof.Apply) -> None:
+def upgrade_node(node: gof.Apply) -> None:
     """Move what went from a node's inputs to its Op, or the other way."""
     op, inputs = node.op, node.inputs
     if isinstance(op, T.MaxAndArgmax | T.basic.Argmax) and len(inputs) == 2:

@@ -11,7 +11,7 @@ from typing import IO, TYPE_CHECKING, Any
 import numpy as np
 
 if TYPE_CHECKING:
-    from .old_theano import Renewal
+    from .old_theano import Upgrader
 
 # A GPU array was stored as a call of one of these on a NumPy array.
 _GPU_ARRAYS = {
@@ -114,10 +114,10 @@ class Unpickler(pickle._Unpickler):
         return line.replace(b"\r\n", b"\n") if self._windows else line
 
     @cached_property
-    def _theano(self) -> "Renewal":
-        from .old_theano import Renewal
+    def _theano(self) -> "Upgrader":
+        from .old_theano import Upgrader
 
-        return Renewal()
+        return Upgrader()
 
     def find_class(self, module: str, name: str) -> Any:
         if (module, name) in _GPU_ARRAYS:

@@ -19,16 +19,16 @@ from theano.tensor.sharedvar import TensorSharedVariable
 from theano.tensor.var import TensorConstantSignature
 
 from ..repairs.function_copies import ONLY_ONCE
-from .old_ops import MOVED, inner_outputs, renew_node, renew_op
+from .old_ops import MOVED, inner_outputs, upgrade_node, upgrade_op
 
 _GPU_MODULES = ("theano.sandbox.cuda", "theano.sandbox.gpuarray", "theano.gpuarray", "pygpu", "cuda_ndarray")
 _TRANSFERS = ("HostFromGpu", "GpuFromHost", "GpuToGpu", "GpuContiguous")
 
 
-class Lost(gof.Op):
-    """Stands in for what this Theano cannot restore. `loss` says what it was."""
+class MissingOp(gof.Op):
+    """Stands in for what this Theano cannot restore. `description` says what it was."""
 
-    loss: str
+    description: str
 
     def __init__(self, *arguments: object) -> None:
         pass
@@ -37,7 +37,7 @@ class Lost(gof.Op):
         self.__dict__.update(state if isinstance(state, dict) else {})
 
     def refuse(self, *arguments: object, **options: object) -> None:
-        raise pickle.UnpicklingError(f"the graph needs {self.loss}")
+        raise pickle.UnpicklingError(f"the graph needs {self.description}")
 
     make_node = make_thunk = perform = grad = __reduce_ex__ = refuse  # type: ignore[assignment]
 
@@ -48,22 +48,20 @@ class _GpuType(TensorType):
         TensorType.__init__(self, state.get("dtype", "float32"), state["broadcastable"], state.get("name"))
 
 
-_ON_CPU = {
-    array + kind: on_cpu
-    for array in ("CudaNdarray", "GpuArray")
-    for kind, on_cpu in {
-        "Type": _GpuType,
-        "Variable": TensorVariable,
-        "Constant": TensorConstant,
-        "SharedVariable": TensorSharedVariable,
-        "ConstantSignature": TensorConstantSignature,
-        "Signature": TensorConstantSignature,
-    }.items()
+# By the end of a GPU class's name.
+_CPU_CLASSES = {
+    "Type": _GpuType,
+    "Variable": TensorVariable,
+    "Constant": TensorConstant,
+    "SharedVariable": TensorSharedVariable,
+    "ConstantSignature": TensorConstantSignature,
+    "Signature": TensorConstantSignature,
 }
+_ON_CPU = {prefix + kind: cpu for prefix in ("CudaNdarray", "GpuArray") for kind, cpu in _CPU_CLASSES.items()}
 
 
-class Renewal:
-    """Follows the reading of one pickle."""
+class Upgrader:
+    """Turns the objects of one pickle into today's, as they are read."""
 
     def __init__(self) -> None:
         # Whether these are wanted is known only at the end: a scan's inner function, for one, is not.
@@ -82,11 +80,11 @@ class Renewal:
         if (module, name) in MOVED:
             return lookup(*MOVED[module, name])
         if module.startswith(_GPU_MODULES) or name.upper().startswith("GPU"):
-            return _ON_CPU.get(name) or _lost(name, f"{module}.{name}, which runs only on a GPU")
+            return _ON_CPU.get(name) or _missing_op(name, f"{module}.{name}, which runs only on a GPU")
         try:
             return lookup(module, name)
         except (ImportError, AttributeError):
-            return _lost(name, f"{module}.{name}, which Theano {theano.__version__} does not have")
+            return _missing_op(name, f"{module}.{name}, which Theano {theano.__version__} does not have")
 
     def restore(self, instance: Any, state: Any) -> bool:
         """Give `instance` its state, unless it needs nothing but the usual way."""
@@ -95,9 +93,9 @@ class Renewal:
         if isinstance(instance, gof.Apply):
             vars(instance).update(state)
             if "fgraph" not in state:
-                self._renew_node(instance)
+                self._upgrade_node(instance)
         elif isinstance(instance, gof.PureOp):
-            self._renew_op(instance, state)
+            self._upgrade_op(instance, state)
         elif isinstance(instance, gof.FunctionGraph):
             vars(instance).update(state)
             self._fgraphs.append(instance)
@@ -116,7 +114,8 @@ class Renewal:
                 fgraph.__setstate__({})
         for function, (maker, storage, trust_input) in self._functions.items():
             with theano.change_flags(compute_test_value="off"):
-                made = (maker if _is_frozen(maker) else _maker_anew(maker)).create(storage)
+                new_maker = maker if _is_frozen(maker) else _rebuild_maker(maker)
+                made = new_maker.create(storage)
             vars(function).update(vars(made), trust_input=trust_input)
 
     def _function(self, maker: Any, storage: list[Any], values: object, trust_input: bool = False) -> Any:
@@ -127,33 +126,33 @@ class Renewal:
         self._functions[function] = maker, storage, trust_input
         return function
 
-    def _renew_op(self, op: Any, state: dict[str, Any]) -> None:
+    def _upgrade_op(self, op: Any, state: dict[str, Any]) -> None:
         if inner_outputs(op, state):
             for name in ("fn", "_fn"):
                 self._functions.pop(state.pop(name, None), None)
         try:
-            renew_op(op, state)
+            upgrade_op(op, state)
         except Exception as error:
             name = type(op).__name__
-            op.__class__ = _lost(name, f"a {name} that cannot be restored: {error!r}")
+            op.__class__ = _missing_op(name, f"a {name} that cannot be restored: {error!r}")
 
-    def _renew_node(self, node: gof.Apply) -> None:
+    def _upgrade_node(self, node: gof.Apply) -> None:
         # A variable that the reading has entered and not yet left has no attributes.
         node.inputs = [
             x.owner.inputs[0] if getattr(x, "owner", None) in self._transfers else x for x in node.inputs
         ]
-        lost = type(node.op).__name__ if isinstance(node.op, Lost) else None
-        if lost in _TRANSFERS:
+        missing = type(node.op).__name__ if isinstance(node.op, MissingOp) else None
+        if missing in _TRANSFERS:
             node.op = tensor_copy
             self._transfers.add(node)
-        elif lost == "GPU_mrg_uniform":
+        elif missing == "GPU_mrg_uniform":
             self._gpu_draws.append(node)
         else:
-            renew_node(node)
+            upgrade_node(node)
 
 
-def _lost(name: str, loss: str) -> type:
-    return type(name, (Lost,), {"loss": loss})
+def _missing_op(name: str, description: str) -> type:
+    return type(name, (MissingOp,), {"description": description})
 
 
 def _draw_on_cpu(node: gof.Apply) -> None:
@@ -167,10 +166,10 @@ def _draw_on_cpu(node: gof.Apply) -> None:
         node.op = mrg_uniform(node.op.output_type)
 
 
-def _ops_behind(variables: list[gof.Variable]) -> Iterator[Any]:
+def _ops_in_graph(variables: list[gof.Variable]) -> Iterator[Any]:
     for node in gof.graph.io_toposort([], variables):
         yield node.op
-        yield from _ops_behind(inner_outputs(node.op, vars(node.op)))
+        yield from _ops_in_graph(inner_outputs(node.op, vars(node.op)))
 
 
 def _is_frozen(maker: Any) -> bool:
@@ -178,19 +177,26 @@ def _is_frozen(maker: Any) -> bool:
     return maker.accept_inplace and hasattr(getattr(maker, "fgraph", None), "mklrnn_report")
 
 
-def _maker_anew(stored: Any) -> function_module.FunctionMaker:
+def _variables_of(outputs: Any) -> list[gof.Variable]:
+    """`outputs` is what `theano.function` takes: None, one variable or `Out`, or several."""
+    if outputs is None:
+        return []
+    listed = outputs if isinstance(outputs, list | tuple) else [outputs]
+    return [getattr(output, "variable", output) for output in listed]
+
+
+def _rebuild_maker(stored: Any) -> function_module.FunctionMaker:
     """For the inputs and outputs of a stored maker, in the default mode of this process."""
     outputs = stored.outputs
     if getattr(stored, "return_none", False):
         outputs = None
     elif getattr(stored, "unpack_single", False):
         (outputs,) = outputs
-    results = [] if outputs is None else outputs if isinstance(outputs, list | tuple) else [outputs]
-    results = [getattr(result, "variable", result) for result in results]
-    for op in _ops_behind(results + [x.update for x in stored.inputs if x.update is not None]):
-        if isinstance(op, Lost):
+    updates = [x.update for x in stored.inputs if x.update is not None]
+    for op in _ops_in_graph(_variables_of(outputs) + updates):
+        if isinstance(op, MissingOp):
             raise pickle.UnpicklingError(
-                f"a function in the pickle needs {op.loss}; "
+                f"a function in the pickle needs {op.description}; "
                 "THEANO_FLAGS=unpickle_function=False reads the rest, with None for each function"
             )
     for x in stored.inputs:
@@ -201,7 +207,8 @@ def _maker_anew(stored: Any) -> function_module.FunctionMaker:
     mode = theano.compile.get_default_mode()
     if stored.accept_inplace:
         mode = mode.excluding(*ONLY_ONCE)
-    return getattr(mode, "function_maker", function_module.FunctionMaker)(
+    maker_class = getattr(mode, "function_maker", function_module.FunctionMaker)
+    return maker_class(
         stored.inputs,
         outputs,
         mode,

@@ -38,12 +38,15 @@ class _NodesBefore:
 
     def __reduce__(self) -> tuple[Any, ...]:
         _visited.ids.add(id(self.node))
-        order, entered, pending = [], set(), [(self.node, iter(self.node.inputs))]
+        order, entered = [], set()
+        pending = [(self.node, iter(self.node.inputs))]  # the path of a depth-first search
         while pending:
-            owners = (x.owner for x in pending[-1][1] if x.owner is not None)
+            node, remaining_inputs = pending[-1]
+            owners = (x.owner for x in remaining_inputs if x.owner is not None)
             new = next((x for x in owners if id(x) not in _visited.ids and x not in entered), None)
             if new is None:
-                order.append(pending.pop()[0])
+                pending.pop()
+                order.append(node)
             else:
                 entered.add(new)
                 pending.append((new, iter(new.inputs)))
@@ -87,7 +90,9 @@ class _Clients:
 
 class _GraphState(_State):
     def reduced(self) -> tuple[Any, ...]:
-        return [_Clients(x) for x in self.owner.variables if _links_are_stored_by(self.owner, x)], dict(self)
+        fgraph = self.owner
+        links = [_Clients(x) for x in fgraph.variables if _links_are_stored_by(fgraph, x)]
+        return links, dict(self)
 
 
 def _links_are_stored_by(fgraph: Any, variable: Any) -> bool:
@@ -103,9 +108,9 @@ def _order_nodes(graph: ModuleType) -> None:
 
     def variable_state(variable: Any) -> dict[str, Any]:
         state = of_variable(variable)
-        return (
-            _VariableState(variable, state) if _links_are_stored_by(state.get("fgraph"), variable) else state
-        )
+        if _links_are_stored_by(state.get("fgraph"), variable):
+            return _VariableState(variable, state)
+        return state
 
     graph.Apply.__getstate__ = lambda node: _NodeState(node, of_node(node))
     graph.Variable.__getstate__ = variable_state

@@ -78,13 +78,14 @@ class _Evaluation:
         return [values[x].tolist() for x in scan.outputs]
 
     def _number(self, thing: object) -> int:
-        return place_among(self._ops, thing)
+        return find_or_append(self._ops, thing)
 
     def _constant(self, x: gof.Constant) -> np.ndarray:
         if getattr(x.type, "dtype", "") in T.float_dtypes + T.integer_dtypes and np.size(x.data) == 1:
             if np.isfinite(x.data).all():
                 exact = Fraction(np.asarray(x.data).item())
-                return np.full(_SIZE, exact.numerator * pow(exact.denominator, -1, _PRIME) % _PRIME, object)
+                residue = exact.numerator * pow(exact.denominator, -1, _PRIME) % _PRIME
+                return np.full(_SIZE, residue, object)
         return _draw(("constant", self._number(x.signature())), _SIZE)
 
     def _apply(self, node: gof.Apply, output: gof.Variable, values: list[np.ndarray]) -> np.ndarray:
@@ -103,7 +104,8 @@ class _Evaluation:
         key = self._number(op), output.index, [getattr(x.type, "broadcastable", ()) for x in node.inputs]
 
         def mapped(position: int, indices: list[np.ndarray]) -> np.ndarray:
-            return _draw((key, position, [x.tolist() for x in indices]), _SIZE, _SIZE).dot(values[position])
+            matrix = _draw((key, position, [x.tolist() for x in indices]), _SIZE, _SIZE)
+            return matrix.dot(values[position])
 
         if real and type(op) in (T.DimShuffle, T.elemwise.Sum, T.Subtensor):
             return mapped(0, values[1:])
@@ -126,7 +128,7 @@ def same_step(first: Any, second: Any) -> bool:
     return outline(first) == outline(second) and evaluation.outputs(first) == evaluation.outputs(second)
 
 
-def place_among(known: list[Any], op: Any) -> int:
+def find_or_append(known: list[Any], op: Any) -> int:
     """The index of `op`, which is appended if it is new. A gradient scan that an old Theano stored counts as
     any other with the same step."""
     for index, other in enumerate(known):

@@ -14,9 +14,11 @@ def fold(op: Any, node: Any, inputs: list[Any], outputs: list[list[Any]]) -> boo
     import numpy as np
 
     ufunc: Any = {"Add": np.add, "Mul": np.multiply}.get(type(op.scalar_op).__name__)
-    if ufunc is not None:
-        outputs[0][0] = np.asarray(functools.reduce(functools.partial(ufunc, dtype=node.out.dtype), inputs))
-    return ufunc is not None
+    if ufunc is None:
+        return False
+    combine = functools.partial(ufunc, dtype=node.out.dtype)
+    outputs[0][0] = np.asarray(functools.reduce(combine, inputs))
+    return True
 
 
 LONG_SUMS = Repair(

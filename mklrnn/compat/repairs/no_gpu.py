@@ -39,9 +39,9 @@ def _filter_flags(parser: ModuleType) -> None:
     vars(parser).update(fetch_val_for_key=fetch_for_cpu, ignore_gpu=ignore_gpu)
 
 
-def _disarm_use(gpuarray: ModuleType) -> None:
+def _ignore_use(gpuarray: ModuleType) -> None:
     if not gpuarray.pygpu:
         vars(gpuarray)["use"] = lambda device, *arguments, **options: ignore_gpu(f"use({device!r})")
 
 
-NO_GPU = Repair("no-gpu", after={"theano.configparser": _filter_flags, "theano.gpuarray": _disarm_use})
+NO_GPU = Repair("no-gpu", after={"theano.configparser": _filter_flags, "theano.gpuarray": _ignore_use})

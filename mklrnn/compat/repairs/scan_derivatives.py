@@ -51,7 +51,8 @@ def _check_call(scan: Any, arguments: list[Any]) -> None:
         raise ValueError(_STOCK_FAULT)
     # A buffer has a row for each step of the forward scan, however few of them this scan takes.
     for buffer, taps in zip(scan.outer_mitmot(arguments), scan.mitmot_taps(), strict=True):
-        if len(buffer) - (max(taps) - min(taps)) > scan.truncate_gradient != -1:
+        forward_steps = len(buffer) - (max(taps) - min(taps))
+        if scan.truncate_gradient != -1 and forward_steps > scan.truncate_gradient:
             raise ValueError(_TRUNCATION_FAULT.format(scan.truncate_gradient))
 
 

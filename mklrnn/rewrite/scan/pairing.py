@@ -19,7 +19,7 @@ from theano import gof
 from theano.gradient import DisconnectedType
 from theano.scan_module.scan_op import Scan
 
-from ...compat.pickles.same_step import place_among
+from ...compat.pickles.same_step import find_or_append
 from ...ops.arguments import FLOATS
 from ..declined import Declined
 from ..graphs import Variable, index_along, made_by, nodes_between
@@ -162,7 +162,7 @@ class _Numbering:
     def _number(self, variable: Variable) -> int:
         for node in list(nodes_between(self._numbers, [variable])):
             application = (type(node.op), *map(self._number, node.inputs))
-            place = place_among(self._ops[application], node.op)
+            place = find_or_append(self._ops[application], node.op)
             for i, output in enumerate(node.outputs):
                 self._numbers[output] = self._intern((application, place, i))
         if variable not in self._numbers:

@@ -34,7 +34,9 @@ def scan(
 
 
 def _as_list(values: Any) -> list[Any]:
-    return [] if values is None else list(values) if isinstance(values, list | tuple) else [values]
+    if values is None:
+        return []
+    return list(values) if isinstance(values, list | tuple) else [values]
 
 
 def _depth(state: dict[str, Any]) -> int:
