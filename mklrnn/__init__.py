@@ -4,15 +4,16 @@ from .cli import is_starting as _command_is_starting
 
 # Python imports this package on its way to __main__.py, whose commands work where Theano cannot be imported.
 if not _command_is_starting():
-    from . import compat
+    from . import compat, stored_names
 
+    stored_names.install()
     compat.install()
+    compat.speed_up_compiling()
 
     from . import layers
     from . import outside as _outside
-    from .compat import compile_together as _compile_together
     from .functions import gru, lstm, simple_rnn
-    from .kernel.build import settings as _settings
+    from .layers import state as _state
     from .loading import load
     from .ops import fusion as _fusion
     from .ops.named import (
@@ -29,10 +30,11 @@ if not _command_is_starting():
     from .serving.exporting import to_onnx
     from .serving.freezing import freeze
 
-    _compile_together.allowed_cores = lambda: min(_settings.thread_count(), _settings.available_cpus())
     _fusion.register()
     _optimizer.register()
     _outside.register()
+    _state.register()
+    stored_names.forward_moved_classes()
 
 __version__ = "0.1.0"
 __all__ = [
