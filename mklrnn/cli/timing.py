@@ -66,18 +66,20 @@ class Rehearsal:
 
 
 def measure(ours: Rehearsal, stock: Rehearsal) -> Timing:
-    """The best of a few calls of each."""
+    """The best of a few calls of each. Their `results` are those of the program's own thread counts."""
     start, before = time.perf_counter(), _seconds_of_others()
     time.sleep(0.1)  # the kernel counts in hundredths of a second
     times = _best_times([ours, stock], time.perf_counter)
     busy = _seconds_of_others() - before > _BUSY * (time.perf_counter() - start)
     if busy:
+        results = copy.deepcopy((ours.results, stock.results))  # one thread may round differently
         # A short call then fits into a time slice where a long one does not, and OpenBLAS's threads wait for
         # each other. Both flatter us, and neither shows in the CPU time of a single thread.
         with mock.patch.dict(os.environ, MKLRNN_NUM_THREADS="1"):
             ours.link()
         with threadpool_limits(1):
             times = _best_times([ours, stock], time.thread_time)
+        ours.results, stock.results = results
     return Timing(times[0], times[1], busy)
 
 

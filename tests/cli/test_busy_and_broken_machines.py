@@ -45,6 +45,29 @@ def test_on_a_busy_machine_the_check_counts_the_cpu_time_of_one_thread(others, m
     assert (Waits.threads[-1], os.environ["MKLRNN_NUM_THREADS"]) == ("1" if others else "7", "7")
 
 
+class CountsThreads(theano.Op):
+    """As a sum does whose rounding depends on the threads that it was linked with."""
+
+    itypes = otypes = [T.dvector]
+
+    def make_thunk(self, node, storage_map, *arguments, **keywords):
+        self.threads = int(os.environ["MKLRNN_NUM_THREADS"])
+        return super().make_thunk(node, storage_map, *arguments, **keywords)
+
+    def perform(self, node, inputs, outputs):
+        outputs[0][0] = inputs[0] * self.threads
+
+
+def test_a_busy_machine_does_not_change_the_results_that_are_compared(monkeypatch):
+    monkeypatch.setenv("MKLRNN_NUM_THREADS", "7")
+    monkeypatch.setattr(timing, "_seconds_of_others", time.perf_counter)
+    x = T.dvector()
+    function = theano.function([x], CountsThreads()(x), mode=theano.Mode("py", None))
+    ours, stock = (timing.Rehearsal.of(function, np.ones(1)) for _ in range(2))
+    assert timing.measure(ours, stock).busy
+    assert ours.results == stock.results == [7]
+
+
 def test_the_work_of_another_process_is_seen():
     before = timing._seconds_of_others()
     subprocess.run([sys.executable, "-c", "import time\nwhile time.process_time() < 0.3: pass"], check=True)
