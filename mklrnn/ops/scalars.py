@@ -25,6 +25,8 @@ _LARGEST_UNROLLED_POWER = 512  # as in Theano's rewrite
 # Theano's C code takes a sigmoid to be 1 above this, and a softplus to be 0 below and x above these.
 _SIGMOID_HIGH = {"float32": 15, "float64": 19}
 _SOFTPLUS_BOUNDS = {"float32": (-103, 14), "float64": (-745, 16)}
+# For integers it has only Python code, which cuts both off at minus and plus this.
+_INTEGER_BOUND = 30
 
 
 class Entry(NamedTuple):
@@ -58,6 +60,11 @@ def _for_quotient(given: Sequence[str], result: str) -> str:
     return _as_in_c(given) if set(given) & set(FLOATS) else "float64"
 
 
+def _for_remainder(given: Sequence[str], result: str = "") -> str:
+    """C++ takes the remainder of an integer and a float in float64."""
+    return "float64" if len({dtype in FLOATS for dtype in given}) > 1 else _as_in_c(given)
+
+
 def _in_pairs(combine: Callable[[Node, Node], Node]) -> Callable[..., Node]:
     def pair(a: Node, b: Node) -> Node:
         dtype = _as_in_c([a.dtype, b.dtype])
@@ -89,8 +96,10 @@ def _is_inexact_and_negative(a: Node, b: Node) -> Node:
 
 
 def _floor_quotient(a: Node, b: Node) -> Node:
-    quotient = truncated(a / b) if a.is_float else a / b
-    return quotient - _is_inexact_and_negative(a, b)
+    dtype, wider = _as_in_c([a.dtype, b.dtype]), _for_remainder([a.dtype, b.dtype])
+    quotient = cast(a, dtype) / cast(b, dtype)
+    is_above = _is_inexact_and_negative(cast(a, wider), cast(b, wider))
+    return (truncated(quotient) if quotient.is_float else quotient) - cast(is_above, dtype)
 
 
 def _modulo(a: Node, b: Node) -> Node:
@@ -102,11 +111,20 @@ def _round_half_away_from_zero(x: Node) -> Node:
     return apply("sign", x) * (low + apply("le", 0.5, apply("abs", x) - low))
 
 
+def _cut_off(function: str, x: Node, above: Node | float) -> Node:
+    inside = apply("switch", apply("lt", _INTEGER_BOUND, x), above, apply(function, x))
+    return apply("switch", apply("lt", x, -_INTEGER_BOUND), 0, inside)
+
+
 def _sigmoid(x: Node) -> Node:
+    if not x.is_float:
+        return _cut_off("sigmoid", cast(x, "float64"), 1)
     return apply("sigmoid", apply("overflow", x, _SIGMOID_HIGH[x.dtype]))
 
 
 def _softplus(x: Node) -> Node:
+    if not x.is_float:
+        return _cut_off("softplus", cast(x, "float64"), cast(x, "float64"))
     low, high = _SOFTPLUS_BOUNDS[x.dtype]
     smooth = apply("softplus", apply("overflow", x, _SIGMOID_HIGH[x.dtype]))  # whose slope is `_sigmoid`
     value = apply("switch", apply("lt", x, low), 0, apply("switch", apply("lt", high, x), x, smooth))
@@ -141,15 +159,15 @@ SCALARS: Mapping[type, Entry] = {
     scalar.Pow: Entry(_power, _as_given),
     scalar.Sub: _named("sub", _as_in_c),
     scalar.TrueDiv: _named("div", _for_quotient),
-    scalar.IntDiv: Entry(_floor_quotient, _as_in_c),
-    scalar.Mod: Entry(_modulo, _as_in_c),
+    scalar.IntDiv: Entry(_floor_quotient, _as_given),
+    scalar.Mod: Entry(_modulo, _for_remainder),
     scalar.Inv: Entry(lambda x: 1 / x, _as_result),
     scalar.Neg: _named("neg", _as_in_c),
     scalar.Sqr: _named("sqr", _as_in_c),
     scalar.Abs: _named("abs", _as_in_c),
     scalar.Sgn: _named("sign", _as_in_c),
-    scalar.Maximum: _named("maximum", _as_in_c),
-    scalar.Minimum: _named("minimum", _as_in_c),
+    scalar.Maximum: _named("maximum"),
+    scalar.Minimum: _named("minimum"),
     scalar.Clip: _named("clip", _as_in_c),
     scalar.Floor: _of_floats(functools.partial(apply, "floor")),
     scalar.Ceil: _of_floats(lambda x: -apply("floor", -x)),
@@ -193,8 +211,8 @@ SCALARS: Mapping[type, Entry] = {
     scalar.Rad2Deg: Entry(lambda x: x * (180 / math.pi), _as_result),
     basic_scipy.Erf: _named("erf"),
     basic_scipy.Erfc: _named("erfc"),
-    sigm.ScalarSigmoid: Entry(_sigmoid, _as_result),
-    sigm.ScalarSoftplus: Entry(_softplus, _as_result),
+    sigm.ScalarSigmoid: Entry(_sigmoid, _as_given),
+    sigm.ScalarSoftplus: Entry(_softplus, _as_given),
     nnet.ScalarSoftsign: _named("softsign"),
 }
 

@@ -21,7 +21,7 @@ from .base import Array, Fit, Primitive, Same, Tokens, in_place
 Slope = Value | Callable[[Node], Node] | None
 
 # Below these a sigmoid is 0, as in Theano. runtime/functions.h has the same numbers.
-_SIGMOID_LOW = {"float32": -88, "float64": -709}
+SIGMOID_LOW = {"float32": -88, "float64": -709}
 
 
 @dataclass(frozen=True)
@@ -122,11 +122,16 @@ def _quotient(a: Array, b: Array) -> Array:
 
 
 def _sigmoid(x: Array) -> Array:
-    return np.where(x < _SIGMOID_LOW[x.dtype.name], 0, 1 / (1 + np.exp(-x)))
+    return np.where(x < SIGMOID_LOW[x.dtype.name], 0, 1 / (1 + np.exp(-x)))
 
 
 def _softplus(x: Array) -> Array:
     return np.logaddexp(x, 0)
+
+
+def _by_libm(function: np.ufunc) -> Callable[..., Array]:
+    """NumPy's own vector code is less exact. It has none for long doubles."""
+    return lambda *args: function(*(x.astype(np.longdouble) for x in args))
 
 
 def _bell(y: Node, x: Node) -> Node:
@@ -210,7 +215,7 @@ POINTWISE: dict[str, Pointwise] = {
     "or": Pointwise(np.bitwise_or, "{0} | {1}", onnx="BitwiseOr"),
     "xor": Pointwise(np.bitwise_xor, "{0} ^ {1}", onnx="BitwiseXor"),
     "sigmoid": _costly(_sigmoid, "sigmoid_of({0})", lambda y, x: y * (1 - y), engine=True, absorbs=True),
-    "tanh": _costly(np.tanh, "tanh_of({0})", lambda y, x: 1 - y * y, engine=True, onnx="Tanh"),
+    "tanh": _costly(np.tanh, "tanh_of({0})", lambda y, x: 1 - y * y, engine=True),
     "exp": _costly(np.exp, "exp_of({0})", lambda y, x: y, engine=True, absorbs=True, onnx="Exp"),
     "softplus": _costly(_softplus, "softplus_of({0})", lambda y, x: apply("sigmoid", x), absorbs=True),
     "softsign": Pointwise(
@@ -223,12 +228,18 @@ POINTWISE: dict[str, Pointwise] = {
     "log": _costly(np.log, "log_of({0})", lambda y, x: 1 / x, onnx="Log", magnifies=(0,)),
     "log1p": _costly(np.log1p, "log1p_of({0})", lambda y, x: 1 / (1 + x)),
     # Users floor and compare the next four, so they are exact where the C library's are.
-    "pow": Pointwise(np.power, _libm("pow", "{0}, {1}"), _power, costly=True, onnx="Pow", magnifies=(0, 1)),
-    "exp2": _costly(
-        np.exp2, _libm("exp2"), lambda y, x: y * math.log(2), onnx=lambda x: apply("pow", 2, x), absorbs=True
+    "pow": Pointwise(
+        _by_libm(np.power), _libm("pow", "{0}, {1}"), _power, costly=True, onnx="Pow", magnifies=(0, 1)
     ),
-    "log2": _costly(np.log2, _libm("log2"), lambda y, x: 1 / (x * math.log(2)), magnifies=(0,)),
-    "log10": _costly(np.log10, _libm("log10"), lambda y, x: 1 / (x * math.log(10)), magnifies=(0,)),
+    "exp2": _costly(
+        _by_libm(np.exp2),
+        _libm("exp2"),
+        lambda y, x: y * math.log(2),
+        onnx=lambda x: apply("pow", 2, x),
+        absorbs=True,
+    ),
+    "log2": _costly(_by_libm(np.log2), _libm("log2"), lambda y, x: (1 / math.log(2)) / x, magnifies=(0,)),
+    "log10": _costly(_by_libm(np.log10), _libm("log10"), lambda y, x: (1 / math.log(10)) / x, magnifies=(0,)),
     "sin": _costly(np.sin, _libm("sin"), lambda y, x: apply("cos", x), onnx="Sin"),
     "cos": _costly(np.cos, _libm("cos"), lambda y, x: -apply("sin", x), absorbs=True, onnx="Cos"),
     "tan": _costly(np.tan, _libm("tan"), lambda y, x: 1 / apply("sqr", apply("cos", x))),

@@ -319,7 +319,21 @@ class Graph:
 
         if dtype == "uint64" and kind in ("Max", "Min"):
             return self.op("BitwiseXor", reduced(kind, self.op("BitwiseXor", x, -(2**63))), -(2**63))
-        if not x.dtype.startswith("float"):
+        # ONNX Runtime takes the sum and the product of integers in float64.
+        if x.dtype == "int64" and kind == "Sum":
+            for axis in sorted(axes, reverse=True):
+                sums = self.op(
+                    "CumSum",
+                    self.op("Pad", x, self.integers([1, 0]), 0, self.integers([axis])),
+                    self.integer(axis),
+                )
+                x = self.take(sums, -1, axis)
+            return x
+        if x.dtype == "int64" and kind == "Prod":
+            return reduced(kind, x) + self.zero_unless(
+                self.op("Abs", self.cast(reduced(kind, x), "float64")) > 2.0**53
+            )
+        if x.dtype == "int64":
             return reduced(kind, x)
         if kind in ("Max", "Min"):
             return reduced(kind, x) + reduced("Sum", self.where(self.op("Equal", x, x), 0, x))

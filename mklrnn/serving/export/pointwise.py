@@ -113,6 +113,11 @@ def _extremum(operator: str) -> Callable[..., Value | None]:
     return lambda g, a, b: g.op(operator, a, b) if is_float(a.dtype) else None
 
 
+def _tanh(g: Graph, x: Value) -> Value:
+    """ONNX Runtime's loses the digits of a tiny number."""
+    return g.where(g.op("Abs", x) < 1e-20, x, g.op("Tanh", x))
+
+
 def _arctan(g: Graph, x: Value) -> Value:
     """ONNX Runtime has it in float32 alone. To that result is added the tangent of its error."""
     if x.dtype == "float32":
@@ -131,5 +136,6 @@ _DIRECT: Mapping[str, Callable[..., Value | None]] = {
     "clip": _clip,
     "maximum": _extremum("Max"),
     "minimum": _extremum("Min"),
+    "tanh": _tanh,
     "arctan": _arctan,
 }

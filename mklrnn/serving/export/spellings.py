@@ -13,6 +13,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from ...cell.nodes import Node, Value, apply, cast
+from ...cell.primitives.pointwise import SIGMOID_LOW
 
 _HUGE = 1e150  # beside its square, 1 is lost in rounding
 
@@ -105,7 +106,7 @@ FUNCTIONS: Mapping[str, str | Callable[..., Node]] = {
     "maximum": lambda a, b: _if_less(a, b, b, a),
     "minimum": lambda a, b: _if_less(b, a, b, a),
     "clip": lambda x, low, high: _if_less(x, low, low, _if_less(high, x, high, x)),
-    "sigmoid": lambda x: 1 / (1 + apply("exp", -x)),
+    "sigmoid": lambda x: 1 / (1 + apply("exp", apply("overflow", -x, -SIGMOID_LOW[x.dtype]))),
     "softplus": lambda x: apply("maximum", x, 0) + apply("log1p", apply("exp", -apply("abs", x))),
     "expm1": _expm1,
     "log1p": _log1p,
