@@ -16,6 +16,7 @@ if not _command_is_starting():
     from .layers import state as _state
     from .loading import load
     from .ops import fusion as _fusion
+    from .ops import segmenting as _segmenting
     from .ops.named import (
         GRU,
         LSTM,
@@ -31,6 +32,7 @@ if not _command_is_starting():
     from .serving.freezing import freeze
 
     _fusion.register()
+    _segmenting.register()
     _optimizer.register()
     _outside.register()
     _state.register()

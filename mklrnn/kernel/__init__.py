@@ -1,5 +1,7 @@
-"""From a cell to machine code. Knows neither Theano nor Python.h.
+"""From a cell to machine code. It knows nothing of Theano.
 
-simplify -> stages -> codegen gives a cell's pointwise kernels; plan places its values in memory once the
-widths are known; runtime/ holds the time loop, the engines and the threads.
+lower/    writes a cell's pointwise kernels, and plans its memory once the widths are known
+runtime/  the time loop, the engines and the threads, in C++ that knows nothing of Python
+build/    compiles them into a cache
+binding/  calls them with NumPy's arrays
 """

@@ -15,6 +15,8 @@ from theano.gradient import DisconnectedType
 from ..storage import Versioned
 from .recurrence import Variable
 
+DRAWN = "the random numbers"  # the name of all that a scan draws from one generator
+
 _CODE = Path(__file__).with_name("draws.h").read_text()
 _MODULI = 2**31 - 1, 2**31 - 21069
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -34,16 +34,21 @@ def constant_matrices(node: gof.Apply) -> dict[int, Any]:
 
 
 class FrozenRecurrence(Recurrence):
-    """With `half`, its constant matrices must be `HalfConstant`s.
+    """`number_format` is a key of `FORMATS`, whose rounding its constant matrices have had, or None.
 
     The copies of a function have their Ops and their constants' arrays in common, and so the packed matrices.
     """
 
-    __props__ = ("layout", "half")  # type: ignore[assignment]
+    __props__ = ("layout", "number_format")  # type: ignore[assignment]
 
-    def __init__(self, layout: Layout, half: bool) -> None:
+    def __init__(self, layout: Layout, number_format: str | None) -> None:
         super().__init__(layout)
-        self.half = half
+        self.number_format = number_format
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "half" in state:  # as in format 2
+            state["number_format"] = "float16" if state.pop("half") else None
+        super().__setstate__(state)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in super().__getstate__().items() if name != "_engines"}
@@ -54,7 +59,7 @@ class FrozenRecurrence(Recurrence):
 
     def get_params(self, node: gof.Apply) -> native.NativeCall:
         matrices, dtype = [x.data for x in constant_matrices(node).values()], node.inputs[0].dtype
-        engine = _Engine("frozen-half" if self.half else "frozen", dtype, matrices)
+        engine = _Engine(f"frozen-{self.number_format}" if self.number_format else "frozen", dtype, matrices)
         return _FrozenCall(self.layout, self._engines.setdefault(tuple(map(id, matrices)), engine))
 
     def __str__(self) -> str:
@@ -86,8 +91,8 @@ class _FrozenCall(native.NativeCall):
 
     @functools.cached_property
     def _compiled(self) -> tuple[ModuleType, native.Setup]:
-        binding, setup = super()._compiled
-        return binding, setup._replace(engine_address=self._keeper.address)
+        module, setup = super()._compiled
+        return module, setup._replace(engine_address=self._keeper.address)
 
 
 class HalfConstant(T.TensorConstant):
@@ -109,6 +114,10 @@ class HalfConstant(T.TensorConstant):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state, data=state["tag"].values.array)
+
+
+# What rounds a finite float32 matrix to each format. runtime/engines/ has a header of the same name.
+FORMATS: Mapping[str, Callable[[Any], Any]] = {"float16": HalfConstant.of}
 
 
 class _HalfValues:

@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 import functools
-import importlib.util
 import shlex
-import sys
-import sysconfig
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
@@ -19,18 +16,14 @@ from ..cell.description import Cell
 from ..cell.dtypes import resolved
 from ..cell.layout import Layout
 from ..cell.sizes import BATCH, evaluate
+from ..kernel import binding
 from ..kernel.build import libraries, machine, settings
-from ..kernel.build.toolchain import Library, Toolchain
+from ..kernel.build.toolchain import Toolchain
 from ..kernel.lower import codegen
 from ..kernel.lower.plan import Plan, make_plan
 from ..kernel.lower.stages import Program, lower
 
-BINDING = Library(
-    "binding",
-    Path(__file__).with_name("binding.cpp").read_text(),
-    ("-O1", f"-I{sysconfig.get_path('include')}", f"-I{np.get_include()}"),
-    f"{sys.version} {np.__version__}",
-)
+Thunk = Callable[[], None]
 
 
 def toolchain() -> Toolchain:
@@ -54,7 +47,7 @@ def engine_name() -> str:
 
 
 class Bound(NamedTuple):
-    """What binding.cpp needs to know of one set of shapes."""
+    """What the binding needs to know of one set of shapes."""
 
     plan_address: int
     steps: int
@@ -64,7 +57,7 @@ class Bound(NamedTuple):
 
 
 class Binder:
-    """Checks the arguments of a call and plans it. binding.cpp calls it for shapes that it has not seen."""
+    """Checks the arguments of a call and plans it. The binding calls it for shapes that it has not seen."""
 
     _MOST_PLANS = 512
 
@@ -103,7 +96,7 @@ class Binder:
 
 
 class Setup(NamedTuple):
-    """What binding.cpp needs to know of a layout."""
+    """What the binding needs to know of a layout."""
 
     binder: Binder
     seen: dict[bytes, Bound]
@@ -125,37 +118,23 @@ class NativeCall:
         self._layout, self._dtype, self._engine, self._threads = layout, dtype, engine, threads
 
     def __call__(self, *inputs: Any) -> tuple[Any, ...]:
-        binding, setup = self._compiled
-        return tuple(binding.call(setup, *inputs))
+        module, setup = self._compiled
+        return tuple(module.call_cell(setup, *inputs))
 
-    def thunk(
-        self, node: Any, storage_map: Mapping[Any, Any], compute_map: Mapping[Any, Any]
-    ) -> Callable[[], None]:
-        """A thunk as Theano makes them: its C virtual machine calls `cthunk` with no Python in between."""
-        inputs, outputs = ([storage_map[x] for x in side] for side in (node.inputs, node.outputs))
+    def thunk(self, node: Any, storage_map: Mapping[Any, Any], compute_map: Mapping[Any, Any]) -> Thunk:
+        def compiled(*storage: Any) -> tuple[ModuleType, Any]:
+            module, setup = self._compiled
+            return module, module.cell_thunk([None] * 3, setup, *storage)
 
-        @functools.cache
-        def cthunk() -> Any:
-            binding, setup = self._compiled
-            return binding.make_thunk([None] * 3, setup, tuple(inputs), tuple(outputs))
-
-        def thunk() -> None:
-            self._compiled[0].call_thunk(cthunk())
-            for output in node.outputs:
-                compute_map[output][0] = True
-
-        vars(thunk).update(inputs=inputs, outputs=outputs, lazy=False)
-        if not self._layout.rare:
-            vars(thunk).update(cthunk=cthunk())
-        return thunk
+        return thunk_of(compiled, node, storage_map, compute_map, at_first_call=self._layout.rare)
 
     @functools.cached_property
     def _compiled(self) -> tuple[ModuleType, Setup]:
         layout, dtype = self._layout, self._dtype
         threads, engine = self._threads or settings.thread_count(), self._engine or engine_name()
         program, kernels = _lowered(layout.cell, dtype)
-        binding, loop, arithmetic, cell = toolchain().build(
-            BINDING,
+        module, loop, arithmetic, cell = toolchain().build(
+            binding.LIBRARY,
             libraries.LOOP,
             libraries.engine_library(engine, dtype),
             libraries.cell_library(kernels, dtype),
@@ -163,14 +142,14 @@ class NativeCall:
         compiled = [
             (kernel, libraries.address_of(cell, codegen.kernel_name(i))) for i, kernel in enumerate(kernels)
         ]
-        return import_binding(binding), Setup(
+        return binding.load(module), Setup(
             Binder(layout, program, compiled),
             {},
             tuple(array.axes.encode() for array in layout.arrays),
             tuple(out.operand.axes.encode() for out in layout.cell.outputs),
             tuple(np.dtype(name).num for name in layout.dtypes(dtype)),
             tuple(np.dtype(resolved(out.operand.dtype, dtype)).num for out in layout.cell.outputs),
-            libraries.run_address(loop),
+            libraries.address_of(loop, "mklrnn_run"),
             libraries.engine_address(arithmetic),
             threads,
         )
@@ -182,11 +161,30 @@ def _lowered(cell: Cell, dtype: str) -> tuple[Program, list[codegen.Kernel]]:
     return program, codegen.write_kernels(program)
 
 
-@functools.cache
-def import_binding(path: Path) -> ModuleType:
-    spec = importlib.util.spec_from_file_location("mklrnn_binding", path)
-    assert spec is not None
-    return importlib.util.module_from_spec(spec)
+def thunk_of(
+    compiled: Callable[..., tuple[ModuleType, Any]],
+    node: Any,
+    storage_map: Mapping[Any, Any],
+    compute_map: Mapping[Any, Any],
+    at_first_call: bool = False,
+) -> Thunk:
+    """A thunk as Theano makes them: its C virtual machine calls `cthunk` with no Python in between.
+
+    `compiled(input storage, output storage)` gives the binding, and a thunk of the binding's.
+    """
+    inputs, outputs = ([storage_map[x] for x in side] for side in (node.inputs, node.outputs))
+    ready = functools.cache(lambda: compiled(tuple(inputs), tuple(outputs)))
+
+    def thunk() -> None:
+        module, cthunk = ready()
+        module.call_thunk(cthunk)
+        for output in node.outputs:
+            compute_map[output][0] = True
+
+    vars(thunk).update(inputs=inputs, outputs=outputs, lazy=False)
+    if not at_first_call:
+        vars(thunk).update(cthunk=ready()[1])
+    return thunk
 
 
 def c_code(inputs: Sequence[str], outputs: Sequence[str], sub: Mapping[str, str]) -> str:

@@ -17,7 +17,7 @@ from ..kernel.build.toolchain import Toolchain
 from ..kernel.lower.expressions import block, c_type, expression, literal
 from ..ops import scalars
 from ..ops.native import toolchain
-from .native import Variable, library, shared_libraries
+from .native import Variable, library
 
 # The dtypes that runtime/maps.h can convert, and those whose every value is a real.
 _READABLE = {"bool", "int8", "uint8", "int16", "int32", "int64", "float32", "float64"}
@@ -100,7 +100,7 @@ def address(kernel: Kernel, dtype: str, others: Iterable[Kernel]) -> int:
             for i, each in enumerate(kernels)
         )
         source = f'#include "functions.h"\n#include "real.h"\n\nnamespace mklrnn {{\n{functions}\n}}\n'
-        path = tools.build(library("maps", source, dtype), *shared_libraries(dtype))[0]
+        path = tools.build(library("maps", source, dtype))[0]
         for i, each in enumerate(kernels):
             _addresses[tools, dtype, each] = libraries.address_of(path, f"map_{i}")
     return _addresses[tools, dtype, kernel]

@@ -17,7 +17,6 @@ from .native import ABSENT, Native, NewOp, Variable, all_real, applied, swap_ops
 
 # As in runtime/maps.h. NumPy, too, takes at most 32 operands.
 MOST_OPERANDS, _MOST_AXES = 31, 8
-_NO_FOLD, _SUM, _MAXIMUM = range(3)
 _READING_COST = 8
 
 
@@ -37,7 +36,7 @@ def _bits(flags: Sequence[bool]) -> int:
     return sum(flag << axis for axis, flag in enumerate(flags))
 
 
-def _details(node: gof.Apply, fold: int, folded: Sequence[bool], reused: Mapping[int, int]) -> Sequence[int]:
+def _details(node: gof.Apply, folded: Sequence[bool], reused: Mapping[int, int]) -> Sequence[int]:
     dtype = node.outputs[0].dtype
 
     def others() -> Iterator[kernels.Kernel]:
@@ -51,7 +50,6 @@ def _details(node: gof.Apply, fold: int, folded: Sequence[bool], reused: Mapping
     return (
         *((kernels.address(kernel, dtype, others()), kernel.cost) if kernel else (0, _READING_COST)),
         node.inputs[0].ndim,
-        fold,
         _bits(folded),
         *(_bits(x.broadcastable) for x in node.inputs),
         *(reused.get(i, ABSENT) for i in range(len(node.outputs))),
@@ -59,10 +57,10 @@ def _details(node: gof.Apply, fold: int, folded: Sequence[bool], reused: Mapping
 
 
 class Map(Native, Elemwise):
-    routine = "map"
+    routine = "maps.h:map_elements"
 
     def details(self, node: gof.Apply) -> Sequence[int]:
-        return _details(node, _NO_FOLD, (), self.inplace_pattern)
+        return _details(node, (), self.inplace_pattern)
 
     def reusable(self, node: gof.Apply) -> Mapping[int, Sequence[int]]:
         return dict.fromkeys(range(len(node.outputs)), range(len(node.inputs)))
@@ -81,10 +79,13 @@ class Fold(NewOp):
     """
 
     __props__ = ("scalar_op", "is_sum", "axes")
-    routine = "map"
 
     def __init__(self, scalar_op: Any, is_sum: bool, axes: tuple[int, ...]) -> None:
         self.scalar_op, self.is_sum, self.axes = scalar_op, is_sum, axes
+
+    @property
+    def routine(self) -> str:  # type: ignore[override]
+        return "maps.h:sum_elements" if self.is_sum else "maps.h:largest_element"
 
     def make_node(self, *inputs: Variable) -> gof.Apply:
         x = Elemwise(self.scalar_op).make_node(*inputs).outputs[0] if self.scalar_op else inputs[0]
@@ -93,7 +94,7 @@ class Fold(NewOp):
 
     def details(self, node: gof.Apply) -> Sequence[int]:
         folded = [axis in self.axes for axis in range(node.inputs[0].ndim)]
-        return _details(node, _SUM if self.is_sum else _MAXIMUM, folded, {})
+        return _details(node, folded, {})
 
     def perform(
         self, node: gof.Apply, inputs: Sequence[Any], storage: Sequence[list[Any]], params: Any = None

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
+import array
 import contextlib
 import functools
-import importlib.util
-import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -15,55 +14,55 @@ from typing import Any
 import theano
 from theano import gof
 
+from ..cell.dtypes import FLOATS
+from ..kernel import binding
 from ..kernel.build import libraries, settings
-from ..kernel.build.toolchain import Library, Toolchain
+from ..kernel.build.toolchain import Library, Toolchain, source_version
 from ..ops import native
 from ..storage import Versioned
 
 Variable = Any  # Theano has no type annotations
+Storage = tuple[list[Any], ...]
 
 ABSENT = -1
-REALS = {"float32": "float", "float64": "double"}
 
 _RUNTIME = Path(__file__).with_name("runtime")
-
-
-@functools.cache
-def _runtime_version() -> str:
-    return str(zlib.crc32(b"".join(path.read_bytes() for path in sorted(_RUNTIME.glob("*.[hc]*")))))
+_runtime_version = functools.cache(source_version)
 
 
 def library(name: str, source: str, dtype: str) -> Library:
-    flags = f"-DMKLRNN_REAL={REALS[dtype]}", f"-I{_RUNTIME}", "-fwrapv"
-    return Library(f"{name}-{dtype}", source, flags, _runtime_version())
+    flags = libraries.real_flag(dtype), f"-I{_RUNTIME}", "-fwrapv"
+    return Library(f"{name}-{dtype}", source, flags, _runtime_version(_RUNTIME))
 
 
-def shared_libraries(dtype: str) -> list[Library]:
-    own, python = library("outside", '#include "binding.cpp"\n', dtype), native.BINDING
-    includes = tuple(flag for flag in python.flags if flag.startswith("-I"))
-    return [
-        replace(own, flags=own.flags + includes, version=own.version + python.version),
-        python,
-        libraries.LOOP,
-    ]
+def _routine_library(node: gof.Apply) -> Library:
+    """Each routine is compiled by itself, so that a program waits only for those that it has."""
+    header, function = node.op.routine.split(":")
+    source = f'#include "{header}"\nMKLRNN_ROUTINE({function})\n'
+    return library(function, source, node.outputs[0].dtype)
 
 
-@functools.cache
-def _load(toolchain: Toolchain, dtype: str) -> tuple[ModuleType, Any, Path]:
-    """The routines, the allocator of large arrays, and the library that has the threads."""
-    own, binding, loop = toolchain.build(*shared_libraries(dtype))
-    spec = importlib.util.spec_from_file_location("mklrnn_outside", own)
-    assert spec is not None
-    return importlib.util.module_from_spec(spec), native.import_binding(binding).allocator(), loop
+_routines: dict[tuple[Toolchain, Library], tuple[Path, int]] = {}
 
 
-@functools.cache
+def _routine(toolchain: Toolchain, node: gof.Apply) -> tuple[Path, int]:
+    """The binding and the routine's address. The function's other routines are compiled at the same time."""
+    own = _routine_library(node)
+    if (toolchain, own) not in _routines:
+        others = (
+            x for x in getattr(getattr(node, "fgraph", None), "apply_nodes", ()) if isinstance(x.op, Native)
+        )
+        module, path, *_ = toolchain.build(binding.LIBRARY, own, *map(_routine_library, others))
+        _routines[toolchain, own] = module, libraries.address_of(path, "mklrnn_routine")
+    return _routines[toolchain, own]
+
+
 def _engine(toolchain: Toolchain, name: str, dtype: str) -> int:
     return libraries.engine_address(*toolchain.build(libraries.engine_library(name, dtype)))
 
 
-class Native:
-    """Put before an Op class, it makes the C linkers run `routine`, of runtime/binding.cpp."""
+class Native(Versioned):
+    """Put before an Op class, it makes the C linkers run `routine`: a header of runtime/ and its function."""
 
     routine: str
 
@@ -81,29 +80,18 @@ class Native:
     def make_c_thunk(self, node: gof.Apply, storage_map: Any, compute_map: Any, no_recycling: Any) -> Any:
         if not theano.config.cxx:
             raise NotImplementedError("no C++ compiler")
-        inputs, outputs = ([storage_map[v] for v in side] for side in (node.inputs, node.outputs))
-        dtype, toolchain, details = node.outputs[0].dtype, native.toolchain(), tuple(self.details(node))
-        routines, allocator, loop = _load(toolchain, dtype)
-        cthunk = routines.make_thunk(
-            self.routine,
-            details,
-            tuple(inputs),
-            tuple(outputs),
-            [None] * 3,
-            _Stock(self._stock_thunk, node, inputs, outputs),
-            allocator,
-            _engine(toolchain, native.engine_name(), dtype) if self.routine == "product" else 0,
-            libraries.run_address(loop, "mklrnn_share"),
-            settings.thread_count(),
+        toolchain, details = native.toolchain(), array.array("q", self.details(node)).tobytes()
+        path, address = _routine(toolchain, node)
+        engine = functools.cache(
+            functools.partial(_engine, toolchain, native.engine_name(), node.outputs[0].dtype)
         )
 
-        def thunk() -> None:
-            routines.call_thunk(cthunk)
-            for output in node.outputs:
-                compute_map[output][0] = True
+        def compiled(inputs: Storage, outputs: Storage) -> tuple[ModuleType, Any]:
+            module, stock = binding.load(path), _Stock(self._stock_thunk, node, inputs, outputs)
+            setup = binding.RoutineSetup(address, details, settings.thread_count(), engine, stock)
+            return module, module.routine_thunk([None] * 3, setup, inputs, outputs)
 
-        vars(thunk).update(cthunk=cthunk, inputs=inputs, outputs=outputs, lazy=False)
-        return thunk
+        return native.thunk_of(compiled, node, storage_map, compute_map)
 
     def _stock_thunk(self: Any, node: gof.Apply, storage_map: Any, compute_map: Any) -> Any:
         if not isinstance(self, NewOp):
@@ -116,7 +104,7 @@ class Native:
 class _Stock:
     """The thunk that Theano would have made, compiled when it is first needed."""
 
-    def __init__(self, make: Any, node: gof.Apply, inputs: list[list[Any]], outputs: list[list[Any]]) -> None:
+    def __init__(self, make: Any, node: gof.Apply, inputs: Storage, outputs: Storage) -> None:
         self._make, self._node, self._inputs, self._outputs = make, node, inputs, outputs
 
     @functools.cached_property
@@ -130,7 +118,7 @@ class _Stock:
         self._thunk()
 
 
-class NewOp(Native, Versioned, gof.Op):
+class NewOp(Native, gof.Op):
     """One that is no subclass of Theano's. Its `perform` takes what the routine does not."""
 
     params_type = gof.type.Generic()
@@ -179,7 +167,7 @@ class _Caller:
 def all_real(variables: Iterable[Variable]) -> bool:
     """Whether they are arrays of one dtype, which the routines have."""
     dtypes = {v.dtype if type(v.type) is theano.tensor.TensorType else None for v in variables}
-    return len(dtypes) == 1 and dtypes <= set(REALS)
+    return len(dtypes) == 1 and dtypes <= set(FLOATS)
 
 
 def are_indices(variables: Iterable[Variable]) -> bool:

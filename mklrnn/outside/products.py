@@ -18,7 +18,7 @@ _MATRICES = (_ROWS | _COLUMNS,) * 3
 class _Product(Native):
     """beta z + alpha x y"""
 
-    routine = "product"
+    routine = "products.h:product"
     arguments: tuple[str, ...]
 
     def axes(self, node: gof.Apply) -> tuple[int, ...]:

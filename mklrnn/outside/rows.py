@@ -16,11 +16,11 @@ from .native import Native, NewOp, Variable, all_real, applied, are_indices, swa
 
 
 class NativeAlloc(Native, T.Alloc):
-    routine = "full"
+    routine = "rows.h:full"
 
 
 class NativeAdvancedIncSubtensor1(Native, AdvancedIncSubtensor1):
-    routine = "increment_rows"
+    routine = "rows.h:increment_rows"
 
     def details(self, node: gof.Apply) -> Sequence[int]:
         return [self.inplace]
@@ -30,7 +30,7 @@ class SumRows(NewOp):
     """(length, width, rows, indices, ...) -> (sums, places): the rows of the gradient that were used."""
 
     __props__ = ()
-    routine = "sum_rows"
+    routine = "rows.h:sum_rows"
 
     def make_node(self, *inputs: Variable) -> gof.Apply:
         return gof.Apply(self, list(inputs), [T.matrix(dtype=inputs[2].dtype), T.lvector()])
@@ -51,7 +51,7 @@ class AddRows(NewOp):
     """(table, rows, places, length, rest) -> table + sign * (`rows` at their places, and `rest` elsewhere)"""
 
     __props__ = ("sign", "inplace")
-    routine = "add_rows"
+    routine = "rows.h:add_rows"
 
     def __init__(self, sign: int, inplace: bool = False) -> None:
         self.sign, self.inplace = sign, inplace

@@ -44,32 +44,32 @@ class _Rowwise(Native):
 
 class NativeSoftmax(_Rowwise, nnet.Softmax):
     __props__ = _Rowwise.__props__
-    routine = "softmax"
+    routine = "softmax.h:softmax"
 
 
 class NativeSoftmaxWithBias(_Rowwise, nnet.SoftmaxWithBias):
     __props__ = _Rowwise.__props__
-    routine = "softmax"
+    routine = "softmax.h:softmax"
 
 
 class NativeLogSoftmax(_Rowwise, nnet.LogSoftmax):
     __props__ = _Rowwise.__props__
-    routine = "softmax"
+    routine = "softmax.h:softmax"
 
 
 class NativeSoftmaxGrad(_Rowwise, nnet.SoftmaxGrad):
     __props__ = _Rowwise.__props__
-    routine, matrices = "softmax_gradient", (0, 1)
+    routine, matrices = "softmax.h:softmax_gradient", (0, 1)
 
 
 class NativeCrossentropy(_Rowwise, nnet.CrossentropySoftmaxArgmax1HotWithBias):
     __props__ = _Rowwise.__props__
-    routine, result = "cross_entropy", 1
+    routine, result = "softmax.h:cross_entropy", 1
 
 
 class NativeCrossentropyDx(_Rowwise, nnet.CrossentropySoftmax1HotWithBiasDx):
     __props__ = _Rowwise.__props__
-    routine, matrices = "cross_entropy_gradient", (1,)
+    routine, matrices = "softmax.h:cross_entropy_gradient", (1,)
 
 
 _NATIVE = {kind.__bases__[1]: kind for kind in _Rowwise.__subclasses__()}
@@ -88,7 +88,7 @@ class PickedSoftmaxGrad(NewOp):
     """
 
     __props__ = ("inplace",)
-    routine = "picked_softmax_gradient"
+    routine = "softmax.h:picked_softmax_gradient"
 
     def __init__(self, inplace: bool = False) -> None:
         self.inplace = inplace

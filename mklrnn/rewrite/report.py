@@ -74,7 +74,9 @@ def _engine(maker: Any) -> str:
     in_python = (
         isinstance(maker.linker, gof.PerformLinker) or getattr(maker.linker, "c_thunks", None) is False
     )
-    is_frozen = any(isinstance(node.op, FrozenRecurrence) for node in maker.fgraph.apply_nodes)
+    is_frozen = any(
+        isinstance(getattr(node.op, "op", node.op), FrozenRecurrence) for node in maker.fgraph.apply_nodes
+    )
     engine = "numpy" if in_python else native.engine_name()
     return "simd" if is_frozen and engine != "numpy" else engine
 

@@ -11,8 +11,9 @@ from theano import gof
 from theano.compile.function_module import FunctionMaker, std_fgraph
 
 from ..compat.repairs.function_copies import ONLY_ONCE
-from ..ops.frozen import FrozenRecurrence, HalfConstant, constant_matrices
+from ..ops.frozen import FORMATS, FrozenRecurrence, constant_matrices
 from ..ops.recurrence import CellOp, Variable
+from ..ops.segments import InSegments
 from ..rewrite import report
 from . import products, snapshot
 
@@ -26,13 +27,13 @@ def freeze(fn: Any, *, weights: str | None = None) -> Any:
     Each shared variable that `fn` does not update is copied as it is now. What depends on those alone is
     computed once, and matrices are packed once. The variables that `fn` updates stay shared with it.
     """
-    if not (weights is None or (isinstance(weights, str) and weights == "float16")):
-        raise ValueError(f"weights is {weights!r}; it must be None or 'float16'")
+    if not (weights is None or (isinstance(weights, str) and weights in FORMATS)):
+        raise ValueError(f"weights is {weights!r}; it must be None or {' or '.join(map(repr, FORMATS))}")
     with theano.change_flags(compute_test_value="off"):
         maker, inputs, outputs = snapshot.of(fn)
         mode = theano.compile.get_mode(maker.mode)
         optimised = _optimised(inputs, outputs, mode, maker.accept_inplace)
-        _keep_matrices_packed(optimised, half=weights is not None)
+        _keep_matrices_packed(optimised, weights)
 
         # The graph as written, and what the rewrites noted, hold the weights as they were before folding.
         # Only the result is kept, which halves the memory and the pickle.
@@ -64,15 +65,18 @@ def _optimised(inputs: list[Any], outputs: list[Any], mode: Any, accept_inplace:
     return FunctionMaker(inputs, outputs, mode, accept_inplace, on_unused_input="ignore").fgraph
 
 
-def _keep_matrices_packed(fgraph: gof.FunctionGraph, half: bool) -> None:
+def _keep_matrices_packed(fgraph: gof.FunctionGraph, number_format: str | None) -> None:
     prepared: dict[Variable, Variable] = {}
     for node in fgraph.toposort():
-        if isinstance(node.op, CellOp) and (matrices := constant_matrices(node)):
+        if isinstance(node.op, (CellOp, InSegments)) and (matrices := constant_matrices(node)):
             for position, matrix in matrices.items():
                 if matrix not in prepared:
-                    prepared[matrix] = _in_half(matrix) if half else _without_gaps(matrix)
+                    prepared[matrix] = (
+                        _rounded(matrix, number_format) if number_format else _without_gaps(matrix)
+                    )
                 fgraph.change_input(node, position, prepared[matrix], reason="mklrnn_freeze")
-            node.op = FrozenRecurrence(node.op.layout_for(node.inputs), half)
+            op = FrozenRecurrence(node.op.layout_for(node.inputs), number_format)
+            node.op = InSegments(op, node.op.kept, node.op.draws) if isinstance(node.op, InSegments) else op
 
 
 def _without_gaps(matrix: Variable) -> Variable:
@@ -82,10 +86,12 @@ def _without_gaps(matrix: Variable) -> Variable:
     return T.TensorConstant(matrix.type, matrix.data.copy(), matrix.name)
 
 
-def _in_half(matrix: Variable) -> Variable:
+def _rounded(matrix: Variable, number_format: str) -> Variable:
     name = matrix.name or f"a matrix of shape {matrix.data.shape}"
     if matrix.dtype != "float32":
-        raise ValueError(f"weights is 'float16', which is for float32 models, and {name} is {matrix.dtype}")
+        raise ValueError(
+            f"weights is {number_format!r}, which is for float32 models, and {name} is {matrix.dtype}"
+        )
     if (unfit := matrix.data[~np.isfinite(matrix.data)]).size:
-        raise ValueError(f"{name} holds {unfit[0]}, and weights='float16' needs finite weights")
-    return HalfConstant.of(matrix)
+        raise ValueError(f"{name} holds {unfit[0]}, and weights={number_format!r} needs finite weights")
+    return FORMATS[number_format](matrix)

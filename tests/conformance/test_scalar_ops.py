@@ -168,7 +168,7 @@ def test_gradients_in_a_step(dtypes):
     )
     assert not scans_in(function), mklrnn.explain(function)
     faults = []
-    for (k, i), got, want in zip(pairs, function(ones, *values * len(real)), expected, strict=True):
+    for (k, _), got, want in zip(pairs, function(ones, *values * len(real)), expected, strict=True):
         case, got, want = real[k], got.astype(min(dtypes)), want.astype(min(dtypes))
         compared = np.isfinite(want) & ~np.isnan(stock[case.name]) & scalar_cases.keeps_digits(case, values)
         # Their slopes are 1 - y, or 1 - y * y, in which the rounding of y stands out.

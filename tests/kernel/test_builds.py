@@ -73,7 +73,7 @@ def test_random_cells_under_the_sanitizers(build, tmp_path):
 @pytest.mark.parametrize(("level", "register"), [("v4", "%zmm"), ("v3", "%ymm")])
 def test_products_take_the_widest_registers(level, register, dtype, tmp_path):
     cell = libraries.cell_library(
-        write_kernels(lower(random_cells.random_layout(seed=0, order=1).cell)), dtype
+        write_kernels(lower(random_cells.random_layout(seed=0, order=1).cell, dtype)), dtype
     )
     tools = Toolchain("g++", (f"-march=x86-64-{level}",), tmp_path)
     for library in tools.build(libraries.engine_library("simd", dtype), cell):

@@ -1,6 +1,5 @@
 """Sixteen real workers on a machine of any size: `python many_cores.py CASE`, in a process of its own."""
 
-import ctypes
 import os
 import sys
 
@@ -10,7 +9,7 @@ import theano.tensor as T
 from process_cases import pool_workers, status
 
 import mklrnn
-from mklrnn.kernel.build import libraries
+from mklrnn.kernel import binding
 from mklrnn.ops import native
 
 WORKERS = 16
@@ -20,8 +19,7 @@ def claim_cpus():
     """The pool runs no more threads than it has CPUs, so it is told of some that do not exist."""
     cpus = sorted(os.sched_getaffinity(0))[:WORKERS]
     cpus += range(1000, 1000 + WORKERS - len(cpus))
-    (loop,) = native.toolchain().build(libraries.LOOP)
-    libraries.load(loop).mklrnn_use_cpus((ctypes.c_int * WORKERS)(*cpus), WORKERS)
+    binding.load(*native.toolchain().build(binding.LIBRARY)).use_cpus(*cpus)
 
 
 def compile_lstm(threads, training=True):

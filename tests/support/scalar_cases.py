@@ -96,7 +96,7 @@ def applied(case, arguments):
 
 
 def is_defined(case, values, dtype):
-    """C leaves undefined a float that is outside an integer's range, and the negative of the lowest integer."""
+    """C leaves undefined a float outside an integer's range, and the negative of the lowest integer."""
     x, y = (array.astype("float64") for array in values[:2])
     if case.kind in (scalar.IntDiv, scalar.Mod, scalar.Trunc):  # whose C code negates the arguments
         lowest = [a == np.iinfo(a.dtype).min if a.dtype.name in ("int32", "int64") else False for a in values]

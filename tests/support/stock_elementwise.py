@@ -1,4 +1,4 @@
-"""Stock Theano's default rewrites and C code for many elementwise expressions, in a few runs of the compiler."""
+"""Stock Theano's default rewrites and C code for many elementwise expressions, quickly."""
 
 import theano
 import theano.tensor as T
@@ -11,7 +11,7 @@ _RESULTS_IN_A_MODULE = 24
 
 
 def evaluate(inputs, outputs, values):
-    """All are vectors of one length. Theano would compile a module for each op; here they share a Composite."""
+    """All are vectors of one length. Theano would compile a module for each op; here they share a few."""
     fgraph = gof.FunctionGraph(inputs, outputs)
     with theano_ops_in_python():
         STOCK.excluding("fusion", "inplace").optimizer.optimize(fgraph)

@@ -13,8 +13,6 @@ MKLRNN_EXPORT Record* last_record() {
   return &record;
 }
 
-MKLRNN_EXPORT void mklrnn_use_cpus(const int*, int) {}
-
 MKLRNN_EXPORT Status mklrnn_run(const Call* call) {
   const Tuning tuning(*call, Schedule(*call));
   Record& record = *last_record() = {tuning.lanes, tuning.lane_threads, 0, 0, 0, 0};

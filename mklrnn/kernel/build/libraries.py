@@ -52,24 +52,27 @@ def require_mkl() -> Mkl:
     return mkl
 
 
-def _real(dtype: str) -> str:
+def real_flag(dtype: str) -> str:
     return "-DMKLRNN_REAL=" + {"float32": "float", "float64": "double"}[dtype]
 
 
 def engine_library(engine: str, dtype: str) -> Library:
-    """One of `ENGINES`, or "frozen" or "frozen-half", which are `simd` for weights that never change."""
-    kind, _, half = engine.partition("-")
+    """One of `ENGINES`, or "frozen" for weights that never change. "frozen-float16" adds their format."""
+    kind, _, number_format = engine.partition("-")
     name, source = f"{engine}-{dtype}", f'#include "engines/{kind}_engine.cpp"\n'
     if kind != "mkl":
-        return Library(name, source, (_real(dtype), *(["-DMKLRNN_HALF"] if half else [])))
+        header = f'#include "engines/{number_format}.h"\n' if number_format else ""
+        return Library(
+            name, header + source, (real_flag(dtype), f"-DMKLRNN_FORMAT={number_format.title() or 'Plain'}")
+        )
     mkl = require_mkl()
     folder = str(mkl.library.parent)
     link = (f"-L{folder}", f"-l:{mkl.library.name}", "-Xlinker", "-rpath", "-Xlinker", folder)
-    return Library(name, source, (_real(dtype), f"-I{mkl.include}", *link), mkl.version)
+    return Library(name, source, (real_flag(dtype), f"-I{mkl.include}", *link), mkl.version)
 
 
 def cell_library(kernels: Sequence[codegen.Kernel], dtype: str) -> Library:
-    return Library("cell", codegen.source(kernels), (_real(dtype), "-fwrapv"))
+    return Library("cell", codegen.source(kernels), (real_flag(dtype), "-fwrapv"))
 
 
 @functools.cache
@@ -84,14 +87,6 @@ def load(path: Path) -> ctypes.CDLL:
 
 def address_of(path: Path, function: str) -> int:
     return ctypes.cast(load(path)[function], ctypes.c_void_p).value or 0
-
-
-def run_address(path: Path, function: str = "mklrnn_run") -> int:
-    """An entry point of the time loop at `path`."""
-    if machine.openmp_may_pin():
-        cpus = sorted(machine.allowed_cpus())
-        load(path).mklrnn_use_cpus((ctypes.c_int * len(cpus))(*cpus), len(cpus))
-    return address_of(path, function)
 
 
 def engine_address(path: Path) -> int:

@@ -61,10 +61,8 @@ class Toolchain:
                 "with THEANO_FLAGS=cxx=/path/to/compiler."
             )
         compiler = Path(found).resolve()
-        headers = [path.read_text() for path in sorted(RUNTIME.rglob("*")) if path.suffix in (".h", ".cpp")]
-        return _digest(
-            [str(compiler), str(compiler.stat().st_mtime_ns), *self._options, _processor(), *headers]
-        )
+        stamp = f"{compiler} {compiler.stat().st_mtime_ns}"
+        return _digest([stamp, *self._options, _processor(), source_version(RUNTIME)])
 
     def build(self, *libraries: Library) -> list[Path]:
         """The files of `libraries`; missing ones are compiled side by side."""
@@ -115,6 +113,11 @@ class Toolchain:
                     f"{result.stderr[:4000]}"
                 )
             self.publish(path, output.read_bytes())
+
+
+def source_version(folder: Path) -> str:
+    """Changes with the C++ in `folder`."""
+    return _digest(path.read_text() for path in sorted(folder.rglob("*")) if path.suffix in (".h", ".cpp"))
 
 
 def _digest(parts: Iterable[str]) -> str:

@@ -1,8 +1,7 @@
 // The primitives of cell/primitives/routines.py, for one token. Arrays are in C order.
 #pragma once
 
-#include "engines/engine.h"
-#include "real.h"
+#include "engines/dense.h"
 
 namespace mklrnn::routines {
 
@@ -68,32 +67,20 @@ void cumsum(T* sums, const T* x, i64 outer, i64 length, i64 inner, bool backward
 
 inline void matmul(real* out, real* left, real* right, i64 outer, i64 rows, i64 depth, i64 columns,
                    Tools& tools) {
-  constexpr i64 kRows = 192, kWorthSharing = 200'000;
+  constexpr i64 kWorthSharing = 200'000;
   if (!depth) __builtin_memset(out, 0, outer * rows * columns * sizeof(real));
-  if (!depth || !columns) return;
-  // Threads take whole products if there are enough, and else rows or columns.
+  if (!depth || !outer) return;
+  const Stack x = Stack::in_c_order(left, outer, rows, depth),
+              y = Stack::in_c_order(right, outer, depth, columns);
+  const Stack result = Stack::in_c_order(out, outer, rows, columns);
   const i64 parts = clamp(outer * rows * depth * columns / kWorthSharing, 1, tools.threads);
-  const int axis = outer >= parts ? 0 : rows >= columns ? 1 : 2;
-  const auto multiply = [=, engine = tools.engine](i64 part) {
-    const Range these = share(outer, axis == 0 ? part : 0, axis == 0 ? parts : 1);
-    const Range down = share(rows, axis == 1 ? part : 0, axis == 1 ? parts : 1);
-    const Range across = share(columns, axis == 2 ? part : 0, axis == 2 ? parts : 1, kLine);
-    for (i64 a = these.first; a < these.first + these.size && across.size; ++a)
-      for (i64 done = 0; done < down.size; done += kRows) {
-        const i64 count = least(kRows, down.size - done), first = a * rows + down.first + done;
-        char *lefts[kRows], *outs[kRows];
-        for (i64 r = 0; r < count; ++r) {
-          lefts[r] = reinterpret_cast<char*>(left + (first + r) * depth);
-          outs[r] = reinterpret_cast<char*>(out + (first + r) * columns + across.first);
-        }
-        Matrix matrix = {};
-        matrix.data = reinterpret_cast<char*>(right + a * depth * columns + across.first);
-        matrix.rows = depth, matrix.columns = across.size, matrix.row_stride = columns,
-        matrix.column_stride = 1;
-        const Factor factor = {lefts, &matrix};
-        const Sum sum = {outs, {&factor, 1}, false};
-        engine->multiply({&sum, 1}, count, false);
-      }
+  const Blocks blocks(result, parts, tools.engine->column_unit);
+  const auto multiply = [&](i64 part) {
+    blocks.each(share(blocks.count(), part, parts), [&](i64 matrix, Range down, Range across) {
+      const Range all = {0, depth};
+      multiply_block(*tools.engine, result.block(matrix, down, across), x.block(matrix, down, all),
+                     y.block(matrix, all, across), false);
+    });
   };
   if (parts == 1) return multiply(0);
   const auto job = [](const void* context, i64 part) { (*static_cast<decltype(&multiply)>(context))(part); };

@@ -14,19 +14,25 @@ constexpr int kMostOperands = 32, kMostAxes = 8;
 constexpr i64 kMapBlock = 8192 / kItem;
 enum Fold { kNoFold, kSum, kMaximum };
 
+// to[:count] = from[:count], converted.
+template <class To, class From>
+MKLRNN_INLINE void copy_items(To* __restrict to, const From* __restrict from, i64 count) {
+  for (i64 i = 0; i < count; ++i) to[i] = from[i];
+}
+
 // Calls body(a value of the C type) for a NumPy type.
 template <class Body>
 void with_type(int type, Body body) {
   switch (type) {
-    case NPY_FLOAT: return body(float{});
-    case NPY_DOUBLE: return body(double{});
-    case NPY_BOOL:
-    case NPY_UINT8: return body(npy_uint8{});
-    case NPY_INT8: return body(npy_int8{});
-    case NPY_INT16: return body(npy_int16{});
-    case NPY_INT32: return body(npy_int32{});
-    case NPY_LONG:
-    case NPY_LONGLONG: return body(npy_int64{});
+    case kFloat32: return body(float{});
+    case kFloat64: return body(double{});
+    case kBool:
+    case kUint8: return body(uint8{});
+    case kInt8: return body(int8{});
+    case kInt16: return body(int16{});
+    case kInt32: return body(int32{});
+    case kInt64:
+    case kLongLong: return body(i64{});
     default: throw Declined{};
   }
 }
@@ -61,7 +67,7 @@ struct Patch {
           const char* const from = data + i * row_stride;
           const Item* const items = reinterpret_cast<const Item*>(from);
           if (!stride) for_vectors(n, [&, v = splat(*items)](i64 j, auto) { store(to + j, v); });
-          else if (stride == sizeof(Item)) std::copy(items, items + n, to);
+          else if (stride == sizeof(Item)) copy_items(to, items, n);
           else
             for (i64 j = 0, step = stride; j < n; ++j)
               to[j] = *reinterpret_cast<const Item*>(from + j * step);
@@ -72,7 +78,7 @@ struct Patch {
   template <class Number>
   void scatter(const Number* from) const {
     for (i64 i = 0; i < rows; ++i, from += width)
-      if (stride == kItem) std::copy(from, from + width, row(i));
+      if (stride == kItem) copy_items(row(i), from, width);
       else
         for (i64 j = 0; j < width; ++j)
           *reinterpret_cast<real*>(data + i * row_stride + j * stride) = from[j];
@@ -170,7 +176,7 @@ class Walk {
       joins = axes_[rank_ - 1].strides[i] == inner.strides[i] * inner.size;
     if (!joins) return void(++rank_);
     axes_[rank_ - 1].size *= inner.size;
-    std::copy(inner.strides, inner.strides + count, axes_[rank_ - 1].strides);
+    copy_items(axes_[rank_ - 1].strides, inner.strides, count);
   }
 
   // A block spans the innermost axis and the next, or the longest other one if those two are short.
@@ -178,7 +184,7 @@ class Walk {
     const int real_rank = rank_;
     for (; rank_ < 2; ++rank_) {
       axes_[rank_].size = 1, axes_[rank_].folded = false;
-      std::fill(axes_[rank_].strides, axes_[rank_].strides + count, 0);
+      fill_items(axes_[rank_].strides, count, 0);
     }
     inner_ = real_rank < 2 ? 0 : rank_ - 1, outer_ = real_rank < 2 ? 1 : rank_ - 2;
     if (axes_[inner_].size * axes_[outer_].size < 64)
@@ -188,7 +194,7 @@ class Walk {
     width_ = size <= kMapBlock ? size : round_up(divide_up(size, divide_up(size, kMapBlock)), kLine);
     rows_ = size * axes_[outer_].size <= kMapBlock ? axes_[outer_].size : kMapBlock / width_;
     int loops = 0;
-    for (const bool which : {false, true})
+    for (int which = 0; which < 2; ++which)
       for (int a = 0; a < rank_; ++a) {
         if (axes_[a].folded != which) continue;
         const i64 step = a == inner_ ? width_ : a == outer_ ? rows_ : 1;
@@ -205,10 +211,10 @@ class Walk {
   // One thread's place in the walk.
   class Walker {
    public:
-    explicit Walker(const Walk& walk) : walk_(walk) {
-      buffers_ = reinterpret_cast<real*>(scratch((walk.count * kItem + sizeof(double)) * kBuffer));
+    Walker(const Walk& walk, const Host& host) : walk_(walk) {
+      buffers_ = reinterpret_cast<real*>(host.scratch((walk.count * kItem + sizeof(double)) * kBuffer));
       results = reinterpret_cast<double*>(buffers_ + walk.count * kBuffer);
-      std::fill(held_, held_ + walk.inputs, Held{});
+      fill_items(held_, walk.inputs, Held{});
     }
 
     double* results;  // of a fold, for the current block
@@ -302,28 +308,29 @@ void run_fold(Request& request, const Walk& walk, double cost) {
              long_rows = walk.kept <= 32 && walk.cuts_kept_rows();
   if (!few && !long_rows)
     return request.run_ranges(walk.kept, cost, [&](Range range) {
-      Walk::Walker walker(walk);
+      Walk::Walker walker(walk, request.host);
       for (i64 kept = range.first; kept < range.first + range.size; ++kept) {
         for (i64 block = 0; block < walk.folded; ++block) {
           walker.go_to(kept * walk.folded + block);
           if (!block)
-            std::fill_n(walker.results, walker.target().rows * walker.target().width, Folder<kFold>::kStart);
+            fill_items(walker.results, walker.target().rows * walker.target().width, Folder<kFold>::kStart);
           walker.fold<kFold>(walker.results);
         }
         walker.target().scatter(walker.results);
       }
     });
   // Each thread folds a piece of all the results, and so reads long rows from end to end.
-  std::vector<double> partial(walk.kept * pieces * kMapBlock, Folder<kFold>::kStart);
+  double* const partial = request.zeros<double>(walk.kept * pieces * kMapBlock);
+  if (kFold != kSum) fill_items(partial, walk.kept * pieces * kMapBlock, Folder<kFold>::kStart);
   request.run(pieces, cost, [&](i64 piece) {
-    Walk::Walker walker(walk);
+    Walk::Walker walker(walk, request.host);
     const Range blocks = share(walk.folded, piece, pieces);
     for (i64 block = blocks.first; block < blocks.first + blocks.size; ++block)
       for (i64 kept = 0; kept < walk.kept; ++kept)
         walker.go_to(kept * walk.folded + block),
             walker.fold<kFold>(&partial[(kept * pieces + piece) * kMapBlock]);
   });
-  Walk::Walker walker(walk);
+  Walk::Walker walker(walk, request.host);
   for (i64 kept = 0; kept < walk.kept; ++kept) {
     double* const results = &partial[kept * pieces * kMapBlock];
     for (i64 j = kMapBlock; j < pieces * kMapBlock; ++j)
@@ -332,18 +339,19 @@ void run_fold(Request& request, const Walk& walk, double cost) {
   }
 }
 
-// Details: the kernel; its cost for an element; the rank; the fold; the folded axes, as bits; for each input
+// Details: the kernel; its cost for an element; the rank; the folded axes, as bits; for each input
 // the axes along which it is broadcast, as bits; for each output the input that it may overwrite, or kAbsent.
-inline void map(Request& request) {
+template <Fold kFold>
+void map(Request& request) {
   Walk walk;
-  walk.kernel = reinterpret_cast<MapKernel>(request.detail(0)), walk.fold = Fold(request.detail(3));
+  walk.kernel = reinterpret_cast<MapKernel>(request.detail(0)), walk.fold = kFold;
   const int rank = request.detail(2), inputs = walk.inputs = request.inputs();
-  const int count = walk.count = request.setting.details.size() - 5;
-  const i64 folded_axes = request.detail(4), *const own_details = &request.setting.details[5];
+  const int count = walk.count = request.host.details.size - 4;
+  const i64 folded_axes = request.detail(3), *const own_details = &request.host.details[4];
 
   Tensor tensors[kMostOperands];
-  npy_intp shape[kMostAxes];
-  std::fill(shape, shape + rank, kAbsent);
+  Extent shape[kMostAxes];
+  fill_items(shape, rank, kAbsent);
   int guide = kAbsent;  // the operand whose order in memory the walk follows
   bool fortran = !walk.fold && rank > 1;
   for (int i = 0; i < inputs; ++i) {
@@ -357,11 +365,11 @@ inline void map(Request& request) {
     walk.operands[i] = {x.bytes(), x.type(), own_details[i] == (1 << rank) - 1};
     if (guide == kAbsent || __builtin_popcountll(own_details[i]) < __builtin_popcountll(own_details[guide]))
       guide = i;
-    fortran = fortran && PyArray_IS_F_CONTIGUOUS(x.array);
+    fortran = fortran && x.in_fortran_order;
   }
-  fortran = fortran && !PyArray_IS_C_CONTIGUOUS(tensors[guide].array);
+  fortran = fortran && !tensors[guide].in_c_order;
 
-  npy_intp out_shape[kMostAxes];
+  Extent out_shape[kMostAxes];
   int out_axes[kMostAxes], out_rank = 0;
   double size = 1;
   for (int axis = 0; axis < rank; ++axis) {
@@ -372,11 +380,11 @@ inline void map(Request& request) {
   require(size || walk.fold != kMaximum);
   for (int i = inputs; i < count; ++i) {
     const i64 reused = own_details[i];
-    tensors[i] = reused != kAbsent && request.can_write(tensors[reused])
+    tensors[i] = reused != kAbsent && tensors[reused].can_write()
                      ? request.output(i - inputs, tensors[reused])
                      : request.output(i - inputs, out_rank, out_shape, reused != kAbsent, kReal, fortran);
     walk.operands[i] = {tensors[i].bytes(), kReal, false};
-    if (!size && walk.fold) memset(tensors[i].bytes(), 0, PyArray_NBYTES(tensors[i].array));
+    if (!size && walk.fold) tensors[i].clear();
   }
   if (!size) return;
 
@@ -387,7 +395,7 @@ inline void map(Request& request) {
     for (int i = 0; i < count; ++i) {
       const bool whole =
           (i >= inputs || !own_details[i] || walk.operands[i].single) && tensors[i].type() == kReal;
-      values[i] = tensors[i].reals(), flat = flat && whole && PyArray_IS_C_CONTIGUOUS(tensors[i].array);
+      values[i] = tensors[i].reals(), flat = flat && whole && tensors[i].in_c_order;
     }
     if (flat) return walk.kernel(values, size);  // a walk would take longer than a small array does
   }
@@ -397,7 +405,9 @@ inline void map(Request& request) {
   for (int axis = 0; axis < rank; ++axis) {
     if (shape[axis] == 1) continue;
     int n = used++;
-    const auto apart = [&](int a) { return order.size(a) == 1 ? LLONG_MAX : std::abs(order.stride(a)); };
+    const auto apart = [&](int a) {
+      return order.size(a) == 1 ? __LONG_LONG_MAX__ : __builtin_llabs(order.stride(a));
+    };
     for (; n && apart(axes[n - 1]) < apart(axis); --n) axes[n] = axes[n - 1];
     axes[n] = axis;
   }
@@ -410,13 +420,21 @@ inline void map(Request& request) {
   }
   walk.plan();
 
-  if (walk.fold == kSum) return run_fold<kSum>(request, walk, cost);
-  if (walk.fold == kMaximum) return run_fold<kMaximum>(request, walk, cost);
-  request.run_ranges(walk.kept, cost, [&](Range range) {
-    Walk::Walker walker(walk);
-    for (i64 block = range.first; block < range.first + range.size; ++block)
-      walker.go_to(block), walker.compute();
-  });
+  if constexpr (kFold != kNoFold) {
+    run_fold<kFold>(request, walk, cost);
+  } else {
+    request.run_ranges(walk.kept, cost, [&](Range range) {
+      Walk::Walker walker(walk, request.host);
+      for (i64 block = range.first; block < range.first + range.size; ++block) {
+        walker.go_to(block);
+        walker.compute();
+      }
+    });
+  }
 }
+
+inline void map_elements(Request& request) { map<kNoFold>(request); }
+inline void sum_elements(Request& request) { map<kSum>(request); }
+inline void largest_element(Request& request) { map<kMaximum>(request); }
 
 }  // namespace mklrnn

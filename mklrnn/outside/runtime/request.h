@@ -1,22 +1,19 @@
-// One call of a routine: its arrays, the memory for its results, and its threads.
+// One call of a routine, in the terms of its dtype: its arrays, the memory for its results, and its threads.
 #pragma once
 
-#define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
-#define NPY_TARGET_VERSION NPY_1_22_API_VERSION
-#include <Python.h>
-#include <numpy/arrayobject.h>
-
-#include <algorithm>
-#include <memory>
-#include <vector>
-
-#include "engines/engine.h"
-#include "loop/recycler.h"
+#include "host.h"
 #include "real.h"
+
+// Makes `routine` the entry point of the library.
+#define MKLRNN_ROUTINE(routine)                           \
+  MKLRNN_EXPORT void mklrnn_routine(mklrnn::Host& host) { \
+    mklrnn::Request request(host);                        \
+    mklrnn::routine(request);                             \
+  }
 
 namespace mklrnn {
 
-constexpr int kReal = kSingle ? NPY_FLOAT : NPY_DOUBLE;
+constexpr int kReal = kSingle ? kFloat32 : kFloat64, kMostRank = 32;
 constexpr i64 kItem = sizeof(real), kAbsent = -1;
 
 // Costs are in multiply-adds, as in threads/tuning.h. A thread takes this much at least.
@@ -24,62 +21,53 @@ constexpr double kWorthAThread = 2e6;
 // What it costs to read or write a number that is not in the nearest caches.
 constexpr i64 kMoveCost = 8;
 
-// Theano's own code takes the case, and reports the error if there is one. No input has been changed.
-struct Declined {};
-// Python has an exception.
-struct Raised {};
-
 inline void require(bool condition) {
   if (!condition) throw Declined{};
 }
 
-// A view of a NumPy array.
-struct Tensor {
-  PyArrayObject* array;
-
-  int rank() const { return PyArray_NDIM(array); }
-  int type() const { return PyArray_TYPE(array); }
-  const npy_intp* shape() const { return PyArray_DIMS(array); }
-  i64 size(int axis) const { return shape()[axis]; }
-  i64 stride(int axis) const { return PyArray_STRIDE(array, axis); }  // in bytes
-  char* bytes() const { return PyArray_BYTES(array); }
-  real* row(i64 i) const { return reinterpret_cast<real*>(bytes() + i * stride(0)); }
-  real* reals() const { return reinterpret_cast<real*>(bytes()); }
+struct Tensor : HostArray {
+  int rank() const { return axes; }
+  int type() const { return dtype; }
+  const Extent* shape() const { return sizes; }
+  i64 size(int axis) const { return sizes[axis]; }
+  i64 stride(int axis) const { return strides[axis]; }  // in bytes
+  char* bytes() const { return data; }
+  real* row(i64 i) const { return reinterpret_cast<real*>(data + i * stride(0)); }
+  real* reals() const { return reinterpret_cast<real*>(data); }
   bool has_rows() const { return size(rank() - 1) <= 1 || stride(rank() - 1) == kItem; }
-  bool same_shape(Tensor other) const { return PyArray_SAMESHAPE(array, other.array); }
-};
 
-// What is settled when a function is compiled.
-struct Setting {
-  using Job = void (*)(const void* context, i64 part);
+  i64 count() const {
+    i64 product = 1;
+    for (int axis = 0; axis < axes; ++axis) product *= sizes[axis];
+    return product;
+  }
 
-  std::vector<i64> details;  // each routine says what they are
-  const Engine* engine;
-  bool (*share)(i64 parts, i64 threads, Job job, const void* context);  // false if memory ran out
-  i64 threads;
-  PyObject *allocator, *input_cells, *output_cells;
+  bool has_shape(const Extent* other) const {
+    for (int axis = 0; axis < axes; ++axis)
+      if (sizes[axis] != other[axis]) return false;
+    return true;
+  }
+
+  // Whether a routine that is allowed to overwrite it can.
+  bool can_write() const {
+    for (int axis = 0; axis < axes; ++axis)
+      if (sizes[axis] > 1 && !strides[axis]) return false;
+    return is_writable;
+  }
+
+  // For an array without gaps.
+  void clear() const { __builtin_memset(data, 0, count() * item_size); }
 };
 
 class Request {
  public:
-  const Setting& setting;
+  Host& host;
 
-  explicit Request(const Setting& setting) : setting(setting) {}
-  Request(const Request&) = delete;
-  ~Request() {
-    for (PyObject* object : held_) Py_DECREF(object);
-  }
+  explicit Request(Host& host) : host(host) {}
 
-  i64 detail(i64 i) const { return setting.details[i]; }
-  i64 inputs() const { return PyTuple_GET_SIZE(setting.input_cells); }
-
-  Tensor input(i64 i) {
-    PyObject* object = PyList_GET_ITEM(PyTuple_GET_ITEM(setting.input_cells, i), 0);
-    if (!PyArray_Check(object)) object = hold(PyArray_FROM_O(object));
-    const Tensor x = {reinterpret_cast<PyArrayObject*>(object)};
-    require(PyArray_ISBEHAVED_RO(x.array));
-    return x;
-  }
+  i64 detail(i64 i) const { return host.details[i]; }
+  i64 inputs() const { return host.input_count; }
+  Tensor input(i64 i) { return {host.input(i)}; }
 
   Tensor reals(i64 i, int rank) {
     const Tensor x = input(i);
@@ -93,64 +81,50 @@ class Request {
     return x.has_rows() ? x : copy(x);
   }
 
-  Span<const npy_int64> integers(i64 i) {
+  Span<const i64> integers(i64 i) {
     Tensor x = input(i);
-    require(x.rank() <= 1 && PyArray_ISINTEGER(x.array) && x.type() != NPY_UINT64);
-    if (x.type() != NPY_INT64 || !PyArray_IS_C_CONTIGUOUS(x.array)) x = copy(x, NPY_INT64);
-    return {reinterpret_cast<npy_int64*>(x.bytes()), x.rank() ? x.size(0) : 1};
+    require(x.rank() <= 1 && x.type() >= kInt8 && x.type() <= kLongLong && x.type() != kUint64);
+    if (x.type() != kInt64 || !x.in_c_order) x = copy(x, kInt64);
+    return {reinterpret_cast<i64*>(x.bytes()), x.count()};
   }
 
-  Tensor temporary(int rank, const npy_intp* shape, int type = kReal) {
-    return {reinterpret_cast<PyArrayObject*>(hold(allocate(rank, shape, type, false)))};
+  Tensor temporary(int rank, const Extent* shape, int type = kReal) {
+    return {host.temporary(rank, shape, type)};
+  }
+
+  // Numbers of eight bytes, all 0, that last as long as the call.
+  template <class T>
+  T* zeros(Extent count) {
+    static_assert(sizeof(T) == 8);
+    const Tensor array = temporary(1, &count, kInt64);
+    array.clear();
+    return reinterpret_cast<T*>(array.bytes());
   }
 
   Tensor copy(Tensor x, int type = kReal) {
     const Tensor result = temporary(x.rank(), x.shape(), type);
-    if (PyArray_CopyInto(result.array, x.array)) throw Raised{};
+    host.copy(result, x);
     return result;
   }
 
-  // An array without gaps. It is that of the last call if Theano has left it, and if `fresh` does not say
-  // that it may have been an input.
-  Tensor output(i64 i, int rank, const npy_intp* shape, bool fresh, int type = kReal, bool fortran = false) {
-    PyObject* const cell = PyTuple_GET_ITEM(setting.output_cells, i);
-    const Tensor old = {reinterpret_cast<PyArrayObject*>(PyList_GET_ITEM(cell, 0))};
-    if (!fresh && PyArray_CheckExact(old.array) && old.type() == type && old.rank() == rank &&
-        PyArray_CompareLists(old.shape(), shape, rank) &&
-        (fortran ? PyArray_ISFARRAY(old.array) : PyArray_ISCARRAY(old.array)))
-      return old;
-    PyList_SetItem(cell, 0, Py_NewRef(Py_None));  // first, so that its memory can serve
-    PyObject* const array = allocate(rank, shape, type, fortran);
-    PyList_SetItem(cell, 0, array);
-    return {reinterpret_cast<PyArrayObject*>(array)};
+  Tensor output(i64 i, int rank, const Extent* shape, bool fresh, int type = kReal, bool fortran = false) {
+    return {host.output(i, rank, shape, fresh, type, fortran)};
   }
 
   Tensor output(i64 i, Tensor x) {
-    PyList_SetItem(PyTuple_GET_ITEM(setting.output_cells, i), 0, Py_NewRef(x.array));
+    host.set_output(i, x);
     return x;
   }
 
-  // Whether a routine that may overwrite x can.
-  static bool can_write(Tensor x) {
-    for (int axis = 0; axis < x.rank(); ++axis)
-      if (x.size(axis) > 1 && !x.stride(axis)) return false;
-    return PyArray_ISWRITEABLE(x.array);
-  }
-
   i64 threads(double cost) const {
-    return cost >= setting.threads * kWorthAThread ? setting.threads : most(1, cost / kWorthAThread);
+    return cost >= host.most_threads * kWorthAThread ? host.most_threads : most(1, cost / kWorthAThread);
   }
 
-  // Calls body(part) for each part. It must not touch Python.
+  // Calls body(part) for each part. It must not ask the host for arrays.
   template <class Body>
   void run(i64 parts, double cost, const Body& body) const {
-    const auto resume = [](PyThreadState* state) { PyEval_RestoreThread(state); };
-    const std::unique_ptr<PyThreadState, decltype(resume)> released(
-        cost >= kWorthAThread ? PyEval_SaveThread() : nullptr, resume);
     const auto job = [](const void* context, i64 part) { (*static_cast<const Body*>(context))(part); };
-    if (threads(cost) == 1 || parts == 1)
-      for (i64 part = 0; part < parts; ++part) body(part);
-    else if (!setting.share(parts, threads(cost), job, &body)) throw std::bad_alloc();
+    run_job(parts, cost, job, &body);
   }
 
   // Calls body(range) for shares of `count` things. Cores are not equally fast, so each takes several.
@@ -161,35 +135,16 @@ class Request {
   }
 
  private:
-  PyObject* hold(PyObject* object) {
-    if (!object) throw Raised{};
-    return held_.push_back(object), object;
+  // Not inlined, so that a body is compiled once.
+  __attribute__((noinline)) void run_job(i64 parts, double cost, Host::Job job, const void* context) const {
+    if (cost >= kWorthAThread) return host.share(parts, parts == 1 ? 1 : threads(cost), job, context);
+    for (i64 part = 0; part < parts; ++part) job(context, part);
   }
-
-  // Large arrays come from the time loop's recycler.
-  PyObject* allocate(int rank, const npy_intp* shape, int type, bool fortran) const {
-    double bytes = kItem;
-    for (int axis = 0; axis < rank; ++axis) bytes *= shape[axis];
-    PyObject* const before = bytes >= Recycler::kSmallest ? PyDataMem_SetHandler(setting.allocator) : nullptr;
-    PyObject* const array =
-        PyArray_New(&PyArray_Type, rank, shape, type, nullptr, nullptr, 0, fortran, nullptr);
-    PyObject* error[3];
-    if (before) {
-      PyErr_Fetch(&error[0], &error[1], &error[2]);
-      Py_XDECREF(PyDataMem_SetHandler(before)), Py_DECREF(before);
-      PyErr_Restore(error[0], error[1], error[2]);
-    }
-    if (!array) throw Raised{};
-    return array;
-  }
-
-  std::vector<PyObject*> held_;
 };
 
-// Room that is the calling thread's own until its next request.
-inline char* scratch(i64 bytes) {
-  static thread_local Scratch block;
-  return block.reserve(bytes);
+template <class T, class Value>
+MKLRNN_INLINE void fill_items(T* items, i64 count, Value value) {
+  for (i64 i = 0; i < count; ++i) items[i] = value;
 }
 
 inline void scale_row(real* to, const real* from, real factor, i64 width) {

@@ -13,7 +13,7 @@ inline void add_row(real* to, const real* from, real factor, i64 width) {
 // Rows to be added, and where. An index may count from the end.
 struct Increments {
   Tensor rows;
-  Span<const npy_int64> indices;
+  Span<const i64> indices;
   i64 length;
 
   Increments(Request& request, i64 input, i64 length, i64 width)
@@ -28,9 +28,9 @@ struct Increments {
 // The first input as the output: itself if that is allowed, else a copy.
 inline Tensor table_to_change(Request& request, bool in_place) {
   const Tensor table = request.reals(0, 2);
-  if (in_place && table.has_rows() && request.can_write(table)) return request.output(0, table);
+  if (in_place && table.has_rows() && table.can_write()) return request.output(0, table);
   const Tensor copy = request.output(0, 2, table.shape(), in_place);
-  if (PyArray_CopyInto(copy.array, table.array)) throw Raised{};
+  request.host.copy(copy, table);
   return copy;
 }
 
@@ -49,12 +49,12 @@ void scatter(Request& request, Tensor table, Tensor rows, real factor, Place pla
 // (value, *shape) -> an array full of that number.
 inline void full(Request& request) {
   const Tensor value = request.input(0);
-  require(value.type() == kReal && PyArray_SIZE(value.array) == 1);
-  npy_intp shape[NPY_MAXDIMS];
+  require(value.type() == kReal && value.count() == 1);
+  Extent shape[kMostRank];
   for (i64 i = 1; i < request.inputs(); ++i) require((shape[i - 1] = request.integers(i)[0]) >= 0);
   const Tensor out = request.output(0, request.inputs() - 1, shape, false);
   const Vec number = splat(*value.reals());
-  const i64 size = PyArray_SIZE(out.array);
+  const i64 size = out.count();
   request.run_ranges(size, double(size) * kMoveCost, [&](Range range) {
     real* const to = out.reals() + range.first;
     for_vectors(range.size, MKLRNN_BODY { store(to + j, number, lanes); });
@@ -74,31 +74,36 @@ inline void increment_rows(Request& request) {
 inline void sum_rows(Request& request) {
   const i64 length = request.integers(0)[0], width = request.integers(1)[0];
   require(length >= 0);
-  std::vector<Increments> terms;
   i64 total = 0;
-  for (i64 i = 2; i < request.inputs(); i += 2)
-    total += terms.emplace_back(request, i, length, width).indices.size;
+  for (i64 i = 2; i < request.inputs(); i += 2) total += request.integers(i + 1).size;
 
   // A hash table, at most half full, of 1 + the number of each place.
   const int bits = 64 - __builtin_clzll(2 * total + 1);
-  std::vector<npy_int64> slots(1LL << bits), places, numbers;
-  places.reserve(total), numbers.reserve(total);
-  for (const Increments& term : terms)
+  i64 *const slots = request.zeros<i64>((1LL << bits) + 2 * total), *const places = slots + (1LL << bits);
+  i64 *const numbers = places + total, *next = numbers, distinct = 0;
+  for (i64 input = 2; input < request.inputs(); input += 2) {
+    const Increments term(request, input, length, width);
     for (i64 i = 0; i < term.indices.size; ++i) {
-      size_t slot = term.place(i) * 0x9e3779b97f4a7c15ull >> (64 - bits);
-      while (slots[slot] && places[slots[slot] - 1] != term.place(i)) slot = (slot + 1) & (slots.size() - 1);
-      if (!slots[slot]) places.push_back(term.place(i)), slots[slot] = places.size();
-      numbers.push_back(slots[slot] - 1);
+      uint64 slot = term.place(i) * 0x9e3779b97f4a7c15ull >> (64 - bits);
+      while (slots[slot] && places[slots[slot] - 1] != term.place(i)) slot = (slot + 1) % (1ULL << bits);
+      if (!slots[slot]) {
+        places[distinct++] = term.place(i);
+        slots[slot] = distinct;
+      }
+      *next++ = slots[slot] - 1;
     }
+  }
 
-  const npy_intp shape[] = {npy_intp(places.size()), width};
+  const Extent shape[] = {distinct, width};
   const Tensor sums = request.output(0, 2, shape, false);
-  memset(sums.bytes(), 0, PyArray_NBYTES(sums.array));
-  std::copy(places.begin(), places.end(),
-            reinterpret_cast<npy_int64*>(request.output(1, 1, shape, false, NPY_INT64).bytes()));
-  const npy_int64* own = numbers.data();
-  for (const Increments& term : terms)
-    scatter(request, sums, term.rows, 1, [own](i64 i) { return own[i]; }), own += term.indices.size;
+  sums.clear();
+  __builtin_memcpy(request.output(1, 1, shape, false, kInt64).bytes(), places, distinct * sizeof(i64));
+  const i64* own = numbers;
+  for (i64 input = 2; input < request.inputs(); input += 2) {
+    const Tensor rows = request.rows(input, 2);
+    scatter(request, sums, rows, 1, [own](i64 i) { return own[i]; });
+    own += rows.size(0);
+  }
 }
 
 // (table, rows, places, length, rest) -> table + sign * (the rows at their places, and `rest` elsewhere).

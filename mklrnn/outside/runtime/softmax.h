@@ -38,7 +38,7 @@ struct Logits {
     for_vectors(
         width, MKLRNN_BODY {
           const Vec v = only(at(j, lanes), lanes, -kInfinity<Vec>);
-          if (place) where = v > top ? Mask{} + std::conditional_t<kSingle, int, long>(j) : where;
+          if (place) where = v > top ? Mask{} + Item<Mask>(j) : where;
           top = v > top ? v : top;
         });
     const Vec all = splat(fold_lanes(top, [](auto a, auto b) { return a > b ? a : b; }));
@@ -109,8 +109,8 @@ struct ShortRows {
 
 // The output that has the shape of x: x itself if it may be overwritten.
 inline Tensor rows_like(Request& request, i64 output, Tensor x, bool in_place) {
-  return in_place && request.can_write(x) ? request.output(output, x)
-                                          : request.output(output, 2, x.shape(), in_place);
+  return in_place && x.can_write() ? request.output(output, x)
+                                   : request.output(output, 2, x.shape(), in_place);
 }
 
 template <class Body>
@@ -125,7 +125,7 @@ inline const real* bias_for(Request& request, Tensor x) {
   return require(bias.size(0) == x.size(1)), bias.reals();
 }
 
-inline Span<const npy_int64> targets_for(Request& request, Tensor x) {
+inline Span<const i64> targets_for(Request& request, Tensor x) {
   const auto targets = request.integers(2);
   require(targets.size == x.size(0));
   for (const i64 target : targets) require(target >= 0 && target < x.size(1));
@@ -146,7 +146,8 @@ inline void softmax(Request& request) {
     const Vec top = logits.largest();
     real* const row = out.row(i);
     if (!logarithm) return void(logits.normalise(row, top, x.row(i + 1)));
-    const real shift = log(sum_row(width, MKLRNN_BODY { return exp_of(logits.at(j, lanes) - top); }));
+    const real shift =
+        __builtin_log(sum_row(width, MKLRNN_BODY { return exp_of(logits.at(j, lanes) - top); }));
     for_vectors(width, MKLRNN_BODY { store(row + j, logits.at(j, lanes) - top - shift, lanes); });
   });
 }
@@ -154,7 +155,7 @@ inline void softmax(Request& request) {
 // (the gradient of the softmax, the softmax). Details: the input that may be overwritten, or kAbsent.
 inline void softmax_gradient(Request& request) {
   const Tensor dy = request.rows(0, 2), y = request.rows(1, 2);
-  require(dy.same_shape(y));
+  require(dy.has_shape(y.shape()));
   const Tensor out = rows_like(request, 0, request.detail(0) == 0 ? dy : y, request.detail(0) != kAbsent);
   for_rows(request, y, 3 * kMoveCost, [&](i64 i) {
     const real *const a = dy.row(i), *const b = y.row(i);
@@ -176,8 +177,7 @@ inline void picked_softmax_gradient(Request& request) {
   require(slopes.size(0) == places.size && request.integers(3)[0] == size);
   require(shape.size == 2 && shape[0] == y.size(0) && shape[1] == width);
   const auto place = [&](i64 i) { return places[i] < 0 ? places[i] + size : places[i]; };
-  std::vector<real> terms(places.size);
-  std::vector<double> means(y.size(0));
+  double *const terms = request.zeros<double>(places.size + y.size(0)), *const means = terms + places.size;
   for (i64 i = 0; i < places.size; ++i) {
     require(place(i) >= 0 && place(i) < size);
     means[place(i) / width] += terms[i] = *slopes.row(i) * y.row(place(i) / width)[place(i) % width];
@@ -192,13 +192,13 @@ inline void cross_entropy(Request& request) {
   const Tensor x = request.rows(0, 2);
   const real* const bias = bias_for(request, x);
   const auto targets = targets_for(request, x);
-  require(x.size(1) <= INT_MAX);
+  require(x.size(1) <= __INT_MAX__);
   const Tensor losses = request.output(0, 1, x.shape(), false);
   const Tensor best = request.output(2, 1, x.shape(), false, request.input(2).type());
   const Tensor out = rows_like(request, 1, x, request.detail(0) != kAbsent);
   const auto write_best = [best](i64 i, i64 place) {
     static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__);
-    memcpy(best.row(i), &place, PyArray_ITEMSIZE(best.array));
+    __builtin_memcpy(best.row(i), &place, best.item_size);
   };
   const auto finish = [&](const ShortRows& rows) {
     const Vec logs = log_of(rows.sum);
@@ -214,7 +214,7 @@ inline void cross_entropy(Request& request) {
     i64 place;
     const Vec top = logits.largest(&place);
     const real behind = top[0] - (logits.x[targets[i]] + bias[targets[i]]);
-    *losses.row(i) = behind + log(logits.normalise(out.row(i), top, x.row(i + 1)));
+    *losses.row(i) = behind + __builtin_log(logits.normalise(out.row(i), top, x.row(i + 1)));
     write_best(i, place);
   });
 }
@@ -223,7 +223,7 @@ inline void cross_entropy(Request& request) {
 inline void cross_entropy_gradient(Request& request) {
   const Tensor slopes = request.input(0), y = request.rows(1, 2);
   const auto targets = targets_for(request, y);
-  const bool single = PyArray_SIZE(slopes.array) == 1;
+  const bool single = slopes.count() == 1;
   require(slopes.type() == kReal && (single || (slopes.rank() == 1 && slopes.size(0) == y.size(0))));
   const Tensor out = rows_like(request, 0, y, request.detail(0) != kAbsent);
   for_rows(request, y, 2 * kMoveCost, [&](i64 i) {

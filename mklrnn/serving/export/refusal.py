@@ -13,7 +13,7 @@ from ...ops.recurrence import Variable
 from ...rewrite.graphs import nodes_between
 
 _LIBRARIES = ("theano", "lasagne", "keras", "blocks", "mklrnn")
-_GENERATORS = ("rng_mrg", "raw_random", "multinomial", "draws")
+_GENERATORS = ("rng_mrg", "raw_random", "multinomial", "draws", "segments")
 _DRAWS = "it draws random numbers; export the deterministic graph, or make the noise an input"
 
 

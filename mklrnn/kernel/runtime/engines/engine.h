@@ -16,8 +16,9 @@ struct Matrix {
   i64 rows, columns, row_stride, column_stride;
   Usage usage;
   char* packed;  // null if the engine reads `data` itself
-  // If `packed` is a kept copy: the columns of the whole block that it holds, and where these ones start.
-  i64 block_columns = 0, first_column = 0;
+  // Whether `packed` is a kept copy of a whole block, and where in that these columns start.
+  bool is_kept = false;
+  i64 first_column = 0;
 };
 
 // A batch of rows is a table of pointers, since a ragged batch's rows may lie anywhere.

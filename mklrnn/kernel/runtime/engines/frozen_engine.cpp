@@ -1,5 +1,6 @@
-// The `simd` engine for matrices that never change. It packs each at its first use, and keeps the copy: as
-// it is, or with MKLRNN_HALF in half precision. One copy serves every shape of call, thread and forked child.
+// The `simd` engine for matrices that never change. It packs each at its first use, in the number format
+// MKLRNN_FORMAT (see panels.h), and keeps the copy. One copy serves every shape of call, thread and forked
+// child.
 #include <algorithm>
 #include <atomic>
 #include <memory>
@@ -7,61 +8,50 @@
 #include <vector>
 
 #include "engines/simd_engine.h"
-#ifdef MKLRNN_HALF
-#include "engines/half.h"
-#endif
 
 namespace mklrnn {
 namespace {
 
-// A whole block, laid out as `SimdEngine::pack` would, so that any run of whole panels is a strip of it.
+// A packed block of a matrix.
 struct Copy {
   const Matrix source;
-  Scratch memory;
-  char* panels;
   Copy* next = nullptr;
-#ifdef MKLRNN_HALF
-  const HalfScales halves{source};
-#endif
 
-  explicit Copy(const Matrix& matrix) : source(matrix) {
-#ifdef MKLRNN_HALF
-    if (halves.fits) {
-      pack<Half>([&](real x, i64 column) { return halves.half_of(x, column); });
-      return;
-    }
-#endif
-    pack<real>([](real x, i64) { return x; });
-  }
+  explicit Copy(const Matrix& matrix) : source(matrix) {}
+  virtual ~Copy() = default;
+  virtual void multiply(Rows left, Rows out, i64 count, Range strip, bool accumulate,
+                        bool backwards) const = 0;
 
   bool is_of(const Matrix& matrix) const {
     return source.data == matrix.data && source.rows == matrix.rows && source.columns == matrix.columns &&
            source.row_stride == matrix.row_stride && source.column_stride == matrix.column_stride;
   }
+};
 
-  // The panels of a slab, from `column` on.
-  template <class Stored>
-  const Stored* strip(Range slab, i64 column) const {
-    const i64 skipped = slab.first * round_up(source.columns, kLanes) + column * slab.size;
-    return reinterpret_cast<const Stored*>(panels) + skipped;
+template <class Format>
+class CopyIn final : public Copy {
+ public:
+  static std::unique_ptr<Copy> of(const Matrix& matrix) {
+    Format format(matrix);
+    if (!format.fits()) return CopyIn<Plain>::of(matrix);
+    return std::make_unique<CopyIn>(matrix, std::move(format));
   }
 
-  template <class Stored, class Convert>
-  void pack(Convert stored) {
-    const i64 bytes = source.rows * round_up(source.columns, kLanes) * sizeof(Stored);
-    panels = memory.reserve(spread_over_cache(bytes));
-    Stored* to = reinterpret_cast<Stored*>(panels);
-    Scratch panel;
-    for_parts(source.rows, kSlabDepth, kTurn, [&](Range slab) {
-      for (i64 column = 0; column < source.columns; column += kPanel) {
-        const i64 width = least(kPanel, source.columns - column), padded = round_up(width, kLanes);
-        real* const values = reals(panel.reserve(slab.size * padded * sizeof(real)));
-        pack_block(source, slab, {column, width}, values);
-        for (i64 k = 0; k < slab.size; ++k)
-          for (i64 j = 0; j < padded; ++j) *to++ = stored(values[k * padded + j], column + j);
-      }
-    });
+  CopyIn(const Matrix& matrix, Format format)
+      : Copy(matrix), format_(std::move(format)), panels_{format_, nullptr, matrix.rows, matrix.columns} {
+    char* const room = memory_.reserve(spread_over_cache(panels_.bytes(matrix)));
+    panels_.numbers = reinterpret_cast<typename Format::Stored*>(room);
+    panels_.pack(matrix);
   }
+
+  void multiply(Rows left, Rows out, i64 count, Range strip, bool accumulate, bool backwards) const override {
+    panels_.multiply(left, out, count, strip, accumulate, backwards);
+  }
+
+ private:
+  const Format format_;
+  Scratch memory_;
+  Panels<Format> panels_;
 };
 
 class FrozenEngine final : public SimdEngine {
@@ -82,7 +72,7 @@ class FrozenEngine final : public SimdEngine {
     for (Copy* first = copies_;;) {
       for (Copy* copy = first; copy; copy = copy->next)
         if (copy->is_of(block)) return reinterpret_cast<char*>(copy);
-      if (!own) own = std::make_unique<Copy>(block);
+      if (!own) own = CopyIn<MKLRNN_FORMAT>::of(block);
       own->next = first;
       if (copies_.compare_exchange_strong(first, own.get())) return reinterpret_cast<char*>(own.release());
     }
@@ -92,50 +82,10 @@ class FrozenEngine final : public SimdEngine {
   void multiply_packed(const Factor& factor, Rows out, i64 count, bool accumulate,
                        bool backwards) const override {
     const Matrix& matrix = *factor.matrix;
-    if (!matrix.block_columns) return SimdEngine::multiply_packed(factor, out, count, accumulate, backwards);
+    if (!matrix.is_kept) return SimdEngine::multiply_packed(factor, out, count, accumulate, backwards);
     const Copy& copy = *reinterpret_cast<const Copy*>(matrix.packed);
-#ifdef MKLRNN_HALF
-    if (copy.halves.fits) return multiply_halves(copy, factor, out, count, accumulate, backwards);
-#endif
-    for_parts(matrix.rows, kSlabDepth, kTurn, [&](Range slab) {
-      multiply_panels(factor.left, slab, copy.strip<real>(slab, matrix.first_column), out,
-                      {0, matrix.columns}, accumulate || slab.first, count, backwards);
-    });
+    copy.multiply(factor.left, out, count, {matrix.first_column, matrix.columns}, accumulate, backwards);
   }
-
-#ifdef MKLRNN_HALF
-  // The sums of a few panels at a time go to scratch, and from there to `out` with their columns' scales.
-  static void multiply_halves(const Copy& copy, const Factor& factor, Rows out, i64 count, bool accumulate,
-                              bool backwards) {
-    constexpr i64 kColumns = 6 * kPanel;
-    const i64 first = factor.matrix->first_column, columns = factor.matrix->columns;
-    const i64 parts = divide_up(columns, kColumns), stride = padded_stride(kColumns * sizeof(real));
-    char *const room = scratch(kRowBlock * stride), *sums[kRowBlock];
-    for (i64 i = 0; i < least(count, kRowBlock); ++i) sums[i] = room + i * stride;
-    for_parts(copy.source.rows, kSlabDepth, kTurn, [&](Range slab) {
-      const bool adds = accumulate || slab.first;
-      for_parts(count, kRowBlock, kTileRows, [&](Range rows) {
-        for (i64 part = 0; part < parts; ++part) {
-          const i64 column = (backwards ? parts - 1 - part : part) * kColumns;
-          const i64 width = least(kColumns, columns - column);
-          multiply_panels(factor.left + rows.first, slab, copy.strip<Half>(slab, first + column), sums,
-                          {0, width}, false, rows.size, backwards);
-          const real* const scales = copy.halves.scales.data() + first + column;
-          for (i64 i = 0; i < rows.size; ++i) {
-            real *const to = reals(out[rows.first + i]) + column, *const from = reals(sums[i]);
-            for_vectors(width, MKLRNN_BODY {
-              const Vec scaled = load(from + j, lanes) * load(scales + j, lanes);
-              store(to + j, adds ? load(to + j, lanes) + scaled : scaled, lanes);
-            });
-          }
-        }
-      });
-    });
-    for (const auto& [row, column, value] : copy.halves.outliers)
-      for (i64 i = 0; column >= first && column < first + columns && i < count; ++i)
-        reals(out[i])[column - first] += reals(factor.left[i])[row] * value;
-  }
-#endif
 
   const std::vector<const char*> arrays_;
   mutable std::atomic<Copy*> copies_{nullptr};

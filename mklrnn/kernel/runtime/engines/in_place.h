@@ -6,6 +6,8 @@
 namespace mklrnn {
 
 constexpr int kInPlaceRows = 4;
+// A long sum starts again from 0 after about so many terms, as a BLAS's does.
+constexpr i64 kRunDepth = 256;
 
 // With `rows` rows, this many lines of the matrix go at once: as many as the registers allow.
 constexpr int lines_at_once(int rows) { return rows == 1 ? 8 : rows == 2 || kTileSums > 12 ? 5 : 3; }
@@ -81,12 +83,15 @@ void add_in_place(const Factor& factor, Rows out, i64 count) {
   }
   Strip<kRows> strip;
   const i64 strips = divide_up(matrix.columns, strip.kColumns);
-  for (i64 s = 0; s < strips; ++s) {
-    const Range columns = share(matrix.columns, s, strips, kLanes);
+  const i64 runs = matrix.rows <= 4 * kRunDepth ? 1 : divide_up(matrix.rows, kRunDepth);
+  for (i64 n = 0; n < strips * runs; ++n) {
+    const Range columns = share(matrix.columns, n / runs, strips, kLanes);
+    const Range lines = share(matrix.rows, n % runs, runs, kLines);
     for (auto& row : strip.sums) __builtin_memset(row, 0, round_up(columns.size, kLanes) * sizeof(real));
-    i64 k = 0;
-    for (; k + kLines <= matrix.rows; k += kLines) add_scaled_rows<kRows, kLines>(factor, strip, k, columns);
-    for (; k < matrix.rows; ++k) add_scaled_rows<kRows, 1>(factor, strip, k, columns);
+    i64 k = lines.first;
+    const i64 end = lines.first + lines.size;
+    for (; k + kLines <= end; k += kLines) add_scaled_rows<kRows, kLines>(factor, strip, k, columns);
+    for (; k < end; ++k) add_scaled_rows<kRows, 1>(factor, strip, k, columns);
     for (int i = 0; i < kRows; ++i) {
       real* const to = reals(out[i]) + columns.first;
       for_vectors(

@@ -137,6 +137,7 @@ class MklEngine final : public VectorEngine {
     const Usage usage = matrix.usage;
     if (usage.calls < 4 || usage.rows < 2 || usage.rows > 64 || matrix.rows * matrix.columns < 64 * 64)
       return 0;
+    if (matrix.rows > kDeep) return 0;
     const OneThread guard;
     return gemm_pack_size(CblasBMatrix, usage.rows, matrix.columns, matrix.rows);
   }
@@ -147,9 +148,9 @@ class MklEngine final : public VectorEngine {
               matrix.rows, 1, reals(matrix.data), leading(matrix), reals(matrix.packed));
   }
 
-  void multiply(Span<const Sum> sums, i64 count, bool) const override {
+  void multiply_shallow(Span<const Sum> sums, i64 count, bool) const override {
     const OneThread guard;
-    Arena arena(scratch(room_for(sums, count)));
+    Arena arena(engine_scratch(room_for(sums, count)));
     std::vector<EvenRows> outs;
     i64 rounds = 0;
     for (const Sum& sum : sums) {
@@ -179,9 +180,9 @@ class MklEngine final : public VectorEngine {
     for (const EvenRows& out : outs) out.scatter();
   }
 
-  void outer(const Sum& sum, i64 count) const override {
+  void outer_shallow(const Sum& sum, i64 count) const override {
     const OneThread guard;
-    Arena arena(scratch(room_for({&sum, 1}, count)));
+    Arena arena(engine_scratch(room_for({&sum, 1}, count)));
     const EvenRows right(sum.rows, count, sum.factors[0].matrix->columns, arena);
     right.gather();
     for (const Factor& factor : sum.factors) {

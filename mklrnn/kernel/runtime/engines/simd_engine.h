@@ -2,46 +2,16 @@
 #pragma once
 
 #include "engines/in_place.h"
-#include "engines/packing.h"
+#include "engines/panels.h"
 #include "functions.h"
 
 namespace mklrnn {
 namespace {
 
-// A packed matrix is cut into slabs of at most this many rows, each of which is a run of panels.
-constexpr i64 kSlabDepth = 4096 / sizeof(real);
-// This many rows of the left side, a slab deep, stay in the second-level cache while the panels pass by.
-constexpr i64 kRowBlock = 96;
 // A right side that is used once is packed a block at a time, which stays in the second-level cache.
 constexpr i64 kBlockDepth = 256, kBlockColumns = round_up(768 / sizeof(real), kPanel);
 // The left side of an outer product is transposed this many columns at a time.
 constexpr i64 kTransposedColumns = 128;
-
-// Calls body(range) for near-equal parts of `total` things, each of at most `most`, a multiple of `unit`.
-template <class Body>
-MKLRNN_INLINE void for_parts(i64 total, i64 most, i64 unit, Body body) {
-  const i64 parts = divide_up(total, most);
-  for (i64 part = 0; part < parts; ++part) body(share(total, part, parts, unit));
-}
-
-// Calls body(rows, panels) for each slab of a packed matrix.
-template <class Body>
-MKLRNN_INLINE void for_slabs(const Matrix& matrix, Body body) {
-  for_parts(matrix.rows, kSlabDepth, kTurn, [&](Range slab) {
-    body(slab, reals(matrix.packed) + slab.first * round_up(matrix.columns, kLanes));
-  });
-}
-
-// out[:count, columns] (+)= left[:count, depth] * panels
-template <class Stored>
-void multiply_panels(Rows left, Range depth, const Stored* panels, Rows out, Range columns, bool accumulate,
-                     i64 count, bool backwards = false) {
-  for_parts(count, kRowBlock, kTileRows, [&](Range rows) {
-    sweep<Stored>({left + rows.first, depth.first, panels, out + rows.first, columns.first, columns.size,
-                   depth.size, accumulate, nullptr, 0},
-                  rows.size, backwards);
-  });
-}
 
 void compute_math(Math function, void* data, i64 count) {
   real* const values = static_cast<real*>(data);
@@ -58,18 +28,15 @@ class SimdEngine : public VectorEngine {
 
   i64 packed_bytes(const Matrix& matrix) const override {
     // A few rows read a copy faster than the matrix itself, but not much faster if it is out of the cache.
-    const i64 bytes = matrix.rows * round_up(matrix.columns, kLanes) * sizeof(real);
+    const i64 bytes = Panels<Plain>::bytes(matrix);
     const Usage usage = matrix.usage;
     if (usage.rows <= kInPlaceRows && usage.calls <= (bytes <= kCacheBytes ? 6 : 16)) return 0;
-    return bytes;
+    return matrix.rows > kDeep ? 0 : bytes;
   }
 
-  void pack(const Matrix& matrix) const override {
-    for_slabs(matrix,
-              [&](Range slab, real* panels) { pack_block(matrix, slab, {0, matrix.columns}, panels); });
-  }
+  void pack(const Matrix& matrix) const override { panels_of(matrix).pack(matrix); }
 
-  void multiply(Span<const Sum> sums, i64 count, bool backwards) const override {
+  void multiply_shallow(Span<const Sum> sums, i64 count, bool backwards) const override {
     for (i64 n = 0; n < sums.size; ++n) {
       const Sum& sum = sums[backwards ? sums.size - 1 - n : n];
       bool accumulate = sum.accumulate;
@@ -83,7 +50,7 @@ class SimdEngine : public VectorEngine {
   }
 
   // The left sides are transposed, which makes this a product like any other.
-  void outer(const Sum& sum, i64 count) const override {
+  void outer_shallow(const Sum& sum, i64 count) const override {
     const i64 depth = least(count, kBlockDepth), stride = padded_stride(depth * sizeof(real));
     i64 height = 0;
     for (const Factor& factor : sum.factors) height += factor.matrix->rows;
@@ -94,7 +61,7 @@ class SimdEngine : public VectorEngine {
       left = arena.take<char*>(height), out = arena.take<char*>(height);
       return arena.used();
     };
-    lay_out(Arena(scratch(lay_out(Arena()))));
+    lay_out(Arena(engine_scratch(lay_out(Arena()))));
 
     for_parts(count, kBlockDepth, kTurn, [&](Range tokens) {
       i64 row = 0;
@@ -121,13 +88,17 @@ class SimdEngine : public VectorEngine {
  protected:
   virtual void multiply_packed(const Factor& factor, Rows out, i64 count, bool accumulate,
                                bool backwards) const {
-    for_slabs(*factor.matrix, [&](Range slab, const real* panels) {
-      multiply_panels(factor.left, slab, panels, out, {0, factor.matrix->columns}, accumulate || slab.first,
-                      count, backwards);
-    });
+    panels_of(*factor.matrix)
+        .multiply(factor.left, out, count, {0, factor.matrix->columns}, accumulate, backwards);
   }
 
  private:
+  static constexpr Plain kPlain = {};
+
+  static Panels<Plain> panels_of(const Matrix& matrix) {
+    return {kPlain, reals(matrix.packed), matrix.rows, matrix.columns};
+  }
+
   static void multiply_in_place(const Factor& factor, Rows out, i64 count, bool accumulate) {
     for (i64 r = 0; !accumulate && r < count; ++r)
       __builtin_memset(out[r], 0, factor.matrix->columns * sizeof(real));
@@ -138,7 +109,8 @@ class SimdEngine : public VectorEngine {
 
   static void multiply_by_blocks(const Factor& factor, Rows out, i64 count, bool accumulate) {
     const Matrix& matrix = *factor.matrix;
-    real* const panels = reals(scratch(least(matrix.rows, kBlockDepth) * kBlockColumns * sizeof(real)));
+    real* const panels =
+        reals(engine_scratch(least(matrix.rows, kBlockDepth) * kBlockColumns * sizeof(real)));
     for_parts(matrix.rows, kBlockDepth, kTurn, [&](Range rows) {
       for_parts(matrix.columns, kBlockColumns, kPanel, [&](Range columns) {
         pack_block(matrix, rows, columns, panels);

@@ -116,6 +116,8 @@ struct Outcome {
   i64 index, length;  // for kBadIndex
 };
 
+class SharedPool;
+
 struct Call {
   const Plan* plan;
   const Engine* engine;
@@ -123,6 +125,7 @@ struct Call {
   i64 steps;  // for kStarts, the number of tokens
   i64 batch;
   i64 threads;
+  SharedPool* pool;
   Span<const Room> idle;             // memory that the call may use as it likes
   bool (*cancelled)(void* context);  // polled now and then, on the calling thread only
   void* context;

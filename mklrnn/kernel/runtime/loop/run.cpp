@@ -111,7 +111,7 @@ Status run(const Call& call) {
   for (i64 i = 0; i < plan.arrays.size; ++i)
     if (plan.arrays[i].role == kRowSum) memset(call.arrays[i].data, 0, call.arrays[i].bytes);
 
-  Team team(control, threads);
+  Team team(control, *call.pool, threads);
   weights.pack(team, threads);
   if (tuning.lanes > 1) {
     std::atomic<i64> running{tuning.lanes};
@@ -130,23 +130,6 @@ Status run(const Call& call) {
 }
 
 }  // namespace
-
-MKLRNN_EXPORT void mklrnn_use_cpus(const int* cpus, int count) { Pool::use_cpus({cpus, count}); }
-
-// Lends the pool to work outside the loop, which keeps the caller's floating-point mode. False if memory ran
-// out.
-MKLRNN_EXPORT bool mklrnn_share(i64 parts, i64 threads, void (*job)(const void*, i64), const void* context) {
-  Call call = {};
-  call.cancelled = [](void*) { return false; };
-  const auto callers = FloatMode::get();
-  Control control(call);
-  const i64 claims = least(parts, kMaxParts);
-  Team(control, least(threads, kMaxThreads)).run(claims, true, 0, [=](i64 claim, i64) {
-    const FloatMode mode(callers);
-    for (i64 part = claim; part < parts; part += claims) job(context, part);
-  });
-  return !control.stopped();
-}
 
 MKLRNN_EXPORT Status mklrnn_run(const Call* call) {
   try {

@@ -42,12 +42,11 @@ class Weights {
               const Range columns = tuning.columns(product.width, part, parts);
               Matrix matrix = strip_of(block, array.data, array, columns, engine_.item_size);
               matrix.usage = usage;
-              if (kept)
-                matrix.packed = kept, matrix.block_columns = product.width,
-                matrix.first_column = columns.first;
-              strips_.push_back({matrix, !kept && columns.size && usage.calls > 1
-                                             ? round_up(engine_.packed_bytes(matrix), kCacheLine)
-                                             : 0});
+              matrix.packed = kept;
+              matrix.is_kept = kept;
+              matrix.first_column = columns.first;
+              const bool may_pack = !kept && columns.size && usage.calls > 1;
+              strips_.push_back({matrix, may_pack ? round_up(engine_.packed_bytes(matrix), kCacheLine) : 0});
             }
           }
       }

@@ -16,32 +16,49 @@
 
 namespace mklrnn {
 
+class Pool;
+
+// The process's pool, which one call at a time has.
+class SharedPool {
+ public:
+  // Null if another call has it.
+  Pool* acquire();
+  void release() { taken_.store(false, std::memory_order_release); }
+
+  // A forked child has none of the workers, so it makes a pool of its own.
+  void forget() {
+    taken_ = false;
+    pool_ = nullptr;
+  }
+
+  // For a process in which OpenMP ties the caller to one CPU: the CPUs to take in place of the caller's.
+  template <class CpuAt>
+  void use_cpus([[maybe_unused]] i64 count, [[maybe_unused]] CpuAt cpu_at) {
+#ifdef __linux__
+    cpu_set_t set;
+    CPU_ZERO(&set);
+    for (i64 i = 0; i < count; ++i) CPU_SET(cpu_at(i), &set);
+    // An earlier set is never freed, since a call may be reading it.
+    if (!given_cpus || !CPU_EQUAL(given_cpus.load(), &set)) given_cpus = new (std::nothrow) cpu_set_t(set);
+#endif
+  }
+
+#ifdef __linux__
+  std::atomic<const cpu_set_t*> given_cpus{nullptr};
+#endif
+
+ private:
+  std::atomic<bool> taken_{false};
+  Pool* pool_ = nullptr;
+};
+
 class Pool {
  public:
   static constexpr i64 kCallersBoard = 1;
 
-  // The process's pool, for the caller alone until `release`; null if another call has it.
-  static Pool* acquire() {
-    // A forked child has none of the workers, so it forgets the pool and makes its own.
-    [[maybe_unused]] static const int registered =
-        pthread_atfork(nullptr, nullptr, [] { taken_ = false, pool_ = nullptr; });
-    if (taken_.exchange(true, std::memory_order_acquire)) return nullptr;
-    if (!pool_ && !(pool_ = new (std::nothrow) Pool)) release();
-    return pool_;
-  }
+  SharedPool& owner;
 
-  static void release() { taken_.store(false, std::memory_order_release); }
-
-  // For a process in which OpenMP ties the caller to one CPU: the CPUs to take in place of the caller's.
-  static void use_cpus([[maybe_unused]] Span<const int> cpus) {
-#ifdef __linux__
-    cpu_set_t set;
-    CPU_ZERO(&set);
-    for (const int cpu : cpus) CPU_SET(cpu, &set);
-    // An earlier set is never freed, since a call may be reading it.
-    if (!given_cpus_ || !CPU_EQUAL(given_cpus_.load(), &set)) given_cpus_ = new (std::nothrow) cpu_set_t(set);
-#endif
-  }
+  explicit Pool(SharedPool& owner) : owner(owner) {}
 
   // For the caller: starts workers until there are so many threads, or one for each CPU.
   void hire(i64 threads) {
@@ -136,7 +153,7 @@ class Pool {
     const int cpu = sched_getcpu();
     cpu_set_t allowed;
     if (cpu == callers_cpu_ || sched_getaffinity(0, sizeof allowed, &allowed)) return;
-    if (const cpu_set_t* const given = given_cpus_) allowed = *given;
+    if (const cpu_set_t* const given = owner.given_cpus) allowed = *given;
     callers_cpu_ = cpu;
     cpus_ = CPU_COUNT(&allowed);
     if (cpus_ > 1) CPU_CLR(cpu, &allowed);
@@ -166,16 +183,17 @@ class Pool {
     return started;
   }
 
-  static inline std::atomic<bool> taken_{false};
-  static inline Pool* pool_ = nullptr;
-#ifdef __linux__
-  static inline std::atomic<const cpu_set_t*> given_cpus_{nullptr};
-#endif
-
   Board callers_board_;
   std::atomic<Board*> boards_[kMaxThreads] = {};
   Worker workers_[kMaxThreads];  // the first stands for the caller
   i64 threads_ = 1, callers_cpu_ = kNone, cpus_ = kMaxThreads;
 };
+
+inline Pool* SharedPool::acquire() {
+  if (taken_.exchange(true, std::memory_order_acquire)) return nullptr;
+  if (!pool_) pool_ = new (std::nothrow) Pool(*this);
+  if (!pool_) release();
+  return pool_;
+}
 
 }  // namespace mklrnn

@@ -3,11 +3,12 @@
 
 #include <numeric>
 
+#include "engines/cut.h"
 #include "engines/engine.h"
 #include "loop/plan.h"
 #include "loop/schedule.h"
 #include "memory.h"
-#include "threads/threads.h"
+#include "threads/team.h"
 
 namespace mklrnn {
 
@@ -122,12 +123,6 @@ inline double lane_time(const Plan& plan, const Schedule& schedule, i64 lanes, i
   return time;
 }
 
-// A task's parts form a grid. The rows are those of its tokens, or for an outer product those of its result.
-struct Cut {
-  i64 columns, rows;
-  i64 parts() const { return columns * rows; }
-};
-
 // The batch is cut into groups, and each lane takes its groups through the whole loop, one after another.
 // Lanes never wait for each other. Where there are fewer lanes than threads, each has a team, which shares
 // the columns of each product, so that each core reads only its part of the weights.
@@ -205,7 +200,8 @@ struct Tuning {
                  width >= 8 * least(parts, team) * unit_ && width >= 2 * parts * unit_ ? unit_ : line_);
   }
 
-  // The same whatever rows the task has at the moment, since a product's weights are cut once.
+  // The same whatever rows the task has at the moment, since a product's weights are cut once. The rows of
+  // the cut are the task's tokens, or for an outer product the rows of its result.
   Cut cut(const Task& task, Phase phase) const {
     i64 wanted = task.serial ? 1 : parts(cost_of(task, usage[phase].rows));
     if (task.kind == kKernel) return {1, least(wanted, usage[phase].rows)};
@@ -213,22 +209,14 @@ struct Tuning {
     if (task.kind == kOuter) {
       wanted = least(wanted, most(team, task.width / kOuterPartColumns));
       const i64 height = task.cost / task.repeats / most(task.width, 1) / task.products[0].terms.size;
-      return grid(wanted, most(task.width / kOuterPartColumns, 2), height / line_);
+      return cut_product(wanted, {most(task.width / kOuterPartColumns, 2), height / line_});
     }
     i64 width = 0;
     for (const Product& product : task.products) width = most(width, product.width);
-    return grid(wanted, width / unit_, usage[phase].rows / kPartRows);
+    return cut_product(wanted, {width / unit_, usage[phase].rows / kPartRows});
   }
 
  private:
-  // By columns as far as they go, and then by rows.
-  static Cut grid(i64 parts, i64 most_columns, i64 most_rows) {
-    Cut cut = {parts, 1};
-    for (i64 rows = 2; cut.columns > most_columns && rows <= least(parts, most_rows); ++rows)
-      if (parts % rows == 0) cut = {parts / rows, rows};
-    return cut;
-  }
-
   // For more threads than there can be lanes. Of two grids that are as quick, the one with more lanes waits
   // less.
   void choose_grid(const Plan& plan, const Schedule& schedule, i64 most_lanes, i64 threads) {

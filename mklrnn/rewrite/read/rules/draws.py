@@ -10,6 +10,7 @@ from theano.tensor.raw_random import RandomFunction
 
 from ....cell import nodes
 from ....cell.nodes import Node, apply
+from ....ops.draws import DRAWN
 from ...declined import Declined
 from ...graphs import Variable, constant_of
 from ...hoist.draws import BY_ELEMENT, draw
@@ -34,7 +35,7 @@ def _drawn(reader: Reader, node: gof.Apply, op: gof.Op, arguments: list[Variable
 
     last, numbers = ahead(reader.step.steps)
     reader.draws[state] = lambda steps: last if steps is reader.step.steps else ahead(steps)[0]
-    numbers.name = "the random numbers"
+    numbers.name = DRAWN
     return reader.load(samples, numbers, reader.step.until is None, shape)
 
 

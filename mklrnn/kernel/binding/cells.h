@@ -1,30 +1,13 @@
-// The bridge from NumPy arrays to the time loop, as a Python extension that serves every cell.
+// From NumPy arrays to the time loop.
 //
 // All checks are Python's (cell/layout.py). Their verdict is remembered for each set of shapes, so a call
 // with shapes seen before runs no Python at all.
-#define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
-#define NPY_TARGET_VERSION NPY_1_22_API_VERSION
-#include <Python.h>
-#include <numpy/arrayobject.h>
-
-#include <memory>
-#include <vector>
+#pragma once
 
 #include "loop/plan.h"
-#include "loop/recycler.h"
+#include "python.h"
 
-namespace {
-
-using namespace mklrnn;
-
-struct Release {
-  void operator()(PyObject* object) const { Py_DECREF(object); }
-};
-using Owned = std::unique_ptr<PyObject, Release>;
-
-Owned hold(PyObject* object) { return Owned(Py_NewRef(object)); }
-PyArrayObject* as_array(PyObject* object) { return reinterpret_cast<PyArrayObject*>(object); }
-i64 integer_at(PyObject* tuple, int i) { return PyLong_AsLongLong(PyTuple_GET_ITEM(tuple, i)); }
+namespace mklrnn {
 
 // The fields of native.Setup and of native.Bound.
 enum { kBinder, kSeen, kInputAxes, kOutputAxes, kInputTypes, kOutputTypes, kRun, kEngine, kThreads };
@@ -33,7 +16,7 @@ enum { kPlanAddress, kSteps, kBatch, kOutputShapes };
 constexpr Py_ssize_t kMostRemembered = 512;
 
 // What the binder says of these inputs.
-Owned bound_for(PyObject* setup, PyObject* inputs) {
+inline Owned bound_for(PyObject* setup, PyObject* inputs) {
   std::vector<i64> signature;
   signature.reserve(5 * PyTuple_GET_SIZE(inputs));
   const Py_ssize_t arrays = PyTuple_GET_SIZE(PyTuple_GET_ITEM(setup, kInputAxes));
@@ -56,7 +39,7 @@ Owned bound_for(PyObject* setup, PyObject* inputs) {
 }
 
 // Whether the time loop can read `array` where it lies: see struct Array.
-bool is_readable(PyArrayObject* array, const char* axes) {
+inline bool is_readable(PyArrayObject* array, const char* axes) {
   if (!PyArray_ISALIGNED(array) || !PyArray_ISNOTSWAPPED(array)) return false;
   const npy_intp *shape = PyArray_DIMS(array), *strides = PyArray_STRIDES(array),
                  item = PyArray_ITEMSIZE(array);
@@ -75,40 +58,8 @@ bool is_readable(PyArrayObject* array, const char* axes) {
   return true;
 }
 
-Recycler recycler;  // guarded by the GIL
-
-// While one of these lives, NumPy takes the memory of new arrays from the recycler, to which they return it
-// when they die.
-class Recycling {
- public:
-  static bool made(PyArrayObject* array) {
-    return PyArray_HANDLER(array) && PyArray_HANDLER(array) == handler();
-  }
-
-  explicit Recycling(bool wanted)
-      : before_(wanted && handler() ? PyDataMem_SetHandler(handler()) : nullptr) {}
-  ~Recycling() {
-    if (before_) Py_XDECREF(PyDataMem_SetHandler(before_.get()));
-  }
-
-  static PyObject* handler() {
-    static PyDataMem_Handler functions = {
-        "mklrnn",
-        1,
-        {nullptr, [](void*, size_t bytes) { return recycler.take(bytes); },
-         [](void*, size_t count, size_t size) { return calloc(count, size); },
-         [](void*, void* block, size_t bytes) { return realloc(block, bytes); },
-         [](void*, void* block, size_t) { recycler.give_back(block); }}};
-    static PyObject* const capsule = PyCapsule_New(&functions, "mem_handler", nullptr);
-    return capsule;
-  }
-
- private:
-  Owned before_;
-};
-
 // An uninitialised array without gaps, whose columns are adjacent in memory wherever they stand in `axes`.
-Owned new_array(int type, const char* axes, int rank, const npy_intp* shape) {
+inline Owned new_array(int type, const char* axes, int rank, const npy_intp* shape) {
   PyArray_Descr* const descr = PyArray_DescrFromType(type);
   npy_intp strides[NPY_MAXDIMS], bytes = descr->elsize;
   bool fits = true;
@@ -129,7 +80,7 @@ Owned new_array(int type, const char* axes, int rank, const npy_intp* shape) {
   return array;
 }
 
-Array describe(PyArrayObject* array, const char* axes) {
+inline Array describe(PyArrayObject* array, const char* axes) {
   Array found = {PyArray_BYTES(array), {0, 0}, 0, PyArray_NBYTES(array), 0};
   for (int axis = 0; axis < PyArray_NDIM(array); ++axis) {
     const char role = axes[axis];
@@ -140,7 +91,7 @@ Array describe(PyArrayObject* array, const char* axes) {
 }
 
 // Runs Python's signal handlers. If one raises, its exception is the call's.
-bool interrupted(void* context) {
+inline bool interrupted(void* context) {
   PyThreadState*& state = *static_cast<PyThreadState**>(context);
   PyEval_RestoreThread(state);
   const bool raised = PyErr_CheckSignals() != 0;
@@ -149,7 +100,7 @@ bool interrupted(void* context) {
 }
 
 // Gives the outputs the number of steps that were taken.
-bool shorten(PyObject* setup, PyObject* outputs, i64 steps) {
+inline bool shorten(PyObject* setup, PyObject* outputs, i64 steps) {
   for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(outputs); ++i) {
     if (*PyBytes_AS_STRING(PyTuple_GET_ITEM(PyTuple_GET_ITEM(setup, kOutputAxes), i)) != 't') continue;
     PyObject* const taken = PySequence_GetSlice(PyTuple_GET_ITEM(outputs, i), 0, steps);
@@ -159,7 +110,7 @@ bool shorten(PyObject* setup, PyObject* outputs, i64 steps) {
 }
 
 // The tuple of outputs for a new tuple of inputs, whose items it may replace.
-PyObject* run(PyObject* setup, PyObject* inputs) try {
+inline PyObject* run_cell(PyObject* setup, PyObject* inputs) {
   for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(inputs); ++i) {
     if (PyArray_Check(PyTuple_GET_ITEM(inputs, i))) continue;
     PyObject* const array = PyArray_FROM_O(PyTuple_GET_ITEM(inputs, i));
@@ -205,16 +156,18 @@ PyObject* run(PyObject* setup, PyObject* inputs) try {
   recycler.move_to(lent);
   PyThreadState* state;
   Outcome outcome = {kNone, 0, 0};
-  const Call call = {reinterpret_cast<const Plan*>(integer_at(bound.get(), kPlanAddress)),
-                     reinterpret_cast<const Engine*>(integer_at(setup, kEngine)),
-                     arrays.data(),
-                     integer_at(bound.get(), kSteps),
-                     integer_at(bound.get(), kBatch),
-                     integer_at(setup, kThreads),
-                     lent.idle(),
-                     interrupted,
-                     &state,
-                     &outcome};
+  Call call = {};
+  call.plan = reinterpret_cast<const Plan*>(integer_at(bound.get(), kPlanAddress));
+  call.engine = reinterpret_cast<const Engine*>(integer_at(setup, kEngine));
+  call.arrays = arrays.data();
+  call.steps = integer_at(bound.get(), kSteps);
+  call.batch = integer_at(bound.get(), kBatch);
+  call.threads = integer_at(setup, kThreads);
+  call.pool = &shared_pool;
+  call.idle = lent.idle();
+  call.cancelled = interrupted;
+  call.context = &state;
+  call.outcome = &outcome;
   const auto loop = reinterpret_cast<Status (*)(const Call*)>(integer_at(setup, kRun));
   state = PyEval_SaveThread();
   const Status status = loop(&call);
@@ -232,79 +185,20 @@ PyObject* run(PyObject* setup, PyObject* inputs) try {
   if (status == kZeroDivision)
     return PyErr_Format(PyExc_ZeroDivisionError, "integer division or modulo by zero in the scan");
   return outcome.steps == kNone || shorten(setup, outputs.get(), outcome.steps) ? outputs.release() : nullptr;
-} catch (const std::bad_alloc&) {
-  return PyErr_NoMemory();
 }
 
-// What Theano's C virtual machine calls. It expects the first member to be a list for an exception.
-struct Thunk {
-  PyObject *error, *setup, *input_cells, *output_cells, *owner;
-
-  bool call() const {
-    const Owned inputs(PyTuple_New(PyTuple_GET_SIZE(input_cells)));
-    if (!inputs) return false;
-    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(input_cells); ++i)
-      PyTuple_SET_ITEM(inputs.get(), i, Py_NewRef(PyList_GET_ITEM(PyTuple_GET_ITEM(input_cells, i), 0)));
-    // The last call's outputs go first, so that their memory can serve again.
-    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(output_cells); ++i)
-      PyList_SetItem(PyTuple_GET_ITEM(output_cells, i), 0, Py_NewRef(Py_None));
-    const Owned outputs(run(setup, inputs.get()));
-    for (Py_ssize_t i = 0; outputs && i < PyTuple_GET_SIZE(output_cells); ++i)
-      PyList_SetItem(PyTuple_GET_ITEM(output_cells, i), 0, Py_NewRef(PyTuple_GET_ITEM(outputs.get(), i)));
-    return bool(outputs);
-  }
-
-  static int call_from_vm(void* self) {
-    const Thunk& thunk = *static_cast<Thunk*>(self);
-    if (thunk.call()) return 0;
-    PyObject* exception[3];
-    PyErr_Fetch(&exception[0], &exception[1], &exception[2]);
-    for (int i = 0; i < 3; ++i)
-      PyList_SetItem(thunk.error, i, exception[i] ? exception[i] : Py_NewRef(Py_None));
-    return 1;
-  }
-
-  static Thunk* in(PyObject* capsule) { return static_cast<Thunk*>(PyCapsule_GetContext(capsule)); }
-};
-
-// make_thunk(error list, setup, input cells, output cells) -> capsule
-PyObject* make_thunk(PyObject*, PyObject* args) {
-  const auto destroy = [](PyObject* capsule) {
-    if (Thunk* const thunk = Thunk::in(capsule)) Py_DECREF(thunk->owner), delete thunk;
-  };
-  Owned capsule(PyCapsule_New(reinterpret_cast<void*>(Thunk::call_from_vm), nullptr, destroy));
-  if (!capsule) return nullptr;
-  PyObject** const items = PySequence_Fast_ITEMS(args);
-  Thunk* const thunk = new (std::nothrow) Thunk{items[0], items[1], items[2], items[3], args};
-  if (!thunk) return PyErr_NoMemory();
-  Py_INCREF(args);
-  PyCapsule_SetContext(capsule.get(), thunk);
-  return capsule.release();
+// The same between Theano's storage. False, with an exception set, on a fault.
+inline bool run_cell(PyObject* setup, PyObject* input_storage, PyObject* output_storage) {
+  const Owned inputs(PyTuple_New(PyTuple_GET_SIZE(input_storage)));
+  if (!inputs) return false;
+  for (i64 i = 0; i < PyTuple_GET_SIZE(input_storage); ++i)
+    PyTuple_SET_ITEM(inputs.get(), i, Py_NewRef(stored_at(input_storage, i)));
+  // The last call's outputs go first, so that their memory can serve again.
+  for (i64 i = 0; i < PyTuple_GET_SIZE(output_storage); ++i) store_at(output_storage, i, Py_None);
+  const Owned outputs(run_cell(setup, inputs.get()));
+  for (i64 i = 0; outputs && i < PyTuple_GET_SIZE(output_storage); ++i)
+    store_at(output_storage, i, PyTuple_GET_ITEM(outputs.get(), i));
+  return bool(outputs);
 }
 
-PyObject* call_thunk(PyObject*, PyObject* capsule) {
-  return Thunk::in(capsule)->call() ? Py_NewRef(Py_None) : nullptr;
-}
-
-// call(setup, *inputs) -> outputs
-PyObject* call(PyObject*, PyObject* args) {
-  const Owned inputs(PyTuple_GetSlice(args, 1, PyTuple_GET_SIZE(args)));
-  return inputs ? run(PyTuple_GET_ITEM(args, 0), inputs.get()) : nullptr;
-}
-
-// The recycler as a memory handler of NumPy's, for other extensions.
-PyObject* allocator(PyObject*, PyObject*) { return Py_XNewRef(Recycling::handler()); }
-
-PyMethodDef methods[] = {{"make_thunk", make_thunk, METH_VARARGS, nullptr},
-                         {"call_thunk", call_thunk, METH_O, nullptr},
-                         {"call", call, METH_VARARGS, nullptr},
-                         {"allocator", allocator, METH_NOARGS, nullptr},
-                         {}};
-PyModuleDef module = {PyModuleDef_HEAD_INIT, "mklrnn_binding", nullptr, -1, methods};
-
-}  // namespace
-
-PyMODINIT_FUNC PyInit_mklrnn_binding() {
-  import_array();
-  return PyModule_Create(&module);
-}
+}  // namespace mklrnn

@@ -9,9 +9,9 @@ namespace mklrnn {
 class Team {
  public:
   // That of the thread which made the call.
-  Team(Control& control, i64 size)
+  Team(Control& control, SharedPool& shared, i64 size)
       : control_(control),
-        pool_(size > 1 ? Pool::acquire() : nullptr),
+        pool_(size > 1 ? shared.acquire() : nullptr),
         helpers_{Pool::kCallersBoard, size - 1} {}
 
   // A team within a part of a job of `whole`, whose `hire` has been called. Its helpers are its own.
@@ -23,7 +23,7 @@ class Team {
 
   Team(const Team&) = delete;
   ~Team() {
-    if (pool_ && is_whole()) Pool::release();
+    if (pool_ && is_whole()) pool_->owner.release();
   }
 
   void hire() {

@@ -41,9 +41,41 @@ MKLRNN_INLINE Vec load(const Half* p) {
 #endif
 }
 
-// How halves hold a matrix whose values have 11 significant bits: each column is divided by a power of two
-// that takes its largest value to the top of their range. What is then too small for a half is an outlier.
-struct HalfScales {
+// The format, for a matrix whose values have 11 significant bits. Each column is divided by a power of two
+// that takes its largest value to the top of the range of a half. What is then too small is an outlier.
+class Float16 {
+ public:
+  using Stored = Half;
+  static constexpr bool kScaled = true;
+
+  explicit Float16(const Matrix& matrix) : scales_(matrix.columns) {
+    const auto at = [&](i64 k, i64 j) {
+      return reals(matrix.data)[k * matrix.row_stride + j * matrix.column_stride];
+    };
+    for (i64 k = 0; k < matrix.rows; ++k)
+      for (i64 j = 0; j < matrix.columns; ++j) scales_[j] = std::max(scales_[j], std::abs(at(k, j)));
+    for (float& scale : scales_) scale = std::ldexp(1.0f, std::ilogb(std::max(scale, 0x1p-111f)) - 15);
+    for (i64 k = 0; fits_ && k < matrix.rows; ++k) {
+      for (i64 j = 0; j < matrix.columns; ++j)
+        if (!holds(at(k, j), j)) outliers_.push_back({k, j, at(k, j)});
+      fits_ = i64(outliers_.size()) * kValuesPerOutlier <= matrix.rows * matrix.columns;
+    }
+  }
+
+  bool fits() const { return fits_; }
+  const real* scales() const { return scales_.data(); }
+
+  // `column` may lie in the padding, where `x` is 0.
+  Half stored(float x, i64 column) const { return Half::of(x && holds(x, column) ? x / scales_[column] : 0); }
+
+  void add_rest(Rows left, Rows out, i64 count, Range columns) const {
+    for (const auto& [row, column, value] : outliers_) {
+      if (column < columns.first || column >= columns.first + columns.size) continue;
+      for (i64 i = 0; i < count; ++i) reals(out[i])[column - columns.first] += reals(left[i])[row] * value;
+    }
+  }
+
+ private:
   struct Outlier {
     i64 row, column;
     float value;
@@ -51,33 +83,15 @@ struct HalfScales {
   // With more than one outlier in so many values, a matrix is faster in floats.
   static constexpr i64 kValuesPerOutlier = 256;
 
-  std::vector<float> scales;
-  std::vector<Outlier> outliers;
-  bool fits = true;
-
-  explicit HalfScales(const Matrix& matrix) : scales(matrix.columns) {
-    const auto at = [&](i64 k, i64 j) {
-      return reals(matrix.data)[k * matrix.row_stride + j * matrix.column_stride];
-    };
-    for (i64 k = 0; k < matrix.rows; ++k)
-      for (i64 j = 0; j < matrix.columns; ++j) scales[j] = std::max(scales[j], std::abs(at(k, j)));
-    for (float& scale : scales) scale = std::ldexp(1.0f, std::ilogb(std::max(scale, 0x1p-111f)) - 15);
-    for (i64 k = 0; fits && k < matrix.rows; ++k) {
-      for (i64 j = 0; j < matrix.columns; ++j)
-        if (!holds(at(k, j), j)) outliers.push_back({k, j, at(k, j)});
-      fits = i64(outliers.size()) * kValuesPerOutlier <= matrix.rows * matrix.columns;
-    }
-    if (!fits) outliers = {};
-  }
-
   // Every half is a multiple of 2^-24.
   bool holds(float x, i64 column) const {
-    const double units = x * 0x1p24 / scales[column];
+    const double units = x * 0x1p24 / scales_[column];
     return units == double(i64(units));
   }
 
-  // `column` may lie in the padding, where `x` is 0.
-  Half half_of(float x, i64 column) const { return Half::of(x && holds(x, column) ? x / scales[column] : 0); }
+  std::vector<float> scales_;
+  std::vector<Outlier> outliers_;
+  bool fits_ = true;
 };
 
 }  // namespace mklrnn

@@ -1,0 +1,68 @@
+// What a routine outside the time loop gets from the binding: its arrays, memory and threads.
+#pragma once
+
+#include "base.h"
+
+namespace mklrnn {
+
+// The dtypes that routines read, by NumPy's numbers.
+enum Dtype {
+  kBool = 0,
+  kInt8 = 1,
+  kUint8 = 2,
+  kInt16 = 3,
+  kInt32 = 5,
+  kInt64 = 7,
+  kLongLong = 9,
+  kUint64 = 8,
+  kFloat32 = 11,
+  kFloat64 = 12
+};
+
+using Extent = long;  // NumPy's type for sizes and strides
+
+// Theano's own code takes the case, and reports the error if there is one. No input has been changed.
+struct __attribute__((visibility("default"))) Declined {};
+
+// A NumPy array, which is aligned and in the machine's byte order.
+struct HostArray {
+  void* object;
+  char* data;
+  const Extent *sizes, *strides;  // the strides are in bytes
+  int axes, dtype, item_size;
+  bool is_writable, in_c_order, in_fortran_order;
+};
+
+class Host {
+ public:
+  using Job = void (*)(const void* context, i64 part);
+
+  Span<const i64> details;  // each routine says what they are
+  i64 input_count, most_threads;
+
+  virtual HostArray input(i64 i) = 0;
+
+  // An array without gaps that lasts as long as the call.
+  virtual HostArray temporary(int rank, const Extent* shape, int dtype) = 0;
+  virtual void copy(const HostArray& to, const HostArray& from) = 0;
+
+  // An array without gaps. It is that of the last call if Theano has left it, and if `fresh` does not say
+  // that it may have been an input.
+  virtual HostArray output(i64 i, int rank, const Extent* shape, bool fresh, int dtype, bool fortran) = 0;
+  virtual void set_output(i64 i, const HostArray& array) = 0;
+
+  // It is compiled when a routine first asks for it.
+  virtual const Engine& engine() = 0;
+
+  // Calls job(context, part) for each part, without the GIL. The threads take the caller's floating-point
+  // mode.
+  virtual void share(i64 parts, i64 threads, Job job, const void* context) = 0;
+
+  // Room that is the calling thread's own until its next request.
+  virtual char* scratch(i64 bytes) const = 0;
+
+ protected:
+  ~Host() = default;
+};
+
+}  // namespace mklrnn

@@ -1,0 +1,276 @@
+"""Inputs at the edges of what stock Theano accepts give its results, with the scans gone."""
+
+import math
+
+import numpy as np
+import pytest
+import theano
+import theano.tensor as T
+from rewrite_support import (
+    assert_close,
+    check,
+    fused_function,
+    op_names,
+    scans_in,
+    stock_function,
+    with_gradients,
+)
+from theano.gradient import disconnected_grad, grad_clip
+from theano.ifelse import ifelse
+from theano.sandbox.rng_mrg import MRG_RandomStreams
+from theano.scan_module import until
+from theano.tensor.shared_randomstreams import RandomStreams
+
+import mklrnn
+from mklrnn.kernel.build import machine
+from mklrnn.ops import segments
+
+RNG = np.random.RandomState(0)
+
+
+def fused(inputs, outputs, **options):
+    function = fused_function(inputs, outputs, allow_input_downcast=True, **options)
+    assert not scans_in(function), mklrnn.explain(function)
+    return function
+
+
+def in_a_step(function, *values):
+    """`function` of states that start as these arrays."""
+    inputs = [T.TensorType(value.dtype.name, [False] * value.ndim)() for value in values]
+
+    def step(*states):
+        return [*(state + state for state in states), function(*states)]
+
+    outputs, _ = theano.scan(step, [], [*inputs, None], n_steps=2)
+    return fused(inputs, outputs[-1][0])(*values)
+
+
+@pytest.mark.parametrize(
+    "function, dtype, arguments, expected",
+    [
+        (T.pow, "int64", [[10, 2], [7, 48]], [10**7, 2**48]),
+        (lambda a, b: T.cast(a**b, "int64"), "float32", [[2], [3]], [8]),
+        (T.mod, "float64", [[1, 3], [0.1, np.inf]], [1.0 % 0.1, 3]),
+        (T.int_div, "float64", [[-1], [0.1]], [-11]),
+        (T.mod, "float32", [[3e8], [7]], [6]),
+        (lambda a: T.floor(T.log10(a)), "float64", [[1000]], [3]),
+        (lambda a: T.floor(T.log2(a)), "float32", [[8192]], [13]),
+        (
+            lambda a, c: a * 1099511628211 + c,
+            "int64",
+            [[2**40 + 1], [5]],
+            [((2**40 + 1) * 1099511628211 + 5) % 2**64],
+        ),
+        (
+            lambda done, word: T.or_(done, T.eq(word, 0).astype("int8")) ^ ~word & 6,
+            "int8",
+            [[0, 4], [0, 3]],
+            [7, 0],
+        ),
+    ],
+)
+def test_what_users_floor_or_compare_is_exact(function, dtype, arguments, expected):
+    assert in_a_step(function, *np.array(arguments, dtype)).tolist() == expected
+
+
+@pytest.mark.parametrize("shape, axis", [((10**6,), 0), ((10**6, 3), 0), ((2, 10**6), 1)])
+def test_a_long_sum_keeps_its_digits(shape, axis):
+    np.testing.assert_allclose(in_a_step(lambda x: x.sum(axis), np.full(shape, 0.1, "float32")), 1e5, 1e-7)
+
+
+def error_of(result, exact):
+    return np.abs(result - exact).max() / np.abs(exact).max()
+
+
+@pytest.mark.parametrize("rows, columns", [(4, 4), (1, 1), (2, 20), (20, 20)])
+@pytest.mark.parametrize("place", ["outside", "weights", "two values"])
+def test_a_deep_product_keeps_its_digits(rows, columns, place, engine):
+    x, y = np.ones((300_000, rows), "float32"), np.full((300_000, columns), 0.1, "float32")
+    if place == "outside":
+        a, b = T.fmatrices("a", "b")
+        result = theano.function([a, b], a.T.dot(b))(x, y)
+    elif place == "weights":
+        result = in_a_step(lambda a: a.dot(theano.shared(y)), x.T.copy())
+    else:
+        result = in_a_step(lambda a, b: a.T.dot(b), x, y)
+    exact = x.T.astype("float64") @ y
+    assert error_of(result, exact) <= max(2 * error_of(x.T @ y, exact), 3e-6)
+
+
+@pytest.mark.parametrize("steps, batch", [(250_000, 4), (2, 300_000)])
+def test_the_gradients_of_weights_over_a_million_tokens_keep_their_digits(steps, batch, engine):
+    x, w, b = T.ftensor3(), T.fmatrix(), T.fvector()
+    h, _ = theano.scan(lambda x, h: x.dot(w) + b + 0.5 * (h - h[:, ::-1]), x, T.zeros_like(x[0]))
+    gradients = T.grad(None, [w, b], known_grads={h: T.ones_like(h) * np.float32(0.1)})
+    for result in fused([x, w, b], gradients)(np.ones((steps, batch, 2)), np.ones((2, 2)), np.ones(2)):
+        np.testing.assert_allclose(result, steps * batch * np.float64(np.float32(0.1)), 3e-6)
+
+
+@pytest.fixture(params=[False, True], ids=["quick denormals", "slow denormals"])
+def any_processor(request, monkeypatch):
+    monkeypatch.setattr(machine, "has_slow_denormals", lambda: request.param)
+
+
+def test_the_likelihood_of_an_unscaled_markov_chain_is_finite(engine, any_processor):
+    first, moves = T.fvector(), T.fmatrix()
+    a, _ = theano.scan(lambda a: np.float32(0.1) * a.dot(moves), [], first, n_steps=39)
+    result = fused([first, moves], T.log(a[-1].sum()))([0.5, 0.5], [[0.9, 0.1], [0.3, 0.7]])
+    assert result == pytest.approx(39 * math.log(0.1), rel=1e-5)
+
+
+def test_the_logarithm_of_a_denormal_probability_is_finite(engine, any_processor):
+    def function(z):
+        powers = T.exp(z - z.max())
+        return T.log(np.float32(0.5) * powers / powers.sum())
+
+    assert in_a_step(function, np.array([0, -90, 1], "float32"))[1] == pytest.approx(-92.006, abs=1e-3)
+
+
+def test_a_stable_form_may_span_a_grad_clip():
+    def function(z):
+        return -T.log(1 - grad_clip(T.nnet.sigmoid(z), -1, 1))
+
+    np.testing.assert_allclose(in_a_step(function, np.array([14, 18], "float32")), [14, 18], 1e-6)
+
+
+def test_padding_reaches_no_gradient():
+    v, p = T.dvector("v"), T.dscalar("p")
+    terms, _ = theano.scan(lambda t: ((v[t] - v[:t] + 0.5) ** -p).sum(), T.arange(v.shape[0]))
+    function = check([v, p], [[0, 1, 2.5, 6], 1.5], T.grad(terms.sum(), [p, v]), "float64")
+    assert function([0, 1, 2.5, 6], 1.5)[0] == pytest.approx(-1.0956, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    "part", [lambda m, t: m[:t], lambda m, t: m[t:], lambda m, t: m[t : t + 3], lambda m, t: m[:, :]]
+)
+def test_causal_attention_and_its_gradient(part):
+    m, h0 = T.dmatrix("m"), T.dvector("h0")
+
+    def step(t, h):
+        rows = part(m, t)
+        return T.tanh(T.nnet.softmax(rows.dot(h)[None, :])[0].dot(rows) + part(m, t).sum(0))
+
+    h, _ = theano.scan(step, T.arange(1, m.shape[0]), h0)
+    check([m, h0], [RNG.randn(6, 3), RNG.randn(3)], with_gradients([m, h0], [h], []), "float64")
+
+
+def test_a_divisor_of_zero_is_an_error_only_where_it_is_read():
+    a, b = T.lvectors("a", "b")
+    sums, _ = theano.scan(lambda t: (a[:t] // b[:t]).sum(), T.arange(3))
+    function = fused([a, b], sums)
+    assert function([7, 9, 4], [2, 4, 0]).tolist() == [0, 3, 5]
+    with pytest.raises(ZeroDivisionError):
+        function([7, 9, 4], [2, 0, 1])
+
+
+@pytest.mark.parametrize(
+    "pick",
+    [lambda h, y: h[[0, 1], [2, 0]], lambda h, y: h[T.arange(y.shape[0]), y], lambda h, y: h[y[:1], y]],
+    ids=["constants", "arange", "an index of length 1"],
+)
+def test_index_arrays_need_not_cover_the_rows(pick):
+    h0, y = T.dmatrix("h0"), T.lvector("y")
+    h, _ = theano.scan(lambda h: T.tanh(h + pick(h, y).sum()), [], h0, n_steps=3)
+    outputs = with_gradients([h0], [h], [])
+    function, stock = fused([h0, y], outputs), stock_function([h0, y], outputs)
+    for rows, labels in [(3, [1, 0]), (5, [2, 1]), (2, [0, 1]), (3, [1])]:
+        first = RNG.randn(rows, 3)
+        assert_close(function(first, labels), stock(first, labels), "float64")
+
+
+def test_a_size_may_be_minus_one_at_run_time():
+    h0, n = T.dmatrix("h0"), T.lscalar("n")
+    h, _ = theano.scan(lambda h: T.tanh(h.reshape((n, 2)).cumsum(0).reshape(h.shape)), [], h0, n_steps=3)
+    outputs, first = with_gradients([h0], [h], []), RNG.randn(3, 4)
+    function, stock = fused([h0, n], outputs), stock_function([h0, n], outputs)
+    for size in (6, -1):
+        assert_close(function(first, size), stock(first, size), "float64")
+
+
+@pytest.mark.parametrize("taps", [[-365, -1], [-7], [-24, -6, -5, -2]])
+def test_a_long_tap_reads_the_history(taps):
+    x, first, w = T.dtensor3("x"), T.dtensor3("first"), T.dmatrix("w")
+
+    def step(x, *past):
+        return T.tanh(x + sum((i + 1) / 5 * h.dot(w) for i, h in enumerate(past)))
+
+    h, _ = theano.scan(step, x, [{"initial": first, "taps": taps}])
+    inputs, outputs = [x, first, w], with_gradients([x, first, w], [h, h[-1]], [])
+    function, stock = fused(inputs, outputs), stock_function(inputs, outputs)
+    for steps in (2, 3 - 2 * taps[0]):
+        values = RNG.randn(steps, 3, 2), RNG.randn(-taps[0], 3, 2), RNG.randn(2, 2) / 2
+        assert_close(function(*values), stock(*values), "float64")
+
+
+def test_chosen_rows_of_a_table_are_summed():
+    table, masks = T.dmatrix("table"), T.bmatrix("masks")
+    h, _ = theano.scan(lambda m, h: T.tanh(h + table[m.nonzero()[0]].sum(0)), masks, T.zeros_like(table[0]))
+    outputs = with_gradients([table], [h], [])
+    function, stock = fused([table, masks], outputs), stock_function([table, masks], outputs)
+    for rows in (5, 7):
+        values = RNG.randn(rows, 3), RNG.randint(2, size=(4, 5)).astype("int8")
+        assert_close(function(*values), stock(*values), "float64")
+    with pytest.raises(IndexError):
+        function(RNG.randn(3, 3), np.ones((4, 5)))
+
+
+def calls_agree(build, *calls):
+    """Each function has generators of its own, which go on from call to call."""
+    results = []
+    for compile_ in (stock_function, fused):
+        inputs, outputs, updates = build()
+        function = compile_(inputs, outputs, updates=updates)
+        results.append([y for values in calls for y in function(*values)])
+    assert_close(*results[::-1], "float64")
+    return function
+
+
+def test_a_generator_stops_where_the_scan_does_in_the_branch_that_is_taken():
+    def build():
+        flag, stream = T.bscalar(), RandomStreams(3)
+
+        def step(h):
+            h = ifelse(flag, h + stream.uniform((2,), dtype="float64"), h + 1)
+            return h, until(h.sum() > 4)
+
+        h, updates = theano.scan(step, [], T.zeros((2,), "float64"), n_steps=20)
+        return [flag], [h[-1]], updates
+
+    calls_agree(build, [0], [1], [1], [0], [1])
+
+
+@pytest.mark.parametrize("stream", [MRG_RandomStreams, RandomStreams])
+@pytest.mark.parametrize("use", ["history", "last", "last two", "first", "until", "gradient after until"])
+def test_numbers_are_drawn_a_segment_at_a_time(stream, use, monkeypatch):
+    monkeypatch.setattr(segments, "_MOST_NUMBERS", 30)
+    monkeypatch.setattr(segments, "_FIRST_NUMBERS", 6)
+
+    def build():
+        x, w, steps, random = T.dtensor3("x"), T.dmatrix("w"), T.lscalar("steps"), stream(1)
+        options = {"dtype": "float64", **({"nstreams": 4} if stream is MRG_RandomStreams else {})}
+
+        def step(x, h, count):
+            noise, scale = (disconnected_grad(random.uniform(size, **options)) for size in [(3, 2), (2,)])
+            h = T.tanh(h.dot(w) + x + noise) * scale
+            return ([h, count + 1], until(count > 9)) if "until" in use else [h, count + 1]
+
+        (h, count), updates = theano.scan(step, x, [x[0], np.int64(0)], n_steps=steps)
+        read = {"last": h[-1], "last two": h[-2:], "first": h[0]}.get(use, h)
+        return [x, w, steps], [read, T.grad(h.sum(), w) if "gradient" in use else count[-1]], updates
+
+    x, w = RNG.randn(40, 3, 2), RNG.randn(2, 2)
+    function = calls_agree(build, [x, w, 17], [x, w, 2], [x, w, 40], [x, w, 3])
+    assert "InSegments" in op_names(function)
+
+
+@pytest.mark.parametrize("gradient", [False, True])
+def test_a_scan_that_stops_draws_little_more_than_it_uses(gradient):
+    first, random = T.dvector(), MRG_RandomStreams(1)
+
+    def step(h):
+        h = h + random.uniform((1000,), nstreams=10, dtype="float64")
+        return h, until(h.mean() > 10)
+
+    h, updates = theano.scan(step, [], first, n_steps=10**9)
+    function = fused([first], T.grad(h[-1].sum(), first) if gradient else h[-1], updates=updates)
+    assert function(np.zeros(1000)).mean() == pytest.approx(1 if gradient else 10, abs=0.6)
