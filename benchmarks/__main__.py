@@ -12,7 +12,7 @@ from . import report, scaling
 from .pool import Pool
 from .results import Results, Row, this_machine
 from .sections import QUICK, SECTIONS
-from .trials import Effort, narrowed
+from .trials import Effort, beside, narrowed
 
 _ROOT = Path(__file__).parents[1]
 
@@ -47,6 +47,9 @@ def _parse_arguments() -> argparse.Namespace:
         metavar="NAME,...",
         help="only these, as JAX or JAX/1; saves nothing",
     )
+    add(
+        "--baseline", type=Path, metavar="FOLDER", help="also time the mklrnn of this checkout; saves nothing"
+    )
     add("--report", action="store_true", help="measure nothing; write the summary and the chart again")
     add("--rounds", type=int, default=60, help="the most rounds of a comparison (default: %(default)s)")
     add("--seconds", type=float, help="the time after which a few rounds will do (default: 8; --quick: 1)")
@@ -59,8 +62,9 @@ def _parse_arguments() -> argparse.Namespace:
         options.seconds = 1 if options.quick else 8
     if options.rounds < 1:
         parser.error(f"--rounds is {options.rounds}; it must be 1 or more")
-    if (options.cells or options.contenders) and not options.only:
-        parser.error("--cells and --contenders need --only")
+    options.is_part = bool(options.cells or options.contenders or options.baseline)
+    if options.is_part and not options.only:
+        parser.error("--cells, --contenders and --baseline need --only")
     if options.report and not (options.output / "results.json").exists():
         parser.error(f"--report needs the results.json of an earlier run in {options.output}")
     return options
@@ -93,6 +97,8 @@ def _print_part(options: argparse.Namespace) -> None:
         name: list(narrowed(SECTIONS[name].plan(options.quick), options.cells, options.contenders))
         for name in options.only
     }
+    if options.baseline:
+        plans = {name: list(beside(trials, options.baseline.resolve())) for name, trials in plans.items()}
     if not any(plans.values()):
         sys.exit(f"Nothing in {', '.join(options.only)} has these cells and contenders.")
     with contextlib.closing(Pool()) as pool:
@@ -103,7 +109,7 @@ def _print_part(options: argparse.Namespace) -> None:
 
 def main() -> None:
     options = _parse_arguments()
-    if options.cells or options.contenders:
+    if options.is_part:
         return _print_part(options)
     options.output.mkdir(parents=True, exist_ok=True)
     path, failed = options.output / "results.json", []

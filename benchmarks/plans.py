@@ -12,7 +12,7 @@ from mklrnn.kernel.build.settings import available_cpus
 from .cases import CELLS, INFERENCE, TASKS, TRAINING, Case, Shape
 from .pool import Contender
 from .programs import model_data, step_data
-from .trials import Entry, FirstCall, PeakMemory, Timing, Trial
+from .trials import TOLERANCE, Entry, FirstCall, PeakMemory, Timing, Trial
 
 THREADS = (1, 2)
 PEERS = {"OpenVINO": "open_vino", "ONNX Runtime": "onnx_runtime", "PyTorch": "pytorch", "JAX": "jax_scan"}
@@ -39,6 +39,21 @@ _DEEPBENCH = (
     Case("lstm", TRAINING, 25, 16, 512),
     Case("gru", TRAINING, 1, 32, 512),
 )
+
+
+_AWKWARD = (
+    Case("congruential generator", INFERENCE, 20_000, 1, 1),
+    Case("chosen rows", INFERENCE, 100, 20_000, 100),
+    Case("narrower table", INFERENCE, 20, 200_000, 100),
+    Case("early stop", INFERENCE, 10**6, 1, 100),
+    Case("gibbs chain", INFERENCE, 600, 100, 500),
+    Case("tall product", INFERENCE, 1, 50_000, 784),
+    Case("long tap", TRAINING, 2000, 1, 4),
+)
+_AWKWARD_PAIR = {
+    "mklrnn": Contender("awkward"),
+    "stock": Contender("awkward").using("optimizer_excluding=mklrnn"),
+}
 
 
 def _ours(threads: int = 0) -> Contender:
@@ -224,3 +239,20 @@ def crowding(quick: bool) -> Iterator[Trial]:
 
 def first_call(quick: bool) -> Iterator[Trial]:
     yield FirstCall(Case("lstm", TRAINING, *_USUAL), _ours(), _stock().using(MKLRNN_PRECOMPILED_HEADER="0"))
+
+
+def awkward(quick: bool) -> Iterator[Trial]:
+    return (
+        replace(_race(case, _AWKWARD_PAIR), tolerance=2e-2 if "gibbs" in case.cell else TOLERANCE)
+        for case in _AWKWARD
+    )
+
+
+def awkward_memory(quick: bool) -> Iterator[Trial]:
+    for case in _AWKWARD:
+        yield PeakMemory(case, {name: Entry(contender, case) for name, contender in _AWKWARD_PAIR.items()})
+
+
+def awkward_first_call(quick: bool) -> Iterator[Trial]:
+    for case in (_AWKWARD[-1], Case("logistic regression", TRAINING, 1, 20, 784)):
+        yield FirstCall(case, *_AWKWARD_PAIR.values())

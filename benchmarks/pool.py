@@ -27,6 +27,7 @@ class Contender:
     theano_flags: tuple[str, ...] = ()
     variables: tuple[tuple[str, str], ...] = ()
     copy: int = 0  # tells apart processes that are otherwise alike
+    checkout: Path = Path(__file__).parents[1]
 
     def using(self, *theano_flags: str, **variables: str) -> Contender:
         flags = self.theano_flags + theano_flags
@@ -36,6 +37,7 @@ class Contender:
         result = {name: value for name, value in os.environ.items() if name not in _UNSET}
         if self.threads:
             result |= dict.fromkeys(_THREADS, str(self.threads))
+        result["PYTHONPATH"] = os.pathsep.join(filter(None, [str(self.checkout), result.get("PYTHONPATH")]))
         flags = filter(None, [result.get("THEANO_FLAGS"), "floatX=float32", *self.theano_flags])
         return result | {"THEANO_FLAGS": ",".join(flags), "KERAS_BACKEND": "theano"} | dict(self.variables)
 
@@ -48,7 +50,7 @@ class _Worker:
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-m", f"{__package__}.worker", *arguments],
-                cwd=Path(__file__).parents[1],
+                cwd=contender.checkout,
                 env=contender.environment(),
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],

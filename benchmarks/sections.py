@@ -138,9 +138,25 @@ SECTIONS = {
         "MB",
     ),
     "first-call": Section(
-        "From the start of Python to the first result, with an empty compile cache. Stock scan has no "
+        "CPU time to the first result, with an empty compile cache. Stock scan has no "
         "precompiled header. The libraries are counts of ours that were compiled.",
         plans.first_call,
+        figures.relative_to("stock", ["mklrnn"]),
+        figures.costs,
+        "s",
+    ),
+    "awkward": Section(
+        "Programs that suit a fused scan or our products badly, with default settings.",
+        plans.awkward,
+        figures.relative_to("stock"),
+        figures.costs,
+    ),
+    "awkward-memory": Section(
+        "Their peak memory.", plans.awkward_memory, figures.relative_to("stock"), figures.costs, "MB"
+    ),
+    "awkward-first-call": Section(
+        "CPU time to the first result, with an empty compile cache. Stock has our precompiled header.",
+        plans.awkward_first_call,
         figures.relative_to("stock", ["mklrnn"]),
         figures.costs,
         "s",

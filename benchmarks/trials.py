@@ -116,7 +116,7 @@ class PeakMemory:
 
 @dataclass(frozen=True)
 class FirstCall:
-    """Seconds from the start of Python to the first result, and how many libraries a second run compiles."""
+    """CPU seconds from the start of Python to the first result, and the libraries that each run compiles."""
 
     case: Case
     ours: Contender
@@ -134,10 +134,9 @@ class FirstCall:
     def _seconds(self, contender: Contender, cache: str) -> float:
         contender = contender.using(f"compiledir={cache}")
         with contextlib.closing(Pool()) as pool:
-            start = time.perf_counter()
             pool.ask(contender, "load", [self.case])
             pool.ask(contender, "outputs", self.case)
-            return time.perf_counter() - start
+            return float(pool.ask(contender, "cpu_seconds"))
 
     @staticmethod
     def _libraries(cache: str) -> set[tuple[Path, int]]:
@@ -145,6 +144,18 @@ class FirstCall:
 
 
 Trial = Timing | PeakMemory | FirstCall
+
+
+def beside(trials: Iterable[Trial], checkout: Path) -> Iterator[Trial]:
+    """Each timing of ours, and the same by the mklrnn of another `checkout`, labelled "base"."""
+    for trial in trials:
+        if isinstance(trial, Timing):
+            twins = {
+                f"base {label}": entry._replace(contender=replace(entry.contender, checkout=checkout))
+                for label, entry in trial.entries.items()
+                if label.startswith(("mklrnn", "frozen", "float16"))
+            }
+            yield replace(trial, entries={**trial.entries, **twins})
 
 
 def narrowed(trials: Iterable[Trial], cells: Sequence[str], names: Sequence[str]) -> Iterator[Trial]:

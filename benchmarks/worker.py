@@ -57,6 +57,10 @@ class Server:
         os.sched_setaffinity(0, cores)
         return (ends[-1] - ends[0]) / (len(ends) - 1) if ends[1:] else ends[0] - start
 
+    def cpu_seconds(self) -> float:
+        """So far, with those of the compilers."""
+        return sum(os.times()[:4])
+
     def peak_bytes(self, case: Case) -> int:
         """How far two calls raise resident memory, in a fork: no earlier peak or kept buffer hides any."""
         reader, writer = multiprocessing.Pipe(duplex=False)

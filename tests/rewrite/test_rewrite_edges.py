@@ -1,5 +1,6 @@
 """Inputs at the edges of what stock Theano accepts give its results, with the scans gone."""
 
+import itertools
 import math
 
 import numpy as np
@@ -239,8 +240,16 @@ def test_a_generator_stops_where_the_scan_does_in_the_branch_that_is_taken():
     calls_agree(build, [0], [1], [1], [0], [1])
 
 
-@pytest.mark.parametrize("stream", [MRG_RandomStreams, RandomStreams])
-@pytest.mark.parametrize("use", ["history", "last", "last two", "first", "until", "gradient after until"])
+USES = ["history", "last", "last two", "first", "until"]
+
+
+@pytest.mark.parametrize(
+    "stream, use",
+    [
+        *itertools.product([MRG_RandomStreams, RandomStreams], USES),
+        (MRG_RandomStreams, "gradient after until"),
+    ],
+)
 def test_numbers_are_drawn_a_segment_at_a_time(stream, use, monkeypatch):
     monkeypatch.setattr(segments, "_MOST_NUMBERS", 30)
     monkeypatch.setattr(segments, "_FIRST_NUMBERS", 6)

@@ -18,7 +18,8 @@ from rewrite_support import (
     stabilised_function,
 )
 from scan_models import _Kit
-from theano.gradient import grad_clip, zero_grad
+from theano.gradient import disconnected_grad, grad_clip, zero_grad
+from theano.sandbox.rng_mrg import MRG_RandomStreams
 
 import mklrnn
 
@@ -96,9 +97,48 @@ TENSORS = [
 ]
 BINARY = [T.add, T.sub, T.mul, T.maximum, lambda a, b: a / (2 + abs(b)), lambda a, b: T.switch(a > 0, a, b)]
 
+# Of an integer state `n` and a sequence `word`, with one number for each row. Many wrap round.
+INTEGERS = [
+    lambda n, word: n * 1103515245 + 12345,
+    lambda n, word: n * n * n + word,
+    lambda n, word: (n * 1099511628211) ^ word,
+    lambda n, word: n // 3 - word % -4,
+    lambda n, word: word // (n % 5 + 1) + n,
+    lambda n, word: ~n & 93 | word,
+    lambda n, word: abs(n) - T.sgn(word) * 100,
+    lambda n, word: T.maximum(-n, word),
+    lambda n, word: T.switch(n & 1, 3 * n + 1, n // 2),
+    lambda n, word: (n % 7) ** (word % 4),
+    lambda n, word: T.clip(n, 3, 90) + (n > word),
+]
+# Of a value and a valid index into its last axis: `i` for all rows, `each` for each row.
+INDEXING = [
+    lambda x, i, each: x * x.T[i].dimshuffle(*range(x.ndim - 1), "x"),
+    lambda x, i, each: x + x.T[-1 - i].dimshuffle(*range(x.ndim - 1), "x"),
+    lambda x, i, each: T.set_subtensor(x.T[i], 0.5).T,
+    lambda x, i, each: T.inc_subtensor(x.T[i], T.tanh(x.T[0])).T,
+    lambda x, i, each: x.T[(T.arange(x.shape[-1]) + i) % x.shape[-1]].T,
+    lambda x, i, each: T.inc_subtensor(x.T[T.stack([i, 0, i])], T.tanh(x.T[[0, -1, -1]])).T,
+    lambda x, i, each: x - T.shape_padright(x[T.arange(x.shape[0]), each] if x.ndim == 2 else x[each]),
+    lambda x, i, each: x * T.neq(T.arange(x.shape[-1]), T.shape_padright(each)),
+]
+# Of a value, the number of the step, and a matrix with the value's width and more rows than there are steps.
+CHANGING_LENGTHS = [
+    lambda x, t, rows: x + rows[:t].sum(0),
+    lambda x, t, rows: x * rows[t:].max(0),
+    lambda x, t, rows: x + T.tanh(rows[t : t + 2]).sum(0),
+    lambda x, t, rows: x + rows[: t + 1].mean(0),
+    lambda x, t, rows: softmax(x.dot(rows[: t + 1].T)).dot(rows[: t + 1]),
+    lambda x, t, rows: x + (1 / (rows[t] - rows[:t]) ** 2).clip(0, 3).sum(0),
+    lambda x, t, rows: x + T.tanh(x[..., : t + 1]).sum(-1, keepdims=True),
+    lambda x, t, rows: T.inc_subtensor(x[..., t:], T.tanh(x[..., t:])),
+    lambda x, t, rows: x + rows[(T.arange(rows.shape[0]) % 3 > t % 3).nonzero()[0]].sum(0),
+]
+
 
 class RandomModel:
-    """Values are (variable, width). All have a batch axis in front, or none has."""
+    """Values are (variable, width). All have a batch axis in front, or none has. Three steps in four are
+    mixed: they also have integers, indices that vary, lengths that change, draws and long axes."""
 
     def __init__(self, seed, dtype):
         self.rng = rng = np.random.RandomState(seed)
@@ -107,6 +147,7 @@ class RandomModel:
         self.batch = (rng.randint(1, 5),) if rng.rand() < 0.8 else ()
         self.widths = list(rng.randint(2, 8, size=1 + (rng.rand() < 0.3)))
         self.is_wild, self.needs_all_rewrites = rng.rand() < 0.7, False
+        self.is_mixed, self.stream = seed % 4 < 3, MRG_RandomStreams(seed + 1)
 
     def pick(self, options):
         return options[self.rng.randint(len(options))]
@@ -144,8 +185,56 @@ class RandomModel:
                 lambda: (self.pick(BINARY)(x, self.weight(width)), width),
                 lambda: (self.product((x, width), width + 1), width + 1),
                 lambda: (T.concatenate([x, other[0]], axis=-1), width + other[1]),
+                *[lambda: (self.mixed(x, width), width)] * (6 * self.is_mixed),
             ]
         )()
+
+    def mixed(self, x, width):
+        t, n, rows = self.t, self.count, self.steps + 2
+        return self.pick(
+            [
+                lambda: x + T.shape_padright(n % 5) / 4,
+                lambda: x + self.weight(7, width)[self.pick([n % 7, self.word % 14 - 7])],
+                *[
+                    lambda: self.pick(INDEXING)(
+                        x, self.pick([t, n.sum(dtype="int64") % 97]) % width, n % 97 % width
+                    )
+                ]
+                * 2,
+                *[lambda: self.pick(CHANGING_LENGTHS)(x, t, self.weight(rows, width))] * 2,
+                lambda: self.pick([T.add, T.mul])(x, disconnected_grad(self.draw(x, width))),
+                lambda: self.through_a_long_axis(x, width),
+            ]
+        )()
+
+    def draw(self, x, width):
+        size = self.pick([x.shape, (*self.batch, int(width)), (int(width),)])
+        options = {"nstreams": 3, "dtype": "float64"}
+        return self.pick(
+            [
+                lambda: self.stream.uniform(size, **options),
+                lambda: self.stream.normal(size, **options),
+                lambda: self.stream.binomial(x.shape, p=sigmoid(x), **options),
+            ]
+        )()
+
+    def through_a_long_axis(self, x, width):
+        long = self.rng.randint(500, 5000)
+        return self.pick(
+            [
+                lambda: T.tanh(x.dot(self.weight(width, long))).dot(self.weight(long, width)) / 30,
+                lambda: T.tanh(T.shape_padright(x) * self.weight(long) + 1).mean(-1),
+                lambda: softmax(x.dot(self.weight(width, long))).dot(self.weight(long, width)),
+            ]
+        )()
+
+    def mixed_step(self, t, word, x, mask, zeros, target, count, *states):
+        self.t, self.word, self.count = t, word, count
+        *updates, readout = self.step(x, mask, zeros, target, *states)
+        new = count + self.pick([0, (updates[0] > 0.1).sum(-1)])
+        for _ in range(self.rng.randint(1, 3)):
+            new = self.pick(INTEGERS)(new, word)
+        return [new.astype(count.dtype), *updates, readout]
 
     def harshened(self, x):
         """With exact zeros, or large."""
@@ -183,29 +272,55 @@ class RandomModel:
         zeros = k.feed("mask_of_zeros", rng.choice([0, 1], (self.steps, *self.batch)).astype(k.dtype))
         target = k.feed("target", rng.choice([np.nan, 0, 1], (self.steps, *self.batch)).astype(k.dtype))
         initial = [k.data(f"s{i}", *self.batch, width) for i, width in enumerate(self.widths)]
-        outputs, _ = theano.scan(
-            self.step, [x, mask, zeros, target], [*initial, None], go_backwards=rng.rand() < 0.3
-        )
+        sequences, backwards, exact = [x, mask, zeros, target], rng.rand() < 0.3, []
+        if self.is_mixed:
+            words, count = self.integers("words", self.steps, *self.batch), self.integers("n", *self.batch)
+            (counts, *outputs), updates = theano.scan(
+                self.mixed_step,
+                [T.arange(mask.shape[0]), words, *sequences],
+                [count, *initial, None],
+                go_backwards=backwards,
+            )
+            exact = [counts, *updates.values()]
+        else:
+            outputs, _ = theano.scan(self.step, sequences, [*initial, None], go_backwards=backwards)
         uses = [lambda h: h, lambda h: h[-1], lambda h: h[::-1], lambda h: h[0] * h[-1], lambda h: h[1:].T]
         read = [outputs[0], *(out for out in outputs[1:] if rng.rand() < 0.6)]
-        return k.done(*(self.pick(uses)(out) for out in read))
+        return k.done(*(self.pick(uses)(out) for out in read), *exact)
+
+    def integers(self, name, *shape):
+        dtype = self.pick(["int8", "uint8", "int16", "int32", "int64"])
+        return self.k.feed(name, np.asarray(self.rng.randint(-(2**62), 2**62, shape)).astype(dtype))
+
+
+def graph_of(seed):
+    """The model, its inputs and their values, and its outputs with their gradients."""
+    model = RandomModel(seed, "float64")
+    inputs, values, outputs, params = model.build()
+    cost = sum((T.tanh(out) * (i + 1)).sum() for i, out in enumerate(outputs) if out.dtype == "float64")
+    wrt = params + [x for x in inputs if x.name != "mask" and x.dtype == "float64"]
+    return model, inputs, values, outputs + T.grad(cost, wrt, disconnected_inputs="ignore")
 
 
 def compare(seed, native):
     """Assert that the scans are gone, and stock's finite numbers; return the share of those that are."""
+    options = {"no_default_updates": True}
     with theano.change_flags(floatX="float64"), np.errstate(all="ignore"), sigmoid_as_compiled():
-        model = RandomModel(seed, "float64")
-        inputs, values, outputs, params = model.build()
-        cost = sum((T.tanh(out) * (i + 1)).sum() for i, out in enumerate(outputs))
-        wrt = params + [x for x in inputs if x.name != "mask"]
-        outputs += T.grad(cost, wrt, disconnected_inputs="ignore")
+        model, inputs, values, outputs = graph_of(seed)
         # In Python a fused Elemwise raises for 0.0 ** -1, where its C code and NumPy give inf.
         tags = ["fast_run"] if model.needs_all_rewrites else ["merge", "mklrnn"]
         optimizer = theano.gof.Query(include=tags, exclude=["fusion"])
-        function = fused_function(inputs, outputs, native, optimizer)
+        function = fused_function(inputs, outputs, native, optimizer, **options)
         assert not scans_in(function), mklrnn.explain(function)
-        expected = stabilised_function(inputs, outputs, whole=False)(*values)
-        assert_close_where_finite(function(*values), expected, "float64")
+        results = function(*values)
+        try:
+            expected = stabilised_function(inputs, outputs, whole=False, **options)(*values)
+            assert_close_where_finite(results, expected, "float64")
+        except AssertionError:  # that oracle is quick, but lacks some rewrites. The default mode decides
+            _, inputs, values, outputs = graph_of(seed)
+            mode = theano.compile.get_mode("FAST_RUN").excluding("mklrnn")
+            expected = theano.function(inputs, outputs, mode, on_unused_input="ignore", **options)(*values)
+            assert_close_where_finite(results, expected, "float64")
     return np.mean([np.isfinite(result).all() for result in expected])
 
 

@@ -89,6 +89,8 @@ def assert_close_where_finite(actual, expected, dtype):
     """Stock's NaNs and infinities say nothing. The scale is at least 1: saturation leaves only noise."""
     for i, (a, b) in enumerate(zip(actual, expected, strict=True)):
         assert (a.shape, a.dtype) == (b.shape, b.dtype), f"result {i}"
+        if b.dtype.kind != "f":
+            np.testing.assert_array_equal(a, b, err_msg=f"result {i}")
         finite = np.isfinite(b)
         bound = TOLERANCE[dtype] * np.abs(b[finite].astype("float64")).max(initial=1)
         np.testing.assert_allclose(a[finite], b[finite], rtol=0, atol=bound, err_msg=f"result {i}")

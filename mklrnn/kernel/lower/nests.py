@@ -121,8 +121,6 @@ class _Writer:
         lines = [f"const auto {name} = {self._single(node, uniform)};" for node, name in uniform.items()]
         if not self.domain:
             lines += [self._store_one(store, f"{uniform[store.value]}[0]") for store in self.stores]
-        elif (test := self._common_test()) in uniform:
-            lines += block(f"if ({uniform[test]}[0])", self._innermost(uniform))
         else:
             lines += self._innermost(uniform)
         lines = [f"const auto {name} = {self._address(at)};" for at, name in self.addresses.items()] + lines
@@ -131,19 +129,6 @@ class _Writer:
                 f"for (i64 i{axis} = 0; i{axis} < {self.names.size(self.domain[axis])}; ++i{axis})", lines
             )
         return lines if len(self.domain) > 1 else block("", lines)
-
-    def _common_test(self) -> Node | None:
-        """The one test, if there is one, without which the nest changes nothing."""
-
-        def test_of(store: Store) -> Node | None:
-            value = store.value
-            if not store.fold or self.names.covered(store.place.target) or value not in self.body:
-                return None
-            is_guarded = value.op == "switch" and value.args[2].number == IDENTITIES[store.fold](value.dtype)
-            return value.args[0] if is_guarded else None
-
-        tests = set(map(test_of, self.stores))
-        return tests.pop() if len(tests) == 1 else None
 
     def _vector(self, dtype: str) -> str:
         return f"Vector<{c_type(dtype)}, {self.lanes}>"

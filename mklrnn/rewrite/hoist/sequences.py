@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Sequence
 
 import theano.tensor as T
 from theano import gof, scalar
@@ -12,14 +12,22 @@ from ..graphs import Variable, made_by, nodes_between, shuffled, with_pattern
 from ..scan.step import Step
 
 
-def hoist_sequences(step: Step) -> Step:
-    ready = set(step.sequences)  # what could be had for all steps
-    chosen = []
+def known_ahead(step: Step) -> set[Variable]:
+    """The sequences, and what `for_all_steps` can compute from them."""
+    ready = set(step.sequences)
     for node in step.nodes:
         output = node.outputs[0]
         if output in step.varying and all(x in ready or x in step.fixed for x in node.inputs):
             if made_by(output, T.Elemwise, T.DimShuffle, T.elemwise.Any, T.elemwise.All):
                 ready.add(output)
+    return ready
+
+
+def hoist_sequences(step: Step) -> Step:
+    ready, chosen = known_ahead(step), []
+    for node in step.nodes:
+        output = node.outputs[0]
+        if output in step.varying and all(x in ready or x in step.fixed for x in node.inputs):
             if (output in ready and _is_better_outside(step, node)) or _is_projected_lookup(step, node):
                 chosen.append(output)
     # A mask that is known before the loop lets the cell skip padding.
@@ -27,7 +35,13 @@ def hoist_sequences(step: Step) -> Step:
     chosen += [
         x for x in used if x.dtype == "bool" and x.broadcastable.count(False) == 1 and _is_worked_out(x)
     ]
+    new = {x: x.type(x.name) for x in chosen}
+    return step.replacing(new).with_sequences(
+        dict(zip(map(new.get, chosen), for_all_steps(step, chosen), strict=True))
+    )
 
+
+def for_all_steps(step: Step, variables: Sequence[Variable]) -> list[Variable]:
     stacked: dict[Variable, Variable] = {}
 
     def over_time(x: Variable) -> Variable:
@@ -35,7 +49,7 @@ def hoist_sequences(step: Step) -> Step:
             return T.shape_padleft(step.outside(x))
         return step.over_time(x) if x in step.sequences else stacked[x]
 
-    for node in nodes_between(step.fixed, chosen):
+    for node in nodes_between(step.fixed, variables):
         output = node.outputs[0]
         if made_by(output, T.Elemwise):
             result = node.op(*map(over_time, node.inputs))
@@ -50,9 +64,7 @@ def hoist_sequences(step: Step) -> Step:
         else:
             result = step.outside(node.inputs[0]).take(over_time(node.inputs[1]), axis=0)
         stacked[output] = with_pattern(result, (False, *output.broadcastable))
-    new = {x: x.type(x.name) for x in chosen}
-    sequences = {**step.sequences, **{new[x]: stacked[x] for x in chosen}}
-    return replace(step.replacing(new), sequences=sequences, exact=step.exact.union(new.values()))
+    return [over_time(x) for x in variables]
 
 
 def _is_worked_out(variable: Variable) -> bool:

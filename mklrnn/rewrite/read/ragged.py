@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import theano.tensor as T
 from theano import gof, scalar
-from theano.ifelse import ifelse
 from theano.tensor import nnet, subtensor
 
 from ..declined import Declined
@@ -129,6 +128,10 @@ def _dimshuffle(node: gof.Apply, args: list[Any], varying: set[Variable]) -> Pad
     return args[0]._replace(array=shuffled(args[0].array, order), axis=order.index(args[0].axis))
 
 
+def _rebroadcast(node: gof.Apply, args: list[Any], varying: set[Variable]) -> Padded:
+    return args[0]._replace(array=node.op(args[0].array))
+
+
 def _shape(node: gof.Apply, args: list[Any], varying: set[Variable]) -> Variable:
     (x,) = args
     length = x.live.sum() if x.length is None else x.length
@@ -234,29 +237,21 @@ def _rows(x: Any, index: Any) -> tuple[Variable, Variable]:
     return x, index._replace(array=places).filled(0) if isinstance(index, Padded) else places
 
 
-def _is_nonzero(index: Any) -> bool:
-    """Whether each live element of `index` is its own position."""
-    if not isinstance(index, Padded) or index.length is not None or index.array.ndim != 1:
-        return False
-    array = index.array
-    while made_by(array, T.Subtensor, T.DimShuffle, T.Rebroadcast):
-        array = array.owner.inputs[0]
-    return made_by(array, T.ARange)
-
-
-def _chosen_rows(x: Variable, index: Padded, varies: bool) -> Padded:
-    """x[mask.nonzero()] is x itself under that mask, so that a sum can skip the other rows unread."""
-    x, room = T.unbroadcast(x, 0), index.live.shape[0]
-    rows = _resized(x, 0, room) if varies else ifelse(T.eq(x.shape[0], room), x, _resized(x, 0, room))
-    in_bounds = T.zeros((1,), x.dtype)[index.live[x.shape[0] :].sum()]  # 0, or an IndexError
-    return index._replace(array=T.cast(rows + in_bounds, x.dtype))
+def _check_density(table: Variable, index: Any, varying: set[Variable]) -> None:
+    """A cell would read every row of a table, and `nonzero` may choose very few."""
+    has_holes = isinstance(index, Padded) and index.length is None
+    is_given = table not in varying or not table.owner
+    if has_holes and is_given and table.ndim > 1:
+        raise Declined(
+            "the step takes the rows of a table that `nonzero` chose by a state, which may be few of many",
+            "multiply all the rows by a mask",
+        )
 
 
 def _take(node: gof.Apply, args: list[Any], varying: set[Variable]) -> Any:
     if len(args) != 2:
         raise _declined()
-    if not isinstance(args[0], Padded) and _is_nonzero(args[1]):
-        return _chosen_rows(args[0], args[1], args[0] in varying)
+    _check_density(node.inputs[0], args[1], varying)
     array, places = _rows(*args)
     return args[1]._replace(array=array[places]) if isinstance(args[1], Padded) else array[places]
 
@@ -301,40 +296,16 @@ def _softmax(node: gof.Apply, args: list[Any], varying: set[Variable]) -> Padded
     return x._replace(array=node.op(x.filled(-np.inf if x.axis else 0)))
 
 
-def _comes_from_nonzero(live: Variable) -> bool:
-    """The other masks with holes are those of prefixes that were joined."""
-    return (
-        any(map(_comes_from_nonzero, live.owner.inputs[1:]))
-        if made_by(live, T.Join)
-        else made_by(live, scalar.NEQ)
-    )
-
-
-def _check_density(x: Padded) -> None:
-    """A product would multiply every row, and `nonzero` may have chosen very few."""
-    if x.length is None and _comes_from_nonzero(x.live):
-        raise Declined(
-            "the step multiplies a matrix by rows that `nonzero` chose, which may be few of many",
-            "sum the rows first, or multiply them all and use a mask",
-        )
-
-
 def _dot(node: gof.Apply, args: list[Any], varying: set[Variable]) -> Any:
     inner = [node.inputs[0].ndim - 1, 0]
     free = [i for i, x in enumerate(args) if isinstance(x, Padded) and x.axis != inner[i]]
     if not free:
         arrays, model = _aligned(args, inner)
-        if model.length is None and min(x.ndim for x in arrays) == 1:
-            vector, other = sorted([arrays[0].T, arrays[1]], key=lambda x: x.ndim)
-            terms = T.shape_padright(vector, other.ndim - 1) * other
-            return model._replace(array=terms, axis=0).filled(0).sum(0, dtype=node.outputs[0].dtype)
-        _check_density(model)
         return T.dot(
             *(model._replace(array=x, axis=axis).filled(0) for x, axis in zip(arrays, inner, strict=True))
         )
     if isinstance(args[1 - free[0]], Padded):
         raise _declined()
-    _check_density(args[free[0]])
     product = T.dot(*(x.filled(0) if isinstance(x, Padded) else x for x in args))
     return args[free[0]]._replace(array=product, axis=(product.ndim - 1) * free[0])
 
@@ -342,6 +313,7 @@ def _dot(node: gof.Apply, args: list[Any], varying: set[Variable]) -> Any:
 _RULES: dict[type, Callable[[gof.Apply, list[Any], set[Variable]], Any]] = {
     T.Elemwise: _elementwise,
     T.DimShuffle: _dimshuffle,
+    T.Rebroadcast: _rebroadcast,
     T.Shape: _shape,
     T.basic.Nonzero: _nonzero,
     T.Subtensor: _subtensor,

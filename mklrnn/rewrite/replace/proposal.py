@@ -15,6 +15,7 @@ from ..declined import Declined, unknown_op
 from ..graphs import Variable, like
 from ..hoist.branches import first_condition, taking
 from ..hoist.invariants import hoist_invariants
+from ..hoist.nonzero import hoist_nonzero
 from ..hoist.sequences import hoist_sequences
 from ..read.ragged import fix_shapes
 from ..read.stable import stabilise
@@ -77,7 +78,7 @@ def _by_branch(
     proposal: Proposal, step: Step, pairings: Mapping[gof.Apply, Pairing], conditions: int
 ) -> Proposal:
     if (condition := first_condition(step)) is None:
-        return _by_sizes(proposal, hoist_sequences(stabilise(fix_shapes(step))), pairings)
+        return _by_sizes(proposal, hoist_sequences(stabilise(fix_shapes(hoist_nonzero(step)))), pairings)
     if not conditions:
         raise Declined(
             f"its step has ifelse on more than {MOST_CONDITIONS} conditions", "use T.switch for some"

@@ -79,6 +79,10 @@ class Step:
         """A sequence, with one row for each step."""
         return self.sequences[sequence] if sequence in self.exact else self.sequences[sequence][: self.steps]
 
+    def with_sequences(self, more: Mapping[Variable, Variable]) -> Step:
+        """Each of `more` has one row for each step."""
+        return replace(self, sequences={**self.sequences, **more}, exact=self.exact.union(more))
+
     def with_roots(self, roots: Sequence[Variable]) -> Step:
         results, rest = roots[: len(self.results)], roots[len(self.results) :]
         updates = dict(zip(self.updates, rest, strict=False))

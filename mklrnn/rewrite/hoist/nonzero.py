@@ -1,0 +1,31 @@
+"""Finds, before the loop, the places that `nonzero` chooses at each step. A step then reads only those rows."""
+
+from __future__ import annotations
+
+import theano.tensor as T
+
+from ..graphs import Variable, like, made_by
+from ..scan.step import Step
+from .sequences import for_all_steps, known_ahead
+
+
+def hoist_nonzero(step: Step) -> Step:
+    ready, new, sequences = known_ahead(step), {}, {}
+    for node in step.nodes:
+        chosen = node.outputs[0]
+        if made_by(chosen, T.basic.Nonzero) and node.inputs[0] in ready and node.inputs[0].ndim == 1:
+            places, count = T.lvector("the places that nonzero chose"), T.lscalar("their number")
+            sequences[places], sequences[count] = _compacted(*for_all_steps(step, node.inputs))
+            new[chosen] = like(places[:count].dimshuffle("x", 0), chosen)
+    return step.replacing(new).with_sequences(sequences) if new else step
+
+
+def _compacted(masks: Variable) -> tuple[Variable, Variable]:
+    """For each row, its places that are not 0, padded with zeros to one length; and how many they are."""
+    (flat,) = T.neq(masks, 0).flatten().nonzero()
+    rows, columns = flat // masks.shape[1], flat % masks.shape[1]
+    counts = T.inc_subtensor(T.zeros((masks.shape[0],), "int64")[rows], 1)
+    ranks = T.arange(flat.shape[0]) - (counts.cumsum() - counts)[rows]
+    room = T.concatenate([counts, [1]]).max()
+    places = T.set_subtensor(T.zeros((masks.shape[0] * room,), "int64")[rows * room + ranks], columns)
+    return T.unbroadcast(places.reshape((masks.shape[0], room)), 0, 1), T.unbroadcast(counts, 0)
