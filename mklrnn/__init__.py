@@ -12,6 +12,7 @@ if not _command_is_starting():
 
     from . import layers
     from . import outside as _outside
+    from .export import to_onnx
     from .functions import gru, lstm, simple_rnn
     from .layers import state as _state
     from .loading import load
@@ -28,7 +29,6 @@ if not _command_is_starting():
     )
     from .rewrite import optimizer as _optimizer
     from .rewrite.report import explain
-    from .serving.exporting import to_onnx
     from .serving.freezing import freeze
 
     _fusion.register()
@@ -38,7 +38,7 @@ if not _command_is_starting():
     _state.register()
     stored_names.forward_moved_classes()
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "GRU",
     "LSTM",

@@ -24,7 +24,7 @@ def _uniform(*shape: int) -> np.ndarray:
 def congruential_generator(case: Case) -> Program:
     seed = T.lscalar()
     numbers, _ = theano.scan(lambda s: (s * 1103515245 + 12345) % 2**31, [], seed, n_steps=case.steps)
-    return theano.function([seed], [numbers]), [1]
+    return theano.function([seed], [numbers]), [np.array(1)]
 
 
 def chosen_rows(case: Case) -> Program:

@@ -11,10 +11,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 
 from .description import Cell
-from .nodes import COMPARISONS, SELECTIONS, Node, descendants
-from .primitives.pointwise import POINTWISE
-
-_TINY = 1e-25  # beside a larger constant, a denormal is lost in rounding
+from .nodes import Node, descendants
+from .primitives.pointwise import POINTWISE, is_ordinary
 
 
 def flushable(cell: Cell) -> frozenset[Node]:
@@ -30,14 +28,15 @@ def saturates(cell: Cell) -> bool:
     """Whether the states go through products, and each of those through a saturating function."""
     states = [s.node for s in cell.states]
     feeding = _sources(cell, cell.carried, lambda node: False)
-    if not any(node.op == "product" for node in feeding & descendants(cell.nodes, states)):
+    if not any(node.matrices for node in feeding & descendants(cell.nodes, states)):
         return False
 
     def squashes(node: Node) -> bool:
-        return node.op == "tanh" or _absorbs(node)
+        entry = POINTWISE.get(node.op)
+        return entry is not None and (entry.squashes or entry.absorbs(node))
 
     unsquashed = descendants((node for node in cell.nodes if not squashes(node)), states)
-    return not any(node.op == "product" for node in unsquashed & _sources(cell, cell.carried, squashes))
+    return not any(node.matrices for node in unsquashed & _sources(cell, cell.carried, squashes))
 
 
 def _sources(cell: Cell, values: Iterable[Node], stops: Callable[[Node], bool]) -> set[Node]:
@@ -47,30 +46,23 @@ def _sources(cell: Cell, values: Iterable[Node], stops: Callable[[Node], bool]) 
     while pending:
         if (node := pending.pop()) not in found:
             found.add(node)
-            pending += (
-                [cell.state_of(node).update] if node.op == "state" else () if stops(node) else node.args
-            )
+            if state := cell.state_of.get(node):
+                pending.append(state.update)
+            elif not stops(node):
+                pending += node.args
     return found
 
 
 def _magnified(node: Node, vanishes: bool) -> list[Node]:
-    if node.op not in POINTWISE or _absorbs(node):
+    entry = POINTWISE.get(node.op)
+    if entry is None or entry.absorbs(node):
         return []
-    if vanishes and node.op in (*COMPARISONS, *SELECTIONS, "sign"):  # which pick a slope
-        return []
-    places = (1,) if vanishes and node.op == "div" else POINTWISE[node.op].magnifies
-    return [node.args[i] for i in places if node.args[i].is_float and not _is_ordinary(node.args[i])]
+    places = (
+        entry.magnifies_gradient if vanishes and entry.magnifies_gradient is not None else entry.magnifies
+    )
+    return [node.args[i] for i in places if node.args[i].is_float and not is_ordinary(node.args[i])]
 
 
 def _absorbs(node: Node) -> bool:
-    if node.op == "tanh":  # of a sum, as in a gate; the tanh of a state alone may decay as the state does
-        (x,) = node.args
-        x = x.args[0] if x.op == "view" else x
-        return x.op == "add" or (x.op == "product" and len(x.args) > 1)
-    if node.op in ("add", "sub", *COMPARISONS):
-        return any(map(_is_ordinary, node.args))
-    return node.op in POINTWISE and POINTWISE[node.op].absorbs
-
-
-def _is_ordinary(node: Node) -> bool:
-    return node.number is not None and abs(node.number) > _TINY
+    entry = POINTWISE.get(node.op)
+    return entry is not None and entry.absorbs(node)

@@ -120,14 +120,6 @@ class Cell:
         # Nodes come first, arguments before results, so that pickle never has to recurse through them.
         return {"nodes": self.nodes} | {name: getattr(self, name) for name in self.__dataclass_fields__}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        if "vanishes" not in state:
-            from .earlier import upgraded  # which builds on this module
-
-            vars(self).update(upgraded(self).__getstate__())
-            vars(self).pop("operands", None)
-
     @property
     def roots(self) -> list[Node]:
         """What the next step depends on, and the values of the outputs."""
@@ -158,8 +150,10 @@ class Cell:
         """The step, in time order, from a token to the one visited before it."""
         return 1 if self.reverse else -1
 
-    def state_of(self, node: Node) -> State:
-        return next(s for s in self.states if s.node is node)
+    @cached_property
+    def state_of(self) -> dict[Node, State]:
+        """Each state, by its node."""
+        return {s.node: s for s in self.states}
 
     def producing(self, outputs: Iterable[Output]) -> Cell:
         """The cell with these outputs, and without the states that they do not depend on."""

@@ -7,34 +7,41 @@ value that was rounded to float32.
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from . import nodes
 from .description import Cell, Output
 from .dtypes import REAL
 from .nodes import COMPARISONS, SELECTIONS, Node, apply, cast
+from .primitives import PRIMITIVES
+from .primitives.base import Primitive
+from .primitives.routines import Indexing
 
 # Of integers, these give integers.
 _CLOSED = {
-    "add",
-    "sub",
-    "mul",
-    "neg",
-    "sqr",
-    "abs",
-    "sign",
-    "maximum",
-    "minimum",
-    "clip",
-    "copy",
-    "stop_grad",
+    *"add sub mul neg sqr abs sign maximum minimum clip copy stop_grad".split(),
+    *"reshape view join sum max prod cumsum take put replace".split(),
+    *COMPARISONS,
+    *SELECTIONS,
 }
-_CLOSED |= {"reshape", "view", "join", "sum", "max", "prod", "cumsum", "take", "put", "replace"}
-_CLOSED |= {*COMPARISONS, *SELECTIONS}
-_INDEXING = ("take", "put", "replace")
+# The leaves, and the ops that are gone. Each entry takes the node and its new arguments.
+_RETYPED: dict[str, Callable[..., Node]] = {
+    "constant": lambda node: node,
+    "input": lambda node: nodes.read(node.detail, node.shape),
+    "shifted": lambda node: nodes.shifted(
+        node.detail.sequence, node.detail.edge, node.detail.step, node.shape
+    ),
+    "size": lambda node: Node("size", (), (), node.detail, "int64"),
+    "iota": lambda node: nodes.iota(*node.shape),
+    "exact": lambda node, x: cast(x, "int64"),
+    "single": lambda node, x: cast(cast(x, "float32"), REAL),
+}
 
 
 def upgraded(cell: Cell) -> Cell:
+    if "vanishes" in vars(cell):  # which format 3 added
+        return cell
     new: dict[Node, Node] = {}
     wide = _towards_integers(cell)
     for node in cell.nodes:
@@ -60,8 +67,12 @@ def _is_gradient_of_gates(cell: Cell) -> bool:
     return is_gradient and any(node.op == "sub" and node.args[0].number == 1 for node in cell.nodes)
 
 
-def _numbers(node: Node) -> tuple[Node, ...]:
-    return node.args[:1] if node.op in _INDEXING else node.args[node.op in SELECTIONS :]
+def _primitive(node: Node) -> Primitive:
+    return PRIMITIVES.get(node.op, Primitive())
+
+
+def _numbers(node: Node) -> Sequence[Node]:
+    return _primitive(node).numbers(node)
 
 
 def _towards_integers(cell: Cell) -> set[Node]:
@@ -69,7 +80,7 @@ def _towards_integers(cell: Cell) -> set[Node]:
     wide: set[Node] = set()
     pending = [node for node in cell.nodes if node.op == "exact"]
     while pending:
-        if (node := pending.pop()) not in wide and node.op not in ("product", "matmul"):
+        if (node := pending.pop()) not in wide and not _primitive(node).multiplies:
             wide.add(node)
             pending += () if node.op in COMPARISONS else _numbers(node)
     return wide
@@ -77,21 +88,10 @@ def _towards_integers(cell: Cell) -> set[Node]:
 
 def _retyped(cell: Cell, node: Node, new: dict[Node, Node], is_wide: bool) -> Node:
     args = [new[arg] for arg in node.args]
-    if node.op == "input":
-        return nodes.read(node.detail, node.shape)
-    if node.op == "shifted":
-        return nodes.shifted(node.detail.sequence, node.detail.edge, node.detail.step, node.shape)
-    if node.op == "state":
-        initial = cell.state_of(node).initial
-        return nodes.state(node.detail, node.shape, initial.dtype if initial else REAL)
-    if node.op in ("size", "iota"):
-        return Node(node.op, (), node.shape, node.detail, "int64")
-    if node.op == "constant":
-        return node
-    if node.op == "exact":
-        return cast(args[0], "int64")
-    if node.op == "single":
-        return cast(cast(args[0], "float32"), REAL)
+    if state := cell.state_of.get(node):
+        return nodes.state(node.detail, node.shape, state.initial.dtype if state.initial else REAL)
+    if retyped := _RETYPED.get(node.op):
+        return retyped(node, *args)
     if node.op == "floor" and (quotient := _floor_of_quotient(node.args[0], new)):
         return quotient
     numbers = [new[x] for x in _numbers(node)]
@@ -103,7 +103,7 @@ def _retyped(cell: Cell, node: Node, new: dict[Node, Node], is_wide: bool) -> No
         dtype = REAL
     first = int(node.op in SELECTIONS)
     args[first : first + len(numbers)] = [cast(x, dtype) for x in numbers]
-    if node.op in _INDEXING:
+    if isinstance(_primitive(node), Indexing):
         args[1] = cast(args[1], "int64")
     return Node(node.op, tuple(args), node.shape, node.detail, dtype)
 

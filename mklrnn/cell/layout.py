@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from .description import SCHEDULE_INPUTS, Cell
 from .dtypes import resolved
+from .earlier import upgraded
 from .nodes import Node, Operand, operands_of, walk
 from .primitives.base import Fit
 from .schedule import check_schedule
@@ -52,6 +53,9 @@ class Layout:
     def __getstate__(self) -> dict[str, Any]:
         # What is derived from the fields is no part of the stored format.
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, cell=upgraded(state["cell"]))
 
     @cached_property
     def arrays(self) -> tuple[Operand, ...]:

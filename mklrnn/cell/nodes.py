@@ -165,6 +165,25 @@ class Node:
             return None
         return float.fromhex(self.detail) if self.is_float else self.detail
 
+    @property
+    def operand(self) -> Operand | None:
+        """The array of which it is the token's own part, if any."""
+        return self.detail if isinstance(self.detail, Operand) else None
+
+    @property
+    def shift(self) -> Shift | None:
+        return self.detail if isinstance(self.detail, Shift) else None
+
+    @property
+    def matrices(self) -> tuple[Matrix, ...]:
+        """The weights by which it multiplies its arguments, if it is a product."""
+        return self.detail if self.op == "product" else ()
+
+    @property
+    def pieces(self) -> list[tuple[Window, Node]]:
+        """Its arguments, each with its place in the result, if it is a join."""
+        return list(zip(self.detail, self.args, strict=True)) if self.op == "join" else []
+
     def __add__(self, other: Value) -> Node:
         return apply("add", self, other)
 
@@ -364,10 +383,6 @@ def join(shape: Shape, pieces: Iterable[tuple[Window, Node]]) -> Node:
     return Node("join", args, shape, places)
 
 
-def pieces_of(join: Node) -> list[tuple[Window, Node]]:
-    return list(zip(join.detail, join.args, strict=True))
-
-
 def reduce(op: str, x: Node, axes: Iterable[int] | None = None) -> Node:
     """The sum, product or maximum of `x` along `axes`, or along all."""
     gone = tuple(range(x.rank) if axes is None else sorted(axes))
@@ -435,10 +450,7 @@ def operands_of(nodes: Iterable[Node]) -> list[Operand]:
     """The arrays that `nodes` themselves read."""
     found: list[Operand | None] = []
     for node in nodes:
-        if node.op == "input":
-            found.append(node.detail)
-        elif node.op == "shifted":
-            found += [node.detail.sequence, node.detail.edge]
-        elif node.op == "product":
-            found += [matrix.operand for matrix in node.detail]
+        found += [node.operand, *(matrix.operand for matrix in node.matrices)]
+        if node.shift:
+            found += [node.shift.sequence, node.shift.edge]
     return list(dict.fromkeys(operand for operand in found if operand))

@@ -50,7 +50,7 @@ class _Run:
         lengths = np.array([len(t) for t in times], int)
         padded = [np.concatenate([[_NO_TOKEN], t, [_NO_TOKEN]]) for t in times]
         steps = {-1, 0, 1, *(out.step for out in cell.outputs)}
-        steps.update(node.detail.step for node in cell.nodes if node.op == "shifted")
+        steps.update(node.shift.step for node in cell.nodes if node.shift)
         for k in range(lengths.max(initial=0)):
             self.step, self.rows = k, np.flatnonzero(lengths > k)
             places = [(padded[row], lengths[row] - k if cell.reverse else k + 1) for row in self.rows]

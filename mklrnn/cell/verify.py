@@ -70,7 +70,7 @@ def dump(cell: Cell) -> str:
     names = {node: f"v{i}" for i, node in enumerate(cell.nodes)}
     lines = []
     for node in cell.nodes:
-        detail = node.number if node.op == "constant" else node.detail
+        detail = node.detail if node.number is None else node.number
         parts = [names[arg] for arg in node.args] + ([] if detail is None else [_spell(detail)])
         kind = "" if node.dtype == REAL else f"{node.dtype} "
         lines.append(f"{names[node]}: {kind}{_spell(node.shape)} = {node.op} {', '.join(parts)}")

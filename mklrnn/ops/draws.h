@@ -23,8 +23,12 @@ static void mklrnn_draw(npy_int32* states, npy_intp streams, Real* samples, npy_
         b = (b & kFirst) + (b >> 31) * (kFirst + 1 - kSecond);
         b = (b & kFirst) + (b >> 31) * (kFirst + 1 - kSecond);
         const npy_int32 x = a >= kFirst ? a - kFirst : a, y = b >= kSecond ? b - kSecond : b;
-        a2[i] = a1[i], a1[i] = a0[i], a0[i] = x;
-        b2[i] = b1[i], b1[i] = b0[i], b0[i] = y;
+        a2[i] = a1[i];
+        a1[i] = a0[i];
+        a0[i] = x;
+        b2[i] = b1[i];
+        b1[i] = b0[i];
+        b0[i] = y;
         out[i] = Real(x > y ? x - y : x - y + npy_int32(kFirst)) * scale;
       }
     }

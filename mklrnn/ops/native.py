@@ -62,7 +62,7 @@ class Binder:
     _MOST_PLANS = 512
 
     def __init__(
-        self, layout: Layout, program: Program, kernels: Sequence[tuple[codegen.Kernel, int]]
+        self, layout: Layout, program: Program, kernels: Sequence[tuple[codegen.KernelSource, int]]
     ) -> None:
         self._layout, self._dtype, self._program, self._kernels = layout, program.real, program, kernels
         self._plans: dict[tuple[int, ...], Plan] = {}
@@ -156,7 +156,7 @@ class NativeCall:
 
 
 @functools.lru_cache(maxsize=64)
-def _lowered(cell: Cell, dtype: str) -> tuple[Program, list[codegen.Kernel]]:
+def _lowered(cell: Cell, dtype: str) -> tuple[Program, list[codegen.KernelSource]]:
     program = lower(cell, dtype)
     return program, codegen.write_kernels(program)
 

@@ -106,9 +106,7 @@ def _can_be_cut(layout: Layout) -> bool:
         for out in cell.outputs
         if out.kind in ("outer", "shifted") or (out.kind == "write" and not out.operand.per_token)
     ]
-    looks_back = any(s.lag > 1 or not s.initial for s in cell.states) or any(
-        x.op == "shifted" for x in cell.nodes
-    )
+    looks_back = any(s.lag > 1 or not s.initial for s in cell.states) or any(x.shift for x in cell.nodes)
     return not (sums or looks_back or cell.reverse or layout.rare or STEPS in layout.row_unknowns)
 
 

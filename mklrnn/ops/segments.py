@@ -26,11 +26,11 @@ _MOST_NUMBERS, _FIRST_NUMBERS = 1 << 20, 1 << 12
 
 
 class Draw(NamedTuple):
-    """`op` takes a generator's state, the sizes and `count` more arguments. Its samples are the cell's array
-    at `position`, once `views` have added or dropped axes of length 1."""
+    """`op` takes a generator's state, the sizes and so many more `arguments`. Its samples are the cell's
+    array at `position`, once `views` have added or dropped axes of length 1."""
 
     op: gof.Op
-    count: int
+    arguments: int
     position: int
     views: tuple[T.DimShuffle, ...]
 
@@ -63,7 +63,7 @@ class InSegments(Versioned, gof.Op):
         layout, given = self.op.layout, iter(inputs)
         arguments = [next(given) for _ in (*layout.arrays, *layout.given)]
         return arguments, [
-            [arguments[d.position], *(next(given) for _ in range(1 + d.count))] for d in self.draws
+            [arguments[d.position], *(next(given) for _ in range(1 + d.arguments))] for d in self.draws
         ]
 
     def _nodes(self, inputs: Sequence[Variable]) -> tuple[gof.Apply, list[gof.Apply]]:

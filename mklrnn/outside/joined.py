@@ -20,23 +20,31 @@ from ..cell.layout import Check
 from ..cell.nodes import Node, Operand
 from ..cell.sizes import Size, Unknown
 from ..cell.windows import along
-from ..ops.recurrence import Application, Recurrence
+from ..ops.recurrence import Recurrence
 from .native import Variable
 
 # Narrower blocks, or ones that leave more of their last vector empty, would slow a long sequence down.
-_NARROWEST, _VECTOR, _MOST_PADDING = 128, 16, 1.04
+_NARROWEST = 128
+_VECTOR = 16
+_MOST_PADDING = 1.04
 
 
 def _blocks(x: Variable) -> list[Variable]:
     """The shared variables that x joins side by side, if they are worth keeping apart as they are now."""
-    if not x.owner or type(x.owner.op) is not T.Join or T.extract_constant(x.owner.inputs[0]) not in (1, -1):
+    if not x.owner or type(x.owner.op) is not T.Join:
         return []
-    blocks = x.owner.inputs[1:]
+    axis, *blocks = x.owner.inputs
+    if T.extract_constant(axis) not in (1, -1):
+        return []
     if not all(isinstance(block, theano.compile.SharedVariable) and block.type == x.type for block in blocks):
         return []
     widths = [block.get_value(borrow=True).shape[1] for block in blocks]
-    fit = all(_NARROWEST <= n >= math.ceil(n / _VECTOR) * _VECTOR / _MOST_PADDING for n in widths)
-    return list(blocks) if fit else []
+    return blocks if all(map(_fills_vectors, widths)) else []
+
+
+def _fills_vectors(width: int) -> bool:
+    padded = math.ceil(width / _VECTOR) * _VECTOR
+    return width >= _NARROWEST and padded <= width * _MOST_PADDING
 
 
 def _takes_whole_rows(node: gof.Apply | str, index: int) -> bool:
@@ -45,15 +53,19 @@ def _takes_whole_rows(node: gof.Apply | str, index: int) -> bool:
         return False
     layout = node.op.layout
     operand = layout.operands[index]
-    used = [m for n in layout.cell.nodes if n.op == "product" for m in n.detail if m.operand == operand]
-    same = Equalities(check[:2] for check in layout.checks).same
-    whole = (not m.transposed and m.column == 0 and same(m.columns, operand.shape[1]) for m in used)
-    return bool(used) and all(whole)
+    same = Equalities((check.left, check.right) for check in layout.checks).same
+
+    def has_all_columns(matrix: nodes.Matrix) -> bool:
+        return not matrix.transposed and matrix.column == 0 and same(matrix.columns, operand.shape[1])
+
+    used = [matrix for value in layout.cell.nodes for matrix in value.matrices if matrix.operand == operand]
+    return bool(used) and all(map(has_all_columns, used))
 
 
 def _apart(node: gof.Apply, index: int, blocks: list[Variable]) -> list[Variable]:
-    call = Application(node.op.layout, node.inputs)
-    layout, whole = call.layout, call.layout.operands[index]
+    """The outputs of a cell that takes `blocks` in place of its input `index`."""
+    layout = node.op.layout
+    whole = layout.operands[index]
     widths = [Unknown(f"the columns of block {i} of {whole.name}") for i in range(len(blocks))]
     parts = [Operand(f"block {i} of {whole.name}", "mm", (whole.shape[0], n)) for i, n in enumerate(widths)]
     offsets: list[Size] = [0, *itertools.accumulate(widths, lambda a, b: a + b)]
@@ -67,7 +79,7 @@ def _apart(node: gof.Apply, index: int, blocks: list[Variable]) -> list[Variable
         return nodes.join((*left.shape[:-1], matrix.columns), zip(places, pieces, strict=False))
 
     def make(old: Node, args: list[Node]) -> Node:
-        if old.op != "product" or all(matrix.operand != whole for matrix in old.detail):
+        if all(matrix.operand != whole for matrix in old.matrices):
             return old.with_args(args)
         first, *others = map(product, args, old.detail)
         return sum(others, first)
@@ -89,10 +101,12 @@ def _apart(node: gof.Apply, index: int, blocks: list[Variable]) -> list[Variable
 
 
 def keep_blocks_apart(fgraph: gof.FunctionGraph) -> None:
-    for x in [node.outputs[0] for node in fgraph.toposort() if type(node.op) is T.Join]:
-        if x.ndim == 2 and (blocks := _blocks(x)) and all(_takes_whole_rows(*client) for client in x.clients):
-            while x.clients:
-                node, index = x.clients[0]
-                with theano.change_flags(compute_test_value="off"):
-                    outputs = _apart(node, index, blocks)
-                fgraph.replace_all(zip(node.outputs, outputs, strict=True), reason="mklrnn")
+    for joined in [node.outputs[0] for node in fgraph.toposort() if type(node.op) is T.Join]:
+        blocks = _blocks(joined) if joined.ndim == 2 else []
+        if not blocks or not all(_takes_whole_rows(node, index) for node, index in joined.clients):
+            continue
+        while joined.clients:
+            node, index = joined.clients[0]
+            with theano.change_flags(compute_test_value="off"):
+                outputs = _apart(node, index, blocks)
+            fgraph.replace_all(zip(node.outputs, outputs, strict=True), reason="mklrnn")

@@ -28,7 +28,7 @@ _EXACT = {"float32": _SMALL, "float64": _SMALL | {"int32", "float64"}}
 _OPERAND_COST, _CHEAP_COST, _COSTLY_COST = 8, 2, 24
 
 
-class Kernel(NamedTuple):
+class MapSource(NamedTuple):
     body: str
     cost: int
 
@@ -44,7 +44,7 @@ def expand(op: Any, inputs: Sequence[Variable]) -> list[Variable]:
     return [values[output] for output in op.outputs]
 
 
-def write(op: Any, inputs: Sequence[Variable], dtypes: Sequence[str]) -> Kernel | None:
+def write(op: Any, inputs: Sequence[Variable], dtypes: Sequence[str]) -> MapSource | None:
     """The kernel of a scalar Op. Its results have `dtypes`, all one float, in which the inputs come too."""
     real = dtypes[0]
     if not scalars.is_known(op, inputs) or not all(x.dtype in _READABLE for x in inputs):
@@ -79,7 +79,7 @@ def write(op: Any, inputs: Sequence[Variable], dtypes: Sequence[str]) -> Kernel 
         loop.append(f"[[maybe_unused]] const auto {names[node]} = {code};")
     loop += [f"store(p{i} + j, {names[result]}, lanes);" for i, result in enumerate(results, len(inputs))]
     lines = ["[[maybe_unused]] Tools tools;", *before, *block("for_vectors(count, MKLRNN_BODY", loop, ");")]
-    return Kernel("".join(f"  {line}\n" for line in lines), cost)
+    return MapSource("".join(f"  {line}\n" for line in lines), cost)
 
 
 def _is_slow(node: Node, real: str) -> bool:
@@ -87,10 +87,10 @@ def _is_slow(node: Node, real: str) -> bool:
     return POINTWISE[node.op].by_lane or is_integer_division or item_size(node.dtype) > item_size(real)
 
 
-_addresses: dict[tuple[Toolchain, str, Kernel], int] = {}
+_addresses: dict[tuple[Toolchain, str, MapSource], int] = {}
 
 
-def address(kernel: Kernel, dtype: str, others: Iterable[Kernel]) -> int:
+def address(kernel: MapSource, dtype: str, others: Iterable[MapSource]) -> int:
     """If it is not loaded, it is compiled with the `others` of its function, in one run of the compiler."""
     tools = toolchain()
     if (tools, dtype, kernel) not in _addresses:

@@ -20,7 +20,7 @@ MOST_OPERANDS, _MOST_AXES = 31, 8
 _READING_COST = 8
 
 
-def kernel_of(node: gof.Apply) -> kernels.Kernel | None:
+def kernel_of(node: gof.Apply) -> kernels.MapSource | None:
     """For an elementwise node or a `Fold`; None if it is best left to Theano."""
     inputs = node.inputs
     if not all(type(x.type) is T.TensorType and x.ndim == inputs[0].ndim <= _MOST_AXES for x in inputs):
@@ -39,7 +39,7 @@ def _bits(flags: Sequence[bool]) -> int:
 def _details(node: gof.Apply, folded: Sequence[bool], reused: Mapping[int, int]) -> Sequence[int]:
     dtype = node.outputs[0].dtype
 
-    def others() -> Iterator[kernels.Kernel]:
+    def others() -> Iterator[kernels.MapSource]:
         for other in node.fgraph.apply_nodes if hasattr(node, "fgraph") else ():
             if isinstance(other.op, (Map, Fold)) and other.outputs[0].dtype == dtype:
                 yield from filter(None, [kernel_of(other)])

@@ -117,37 +117,63 @@ def _read_gradient(x: Variable) -> list[Variable] | None:
     """The inputs of `SumRows`, if x is zeros with rows added."""
     terms: list[Variable] = []
     while _adds_rows(x.owner) and (not terms or len(x.clients) == 1):
-        x, terms = x.owner.inputs[0], x.owner.inputs[1:] + terms
-    return [*x.owner.inputs[1:], *terms] if terms and is_zeros(x) else None
+        x, rows, indices = x.owner.inputs
+        terms = [rows, indices, *terms]
+    if not terms or not is_zeros(x):
+        return None
+    _, length, width = x.owner.inputs
+    return [length, width, *terms]
+
+
+def _is_number(x: Variable) -> bool:
+    return all(getattr(x, "broadcastable", [False]))
+
+
+def _mapped(op: Elemwise, operands: Sequence[_Sparse], zero: Variable) -> _Sparse:
+    rows = op(*(x.rows for x in operands))
+    if type(op.scalar_op) in (scalar.Sqr, scalar.Abs) and operands[0].rest is None:
+        return _Sparse(rows, None)
+    return _Sparse(rows, op(*(zero if x.rest is None else x.rest for x in operands)))
+
+
+def _sign_of_update(node: gof.Apply, table: Variable) -> int | None:
+    """1 for `table + change`, -1 for `table - change`, and None for anything else."""
+    # A table that is computed, such as Adam's decayed mean, is best served in the same pass.
+    if table.owner or len(node.inputs) != 2:
+        return None
+    if type(node.op.scalar_op) is scalar.Add:
+        return 1
+    return -1 if type(node.op.scalar_op) is scalar.Sub and node.inputs[0] is table else None
 
 
 def _replacements(order: Sequence[gof.Apply], gradient: Variable, terms: Sequence[Variable]) -> list[Any]:
     """For the readers of a gradient, if none of them needs the whole table."""
+    length = terms[0]
     sums, places = SumRows()(*terms)
     zero = T.constant(np.zeros((1, 1), gradient.dtype))
-    sparse, pairs = {gradient: _Sparse(sums, None)}, []
-    for node in (node for node in order if not sparse.keys().isdisjoint(node.inputs)):
-        op, y = node.op, node.outputs[0]
-        dense = [x for x in node.inputs if x not in sparse and not all(getattr(x, "broadcastable", [False]))]
-        if type(op) is Sum and y.ndim == 0 and sparse[node.inputs[0]].rest is None:
-            pairs.append((y, op(sparse[node.inputs[0]].rows)))
+    sparse = {gradient: _Sparse(sums, None)}
+    pairs = []
+    for node in order:
+        if sparse.keys().isdisjoint(node.inputs):
+            continue
+        op, result = node.op, node.outputs[0]
+        tables = [x for x in node.inputs if x not in sparse and not _is_number(x)]
+        if type(op) is Sum and result.ndim == 0 and sparse[node.inputs[0]].rest is None:
+            pairs.append((result, op(sparse[node.inputs[0]].rows)))
         elif type(op) is not Elemwise or len(node.outputs) > 1 or op.inplace_pattern:
             return []
-        elif not dense:
-            own = [sparse.get(x) or _Sparse(x, x) for x in node.inputs]
-            keeps_zero = type(op.scalar_op) in (scalar.Sqr, scalar.Abs) and own[0].rest is None
-            rest = None if keeps_zero else op(*(zero if x.rest is None else x.rest for x in own))
-            sparse[y] = _Sparse(op(*(x.rows for x in own)), rest)
+        elif not tables:
+            sparse[result] = _mapped(op, [sparse.get(x) or _Sparse(x, x) for x in node.inputs], zero)
         else:
-            subtracts = type(op.scalar_op) is scalar.Sub and node.inputs[0] is dense[0]
-            adds = type(op.scalar_op) is scalar.Add and len(node.inputs) == 2
-            # A table that is computed, such as Adam's decayed mean, is best served in the same pass.
-            if not (adds or subtracts) or dense[0].owner or any(x.type != gradient.type for x in node.inputs):
+            sign = _sign_of_update(node, tables[0])
+            if sign is None or any(x.type != gradient.type for x in node.inputs):
                 return []
-            rows, rest = sparse[node.inputs[node.inputs[0] is dense[0]]]
-            inputs = dense[0], rows, places, terms[0], zero if rest is None else rest
-            pairs.append((y, applied(AddRows(-1 if subtracts else 1), inputs, [y])[0]))
-    return [] if any(reader == "output" for x in sparse for reader, _ in x.clients) else pairs
+            (change,) = (sparse[x] for x in node.inputs if x in sparse)
+            rest = zero if change.rest is None else change.rest
+            (updated,) = applied(AddRows(sign), [tables[0], change.rows, places, length, rest], [result])
+            pairs.append((result, updated))
+    is_returned = any(reader == "output" for x in sparse for reader, _ in x.clients)
+    return [] if is_returned else pairs
 
 
 def update_used_rows(fgraph: gof.FunctionGraph) -> None:

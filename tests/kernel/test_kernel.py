@@ -79,7 +79,7 @@ def test_a_row_that_repeats_another_rows_pieces_is_not_stored(second, engine):
     total = nodes.Operand("", "c", (2 * WIDTH,))
     outputs = write(X, row @ matrix), write(total, row), outer(w, [(nodes.read(X), row, matrix.T)])
     layout = Layout(Cell((State(h, None, update),), outputs), (X, w))
-    assert sum(node.op == "join" for node in lower(layout.cell, "float64").lives) == 1
+    assert sum(node.op == "join" for node in lower(layout.cell, "float64").lifetimes) == 1
     rng = np.random.RandomState(0)
     arguments = rng.randn(70, 5, 19), rng.randn(38, 19) / 10
     results = NativeCall(layout, "float64", engine)(*arguments)

@@ -32,8 +32,8 @@ SHAPES = [
 class Cut(NamedTuple):
     """Of an LSTM's call; in training, of the backward one. `step_` is of its recurrent product."""
 
-    lanes: int
-    lane_threads: int
+    shards: int
+    shard_threads: int
     step_columns: int
     step_rows: int
     shared_bytes: int
@@ -41,7 +41,7 @@ class Cut(NamedTuple):
 
     @property
     def threads(self):
-        return self.lanes * self.lane_threads
+        return self.shards * self.shard_threads
 
 
 @functools.cache
@@ -64,8 +64,8 @@ def cut(shape, cores, training):
 def test_a_cut_fits_the_cores_and_bounds_the_copies_of_the_gradients(cores, training):
     for shape in SHAPES:
         found = cut(shape, cores, training)
-        assert found.threads <= cores and found.lanes <= shape[1]
-        assert found.lanes <= 2 or (found.lanes - 1) * found.shared_bytes <= found.all_bytes / 4
+        assert found.threads <= cores and found.shards <= shape[1]
+        assert found.shards <= 2 or (found.shards - 1) * found.shared_bytes <= found.all_bytes / 4
         if shape[1] >= 32:
             assert found.threads >= 0.85 * cores
 
@@ -85,7 +85,7 @@ def test_one_narrow_sequence_stays_on_one_thread():
 @pytest.mark.parametrize("training", [False, True])
 def test_a_middling_batch_is_cut_both_ways(training):
     found = cut((25, 64, 512), 16, training)
-    assert found.lanes > 1 and found.lane_threads > 1 and found.step_columns > 1
+    assert found.shards > 1 and found.shard_threads > 1 and found.step_columns > 1
 
 
 def test_a_product_with_too_few_columns_for_its_team_is_cut_by_rows_too():

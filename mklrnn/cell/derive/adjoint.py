@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 from .. import nodes
 from ..denormals import saturates
-from ..description import Cell, Output, State, final, outer, per_token, write
+from ..description import Cell, Output, State, final, outer, per_token
 from ..nodes import Matrix, Node, Operand
-from ..primitives import PRIMITIVES
+from ..primitives import is_pointwise, primitive
 from ..primitives.pointwise import POINTWISE
 from ..windows import Window
 from .chain import Chain, Contribution, total
@@ -53,7 +53,7 @@ class _Sweep:
                 terms.append(Contribution(joined, all(piece.switched for _, piece in pieces)))
             if not terms or not node.is_float:
                 continue
-            if node.op in POINTWISE:
+            if is_pointwise(node):
                 self._through_function(node, terms)
             elif node.args:
                 self._through(node, total(terms))
@@ -63,7 +63,7 @@ class _Sweep:
     def _through_function(self, node: Node, terms: list[Contribution]) -> None:
         g = total(terms)
         for arg, slope in zip(node.args, POINTWISE[node.op].slopes(node, *node.args), strict=True):
-            if slope is None or arg.op == "constant" or not arg.is_float:
+            if slope is None or arg.number is not None or not arg.is_float:
                 continue
             if callable(slope):
                 found = [Contribution(slope(g.node), g.switched or node.op == "switch")]
@@ -76,17 +76,16 @@ class _Sweep:
                 self._terms[arg].append(term)
 
     def _through(self, node: Node, g: Contribution) -> None:
-        primitive = PRIMITIVES[node.op]
-        if node.op == "product":
+        if node.matrices:
             g = Contribution(g.node)
-            for left, matrix in zip(node.args, node.detail, strict=True):
+            for left, matrix in zip(node.args, node.matrices, strict=True):
                 self.outer_terms[matrix.operand].append((left, g.node, matrix))
-        for arg, term in zip(node.args, primitive.adjoint(node, g.node), strict=True):
+        for arg, term in zip(node.args, primitive(node).adjoint(node, g.node), strict=True):
             if term is None:
                 continue
-            if node.op == "view" and term.op == "join" and term is not g.node:
-                self._pieces[arg] += [(window, g._replace(node=x)) for window, x in nodes.pieces_of(term)]
-            elif primitive.repeated(node):
+            if node.op == "view" and term.pieces and term is not g.node:
+                self._pieces[arg] += [(window, g._replace(node=x)) for window, x in term.pieces]
+            elif primitive(node).repeated(node):
                 self._terms[arg].append(self._chain.summed(g, node, arg, functools.partial(_adjoint, node)))
             else:
                 self._terms[arg].append(g._replace(node=term))
@@ -112,19 +111,12 @@ class _Sweep:
         """The gradient terms for all operands but the initial states."""
         found = [(operand, outer(operand, terms)) for operand, terms in self.outer_terms.items()]
         for leaf, g in self.leaves.items():
-            if leaf.op == "input":
-                found.append((leaf.detail, write(leaf.detail, g)))
-            elif leaf.op == "shifted":
-                shift = leaf.detail
-                if shift.sequence:
-                    found.append((shift.sequence, Output(shift.sequence, (g,), "shifted", shift.step)))
-                if shift.edge:
-                    found.append((shift.edge, Output(shift.edge, (g,), "edge", shift.step)))
+            found += primitive(leaf).operand_gradients(leaf, g)
         return found
 
 
 def _adjoint(view: Node, g: Node) -> Node:
-    (term,) = PRIMITIVES[view.op].adjoint(view, g)
+    (term,) = primitive(view).adjoint(view, g)
     assert term is not None
     return term
 
@@ -182,8 +174,7 @@ def _read_saved_values(
     def load(node: Node, args: list[Node]) -> Node:
         if node in saved:
             return nodes.read(saved[node], node.shape)
-        if node.op == "state" and node in inside:
-            s = forward.state_of(node)
+        if s := forward.state_of.get(node):
             return nodes.shifted(saved[s.update], s.initial, forward.previous * s.lag, node.shape)
         return node.with_args(args)
 

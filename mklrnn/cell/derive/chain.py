@@ -12,11 +12,11 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ..nodes import Node, Value, apply, constant, walk
+from ..primitives import POINTWISE, is_pointwise
 
 # The power of each factor. Those of a gradient begin with the one that it is linear in.
 Factors = dict[Node, int]
 
-_POWERS = {"mul": (1, 1), "div": (1, -1), "neg": (1,), "sqr": (2,), "unless_zero": (0, 1)}
 _MINUS_ONE = constant(-1)
 _MOST_FACTORS = 24  # a longer product counts as one factor
 
@@ -69,13 +69,13 @@ class Chain:
     def factors(self, root: Node) -> Factors:
         for node in walk([root], self._factors):
             if node not in self._factors:
-                parts = list(
-                    zip(map(self._factors.__getitem__, node.args), _POWERS.get(node.op, ()), strict=False)
-                )
-                found = _merged(parts + [({_MINUS_ONE: 1}, 1)] * (node.op == "neg"))
-                self._factors[node] = (
-                    found if 0 < sum(map(abs, found.values())) <= _MOST_FACTORS else {node: 1}
-                )
+                powers = POINTWISE[node.op].powers if is_pointwise(node) else ()
+                parts = [(self._factors[arg], power) for arg, power in zip(node.args, powers, strict=False)]
+                if node.op == "neg":
+                    parts.append(({_MINUS_ONE: 1}, 1))
+                found = _merged(parts)
+                count = sum(map(abs, found.values()))
+                self._factors[node] = found if 0 < count <= _MOST_FACTORS else {node: 1}
         return self._factors[root]
 
     def _cancels(self, g: Node, slope: Node) -> bool:

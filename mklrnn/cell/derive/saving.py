@@ -6,8 +6,7 @@ from collections.abc import Collection, Iterable
 
 from ..description import Cell
 from ..nodes import Node, descendants, walk
-from ..primitives import is_costly, is_pointwise
-from ..primitives.reductions import REDUCTIONS
+from ..primitives import is_costly, is_pointwise, primitive
 
 
 def choose_saved(cell: Cell, wanted: Collection[Node], known: Iterable[Node]) -> list[Node]:
@@ -22,27 +21,28 @@ def choose_saved(cell: Cell, wanted: Collection[Node], known: Iterable[Node]) ->
     needs: dict[Node, list[Node]] = {}  # what must be kept in order to have each node
 
     def needed_for(node: Node) -> list[Node]:
-        if node.op == "state":
-            return [cell.state_of(node).update]
-        if node.op == "input":
-            return [node] if node.shape and (node.detail.per_token or "k" in node.detail.axes) else []
+        if state := cell.state_of.get(node):
+            return [state.update]
+        if node.operand:
+            return [node] if node.shape and (node.operand.per_token or "k" in node.operand.axes) else []
         below = [x for x in dict.fromkeys(x for arg in node.args for x in needs[arg]) if x not in kept]
         if node in bulky:
             return below
-        if node.op in ("product", "matmul", *REDUCTIONS):
+        if primitive(node).contracts:
             return [node]
         # A view is narrower than what it is cut from, and a costly function is worth an array.
-        allowed = 0 if node.op == "view" or is_costly(node) else 1
+        is_part = primitive(node).is_alias and not primitive(node).keeps_elements
+        allowed = 0 if is_part or is_costly(node) else 1
         rows = sum(bool(x.shape) for x in below)
         return below if rows <= allowed and (node.shape or not rows) else [node]
 
     for node in cell.nodes:
-        needs[node] = [] if node in kept and node.op != "state" else needed_for(node)
+        needs[node] = [] if node in kept and node not in cell.state_of else needed_for(node)
         if node in wanted:
             kept.update(dict.fromkeys(needs[node]))
     # An input is at hand anyway, unless it is the history of a state.
     updates = {s.update for s in cell.states}
-    return [node for node in kept if node.op != "input" or node in updates]
+    return [node for node in kept if not node.operand or node in updates]
 
 
 def _bulky(cell: Cell) -> set[Node]:
@@ -50,7 +50,7 @@ def _bulky(cell: Cell) -> set[Node]:
     attention, and those with an element for each word of a vocabulary."""
     states = [s.node for s in cell.states]
     recurrent, feeding = descendants(cell.nodes, states), set(walk(cell.carried))
-    products = [node for node in cell.nodes if node.op == "product"]
+    products = [node for node in cell.nodes if node.matrices]
     ranks = [node.rank for node in products if node in recurrent] or [
         node.rank for node in states if node.shape
     ]
@@ -63,9 +63,7 @@ def _bulky(cell: Cell) -> set[Node]:
             scores.update(arg for arg in node.args if arg.shape)
     words = {node for node in products if node not in feeding or node in scores}
     for node in cell.nodes:
-        spreads = is_pointwise(node) or node.op in ("reshape", "cumsum")
-        if node.op in ("put", "replace", "iota") or (
-            spreads and node.shape and not words.isdisjoint(node.args)
-        ):
+        inherits = primitive(node).keeps_elements and node.shape and not words.isdisjoint(node.args)
+        if inherits or primitive(node).spans_indices:
             words.add(node)
     return words.union(node for node in cell.nodes if node.rank > rank)

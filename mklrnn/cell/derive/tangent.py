@@ -10,7 +10,7 @@ from dataclasses import replace
 from .. import nodes
 from ..description import Cell, Output, State, outer
 from ..nodes import Node, Operand
-from ..primitives import PRIMITIVES
+from ..primitives import primitive
 
 
 def push_forward(cell: Cell, directions: Mapping[Operand, Operand]) -> Cell:
@@ -22,18 +22,10 @@ def push_forward(cell: Cell, directions: Mapping[Operand, Operand]) -> Cell:
         return moved.get(node) or nodes.zeros(node.shape, node.dtype)
 
     def terms(node: Node) -> Iterable[Node]:
-        yield from PRIMITIVES[node.op].tangent(node, moved)
-        if node.op == "state":
+        yield from primitive(node).tangent(node, moved)
+        yield from primitive(node).tangent_by_operands(node, directions)
+        if node in cell.state_of:
             yield nodes.state(prefix + node.detail, node.shape, node.dtype)
-        elif node.op == "input" and node.detail in directions:
-            yield nodes.read(directions[node.detail], node.shape)
-        elif node.op == "shifted":
-            sequence, edge = directions.get(node.detail.sequence), directions.get(node.detail.edge)
-            if sequence or edge:
-                yield nodes.shifted(sequence, edge, node.detail.step, node.shape)
-        elif node.op == "product":
-            pairs = zip(node.args, node.detail, strict=True)
-            yield from (x @ m.on(directions[m.operand]) for x, m in pairs if m.operand in directions)
 
     for node in cell.nodes:
         if node.is_float and (found := list(terms(node))):

@@ -50,7 +50,7 @@ def find_batch(cell: Cell, same: Same) -> Batched:
         return replace(operand, axes=operand.axes[:first] + "b" + operand.axes[first:], shape=shape)
 
     def make(node: Node, args: list[Node]) -> Node:
-        if node.op == "input":
+        if node.operand:
             operands[node.detail] = relabelled(node.detail, node, not axes and "t" in node.detail.axes)
             shape = dropped(node.shape, axes[node]) if node in axes else node.shape
             return nodes.read(operands[node.detail], shape)
@@ -122,10 +122,10 @@ def _pays(cell: Cell, axes: Axes) -> bool:
     And rows that are single numbers, or that nothing sets apart, are faster side by side in vectors."""
     states = [s.node for s in cell.states]
     recurrent = nodes.descendants(cell.nodes, states)
-    sequences = [node for node in cell.nodes if node.op == "input" and "t" in node.detail.axes]
+    sequences = [node for node in cell.nodes if node.operand and "t" in node.operand.axes]
     varying = nodes.descendants(cell.nodes, states + sequences)
-    if cell.until or any(node.op == "clip_grad" for node in varying.difference(axes)):
+    if cell.until or any(not PRIMITIVES[node.op].has_linear_gradient for node in varying.difference(axes)):
         return False
-    if any(node.rank > 1 or node.op == "product" for node in recurrent.difference(axes)):
+    if any(node.rank > 1 or node.matrices for node in recurrent.difference(axes)):
         return False
     return any(node.rank > 1 and node.args and not is_pointwise(node) for node in varying.intersection(axes))

@@ -18,11 +18,13 @@ from ..sizes import Size
 
 
 def blocks_of(join: Node, same: Same = operator.eq) -> list[tuple[Size, Node]]:
-    """(offset, piece) if each piece is a run of the last axis and whole along the others, else []."""
+    """(offset, piece) of a join of runs of the last axis that are whole along the other axes, else []."""
+    if not join.pieces:
+        return []
     starts = [window[-1].start for window in join.detail]
     is_run = all(
         piece.rank == join.rank and window == windows.shifted_by(join.rank, join.rank - 1, start)
-        for (window, piece), start in zip(nodes.pieces_of(join), starts, strict=True)
+        for (window, piece), start in zip(join.pieces, starts, strict=True)
     )
     whole = PRIMITIVES["join"].carried(join, same)[0].values()
     return list(zip(starts, join.args, strict=True)) if is_run and {*range(join.rank - 1)} <= {*whole} else []
@@ -32,7 +34,7 @@ def split_concatenations(cell: Cell, same: Same) -> Cell:
     """A product for each piece of a concatenation, so that those of sequences can leave the time loop."""
 
     def is_concatenation(node: Node) -> bool:
-        blocks = blocks_of(node, same) if node.op == "join" else []
+        blocks = blocks_of(node, same)
         abutting = all(same(at + x.shape[-1], after) for (at, x), (after, _) in itertools.pairwise(blocks))
         return bool(blocks) and abutting
 
@@ -46,14 +48,14 @@ def drop_repeated_joins(cell: Cell) -> Cell:
     feeds no state is only multiplied and summed, which can as well be done piece by piece.
     """
     feeding = set(nodes.walk(cell.carried))
-    joined = {piece for node in feeding if node.op == "join" for piece in node.args}
-    whole = feeding | {arg for node in cell.nodes if node.op != "product" for arg in node.args}
+    joined = {piece for node in feeding for _, piece in node.pieces}
+    whole = feeding | {arg for node in cell.nodes if not node.matrices for arg in node.args}
     for out in cell.outputs:
         if out.kind == "outer":
             whole.update(left for left, _, _ in out.outer_terms)
         elif out.kind != "write" or out.operand.per_token:
             whole.update(out.values)
-    joins = (node for node in cell.nodes if node.op == "join" and node not in whole)
+    joins = (node for node in cell.nodes if node not in whole)
     return _by_blocks(cell, {join for join in joins if blocks_of(join) and not joined.isdisjoint(join.args)})
 
 
@@ -64,7 +66,7 @@ def _by_blocks(cell: Cell, joins: Container[Node], same: Same = operator.eq) -> 
         return blocks_of(new, same) if old in joins else []
 
     def make(node: Node, args: list[Node]) -> Node:
-        if node.op != "product" or len(args) > 1 or not (pieces := blocks(node.args[0], args[0])):
+        if len(node.matrices) != 1 or not (pieces := blocks(node.args[0], args[0])):
             return node.with_args(args)
         terms = (piece @ node.detail[0].row_block(at, piece.shape[-1]) for at, piece in pieces)
         return functools.reduce(operator.add, terms)
@@ -96,9 +98,9 @@ def fuse_sums(cell: Cell) -> Cell:
             terms[node] = [
                 t for arg in node.args for t in (terms.get(arg, [arg]) if uses[arg] == 1 else [arg])
             ]
-            products = [new[term] for term in terms[node] if term.op == "product" and uses[term] == 1]
+            products = [new[term] for term in terms[node] if term.matrices and uses[term] == 1]
             if len(products) > 1:
-                rest = [new[term] for term in terms[node] if term.op != "product" or uses[term] > 1]
+                rest = [new[term] for term in terms[node] if not term.matrices or uses[term] > 1]
                 lefts = tuple(left for product in products for left in product.args)
                 matrices = tuple(matrix for product in products for matrix in product.detail)
                 new[node] = functools.reduce(operator.add, rest, Node("product", lefts, node.shape, matrices))

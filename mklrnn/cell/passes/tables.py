@@ -11,6 +11,8 @@ from typing import NamedTuple
 from .. import nodes
 from ..description import Cell, per_token, write
 from ..nodes import Node, Operand
+from ..primitives import primitive
+from ..primitives.leaves import Loaded
 from ..sizes import BATCH, STEPS, Unknown
 
 
@@ -30,7 +32,7 @@ class Tabulated(NamedTuple):
 def tabulate(cell: Cell, sequence: Operand) -> Tabulated:
     """`sequence` has the axes "tbc"."""
     prefix = cell.fresh_prefix("table ")
-    x = next(node for node in cell.nodes if node.op == "input" and node.detail == sequence)
+    x = next(node for node in cell.nodes if node.operand == sequence)
     candidates = {x, *_products_of(cell, x)}
     products = [node for node in nodes.walk(cell.roots, candidates) if node in candidates and node is not x]
     tables = {
@@ -54,14 +56,14 @@ def _products_of(cell: Cell, x: Node) -> list[Node]:
     """Those that are the same for all tokens that have the same `x`, and whose gradients add up over them."""
     fixed, with_x = {x}, {x}
     for node in cell.nodes:
-        if node.op == "input":
-            if set(node.detail.axes) <= {"c"}:
+        if isinstance(primitive(node), Loaded):
+            if node.operand and set(node.operand.axes) <= {"c"}:
                 fixed.add(node)
-        elif node.op not in ("state", "shifted", "clip_grad") and fixed.issuperset(node.args):
+        elif primitive(node).has_linear_gradient and fixed.issuperset(node.args):
             fixed.add(node)
             if not with_x.isdisjoint(node.args):
                 with_x.add(node)
-    return [node for node in with_x if node.op == "product" and node.rank == 1]
+    return [node for node in with_x if node.matrices and node.rank == 1]
 
 
 def _reading(roots: list[Node], operands: dict[Node, Operand]) -> dict[Node, Node]:

@@ -1,4 +1,4 @@
-"""The table of primitives. Each entry has its op's shape rule, meaning, derivatives and code."""
+"""The table of primitives. Each entry has its op's traits, shape rule, meaning, derivatives and code."""
 
 from __future__ import annotations
 
@@ -23,9 +23,20 @@ PRIMITIVES: Mapping[str, Primitive] = {
 }
 
 
+def primitive(node: Node) -> Primitive:
+    return PRIMITIVES[node.op]
+
+
 def is_pointwise(node: Node) -> bool:
     return isinstance(PRIMITIVES[node.op], Pointwise)
 
 
 def is_costly(node: Node) -> bool:
-    return node.op in POINTWISE and POINTWISE[node.op].costly
+    entry = POINTWISE.get(node.op)
+    return entry is not None and entry.costly
+
+
+def only_steers_gradient(node: Node) -> bool:
+    """Whether its value is that of its first argument."""
+    entry = POINTWISE.get(node.op)
+    return entry is not None and entry.steers_gradient

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 from numpy.typing import NDArray
 
+from ..description import Output
 from ..nodes import Matrix, Node, Operand, zeros
 from ..sizes import Shape, Size
 from ..windows import Window
@@ -24,8 +25,16 @@ class Fit(NamedTuple):
     window: Window | None = None
 
 
-class Tokens(Protocol):
-    """The tokens of one step of the NumPy reference. A value there has an axis for them in front."""
+class FoldStep(NamedTuple):
+    """The pointwise `function` combines `value` with the part of a result that lies at `window`."""
+
+    value: Node
+    window: Window
+    function: str = "add"
+
+
+class ReferenceRun(Protocol):
+    """The NumPy reference, at one step. A value there has an axis for the step's tokens in front."""
 
     def size(self, size: Size) -> int: ...
     def shape(self, shape: Shape) -> tuple[int, ...]: ...
@@ -36,6 +45,27 @@ class Tokens(Protocol):
 
 
 class Primitive:
+    """A pass asks these traits and methods, and not for the name of an op."""
+
+    # The result lies in the memory of the argument, at `place`, and nothing computes it.
+    is_alias = False
+    # Its code needs each argument in memory, with the elements side by side.
+    takes_rows = False
+    # It multiplies matrices.
+    multiplies = False
+    # Many elements go into one, so training saves the result and does not compute it again.
+    contracts = False
+    # The result has an element for each one of an argument.
+    keeps_elements = False
+    # The result has an element for each place that an index can name, such as each word of a vocabulary.
+    spans_indices = False
+    # The result is zeros with its arguments added at some places.
+    scatters = False
+    # As a flat row, the result is the sum of its arguments.
+    sums_rows = False
+    # The gradients of its arguments are linear in that of the result, so they may be added up in any order.
+    has_linear_gradient = True
+
     def fits(self, node: Node) -> Iterator[Fit]:
         """The shape rule."""
         return iter(())
@@ -44,7 +74,7 @@ class Primitive:
         """The arguments that have the dtype of the result: all but tests and indices."""
         return node.args
 
-    def compute(self, tokens: Tokens, node: Node, *args: Array) -> Any:
+    def compute(self, run: ReferenceRun, node: Node, *args: Array) -> Any:
         """The meaning, in NumPy."""
         raise NotImplementedError
 
@@ -57,6 +87,22 @@ class Primitive:
         if moved.keys().isdisjoint(node.args):
             return []
         return [node.with_args([moved.get(arg) or zeros(arg.shape, arg.dtype) for arg in node.args])]
+
+    def tangent_by_operands(self, node: Node, directions: Mapping[Operand, Operand]) -> list[Node]:
+        """The terms of the tangent from the arrays that it reads, when they move along `directions`."""
+        return []
+
+    def operand_gradients(self, node: Node, g: Node) -> list[tuple[Operand, Output]]:
+        """For a leaf with the gradient `g`: each array that it reads, and a term of that array's gradient."""
+        return []
+
+    def place(self, node: Node, strides: Shape) -> tuple[Size, Shape]:
+        """For an alias: its offset in its argument, and its strides, given those of the argument."""
+        raise NotImplementedError
+
+    def folds(self, node: Node) -> list[FoldStep]:
+        """The work that makes the result, if it is gathered piece by piece."""
+        return []
 
     def carried(self, node: Node, same: Same) -> list[dict[int, int]]:
         """For each argument, the axes along which the op mixes nothing, each with its axis in `node`."""

@@ -11,32 +11,41 @@ state     its name; the value is the one that the previous step left
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from ..nodes import Node, operands_of
-from .base import Array, Fit, Primitive, Tokens, row_of
+from ..description import Output, write
+from ..nodes import Node, Operand, operands_of, read, shifted
+from .base import Array, Fit, Primitive, ReferenceRun, row_of
 
 
-@dataclass(frozen=True)
-class Generated(Primitive):
-    """A value that a kernel makes up itself."""
+class Constant(Primitive):
+    def compute(self, run: ReferenceRun, node: Node, *args: Array) -> Any:
+        return node.number
 
-    meaning: Callable[[Tokens, Node], Any]
+
+class SizeAsNumber(Primitive):
+    def fits(self, node: Node) -> Iterator[Fit]:
+        yield Fit("a size", (node.detail,), (node.detail,))
+
+    def compute(self, run: ReferenceRun, node: Node, *args: Array) -> Any:
+        return run.size(node.detail)
+
+
+class Iota(Primitive):
+    spans_indices = True
 
     def fits(self, node: Node) -> Iterator[Fit]:
-        sizes = (node.detail,) if node.op == "size" else node.shape
-        yield Fit("a size", sizes, sizes)
+        yield Fit("a size", node.shape, node.shape)
 
-    def compute(self, tokens: Tokens, node: Node, *args: Array) -> Any:
-        return self.meaning(tokens, node)
+    def compute(self, run: ReferenceRun, node: Node, *args: Array) -> Any:
+        return np.arange(run.size(node.shape[0]))
 
 
-class Loaded(Generated):
-    """A value that is found in memory."""
+class Loaded(Primitive):
+    """A value that is found in memory. A kernel makes the other leaves up itself."""
 
     def fits(self, node: Node) -> Iterator[Fit]:
         for operand in operands_of([node]):
@@ -46,17 +55,46 @@ class Loaded(Generated):
         return range(node.rank)
 
 
-def _shifted(tokens: Tokens, node: Node) -> Array:
-    shift = node.detail
-    at_edge = tokens.at_edge(shift.step).reshape(-1, *[1] * node.rank)
-    return np.where(at_edge, tokens.load(shift.edge, node), tokens.load(shift.sequence, node, shift.step))
+class Input(Loaded):
+    def compute(self, run: ReferenceRun, node: Node, *args: Array) -> Any:
+        return run.load(node.detail, node)
+
+    def tangent_by_operands(self, node: Node, directions: Mapping[Operand, Operand]) -> list[Node]:
+        return [read(directions[node.detail], node.shape)] if node.detail in directions else []
+
+    def operand_gradients(self, node: Node, g: Node) -> list[tuple[Operand, Output]]:
+        return [(node.detail, write(node.detail, g))]
+
+
+class Shifted(Loaded):
+    def compute(self, run: ReferenceRun, node: Node, *args: Array) -> Any:
+        shift = node.detail
+        at_edge = run.at_edge(shift.step).reshape(-1, *[1] * node.rank)
+        return np.where(at_edge, run.load(shift.edge, node), run.load(shift.sequence, node, shift.step))
+
+    def tangent_by_operands(self, node: Node, directions: Mapping[Operand, Operand]) -> list[Node]:
+        sequence, edge = directions.get(node.detail.sequence), directions.get(node.detail.edge)
+        return [shifted(sequence, edge, node.detail.step, node.shape)] if sequence or edge else []
+
+    def operand_gradients(self, node: Node, g: Node) -> list[tuple[Operand, Output]]:
+        shift, found = node.detail, []
+        if shift.sequence:
+            found.append((shift.sequence, Output(shift.sequence, (g,), "shifted", shift.step)))
+        if shift.edge:
+            found.append((shift.edge, Output(shift.edge, (g,), "edge", shift.step)))
+        return found
+
+
+class PreviousState(Loaded):
+    def compute(self, run: ReferenceRun, node: Node, *args: Array) -> Any:
+        return run.state(node)
 
 
 LEAVES: dict[str, Primitive] = {
-    "constant": Generated(lambda tokens, node: node.number),
-    "size": Generated(lambda tokens, node: tokens.size(node.detail)),
-    "iota": Generated(lambda tokens, node: np.arange(tokens.size(node.shape[0]))),
-    "input": Loaded(lambda tokens, node: tokens.load(node.detail, node)),
-    "shifted": Loaded(_shifted),
-    "state": Loaded(lambda tokens, node: tokens.state(node)),
+    "constant": Constant(),
+    "size": SizeAsNumber(),
+    "iota": Iota(),
+    "input": Input(),
+    "shifted": Shifted(),
+    "state": PreviousState(),
 }

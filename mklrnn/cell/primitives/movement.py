@@ -15,17 +15,17 @@ import numpy as np
 
 from .. import nodes, windows
 from ..nodes import Node
-from ..sizes import Shape, volume
+from ..sizes import Shape, Size, volume
 from ..windows import Window
-from .base import Array, Fit, Primitive, Same, Tokens, dropped, row_of
+from .base import Array, Fit, FoldStep, Primitive, ReferenceRun, Same, dropped, row_of
 
 
-def _index(tokens: Tokens, part: Shape, window: Window) -> tuple[Any, ...]:
+def _index(run: ReferenceRun, part: Shape, window: Window) -> tuple[Any, ...]:
     """NumPy's index for a window."""
-    shape = tokens.shape(part)
+    shape = run.shape(part)
     grids = np.indices(shape, sparse=True)
     offsets = (
-        sum((tokens.size(step) * grids[axis] for axis, step in pick.steps), tokens.size(pick.start))
+        sum((run.size(step) * grids[axis] for axis, step in pick.steps), run.size(pick.start))
         for pick in window
     )
     return slice(None), *(np.broadcast_to(offset, shape) for offset in offsets)
@@ -48,11 +48,16 @@ def _without(window: Window, axis: int, rank: int) -> Window:
 
 
 class Reshape(Primitive):
+    is_alias = takes_rows = keeps_elements = sums_rows = True
+
+    def place(self, node: Node, strides: Shape) -> tuple[Size, Shape]:
+        return 0, windows.strides_of(node.shape)
+
     def fits(self, node: Node) -> Iterator[Fit]:
         yield Fit("a reshaped value", row_of(node), row_of(node.args[0]))
 
-    def compute(self, tokens: Tokens, node: Node, *args: Array) -> Any:
-        return args[0].reshape(len(args[0]), *tokens.shape(node.shape))
+    def compute(self, run: ReferenceRun, node: Node, *args: Array) -> Any:
+        return args[0].reshape(len(args[0]), *run.shape(node.shape))
 
     def adjoint(self, node: Node, g: Node) -> Sequence[Node]:
         return [nodes.reshape(g, node.args[0].shape)]
@@ -73,11 +78,16 @@ class Reshape(Primitive):
 
 
 class View(Primitive):
+    is_alias = True
+
+    def place(self, node: Node, strides: Shape) -> tuple[Size, Shape]:
+        return windows.flattened(node.detail, strides, node.rank)
+
     def fits(self, node: Node) -> Iterator[Fit]:
         yield Fit("a slice", node.shape, node.args[0].shape, node.detail)
 
-    def compute(self, tokens: Tokens, node: Node, *args: Array) -> Any:
-        return args[0][_index(tokens, node.shape, node.detail)]
+    def compute(self, run: ReferenceRun, node: Node, *args: Array) -> Any:
+        return args[0][_index(run, node.shape, node.detail)]
 
     def adjoint(self, node: Node, g: Node) -> Sequence[Node]:
         kept, whole = sorted(set(windows.mentioned(node.detail))), node.args[0].shape
@@ -96,24 +106,29 @@ class View(Primitive):
 
 
 class Join(Primitive):
-    def fits(self, node: Node) -> Iterator[Fit]:
-        return (Fit("a piece of a row", x.shape, node.shape, window) for window, x in nodes.pieces_of(node))
+    scatters = True
 
-    def compute(self, tokens: Tokens, node: Node, *args: Array) -> Any:
-        whole = np.zeros((len(args[0]), *tokens.shape(node.shape)), args[0].dtype)
-        for (window, piece), value in zip(nodes.pieces_of(node), args, strict=True):
-            np.add.at(whole, _index(tokens, piece.shape, window), value)
+    def folds(self, node: Node) -> list[FoldStep]:
+        return [FoldStep(piece, window) for window, piece in node.pieces]
+
+    def fits(self, node: Node) -> Iterator[Fit]:
+        return (Fit("a piece of a row", x.shape, node.shape, window) for window, x in node.pieces)
+
+    def compute(self, run: ReferenceRun, node: Node, *args: Array) -> Any:
+        whole = np.zeros((len(args[0]), *run.shape(node.shape)), args[0].dtype)
+        for (window, piece), value in zip(node.pieces, args, strict=True):
+            np.add.at(whole, _index(run, piece.shape, window), value)
         return whole
 
     def adjoint(self, node: Node, g: Node) -> Sequence[Node]:
-        return [nodes.view(g, piece.shape, window) for window, piece in nodes.pieces_of(node)]
+        return [nodes.view(g, piece.shape, window) for window, piece in node.pieces]
 
     def carried(self, node: Node, same: Same) -> list[dict[int, int]]:
-        each = [_whole_axes(x.shape, node.shape, window, same) for window, x in nodes.pieces_of(node)]
+        each = [_whole_axes(x.shape, node.shape, window, same) for window, x in node.pieces]
         return [{own: i for i, own in axes.items() if all(i in other for other in each)} for axes in each]
 
     def without(self, node: Node, axis: int, args: Sequence[Node]) -> Node:
-        places = [_without(window, window[axis].steps[0][0], x.rank) for window, x in nodes.pieces_of(node)]
+        places = [_without(window, window[axis].steps[0][0], x.rank) for window, x in node.pieces]
         shape = dropped(node.shape, axis)
         return nodes.join(shape, zip(places, args, strict=True)) if shape else sum(args[1:], args[0])
 

@@ -15,7 +15,7 @@ import numpy as np
 import scipy.special
 
 from ..nodes import SELECTIONS, Node, Value, apply, cast
-from .base import Array, Fit, Primitive, Same, Tokens, in_place
+from .base import Array, Fit, Primitive, ReferenceRun, Same, in_place
 
 # A factor, a function of the gradient, or None for zero.
 Slope = Value | Callable[[Node], Node] | None
@@ -26,25 +26,37 @@ SIGMOID_LOW = {"float32": -88, "float64": -709}
 
 @dataclass(frozen=True)
 class Pointwise(Primitive):
-    """meaning    the function in NumPy
-    code       C++ on vectors, in the terms of runtime/functions.h
-    slopes     takes the result and the arguments, and gives a slope for each argument
-    onnx       ONNX's operator, or the function in terms of the others; the exporter has the long ones
-    costly     whether training saves the result
-    engine     whether an engine has code of its own for it
-    magnifies  the arguments in which the step from a denormal to 0 can change the result greatly
-    absorbs    whether that step leaves the result as it is
-    """
+    """A function of single numbers, which is applied to each element."""
 
+    # The function in NumPy.
     meaning: Callable[..., Any]
+    # C++ on vectors, in the terms of runtime/functions.h.
     code: str
+    # Takes the result and the arguments, and gives a slope for each argument.
     slopes: Callable[..., tuple[Slope, ...]] = lambda y, *args: (None,) * len(args)
     _: KW_ONLY
+    # ONNX's operator, or the function in terms of the others. The exporter has the long ones.
     onnx: str | Callable[..., Node] | None = None
+    # Training saves the result.
     costly: bool = False
+    # An engine has code of its own for it.
     engine: bool = False
+    # Its value is that of its first argument, and only its gradient is another.
+    steers_gradient: bool = False
+    has_linear_gradient: bool = True
+    sums_rows: bool = False
+    # The power of each argument, if the result is their product.
+    powers: tuple[int, ...] = ()
+    # The rest is for `denormals`. The arguments in which the step from a denormal to 0 can change the
+    # result greatly, and those among them for which that holds in a vanishing gradient too.
     magnifies: tuple[int, ...] = ()
-    absorbs: bool = False
+    magnifies_gradient: tuple[int, ...] | None = None
+    # Whether that step leaves the result of a node as it is.
+    absorbs: Callable[[Node], bool] = lambda node: False
+    # Its result is bounded, so that it shrinks a gradient.
+    squashes: bool = False
+
+    keeps_elements = True
 
     @property
     def by_lane(self) -> bool:
@@ -57,12 +69,12 @@ class Pointwise(Primitive):
     def numbers(self, node: Node) -> Sequence[Node]:
         return node.args[node.op in SELECTIONS :]
 
-    def compute(self, tokens: Tokens, node: Node, *args: Array) -> Any:
+    def compute(self, run: ReferenceRun, node: Node, *args: Array) -> Any:
         return self.meaning(*(x.reshape(x.shape + (1,) * (1 + node.rank - x.ndim)) for x in args))
 
     def tangent(self, node: Node, moved: Mapping[Node, Node]) -> list[Node]:
         # Only the gradient is clipped; a tangent passes as it is.
-        slopes = (1, None, None) if node.op == "clip_grad" else self.slopes(node, *node.args)
+        slopes = self.slopes(node, *node.args) if self.has_linear_gradient else (1, None, None)
         return [
             slope(moved[arg]) if callable(slope) else moved[arg] * slope
             for arg, slope in zip(node.args, slopes, strict=True)
@@ -134,12 +146,35 @@ def _by_libm(function: np.ufunc) -> Callable[..., Array]:
     return lambda *args: function(*(x.astype(np.longdouble) for x in args))
 
 
-def _bell(y: Node, x: Node) -> Node:
+def _slope_of_erf(y: Node, x: Node) -> Node:
     return (2 / math.sqrt(math.pi)) * apply("exp", -(x * x))
 
 
+def is_ordinary(node: Node) -> bool:
+    """Whether it is a constant beside which a denormal is lost in rounding."""
+    return node.number is not None and abs(node.number) > 1e-25
+
+
+def _always(node: Node) -> bool:
+    return True
+
+
+def _beside_a_constant(node: Node) -> bool:
+    return any(map(is_ordinary, node.args))
+
+
+def _of_a_sum(node: Node) -> bool:
+    """As in a gate. The tanh of a state alone may decay as the state does."""
+    (x,) = node.args
+    x = x.args[0] if x.op == "view" else x
+    return x.op == "add" or len(x.matrices) > 1
+
+
 def _comparison(meaning: np.ufunc, symbol: str, onnx: Any) -> Pointwise:
-    return Pointwise(meaning, f"truth({{0}}, {{0}} {symbol} {{1}})", onnx=onnx, magnifies=(0, 1))
+    code = f"truth({{0}}, {{0}} {symbol} {{1}})"
+    return Pointwise(
+        meaning, code, onnx=onnx, magnifies=(0, 1), magnifies_gradient=(), absorbs=_beside_a_constant
+    )
 
 
 def _costly(meaning: Callable[..., Any], code: str, slope: Callable[..., Node], **traits: Any) -> Pointwise:
@@ -153,32 +188,43 @@ def _libm(name: str, arguments: str = "{0}") -> str:
 POINTWISE: dict[str, Pointwise] = {
     "copy": Pointwise(lambda x: x, "{0}", lambda y, x: (1,), onnx=lambda x: x),
     "cast": Cast(lambda x: x, "convert<{type}>({0})", lambda y, x: (lambda g: cast(g, x.dtype),)),
-    "stop_grad": Pointwise(lambda x: x, "{0}", onnx=lambda x: x),
+    "stop_grad": Pointwise(lambda x: x, "{0}", onnx=lambda x: x, steers_gradient=True),
     "clip_grad": Pointwise(
         lambda x, low, high: x,
         "{0}",
         lambda y, x, low, high: (lambda g: apply("clip", g, low, high), None, None),
         onnx=lambda x, low, high: x,
+        steers_gradient=True,
+        has_linear_gradient=False,
     ),
     # Two formulas for one number: the first gives its value, and the second its gradient.
-    "with_grad_of": Pointwise(lambda x, twin: x, "{0}", lambda y, x, twin: (None, 1), onnx=lambda x, twin: x),
+    "with_grad_of": Pointwise(
+        lambda x, twin: x, "{0}", lambda y, x, twin: (None, 1), onnx=lambda x, twin: x, steers_gradient=True
+    ),
     # x is a multiple of g, but for factors that are not finite.
     "unless_zero": Pointwise(
         lambda g, x: np.where(g, x, np.zeros_like(x)),
         "choose({0}, {1}, decltype({1}){{}})",
         lambda y, g, x: (None, 1),
         onnx=lambda g, x: apply("switch", g, x, 0),
+        powers=(0, 1),
     ),
-    "add": Pointwise(np.add, "{0} + {1}", lambda y, a, b: (1, 1), onnx="Add"),
-    "sub": Pointwise(np.subtract, "{0} - {1}", lambda y, a, b: (1, -1), onnx="Sub"),
-    "mul": Pointwise(np.multiply, "{0} * {1}", lambda y, a, b: (b, a), onnx="Mul"),
+    "add": Pointwise(
+        np.add, "{0} + {1}", lambda y, a, b: (1, 1), onnx="Add", sums_rows=True, absorbs=_beside_a_constant
+    ),
+    "sub": Pointwise(
+        np.subtract, "{0} - {1}", lambda y, a, b: (1, -1), onnx="Sub", absorbs=_beside_a_constant
+    ),
+    "mul": Pointwise(np.multiply, "{0} * {1}", lambda y, a, b: (b, a), onnx="Mul", powers=(1, 1)),
     # These two are C's: a quotient of integers is truncated, and a remainder has the sign of the dividend.
     "div": Pointwise(
         _quotient,
         "divide({0}, {1}, lanes, tools)",
         lambda y, a, b: (1 / b, -y / b),
         onnx="Div",
+        powers=(1, -1),
         magnifies=(0, 1),
+        magnifies_gradient=(1,),
     ),
     "fmod": Pointwise(
         _remainder,
@@ -187,13 +233,13 @@ POINTWISE: dict[str, Pointwise] = {
         costly=True,
         magnifies=(0, 1),
     ),
-    "neg": Pointwise(np.negative, "-{0}", lambda y, x: (-1,), onnx="Neg"),
-    "sqr": Pointwise(np.square, "{0} * {0}", lambda y, x: (2 * x,), onnx=lambda x: x * x),
+    "neg": Pointwise(np.negative, "-{0}", lambda y, x: (-1,), onnx="Neg", powers=(1,)),
+    "sqr": Pointwise(np.square, "{0} * {0}", lambda y, x: (2 * x,), onnx=lambda x: x * x, powers=(2,)),
     "sqrt": Pointwise(np.sqrt, "sqrt_of({0})", lambda y, x: (0.5 / y,), onnx="Sqrt", magnifies=(0,)),
     "abs": Pointwise(np.abs, "magnitude({0})", lambda y, x: (apply("sign", x),), onnx="Abs"),
-    "sign": Pointwise(np.sign, "sign_of({0})", magnifies=(0,)),
+    "sign": Pointwise(np.sign, "sign_of({0})", magnifies=(0,), magnifies_gradient=()),
     "floor": Pointwise(np.floor, "floor_of({0})", onnx="Floor", magnifies=(0,)),
-    "round": Pointwise(np.rint, "nearest({0})", onnx="Round", absorbs=True),
+    "round": Pointwise(np.rint, "nearest({0})", onnx="Round", absorbs=_always),
     "maximum": Pointwise(np.maximum, "maximum({0}, {1})", _extremum),
     "minimum": Pointwise(np.minimum, "minimum({0}, {1})", _extremum),
     "clip": Pointwise(
@@ -206,7 +252,7 @@ POINTWISE: dict[str, Pointwise] = {
         lambda y, x, bound: (1, None),
         onnx=lambda x, bound: apply("switch", apply("lt", bound, x), math.inf, x),
     ),
-    "switch": Pointwise(np.where, "choose({0}, {1}, {2})", _switch, magnifies=(0,)),
+    "switch": Pointwise(np.where, "choose({0}, {1}, {2})", _switch, magnifies=(0,), magnifies_gradient=()),
     "lt": _comparison(np.less, "<", "Less"),
     "le": _comparison(np.less_equal, "<=", "LessOrEqual"),
     "eq": _comparison(np.equal, "==", "Equal"),
@@ -214,10 +260,12 @@ POINTWISE: dict[str, Pointwise] = {
     "and": Pointwise(np.bitwise_and, "{0} & {1}", onnx="BitwiseAnd"),
     "or": Pointwise(np.bitwise_or, "{0} | {1}", onnx="BitwiseOr"),
     "xor": Pointwise(np.bitwise_xor, "{0} ^ {1}", onnx="BitwiseXor"),
-    "sigmoid": _costly(_sigmoid, "sigmoid_of({0})", lambda y, x: y * (1 - y), engine=True, absorbs=True),
-    "tanh": _costly(np.tanh, "tanh_of({0})", lambda y, x: 1 - y * y, engine=True),
-    "exp": _costly(np.exp, "exp_of({0})", lambda y, x: y, engine=True, absorbs=True, onnx="Exp"),
-    "softplus": _costly(_softplus, "softplus_of({0})", lambda y, x: apply("sigmoid", x), absorbs=True),
+    "sigmoid": _costly(_sigmoid, "sigmoid_of({0})", lambda y, x: y * (1 - y), engine=True, absorbs=_always),
+    "tanh": _costly(
+        np.tanh, "tanh_of({0})", lambda y, x: 1 - y * y, engine=True, absorbs=_of_a_sum, squashes=True
+    ),
+    "exp": _costly(np.exp, "exp_of({0})", lambda y, x: y, engine=True, absorbs=_always, onnx="Exp"),
+    "softplus": _costly(_softplus, "softplus_of({0})", lambda y, x: apply("sigmoid", x), absorbs=_always),
     "softsign": Pointwise(
         lambda x: x / (1 + abs(x)),
         "{0} / (1 + magnitude({0}))",
@@ -236,15 +284,15 @@ POINTWISE: dict[str, Pointwise] = {
         _libm("exp2"),
         lambda y, x: y * math.log(2),
         onnx=lambda x: apply("pow", 2, x),
-        absorbs=True,
+        absorbs=_always,
     ),
     "log2": _costly(_by_libm(np.log2), _libm("log2"), lambda y, x: (1 / math.log(2)) / x, magnifies=(0,)),
     "log10": _costly(_by_libm(np.log10), _libm("log10"), lambda y, x: (1 / math.log(10)) / x, magnifies=(0,)),
     "sin": _costly(np.sin, _libm("sin"), lambda y, x: apply("cos", x), onnx="Sin"),
-    "cos": _costly(np.cos, _libm("cos"), lambda y, x: -apply("sin", x), absorbs=True, onnx="Cos"),
+    "cos": _costly(np.cos, _libm("cos"), lambda y, x: -apply("sin", x), absorbs=_always, onnx="Cos"),
     "tan": _costly(np.tan, _libm("tan"), lambda y, x: 1 / apply("sqr", apply("cos", x))),
     "sinh": _costly(np.sinh, _libm("sinh"), lambda y, x: apply("cosh", x)),
-    "cosh": _costly(np.cosh, _libm("cosh"), lambda y, x: apply("sinh", x), absorbs=True),
+    "cosh": _costly(np.cosh, _libm("cosh"), lambda y, x: apply("sinh", x), absorbs=_always),
     "arcsin": _costly(np.arcsin, _libm("asin"), lambda y, x: 1 / apply("sqrt", 1 - x * x)),
     "arccos": _costly(np.arccos, _libm("acos"), lambda y, x: -1 / apply("sqrt", 1 - x * x)),
     "arctan": _costly(np.arctan, _libm("atan"), lambda y, x: 1 / (1 + x * x)),
@@ -252,6 +300,6 @@ POINTWISE: dict[str, Pointwise] = {
     "arcsinh": _costly(np.arcsinh, _libm("asinh"), lambda y, x: 1 / apply("sqrt", x * x + 1)),
     "arccosh": _costly(np.arccosh, _libm("acosh"), lambda y, x: 1 / apply("sqrt", x * x - 1)),
     "arctanh": _costly(np.arctanh, _libm("atanh"), lambda y, x: 1 / (1 - x * x)),
-    "erf": _costly(scipy.special.erf, _libm("erf"), _bell),
-    "erfc": _costly(scipy.special.erfc, _libm("erfc"), lambda y, x: -_bell(y, x)),
+    "erf": _costly(scipy.special.erf, _libm("erf"), _slope_of_erf),
+    "erfc": _costly(scipy.special.erfc, _libm("erfc"), lambda y, x: -_slope_of_erf(y, x)),
 }

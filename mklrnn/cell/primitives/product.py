@@ -5,12 +5,12 @@ A matrix takes the last axis; the other axes of a token become more rows for the
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from ..nodes import Matrix, Node
+from ..nodes import Matrix, Node, Operand
 from ..windows import along
-from .base import Array, Fit, Primitive, Same, Tokens, in_place
+from .base import Array, Fit, Primitive, ReferenceRun, Same, in_place
 
 
 def product_fits(left: Node, result: Node, matrix: Matrix) -> Iterator[Fit]:
@@ -22,15 +22,21 @@ def product_fits(left: Node, result: Node, matrix: Matrix) -> Iterator[Fit]:
 
 
 class Product(Primitive):
+    takes_rows = multiplies = contracts = True
+
     def fits(self, node: Node) -> Iterator[Fit]:
         for left, matrix in zip(node.args, node.detail, strict=True):
             yield from product_fits(left, node, matrix)
 
-    def compute(self, tokens: Tokens, node: Node, *args: Array) -> Any:
-        return sum(left @ tokens.matrix(matrix) for left, matrix in zip(args, node.detail, strict=True))
+    def compute(self, run: ReferenceRun, node: Node, *args: Array) -> Any:
+        return sum(left @ run.matrix(matrix) for left, matrix in zip(args, node.detail, strict=True))
 
     def adjoint(self, node: Node, g: Node) -> Sequence[Node]:
         return [g @ matrix.T for matrix in node.detail]
+
+    def tangent_by_operands(self, node: Node, directions: Mapping[Operand, Operand]) -> list[Node]:
+        pairs = zip(node.args, node.detail, strict=True)
+        return [left @ m.on(directions[m.operand]) for left, m in pairs if m.operand in directions]
 
     def carried(self, node: Node, same: Same) -> list[dict[int, int]]:
         return [in_place(range(node.rank - 1))] * len(node.args)

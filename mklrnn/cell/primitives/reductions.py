@@ -11,7 +11,8 @@ import numpy as np
 from .. import nodes
 from ..dtypes import lowest
 from ..nodes import Node, Value, apply
-from .base import Array, Fit, Primitive, Same, Tokens
+from ..windows import along
+from .base import Array, Fit, FoldStep, Primitive, ReferenceRun, Same
 
 
 def _kept(node: Node) -> list[int]:
@@ -35,13 +36,18 @@ class Reduction(Primitive):
     ufunc: np.ufunc
     slope: Callable[[Node, Node], Value]
 
+    contracts = True
+
+    def folds(self, node: Node) -> list[FoldStep]:
+        return [FoldStep(node.args[0], tuple(map(along, _kept(node))), self.function)]
+
     def fits(self, node: Node) -> Iterator[Fit]:
         yield Fit(f"a {node.op}", node.shape, tuple(node.args[0].shape[axis] for axis in _kept(node)))
 
     def numbers(self, node: Node) -> Sequence[Node]:
         return () if (self.function, node.dtype) == ("add", "float64") else node.args
 
-    def compute(self, tokens: Tokens, node: Node, *args: Array) -> Any:
+    def compute(self, run: ReferenceRun, node: Node, *args: Array) -> Any:
         axes, dtype = tuple(axis + 1 for axis in node.detail), "float64" if node.is_float else node.dtype
         return self.ufunc.reduce(args[0], axes, dtype, initial=self.identity(node.dtype))
 

@@ -17,20 +17,28 @@ import numpy as np
 
 from .. import nodes
 from ..nodes import Node
-from ..sizes import Shape, volume
-from .base import Array, Fit, Primitive, Same, Tokens, dropped, in_place
+from ..sizes import Shape, Size, volume
+from .base import Array, Fit, Primitive, ReferenceRun, Same, dropped, in_place
+
+# To read an element and write it takes as long as so many multiply-adds of a product.
+MOVE_COST = 6
 
 
 class Routine(Primitive):
-    # Whether it adds to its result, which must start as zeros.
-    adds = False
+    takes_rows = True
+    # Whether it writes only some of its result, which must start as zeros.
+    needs_zeros = False
+
+    def cost(self, node: Node) -> Size:
+        """For one token, in multiply-adds."""
+        return volume(node.shape) * MOVE_COST
 
     def sizes(self, node: Node) -> Shape:
         """What the function takes after the addresses of the result and of the arguments."""
         raise NotImplementedError
 
 
-class _Indexing(Routine):
+class Indexing(Routine):
     """Between a table of (*a, length, *rest) and values of (*a, *more, *rest), by an index of (*a, *more)."""
 
     def sides(self, node: Node) -> tuple[Node, Node]:
@@ -53,9 +61,9 @@ class _Indexing(Routine):
         x, index = node.args
         return [node.with_args([moved[x], index])] if x in moved else []
 
-    def _places(self, tokens: Tokens, node: Node, index: Array) -> tuple[tuple[int, int, int], Any]:
+    def _places(self, run: ReferenceRun, node: Node, index: Array) -> tuple[tuple[int, int, int], Any]:
         """The shape of the table with three axes, and NumPy's index into that."""
-        outer, length, count, inner = tokens.shape(self.sizes(node))
+        outer, length, count, inner = run.shape(self.sizes(node))
         for bad in index[~((index >= -length) & (index < length))][:1]:
             raise IndexError(f"index {bad} is out of bounds for an axis of size {length} in the scan")
         outer *= len(index)
@@ -70,13 +78,13 @@ class _Indexing(Routine):
         return Node(node.op, tuple(args), dropped(node.shape, axis), node.detail - (axis < node.detail))
 
 
-class Take(_Indexing):
+class Take(Indexing):
     def sides(self, node: Node) -> tuple[Node, Node]:
         return node.args[0], node
 
-    def compute(self, tokens: Tokens, node: Node, *args: Array) -> Any:
-        shape, places = self._places(tokens, node, args[1])
-        return args[0].reshape(shape)[places].reshape(len(args[0]), *tokens.shape(node.shape))
+    def compute(self, run: ReferenceRun, node: Node, *args: Array) -> Any:
+        shape, places = self._places(run, node, args[1])
+        return args[0].reshape(shape)[places].reshape(len(args[0]), *run.shape(node.shape))
 
     def adjoint(self, node: Node, g: Node) -> Sequence[Node | None]:
         return [nodes.put(g, node.args[1], node.detail, node.args[0].shape[node.detail]), None]
@@ -85,20 +93,26 @@ class Take(_Indexing):
         return [self._table_axes(node), in_place(range(node.args[1].rank))]
 
 
-class Put(_Indexing):
-    adds = True
+class Put(Indexing):
+    needs_zeros = spans_indices = True
+
+    def __init__(self, adds: bool) -> None:
+        self.scatters = adds
+
+    def cost(self, node: Node) -> Size:
+        return volume(node.args[0].shape) * MOVE_COST
 
     def sides(self, node: Node) -> tuple[Node, Node]:
         return node, node.args[0]
 
-    def compute(self, tokens: Tokens, node: Node, *args: Array) -> Any:
-        shape, places = self._places(tokens, node, args[1])
+    def compute(self, run: ReferenceRun, node: Node, *args: Array) -> Any:
+        shape, places = self._places(run, node, args[1])
         table, values = np.zeros(shape, args[0].dtype), args[0].reshape(*places[1].shape, shape[2])
-        if node.op == "put":
+        if self.scatters:
             np.add.at(table, places, values)
         else:
             table[places] = values
-        return table.reshape(len(args[0]), *tokens.shape(node.shape))
+        return table.reshape(len(args[0]), *run.shape(node.shape))
 
     def adjoint(self, node: Node, g: Node) -> Sequence[Node | None]:
         # As in Theano, a value that was replaced gets the gradient too.
@@ -109,6 +123,8 @@ class Put(_Indexing):
 
 
 class Cumsum(Routine):
+    keeps_elements = True
+
     def sizes(self, node: Node) -> Shape:
         axis, backwards = node.detail
         return volume(node.shape[:axis]), node.shape[axis], volume(node.shape[axis + 1 :]), int(backwards)
@@ -116,7 +132,7 @@ class Cumsum(Routine):
     def fits(self, node: Node) -> Iterator[Fit]:
         yield Fit("a cumulative sum", node.shape, node.args[0].shape)
 
-    def compute(self, tokens: Tokens, node: Node, *args: Array) -> Any:
+    def compute(self, run: ReferenceRun, node: Node, *args: Array) -> Any:
         axis, backwards = node.detail
         flipped = (axis + 1,) * backwards
         sums = np.cumsum(np.flip(args[0], flipped), axis + 1, "float64" if node.is_float else node.dtype)
@@ -134,6 +150,11 @@ class Cumsum(Routine):
 
 
 class Matmul(Routine):
+    multiplies = contracts = True
+
+    def cost(self, node: Node) -> Size:
+        return volume(node.shape) * node.args[0].shape[-1]
+
     def sizes(self, node: Node) -> Shape:
         return volume(node.shape[:-2]), *node.args[0].shape[-2:], node.shape[-1]
 
@@ -142,7 +163,7 @@ class Matmul(Routine):
         yield Fit("the left side of a product", left, (*node.shape[:-1], right[-2]))
         yield Fit("the right side of a product", right, (*node.shape[:-2], left[-1], node.shape[-1]))
 
-    def compute(self, tokens: Tokens, node: Node, *args: Array) -> Any:
+    def compute(self, run: ReferenceRun, node: Node, *args: Array) -> Any:
         return args[0] @ args[1]
 
     def adjoint(self, node: Node, g: Node) -> Sequence[Node]:
@@ -161,8 +182,8 @@ class Matmul(Routine):
 
 ROUTINES: dict[str, Routine] = {
     "take": Take(),
-    "put": Put(),
-    "replace": Put(),
+    "put": Put(adds=True),
+    "replace": Put(adds=False),
     "cumsum": Cumsum(),
     "matmul": Matmul(),
 }

@@ -65,8 +65,10 @@ inline Owned new_array(int type, const char* axes, int rank, const npy_intp* sha
   bool fits = true;
   for (const bool columns : {true, false})
     for (int axis = rank - 1; axis >= 0; --axis)
-      if ((axes[axis] == 'c') == columns)
-        strides[axis] = bytes, fits &= !__builtin_mul_overflow(bytes, most(shape[axis], 1), &bytes);
+      if ((axes[axis] == 'c') == columns) {
+        strides[axis] = bytes;
+        fits &= !__builtin_mul_overflow(bytes, most(shape[axis], 1), &bytes);
+      }
   const Recycling recycling(fits && bytes >= Recycler::kSmallest);
   Owned array(fits ? PyArray_NewFromDescr(&PyArray_Type, descr, rank, shape, strides, nullptr, 0, nullptr)
                    : nullptr);
@@ -118,8 +120,8 @@ inline PyObject* run_cell(PyObject* setup, PyObject* inputs) {
   }
   const Owned bound = bound_for(setup, inputs);
   if (!bound) return nullptr;
-  PyObject *const input_axes = PyTuple_GET_ITEM(setup, kInputAxes), *const output_axes =
-                                                                        PyTuple_GET_ITEM(setup, kOutputAxes);
+  PyObject* const input_axes = PyTuple_GET_ITEM(setup, kInputAxes);
+  PyObject* const output_axes = PyTuple_GET_ITEM(setup, kOutputAxes);
   std::vector<Owned> copies;
   std::vector<Array> arrays;
   arrays.reserve(PyTuple_GET_SIZE(input_axes) + PyTuple_GET_SIZE(output_axes));
@@ -147,7 +149,7 @@ inline PyObject* run_cell(PyObject* setup, PyObject* inputs) {
     if (!output) return nullptr;
     arrays.push_back(describe(as_array(output.get()), axes));
     if (Recycling::made(as_array(output.get())))
-      arrays.back().room = Recycler::room_of(arrays.back().data).size;
+      arrays.back().capacity = Recycler::usable_part(arrays.back().data).size;
     PyTuple_SET_ITEM(outputs.get(), i, output.release());
   }
   if (!outputs) return nullptr;

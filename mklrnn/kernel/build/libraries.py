@@ -71,7 +71,7 @@ def engine_library(engine: str, dtype: str) -> Library:
     return Library(name, source, (real_flag(dtype), f"-I{mkl.include}", *link), mkl.version)
 
 
-def cell_library(kernels: Sequence[codegen.Kernel], dtype: str) -> Library:
+def cell_library(kernels: Sequence[codegen.KernelSource], dtype: str) -> Library:
     return Library("cell", codegen.source(kernels), (real_flag(dtype), "-fwrapv"))
 
 

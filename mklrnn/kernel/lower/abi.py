@@ -19,7 +19,7 @@ class Phase(enum.IntEnum):
     BEFORE, STEP, AFTER, NO_STEPS = range(4)
 
 
-class Life(enum.IntFlag):
+class Lifetime(enum.IntFlag):
     UNTIL_NEXT_STEP, WHOLE_CHUNK = 1, 2
 
 
@@ -68,7 +68,7 @@ class Task(ctypes.Structure):
 
 
 class Buffer(ctypes.Structure):
-    _fields_ = _integers("bytes life lag")
+    _fields_ = _integers("bytes lifetime lag")
 
 
 class ArrayUse(ctypes.Structure):
@@ -93,7 +93,7 @@ def assertions() -> str:
         name = f"mklrnn::{struct.__name__}"
         tests.append(f"sizeof({name}) == {ctypes.sizeof(struct)}")
         tests += [f"offsetof({name}, {f}) == {getattr(struct, f).offset}" for f, *_ in struct._fields_]
-    for member in (*TaskKind, *Phase, *Life, *Role):
+    for member in (*TaskKind, *Phase, *Lifetime, *Role):
         tests.append(f"mklrnn::k{str(member.name).title().replace('_', '')} == {member.value}")
     tests += [f"mklrnn::k{name.title()} == {i}" for i, name in enumerate(SCHEDULES)]
     return "#include <stddef.h>\n" + "".join(f"static_assert({test});\n" for test in tests)

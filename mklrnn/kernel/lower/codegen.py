@@ -22,7 +22,7 @@ from .work import Target, Work
 _CACHE_LINE = 64
 
 
-class Kernel(NamedTuple):
+class KernelSource(NamedTuple):
     """`body` takes a row of each of `targets`, and `scratch` bytes. In `sizes`, a join stands for whether
     its pieces cover it exactly."""
 
@@ -36,7 +36,7 @@ def kernel_name(index: int) -> str:
     return f"mklrnn_kernel_{index}"
 
 
-def source(kernels: Sequence[Kernel]) -> str:
+def source(kernels: Sequence[KernelSource]) -> str:
     lines = ['#include "kernel.h"', "using namespace mklrnn;"]
     for index, kernel in enumerate(kernels):
         signature = f"void {kernel_name(index)}(char* const* rows, i64 count, const i64* sizes, Tools& tools)"
@@ -44,13 +44,13 @@ def source(kernels: Sequence[Kernel]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def write_kernels(program: Program) -> list[Kernel]:
+def write_kernels(program: Program) -> list[KernelSource]:
     begun: set[Target] = set()
     return [_write_kernel(program, stage, begun) for stage in program.kernels]
 
 
 def may_be_covered(target: Target) -> bool:
-    return isinstance(target, Node) and target.op == "join" and target.rank == 1 and bool(blocks_of(target))
+    return isinstance(target, Node) and target.rank == 1 and bool(blocks_of(target))
 
 
 class _Names:
@@ -79,13 +79,13 @@ class _Names:
         return self.sizes.setdefault(target, f"s{len(self.sizes)}") if may_be_covered(target) else None
 
 
-def _write_kernel(program: Program, stage: Stage, begun: set[Target]) -> Kernel:
+def _write_kernel(program: Program, stage: Stage, begun: set[Target]) -> KernelSource:
     """`begun` has the sums that earlier work has started on."""
-    names, stored = _Names(program), program.local.union(program.lives)
+    names, stored = _Names(program), program.local.union(program.lifetimes)
     lines: list[str] = []
     for nest in stage.nests:
         for work in nest:
-            adds = work.window is not None or (not work.is_loop and ROUTINES[work.value.op].adds)
+            adds = work.window is not None or (not work.is_loop and ROUTINES[work.value.op].needs_zeros)
             if adds and isinstance(work.target, Node) and work.target not in begun:
                 begun.add(work.target)
                 lines.append(_start(work.target, work.fold, names))
@@ -110,7 +110,7 @@ def _write_kernel(program: Program, stage: Stage, begun: set[Target]) -> Kernel:
         "[[maybe_unused]] const Whole<1> lanes;",
     ]
     body = head + locals_ + block("for (i64 r = 0; r < count; ++r)", row + lines)
-    return Kernel(body, targets, list(names.sizes), scratch)
+    return KernelSource(body, targets, list(names.sizes), scratch)
 
 
 def _start(target: Node, fold: str, names: _Names) -> str:

@@ -15,16 +15,17 @@ from ...cell.dtypes import is_float, item_size, resolved
 from ...cell.nodes import Matrix, Node, Operand
 from ...cell.passes.products import blocks_of
 from ...cell.primitives import is_costly
+from ...cell.primitives.routines import MOVE_COST, ROUTINES
 from ...cell.sizes import Shape, Size, Unknown, evaluate
 from . import abi
 from .abi import NONE, Location, Phase, Role, TaskKind
-from .codegen import Kernel, may_be_covered
+from .codegen import KernelSource, may_be_covered
 from .prepare import access, is_stored_in_place
 from .stages import Program, Stage, is_hoisted
 from .work import Target, Work
 
 # For one element, in the time of as many multiply-adds of a product.
-_COSTLY, _CHEAP, _TRANSFER = 16, 2, 6
+_COSTLY, _CHEAP = 16, 2
 
 _NOWHERE = Location(NONE, 0, 0, NONE, 0)
 
@@ -45,7 +46,7 @@ class Plan(NamedTuple):
 def make_plan(
     program: Program,
     inputs: Sequence[Operand],
-    kernels: Sequence[tuple[Kernel, int]],
+    kernels: Sequence[tuple[KernelSource, int]],
     sizes: dict[Unknown, int],
     flushes: bool,
 ) -> Plan:
@@ -68,7 +69,7 @@ class _Planner:
         self._tasks: dict[Phase, list[abi.Task]] = {phase: [] for phase in Phase}
         self._homes: dict[Node, tuple[int, int]] = {}  # (storage, offset in bytes)
 
-    def plan(self, kernels: Sequence[tuple[Kernel, int]]) -> Plan:
+    def plan(self, kernels: Sequence[tuple[KernelSource, int]]) -> Plan:
         cell, span = self._cell, self._memory.span
         self._place()
         self._add_stages(kernels)
@@ -80,16 +81,14 @@ class _Planner:
             )
             for out in cell.outputs
         ]
-        # Of the values that may be read from a row of zeros, and of those that are in memory.
-        widths = [
-            self._bytes(node) for node in cell.nodes if node.op in ("shifted", "state") or node in self._homes
-        ]
+        # The values that may be read from a row of zeros, and those that are in memory.
+        rows = [node for node in cell.nodes if node.shift or node in cell.state_of or node in self._homes]
         struct = abi.Plan(
             abi.SCHEDULES.index(cell.schedule),
             len(self._inputs) - 1,
             self._inputs[cell.keys] if cell.keys else NONE,
             cell.reverse,
-            max(widths, default=1),
+            max(map(self._bytes, rows), default=1),
             self._locate(cell.until) if cell.until else _NOWHERE,
             span(uses),
             span(self._buffers),
@@ -145,21 +144,21 @@ class _Planner:
         return range(self._size(offset), self._size(offset) + self._size(length))
 
     def _place(self) -> None:
-        first_buffer, lives = len(self._inputs) + len(self._outputs), self._program.lives
+        first_buffer, lifetimes = len(self._inputs) + len(self._outputs), self._program.lifetimes
         self._homes = {out.values[0]: (i, 0) for i, out in self._outputs.items() if is_stored_in_place(out)}
         lags = {s.update: s.lag for s in sorted(self._cell.states, key=lambda s: s.lag) if s.lag > 1}
         for node in reversed(self._cell.nodes):
-            if node not in lives:
+            if node not in lifetimes:
                 continue
             if node not in self._homes:
                 self._homes[node] = (first_buffer + len(self._buffers), 0)
                 self._buffers.append(abi.Buffer(self._bytes(node), 0, lags.get(node, 0)))
             storage, offset = self._homes[node]
             if storage >= first_buffer:
-                self._buffers[storage - first_buffer].life |= lives[node]
+                self._buffers[storage - first_buffer].lifetime |= lifetimes[node]
             if may_be_covered(node) and self._is_tiled(node):
                 for at, piece in blocks_of(node):
-                    if piece in lives:
+                    if piece in lifetimes:
                         self._homes.setdefault(
                             piece, (storage, offset + self._size(at) * item_size(node.dtype))
                         )
@@ -171,20 +170,19 @@ class _Planner:
         node, start, _ = access(target)
         column += self._size(start)
         offset = column * item_size(node.dtype)
-        if node.op == "input":
-            return Location(self._inputs[node.detail], offset, 0, NONE, 0)
-        if node.op == "shifted":
-            sequence, edge = (self._inputs.get(x, NONE) for x in (node.detail.sequence, node.detail.edge))
-            return Location(sequence, offset, node.detail.step, edge, offset)
-        if node.op == "state":
-            state = self._cell.state_of(node)
+        if node.operand:
+            return Location(self._inputs[node.operand], offset, 0, NONE, 0)
+        if shift := node.shift:
+            sequence, edge = (self._inputs[x] if x else NONE for x in (shift.sequence, shift.edge))
+            return Location(sequence, offset, shift.step, edge, offset)
+        if state := self._cell.state_of.get(node):
             history = self._locate(state.update, column)
             edge = self._inputs[state.initial] if state.initial else NONE
             return Location(history.storage, history.offset, self._cell.previous * state.lag, edge, offset)
         storage, first = self._homes[node]
         return Location(storage, first + offset, 0, NONE, 0)
 
-    def _add_stages(self, kernels: Sequence[tuple[Kernel, int]]) -> None:
+    def _add_stages(self, kernels: Sequence[tuple[KernelSource, int]]) -> None:
         compiled, ahead = iter(kernels), []
         for stage in self._program.stages:
             if stage.is_kernel:
@@ -206,11 +204,11 @@ class _Planner:
 
     def _add_transfer(self, phase: Phase, kind: TaskKind, to: Location, source: Location, like: Node) -> None:
         width = self._size(like.width)
-        task = abi.Task(kind, width, _TRANSFER * width, 1, locations=self._memory.span([to, source]))
+        task = abi.Task(kind, width, MOVE_COST * width, 1, locations=self._memory.span([to, source]))
         task.number = self._number(like)
         self._tasks[phase].append(task)
 
-    def _add_kernel(self, stage: Stage, kernel: Kernel, address: int) -> None:
+    def _add_kernel(self, stage: Stage, kernel: KernelSource, address: int) -> None:
         sizes = [
             self._is_tiled(size) if isinstance(size, Node) else self._size(size) for size in kernel.sizes
         ]
@@ -232,11 +230,8 @@ class _Planner:
     def _cost(self, work: Work) -> int:
         node = work.value
         if not work.is_loop:
-            values = node.args[0] if node.op in ("put", "replace") else node
-            return self._count(values.shape) * (
-                self._size(node.args[0].shape[-1]) if node.op == "matmul" else _TRANSFER
-            )
-        is_stored = work.window is not None or node in self._program.lives
+            return self._size(ROUTINES[node.op].cost(node))
+        is_stored = work.window is not None or node in self._program.lifetimes
         own = _COSTLY if work.window is None and is_costly(node) else 1
         return self._count(node.shape) * (own + _CHEAP * (is_stored + sum(not x.args for x in work.reads)))
 
@@ -293,7 +288,7 @@ class _Planner:
     def _add_sum(self, array: int, out: Output) -> None:
         value, step = out.values[0], out.step
         if out.kind == "final":
-            state = self._cell.state_of(value)
+            state = self._cell.state_of[value]
             value, step = state.update, -self._cell.previous
             if state.initial:
                 to, initial = (

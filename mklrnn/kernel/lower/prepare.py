@@ -11,9 +11,8 @@ from ...cell.description import Cell, Output
 from ...cell.nodes import Node
 from ...cell.passes.products import drop_repeated_joins, fuse_sums
 from ...cell.passes.views import push_views
-from ...cell.primitives import PRIMITIVES, is_pointwise
+from ...cell.primitives import is_pointwise, only_steers_gradient, primitive
 from ...cell.primitives.leaves import Loaded
-from ...cell.primitives.routines import ROUTINES
 from ...cell.sizes import Shape, Size
 
 
@@ -26,18 +25,16 @@ class Access(NamedTuple):
 
 
 def access(node: Node) -> Access:
-    if node.op not in ("view", "reshape"):
+    if not primitive(node).is_alias:
         return Access(node, 0, windows.strides_of(node.shape))
     base, offset, strides = access(node.args[0])
-    if node.op == "reshape":
-        return Access(base, offset, windows.strides_of(node.shape))
-    start, steps = windows.flattened(node.detail, strides, node.rank)
+    start, steps = primitive(node).place(node, strides)
     return Access(base, offset + start, steps)
 
 
 def is_computed(node: Node) -> bool:
     """Whether some task works `node` out, as opposed to finding it."""
-    return bool(node.args) and node.op not in ("view", "reshape")
+    return bool(node.args) and not primitive(node).is_alias
 
 
 def is_stored_in_place(out: Output) -> bool:
@@ -48,13 +45,13 @@ def is_stored_in_place(out: Output) -> bool:
 def is_row(node: Node) -> bool:
     """Whether `node` is in memory, with its elements side by side."""
     base, _, strides = access(node)
-    in_memory = is_computed(base) or isinstance(PRIMITIVES[base.op], Loaded)
+    in_memory = is_computed(base) or isinstance(primitive(base), Loaded)
     return in_memory and strides == windows.strides_of(node.shape)
 
 
 def drop_gradient_marks(cell: Cell) -> Cell:
     def make(node: Node, args: list[Node]) -> Node:
-        if node.op in ("clip_grad", "stop_grad", "with_grad_of"):
+        if only_steers_gradient(node):
             return nodes.spread(args[0], node.shape)
         if is_pointwise(node) and node.op != "copy":  # which takes single numbers as they are
             return nodes.spread(nodes.reapplied(node, args), node.shape)
@@ -90,9 +87,7 @@ def insert_copies(cell: Cell) -> Cell:
         return Node("copy", (node,), node.shape, "lagging")
 
     def make(node: Node, args: list[Node]) -> Node:
-        return node.with_args(
-            [row(arg) for arg in args] if node.op in ("product", "reshape", *ROUTINES) else args
-        )
+        return node.with_args([row(arg) for arg in args] if primitive(node).takes_rows else args)
 
     def output(out: Output) -> Output:
         if not is_stored_in_place(out):

@@ -16,7 +16,7 @@ from ...cell.equalities import Equalities
 from ...cell.nodes import Node, descendants, walk
 from ...cell.primitives import is_pointwise
 from ...cell.verify import fits
-from .abi import Life, Phase
+from .abi import Lifetime, Phase
 from .prepare import PASSES, access, is_computed, is_stored_in_place
 from .work import Addend, Target, Work, list_work, phases_of
 
@@ -45,14 +45,14 @@ class Stage(NamedTuple):
 
 @dataclass(frozen=True)
 class Program:
-    """`lives` has the values that pass between stages, and for how long; `local` those that pass only between
-    the nests of one kernel. Nothing but the next step reads `for_next_step`. `real` is the engine's dtype."""
+    """`lifetimes` has the values that pass between stages, and `local` those that pass only between the nests
+    of one kernel. Nothing but the next step reads `for_next_step`. `real` is the engine's dtype."""
 
     cell: Cell
     real: str
     stages: Sequence[Stage]
     addends: Sequence[Addend]
-    lives: Mapping[Node, Life]
+    lifetimes: Mapping[Node, Lifetime]
     local: frozenset[Node]
     recurrent: frozenset[Node]
     for_next_step: frozenset[Node]
@@ -85,13 +85,13 @@ def lower(cell: Cell, real: str) -> Program:
     written = [cell.until] if cell.until else []
     for out in cell.outputs:
         for value in out.values:
-            value = cell.state_of(value).update if out.kind == "final" else value
+            value = cell.state_of[value].update if out.kind == "final" else value
             written.append(value)
             if is_stored_in_place(out) or out.kind != "write":
                 kept.append((value, phases[value] if is_stored_in_place(out) else Phase.AFTER))
-    lives, local = _lives(cell, stages, kept, phases, recurrent)
+    lifetimes, local = _lifetimes(cell, stages, kept, phases, recurrent)
     for_next_step = recurrent.difference(walk(written))
-    return Program(cell, real, stages, addends, lives, local, recurrent, for_next_step, sizes)
+    return Program(cell, real, stages, addends, lifetimes, local, recurrent, for_next_step, sizes)
 
 
 def _flows(arg: Node, maker: Work, reader: Work) -> bool:
@@ -141,13 +141,13 @@ def _stages(listed: Sequence[Work], sizes: Equalities) -> list[Stage]:
     return [Stage(phase, list(nests.values())) for (phase, _), nests in groups.items()]
 
 
-def _lives(
+def _lifetimes(
     cell: Cell,
     stages: Sequence[Stage],
     kept: list[tuple[Node, Phase]],
     phases: Mapping[Node, Phase],
     recurrent: frozenset[Node],
-) -> tuple[dict[Node, Life], frozenset[Node]]:
+) -> tuple[dict[Node, Lifetime], frozenset[Node]]:
     made: dict[Target, set[int]] = defaultdict(set)
     for i, stage in enumerate(stages):
         for work in stage.work:
@@ -166,13 +166,15 @@ def _lives(
                 if any(is_hoisted(work, left, recurrent) for left in work.reads):
                     kept.append((work.value, Phase.BEFORE))
 
-    lives: dict[Node, Life] = defaultdict(lambda: Life(0))
+    lifetimes: dict[Node, Lifetime] = defaultdict(lambda: Lifetime(0))
     for node, reader in kept:
-        node, life = access(node).base, Life(0)
-        if node.op == "state":
-            node, life = cell.state_of(node).update, Life.UNTIL_NEXT_STEP
+        node, lifetime = access(node).base, Lifetime(0)
+        if state := cell.state_of.get(node):
+            node, lifetime = state.update, Lifetime.UNTIL_NEXT_STEP
         if is_computed(node):
-            lives[node] |= (
-                life if (reader, phases[node]) == (Phase.STEP, Phase.STEP) else life | Life.WHOLE_CHUNK
+            lifetimes[node] |= (
+                lifetime
+                if (reader, phases[node]) == (Phase.STEP, Phase.STEP)
+                else lifetime | Lifetime.WHOLE_CHUNK
             )
-    return dict(lives), frozenset(local.difference(lives))
+    return dict(lifetimes), frozenset(local.difference(lifetimes))

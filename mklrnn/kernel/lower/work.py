@@ -10,11 +10,9 @@ from typing import NamedTuple
 from ...cell import windows
 from ...cell.description import Cell, Output
 from ...cell.dtypes import item_size
-from ...cell.nodes import Node, descendants, pieces_of, walk
+from ...cell.nodes import Node, descendants, walk
 from ...cell.passes.products import blocks_of
-from ...cell.primitives import is_pointwise
-from ...cell.primitives.base import dropped
-from ...cell.primitives.reductions import REDUCTIONS
+from ...cell.primitives import is_pointwise, primitive
 from ...cell.sizes import Shape, Size
 from ...cell.windows import Window
 from .abi import Phase
@@ -49,7 +47,7 @@ class Work:
 
     @property
     def is_product(self) -> bool:
-        return self.window is None and self.value.op == "product"
+        return self.window is None and bool(self.value.matrices)
 
     @property
     def is_loop(self) -> bool:
@@ -69,7 +67,7 @@ def phases_of(cell: Cell) -> dict[Node, Phase]:
     if not cell.carried:
         return dict.fromkeys(cell.nodes, Phase.BEFORE)
     recurrent, feeding = descendants(cell.nodes, (s.node for s in cell.states)), set(walk(cell.carried))
-    products = [node for node in cell.nodes if node.op == "product"]
+    products = [node for node in cell.nodes if node.matrices]
     after = descendants(cell.nodes, (p for p in products if p in recurrent and p not in feeding))
     early = [left for p in products if p not in after for left in p.args if left not in recurrent]
     before = set(walk(early + [p for p in products if p not in recurrent]))
@@ -95,16 +93,15 @@ def list_work(cell: Cell, phases: Mapping[Node, Phase]) -> tuple[list[Work], lis
     return [work for node in walk(needed) for work in _work_for(node, phases[node])] + sums, addends
 
 
-def _work_for(node: Node, phase: Phase) -> Iterator[Work]:
-    if node.op == "join":
-        yield from (Work(phase, piece, node, window, node.shape) for window, piece in pieces_of(node))
-    elif node.op in REDUCTIONS:
-        window = windows.shifted_by(node.args[0].rank)
-        for axis in reversed(node.detail):
-            window = dropped(window, axis)
-        yield Work(phase, node.args[0], node, window, node.shape, REDUCTIONS[node.op].function)
-    elif is_computed(node):
-        yield Work(phase, node, node)
+def _folds(node: Node, phase: Phase, target: Target) -> list[Work]:
+    return [
+        Work(phase, value, target, window, node.shape, how)
+        for value, window, how in primitive(node).folds(node)
+    ]
+
+
+def _work_for(node: Node, phase: Phase) -> list[Work]:
+    return _folds(node, phase, node) or ([Work(phase, node, node)] if is_computed(node) else [])
 
 
 def _summed(
@@ -114,25 +111,20 @@ def _summed(
     shared = "b" not in out.operand.axes
 
     def is_sparse(node: Node) -> bool:
-        return uses[node] == 1 and (
-            node.op in ("put", "join") or (node.op in ("add", "reshape") and any(map(is_sparse, node.args)))
-        )
+        traits = primitive(node)
+        return uses[node] == 1 and (traits.scatters or (traits.sums_rows and any(map(is_sparse, node.args))))
 
     pending = list(out.values)
     while pending:
         node = pending.pop()
         phase, is_small = phases[node], shared and node.rank <= 1
-        if is_sparse(node) and node.op in ("add", "reshape") and all(arg.shape for arg in node.args):
+        if is_sparse(node) and primitive(node).sums_rows and all(arg.shape for arg in node.args):
             pending += node.args
-        elif is_sparse(node) and node.op == "put":
-            yield Work(Phase.AFTER if shared else phase, node, index)
-        elif is_sparse(node) and node.op == "join":
+        elif is_sparse(node) and primitive(node).scatters:
             if is_small and (blocks := blocks_of(node)) and all(map(is_row, node.args)):
                 yield from (Addend(index, offset, piece) for offset, piece in blocks)
             else:
-                yield from (
-                    Work(phase, piece, index, window, node.shape) for window, piece in pieces_of(node)
-                )
+                yield from _folds(node, phase, index) or [Work(Phase.AFTER if shared else phase, node, index)]
         elif is_small and is_row(node):
             yield Addend(index, 0, node)
         else:

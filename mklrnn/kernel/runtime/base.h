@@ -39,7 +39,7 @@ struct Span {
 };
 
 // Some memory, aligned to a cache line.
-using Room = Span<char>;
+using Memory = Span<char>;
 
 struct Range {
   i64 first, size;

@@ -147,7 +147,8 @@ struct Exponential {
     constexpr T kRounder = T(3LL << (kFractionBits<V> - 1)) + (by_size<V>(127, 1023) - kShift);
     const V rounded = x * T(kFactor * 1.44269504088896340736) + kRounder, n = rounded - kRounder;
     const V rest = x - n * (kLn2High<V> / kFactor) - n * (kLn2Low<V> / kFactor);
-    even = series<0>(rest * rest), odd = series<1>(rest * rest) * rest;
+    even = series<0>(rest * rest);
+    odd = series<1>(rest * rest) * rest;
     if constexpr (sizeof(T) == 4) scale = (V)((Vector<unsigned, kLanesOf<V>>)rounded << 23);
     else scale = (V)((Vector<unsigned long long, kLanesOf<V>>)rounded << 52);
   }

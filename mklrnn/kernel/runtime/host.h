@@ -58,7 +58,7 @@ class Host {
   // mode.
   virtual void share(i64 parts, i64 threads, Job job, const void* context) = 0;
 
-  // Room that is the calling thread's own until its next request.
+  // Memory that is the calling thread's own until its next request.
   virtual char* scratch(i64 bytes) const = 0;
 
  protected:

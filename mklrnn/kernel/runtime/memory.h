@@ -55,7 +55,11 @@ class Scratch {
     return static_cast<char*>(data_);
   }
 
-  void release() { free(data_), data_ = nullptr, bytes_ = 0; }
+  void release() {
+    free(data_);
+    data_ = nullptr;
+    bytes_ = 0;
+  }
 
  private:
   void* data_ = nullptr;

@@ -14,7 +14,11 @@ MKLRNN_INLINE void for_indices(const i64* index, i64 outer, i64 length, i64 coun
     for (i64 end = k + count; k < end; ++k) {
       const i64 i = index[k];
       if (i >= -length && i < length) body((a * length + (i < 0 ? i + length : i)) * inner, k * inner);
-      else if (tools.status == kDone) tools.status = kBadIndex, tools.index = i, tools.length = length;
+      else if (tools.status == kDone) {
+        tools.status = kBadIndex;
+        tools.index = i;
+        tools.length = length;
+      }
     }
 }
 

@@ -139,7 +139,11 @@ MKLRNN_INLINE void store(T* p, Vector<T, N> v, First<N> lanes) {
   const T* from = reinterpret_cast<const T*>(&v);
 #pragma GCC unroll 5
   for (int piece = N; piece; piece /= 2)
-    if (lanes.count & piece) __builtin_memcpy(p, from, piece * sizeof(T)), p += piece, from += piece;
+    if (lanes.count & piece) {
+      __builtin_memcpy(p, from, piece * sizeof(T));
+      p += piece;
+      from += piece;
+    }
 }
 
 // `v` in the lanes that are in use, and `others` in the rest.
@@ -206,7 +210,8 @@ struct Total<T, N, true> {
 
   template <class V>
   MKLRNN_INLINE void add(V v) {
-    low.add(half_of<0>(v)), high.add(half_of<1>(v));
+    low.add(half_of<0>(v));
+    high.add(half_of<1>(v));
   }
   MKLRNN_INLINE T value() const { return total(low.sum + high.sum); }
 };

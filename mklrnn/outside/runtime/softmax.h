@@ -55,15 +55,18 @@ struct Logits {
       const First<kLanes> lanes = {width};
       const Vec e = only(exp_of(at(0, lanes) - top), lanes);
       const real sum = total(e);
-      return store(out, e / sum, lanes), sum;
+      store(out, e / sum, lanes);
+      return sum;
     }
     const double sum = sum_row(
         width, MKLRNN_BODY {
           __builtin_prefetch(next + j, 0, 2);
           const Vec e = exp_of(at(j, lanes) - top);
-          return store(out + j, e, lanes), e;
+          store(out + j, e, lanes);
+          return e;
         });
-    return scale_row(out, out, 1 / sum, width), sum;
+    scale_row(out, out, 1 / sum, width);
+    return sum;
   }
 };
 
@@ -81,9 +84,15 @@ struct ShortRows {
       for (i64 i = 0; i < kLanes; ++i) numbers[j][i] = x.row(first + least(i, count - 1))[j];
     for (i64 j = 0; j < width; ++j) shifted[j] = load(numbers[j]) + (bias ? bias[j] : 0);
     Vec top = shifted[0];
-    for (i64 j = 1; j < width; ++j)
-      best = shifted[j] > top ? splat(j) : best, top = shifted[j] > top ? shifted[j] : top;
-    for (i64 j = 0; j < width; ++j) shifted[j] -= top, sum += powers[j] = exp_of(shifted[j]);
+    for (i64 j = 1; j < width; ++j) {
+      best = shifted[j] > top ? splat(j) : best;
+      top = shifted[j] > top ? shifted[j] : top;
+    }
+    for (i64 j = 0; j < width; ++j) {
+      shifted[j] -= top;
+      powers[j] = exp_of(shifted[j]);
+      sum += powers[j];
+    }
   }
 
   void write(Tensor out, bool logarithm) const {
@@ -122,7 +131,8 @@ void for_rows(Request& request, Tensor x, i64 cost, const Body& body) {
 
 inline const real* bias_for(Request& request, Tensor x) {
   const Tensor bias = request.rows(1, 1);
-  return require(bias.size(0) == x.size(1)), bias.reals();
+  require(bias.size(0) == x.size(1));
+  return bias.reals();
 }
 
 inline Span<const i64> targets_for(Request& request, Tensor x) {
@@ -180,7 +190,9 @@ inline void picked_softmax_gradient(Request& request) {
   double *const terms = request.zeros<double>(places.size + y.size(0)), *const means = terms + places.size;
   for (i64 i = 0; i < places.size; ++i) {
     require(place(i) >= 0 && place(i) < size);
-    means[place(i) / width] += terms[i] = *slopes.row(i) * y.row(place(i) / width)[place(i) % width];
+    const i64 row = place(i) / width, column = place(i) % width;
+    terms[i] = *slopes.row(i) * y.row(row)[column];
+    means[row] += terms[i];
   }
   const Tensor out = rows_like(request, 0, y, request.detail(0));
   for_rows(request, y, 2 * kMoveCost, [&](i64 i) { scale_row(out.row(i), y.row(i), -means[i], width); });

@@ -1,4 +1,4 @@
-"""Finds, before the loop, the places that `nonzero` chooses at each step. A step then reads only those rows."""
+"""Finds, before the loop, the places that `nonzero` chooses at each step, so that a step reads only those."""
 
 from __future__ import annotations
 

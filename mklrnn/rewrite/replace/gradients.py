@@ -10,6 +10,7 @@ import theano.tensor as T
 from theano import gof
 from theano.gradient import GradClip, NullTypeGradError
 
+from ...cell.primitives import primitive
 from ...ops.recurrence import CellOp
 from ..declined import Declined
 from ..graphs import Variable, constant_of, like, nodes_between, value_inputs
@@ -66,7 +67,7 @@ def _check_invariants(step: Step) -> None:
 def _has_linear_gradient(node: gof.Apply) -> bool:
     op = node.op
     if isinstance(op, CellOp):
-        return all(step.op != "clip_grad" for step in op.layout_for(node.inputs).cell.nodes)
+        return all(primitive(value).has_linear_gradient for value in op.layout_for(node.inputs).cell.nodes)
     if isinstance(op, theano.scan_module.scan_op.Scan):
         return all(map(_has_linear_gradient, nodes_between((), op.outputs)))
     kind = type(op.scalar_op) if type(op) is T.Elemwise else type(op)

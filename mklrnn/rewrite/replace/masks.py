@@ -12,7 +12,7 @@ import numpy as np
 from ...cell import nodes
 from ...cell.description import State
 from ...cell.nodes import Node, Operand
-from ...cell.primitives.pointwise import POINTWISE
+from ...cell.primitives import POINTWISE, is_pointwise, primitive
 
 _MOST_MASKS = 4  # the search is exponential in their number
 
@@ -49,11 +49,11 @@ def _evaluated(roots: Sequence[Node], masks: Mapping[Operand, int]) -> dict[Node
 
     def simplify(node: Node, args: list[Node]) -> Node:
         numbers = [arg.number for arg in args]
-        if node.op == "input" and node.detail in masks:
+        if node.operand in masks:
             return nodes.constant(masks[node.detail], node.dtype)
-        if node.op == "copy" or (node.op in ("view", "reshape") and numbers[0] is not None):
+        if node.op == "copy" or (primitive(node).is_alias and numbers[0] is not None):
             return args[0]
-        if node.op not in POINTWISE:
+        if not is_pointwise(node):
             return node.with_args(args)
         if node.op != "cast" and None not in numbers:
             values = (np.array(arg.number, arg.dtype) for arg in args)

@@ -16,7 +16,7 @@ from ...cell.layout import Layout
 from ...cell.nodes import Operand
 from ...cell.passes.batch import find_batch
 from ...cell.passes.products import split_concatenations
-from ...cell.primitives import is_costly
+from ...cell.primitives import is_costly, primitive
 from ...cell.sizes import BATCH, STEPS
 from ...cell.verify import verify
 from ...functions.layouts import repeat_layout
@@ -106,7 +106,7 @@ def _summary(cell: Cell, batched: bool) -> list[str]:
     recurrence = nodes.walk(cell.carried or cell.roots)
     counts = {
         "state": len(cell.states),
-        "product": sum(node.op in ("product", "matmul") for node in recurrence),
+        "product": sum(primitive(node).multiplies for node in recurrence),
     }
     parts = [f"{count} {noun}{'s' * (count != 1)}" for noun, count in counts.items()]
     parts += sorted({node.op for node in recurrence if is_costly(node)})

@@ -46,7 +46,7 @@ class Engine {
   // The packed copy of a block of `array` that lasts from call to call, or null if the array may change.
   virtual char* kept_copy(const char* /*array*/, const Matrix& /*block*/) const { return nullptr; }
 
-  // The room that `pack` needs, or 0 if packing would not pay. A matrix that is used once is never packed.
+  // The bytes that `pack` needs, or 0 if packing would not pay. A matrix that is used once is never packed.
   virtual i64 packed_bytes(const Matrix& matrix) const = 0;
   virtual void pack(const Matrix& matrix) const = 0;
 

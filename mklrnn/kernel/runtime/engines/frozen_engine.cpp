@@ -39,8 +39,8 @@ class CopyIn final : public Copy {
 
   CopyIn(const Matrix& matrix, Format format)
       : Copy(matrix), format_(std::move(format)), panels_{format_, nullptr, matrix.rows, matrix.columns} {
-    char* const room = memory_.reserve(spread_over_cache(panels_.bytes(matrix)));
-    panels_.numbers = reinterpret_cast<typename Format::Stored*>(room);
+    char* const memory = memory_.reserve(spread_over_cache(panels_.bytes(matrix)));
+    panels_.numbers = reinterpret_cast<typename Format::Stored*>(memory);
     panels_.pack(matrix);
   }
 

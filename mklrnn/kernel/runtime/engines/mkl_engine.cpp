@@ -64,7 +64,7 @@ class EvenRows {
     data = copied_ ? arena.take<real>(count * stride) : reals(rows[0]);
   }
 
-  static i64 room(i64 count, i64 width) { return count * padded_stride(width * sizeof(real)); }
+  static i64 bytes(i64 count, i64 width) { return count * padded_stride(width * sizeof(real)); }
 
   void gather() const {
     for (i64 r = 0; copied_ && r < count_; ++r) memcpy(data + r * stride, rows_[r], bytes_);
@@ -95,10 +95,20 @@ class Batch {
            MKL_INT64 right_stride, real* out, MKL_INT64 out_stride, i64 m, i64 n, i64 k, bool accumulate) {
     if (size_ == kCapacity) run();
     const int i = size_++;
-    left_forms_[i] = left_form, lefts_[i] = left.data, left_strides_[i] = left.stride;
-    right_forms_[i] = right_form, rights_[i] = right, right_strides_[i] = right_stride;
-    outs_[i] = out, out_strides_[i] = out_stride;
-    m_[i] = m, n_[i] = n, k_[i] = k, alphas_[i] = 1, betas_[i] = accumulate, group_sizes_[i] = 1;
+    left_forms_[i] = left_form;
+    lefts_[i] = left.data;
+    left_strides_[i] = left.stride;
+    right_forms_[i] = right_form;
+    rights_[i] = right;
+    right_strides_[i] = right_stride;
+    outs_[i] = out;
+    out_strides_[i] = out_stride;
+    m_[i] = m;
+    n_[i] = n;
+    k_[i] = k;
+    alphas_[i] = 1;
+    betas_[i] = accumulate;
+    group_sizes_[i] = 1;
   }
 
   void run() {
@@ -118,11 +128,11 @@ class Batch {
   MKL_INT64 m_[kCapacity], n_[kCapacity], k_[kCapacity], group_sizes_[kCapacity];
 };
 
-i64 room_for(Span<const Sum> sums, i64 count) {
+i64 scratch_bytes(Span<const Sum> sums, i64 count) {
   i64 bytes = 0;
   for (const Sum& sum : sums) {
-    bytes += EvenRows::room(count, sum.factors[0].matrix->columns);
-    for (const Factor& factor : sum.factors) bytes += EvenRows::room(count, factor.matrix->rows);
+    bytes += EvenRows::bytes(count, sum.factors[0].matrix->columns);
+    for (const Factor& factor : sum.factors) bytes += EvenRows::bytes(count, factor.matrix->rows);
   }
   return bytes;
 }
@@ -150,7 +160,7 @@ class MklEngine final : public VectorEngine {
 
   void multiply_shallow(Span<const Sum> sums, i64 count, bool) const override {
     const OneThread guard;
-    Arena arena(engine_scratch(room_for(sums, count)));
+    Arena arena(engine_scratch(scratch_bytes(sums, count)));
     std::vector<EvenRows> outs;
     i64 rounds = 0;
     for (const Sum& sum : sums) {
@@ -182,7 +192,7 @@ class MklEngine final : public VectorEngine {
 
   void outer_shallow(const Sum& sum, i64 count) const override {
     const OneThread guard;
-    Arena arena(engine_scratch(room_for({&sum, 1}, count)));
+    Arena arena(engine_scratch(scratch_bytes({&sum, 1}, count)));
     const EvenRows right(sum.rows, count, sum.factors[0].matrix->columns, arena);
     right.gather();
     for (const Factor& factor : sum.factors) {

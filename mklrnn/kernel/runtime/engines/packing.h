@@ -52,7 +52,10 @@ MKLRNN_INLINE void transpose(real* to, i64 stride, i64 count, i64 length, RowAt 
       };
       __builtin_prefetch(rows[k / kSquare % kSquare] + (k & -kLine) + 6 * kLine);
       __builtin_prefetch(to + length * stride + i * length + k * kSquare, 1);
-      put(0, low(a, b)), put(1, high(a, b)), put(2, low(c, d)), put(3, high(c, d));
+      put(0, low(a, b));
+      put(1, high(a, b));
+      put(2, low(c, d));
+      put(3, high(c, d));
     }
   }
   for (i64 i = squared_length < length ? 0 : squared_count; i < count; ++i) {

@@ -30,9 +30,17 @@ template <class Stored>
 void multiply_panels(Rows left, Range depth, const Stored* panels, Rows out, Range columns, bool accumulate,
                      i64 count, bool backwards = false) {
   for_parts(count, kRowBlock, kTileRows, [&](Range rows) {
-    sweep<Stored>({left + rows.first, depth.first, panels, out + rows.first, columns.first, columns.size,
-                   depth.size, accumulate, nullptr, 0},
-                  rows.size, backwards);
+    const Tile all = {.left = left + rows.first,
+                      .left_first = depth.first,
+                      .right = panels,
+                      .out = out + rows.first,
+                      .column = columns.first,
+                      .columns = columns.size,
+                      .depth = depth.size,
+                      .accumulate = accumulate,
+                      .ahead = nullptr,
+                      .ahead_step = 0};
+    sweep<Stored>(all, rows.size, backwards);
   });
 }
 
@@ -100,8 +108,8 @@ struct Panels {
                        bool backwards) const {
     constexpr i64 kColumns = 6 * kPanel;
     const i64 parts = divide_up(strip.size, kColumns), stride = padded_stride(kColumns * sizeof(real));
-    char *const room = engine_scratch(kRowBlock * stride), *sums[kRowBlock];
-    for (i64 i = 0; i < least(count, kRowBlock); ++i) sums[i] = room + i * stride;
+    char *const memory = engine_scratch(kRowBlock * stride), *sums[kRowBlock];
+    for (i64 i = 0; i < least(count, kRowBlock); ++i) sums[i] = memory + i * stride;
     for_parts(count, kRowBlock, kTileRows, [&](Range block) {
       for (i64 part = 0; part < parts; ++part) {
         const i64 column = (backwards ? parts - 1 - part : part) * kColumns;

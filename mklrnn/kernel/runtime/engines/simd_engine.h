@@ -57,8 +57,10 @@ class SimdEngine : public VectorEngine {
     real* panels;
     char *transposed, **left, **out;
     const auto lay_out = [&](Arena arena) {
-      panels = arena.take<real>(depth * kBlockColumns), transposed = arena.take(height, stride);
-      left = arena.take<char*>(height), out = arena.take<char*>(height);
+      panels = arena.take<real>(depth * kBlockColumns);
+      transposed = arena.take(height, stride);
+      left = arena.take<char*>(height);
+      out = arena.take<char*>(height);
       return arena.used();
     };
     lay_out(Arena(engine_scratch(lay_out(Arena()))));

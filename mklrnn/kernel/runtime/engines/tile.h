@@ -88,7 +88,10 @@ void multiply_tile(const Tile& tile) {
   for (const i64 end = most(depth - kAhead, 0) & -kTurn; k != end; k += kTurn) {
     MKLRNN_UNROLL
     for (int n = 0; n < kFetches; ++n)
-      if (kFetching) __builtin_prefetch(ahead, 0, 2), ahead += ahead_step;
+      if (kFetching) {
+        __builtin_prefetch(ahead, 0, 2);
+        ahead += ahead_step;
+      }
     MKLRNN_UNROLL
     for (int n = 0; n < kTurn; ++n) add_row<kAhead>(sums, left, k + n, panels);
   }
@@ -159,9 +162,11 @@ MKLRNN_INLINE void sweep(Tile tile, i64 count, bool backwards) {
                        : rest >= 3 * tallest ? tallest
                        : rest > 2 * tallest  ? divide_up(rest, 3)
                                              : divide_up(rest, 2);
-      tile.left = left + row, tile.out = out + row;
+      tile.left = left + row;
+      tile.out = out + row;
       kTileKernels<Stored>.of[rows][vectors](tile);
-      row += rows, tile.ahead += fetches * tile.ahead_step;
+      row += rows;
+      tile.ahead += fetches * tile.ahead_step;
     }
   }
 }

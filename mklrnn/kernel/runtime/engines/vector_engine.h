@@ -12,7 +12,7 @@ MKLRNN_INLINE void map_vectors(real* values, i64 count, Function function) {
   for (i64 j = 0; j < count; j += kLanes) store(values + j, function(load(values + j)));
 }
 
-// Room that is the calling thread's own until its next request.
+// Memory that is the calling thread's own until its next request.
 inline char* engine_scratch(i64 bytes) {
   static thread_local Scratch block;
   return block.reserve(bytes);
@@ -63,8 +63,8 @@ class VectorEngine : public Engine {
     const Factor& factor = sum.factors[0];
     const Matrix& whole = *factor.matrix;
     Scratch tables;
-    char **const left = reinterpret_cast<char**>(tables.reserve(2 * count * sizeof(char*))),
-                 **const out = left + count;
+    char** const left = reinterpret_cast<char**>(tables.reserve(2 * count * sizeof(char*)));
+    char** const out = left + count;
     const auto row = [&](i64 i) { return reals(sum.rows[i]); };
     add_up_pieces(row, count, whole.columns, sum.accumulate, whole.rows,
                   [&](Range terms, real* rows, i64 stride) {

@@ -66,10 +66,10 @@ struct Task {
 enum Phase { kBefore, kStep, kAfter, kNoSteps, kPhases };
 
 // Bits that say how long a buffer's rows must last. With neither, a step overwrites the previous one.
-enum Life : i64 { kUntilNextStep = 1, kWholeChunk = 2, kLives = 4 };
+enum Lifetime : i64 { kUntilNextStep = 1, kWholeChunk = 2, kLifetimes = 4 };
 
 struct Buffer {
-  i64 bytes, life;
+  i64 bytes, lifetime;
   i64 lag;  // if it is not 0, rows last so many steps more, in a ring
 };
 
@@ -107,7 +107,7 @@ struct Array {
   i64 strides[2];  // in bytes: of (time, token or key; batch), 0 for a missing axis; or of a matrix's axes
   i64 length;      // of the first of those axes
   i64 bytes;       // of a whole output, which has no gaps
-  i64 room;        // the size of the Room that an output starts, or 0
+  i64 capacity;    // the usable bytes of the block that an output starts, or 0
 };
 
 // What a call tells its caller, beside its status.
@@ -126,7 +126,7 @@ struct Call {
   i64 batch;
   i64 threads;
   SharedPool* pool;
-  Span<const Room> idle;             // memory that the call may use as it likes
+  Span<const Memory> idle;           // memory that the call may use as it likes
   bool (*cancelled)(void* context);  // polled now and then, on the calling thread only
   void* context;
   Outcome* outcome;

@@ -24,22 +24,24 @@ class Recycler {
   }
 
   void give_back(void* block) {
-    const Room room = room_of(block);
-    if (room.size < kSmallest || room.size > kMostKept) return free(block);
+    const Memory memory = usable_part(block);
+    if (memory.size < kSmallest || memory.size > kMostKept) return free(block);
     if (count_ == kMostBlocks) free(remove(0));
-    shrink_to(kMostKept - room.size);
-    idle_[count_++] = room, idle_bytes_ += room.size;
+    shrink_to(kMostKept - memory.size);
+    idle_[count_++] = memory;
+    idle_bytes_ += memory.size;
   }
 
-  Span<const Room> idle() const { return {idle_, count_}; }
+  Span<const Memory> idle() const { return {idle_, count_}; }
 
   void move_to(Recycler& other) {
-    for (const Room& room : idle()) other.give_back(room.items);
-    count_ = 0, idle_bytes_ = 0;
+    for (const Memory& memory : idle()) other.give_back(memory.items);
+    count_ = 0;
+    idle_bytes_ = 0;
   }
 
   // Empty if the block is not aligned, as after NumPy has resized it.
-  static Room room_of(void* block) {
+  static Memory usable_part(void* block) {
     const bool aligned = reinterpret_cast<i64>(block) % kCacheLine == 0;
     return {static_cast<char*>(block), aligned ? i64(malloc_usable_size(block)) : 0};
   }
@@ -48,17 +50,17 @@ class Recycler {
   static constexpr int kMostBlocks = 64;
 
   void* remove(int index) {
-    const Room room = idle_[index];
+    const Memory memory = idle_[index];
     for (--count_; index < count_; ++index) idle_[index] = idle_[index + 1];
-    idle_bytes_ -= room.size;
-    return room.items;
+    idle_bytes_ -= memory.size;
+    return memory.items;
   }
 
   void shrink_to(i64 bytes) {
     while (count_ && idle_bytes_ > bytes) free(remove(0));
   }
 
-  Room idle_[kMostBlocks];  // oldest first
+  Memory idle_[kMostBlocks];  // oldest first
   int count_ = 0;
   i64 idle_bytes_ = 0;
 };

@@ -1,8 +1,8 @@
-// The entry point: sets a call up, runs its lanes and adds up what they found.
+// The entry point: sets a call up, runs its shards and adds up what they found.
 #include <memory>
 #include <stdexcept>
 
-#include "loop/lane.h"
+#include "loop/shard.h"
 
 namespace mklrnn {
 namespace {
@@ -32,11 +32,12 @@ class BorrowedWorkspace {
 void place_weights(const Call& call, const Tuning& tuning, Weights& weights, Scratch& scratch) {
   if (tuning.sums_last && weights.unplaced_bytes()) {
     for (i64 i = 0; i < call.plan->arrays.size; ++i)
-      if (call.plan->arrays[i].role == kCoveredSum) weights.place({call.arrays[i].data, call.arrays[i].room});
+      if (call.plan->arrays[i].role == kCoveredSum)
+        weights.place({call.arrays[i].data, call.arrays[i].capacity});
     if (!weights.unplaced_bytes()) scratch.release();
   }
   if (weights.unplaced_bytes() > scratch.bytes())
-    for (const Room& room : call.idle) weights.place(room);
+    for (const Memory& memory : call.idle) weights.place(memory);
   const i64 bytes = weights.unplaced_bytes();
   weights.place({scratch.reserve(spread_over_cache(bytes)), bytes});
 }
@@ -50,20 +51,21 @@ struct Needs {
       for (const Task& task : tasks) {
         i64 own = task.locations.size;
         for (const Product& product : task.products) own += 1 + product.terms.size;
-        locations = most(locations, own), rows = most(rows, own * task.repeats),
+        locations = most(locations, own);
+        rows = most(rows, own * task.repeats);
         scratch = most(scratch, task.scratch);
       }
   }
 };
 
-void add_up_lanes(const Call& call, const std::vector<Lane>& lanes, Team& team, i64 parts) {
+void add_up_shards(const Call& call, const std::vector<Shard>& shards, Team& team, i64 parts) {
   team.run(parts, true, 0, [&](i64 part, i64) {
     for (i64 i = 0; i < call.plan->arrays.size; ++i) {
       if (!call.plan->arrays[i].is_shared()) continue;
       const Range range = share(call.arrays[i].bytes, part, parts, kCacheLine);
-      char* const to = lanes[0].data(i) + range.first;
-      for (size_t lane = 1; lane < lanes.size(); ++lane) {
-        char* const from = lanes[lane].data(i) + range.first;
+      char* const to = shards[0].data(i) + range.first;
+      for (size_t shard = 1; shard < shards.size(); ++shard) {
+        char* const from = shards[shard].data(i) + range.first;
         const Number number = call.plan->arrays[i].number;
         add_rows(number, &to, &from, 1, range.size / number.size);
       }
@@ -90,17 +92,20 @@ Status run(const Call& call) {
   const Needs needs(plan);
   Weights weights(call, tuning);
   Control control(call);
-  Shared shared = {call, schedule, tuning, weights, control, std::vector<Desk>(threads), nullptr};
-  std::vector<Lane> lanes;
+  Shared shared = {call, schedule, tuning, weights, control, std::vector<TaskArguments>(threads), nullptr};
+  std::vector<Shard> shards;
 
   const auto lay_out = [&](Arena arena) {
     shared.zeros = arena.take(plan.widest);
-    for (Desk& desk : shared.desks)
-      desk = {arena.take<char*>(needs.rows * tuning.capacity), arena.take<Sum>(needs.locations),
-              arena.take<Factor>(needs.locations), arena.take<Matrix>(needs.locations),
-              arena.take(needs.scratch)};
-    lanes.clear(), lanes.reserve(tuning.lanes);
-    for (i64 lane = 0; lane < tuning.lanes; ++lane) lanes.emplace_back(shared, lane, arena);
+    for (TaskArguments& own : shared.arguments)
+      own = {.rows = arena.take<char*>(needs.rows * tuning.capacity),
+             .sums = arena.take<Sum>(needs.locations),
+             .factors = arena.take<Factor>(needs.locations),
+             .matrices = arena.take<Matrix>(needs.locations),
+             .scratch = arena.take(needs.scratch)};
+    shards.clear();
+    shards.reserve(tuning.shards);
+    for (i64 shard = 0; shard < tuning.shards; ++shard) shards.emplace_back(shared, shard, arena);
     return arena.used();
   };
   const BorrowedWorkspace workspace;
@@ -113,19 +118,22 @@ Status run(const Call& call) {
 
   Team team(control, *call.pool, threads);
   weights.pack(team, threads);
-  if (tuning.lanes > 1) {
-    std::atomic<i64> running{tuning.lanes};
-    const i64 helpers = tuning.lane_threads - 1;
-    team.hire();
-    team.run(tuning.lanes, true, 0, [&](i64 lane, i64 thread) {
-      Team own(team, thread, {tuning.lanes + lane * helpers, helpers});
-      lanes[lane].run(own, [&] { return running.load(std::memory_order_relaxed) == 1; });
+  if (tuning.shards > 1) {
+    std::atomic<i64> running{tuning.shards};
+    const i64 helpers = tuning.shard_threads - 1;
+    team.start_workers();
+    team.run(tuning.shards, true, 0, [&](i64 shard, i64 thread) {
+      Team own(team, thread, {tuning.shards + shard * helpers, helpers});
+      shards[shard].run(own, [&] { return running.load(std::memory_order_relaxed) == 1; });
       --running;
     });
   }
   // All but one are done by now, and that one gets every thread.
-  for (Lane& lane : lanes) lane.run(team, [] { return false; }), lane.finish_sums();
-  if (tuning.lanes > 1) add_up_lanes(call, lanes, team, threads);
+  for (Shard& shard : shards) {
+    shard.run(team, [] { return false; });
+    shard.finish_sums();
+  }
+  if (tuning.shards > 1) add_up_shards(call, shards, team, threads);
   return control.status();
 }
 

@@ -18,12 +18,12 @@ struct Sequence {
 };
 
 // Where a token's indices are. Its time stands between those of the tokens before and after it in time, which
-// may be kNone. Then come its key, its rows in a buffer of each Life, and those of the token that was visited
-// before it.
-constexpr i64 kTime = 1, kKey = 3, kPlace = 4, kLastPlace = kPlace + kLives;
+// may be kNone. Then come its key, its rows in a buffer of each Lifetime, and those of the token that was
+// visited before it.
+constexpr i64 kTime = 1, kKey = 3, kPlace = 4, kLastPlace = kPlace + kLifetimes;
 
 struct Token {
-  i64 row, indices[kLastPlace + kLives];
+  i64 row, indices[kLastPlace + kLifetimes];
 };
 
 class Schedule {
@@ -68,9 +68,11 @@ class Schedule {
       return {sequences.begin() + rows.first, sequences.begin() + rows.first + rows.size};
     }
     std::vector<Sequence> members;  // dealt back and forth
-    for (i64 first = 0; first < batch; first += groups)
-      if (const i64 i = first + (first / groups % 2 ? groups - 1 - group : group); i < batch)
-        members.push_back(sequences[i]);
+    for (i64 first = 0; first < batch; first += groups) {
+      const bool dealt_back = first / groups % 2;
+      const i64 member = first + (dealt_back ? groups - 1 - group : group);
+      if (member < batch) members.push_back(sequences[member]);
+    }
     return members;
   }
 
@@ -80,7 +82,8 @@ class Schedule {
       time += direction_;
     } else {
       const i64 first = kind_ == kStarts ? integer(sequence.row) : 0;
-      time = direction_ > 0 ? first : first + (kind_ == kMask ? steps_ : sequence.length) - 1;
+      const i64 span = kind_ == kMask ? steps_ : sequence.length;
+      time = direction_ > 0 ? first : first + span - 1;
     }
     while (kind_ == kMask && !masked_in(time, sequence.row)) time += direction_;
     return time;
@@ -89,9 +92,12 @@ class Schedule {
   // Writes zeros over the rows of `output` that belong to `sequence` and are never visited.
   void clear_skipped(const Sequence& sequence, const Array& output, i64 row_bytes) const {
     if (kind_ == kStarts || !row_bytes) return;
-    for (i64 time = kind_ == kMask ? 0 : sequence.length; time < output.length; ++time)
-      if (kind_ != kMask || time >= steps_ || !masked_in(time, sequence.row))
+    const bool masked = kind_ == kMask;
+    for (i64 time = masked ? 0 : sequence.length; time < output.length; ++time) {
+      const bool visited = masked && time < steps_ && masked_in(time, sequence.row);
+      if (!visited)
         memset(output.data + time * output.strides[0] + sequence.row * output.strides[1], 0, row_bytes);
+    }
   }
 
  private:
@@ -121,12 +127,12 @@ class Schedule {
   const Array array_, keys_;
 };
 
-// Walks a group of sequences, a chunk of steps at a time.
-class Walk {
+// Lists the tokens of a group of sequences, a chunk of steps at a time.
+class ChunkReader {
  public:
   // Buffers have `rows` rows for a step and `capacity` for a chunk, or twice that if the next step reads
   // them.
-  Walk(const Schedule& schedule, Span<const Sequence> sequences, i64 rows, i64 capacity)
+  ChunkReader(const Schedule& schedule, Span<const Sequence> sequences, i64 rows, i64 capacity)
       : schedule_(schedule),
         sequences_(sequences),
         cursors_(sequences.size),
@@ -136,23 +142,12 @@ class Walk {
   // Fills `tokens` with the next steps, one after another, and `live` with the size of each. Returns their
   // sum.
   i64 next_chunk(Token* tokens, std::vector<i64>& live) {
-    const bool forwards = schedule_.direction() > 0;
     i64 count = 0;
     for (live.clear();; ++step_) {
       while (sequences_.size && sequences_[sequences_.size - 1].length <= step_) --sequences_.size;
       if (!sequences_.size || count + sequences_.size > capacity_) break;
       for (i64 slot = 0; slot < sequences_.size; ++slot, ++count) {
-        const Sequence& sequence = sequences_[slot];
-        const Cursor last = cursors_[slot];
-        const i64 time = step_ ? last.next_time : schedule_.following(sequence, kNone);
-        const i64 next = step_ + 1 < sequence.length ? schedule_.following(sequence, time) : kNone;
-        const i64 turn = step_ % 2, place = count + chunk_ % 2 * capacity_;
-        tokens[count] = {sequence.row,
-                         {forwards ? last.time : next, time, forwards ? next : last.time,  //
-                          schedule_.key(time, sequence.row),                               //
-                          slot, slot + turn * rows_, count, place,                         //
-                          0, slot + (1 - turn) * rows_, 0, last.place}};
-        cursors_[slot] = {time, next, place};
+        tokens[count] = advance(slot, count);
       }
       live.push_back(sequences_.size);
     }
@@ -167,6 +162,33 @@ class Walk {
   struct Cursor {
     i64 time = kNone, next_time = kNone, place = 0;
   };
+
+  // The next token of the sequence in `slot`, which is the chunk's token number `position`.
+  Token advance(i64 slot, i64 position) {
+    const Sequence& sequence = sequences_[slot];
+    const Cursor last = cursors_[slot];
+    const i64 time = step_ ? last.next_time : schedule_.following(sequence, kNone);
+    const i64 next_time = step_ + 1 < sequence.length ? schedule_.following(sequence, time) : kNone;
+    const bool forwards = schedule_.direction() > 0;
+    // A buffer that the next step reads has two halves, which steps or chunks take in turn.
+    const i64 half = step_ % 2;
+    const i64 place = position + chunk_ % 2 * capacity_;
+    cursors_[slot] = {time, next_time, place};
+
+    Token token = {};
+    token.row = sequence.row;
+    token.indices[kTime - 1] = forwards ? last.time : next_time;
+    token.indices[kTime] = time;
+    token.indices[kTime + 1] = forwards ? next_time : last.time;
+    token.indices[kKey] = schedule_.key(time, sequence.row);
+    token.indices[kPlace] = slot;
+    token.indices[kPlace + kUntilNextStep] = slot + half * rows_;
+    token.indices[kPlace + kWholeChunk] = position;
+    token.indices[kPlace + kWholeChunk + kUntilNextStep] = place;
+    token.indices[kLastPlace + kUntilNextStep] = slot + (1 - half) * rows_;
+    token.indices[kLastPlace + kWholeChunk + kUntilNextStep] = last.place;
+    return token;
+  }
 
   const Schedule& schedule_;
   Span<const Sequence> sequences_;  // those that are still live

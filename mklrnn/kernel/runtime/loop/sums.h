@@ -63,7 +63,8 @@ class LongSum {
     for_lanes<kMostLanes<float>>(
         size_, MKLRNN_BODY { add_to(earlier_ + j, load(recent_ + j, lanes), lanes); });
     memset(recent_, 0, size_ * sizeof(float));
-    tokens_ = 0, begun_ = true;
+    tokens_ = 0;
+    begun_ = true;
   }
 
   void finish() const {

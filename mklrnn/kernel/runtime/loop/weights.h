@@ -10,13 +10,13 @@ namespace mklrnn {
 
 inline Matrix strip_of(const Block& block, char* data, const Array& array, Range columns, i64 item_size) {
   const i64 row_stride = array.strides[block.transposed], column_stride = array.strides[!block.transposed];
-  return {data + block.row * row_stride + (block.column + columns.first) * column_stride,
-          block.rows,
-          columns.size,
-          row_stride / item_size,
-          column_stride / item_size,
-          {},
-          nullptr};
+  return {.data = data + block.row * row_stride + (block.column + columns.first) * column_stride,
+          .rows = block.rows,
+          .columns = columns.size,
+          .row_stride = row_stride / item_size,
+          .column_stride = column_stride / item_size,
+          .usage = {},
+          .packed = nullptr};
 }
 
 // Packing is redone on every call, since users change weights in place. A frozen engine knows better.
@@ -61,11 +61,14 @@ class Weights {
     return bytes;
   }
 
-  // Gives a place in `room` to as many of those as fit.
-  void place(Room room) {
+  // Gives a place in `memory` to as many of those as fit.
+  void place(Memory memory) {
     for (Strip& strip : strips_)
-      if (strip.bytes && strip.bytes <= room.size && !strip.matrix.packed)
-        strip.matrix.packed = room.items, room.items += strip.bytes, room.size -= strip.bytes;
+      if (strip.bytes && strip.bytes <= memory.size && !strip.matrix.packed) {
+        strip.matrix.packed = memory.items;
+        memory.items += strip.bytes;
+        memory.size -= strip.bytes;
+      }
   }
 
   void pack(Team& team, i64 threads) const {

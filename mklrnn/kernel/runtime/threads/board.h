@@ -13,7 +13,7 @@ namespace mklrnn {
 
 constexpr i64 kMaxThreads = 128, kMaxParts = 8 * kMaxThreads;
 
-class Board {
+class JobBoard {
  public:
   using Job = void (*)(const void* context, i64 part, i64 thread);
 
@@ -28,7 +28,8 @@ class Board {
 
   // For the leader, once the last job is done.
   Ticket post(Job job, const void* context, i64 parts, i64 threads) {
-    job_ = job, context_ = context;
+    job_ = job;
+    context_ = context;
     target_ += parts;
     const Ticket ticket = {++jobs_, parts, threads};
     ticket_.store(ticket.packed());

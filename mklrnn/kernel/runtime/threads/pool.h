@@ -1,7 +1,7 @@
 // A small fork-aware thread pool.
 //
 // Threads are numbered, the caller being 0. A leader's helpers are a run of numbers, and its board is known
-// by the first of them. So the caller's board is 1, and while it runs lanes, each of those may have another.
+// by the first of them. So the caller's board is 1, and while it runs shards, each of those may have another.
 #pragma once
 
 #include <pthread.h>
@@ -61,17 +61,17 @@ class Pool {
   explicit Pool(SharedPool& owner) : owner(owner) {}
 
   // For the caller: starts workers until there are so many threads, or one for each CPU.
-  void hire(i64 threads) {
+  void start_workers(i64 threads) {
     follow_caller();
     while (threads_ < least(threads, cpus_) && start_worker()) follow_caller();
   }
 
-  // Runs a job on thread `leader` and on those of the `helpers` that have been hired.
-  void run(Board::Job job, const void* context, i64 parts, i64 leader, Range helpers, Control& control) {
+  // Runs a job on thread `leader` and on those of the `helpers` that have been started.
+  void run(JobBoard::Job job, const void* context, i64 parts, i64 leader, Range helpers, Control& control) {
     helpers.size = clamp(least(threads_, cpus_) - helpers.first, 0, helpers.size);
-    Board& board = board_at(helpers.first);
-    const Board::Ticket ticket = board.post(job, context, parts, 1 + helpers.size);
-    for (i64 i = 0; i < helpers.size; ++i) workers_[helpers.first + i].call_to(helpers.first);
+    JobBoard& board = board_at(helpers.first);
+    const JobBoard::Ticket ticket = board.post(job, context, parts, 1 + helpers.size);
+    for (i64 i = 0; i < helpers.size; ++i) workers_[helpers.first + i].wake_for(helpers.first);
     board.work(ticket, 0, leader);
     // A leader never yields: beside a busy process, that would cost it a time slice at every step.
     for (i64 patience = 200; !spin_until([&] { return board.done(); }, patience, false); patience = 0) {
@@ -82,31 +82,31 @@ class Pool {
   }
 
  private:
-  // Each sleeps on a bell of its own, so that a job wakes only those that it needs.
+  // Each sleeps on a semaphore of its own, so that a job wakes only those that it needs.
   struct alignas(kCacheLine) Worker {
     std::atomic<i64> board{kCallersBoard};  // the one that last had a job for it
     std::atomic<bool> asleep{false};
-    sem_t bell;
+    sem_t wakeup;
     pthread_t handle;
     Pool* pool;
 
-    void call_to(i64 new_board) {
+    void wake_for(i64 new_board) {
       if (board.load() != new_board) board.store(new_board);
-      if (asleep.load() && asleep.exchange(false)) sem_post(&bell);
+      if (asleep.load() && asleep.exchange(false)) sem_post(&wakeup);
     }
 
     template <class Condition>
     void sleep_unless(Condition has_job) {
       asleep.store(true);
       if (has_job() && asleep.exchange(false)) return;
-      while (sem_wait(&bell)) continue;
+      while (sem_wait(&wakeup)) continue;
     }
   };
 
-  Board& board_at(i64 first_helper) {
+  JobBoard& board_at(i64 first_helper) {
     if (first_helper == kCallersBoard) return callers_board_;
-    std::atomic<Board*>& board = boards_[first_helper];
-    if (!board.load()) board.store(new Board);  // by its leader, before any helper hears of it
+    std::atomic<JobBoard*>& board = boards_[first_helper];
+    if (!board.load()) board.store(new JobBoard);  // by its leader, before any helper hears of it
     return *board.load();
   }
 
@@ -131,7 +131,7 @@ class Pool {
     const FloatMode mode;
     const i64 thread = &self - workers_;
     i64 last_jobs[kMaxThreads] = {}, first;  // by board
-    Board::Ticket ticket;
+    JobBoard::Ticket ticket;
     const auto has_job = [&] {
       ticket = board_at(first = self.board.load()).ticket();
       return ticket.job != last_jobs[first] && thread - first + 1 < ticket.threads;
@@ -174,7 +174,7 @@ class Pool {
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     const bool started =
-        !sem_init(&worker.bell, 0, 0) && !pthread_create(&worker.handle, nullptr, main, &worker);
+        !sem_init(&worker.wakeup, 0, 0) && !pthread_create(&worker.handle, nullptr, main, &worker);
     pthread_sigmask(SIG_SETMASK, &before, nullptr);
 #ifdef __linux__
     if (started) pthread_setname_np(worker.handle, "mklrnn");
@@ -183,8 +183,8 @@ class Pool {
     return started;
   }
 
-  Board callers_board_;
-  std::atomic<Board*> boards_[kMaxThreads] = {};
+  JobBoard callers_board_;
+  std::atomic<JobBoard*> boards_[kMaxThreads] = {};
   Worker workers_[kMaxThreads];  // the first stands for the caller
   i64 threads_ = 1, callers_cpu_ = kNone, cpus_ = kMaxThreads;
 };

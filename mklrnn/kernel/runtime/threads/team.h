@@ -14,7 +14,7 @@ class Team {
         pool_(size > 1 ? shared.acquire() : nullptr),
         helpers_{Pool::kCallersBoard, size - 1} {}
 
-  // A team within a part of a job of `whole`, whose `hire` has been called. Its helpers are its own.
+  // A team within a part of a job of `whole`, whose `start_workers` has been called. Its helpers are its own.
   Team(const Team& whole, i64 leader, Range helpers)
       : control_(whole.control_),
         pool_(helpers.size ? whole.pool_ : nullptr),
@@ -26,8 +26,8 @@ class Team {
     if (pool_ && is_whole()) pool_->owner.release();
   }
 
-  void hire() {
-    if (pool_) pool_->hire(1 + helpers_.size);
+  void start_workers() {
+    if (pool_) pool_->start_workers(1 + helpers_.size);
   }
 
   // Calls body(part, thread) for each part, on several threads if `shared`. `cost` is that of one part.
@@ -47,7 +47,7 @@ class Team {
         (*static_cast<const decltype(guarded)*>(context))(part, thread);
       };
       const Range helpers = {helpers_.first, least(helpers_.size, parts - 1)};
-      if (is_whole()) pool_->hire(1 + helpers.size);
+      if (is_whole()) pool_->start_workers(1 + helpers.size);
       pool_->run(job, &guarded, parts, leader_, helpers, control_);
     } else {
       for (i64 part = 0; part < parts; ++part) guarded(part, leader_);

@@ -29,8 +29,8 @@ constexpr i64 kChunkBytes = 16 << 20, kPlainChunkBytes = 256 << 10;
 // A larger batch is taken through the loop in groups, so that a step's rows stay in the cache.
 constexpr i64 kGroupRows = 96;
 
-// A lane's tasks are cut for a team of at most this size, in case it finishes last.
-constexpr i64 kLastLanesTeam = 4;
+// A shard's tasks are cut for a team of at most this size, in case it finishes last.
+constexpr i64 kLastShardsTeam = 4;
 
 // Each part of an outer product reads the whole left side, which takes this many columns to repay.
 constexpr i64 kOuterPartColumns = 256;
@@ -41,25 +41,27 @@ constexpr i64 kPartRows = 6;
 // Handing a task out and waiting for its end, for each doubling of the threads that share it.
 constexpr i64 kHandover = 40'000;
 
-// What further lanes may hold, as a share of the memory that the call's arrays take.
-constexpr double kLanesMemory = 0.25;
+// What further shards may hold, as a share of the memory that the call's arrays take.
+constexpr double kShardsMemory = 0.25;
 
 // With fewer rows than this, a product takes as long as reading its weights does.
 constexpr i64 kRowsToHideLoads = 4;
 
 inline i64 cost_of(const Task& task, i64 rows) {
-  return task.cost * (task.products.size ? most(rows, task.repeats > 1 ? 1 : kRowsToHideLoads) : rows);
+  if (!task.products.size) return task.cost * rows;
+  return task.cost * most(rows, task.repeats > 1 ? 1 : kRowsToHideLoads);
 }
 
 inline i64 chunk_tokens(const Call& call) {
   if (call.plan->until.storage != kNone) return 1;
   i64 bytes = 1, repeats = 0;
   for (const Buffer& buffer : call.plan->buffers)
-    if (buffer.life & kWholeChunk) bytes += buffer.bytes * (buffer.life & kUntilNextStep ? 2 : 1);
+    if (buffer.lifetime & kWholeChunk) bytes += buffer.bytes * (buffer.lifetime & kUntilNextStep ? 2 : 1);
   for (const Phase phase : {kBefore, kAfter})
     for (const Task& task : call.plan->tasks[phase])
       if (task.products.size) repeats = repeats ? least(repeats, task.repeats) : task.repeats;
-  return most(least((repeats ? kChunkBytes : kPlainChunkBytes) / bytes, kChunkTokens / most(repeats, 1)), 1);
+  const i64 affordable = (repeats ? kChunkBytes : kPlainChunkBytes) / bytes;
+  return clamp(affordable, 1, kChunkTokens / most(repeats, 1));
 }
 
 // Wide tokens make a group smaller too, down to the rows that a product needs.
@@ -73,8 +75,8 @@ inline i64 most_group_rows(const Call& call) {
                call.plan->tasks[kStep].size ? kGroupRows : kChunkTokens);
 }
 
-// The tokens that repay a lane's copy of the gradients of the weights, and of any table.
-inline i64 lane_tokens(const Call& call) {
+// The tokens that repay a shard's copy of the gradients of the weights, and of any table.
+inline i64 shard_tokens(const Call& call) {
   i64 tokens = 64;
   for (i64 i = 0; i < call.plan->arrays.size; ++i)
     if (call.plan->arrays[i].keyed && call.plan->arrays[i].is_shared())
@@ -88,19 +90,19 @@ inline bool gradients_outweigh(const Call& call, double tokens) {
   for (i64 i = 0; i < call.plan->arrays.size; ++i)
     if (call.plan->arrays[i].role == kCoveredSum) bytes += call.arrays[i].bytes;
   for (const Buffer& buffer : call.plan->buffers)
-    if (buffer.life & kWholeChunk) width += buffer.bytes;
+    if (buffer.lifetime & kWholeChunk) width += buffer.bytes;
   return bytes > tokens * most(width, call.plan->widest);
 }
 
-// Each lane but the first has a copy of the gradients that all sequences add to. So many lanes are
+// Each shard but the first has a copy of the gradients that all sequences add to. So many shards are
 // affordable.
-inline i64 most_lanes(const Call& call) {
-  double arrays = 0, lane = 0;
+inline i64 most_shards(const Call& call) {
+  double arrays = 0, shard = 0;
   for (i64 i = 0; i < call.plan->arrays.size; ++i) {
     arrays += call.arrays[i].bytes;
-    if (call.plan->arrays[i].is_shared()) lane += call.arrays[i].bytes;
+    if (call.plan->arrays[i].is_shared()) shard += call.arrays[i].bytes;
   }
-  return lane ? std::clamp(1 + kLanesMemory * arrays / lane, 2.0, double(kMaxThreads)) : kMaxThreads;
+  return shard ? std::clamp(1 + kShardsMemory * arrays / shard, 2.0, double(kMaxThreads)) : kMaxThreads;
 }
 
 // How many threads of a team share a task of this cost.
@@ -108,9 +110,9 @@ inline i64 sharers(i64 cost, i64 team) {
   return clamp(cost / kSmallPart, cost < kWorthSharing ? 1 : least(2, team), team);
 }
 
-// The time that one of so many lanes takes with a team of its own, in multiply-adds.
-inline double lane_time(const Plan& plan, const Schedule& schedule, i64 lanes, i64 team) {
-  const i64 tokens = divide_up(schedule.tokens, lanes);
+// The time that one of so many shards takes with a team of its own, in multiply-adds.
+inline double shard_time(const Plan& plan, const Schedule& schedule, i64 shards, i64 team) {
+  const i64 tokens = divide_up(schedule.tokens, shards);
   double time = 0;
   for (int phase = kBefore; phase <= kAfter; ++phase) {
     const i64 calls = most(phase == kStep ? schedule.longest() : divide_up(tokens, kChunkTokens), 1);
@@ -123,13 +125,13 @@ inline double lane_time(const Plan& plan, const Schedule& schedule, i64 lanes, i
   return time;
 }
 
-// The batch is cut into groups, and each lane takes its groups through the whole loop, one after another.
-// Lanes never wait for each other. Where there are fewer lanes than threads, each has a team, which shares
+// The batch is cut into groups, and each shard takes its groups through the whole loop, one after another.
+// Shards never wait for each other. Where there are fewer shards than threads, each has a team, which shares
 // the columns of each product, so that each core reads only its part of the weights.
-// Cores are not equally fast, so the last of several lanes to finish gets the threads of the others.
+// Cores are not equally fast, so the last of several shards to finish gets the threads of the others.
 struct Tuning {
-  i64 lanes = 1, groups;
-  i64 lane_threads = 1;   // that each lane has while the others run
+  i64 shards = 1, groups;
+  i64 shard_threads = 1;  // that each shard has while the others run
   i64 team = 1;           // the threads for which tasks are cut
   i64 rows, fewest_rows;  // the most sequences in a group, and the fewest
   i64 capacity;           // the most tokens in a chunk
@@ -158,24 +160,28 @@ struct Tuning {
     // Workers fall asleep during steps that they have no part in.
     const bool wide = costliest[kStep] >= kWorthSharing, very_wide = costliest[kStep] >= 1.5 * kWorthSharing;
     const bool heavy = most(costliest[kBefore], costliest[kAfter]) >= 2 * kWorthWaking;
-    // Every lane reads all the weights at each step. From beyond its own cache, that takes many rows to hide.
-    const i64 lane_rows = weights <= kCacheBytes ? 1 + very_wide : weights <= 8 * kCacheBytes ? 8 : 32;
+    // Every shard reads all the weights at each step. From beyond its own cache, that takes many rows to
+    // hide.
+    const i64 shard_rows = weights <= kCacheBytes ? 1 + very_wide : weights <= 8 * kCacheBytes ? 8 : 32;
     const i64 mean_rows = schedule.tokens / most(schedule.longest(), 1);
-    const i64 filled = clamp(least(mean_rows / lane_rows, schedule.tokens / lane_tokens(call)), 1, threads);
+    const i64 filled = clamp(least(mean_rows / shard_rows, schedule.tokens / shard_tokens(call)), 1, threads);
     const i64 steps = most(schedule.longest(), 1);
     sums_last = weights && plan.until.storage == kNone && (wide || filled == 1) &&
                 gradients_outweigh(call, double(steps) * batch);
-    if ((filled < threads || sums_last) && (wide || (filled == 1 && heavy)))
-      lanes = 1, lane_threads = threads;
-    else lanes = filled;
-    if (const i64 most_useful = least(filled, most_lanes(call));
-        !(sums_last && lane_threads > 1) && 1 < most_useful && most_useful < threads)
+    const bool shards_leave_threads = filled < threads || sums_last;
+    const bool tasks_repay_a_team = wide || (filled == 1 && heavy);
+    if (shards_leave_threads && tasks_repay_a_team) shard_threads = threads;
+    else shards = filled;
+    const i64 most_useful = least(filled, most_shards(call));
+    const bool needs_one_team = sums_last && shard_threads > 1;
+    if (!needs_one_team && most_useful > 1 && most_useful < threads)
       choose_grid(plan, schedule, most_useful, threads);
-    team = lane_threads > 1 ? lane_threads : least(lanes, kLastLanesTeam);
+    team = shard_threads > 1 ? shard_threads : least(shards, kLastShardsTeam);
 
     const i64 group_rows = most_group_rows(call);
-    groups = sums_last ? 1 : lanes * divide_up(batch, lanes * group_rows);
-    rows = divide_up(batch, groups), fewest_rows = most(batch / groups, 1);
+    groups = sums_last ? 1 : shards * divide_up(batch, shards * group_rows);
+    rows = divide_up(batch, groups);
+    fewest_rows = most(batch / groups, 1);
 
     const i64 chunks = sums_last ? 1 : divide_up(steps, most(chunk / rows, 1));
     capacity = divide_up(steps, chunks) * rows;
@@ -184,7 +190,7 @@ struct Tuning {
     usage[kBefore] = usage[kAfter] = usage[kNoSteps] = {chunks * groups, capacity};
   }
 
-  i64 threads() const { return lanes * lane_threads; }
+  i64 threads() const { return shards * shard_threads; }
 
   // Into how many parts the team cuts work of this cost.
   i64 parts(i64 cost) const {
@@ -196,8 +202,8 @@ struct Tuning {
   // The columns of a part: whole units of the engine if that leaves the parts near equal, else whole cache
   // lines.
   Range columns(i64 width, i64 part, i64 parts) const {
-    return share(width, part, parts,
-                 width >= 8 * least(parts, team) * unit_ && width >= 2 * parts * unit_ ? unit_ : line_);
+    const bool many_units = width >= 8 * least(parts, team) * unit_ && width >= 2 * parts * unit_;
+    return share(width, part, parts, many_units ? unit_ : line_);
   }
 
   // The same whatever rows the task has at the moment, since a product's weights are cut once. The rows of
@@ -217,13 +223,17 @@ struct Tuning {
   }
 
  private:
-  // For more threads than there can be lanes. Of two grids that are as quick, the one with more lanes waits
+  // For more threads than there can be shards. Of two grids that are as quick, the one with more shards waits
   // less.
-  void choose_grid(const Plan& plan, const Schedule& schedule, i64 most_lanes, i64 threads) {
+  void choose_grid(const Plan& plan, const Schedule& schedule, i64 most_shards, i64 threads) {
     double best = 0;
-    for (i64 count = most_lanes; count; --count)
-      if (const double time = lane_time(plan, schedule, count, threads / count); !best || time < best)
-        best = time, lanes = count, lane_threads = threads / count;
+    for (i64 count = most_shards; count; --count) {
+      const double time = shard_time(plan, schedule, count, threads / count);
+      if (best && time >= best) continue;
+      best = time;
+      shards = count;
+      shard_threads = threads / count;
+    }
   }
 
   i64 line_, unit_;

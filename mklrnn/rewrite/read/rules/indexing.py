@@ -268,7 +268,7 @@ def _spliced(reader: Reader, x: Node, y: Node, selection: Selection) -> Any:
     ends = nodes.cut(x, axis, 0, start), nodes.cut(x, axis, stop, x.shape[axis] - stop)
     before, after = ([end] if reader.simplest(end.shape[axis]) != 0 else [] for end in ends)
     joined = concatenate([*before, y, *after], axis)
-    return nodes.join(x.shape, nodes.pieces_of(joined)) if before or after else y
+    return nodes.join(x.shape, joined.pieces) if before or after else y
 
 
 RULES: dict[type, Rule] = {

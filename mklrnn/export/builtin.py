@@ -10,13 +10,13 @@ import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ...cell.description import Cell, Output
-from ...cell.library.activations import SIGMOID, Activation
-from ...cell.library.builtin import GRU, HIDDEN, LSTM, SIMPLE_RNN, Kind, Options
-from ...cell.nodes import Node, Operand
-from ...cell.sizes import BATCH
+from ..cell.description import Cell, Output
+from ..cell.library.activations import SIGMOID, Activation
+from ..cell.library.builtin import GRU, HIDDEN, LSTM, SIMPLE_RNN, Kind, Options
+from ..cell.nodes import Node, Operand
+from ..cell.sizes import BATCH
 from .graph import Value
-from .tokens import TIME, Part, Tokens
+from .scope import TIME, CellScope, Part
 
 # The operator, and its order of the gates.
 _OPERATORS = {LSTM: ("LSTM", "iofg"), GRU: ("GRU", "zrn"), SIMPLE_RNN: ("RNN", "h")}
@@ -37,11 +37,11 @@ _ACTIVATIONS = {
 }
 
 
-def export(tokens: Tokens, cell: Cell) -> tuple[dict[Node, Part], dict[Node, Part]] | None:
+def export(scope: CellScope, cell: Cell) -> tuple[dict[Node, Part], dict[Node, Part]] | None:
     """The history of h and the last states, if one of the operators can give all that `cell` outputs."""
     arrays = {operand.name.lower(): operand for operand in cell.operands}
     if (
-        tokens.dtype != "float32"  # ONNX Runtime has no other
+        scope.dtype != "float32"  # ONNX Runtime has no other
         or cell.schedule not in ("dense", "lengths")
         or cell.until
         or not {"x", "wx", "wh"} <= arrays.keys() <= _ROLES
@@ -52,7 +52,7 @@ def export(tokens: Tokens, cell: Cell) -> tuple[dict[Node, Part], dict[Node, Par
     kind = LSTM if len(cell.states) == 2 else SIMPLE_RNN if arrays["wh"].shape == (HIDDEN, HIDDEN) else GRU
     for options in _candidates(cell, kind, arrays):
         if kind.step(arrays, options).states == cell.states:
-            return _operator(tokens, cell, kind, options, arrays)
+            return _operator(scope, cell, kind, options, arrays)
     return None
 
 
@@ -101,17 +101,17 @@ def _candidates(cell: Cell, kind: Kind, arrays: Mapping[str, Operand]) -> Iterat
 
 
 def _operator(
-    tokens: Tokens, cell: Cell, kind: Kind, options: Options, arrays: Mapping[str, Operand]
+    scope: CellScope, cell: Cell, kind: Kind, options: Options, arrays: Mapping[str, Operand]
 ) -> tuple[dict[Node, Part], dict[Node, Part]] | None:
-    g, (name, gates), hidden = tokens.g, _OPERATORS[kind], tokens.size(HIDDEN)
+    g, (name, gates), hidden = scope.g, _OPERATORS[kind], scope.size(HIDDEN)
     if not isinstance(hidden, int):  # it is an attribute
         return None
 
     def blocks(role: str) -> Value:
         """(1, gates * hidden, inputs) for a matrix, and (1, gates * hidden) for a bias."""
         if role not in arrays:
-            return g.constant([[0] * len(gates) * hidden], tokens.dtype)
-        x, is_matrix, parts = tokens.arrays[arrays[role]], arrays[role].axes == "mm", []
+            return g.constant([[0] * len(gates) * hidden], scope.dtype)
+        x, is_matrix, parts = scope.arrays[arrays[role]], arrays[role].axes == "mm", []
         axis = int(is_matrix and options.stacking == "columns")
         size = g.dimension(x, axis) // len(gates)
         for gate in gates:
@@ -125,30 +125,30 @@ def _operator(
         return g.unsqueeze(g.concatenate(parts, 0), [0])
 
     x = arrays["x"]
-    sequence = g.transpose(tokens.arrays[x], [x.axes.index(axis) for axis in "tbc"])
+    sequence = g.transpose(scope.arrays[x], [x.axes.index(axis) for axis in "tbc"])
     shape = (1, BATCH, HIDDEN)
-    firsts = [Part(tokens.filled(tokens.load(s.initial, s.node), shape), shape) for s in cell.states]
+    firsts = [Part(scope.filled(scope.load(s.initial, s.node), shape), shape) for s in cell.states]
     # ONNX Runtime ends the process on an empty input, so an axis of length 0 is padded, and cut again.
-    steps, batch = tokens.shape((TIME, BATCH))
+    steps, batch = scope.shape((TIME, BATCH))
     widths = [(0, g.larger(1 - steps, 0)), (0, g.larger(1 - batch, 0)), (0, 0)]
-    lengths = g.cast(g.pad(tokens.schedule, widths[1:2]), "int32") if tokens.live else None
+    lengths = g.cast(g.pad(scope.schedule, widths[1:2]), "int32") if scope.live else None
     biases = g.concatenate([blocks("b"), blocks("recurrent_bias")], 1)
     inputs = [g.pad(sequence, widths), blocks("wx"), blocks("wh"), biases, lengths]
     inputs += [g.pad(first.value, [(0, 0), *widths[1:]]) for first in firsts]
     if "peepholes" in arrays:
-        rows = [g.cut(tokens.arrays[arrays["peepholes"]], 0, i, i + 1) for i in map("ifo".index, "iof")]
+        rows = [g.cut(scope.arrays[arrays["peepholes"]], 0, i, i + 1) for i in map("ifo".index, "iof")]
         inputs.append(g.concatenate(rows, 1))
     attributes = _attributes(kind, options) | {"direction": "reverse" if cell.reverse else "forward"}
-    h, *lasts = g.ops(name, inputs, [tokens.dtype] * (1 + len(firsts)), hidden_size=hidden, **attributes)
+    h, *lasts = g.ops(name, inputs, [scope.dtype] * (1 + len(firsts)), hidden_size=hidden, **attributes)
     h = g.op("Slice", g.squeeze(h, [1]), g.integers([0, 0]), g.integers([steps, batch]))
     lasts = [g.cut(last, 1, 0, batch) for last in lasts]
 
     # The operators give zeros for a sequence without steps.
-    counts = g.unsqueeze(tokens.schedule, [0]) if tokens.live else g.unsqueeze(g.integer(steps), [0, 1])
-    has_steps = Part(counts > 0, (1, BATCH if tokens.live else 1))
+    counts = g.unsqueeze(scope.schedule, [0]) if scope.live else g.unsqueeze(g.integer(steps), [0, 1])
+    has_steps = Part(counts > 0, (1, BATCH if scope.live else 1))
     ends = [Part(last, shape) for last in lasts]
     finals = {
-        s.node: tokens.choose(has_steps, *pair) for s, *pair in zip(cell.states, ends, firsts, strict=True)
+        s.node: scope.choose(has_steps, *pair) for s, *pair in zip(cell.states, ends, firsts, strict=True)
     }
     # Of c, only the last step is ever read.
     histories = {s.update: end for s, end in zip(cell.states, ends, strict=True)}

@@ -12,8 +12,8 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from ...cell.nodes import Node, Value, apply, cast
-from ...cell.primitives.pointwise import SIGMOID_LOW
+from ..cell.nodes import Node, Value, apply, cast
+from ..cell.primitives.pointwise import SIGMOID_LOW
 
 _HUGE = 1e150  # beside its square, 1 is lost in rounding
 

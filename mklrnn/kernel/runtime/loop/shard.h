@@ -10,7 +10,7 @@
 namespace mklrnn {
 
 // What one thread needs to describe a task to a kernel or an engine.
-struct Desk {
+struct TaskArguments {
   char** rows;
   Sum* sums;
   Factor* factors;
@@ -18,21 +18,22 @@ struct Desk {
   char* scratch;
 };
 
-// What the lanes of a call have in common.
+// What the shards of a call have in common.
 struct Shared {
   const Call& call;
   const Schedule& schedule;
   const Tuning& tuning;
   const Weights& weights;
   Control& control;
-  std::vector<Desk> desks;  // one for each thread
-  char* zeros;              // a row as wide as any
+  std::vector<TaskArguments> arguments;  // one for each thread
+  char* zeros;                           // a row as wide as any
 };
 
-class alignas(kCacheLine) Lane {
+// Takes a part of the batch through all its steps.
+class alignas(kCacheLine) Shard {
  public:
-  // A lane but the first adds to its own copy of each output that all sequences share.
-  Lane(const Shared& shared, i64 index, Arena& arena)
+  // A shard but the first adds to its own copy of each output that all sequences share.
+  Shard(const Shared& shared, i64 index, Arena& arena)
       : shared_(shared),
         plan_(*shared.call.plan),
         engine_(*shared.call.engine),
@@ -44,23 +45,27 @@ class alignas(kCacheLine) Lane {
       const Array& array = shared.call.arrays[i];
       const bool own = index && plan_.arrays[i].is_shared();
       const i64 along = plan_.arrays[i].keyed ? kKey : kTime;
-      storages_.push_back({own ? arena.take(array.bytes) : array.data,
-                           {array.strides[0], array.strides[1]},
-                           {kTime - 1, along, kTime + 1}});
+      storages_.push_back({.data = own ? arena.take(array.bytes) : array.data,
+                           .strides = {array.strides[0], array.strides[1]},
+                           .indices = {kTime - 1, along, kTime + 1}});
       if (plan_.arrays[i].is_shared()) guard_if_long(i, arena);
     }
     for (const Buffer& buffer : plan_.buffers) {
       const i64 stride = padded_stride(buffer.bytes);
       if (buffer.lag) {
         const i64 period = clamp(shared.call.steps, 1, buffer.lag + tuning_.capacity / tuning_.fewest_rows);
-        storages_.push_back(
-            {arena.take(period * tuning_.rows, stride), {stride * tuning_.rows, stride}, {}, period});
+        storages_.push_back({.data = arena.take(period * tuning_.rows, stride),
+                             .strides = {stride * tuning_.rows, stride},
+                             .indices = {},
+                             .period = period});
         continue;
       }
-      const i64 rows = (buffer.life & kWholeChunk ? tuning_.capacity : tuning_.rows) *
-                       (buffer.life & kUntilNextStep ? 2 : 1);
-      const i64 last = kLastPlace + buffer.life;
-      storages_.push_back({arena.take(rows, stride), {stride, 0}, {last, kPlace + buffer.life, last}});
+      const i64 rows = (buffer.lifetime & kWholeChunk ? tuning_.capacity : tuning_.rows) *
+                       (buffer.lifetime & kUntilNextStep ? 2 : 1);
+      const i64 last = kLastPlace + buffer.lifetime;
+      storages_.push_back({.data = arena.take(rows, stride),
+                           .strides = {stride, 0},
+                           .indices = {last, kPlace + buffer.lifetime, last}});
     }
   }
 
@@ -106,26 +111,33 @@ class alignas(kCacheLine) Lane {
   void guard_if_long(i64 array, Arena& arena) {
     i64 cost = 0, repeats = 1;
     for (const auto& tasks : plan_.tasks)
-      for (const Task& task : tasks) cost += task.cost, repeats = most(repeats, task.repeats);
+      for (const Task& task : tasks) {
+        cost += task.cost;
+        repeats = most(repeats, task.repeats);
+      }
     const i64 size = shared_.call.arrays[array].bytes / sizeof(float),
               interval = LongSum::interval(size, cost);
     const i64 tokens = shared_.schedule.tokens;
     if (plan_.arrays[array].number.size == sizeof(float) && tokens * repeats >= LongSum::kFewestRows &&
-        tokens >= 2 * interval * tuning_.lanes)
+        tokens >= 2 * interval * tuning_.shards)
       long_sums_.emplace_back(reinterpret_cast<float*>(data(array)), arena.take<double>(size), size,
                               interval);
   }
 
   // Lists the passes of the next chunk, going on to the next group if need be. False if there is none.
   bool next_chunk(Team& team) {
-    passes_.clear(), pass_ = 0;
+    passes_.clear();
+    pass_ = 0;
     while (passes_.empty() && group_ < tuning_.groups && !shared_.control.stopped()) {
-      if (!walk_) start_group(team);
-      if (const i64 count = walk_->next_chunk(tokens_, live_)) {
+      if (!reader_) start_group(team);
+      if (const i64 count = reader_->next_chunk(tokens_, live_)) {
         passes_.push_back({kBefore, {tokens_, count}, false});
         const Token* step = tokens_;
-        for (const i64 rows : live_)
-          passes_.push_back({kStep, {step, rows}, backwards_ = !backwards_}), step += rows;
+        for (const i64 rows : live_) {
+          backwards_ = !backwards_;
+          passes_.push_back({kStep, {step, rows}, backwards_});
+          step += rows;
+        }
         passes_.push_back({kAfter, {tokens_, count}, false});
       } else {
         finish_group(team);
@@ -137,19 +149,19 @@ class alignas(kCacheLine) Lane {
   // Such a plan has one token in each chunk.
   void stop_if_told() {
     char* row;
-    Desk desk = {&row, nullptr, nullptr, nullptr, nullptr};
-    locate(plan_.until, 0, {tokens_, 1}, desk);
+    TaskArguments arguments = {&row, nullptr, nullptr, nullptr, nullptr};
+    locate(plan_.until, 0, {tokens_, 1}, arguments);
     if (shared_.control.stopped() || !*row) return;
     shared_.call.outcome->steps = tokens_->indices[kTime] + 1;
     tokens_->indices[kTime + 1] = kNone;
-    walk_->end();
+    reader_->end();
   }
 
   void start_group(Team& team) {
     if (group_ == index_) clear(team, kSharedSum);
     sequences_ = shared_.schedule.group(group_, tuning_.groups);
-    walk_.emplace(shared_.schedule, Span<const Sequence>{sequences_.data(), i64(sequences_.size())},
-                  tuning_.rows, tuning_.capacity);
+    reader_.emplace(shared_.schedule, Span<const Sequence>{sequences_.data(), i64(sequences_.size())},
+                    tuning_.rows, tuning_.capacity);
   }
 
   // Sees to the tokens that were skipped, and to the sequences that have no others.
@@ -162,8 +174,8 @@ class alignas(kCacheLine) Lane {
           shared_.schedule.clear_skipped(sequence, shared_.call.arrays[i], plan_.arrays[i].row_bytes);
     }
     if (empty) passes_.push_back({kNoSteps, {tokens_, empty}, false});
-    walk_.reset();
-    group_ += tuning_.lanes;
+    reader_.reset();
+    group_ += tuning_.shards;
     if (group_ >= tuning_.groups && !has_summed_) clear(team, kCoveredSum);
   }
 
@@ -175,52 +187,62 @@ class alignas(kCacheLine) Lane {
     const Cut cut = tuning_.cut(task, pass.phase);
     const auto run_part = [this, &task, &team, tokens = pass.tokens, backwards = pass.backwards, cut](
                               i64 part, i64 thread) {
-      const Desk& desk = shared_.desks[thread];
+      const TaskArguments& arguments = shared_.arguments[thread];
       std::optional<FloatMode> mode;
       if (task.flushes) mode.emplace(FloatMode::kFlushDenormals);
       if (task.kind == kKernel)
         return run_kernel(task, tokens, share(tokens.size, part, cut.rows), cut.rows == 1 ? &team : nullptr,
-                          desk);
+                          arguments);
       const i64 row_part = cut.rows > 1 ? part / cut.columns : 0, column_part = part - row_part * cut.columns;
       if (task.kind == kMultiply) {
         const Range rows = share(tokens.size, row_part, cut.rows);
         if (rows.size)
-          multiply(task, {&tokens[rows.first], rows.size}, column_part, cut.columns, backwards, desk);
+          multiply(task, {&tokens[rows.first], rows.size}, column_part, cut.columns, backwards, arguments);
         return;
       }
       const Range columns = tuning_.columns(task.width, column_part, cut.columns);
       if (!columns.size) return;
-      if (task.kind == kOuter) return outer(task, tokens, columns, row_part, cut.rows, desk);
-      if (task.kind == kAddLast) return add_last(task, tokens, columns, desk);
-      transfer(task, tokens, columns, desk);
+      if (task.kind == kOuter) return outer(task, tokens, columns, row_part, cut.rows, arguments);
+      if (task.kind == kAddLast) return add_last(task, tokens, columns, arguments);
+      transfer(task, tokens, columns, arguments);
     };
     team.run(cut.parts(), cost >= kWorthSharing, cost + kOverhead, run_part);
   }
 
-  void multiply(const Task& task, Tokens tokens, i64 part, i64 parts, bool backwards, Desk desk) const {
+  void multiply(const Task& task, Tokens tokens, i64 part, i64 parts, bool backwards,
+                TaskArguments arguments) const {
     i64 count = 0;
     for (const Product& product : task.products) {
       const Range columns = tuning_.columns(product.width, part, parts);
       if (!columns.size) continue;
-      desk.sums[count++] = {locate_rows(product.location, columns.first, product.width, task, tokens, desk),
-                            {desk.factors, product.terms.size},
-                            bool(product.accumulate)};
+      arguments.sums[count++] = {
+          locate_rows(product.location, columns.first, product.width, task, tokens, arguments),
+          {arguments.factors, product.terms.size},
+          bool(product.accumulate)};
       for (const Term& term : product.terms)
-        *desk.factors++ = {locate_rows(term.left, 0, plan_.blocks[term.block].rows, task, tokens, desk),
-                           &shared_.weights.strip(term.block, part)};
+        *arguments.factors++ = {
+            locate_rows(term.left, 0, plan_.blocks[term.block].rows, task, tokens, arguments),
+            &shared_.weights.strip(term.block, part)};
     }
-    if (count) engine_.multiply({desk.sums, count}, tokens.size * task.repeats, backwards);
+    if (count) engine_.multiply({arguments.sums, count}, tokens.size * task.repeats, backwards);
   }
 
   static void share_out(void* team, i64 parts, void (*job)(const void*, i64), const void* context) {
     static_cast<Team*>(team)->run(parts, true, 0, [=](i64 part, i64) { job(context, part); });
   }
 
-  void run_kernel(const Task& task, Tokens tokens, Range rows, Team* idle, Desk desk) const {
-    const Rows table = desk.rows;
+  void run_kernel(const Task& task, Tokens tokens, Range rows, Team* idle, TaskArguments arguments) const {
+    const Rows table = arguments.rows;
     for (const Location& location : task.locations)
-      locate(location, 0, {tokens.items + rows.first, rows.size}, desk);
-    Tools tools = {&engine_, desk.scratch, kDone, 0, 0, idle ? tuning_.team : 1, idle, share_out};
+      locate(location, 0, {tokens.items + rows.first, rows.size}, arguments);
+    Tools tools = {.engine = &engine_,
+                   .scratch = arguments.scratch,
+                   .status = kDone,
+                   .index = 0,
+                   .length = 0,
+                   .threads = idle ? tuning_.team : 1,
+                   .team = idle,
+                   .share = share_out};
     task.kernel(table, rows.size, task.sizes.items, tools);
     if (tools.status == kDone) return;
     __atomic_store_n(&shared_.call.outcome->index, tools.index, __ATOMIC_RELAXED);
@@ -228,53 +250,55 @@ class alignas(kCacheLine) Lane {
     shared_.control.stop(tools.status);
   }
 
-  void outer(const Task& task, Tokens tokens, Range columns, i64 part, i64 parts, Desk desk) const {
+  void outer(const Task& task, Tokens tokens, Range columns, i64 part, i64 parts,
+             TaskArguments arguments) const {
     const Product& product = task.products[0];
     i64 count = 0;
     for (const Term& term : product.terms) {
       Block block = plan_.blocks[term.block];
       const Range rows = share(block.rows, part, parts, kCacheLine / engine_.item_size);
       if (!rows.size) continue;
-      block.row += rows.first, block.rows = rows.size;
-      desk.matrices[count] =
+      block.row += rows.first;
+      block.rows = rows.size;
+      arguments.matrices[count] =
           strip_of(block, data(block.array), shared_.call.arrays[block.array], columns, engine_.item_size);
-      desk.factors[count] = {
-          locate_rows(term.left, rows.first, plan_.blocks[term.block].rows, task, tokens, desk),
-          &desk.matrices[count]};
+      arguments.factors[count] = {
+          locate_rows(term.left, rows.first, plan_.blocks[term.block].rows, task, tokens, arguments),
+          &arguments.matrices[count]};
       ++count;
     }
     if (!count) return;
-    engine_.outer({locate_rows(product.location, columns.first, product.width, task, tokens, desk),
-                   {desk.factors, count},
+    engine_.outer({locate_rows(product.location, columns.first, product.width, task, tokens, arguments),
+                   {arguments.factors, count},
                    product.accumulate || has_summed_},
                   tokens.size * task.repeats);
   }
 
-  void transfer(const Task& task, Tokens tokens, Range columns, Desk desk) const {
+  void transfer(const Task& task, Tokens tokens, Range columns, TaskArguments arguments) const {
     const i64 skip = columns.first * task.number.size;
-    const Rows to = locate(task.locations[0], skip, tokens, desk, true);
-    const Rows from = locate(task.locations[1], skip, tokens, desk);
+    const Rows to = locate(task.locations[0], skip, tokens, arguments, true);
+    const Rows from = locate(task.locations[1], skip, tokens, arguments);
     if (task.kind == kAdd) return add_rows(task.number, to, from, tokens.size, columns.size);
     for (i64 r = 0; r < tokens.size; ++r) memcpy(to[r], from[r], columns.size * task.number.size);
   }
 
-  void add_last(const Task& task, Tokens tokens, Range columns, Desk desk) const {
+  void add_last(const Task& task, Tokens tokens, Range columns, TaskArguments arguments) const {
     const Array& array = shared_.call.arrays[task.locations[0].storage];
     const i64 skip = columns.first * task.number.size;
-    const Rows from = locate(task.locations[1], skip, tokens, desk);
+    const Rows from = locate(task.locations[1], skip, tokens, arguments);
     for (i64 r = 0; r < tokens.size; ++r) {
       const i64 time = tokens[r].indices[kTime] - (shared_.call.steps - array.length);
       const i64 offset = time * array.strides[0] + tokens[r].row * array.strides[1];
-      desk.rows[r] = time < 0 ? nullptr : array.data + offset + skip;
+      arguments.rows[r] = time < 0 ? nullptr : array.data + offset + skip;
     }
-    add_rows(task.number, desk.rows, from, tokens.size, columns.size);
+    add_rows(task.number, arguments.rows, from, tokens.size, columns.size);
   }
 
-  // Puts on the desk the address, for each token, of the row of `location`, `skip` bytes on.
-  MKLRNN_INLINE Rows locate(const Location& location, i64 skip, Tokens tokens, Desk& desk,
+  // Adds to `arguments` the address, for each token, of the row of `location`, `skip` bytes on.
+  MKLRNN_INLINE Rows locate(const Location& location, i64 skip, Tokens tokens, TaskArguments& arguments,
                             bool writing = false) const {
-    char** const rows = desk.rows;
-    desk.rows += tokens.size;
+    char** const rows = arguments.rows;
+    arguments.rows += tokens.size;
     const Storage absent = {writing ? nullptr : shared_.zeros, {0, 0}, {}};
     const bool stored = location.storage != kNone;
     const Storage& storage = stored ? storages_[location.storage] : absent;
@@ -309,12 +333,12 @@ class alignas(kCacheLine) Lane {
 
   // The same as `locate` for a side of a product, in which a token has `task.repeats` rows of `width`.
   MKLRNN_INLINE Rows locate_rows(const Location& location, i64 column, i64 width, const Task& task,
-                                 Tokens tokens, Desk& desk) const {
-    char** const rows = desk.rows;
-    locate(location, column * engine_.item_size, tokens, desk);
+                                 Tokens tokens, TaskArguments& arguments) const {
+    char** const rows = arguments.rows;
+    locate(location, column * engine_.item_size, tokens, arguments);
     for (i64 r = task.repeats > 1 ? tokens.size : 0; r--;)
       for (i64 k = task.repeats; k--;) rows[r * task.repeats + k] = rows[r] + k * width * engine_.item_size;
-    desk.rows = rows + tokens.size * task.repeats;
+    arguments.rows = rows + tokens.size * task.repeats;
     return rows;
   }
 
@@ -340,10 +364,10 @@ class alignas(kCacheLine) Lane {
   std::vector<Storage> storages_;
   std::vector<LongSum> long_sums_;
 
-  // Where the lane stands.
+  // Where the shard stands.
   i64 group_ = index_;
   std::vector<Sequence> sequences_;
-  std::optional<Walk> walk_;
+  std::optional<ChunkReader> reader_;
   std::vector<i64> live_;
   std::vector<Pass> passes_;
   size_t pass_ = 0;

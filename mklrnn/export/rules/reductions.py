@@ -10,7 +10,7 @@ from theano.tensor import extra_ops, nnet
 from theano.tensor.elemwise import CAReduce
 from theano.tensor.sort import ArgSortOp, SortOp
 
-from ....outside.maps import Fold
+from ...outside.maps import Fold
 from ..graph import Graph, Value
 from ..refusal import Unsupported
 from ..translator import Rule, Translator

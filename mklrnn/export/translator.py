@@ -10,8 +10,8 @@ import theano.tensor as T
 from theano import gof
 from theano.ifelse import IfElse
 
-from ...ops.recurrence import CellOp, Variable
-from ...rewrite.graphs import nodes_between
+from ..ops.recurrence import CellOp, Variable
+from ..rewrite.graphs import nodes_between
 from .graph import Graph, Value
 from .refusal import Unsupported
 

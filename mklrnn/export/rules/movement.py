@@ -10,9 +10,9 @@ from theano import gof
 from theano.printing import Print
 from theano.tensor import extra_ops
 
-from ....layers.state import CheckCells
-from ....ops.distinct import Distinct
-from ....rewrite.graphs import constant_of
+from ...layers.state import CheckCells
+from ...ops.distinct import Distinct
+from ...rewrite.graphs import constant_of
 from ..graph import END, Value
 from ..refusal import Unsupported
 from ..translator import Rule, Translator, dtype_of, rank_of

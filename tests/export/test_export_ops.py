@@ -4,12 +4,10 @@ import numpy as np
 import pytest
 import theano
 import theano.tensor as T
+from export_support import assert_same, check, operators, runner, unlinked
 from theano.ifelse import ifelse
 from theano.tensor.nnet import bn
 from theano.tensor.signal.pool import pool_2d
-
-pytest.importorskip("onnxruntime")
-from export_support import assert_same, check, operators, runner, unlinked
 
 import mklrnn
 

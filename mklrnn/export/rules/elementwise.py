@@ -8,8 +8,8 @@ from typing import Any
 import theano.tensor as T
 from theano import gof, scalar
 
-from ....cell import nodes
-from ....ops import scalars
+from ...cell import nodes
+from ...ops import scalars
 from .. import pointwise
 from ..graph import Graph, Value
 from ..refusal import Unsupported

@@ -4,13 +4,11 @@ import numpy as np
 import pytest
 import tensor_styles
 import theano
+from export_support import check, operators, unlinked
 from rewrite_styles import NEAR_MISSES, STYLES
 from rewrite_support import with_gradients
 from scan_models import DECLINE, FUSABLE, STEPS, B
 from tensor_models import MODELS, SOURCE
-
-pytest.importorskip("onnxruntime")
-from export_support import check, operators, unlinked
 
 import mklrnn
 

@@ -1,4 +1,11 @@
-"""`to_onnx`: a function as a model that runs without Theano."""
+"""`to_onnx`: a function as a model that runs without Theano. The other modules need the onnx package.
+
+model       the inputs and outputs, and the rewrites that come first
+translator  walks a Theano graph, with one of rules/ for each op
+cells       a cell as a Loop, from `primitives`, `pointwise` and `spellings`
+builtin     finds ONNX's LSTM, GRU and RNN
+graph       the ONNX graph that all of them add to
+"""
 
 from __future__ import annotations
 
@@ -7,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import theano
 
-from . import snapshot
+from ..serving import snapshot
 
 if TYPE_CHECKING:
     import onnx
@@ -23,7 +30,7 @@ def to_onnx(fn: Any) -> onnx.ModelProto:
     """
     if importlib.util.find_spec("onnx") is None:
         raise ModuleNotFoundError("to_onnx needs the onnx package: pip install 'mklrnn[onnx]'", name="onnx")
-    from .export.model import model_of
+    from .model import model_of
 
     with theano.change_flags(compute_test_value="off"):
         return model_of(*snapshot.of(fn))

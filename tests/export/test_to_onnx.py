@@ -10,12 +10,10 @@ import numpy as np
 import pytest
 import theano
 import theano.tensor as T
+from export_support import assert_same, operators, runner, unlinked
 from rewrite_support import fused_function
 from scan_models import DECLINE, FUSABLE
 from theano.tensor.shared_randomstreams import RandomStreams
-
-pytest.importorskip("onnxruntime")
-from export_support import assert_same, operators, runner, unlinked
 
 import mklrnn
 

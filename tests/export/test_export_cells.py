@@ -4,10 +4,8 @@ import numpy as np
 import pytest
 import theano
 import theano.tensor as T
-from random_cells import random_arguments, random_layout
-
-pytest.importorskip("onnxruntime")
 from export_support import assert_same, check, operators, runner
+from random_cells import random_arguments, random_layout
 
 import mklrnn
 from mklrnn.cell import nodes, reference
@@ -15,9 +13,9 @@ from mklrnn.cell.description import Cell, per_token, write
 from mklrnn.cell.layout import Layout
 from mklrnn.cell.primitives import PRIMITIVES
 from mklrnn.cell.windows import Pick
-from mklrnn.serving.export.cells import export_cell
-from mklrnn.serving.export.graph import Graph, Value, describe
-from mklrnn.serving.export.primitives import EXPORTS
+from mklrnn.export.cells import export_cell
+from mklrnn.export.graph import Graph, Value, describe
+from mklrnn.export.primitives import EXPORTS
 
 D, H = 3, 4
 RNG = np.random.RandomState(0)

@@ -7,60 +7,61 @@ import functools
 import operator
 from collections.abc import Mapping, Sequence
 
-from ...cell import nodes
-from ...cell.description import Cell, Output
-from ...cell.dtypes import resolved
-from ...cell.layout import Layout
-from ...cell.nodes import Node, Operand
-from ...cell.sizes import BATCH, STEPS, Size, Unknown, volume
+from ..cell import nodes
+from ..cell.description import Cell, Output
+from ..cell.dtypes import resolved
+from ..cell.layout import Layout
+from ..cell.nodes import Node, Operand
+from ..cell.primitives import only_steers_gradient
+from ..cell.sizes import BATCH, STEPS, Size, Unknown, volume
 from . import builtin
 from .graph import END, Graph, Value
 from .primitives import EXPORTS
-from .tokens import TIME, Part, Tokens
+from .scope import TIME, CellScope, Part
 
 _TAKEN = Unknown("the steps that were taken")
 
 
 def export_cell(g: Graph, layout: Layout, arguments: Sequence[Value], wanted: Sequence[int]) -> list[Value]:
     """The outputs of `layout.cell` that have these positions."""
-    tokens = Tokens(g, layout, arguments)
+    scope = CellScope(g, layout, arguments)
     cell = layout.cell.producing(layout.cell.outputs[i] for i in wanted).rebuilt(_simplified)
-    if (found := builtin.export(tokens, cell)) is None:
-        cell = tokens.cell = cell.in_dtype(tokens.dtype)
-        found = _run(tokens, cell)
+    if (found := builtin.export(scope, cell)) is None:
+        cell = scope.cell = cell.in_dtype(scope.dtype)
+        found = _run(scope, cell)
     histories, finals = found
-    return [_output(tokens, out, histories, finals, _TAKEN if cell.until else TIME) for out in cell.outputs]
+    return [_output(scope, out, histories, finals, _TAKEN if cell.until else TIME) for out in cell.outputs]
 
 
 def _simplified(node: Node, args: list[Node]) -> Node:
     """Without what only steers a gradient, and with each term of a product free to leave the loop."""
-    if node.op in ("clip_grad", "stop_grad", "with_grad_of"):
+    if only_steers_gradient(node):
         return nodes.spread(args[0], node.shape)
-    if node.op == "product":
+    if node.matrices:
         terms = (Node("product", (x,), node.shape, (m,)) for x, m in zip(args, node.detail, strict=True))
         return functools.reduce(operator.add, terms)
     return node.with_args(args)
 
 
-def _exported(tokens: Tokens, node: Node, values: Mapping[Node, Part]) -> Part:
-    return EXPORTS[node.op](tokens, node, *(values[x] for x in node.args))
+def _exported(scope: CellScope, node: Node, values: Mapping[Node, Part]) -> Part:
+    return EXPORTS[node.op](scope, node, *(values[x] for x in node.args))
 
 
-def _before_the_loop(tokens: Tokens, cell: Cell) -> dict[Node, Part]:
+def _before_the_loop(scope: CellScope, cell: Cell) -> dict[Node, Part]:
     """What needs no state, for all steps at once. Of what changes in time, only rows are worth the memory."""
     known: dict[Node, Part] = {}
     for node in cell.nodes:
-        if node.op != "state" and all(arg in known for arg in node.args):
+        if node not in cell.state_of and all(arg in known for arg in node.args):
             varies = any(known[arg].shape[0] != 1 for arg in node.args)
             if not varies or (node.rank <= 1 and not cell.until):
-                known[node] = _exported(tokens, node, known)
+                known[node] = _exported(scope, node, known)
     return known
 
 
-def _run(tokens: Tokens, cell: Cell) -> tuple[dict[Node, Part], dict[Node, Part]]:
+def _run(scope: CellScope, cell: Cell) -> tuple[dict[Node, Part], dict[Node, Part]]:
     """The values that the outputs need at every token, and the last value of each state."""
-    g = tokens.g
-    known = _before_the_loop(tokens, cell)
+    g = scope.g
+    known = _before_the_loop(scope, cell)
     written = dict.fromkeys(x for out in cell.outputs if out.kind != "final" for x in out.values)
     written = {x: None for x in written if x not in known or cell.until}
     if not (written or cell.states):
@@ -68,13 +69,13 @@ def _run(tokens: Tokens, cell: Cell) -> tuple[dict[Node, Part], dict[Node, Part]
     shapes = {x: (1, BATCH, *x.shape) for x in (*written, *(s.node for s in cell.states))}
 
     def step(i: Value, carried: list[Value]) -> tuple[Value | None, list[Value], list[tuple[Value, int]]]:
-        time = g.unsqueeze(tokens.size(TIME) - 1 - i if cell.reverse else i, [0])
+        time = g.unsqueeze(scope.size(TIME) - 1 - i if cell.reverse else i, [0])
 
         def now(part: Part) -> Part:
             return part if part.shape[0] == 1 else Part(g.take(part.value, time), (1, *part.shape[1:]))
 
-        here = copy.copy(tokens)
-        here.live = tokens.live and now(tokens.live)
+        here = copy.copy(scope)
+        here.live = scope.live and now(scope.live)
         values = {node: now(part) for node, part in known.items()}
         # A state with a lag is carried as a queue of so many rows, the oldest first.
         queues = dict(zip(cell.states, carried, strict=True))
@@ -97,73 +98,71 @@ def _run(tokens: Tokens, cell: Cell) -> tuple[dict[Node, Part], dict[Node, Part]
         return None, new, results
 
     initial = [
-        (tokens.filled(_exported(tokens, s.node, {}), (s.lag, BATCH, *s.node.shape)), 2 + s.node.rank)
+        (scope.filled(_exported(scope, s.node, {}), (s.lag, BATCH, *s.node.shape)), 2 + s.node.rank)
         for s in cell.states
     ]
-    lasts, stacks = g.loop(tokens.size(TIME), initial, step)
+    lasts, stacks = g.loop(scope.size(TIME), initial, step)
     if cell.until:
-        tokens.sizes[_TAKEN] = g.dimension(stacks.pop(), 0)
+        scope.sizes[_TAKEN] = g.dimension(stacks.pop(), 0)
     for x, stack in zip(written, stacks, strict=True):
         shape = (_TAKEN if cell.until else TIME, BATCH, *x.shape)
-        stack = g.reshape(stack, tokens.shape(shape))
+        stack = g.reshape(stack, scope.shape(shape))
         known[x] = Part(g.flip(stack, 0) if cell.reverse else stack, shape)
     return known, {s.node: Part(x, shapes[s.node]) for s, x in zip(cell.states, lasts, strict=True)}
 
 
 def _output(
-    tokens: Tokens, out: Output, histories: Mapping[Node, Part], finals: Mapping[Node, Part], time: Size
+    scope: CellScope, out: Output, histories: Mapping[Node, Part], finals: Mapping[Node, Part], time: Size
 ) -> Value:
-    g = tokens.g
+    g = scope.g
 
     def history(x: Node) -> Part:
         shape = (time, BATCH, *x.shape)
-        part = Part(tokens.filled(histories[x], shape), shape)
-        return tokens.choose(tokens.live, part) if tokens.live else part
+        part = Part(scope.filled(histories[x], shape), shape)
+        return scope.choose(scope.live, part) if scope.live else part
 
     if out.kind == "outer":
         terms = []
         for left, right, block in out.outer_terms:
             rows = time * BATCH * volume(left.shape[:-1])
-            a, b = (g.reshape(history(x).value, tokens.shape((rows, x.shape[-1]))) for x in (left, right))
+            a, b = (g.reshape(history(x).value, scope.shape((rows, x.shape[-1]))) for x in (left, right))
             a, b, block = (b, a, block.T) if block.transposed else (a, b, block)
             ends = zip((block.row, block.column), (block.rows, block.columns), out.operand.shape, strict=True)
-            widths = [(tokens.size(start), tokens.size(room - start - size)) for start, size, room in ends]
-            terms.append(
-                g.pad(g.transpose(g.cast(a, tokens.dtype), [1, 0]) @ g.cast(b, tokens.dtype), widths)
-            )
+            widths = [(scope.size(start), scope.size(room - start - size)) for start, size, room in ends]
+            terms.append(g.pad(g.transpose(g.cast(a, scope.dtype), [1, 0]) @ g.cast(b, scope.dtype), widths))
         return functools.reduce(operator.add, terms)
 
     part = finals[out.values[0]] if out.kind == "final" else history(out.values[0])
     if out.kind == "tail":
         rows = out.operand.shape[out.operand.axes.index("t")]
-        part = Part(g.cut(part.value, 0, tokens.size(time - rows), END), (rows, *part.shape[1:]))
+        part = Part(g.cut(part.value, 0, scope.size(time - rows), END), (rows, *part.shape[1:]))
     elif out.kind == "shifted":
-        part = tokens.choose(*tokens.neighbour(part, -out.step, time))
-    elif out.kind == "edge" and tokens.live:
-        exists, _ = tokens.neighbour(part, out.step)
-        part = tokens.choose(Part(~exists.value, exists.shape), part)
+        part = scope.choose(*scope.neighbour(part, -out.step, time))
+    elif out.kind == "edge" and scope.live:
+        exists, _ = scope.neighbour(part, out.step)
+        part = scope.choose(Part(~exists.value, exists.shape), part)
     elif out.kind == "edge":
         part = part._replace(value=g.cut(part.value, 0, *((-1, END) if out.step == 1 else (0, 1))))
-    return g.cast(_stored(tokens, out.operand, part), resolved(out.operand.dtype, tokens.dtype))
+    return g.cast(_stored(scope, out.operand, part), resolved(out.operand.dtype, scope.dtype))
 
 
-def _stored(tokens: Tokens, operand: Operand, part: Part) -> Value:
+def _stored(scope: CellScope, operand: Operand, part: Part) -> Value:
     """The array that `operand` describes, from a value for each token."""
-    g, axes, (x, (time, _, *own)) = tokens.g, operand.axes, part
+    g, axes, (x, (time, _, *own)) = scope.g, operand.axes, part
     columns = [size for axis, size in zip(axes, operand.shape, strict=True) if axis == "c"]
     if own != columns:
-        x = g.reshape(x, [*g.dimensions(x, 2), *tokens.shape(tuple(columns))])
+        x = g.reshape(x, [*g.dimensions(x, 2), *scope.shape(tuple(columns))])
     if "k" in axes:
-        zeros = g.zeros(tokens.shape((operand.shape[axes.index("k")], *columns)), x.dtype)
-        x = g.op("ScatterND", zeros, g.unsqueeze(tokens.keys, [2]), x, reduction="add")
+        zeros = g.zeros(scope.shape((operand.shape[axes.index("k")], *columns)), x.dtype)
+        x = g.op("ScatterND", zeros, g.unsqueeze(scope.keys, [2]), x, reduction="add")
     elif "n" in axes:
-        assert tokens.live is not None
+        assert scope.live is not None
         x = g.transpose(x, [1, 0, *range(2, 2 + len(columns))])
-        x = g.reshape(x, tokens.shape((time * BATCH, *columns)))
-        x = g.op("Compress", x, g.reshape(g.transpose(tokens.live.value, [1, 0]), [-1]), axis=0)
+        x = g.reshape(x, scope.shape((time * BATCH, *columns)))
+        x = g.op("Compress", x, g.reshape(g.transpose(scope.live.value, [1, 0]), [-1]), axis=0)
     else:
         if "t" in axes and (room := operand.shape[axes.index("t")]) not in (time, STEPS) and time != _TAKEN:
-            x = g.pad(x, [(0, tokens.size(room - time)), *[(0, 0)] * (1 + len(columns))])
+            x = g.pad(x, [(0, scope.size(room - time)), *[(0, 0)] * (1 + len(columns))])
         x = g.reduce("Sum", x, [i for i, axis in enumerate("tb") if axis not in axes])
     order = sorted(range(len(axes)), key=lambda i: "tnkbc".index(axes[i]))
     return g.transpose(x, [order.index(i) for i in range(len(axes))])

@@ -7,7 +7,7 @@ from typing import Any
 
 import onnx
 
-from ...ops.recurrence import Variable
+from ..ops.recurrence import Variable
 from .graph import Graph, Value, describe
 from .refusal import Unsupported, refusal
 from .rules import RULES

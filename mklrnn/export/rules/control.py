@@ -11,7 +11,7 @@ from theano import gof
 from theano.ifelse import IfElse
 from theano.scan_module.scan_op import Scan
 
-from ....ops.recurrence import CellOp, Variable
+from ...ops.recurrence import CellOp, Variable
 from ..cells import export_cell
 from ..graph import END, Value
 from ..refusal import Unsupported

@@ -6,10 +6,10 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ...cell.dtypes import resolved
-from ...cell.layout import Layout
-from ...cell.nodes import Matrix, Node, Operand
-from ...cell.sizes import ARITHMETIC, BATCH, STEPS, Shape, Size, Unknown, evaluate
+from ..cell.dtypes import resolved
+from ..cell.layout import Layout
+from ..cell.nodes import Matrix, Node, Operand
+from ..cell.sizes import ARITHMETIC, BATCH, STEPS, Shape, Size, Unknown, evaluate
 from .graph import END, Graph, Integer, Value
 from .pointwise import holder
 
@@ -49,7 +49,7 @@ def _arithmetic(g: Graph) -> Mapping[str, Callable[[Any, Any], Any]]:
     return {op: functools.partial(either, op) for op in ARITHMETIC}
 
 
-class Tokens:
+class CellScope:
     """`live` says which tokens the schedule visits, or is None for all. Packed sequences get padded."""
 
     def __init__(self, g: Graph, layout: Layout, arguments: Sequence[Value]) -> None:

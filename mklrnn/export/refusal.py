@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from theano import gof
 from theano.scan_module.scan_op import Scan
 
-from ...ops.recurrence import Variable
-from ...rewrite.graphs import nodes_between
+from ..ops.recurrence import Variable
+from ..rewrite.graphs import nodes_between
 
 _LIBRARIES = ("theano", "lasagne", "keras", "blocks", "mklrnn")
 _GENERATORS = ("rng_mrg", "raw_random", "multinomial", "draws", "segments")
