@@ -179,6 +179,25 @@ def test_index_arrays_need_not_cover_the_rows(pick):
         assert_close(function(first, labels), stock(first, labels), "float64")
 
 
+@pytest.mark.parametrize("offset", [0, 1, -2])
+def test_a_diagonal_picks_the_probability_of_each_rows_word(offset):
+    h0, words = T.dmatrix("h0"), T.lmatrix("words")
+
+    def step(words, h):
+        picked = T.nnet.softmax(h)[:, words].diagonal(offset)
+        return T.tanh(h + picked.sum()), picked, (h[:, :, None] * h.T).diagonal(offset, 2, 0)
+
+    (h, picked, slices), _ = theano.scan(step, words, [h0, None, None])
+    (h_alone, _), _ = theano.scan(lambda *args: step(*args)[:2], words, [h0, None])
+    outputs = [h, picked, slices]
+    if not offset:  # with one, Theano's own gradient fails unless the matrix is square
+        outputs += with_gradients([h0], [h_alone], [])
+    function, stock = fused([h0, words], outputs), stock_function([h0, words], outputs)
+    for rows, count in [(4, 4), (5, 3), (3, 6)]:
+        values = RNG.randn(rows, 7), RNG.randint(7, size=(3, count))
+        assert_close(function(*values), stock(*values), "float64")
+
+
 def test_a_size_may_be_minus_one_at_run_time():
     h0, n = T.dmatrix("h0"), T.lscalar("n")
     h, _ = theano.scan(lambda h: T.tanh(h.reshape((n, 2)).cumsum(0).reshape(h.shape)), [], h0, n_steps=3)

@@ -82,6 +82,15 @@ def _reshape(reader: Reader, node: gof.Apply) -> Node:
     )
 
 
+def _diagonal(reader: Reader, node: gof.Apply) -> Node:
+    x, offset = reader.full(node.inputs[0]), node.op.offset
+    starts = {node.op.axis1 % x.rank: max(-offset, 0), node.op.axis2 % x.rank: max(offset, 0)}
+    others = [axis for axis in range(x.rank) if axis not in starts]
+    length = combine("max", combine("min", *(x.shape[axis] - start for axis, start in starts.items())), 0)
+    window = [along(len(others), starts[i]) if i in starts else along(others.index(i)) for i in range(x.rank)]
+    return nodes.view(x, (*(x.shape[axis] for axis in others), reader.simplest(length)), tuple(window))
+
+
 def _axis(node: gof.Apply, position: int) -> int:
     axis = constant_of(node.inputs[position])
     if axis is None:
@@ -118,6 +127,7 @@ RULES: dict[type, Rule] = {
     T.DimShuffle: _dimshuffle,
     T.Alloc: _alloc,
     T.Reshape: _reshape,
+    T.ExtractDiag: _diagonal,
     T.Split: _split,
     T.Join: lambda reader, node: _joined(reader, node.inputs[1:], _axis(node, 0), node.outputs[0]),
     T.opt.MakeVector: lambda reader, node: _joined(reader, node.inputs, 0, node.outputs[0]),
