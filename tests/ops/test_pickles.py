@@ -9,19 +9,35 @@ from pathlib import Path
 
 import pytest
 import stored_samples
-from api_support import only_cells_compile  # noqa: F401
+import theano
+from api_support import only_our_ops_compile  # noqa: F401
 
 import mklrnn
 from mklrnn import storage
 
 SAMPLES = Path(__file__).parents[1] / "samples"
-KINDS = "frozen function graph half integers layer lookup scans second tensors update".split()
+KINDS = """chains frozen function graph half identities integers layer lookup named scans second tensors
+update""".split()
 CURRENT = [f"{kind}-{storage.FORMAT_VERSION}.pickle" for kind in KINDS]
 
 
 def test_the_committed_samples_give_the_results_stored_with_them(engine, capsys):
     stored_samples.check(SAMPLES)
     assert set(CURRENT) <= set(capsys.readouterr().out.split())
+
+
+def test_every_op_has_a_format_version_and_a_sample():
+    def kinds(kind):
+        return {kind}.union(*map(kinds, kind.__subclasses__()))
+
+    ours = {kind for kind in kinds(theano.gof.Op) if kind.__module__.startswith("mklrnn.")}
+    bases = {base for kind in ours for base in kind.__bases__}
+    never_in_a_function = {"Steer", "Twins", "MissingOp"}
+    stored = b"".join((SAMPLES / name).read_bytes() for name in CURRENT)
+    for kind in ours - bases:
+        if (name := kind.__name__) not in never_in_a_function:
+            assert issubclass(kind, storage.Versioned), name
+            assert pickle.SHORT_BINUNICODE + bytes([len(name)]) + name.encode() in stored, name
 
 
 @pytest.mark.slow

@@ -20,6 +20,8 @@ from mklrnn.cell.layout import Layout
 from mklrnn.cell.sizes import Unknown
 from mklrnn.ops.distinct import Distinct
 from mklrnn.ops.recurrence import Recurrence
+from mklrnn.rewrite.hoist.zeros import KeepZeros
+from mklrnn.serving.overwriting import FreshCopy
 from mklrnn.storage import FORMAT_VERSION
 
 
@@ -48,10 +50,29 @@ def build():
         "tensors": theano.function([x], tensors(x, weights), name="tensors", no_default_updates=True),
         "second": (x, second_derivative(x, weights)),
         "integers": theano.function([x], integers(x, weights), name="integers"),
+        "chains": chains(x, weights),
+        "named": (x, named(x, weights)),
+        "identities": (x, [KeepZeros()(x), FreshCopy()(x)]),
         "update": update(x, weights),
         "frozen": frozen(x, random, None),
         "half": frozen(x, random, "float16"),
     }
+
+
+def named(x, weights):
+    """Each Op class of the public interface, and a layer whose state is checked."""
+    wx, wh, h0 = weights(9, 4), weights(12, 4), weights(2, 4)
+    gru = mklrnn.GRU(4, return_sequences=True)(x, wx, wh, h0)
+    plain = weights(3, 4), weights(4, 4)
+    return [
+        mklrnn.SimpleRNN(4)(x, *plain, h0),
+        *mklrnn.LSTM(4)(x, weights(12, 4), weights(16, 4), h0, weights(2, 4)),
+        mklrnn.GRU_Inference(4)(x.dimshuffle(0, 2, 1), weights(12, 3), wh, h0.T),
+        mklrnn.GRUGradInputs(4)(wx, wh, *gru, gru[0], h0),
+        *mklrnn.GRUGradWeights(4)(x, wh, *gru, gru[0], h0),
+        mklrnn.SimpleRNN_bw()(x, *plain, weights(2, 4), h0, abs(weights(4, 2, 4))),
+        mklrnn.layers.GRU(3, 4, seed=0)(x, weights(1, 2, 4))[0],
+    ]
 
 
 def lookup(x, table):
@@ -109,6 +130,18 @@ def integers(x, weights):
     first = [x[0].argmax(1) + 2**30, T.ones((x.shape[1],), "int8"), x[0].astype("float32"), None]
     outputs, _ = theano.scan(step, x.astype("float32"), first)
     return [*outputs, T.grad(outputs[2].sum(), table)]
+
+
+def chains(x, weights):
+    """A long tap with its gradient, and draws that are made a segment at a time."""
+    past, w, stream = weights(6, 2, 3), weights(3, 3), MRG_RandomStreams(1)
+    taps = {"initial": past, "taps": [-6, -1]}
+    h, _ = theano.scan(lambda x, old, new: T.tanh(x + old + new.dot(w)), T.concatenate([x, x, x]), taps)
+    walk, _ = theano.scan(
+        lambda v: T.tanh(v.dot(w) + stream.uniform((2, 3), nstreams=3, dtype="float64")), [], x[0], n_steps=9
+    )
+    outputs = [h, T.grad(h.sum(), past), walk[-1]]
+    return theano.function([x], outputs, name="chains", no_default_updates=True)
 
 
 def update(x, weights):

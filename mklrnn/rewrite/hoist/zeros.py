@@ -12,10 +12,11 @@ import theano
 import theano.tensor as T
 from theano import scalar
 
+from ...storage import Versioned
 from ..graphs import Variable, made_by
 
 
-class KeepZeros(theano.compile.ViewOp):
+class KeepZeros(Versioned, theano.compile.ViewOp):
     """The identity, which Theano's first rewrites remove."""
 
     def grad(self, inputs: Sequence[Variable], output_grads: Sequence[Variable]) -> list[Variable]:
