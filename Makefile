@@ -1,6 +1,6 @@
 # Every target sets up what it needs, in a virtual environment of this folder.
 #   PYTHON=python3.12   the interpreter (default: the first of python3, python3.11 and python3.12 that fits)
-#   EXTRA=ci            what the tests and linters install: `ci` adds PyTorch, ONNX and MPI to `test`
+#   EXTRA=ci            what the tests and linters install: `ci` adds PyTorch and MPI to `test`
 #   TEXT=book.txt       the text that `make demo` learns, in UTF-8
 #   ARGS='-k gru'       more arguments for pytest, the demo or the benchmarks
 

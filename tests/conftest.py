@@ -74,6 +74,6 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     if config.getoption("--require-peers") and not _worker:
-        peers = "import torch, onnx, onnxruntime, sklearn, mpi4py.MPI"
+        peers = "import torch, sklearn, mpi4py.MPI"
         if subprocess.call([sys.executable, "-c", peers]):
             raise pytest.UsageError(f"--require-peers: `{peers}` failed; install the `ci` extra")

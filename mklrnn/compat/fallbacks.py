@@ -2,14 +2,19 @@
 
 import logging
 
-_reported: set[str] = set()
+_reported: dict[str, str] = {}
 
 
 def report_fallback(topic: str, message: str) -> None:
     """Log once for each topic. A Python warning would stop a program that runs under `-W error`."""
     if topic not in _reported:
-        _reported.add(topic)
+        _reported[topic] = message
         logging.getLogger("mklrnn").warning("mklrnn: %s", message)
+
+
+def reported_fallbacks() -> list[str]:
+    """Those of this process so far, for `explain`."""
+    return list(_reported.values())
 
 
 def first_error(compiler_output: bytes) -> str:

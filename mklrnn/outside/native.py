@@ -5,6 +5,7 @@ from __future__ import annotations
 import array
 import contextlib
 import functools
+import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,6 +26,9 @@ Variable = Any  # Theano has no type annotations
 Storage = tuple[list[Any], ...]
 
 ABSENT = -1
+
+# The nodes whose routine has left a call to Theano's code, for `explain`.
+handed_back: weakref.WeakSet[gof.Apply] = weakref.WeakSet()
 
 _RUNTIME = Path(__file__).with_name("runtime")
 _runtime_version = functools.cache(source_version)
@@ -113,6 +117,7 @@ class _Stock:
         return self._make(self._node, storage, {variable: [True] for variable in storage})
 
     def __call__(self) -> None:
+        handed_back.add(self._node)
         for cell in self._outputs:  # which may hold an input of the last call
             cell[0] = None
         self._thunk()

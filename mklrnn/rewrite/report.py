@@ -10,8 +10,10 @@ from typing import Any, NamedTuple
 from theano import gof
 from theano.scan_module.scan_op import Scan
 
+from ..compat.fallbacks import reported_fallbacks
 from ..ops import native
 from ..ops.frozen import FrozenRecurrence
+from ..outside.native import handed_back
 from ..storage import FORMAT_VERSION
 from .graphs import nodes_between
 from .scan.pairing import forward_of, is_gradient
@@ -42,10 +44,13 @@ class ScanReport(NamedTuple):
 
 
 class Report(tuple[ScanReport, ...]):
-    """The scans of a function. It prints as one line for each."""
+    """The scans of a function, and its `fallbacks`: the slower ways that it has taken. Each is a line."""
+
+    fallbacks: tuple[str, ...] = ()
 
     def __str__(self) -> str:
-        return "\n".join(map(str, self)) or "the function has no scan"
+        scans = [str(scan) for scan in self] or ["the function has no scan"]
+        return "\n".join([*scans, *(f"fallback: {message}" for message in self.fallbacks)])
 
     __repr__ = __str__
 
@@ -56,17 +61,26 @@ def explain(fn: Any) -> Report:
     fgraph = getattr(getattr(function, "maker", None), "fgraph", None)
     if fgraph is None:
         raise TypeError(f"fn is a {type(fn).__name__}; it must be a function made by theano.function")
+    report = Report(_scans(function.maker))
+    report.fallbacks = (*reported_fallbacks(), *_fallbacks_outside_the_scans(fgraph))
+    return report
+
+
+def _fallbacks_outside_the_scans(fgraph: gof.FunctionGraph) -> list[str]:
+    names = sorted({type(node.op).__name__ for node in fgraph.apply_nodes if node in handed_back})
+    return [f"{name} has left a call to Theano's code, which takes any input." for name in names]
+
+
+def _scans(maker: Any) -> list[ScanReport]:
+    fgraph = maker.fgraph
     if not hasattr(fgraph, _ATTRIBUTE):
         reason = "the rewrite did not run on this function, or the function is a copy"
         remedy = (
             "import mklrnn before compiling, in a fast_run mode that does not exclude 'mklrnn'; "
             "open a pickled function with mklrnn.load, which compiles it again"
         )
-        return Report(entry._replace(reason=reason, remedy=remedy) for entry in all_scans(scans_of(fgraph)))
-    entries = load(fgraph)
-    return Report(
-        entry._replace(engine=_engine(function.maker)) if entry.fused else entry for entry in entries
-    )
+        return [entry._replace(reason=reason, remedy=remedy) for entry in all_scans(scans_of(fgraph))]
+    return [entry._replace(engine=_engine(maker)) if entry.fused else entry for entry in load(fgraph)]
 
 
 def _engine(maker: Any) -> str:

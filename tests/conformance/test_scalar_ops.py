@@ -135,7 +135,6 @@ def test_frozen(dtypes):
 @each_signature
 @pytest.mark.parametrize("place", [in_a_step, lambda f, x: f(x)], ids=["in a step", "outside"])
 def test_exported(dtypes, place):
-    pytest.importorskip("onnxruntime")
     from export_support import runner, unlinked
 
     arguments = variables(dtypes)

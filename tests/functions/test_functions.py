@@ -17,7 +17,7 @@ from api_support import (
     function_shapes,
     like,
     loops,
-    only_cells_compile,  # noqa: F401
+    only_our_ops_compile,  # noqa: F401
     randoms,
 )
 from builds import each_dtype

@@ -3,14 +3,14 @@
 import importlib
 
 import numpy as np
+import onnx
+import onnxruntime
 import pytest
 import theano
 import theano.tensor as T
-from api_support import assert_close, only_cells_compile, randoms  # noqa: F401
+from api_support import assert_close, only_our_ops_compile, randoms  # noqa: F401
 
 import mklrnn
-
-onnx = pytest.importorskip("onnx")
 
 INPUTS = ("X", "W", "R", "B", "sequence_lens", "initial_h", "initial_c", "P")
 OUTPUTS = ("Y", "Y_h", "Y_c")
@@ -97,7 +97,6 @@ def test_shipped_case(case, engine):
 
 
 def run_onnxruntime(node, arrays):
-    onnxruntime = pytest.importorskip("onnxruntime")
     helper = onnx.helper
     types = {name: helper.np_dtype_to_tensor_dtype(a.dtype) for name, a in arrays.items()}
     inputs = [helper.make_tensor_value_info(name, types[name], a.shape) for name, a in arrays.items()]

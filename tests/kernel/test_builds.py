@@ -1,13 +1,12 @@
 """Every instruction set's build of the runtime is right, and clean under AddressSanitizer and UBSan."""
 
-import os
 import platform
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 import random_cells
+import sanitized
 
 from mklrnn.kernel.build import libraries
 from mklrnn.kernel.build.toolchain import Toolchain
@@ -16,6 +15,8 @@ from mklrnn.kernel.lower.stages import lower
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(platform.machine() != "x86_64", reason="x86 builds")]
 
+TESTS = Path(__file__).parents[1]
+
 # name: (compiler flags, the processor flag that they need)
 BUILDS = {
     "avx512": ("-march=x86-64-v4", "avx512f"),
@@ -23,19 +24,6 @@ BUILDS = {
     "avx2": ("-march=x86-64-v3", "avx2"),
     "baseline": ("-march=x86-64", "sse2"),
 }
-SANITIZE = "-O1 -fsanitize=address -fsanitize=undefined -fno-sanitize-recover=all"
-
-# Only our libraries get the flags: Theano's own modules are not under test.
-PROGRAM = """
-import os, pathlib, runpy, sys
-del os.environ["LD_PRELOAD"]  # which would slow the compiler down
-from mklrnn.kernel.build.toolchain import Toolchain
-from mklrnn.ops import native
-_, flags, folder, *sys.argv = sys.argv
-tools = Toolchain("g++", tuple(flags.split()), pathlib.Path(folder))
-native.toolchain = lambda: tools
-runpy.run_path(sys.argv[0], run_name="__main__")
-"""
 
 
 @pytest.mark.parametrize("build", BUILDS)
@@ -43,30 +31,22 @@ def test_random_cells_under_the_sanitizers(build, tmp_path):
     flags, needed = BUILDS[build]
     if needed not in Path("/proc/cpuinfo").read_text().split():
         pytest.skip(f"this processor has no {needed}")
-    found = (
-        subprocess.check_output(["g++", f"-print-file-name={name}.so"], text=True)
-        for name in ("libasan", "libstdc++")
-    )
-    environment = {
-        **os.environ,
-        "LD_PRELOAD": " ".join(map(str.strip, found)),
-        "ASAN_OPTIONS": "detect_leaks=0",
-    }
     engines = ["simd", "mkl"] if libraries.find_mkl() else ["simd"]
-    command = [
-        sys.executable,
-        "-c",
-        PROGRAM,
-        f"{flags} {SANITIZE}",
-        tmp_path,
-        random_cells.__file__,
-        "0",
-        "8",
-        *engines,
+    output = sanitized.run([random_cells.__file__, "0", "8", *engines], tmp_path, flags)
+    assert "compared 8" in output
+
+
+def test_the_routines_the_frozen_engine_and_the_draws_under_the_sanitizers(tmp_path):
+    tests = [
+        *sorted(str(path) for path in TESTS.glob("outside/test_*.py")),
+        f"{TESTS}/serving/test_freeze.py::test_matrices_are_folded_and_then_packed_once_for_every_shape_of_call",
+        f"{TESTS}/serving/test_half_scales.py",
+        f"{TESTS}/ops/test_draws.py",
+        f"{TESTS}/compat/repairs/test_repairs.py::test_gemm_calls_the_blas_of_numpy_for_every_shape_and_layout",
     ]
-    result = subprocess.run(command, env=environment, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr[-5000:]
-    assert "compared 8" in result.stdout
+    assert " passed" in sanitized.run(
+        ["-m", "pytest", "-x", "-m", "not slow", "--capture=sys", *tests], tmp_path
+    )
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

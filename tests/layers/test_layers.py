@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import theano
 import theano.tensor as T
-from api_support import as_list, assert_close, loops, only_cells_compile, randoms  # noqa: F401
+from api_support import as_list, assert_close, loops, only_our_ops_compile, randoms  # noqa: F401
 
 from mklrnn.layers import GRU, LSTM, RNN
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import theano
 import theano.tensor as T
-from api_support import as_list, assert_close, like, loss_of, only_cells_compile, randoms  # noqa: F401
+from api_support import as_list, assert_close, like, loss_of, only_our_ops_compile, randoms  # noqa: F401
 from builds import each_dtype
 
 import mklrnn

@@ -14,7 +14,7 @@ from api_support import (
     compile_training,
     like,
     loops,
-    only_cells_compile,  # noqa: F401
+    only_our_ops_compile,  # noqa: F401
 )
 from theano.compile.nanguardmode import NanGuardMode
 

@@ -17,7 +17,7 @@ from api_support import (
     compile_reference,
     compile_training,
     like,
-    only_cells_compile,  # noqa: F401
+    only_our_ops_compile,  # noqa: F401
 )
 from builds import each_dtype
 from theano.scan_module.scan_op import Scan

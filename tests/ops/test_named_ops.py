@@ -16,7 +16,7 @@ from api_support import (
     compile_training,
     like,
     loops,
-    only_cells_compile,  # noqa: F401
+    only_our_ops_compile,  # noqa: F401
     randoms,
 )
 from builds import each_dtype

@@ -5,7 +5,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
-from api_support import only_cells_compile  # noqa: F401
+from api_support import only_our_ops_compile  # noqa: F401
 
 ROOT = Path(__file__).parents[2]
 BLOCK = re.compile(r"^ *```(?:python|py)\n(.*?)^ *```", re.MULTILINE | re.DOTALL)

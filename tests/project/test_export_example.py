@@ -13,7 +13,6 @@ EXAMPLE = Path(__file__).parents[2] / "examples" / "lasagne_to_onnx.py"
 
 @pytest.mark.slow
 def test_the_tagger_learns_and_gives_the_same_numbers_in_onnx_runtime(tmp_path):
-    pytest.importorskip("onnxruntime")
     environment = os.environ | {"THEANO_FLAGS": os.environ["THEANO_FLAGS"] + ",cxx="}
     command = [sys.executable, EXAMPLE, "--updates=80", "--hidden=12"]
     result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from api_support import TOLERANCE, assert_close, only_cells_compile  # noqa: F401
+from api_support import TOLERANCE, assert_close, only_our_ops_compile  # noqa: F401
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 

@@ -8,6 +8,7 @@ import theano.tensor as T
 from rewrite_support import fused_function, scans_in, theano_ops_in_python
 
 import mklrnn
+from mklrnn.compat import fallbacks
 
 x, U = T.dtensor3("x"), T.dmatrix("U")
 
@@ -39,6 +40,20 @@ def test_each_scan_has_its_place_and_its_verdict():
 def test_a_function_without_scans():
     report = mklrnn.explain(compiled(x))
     assert (list(report), str(report)) == ([], "the function has no scan")
+
+
+def test_it_lists_a_call_that_a_routine_left_to_theano():
+    a, b, scale = T.dmatrix(), T.dmatrix(), T.dscalar()
+    function = fused_function([a, b, scale], T.blas.Dot22Scalar()(a, b, scale))
+    assert function([[2]], [[3]], 5) == 30 and not mklrnn.explain(function).fallbacks
+    assert function([[2]], [[3]], 0) == 0
+    assert "fallback: NativeDot22Scalar has left a call to Theano" in str(mklrnn.explain(function))
+
+
+def test_it_lists_a_shortcut_in_compiling_that_failed(monkeypatch):
+    monkeypatch.setattr(fallbacks, "_reported", {})
+    fallbacks.report_fallback("headers", "compiling is slower.")
+    assert str(mklrnn.explain(compiled(x))) == "the function has no scan\nfallback: compiling is slower."
 
 
 def test_it_says_when_the_rewrite_was_excluded():

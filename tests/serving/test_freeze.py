@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import theano
 import theano.tensor as T
-from api_support import STOCK, assert_close, only_cells_compile  # noqa: F401
+from api_support import STOCK, assert_close, only_our_ops_compile  # noqa: F401
 from scan_models import DECLINE, FUSABLE
 from theano.tensor.shared_randomstreams import RandomStreams
 

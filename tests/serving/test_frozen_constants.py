@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import onnxruntime
 import pytest
 import theano
 import theano.tensor as T
@@ -74,8 +75,7 @@ def test_a_frozen_copy_gives_the_same_at_every_call(terms):
 
 
 def test_a_copy_is_exported():
-    runtime = pytest.importorskip("onnxruntime")
     function, expected = compiled(rewritten)
-    session = runtime.InferenceSession(mklrnn.to_onnx(function.copy()).SerializeToString())
+    session = onnxruntime.InferenceSession(mklrnn.to_onnx(function.copy()).SerializeToString())
     assert_equal(session.run(None, {"x": X}), expected)
     assert_equal(function(X), expected)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import theano
 import theano.tensor as T
-from api_support import only_cells_compile  # noqa: F401
+from api_support import only_our_ops_compile  # noqa: F401
 
 import mklrnn
 

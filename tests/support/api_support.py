@@ -9,7 +9,6 @@ import theano.tensor as T
 
 import mklrnn
 from mklrnn.ops.recurrence import CellOp
-from mklrnn.outside.native import Native
 
 TOLERANCE = {"float32": 1e-4, "float64": 1e-9}
 GATES = {"lstm": 4, "gru": 3, "simple_rnn": 1}
@@ -17,14 +16,13 @@ STOCK = theano.Mode(linker="py", optimizer="fast_compile").excluding("mklrnn")
 
 
 @pytest.fixture(autouse=True)
-def only_cells_compile(monkeypatch):
-    """Theano's own nodes run in Python, which spares a g++ run for each. A cell Op keeps its C code."""
+def only_our_ops_compile(monkeypatch):
+    """Theano's own nodes run in Python, which spares a g++ run for each. Ours keep their C++."""
 
     def make_c_thunk(*args):
         raise NotImplementedError
 
     monkeypatch.setattr(theano.gof.Op, "make_c_thunk", make_c_thunk)
-    monkeypatch.setattr(Native, "make_c_thunk", make_c_thunk)
     warnings.filterwarnings("ignore", "`product` is deprecated", module="theano")
 
 

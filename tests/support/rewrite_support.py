@@ -10,7 +10,6 @@ import theano.tensor as T
 from theano.scan_module.scan_op import Scan
 
 import mklrnn
-from mklrnn.outside.native import Native
 
 TOLERANCE = {"float32": 1e-4, "float64": 1e-9}
 PLAIN = theano.Mode(linker="py", optimizer=None).excluding("mklrnn")
@@ -26,11 +25,8 @@ def op_names(function):
 
 @contextlib.contextmanager
 def theano_ops_in_python():
-    """Spares g++ a run for each of Theano's own nodes. Cells are still compiled."""
-    with (
-        mock.patch.object(theano.gof.Op, "make_c_thunk", side_effect=NotImplementedError),
-        mock.patch.object(Native, "make_c_thunk", side_effect=NotImplementedError),
-    ):
+    """Spares g++ a run for each of Theano's own nodes. Cells and routines are still compiled."""
+    with mock.patch.object(theano.gof.Op, "make_c_thunk", side_effect=NotImplementedError):
         yield
 
 

@@ -64,7 +64,7 @@ def test_modules_share_a_run_of_the_compiler_but_no_names(runs, capfd):
 
 
 def test_modules_that_do_not_compile_together_are_built_singly_with_a_warning(runs, monkeypatch, caplog):
-    monkeypatch.setattr(fallbacks, "_reported", set())
+    monkeypatch.setattr(fallbacks, "_reported", {})
     monkeypatch.setattr(compile_together, "_joined", lambda modules: "#error a clash of names")
     assert sums(15, 16) == [15.5, 16.5]
     (warning,) = caplog.messages
