@@ -60,7 +60,7 @@ def _for_quotient(given: Sequence[str], result: str) -> str:
     return _as_in_c(given) if set(given) & set(FLOATS) else "float64"
 
 
-def _for_remainder(given: Sequence[str], result: str = "") -> str:
+def _for_remainder(given: Sequence[str]) -> str:
     """C++ takes the remainder of an integer and a float in float64."""
     return "float64" if len({dtype in FLOATS for dtype in given}) > 1 else _as_in_c(given)
 
@@ -95,14 +95,48 @@ def _is_inexact_and_negative(a: Node, b: Node) -> Node:
     return apply("ne", apply("fmod", a, b), 0) * apply("ne", apply("lt", a, 0), apply("lt", b, 0))
 
 
+def _mixes_signs(*args: Node) -> bool:
+    """Whether C takes a signed one for unsigned. Theano's code looks at its sign before that."""
+    dtypes = [x.dtype for x in args]
+    return _as_in_c(dtypes).startswith("uint") and any(dtype.startswith("int") for dtype in dtypes)
+
+
+def _by_magnitudes(a: Node, b: Node) -> tuple[Node, Node]:
+    """The floored quotient and the remainder, where `_mixes_signs`."""
+    dtype = _as_in_c([a.dtype, b.dtype])
+    signs = [cast(apply("lt", x, 0), dtype) for x in (a, b)]
+    sizes = [cast(apply("abs", cast(x, _as_in_c([x.dtype]))), dtype) for x in (a, b)]
+    quotient, rest = apply("div", *sizes), apply("fmod", *sizes)
+    is_negative, is_inexact = signs[0] + signs[1], apply("ne", rest, 0)
+    wrapped = cast(b, dtype) + apply("switch", signs[0], -rest, rest)
+    return (
+        apply("switch", is_negative, -quotient - is_inexact, quotient),
+        apply("switch", is_negative * is_inexact, wrapped, rest),
+    )
+
+
 def _floor_quotient(a: Node, b: Node) -> Node:
+    if _mixes_signs(a, b):
+        return _by_magnitudes(a, b)[0]
     dtype, wider = _as_in_c([a.dtype, b.dtype]), _for_remainder([a.dtype, b.dtype])
     quotient = cast(a, dtype) / cast(b, dtype)
     is_above = _is_inexact_and_negative(cast(a, wider), cast(b, wider))
     return (truncated(quotient) if quotient.is_float else quotient) - cast(is_above, dtype)
 
 
+def _clip(x: Node, low: Node, high: Node) -> Node:
+    dtype = _as_in_c([x.dtype, low.dtype, high.dtype])
+    if not _mixes_signs(x, low, high):
+        return apply("clip", cast(x, dtype), cast(low, dtype), cast(high, dtype))
+    is_less = _in_pairs(functools.partial(apply, "lt"))
+    return _switch(is_less(x, low), low, _switch(is_less(high, x), high, x))
+
+
 def _modulo(a: Node, b: Node) -> Node:
+    if _mixes_signs(a, b):
+        return _by_magnitudes(a, b)[1]
+    dtype = _for_remainder([a.dtype, b.dtype])
+    a, b = cast(a, dtype), cast(b, dtype)
     return apply("fmod", a, b) + apply("switch", _is_inexact_and_negative(a, b), b, 0)
 
 
@@ -160,7 +194,7 @@ SCALARS: Mapping[type, Entry] = {
     scalar.Sub: _named("sub", _as_in_c),
     scalar.TrueDiv: _named("div", _for_quotient),
     scalar.IntDiv: Entry(_floor_quotient, _as_given),
-    scalar.Mod: Entry(_modulo, _for_remainder),
+    scalar.Mod: Entry(_modulo, _as_given),
     scalar.Inv: Entry(lambda x: 1 / x, _as_result),
     scalar.Neg: _named("neg", _as_in_c),
     scalar.Sqr: _named("sqr", _as_in_c),
@@ -168,7 +202,7 @@ SCALARS: Mapping[type, Entry] = {
     scalar.Sgn: _named("sign", _as_in_c),
     scalar.Maximum: _named("maximum"),
     scalar.Minimum: _named("minimum"),
-    scalar.Clip: _named("clip", _as_in_c),
+    scalar.Clip: Entry(_clip, _as_given),
     scalar.Floor: _of_floats(functools.partial(apply, "floor")),
     scalar.Ceil: _of_floats(lambda x: -apply("floor", -x)),
     scalar.Trunc: _of_floats(truncated),

@@ -108,6 +108,32 @@ def test_pooling(mode, dtype):
     check([x], outputs, [random(2, 3, 7, 5)], [random(1, 2, 4, 3)], [random(1, 1, 2, 2)])
 
 
+def _softplus_rnn(x):
+    zero = np.zeros((1, 1), "float32")
+    return mklrnn.simple_rnn(x[None, :, None], None, zero, activation="softplus").h.flatten()
+
+
+@pytest.mark.parametrize(
+    "function, values, expected",
+    [
+        (
+            lambda x: T.nnet.sigmoid(x) / T.nnet.sigmoid(x).sum(),
+            [-20, -21, -25],
+            [0.72747516, 0.26762315, 0.00490169],
+        ),
+        (_softplus_rnn, [89, 1000], [89, 1000]),
+        (T.max, [1, np.nan, 3], np.nan),
+        (lambda x: x.reshape((-1, 2)).sum(0), np.full(2 * 10**6, 100.5), [1.005e8] * 2),
+        (lambda x: x.reshape((-1, 2)).var(0), np.tile([100, 100, 101, 101], 500_000), [0.25] * 2),
+        (lambda x: x[:2] % x[2:], [1, 3e8, 0.1, 7], [np.float32(1) % np.float32(0.1), 6]),
+    ],
+)
+def test_what_a_runtimes_own_operator_would_get_wrong(function, values, expected):
+    x = T.fvector("x")
+    (result,) = runner(mklrnn.to_onnx(unlinked([x], [function(x)])))(np.array(values, "float32"))
+    np.testing.assert_allclose(result, expected, rtol=2e-6)
+
+
 def test_ifelse_computes_only_the_branch_that_it_takes():
     x, i = T.vector("x"), T.lscalar("i")
     y = x

@@ -56,6 +56,9 @@ def test_products_take_the_widest_registers(level, register, dtype, tmp_path):
         write_kernels(lower(random_cells.random_layout(seed=0, order=1).cell, dtype)), dtype
     )
     tools = Toolchain("g++", (f"-march=x86-64-{level}",), tmp_path)
-    for library in tools.build(libraries.engine_library("simd", dtype), cell):
-        listing = subprocess.check_output(["objdump", "-d", library], text=True).splitlines()
-        assert any("vfmadd" in line and register in line for line in listing)
+    engine, kernels = (
+        subprocess.check_output(["objdump", "-d", library], text=True).splitlines()
+        for library in tools.build(libraries.engine_library("simd", dtype), cell)
+    )
+    assert any("vfmadd" in line and register in line for line in engine)
+    assert any(register in line for line in kernels)

@@ -20,5 +20,8 @@ def test_the_numbers_and_the_last_state_are_those_of_one_call_for_each_step(link
     ahead = theano.function([state, sizes], DrawAhead(dtype, 3)(state, sizes), mode=theano.Mode(linker, None))
     last, samples = ahead(generator.get_value(), (4, *shape))
     one_step = theano.function([], sample, mode=IN_PYTHON)
-    np.testing.assert_array_equal(samples, [one_step() for _ in range(4)])
+    # In Python, Theano scales a float32 sample in float64. Its C code rounds twice, as ours does.
+    np.testing.assert_array_max_ulp(
+        samples, np.array([one_step() for _ in range(4)]), 2 * (dtype == "float32")
+    )
     np.testing.assert_array_equal(last, generator.get_value())
