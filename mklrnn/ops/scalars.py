@@ -80,7 +80,8 @@ def _times(a: Node, b: Node) -> Node:
 def _power(x: Node, exponent: Node) -> Node:
     count = exponent.number
     if count and abs(count) <= _LARGEST_UNROLLED_POWER and count == int(count) and (count > 0 or x.is_float):
-        square, factors = cast(x, _as_in_c([x.dtype, exponent.dtype])), []
+        # Theano's rewrite multiplies in the dtype of x, even if the result has a wider one.
+        square, factors = cast(x, "int8" if x.dtype == "bool" else x.dtype), []
         for bit in reversed(f"{abs(int(count)):b}"):
             factors += [square] * int(bit)
             square = apply("sqr", square)

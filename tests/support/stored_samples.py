@@ -172,7 +172,8 @@ def frozen(x, random, weights):
         theano.shared(random.uniform(-1, 1, s).astype("float32")) for s in [(3, 8), (2, 8), (2, 5)]
     )
     h = mklrnn.lstm(x.astype("float32"), wx, wh).h
-    return mklrnn.freeze(theano.function([x], [h, T.nnet.softmax(h[-1].dot(readout))]), weights=weights)
+    function = theano.function([x], [h, T.nnet.softmax(h[-1].dot(readout))], name="frozen")
+    return mklrnn.freeze(function, weights=weights)
 
 
 def run(kind, stored, data):
