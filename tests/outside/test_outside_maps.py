@@ -104,9 +104,12 @@ def test_a_view_that_repeats_its_numbers(dtype):
 @pytest.mark.parametrize(
     "kind", ["bool", "int64", *slow("int8", "uint8", "int16", "int32", "float32", "float64")]
 )
-def test_other_dtypes_are_read_as_theano_reads_them(dtype, kind):
+def test_other_dtypes_are_read_as_theano_reads_them(dtype, kind, theanos_c_code):
+    """Theano's C code multiplies a float32 by an integer in float32, and its Python code in float64."""
     x, m = T.matrix(), T.col(dtype=kind)
-    pair = Pair([x, m], [T.switch(m, x, 0), x * m, x + T.cast(m, dtype), T.eq(m, x) * x])
+    outputs = [T.switch(m, x, 0), x * m, x + T.cast(m, dtype), T.eq(m, x) * x]
+    pair = Pair([x, m], outputs)
+    pair.stock = theano.function([x, m], outputs, mode=theano.Mode("vm", "fast_run").excluding("mklrnn"))
     assert "Map" in pair.ops
     numbers = np.array([[0], [1], [-3], [2**24 + 1], [1e-60]]).astype("int64" if "int" in kind else kind)
     pair.check(random(5, 19), numbers.astype(kind))
