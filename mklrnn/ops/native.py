@@ -15,7 +15,7 @@ import theano
 from ..cell.description import Cell
 from ..cell.dtypes import resolved
 from ..cell.layout import Layout
-from ..cell.sizes import BATCH, evaluate
+from ..cell.sizes import BATCH, Unknown, evaluate
 from ..kernel import binding
 from ..kernel.build import libraries, machine, settings
 from ..kernel.build.toolchain import Toolchain
@@ -56,16 +56,39 @@ class Bound(NamedTuple):
     plan: Plan
 
 
+class _Compiled(NamedTuple):
+    program: Program
+    kernels: Sequence[tuple[codegen.KernelSource, int]]  # each with its address
+
+    @staticmethod
+    def of(tools: Toolchain, cell: Cell, dtype: str, wide_sums: bool = False) -> _Compiled:
+        program, kernels = _lowered(cell, dtype, wide_sums)
+        (library,) = tools.build(libraries.cell_library(kernels, dtype))
+        addresses = (libraries.address_of(library, codegen.kernel_name(i)) for i in range(len(kernels)))
+        return _Compiled(program, list(zip(kernels, addresses, strict=True)))
+
+
 class Binder:
     """Checks the arguments of a call and plans it. The binding calls it for shapes that it has not seen."""
 
     _MOST_PLANS = 512
+    # So many terms can be added in float32 with an error below 1e-5. A longer sum needs other kernels.
+    _LONGEST_FLOAT32_RUN = 512
 
-    def __init__(
-        self, layout: Layout, program: Program, kernels: Sequence[tuple[codegen.KernelSource, int]]
-    ) -> None:
-        self._layout, self._dtype, self._program, self._kernels = layout, program.real, program, kernels
+    def __init__(self, layout: Layout, dtype: str, tools: Toolchain) -> None:
+        self._layout, self._dtype, self._tools = layout, dtype, tools
+        self._usual = _Compiled.of(tools, layout.cell, dtype)
         self._plans: dict[tuple[int, ...], Plan] = {}
+
+    @functools.cached_property
+    def _with_wide_sums(self) -> _Compiled:
+        return _Compiled.of(self._tools, self._layout.cell, self._dtype, wide_sums=True)
+
+    def _plan(self, sizes: dict[Unknown, int]) -> Plan:
+        runs = (evaluate(run, sizes) for kernel, _ in self._usual.kernels for run in kernel.float32_runs)
+        is_long = max(runs, default=0) > self._LONGEST_FLOAT32_RUN
+        program, kernels = self._with_wide_sums if is_long else self._usual
+        return make_plan(program, self._layout.arrays, kernels, sizes, machine.has_slow_denormals())
 
     def bind(self, inputs: Sequence[Any]) -> Bound:
         layout = self._layout
@@ -76,18 +99,11 @@ class Binder:
             layout.check_widths(sizes)
             if len(self._plans) >= self._MOST_PLANS:
                 self._plans.clear()
-            plan = make_plan(self._program, layout.arrays, self._kernels, sizes, machine.has_slow_denormals())
-            self._plans[widths] = plan
+            plan = self._plans[widths] = self._plan(sizes)
         shapes = tuple(
             tuple(evaluate(size, sizes) for size in out.operand.shape) for out in layout.cell.outputs
         )
-        return Bound(
-            plan.address,
-            sizes[layout.cell.extent],
-            sizes[BATCH],
-            shapes,
-            plan,
-        )
+        return Bound(plan.address, sizes[layout.cell.extent], sizes[BATCH], shapes, plan)
 
     def refuse(self, inputs: Sequence[Any]) -> NoReturn:
         """Say what is wrong with a schedule or with keys that the runtime refused."""
@@ -132,18 +148,15 @@ class NativeCall:
     def _compiled(self) -> tuple[ModuleType, Setup]:
         layout, dtype = self._layout, self._dtype
         threads, engine = self._threads or settings.thread_count(), self._engine or engine_name()
-        program, kernels = _lowered(layout.cell, dtype)
-        module, loop, arithmetic, cell = toolchain().build(
+        tools, (_, kernels) = toolchain(), _lowered(layout.cell, dtype, False)
+        module, loop, arithmetic, _ = tools.build(
             binding.LIBRARY,
             libraries.LOOP,
             libraries.engine_library(engine, dtype),
-            libraries.cell_library(kernels, dtype),
+            libraries.cell_library(kernels, dtype),  # so that it is compiled beside the others
         )
-        compiled = [
-            (kernel, libraries.address_of(cell, codegen.kernel_name(i))) for i, kernel in enumerate(kernels)
-        ]
         return binding.load(module), Setup(
-            Binder(layout, program, compiled),
+            Binder(layout, dtype, tools),
             {},
             tuple(array.axes.encode() for array in layout.arrays),
             tuple(out.operand.axes.encode() for out in layout.cell.outputs),
@@ -156,8 +169,8 @@ class NativeCall:
 
 
 @functools.lru_cache(maxsize=64)
-def _lowered(cell: Cell, dtype: str) -> tuple[Program, list[codegen.KernelSource]]:
-    program = lower(cell, dtype)
+def _lowered(cell: Cell, dtype: str, wide_sums: bool) -> tuple[Program, list[codegen.KernelSource]]:
+    program = lower(cell, dtype, wide_sums)
     return program, codegen.write_kernels(program)
 
 

@@ -79,6 +79,24 @@ def test_a_long_sum_keeps_its_digits(shape, axis):
     np.testing.assert_allclose(in_a_step(lambda x: x.sum(axis), np.full(shape, 0.1, "float32")), 1e5, 1e-7)
 
 
+def test_one_function_takes_short_sums_and_long_ones():
+    x = T.fmatrix()
+    h, _ = theano.scan(lambda x: [x + x, x.sum(0), x.sum(1)], [], [x, None, None], n_steps=2)
+    function = fused([x], [h[1][0], h[2][0]])
+    for shape in [(3, 40), (512, 1024), (30_000, 20), (20, 30_000), (3, 40)]:
+        for result, terms in zip(function(np.full(shape, 0.1)), shape, strict=True):
+            np.testing.assert_allclose(result, terms / 10, 1e-7 if terms > 1024 else 1e-5)
+
+
+def test_powers_of_positive_floats_are_exact_where_a_float_holds_them():
+    bases, exponents = (x.ravel() for x in np.meshgrid(np.arange(1, 65) / 4, np.arange(-8, 25) / 2))
+    exact = bases**exponents
+    result = in_a_step(T.pow, bases.astype("float32"), exponents.astype("float32"))
+    np.testing.assert_array_max_ulp(result, exact.astype("float32"), 1)
+    is_held = exact == exact.astype("float32")
+    np.testing.assert_array_equal(result[is_held], exact[is_held])
+
+
 def error_of(result, exact):
     return np.abs(result - exact).max() / np.abs(exact).max()
 

@@ -60,8 +60,8 @@ class Pointwise(Primitive):
 
     @property
     def by_lane(self) -> bool:
-        """Whether its code takes one element at a time."""
-        return self.code.startswith("each_lane")
+        """Whether its code may take one element at a time."""
+        return self.code.startswith("each_")
 
     def fits(self, node: Node) -> Iterator[Fit]:
         return (Fit(f"an argument of {node.op}", arg.shape, node.shape) for arg in node.args if arg.shape)
@@ -277,7 +277,7 @@ POINTWISE: dict[str, Pointwise] = {
     "log1p": _costly(np.log1p, "log1p_of({0})", lambda y, x: 1 / (1 + x)),
     # Users floor and compare the next four, so they are exact where the C library's are.
     "pow": Pointwise(
-        _by_libm(np.power), _libm("pow", "{0}, {1}"), _power, costly=True, onnx="Pow", magnifies=(0, 1)
+        _by_libm(np.power), "each_power({0}, {1}, lanes)", _power, costly=True, onnx="Pow", magnifies=(0, 1)
     ),
     "exp2": _costly(
         _by_libm(np.exp2),

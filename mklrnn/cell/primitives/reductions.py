@@ -28,7 +28,7 @@ def _repeated(node: Node, value: Node) -> Node:
 class Reduction(Primitive):
     """Folds with the pointwise `function`, from `identity(dtype)`. `slope` takes the node and its argument.
 
-    As in Theano, floats are summed in float64, whatever the dtype of the result.
+    As in Theano, floats are summed in float64. A kernel does so only for long sums.
     """
 
     function: str

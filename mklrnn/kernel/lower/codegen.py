@@ -24,12 +24,13 @@ _CACHE_LINE = 64
 
 class KernelSource(NamedTuple):
     """`body` takes a row of each of `targets`, and `scratch` bytes. In `sizes`, a join stands for whether
-    its pieces cover it exactly."""
+    its pieces cover it exactly. `float32_runs` are how many terms it adds to one float32 in turn."""
 
     body: list[str]
     targets: list[Target]
     sizes: list[Size | Node]
     scratch: Size
+    float32_runs: list[Size]
 
 
 def kernel_name(index: int) -> str:
@@ -58,6 +59,7 @@ class _Names:
         self.real, self._outputs, self._simplest = program.real, program.cell.outputs, program.sizes.simplest
         self.pointers: dict[Target, str] = {}
         self.sizes: dict[Size | Node, str] = {}
+        self.float32_runs: list[Size] = []
 
     def pointer(self, target: Target) -> str:
         return self.pointers.setdefault(target, f"p{len(self.pointers)}")
@@ -110,7 +112,7 @@ def _write_kernel(program: Program, stage: Stage, begun: set[Target]) -> KernelS
         "[[maybe_unused]] const Whole<1> lanes;",
     ]
     body = head + locals_ + block("for (i64 r = 0; r < count; ++r)", row + lines)
-    return KernelSource(body, targets, list(names.sizes), scratch)
+    return KernelSource(body, targets, list(names.sizes), scratch, names.float32_runs)
 
 
 def _start(target: Node, fold: str, names: _Names) -> str:

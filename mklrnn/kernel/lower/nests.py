@@ -17,7 +17,7 @@ from ...cell import windows
 from ...cell.nodes import Node, walk
 from ...cell.primitives.pointwise import POINTWISE
 from ...cell.primitives.reductions import REDUCTIONS
-from ...cell.sizes import Shape, Size
+from ...cell.sizes import Shape, Size, volume
 from .expressions import block, c_type, expression, literal
 from .prepare import access
 from .work import Target, Work
@@ -29,6 +29,7 @@ class Names(Protocol):
     """The variables of the kernel that holds the nest. `real` is the dtype of the engine."""
 
     real: str
+    float32_runs: list[Size]
 
     def pointer(self, target: Target) -> str: ...
     def dtype(self, target: Target) -> str: ...
@@ -72,6 +73,12 @@ def nest_code(
     moved = {place: place._replace(strides=new) for place, new in zip(places, strides, strict=True)}
     loads = {node: moved[place] for node, place in loads.items()}
     stores = [store._replace(place=moved[store.place]) for store in stores]
+    for store in stores:
+        target = store.place.target
+        if store.fold == "add" and isinstance(target, Node) and target.dtype == "float32":
+            # Along the innermost axis, a `Total` keeps the digits.
+            outer = zip(domain[:-1], store.place.strides, strict=False)
+            names.float32_runs.append(volume(length for length, stride in outer if stride == 0))
     return _Writer(names, domain, nest[0].item_size, loads, body, stores).lines()
 
 
@@ -150,7 +157,8 @@ class _Writer:
         ]
         for store, name in totals.items():
             if store.fold == "add":
-                lines.append(f"Total<{c_type(self.names.dtype(store.place.target))}, {self.lanes}> {name};")
+                kind = c_type(self.names.dtype(store.place.target))
+                lines.append(f"Total<{kind}, {self.lanes}> {name}({width});")
             else:
                 lines.append(
                     f"auto {name} = filled<{self._vector(store.value.dtype)}>({self._identity(store)});"

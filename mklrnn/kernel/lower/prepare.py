@@ -61,7 +61,7 @@ def drop_gradient_marks(cell: Cell) -> Cell:
 
 
 def widen_sums(cell: Cell) -> Cell:
-    """Theano adds floats up in float64."""
+    """Adds floats up in float64, as Theano does. That is slower, so it is only for sums that are long."""
 
     def make(node: Node, args: list[Node]) -> Node:
         if (node.op, node.dtype) != ("sum", "float32"):
@@ -106,4 +106,4 @@ def insert_copies(cell: Cell) -> Cell:
     return replace(cell, states=states, outputs=outputs, until=until)
 
 
-PASSES = (drop_repeated_joins, drop_gradient_marks, fuse_sums, push_views, widen_sums, insert_copies)
+PASSES = (drop_repeated_joins, drop_gradient_marks, fuse_sums, push_views, insert_copies)

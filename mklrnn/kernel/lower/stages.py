@@ -17,7 +17,7 @@ from ...cell.nodes import Node, descendants, walk
 from ...cell.primitives import is_pointwise
 from ...cell.verify import fits
 from .abi import Lifetime, Phase
-from .prepare import PASSES, access, is_computed, is_stored_in_place
+from .prepare import PASSES, access, is_computed, is_stored_in_place, widen_sums
 from .work import Addend, Target, Work, list_work, phases_of
 
 
@@ -68,8 +68,8 @@ def is_hoisted(work: Work, left: Node, recurrent: frozenset[Node]) -> bool:
     return work.is_product and work.phase == Phase.STEP and left not in recurrent
 
 
-def lower(cell: Cell, real: str) -> Program:
-    cell = cell.in_dtype(real)
+def lower(cell: Cell, real: str, wide_sums: bool = False) -> Program:
+    cell = widen_sums(cell.in_dtype(real)) if wide_sums else cell.in_dtype(real)
     pairs = (zip(fit.part, fit.whole, strict=True) for _, fit in fits(cell) if fit.window is None)
     sizes = Equalities(pair for some in pairs for pair in some)
     for rewrite in PASSES:

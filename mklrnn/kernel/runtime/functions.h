@@ -243,6 +243,30 @@ MKLRNN_INLINE V log1p_of(V x) {
   return log_of(sum, x - (sum - 1));
 }
 
+// x^y for positive floats, by way of doubles. The result is exact wherever a float can hold it.
+template <class V>
+__attribute__((noinline)) V positive_power(V x, V y) {
+  if constexpr (2 * sizeof(V) <= kVectorBytes) {
+    return convert<float>(exp_of(convert<double>(y) * log_of(convert<double>(x))));
+  } else {
+    const Vector<float, kLanesOf<V> / 2> halves[] = {positive_power(half_of<0>(x), half_of<0>(y)),
+                                                     positive_power(half_of<1>(x), half_of<1>(y))};
+    __builtin_memcpy(&x, halves, sizeof x);
+    return x;
+  }
+}
+
+// As the C library's `pow`, which takes all but the ordinary cases.
+template <class V, class Lanes>
+MKLRNN_INLINE V each_power(V x, V y, Lanes lanes) {
+  if constexpr (sizeof(Item<V>) == 4 && kLanesOf<V> >= 8) {
+    const V base = only(x, lanes, 1), exponent = only(y, lanes, 1);
+    const auto ordinary = (base > 0) & (base < kInfinity<V>)&(magnitude(exponent) < kInfinity<V>);
+    if (!any(~ordinary)) return positive_power(base, exponent);
+  }
+  return each_lane(MKLRNN_LIBM(pow), lanes, x, y);
+}
+
 template <class V>
 MKLRNN_INLINE V softplus_of(V x) {
   return (x > 0 ? x : V{}) + log1p_of(exp_of(-magnitude(x)));

@@ -147,7 +147,7 @@ class ChunkReader {
       while (sequences_.size && sequences_[sequences_.size - 1].length <= step_) --sequences_.size;
       if (!sequences_.size || count + sequences_.size > capacity_) break;
       for (i64 slot = 0; slot < sequences_.size; ++slot, ++count) {
-        tokens[count] = advance(slot, count);
+        advance(slot, count, tokens[count]);
       }
       live.push_back(sequences_.size);
     }
@@ -163,8 +163,8 @@ class ChunkReader {
     i64 time = kNone, next_time = kNone, place = 0;
   };
 
-  // The next token of the sequence in `slot`, which is the chunk's token number `position`.
-  Token advance(i64 slot, i64 position) {
+  // Writes the next token of the sequence in `slot`, which is the chunk's token number `position`.
+  MKLRNN_INLINE void advance(i64 slot, i64 position, Token& token) {
     const Sequence& sequence = sequences_[slot];
     const Cursor last = cursors_[slot];
     const i64 time = step_ ? last.next_time : schedule_.following(sequence, kNone);
@@ -175,7 +175,6 @@ class ChunkReader {
     const i64 place = position + chunk_ % 2 * capacity_;
     cursors_[slot] = {time, next_time, place};
 
-    Token token = {};
     token.row = sequence.row;
     token.indices[kTime - 1] = forwards ? last.time : next_time;
     token.indices[kTime] = time;
@@ -185,9 +184,9 @@ class ChunkReader {
     token.indices[kPlace + kUntilNextStep] = slot + half * rows_;
     token.indices[kPlace + kWholeChunk] = position;
     token.indices[kPlace + kWholeChunk + kUntilNextStep] = place;
+    token.indices[kLastPlace] = token.indices[kLastPlace + kWholeChunk] = 0;  // such rows are gone
     token.indices[kLastPlace + kUntilNextStep] = slot + (1 - half) * rows_;
     token.indices[kLastPlace + kWholeChunk + kUntilNextStep] = last.place;
-    return token;
   }
 
   const Schedule& schedule_;
