@@ -74,12 +74,16 @@ class alignas(kCacheLine) Shard {
   // Goes on from where it stopped, until it is done or `should_pause()`.
   template <class Condition>
   void run(Team& team, Condition should_pause) {
+    Flushing flushing;
     for (; pass_ < passes_.size() || next_chunk(team); ++pass_, task_ = 0) {
       const Pass& pass = passes_[pass_];
       for (; task_ < plan_.tasks[pass.phase].size; ++task_) {
         if (should_pause()) return;
-        run_task(team, plan_.tasks[pass.phase][task_], pass);
+        const Task& task = plan_.tasks[pass.phase][task_];
+        flushing.set(task.flushes);
+        run_task(team, task, pass);
       }
+      if (pass.phase == kAfter) flushing.set(false);
       has_summed_ |= pass.phase == kAfter;
       for (size_t i = 0; pass.phase == kAfter && i < long_sums_.size(); ++i)
         long_sums_[i].count(pass.tokens.size);
@@ -189,7 +193,7 @@ class alignas(kCacheLine) Shard {
                               i64 part, i64 thread) {
       const TaskArguments& arguments = shared_.arguments[thread];
       std::optional<FloatMode> mode;
-      if (task.flushes) mode.emplace(FloatMode::kFlushDenormals);
+      if (task.flushes && thread != team.leader()) mode.emplace(FloatMode::kFlushDenormals);
       if (task.kind == kKernel)
         return run_kernel(task, tokens, share(tokens.size, part, cut.rows), cut.rows == 1 ? &team : nullptr,
                           arguments);

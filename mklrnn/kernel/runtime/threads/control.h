@@ -43,6 +43,21 @@ class FloatMode {
   ~FloatMode() { set(before); }
 };
 
+// Turns the flushing of denormals on and off, in a thread whose mode is plain. A change takes as long as a
+// small task does, so there is none between two tasks that agree.
+class Flushing {
+ public:
+  ~Flushing() { set(false); }
+
+  void set(bool wanted) {
+    if (wanted != is_on_) FloatMode::set(wanted ? FloatMode::kFlushDenormals : FloatMode::kPlain);
+    is_on_ = wanted;
+  }
+
+ private:
+  bool is_on_ = false;
+};
+
 class Control {
  public:
   explicit Control(const Call& call) : call_(call) {}

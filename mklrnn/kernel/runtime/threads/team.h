@@ -26,6 +26,8 @@ class Team {
     if (pool_ && is_whole()) pool_->owner.release();
   }
 
+  i64 leader() const { return leader_; }
+
   void start_workers() {
     if (pool_) pool_->start_workers(1 + helpers_.size);
   }
