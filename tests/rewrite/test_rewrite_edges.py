@@ -245,6 +245,8 @@ def test_chosen_rows_of_a_table_are_summed():
     h, _ = theano.scan(lambda m, h: T.tanh(h + table[m.nonzero()[0]].sum(0)), masks, T.zeros_like(table[0]))
     outputs = with_gradients([table], [h], [])
     function, stock = fused([table, masks], outputs), stock_function([table, masks], outputs)
+    cells = [node.op.layout for node in function.maker.fgraph.apply_nodes if hasattr(node.op, "layout")]
+    assert all(x.axes != "cb" for layout in cells for x in layout.operands)  # which would copy the table
     for rows in (5, 7):
         values = RNG.randn(rows, 3), RNG.randint(2, size=(4, 5)).astype("int8")
         assert_close(function(*values), stock(*values), "float64")

@@ -119,7 +119,7 @@ def _unmixed_axes(cell: Cell, same: Same) -> list[Axes]:
 
 def _pays(cell: Cell, axes: Axes) -> bool:
     """Each sequence computes for itself what has no batch axis, which must be little, and not be clipped.
-    And rows that are single numbers, or that nothing sets apart, are faster side by side in vectors."""
+    And a batch that is the last axis throughout, or that nothing sets apart, is faster in vector lanes."""
     states = [s.node for s in cell.states]
     recurrent = nodes.descendants(cell.nodes, states)
     sequences = [node for node in cell.nodes if node.operand and "t" in node.operand.axes]
@@ -128,4 +128,5 @@ def _pays(cell: Cell, axes: Axes) -> bool:
         return False
     if any(node.rank > 1 or node.matrices for node in recurrent.difference(axes)):
         return False
-    return any(node.rank > 1 and node.args and not is_pointwise(node) for node in varying.intersection(axes))
+    with_rows = (node for node in varying.intersection(axes) if axes[node] < node.rank - 1)
+    return any(node.args and not is_pointwise(node) for node in with_rows)
