@@ -254,6 +254,29 @@ def test_chosen_rows_of_a_table_are_summed():
         function(RNG.randn(3, 3), np.ones((4, 5)))
 
 
+@pytest.mark.parametrize("backwards", [False, True])
+def test_a_step_may_choose_no_row_or_all_or_multiply_them(backwards):
+    table, masks, w = T.dmatrix("table"), T.dmatrix("masks"), T.dvector("w")
+
+    def step(m, h):
+        (chosen,) = (m > 0).nonzero()
+        return T.tanh(table[chosen].dot(h) * w[chosen]).dot(table[chosen]) + h / 2
+
+    h, _ = theano.scan(step, masks, table[0], go_backwards=backwards)
+    outputs = with_gradients([table, w], [h], [])
+    function, stock = fused([table, masks, w], outputs), stock_function([table, masks, w], outputs)
+    for rows in ([0, 0, 0], [0, 5, 2], [5]):
+        values = RNG.randn(5, 3), np.array([np.arange(5) < n for n in rows], float), RNG.randn(5)
+        assert_close(function(*values), stock(*values), "float64")
+
+
+def test_rows_that_a_state_chooses_are_left_to_theano():
+    table = T.dmatrix("table")
+    h, _ = theano.scan(lambda h: h - table[(h > 0).nonzero()[0]].sum(0), [], table[0], n_steps=3)
+    (scan,) = mklrnn.explain(check([table], [RNG.randn(4, 4)], [h], "float64", fused=False))
+    assert "nonzero" in scan.reason
+
+
 def calls_agree(build, *calls):
     """Each function has generators of its own, which go on from call to call."""
     results = []

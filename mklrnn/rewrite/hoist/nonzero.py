@@ -1,17 +1,23 @@
-"""Finds, before the loop, the places that `nonzero` chooses at each step, so that a step reads only those."""
+"""Finds, before the loop, the rows of a table that `nonzero` chooses at each step, to read only those.
+
+For a vector a mask is as quick, and needs no list of places.
+"""
 
 from __future__ import annotations
 
 import theano.tensor as T
 
-from ..graphs import Variable, like, made_by
+from ..graphs import Variable, like, made_by, nodes_between
 from ..scan.step import Step
 from .sequences import for_all_steps, known_ahead
+
+_LOOKUPS = T.subtensor.AdvancedSubtensor1, T.subtensor.AdvancedSubtensor
 
 
 def hoist_nonzero(step: Step) -> Step:
     ready, new, sequences = known_ahead(step), {}, {}
-    for node in step.nodes:
+    lookups = (node for node in step.nodes if isinstance(node.op, _LOOKUPS) and node.inputs[0].ndim > 1)
+    for node in nodes_between(step.fixed, [index for lookup in lookups for index in lookup.inputs[1:]]):
         chosen = node.outputs[0]
         if made_by(chosen, T.basic.Nonzero) and node.inputs[0] in ready and node.inputs[0].ndim == 1:
             places, count = T.lvector("the places that nonzero chose"), T.lscalar("their number")
