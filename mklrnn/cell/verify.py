@@ -37,9 +37,10 @@ def verify(cell: Cell) -> Cell:
     """`cell`, or an AssertionError for what would be wrong with it whatever its sizes."""
     faults = [f"{node!r} is no primitive" for node in cell.nodes if node.op not in PRIMITIVES]
     assert not faults, faults[0]
-    declared = {s.node for s in cell.states}
     faults += [
-        f"{node.detail} is no state" for node in cell.nodes if node.op == "state" and node not in declared
+        f"{node.detail} is no state"
+        for node in cell.nodes
+        if node.op == "state" and node not in cell.state_of
     ]
     for names in ([s.node.detail for s in cell.states], [operand.name for operand in cell.operands]):
         faults += [f"{name} names two things" for name, count in Counter(names).items() if count > 1]

@@ -31,8 +31,6 @@ _MOST_PADDING = 1.04
 
 def _blocks(x: Variable) -> list[Variable]:
     """The shared variables that x joins side by side, if they are worth keeping apart as they are now."""
-    if not x.owner or type(x.owner.op) is not T.Join:
-        return []
     axis, *blocks = x.owner.inputs
     if T.extract_constant(axis) not in (1, -1):
         return []

@@ -16,7 +16,7 @@ from scipy.cluster.hierarchy import DisjointSet
 from .. import nodes
 from ..description import Cell, Output, State
 from ..nodes import Node, Operand
-from ..primitives import PRIMITIVES, is_pointwise
+from ..primitives import is_pointwise, primitive
 from ..primitives.base import Same, dropped
 from ..sizes import BATCH
 
@@ -54,7 +54,7 @@ def find_batch(cell: Cell, same: Same) -> Batched:
             operands[node.detail] = relabelled(node.detail, node, not axes and "t" in node.detail.axes)
             shape = dropped(node.shape, axes[node]) if node in axes else node.shape
             return nodes.read(operands[node.detail], shape)
-        return PRIMITIVES[node.op].without(node, axes[node], args) if node in axes else node.with_args(args)
+        return primitive(node).without(node, axes[node], args) if node in axes else node.with_args(args)
 
     def carried(s: State) -> State:
         assert s.initial is not None
@@ -98,9 +98,8 @@ def _unmixed_axes(cell: Cell, same: Same) -> list[Axes]:
     united = DisjointSet((node, axis) for node in cell.nodes for axis in range(node.rank))
     mixed: list[tuple[Node, int]] = []
     for node in cell.nodes:
-        primitive = PRIMITIVES[node.op]
-        fresh = set(range(node.rank)).difference(primitive.repeated(node))
-        for arg, carried in zip(node.args, primitive.carried(node, same), strict=True):
+        fresh = set(range(node.rank)).difference(primitive(node).repeated(node))
+        for arg, carried in zip(node.args, primitive(node).carried(node, same), strict=True):
             mixed += [(arg, axis) for axis in range(arg.rank) if axis not in carried]
             fresh.difference_update(carried.values())
             for axis, own in carried.items():
@@ -124,7 +123,7 @@ def _pays(cell: Cell, axes: Axes) -> bool:
     recurrent = nodes.descendants(cell.nodes, states)
     sequences = [node for node in cell.nodes if node.operand and "t" in node.operand.axes]
     varying = nodes.descendants(cell.nodes, states + sequences)
-    if cell.until or any(not PRIMITIVES[node.op].has_linear_gradient for node in varying.difference(axes)):
+    if cell.until or any(not primitive(node).has_linear_gradient for node in varying.difference(axes)):
         return False
     if any(node.rank > 1 or node.matrices for node in recurrent.difference(axes)):
         return False

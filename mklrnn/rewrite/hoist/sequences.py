@@ -36,9 +36,8 @@ def hoist_sequences(step: Step) -> Step:
         x for x in used if x.dtype == "bool" and x.broadcastable.count(False) == 1 and _is_worked_out(x)
     ]
     new = {x: x.type(x.name) for x in chosen}
-    return step.replacing(new).with_sequences(
-        dict(zip(map(new.get, chosen), for_all_steps(step, chosen), strict=True))
-    )
+    sequences = dict(zip(new.values(), for_all_steps(step, list(new)), strict=True))
+    return step.replacing(new).with_sequences(sequences)
 
 
 def for_all_steps(step: Step, variables: Sequence[Variable]) -> list[Variable]:
