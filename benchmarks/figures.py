@@ -7,7 +7,7 @@ from dataclasses import replace
 from statistics import geometric_mean
 from typing import NamedTuple
 
-from .plans import BUILDS, LARGE_BATCH, OWN_CELLS, PEERS, THREADS
+from .plans import BUILDS, LARGE_BATCH, OWN_CELLS, PEERS, PRECISIONS, THREADS
 from .results import Row
 
 Ratios = dict[str, float]
@@ -27,15 +27,27 @@ def fastest_peer(row: Row, threads: int) -> str:
     return min((label for label in labels if label in row.values), key=row.values.__getitem__)
 
 
-def lead(row: Row, threads: int, ours: str = "mklrnn") -> float:
+def lead(row: Row, threads: int) -> float:
     """Our speed over that of the fastest peer."""
-    return row.values[fastest_peer(row, threads)] / row.values[f"{ours}/{threads}"]
+    return row.values[fastest_peer(row, threads)] / row.values[f"mklrnn/{threads}"]
+
+
+def frozen_lead(row: Row, threads: int, precision: str) -> float:
+    """The same when frozen, where a peer may take that precision or a higher one."""
+    allowed = PRECISIONS[: PRECISIONS.index(precision) + 1]
+    labels = [f"{peer} {own}/{n}" for peer in PEERS for own in allowed for n in THREADS if n <= threads]
+    fastest = min(row.values[label] for label in labels if label in row.values)
+    return fastest / row.values[f"frozen {precision}/{threads}"]
+
+
+def frozen_ratios(row: Row) -> Ratios:
+    pairs = [(p, n) for p in PRECISIONS for n in THREADS if f"frozen {p}/{n}" in row.values]
+    return {f"{precision} vs best peer/{n}": frozen_lead(row, n, precision) for precision, n in pairs}
 
 
 def peer_ratios(row: Row) -> Ratios:
     values, ours = row.values, row.values["mklrnn/1"]
     ratios = {f"vs best peer/{n}": lead(row, n) for n in THREADS}
-    ratios |= {f"frozen vs best peer/{n}": lead(row, n, "frozen") for n in THREADS if f"frozen/{n}" in values}
     ratios["2 threads vs 1"] = ours / values["mklrnn/2"]
     others = {"vs stock/1": "stock/1", "of FMA limit": "FMA"}
     return ratios | {name: values[label] / ours for name, label in others.items() if label in values}
@@ -99,10 +111,9 @@ def _mean_and_worst(name: str, values: Sequence[float]) -> Iterator[Figure]:
 
 
 def against_peers(rows: Sequence[Row]) -> Iterator[Figure]:
-    for prefix in ("", "frozen "):
-        for n in THREADS:
-            name = f"{prefix}speed over the fastest peer, {_threads(n)}"
-            yield from _mean_and_worst(name, _column(rows, peer_ratios, f"{prefix}vs best peer/{n}"))
+    for n in THREADS:
+        name = f"speed over the fastest peer, {_threads(n)}"
+        yield from _mean_and_worst(name, _column(rows, peer_ratios, f"vs best peer/{n}"))
     shares = _column(rows, peer_ratios, "of FMA limit")
     yield from _mean_and_worst(f"share of the FMA limit, batches of {LARGE_BATCH} and more", shares)
     gains = _column([row for row in rows if row.case.batch >= 32], peer_ratios, "2 threads vs 1")

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from mklrnn.kernel.build.libraries import require_mkl
 from mklrnn.kernel.build.settings import available_cpus
@@ -21,6 +23,10 @@ PADDED = ("lengths", "starts", "mask", "masked scan")
 OWN_CELLS = ("mgu", "layer-norm lstm")
 BUILDS = {"AVX2": "x86-64-v3", "baseline": "x86-64"}
 LARGE_BATCH = 16
+PRECISIONS = ("float32", "bfloat16", "int8")  # from the highest
+
+_IN_BFLOAT16 = "optimizer_including=mklrnn_bfloat16"
+_ROUNDED_TOLERANCE = 0.1
 
 _USUAL = (50, 32, 256)
 _ROUND_SHAPES = ((100, 1, 64), (100, 1, 256), (50, 16, 128), _USUAL, (25, 64, 512), (25, 32, 1024))
@@ -65,7 +71,7 @@ def _stock(threads: int = 0) -> Contender:
 
 
 def _frozen(threads: int, weights: str = "float32") -> Contender:
-    return Contender("served", threads).using(FREEZE=weights)
+    return Contender("served", threads).using(PRECISION=weights)
 
 
 _FMA = Contender("fma_limit", 1)
@@ -84,8 +90,6 @@ def _with_peers(case: Case) -> dict[str, Contender]:
     contenders = {}
     for n in THREADS:
         contenders[f"mklrnn/{n}"] = _ours(n)
-        if case.task == INFERENCE:
-            contenders[f"frozen/{n}"] = _frozen(n)
         contenders |= {f"{peer}/{n}": Contender(PEERS[peer], n) for peer in _PEERS_IN[case.task]}
     return contenders
 
@@ -94,6 +98,59 @@ def against_peers(task: str, quick: bool) -> Iterator[Trial]:
     for case in _grid(task, quick):
         stock = {} if quick else {"stock/1": _stock(1)}
         yield _race(case, _with_peers(case) | stock | ({"FMA": _FMA} if case.batch >= LARGE_BATCH else {}))
+
+
+def has_bfloat16() -> bool:
+    """Without the instructions, the peers' bfloat16 is many times slower than their float32."""
+    return "avx512_bf16" in Path("/proc/cpuinfo").read_text().split()
+
+
+def frozen(quick: bool) -> Iterator[Trial]:
+    """Only where a peer has the cell in int8 is it timed in that."""
+    in_int8 = {"lstm": ("ONNX Runtime", "PyTorch"), "gru": ("PyTorch",), "rnn": ()}
+    more = [case for case in _DEEPBENCH if case.task == INFERENCE] + [
+        Case(cell, INFERENCE, 1, 1, 300) for cell in CELLS
+    ]
+    for case in _grid(INFERENCE, quick) + ([] if quick else more):
+        peers = {
+            "float32": _PEERS_IN[INFERENCE],
+            "bfloat16": ("OpenVINO", "PyTorch") if has_bfloat16() else (),
+            "int8": in_int8[case.cell],
+        }
+        contenders = {}
+        for n, precision in itertools.product(THREADS, PRECISIONS):
+            contenders[f"frozen {precision}/{n}"] = _frozen(n, precision)
+            for peer in peers[precision]:
+                contenders[f"{peer} {precision}/{n}"] = Contender(PEERS[peer], n).using(PRECISION=precision)
+        yield replace(_race(case, contenders), tolerance=_ROUNDED_TOLERANCE)
+
+
+def decoder_step(quick: bool) -> Iterator[Trial]:
+    contenders = {}
+    for n, precision in itertools.product(THREADS, PRECISIONS):
+        contenders[f"frozen {precision}/{n}"] = ours = Contender("decoder", n).using(PRECISION=precision)
+        if precision != "bfloat16":
+            contenders[f"ONNX Runtime {precision}/{n}"] = ours.using(EXPORT="1")
+    yield replace(_race(Case("decoder", INFERENCE, 1, 5, 512), contenders), tolerance=_ROUNDED_TOLERANCE)
+
+
+def bfloat16_training(quick: bool) -> Iterator[Trial]:
+    for case in _grid(TRAINING, quick) if has_bfloat16() else ():
+        contenders = {}
+        for n in THREADS:
+            contenders[f"mklrnn/{n}"] = _ours(n).using(_IN_BFLOAT16)
+            contenders[f"PyTorch/{n}"] = Contender("pytorch", n).using(PRECISION="bfloat16")
+        yield replace(_race(case, contenders), tolerance=_ROUNDED_TOLERANCE)
+
+
+def bfloat16_models(quick: bool) -> Iterator[Trial]:
+    contenders = {}
+    for n in THREADS:
+        contenders[f"float32/{n}"] = ours = Contender("theano_program", n)
+        contenders[f"mklrnn/{n}"] = ours.using(_IN_BFLOAT16)
+    for case in model_data.CASES if has_bfloat16() else ():
+        if case.task == TRAINING:
+            yield replace(_race(case, contenders), fewest_rounds=2, compared_calls=3, tolerance=1e-2)
 
 
 def deepbench(quick: bool) -> Iterator[Trial]:

@@ -28,7 +28,7 @@ def _case(row: Row) -> list[str]:
 
 
 def _measured(results: Results) -> list[tuple[str, Section, list[Row]]]:
-    return [(name, SECTIONS[name], results.sections[name]) for name in SECTIONS if name in results.sections]
+    return [(name, SECTIONS[name], results.sections[name]) for name in SECTIONS if results.sections.get(name)]
 
 
 def figures_table(results: Results) -> str:

@@ -22,7 +22,7 @@ class Section(NamedTuple):
 
 SECTIONS = {
     "inference": Section(
-        "A scan's forward pass, as it is and frozen, against the peers.",
+        "A scan's forward pass against the peers.",
         partial(plans.against_peers, INFERENCE),
         figures.peer_ratios,
         lambda ratios: figures.against_peers,
@@ -32,6 +32,26 @@ SECTIONS = {
         partial(plans.against_peers, TRAINING),
         figures.peer_ratios,
         lambda ratios: figures.against_peers,
+    ),
+    "frozen": Section(
+        "A frozen scan in each format, against the peers at that precision or a higher one.",
+        plans.frozen,
+        figures.frozen_ratios,
+    ),
+    "decoder-step": Section(
+        "A frozen step of a decoder with attention, against its export to ONNX Runtime.",
+        plans.decoder_step,
+        figures.frozen_ratios,
+    ),
+    "bfloat16-training": Section(
+        "Training under `mklrnn_bfloat16`, against PyTorch in bfloat16. It needs AVX-512 BF16.",
+        plans.bfloat16_training,
+        figures.speed_over("PyTorch"),
+    ),
+    "bfloat16-models": Section(
+        "A whole update under `mklrnn_bfloat16`, against ours in float32. It needs AVX-512 BF16.",
+        plans.bfloat16_models,
+        figures.speed_over("float32"),
     ),
     "deepbench": Section(
         "Sizes from DeepBench, with the cells of the other sections.",

@@ -1,7 +1,11 @@
 """One module for each library that is timed. Each has `prepare(case, threads) -> Job`."""
 
+import os
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
+
+# The number format that a contender is to compute in.
+PRECISION = os.environ.get("PRECISION", "float32")
 
 
 class Job(NamedTuple):

@@ -1,9 +1,9 @@
-"""OpenVINO's CPU plugin: latency mode, float32, its own sequence operations, and no copy in or out."""
+"""OpenVINO's CPU plugin: latency mode, its own sequence operations, and no copy in or out."""
 
 import sys
 
 from ..cases import Case
-from . import Job, onnx_model
+from . import PRECISION, Job, onnx_model
 
 
 def prepare(case: Case, threads: int) -> Job:
@@ -14,7 +14,7 @@ def prepare(case: Case, threads: int) -> Job:
     core = openvino.Core()
     settings = {
         "PERFORMANCE_HINT": "LATENCY",
-        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_PRECISION_HINT": {"float32": "f32", "bfloat16": "bf16"}[PRECISION],
         "INFERENCE_NUM_THREADS": threads,
         "ENABLE_HYPER_THREADING": True,
     }

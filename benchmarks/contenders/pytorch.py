@@ -1,11 +1,12 @@
-"""torch.nn's recurrent layers, on oneDNN wherever PyTorch uses it."""
+"""torch.nn's recurrent layers, on oneDNN wherever PyTorch uses it. In int8 they quantise dynamically."""
 
+import warnings
 from typing import Any
 
 import torch
 
 from ..cases import INFERENCE, Case
-from . import Job
+from . import PRECISION, Job
 
 _LAYERS = {"lstm": torch.nn.LSTM, "gru": torch.nn.GRU, "rnn": torch.nn.RNN}
 
@@ -18,7 +19,12 @@ def prepare(case: Case, threads: int) -> Job:
         for parameter, value in zip(parameters, case.weights(), strict=True):
             parameter.copy_(torch.from_numpy(value.T))
         layer.bias_hh_l0.zero_().requires_grad_(False)
-    x = torch.from_numpy(case.x())
+    dtype = torch.bfloat16 if PRECISION == "bfloat16" else torch.float32
+    x = torch.from_numpy(case.x()).to(dtype)
+    layer.to(dtype)
+    if PRECISION == "int8":
+        warnings.simplefilter("ignore")  # that this interface is deprecated
+        layer = torch.ao.quantization.quantize_dynamic(torch.nn.Sequential(layer))[0]
 
     def infer() -> Any:
         with torch.inference_mode():
@@ -26,13 +32,15 @@ def prepare(case: Case, threads: int) -> Job:
 
     if case.task == INFERENCE:
         layer.eval()
-        return Job(infer, lambda results: [results[0].numpy()])
+        return Job(infer, lambda results: [results[0].float().numpy()])
 
     x.requires_grad_()
-    h_gradient = torch.from_numpy(case.h_gradient())
+    h_gradient = torch.from_numpy(case.h_gradient()).to(dtype)
 
     def train() -> Any:
         h = layer(x)[0]
         return h, *torch.autograd.grad(h, (x, *parameters), h_gradient)
 
-    return Job(train, lambda results: [(r.t() if r.ndim == 2 else r).detach().numpy() for r in results])
+    return Job(
+        train, lambda results: [(r.t() if r.ndim == 2 else r).detach().float().numpy() for r in results]
+    )

@@ -1,4 +1,4 @@
-"""An inference function as it is, or frozen if FREEZE is float32 or float16."""
+"""An inference function as it is, or frozen in the PRECISION that is set."""
 
 import functools
 import os
@@ -10,7 +10,7 @@ import theano.tensor as T
 import mklrnn
 
 from ..cases import Case
-from . import Job, layer_programs
+from . import PRECISION, Job, layer_programs
 from .layer_programs import Program
 
 SYMBOLS = 100
@@ -44,6 +44,6 @@ def prepare(case: Case, threads: int) -> Job:
     np.random.seed(0)
     build = {"lasagne": _lasagne_step, "keras": _keras_step}.get(case.program, layer_programs.layer)
     function, arguments = build(case)
-    if precision := os.environ.get("FREEZE"):
-        function = mklrnn.freeze(function, weights=None if precision == "float32" else precision)
+    if "PRECISION" in os.environ:
+        function = mklrnn.freeze(function, weights=None if PRECISION == "float32" else PRECISION)
     return Job(functools.partial(function, *arguments))

@@ -310,6 +310,8 @@ def cast(x: Node, dtype: str) -> Node:
 
 def reapplied(node: Node, args: Sequence[Node]) -> Node:
     """The pointwise function of `node` on other arguments, simplified as when it is first applied."""
+    if node.op == "from_bfloat16":
+        return Node(node.op, tuple(args), args[0].shape, None, node.dtype)
     return cast(args[0], node.dtype) if node.op == "cast" else apply(node.op, *args)
 
 

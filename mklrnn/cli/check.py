@@ -14,22 +14,32 @@ import theano
 from theano.compile.function_module import FunctionMaker
 
 from ..compat.repairs.function_copies import ONLY_ONCE
+from ..rewrite import arithmetic
+from ..rewrite.report import all_nodes
+from ..serving import snapshot
 from .timing import Rehearsal, measure
+
+Graph = tuple[FunctionMaker, list[Any], list[Any]]  # as `snapshot.of` gives it
 
 _TOLERANCES = {"float32": 1e-4, "float64": 1e-9}
 _NOISE = 64  # units in the last place; a sum whose terms cancel leaves tens of them, in stock Theano too
 
 
-def compare(function: Any) -> str:
-    """Describe the call whose arguments are now in the function's storage."""
+def compare(function: Any, original: Graph | None = None) -> str:
+    """Describe the call whose arguments are now in the function's storage.
+
+    `original` is the graph that it was frozen from, if that is known.
+    """
     maker, values = function.maker, [container.storage[0] for container in function.input_storage]
     try:
-        mode = theano.compile.get_mode(maker.mode).excluding("mklrnn")
-        if maker.accept_inplace:
+        nodes = all_nodes(maker.fgraph.apply_nodes)
+        is_rounded, number_format = arithmetic.is_rounded(nodes), arithmetic.frozen_format(nodes)
+        thawed = snapshot.of(function) if number_format and not original else None
+        source, inputs, outputs = original or thawed or (maker, maker.inputs, maker.outputs)
+        mode = theano.compile.get_mode(source.mode).excluding("mklrnn", "mklrnn_bfloat16")
+        if source.accept_inplace:
             mode = mode.excluding(*ONLY_ONCE)
-        plain = FunctionMaker(
-            maker.inputs, maker.outputs, mode, maker.accept_inplace, on_unused_input="ignore"
-        )
+        plain = FunctionMaker(inputs, outputs, mode, source.accept_inplace, on_unused_input="ignore")
         rehearsals = [Rehearsal(maker, values), Rehearsal(plain, values)]
         speed = measure(*rehearsals)
         ours, stock = (rehearsal.results for rehearsal in rehearsals)
@@ -46,6 +56,10 @@ def compare(function: Any) -> str:
         updated = [given for given in maker.inputs if given.update is not None]
         worst = updated[int(np.argmax(updates))]
         parts.append(f"{max(updates):.1e} in updates" + (f" ({worst.name})" if worst.name else ""))
+    if is_rounded:
+        reference = "float32" + " on the same rounded weights" * bool(thawed)
+        found = f"difference from stock Theano in {reference} {' and '.join(parts)}"
+        return f"in {number_format or 'bfloat16'}, {found}; speed-up {speed}"
     tolerance = _tolerance(maker.fgraph)
     mark = f"ABOVE THE TOLERANCE of {tolerance:.0e}: " if max(differences, default=0) > tolerance else ""
     if mark and max(outputs, default=0) <= tolerance:

@@ -16,7 +16,8 @@ import theano.tensor as T
 
 from ..compat.build.setup_faults import blas_fault
 from ..kernel.build import libraries, machine, settings
-from ..kernel.build.toolchain import Library, SetupError
+from ..kernel.build.instructions import instructions
+from ..kernel.build.toolchain import SetupError
 from ..ops import native
 from ..rewrite.report import explain
 from .check import difference
@@ -27,24 +28,6 @@ _OPENBLAS_CORES = {
     "AVX512_SKX": ("SkylakeX", "Cooperlake", "SapphireRapids"),
     "AVX2": ("Haswell", "Zen", "Excavator"),
 }
-
-_INSTRUCTION_SET = Library(
-    "instruction-set",
-    """extern "C" __attribute__((visibility("default"))) const char* name() {
-#if defined(__AVX512F__)
-    return "AVX-512";
-#elif defined(__AVX2__)
-    return "AVX2";
-#elif defined(__AVX__)
-    return "AVX";
-#elif defined(__ARM_NEON)
-    return "NEON";
-#else
-    return "baseline";
-#endif
-}
-""",
-)
 
 
 def _compiler() -> str:
@@ -59,10 +42,10 @@ def _compiler() -> str:
 
 
 def _instruction_set() -> str:
-    (path,) = native.toolchain().build(_INSTRUCTION_SET)
-    name = ctypes.CFUNCTYPE(ctypes.c_char_p)(libraries.address_of(path, "name"))().decode()
+    found = instructions(native.toolchain())
     flags = theano.config.gcc.cxxflags.strip()
-    return f"{name}, with gcc.cxxflags={flags}" if flags else str(name)
+    name = f"{found.vectors}, with gcc.cxxflags={flags}" if flags else found.vectors
+    return f"{name}; int8 by {found.int8}, bfloat16 by {found.bfloat16}"
 
 
 def _mkl() -> str:

@@ -10,9 +10,12 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
+import theano
 from theano.compile.function_module import FunctionMaker
 
 from ..rewrite.report import explain
+from ..serving import snapshot
+from ..serving.freezing import freeze
 from . import check
 from .run import CHECK_VARIABLE
 
@@ -38,7 +41,15 @@ def install() -> None:
             _report(function, checking)
         return function
 
+    @functools.wraps(freeze)
+    def freeze_and_report(fn: Any, **keywords: Any) -> Any:
+        frozen = _unreported(freeze)(fn, **keywords)
+        with theano.change_flags(compute_test_value="off"):
+            _report(frozen, checking, snapshot.of(fn) if checking and keywords.get("weights") else None)
+        return frozen
+
     FunctionMaker.create = create_and_report
+    vars(sys.modules["mklrnn"])["freeze"] = freeze_and_report
     for module, name in _INNER_COMPILERS:
         namespace = vars(importlib.import_module(module))
         namespace[name] = _unreported(namespace[name])
@@ -60,15 +71,17 @@ def _say(line: object) -> None:
     print(f"mklrnn: {line}", file=sys.stderr, flush=True)
 
 
-def _report(function: Any, checking: bool) -> None:
+def _report(function: Any, checking: bool, original: check.Graph | None = None) -> None:
     scans = explain(function)
     for scan in scans:
         _say(scan)
-    if checking and any(scan.fused for scan in scans):
+    if scans.arithmetic:
+        _say(f"arithmetic: {scans.arithmetic}")
+    if checking and (scans.arithmetic or any(scan.fused for scan in scans)):
         # Theano names a function after the file and line that compiled it, unless the user names it.
         title = f"check of {function.name or 'a function'}".replace(os.getcwd() + os.sep, "")
         compare = _unreported(check.compare)
-        function.fn = _BeforeFirstCall(function, lambda: _say(f"{title}: {compare(function)}"))
+        function.fn = _BeforeFirstCall(function, lambda: _say(f"{title}: {compare(function, original)}"))
 
 
 class _BeforeFirstCall:

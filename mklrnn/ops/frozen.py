@@ -5,22 +5,19 @@ from __future__ import annotations
 import ctypes
 import functools
 import weakref
-from collections.abc import Callable, Mapping, Sequence
-from types import ModuleType
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-import theano.tensor as T
-from numpy.typing import NDArray
 from theano import gof
 
+from ..cell import reference
 from ..cell.layout import Layout
-from ..kernel.build import libraries
+from ..cell.passes.codes import in_codes
+from ..kernel.build import engines, libraries
+from ..kernel.build.toolchain import Toolchain
 from . import native
-from .recurrence import Recurrence
-
-_HALF_EXPONENT = 16  # every float16 is below 2**16
-_LARGEST = np.float32(65504 * 2.0**112)  # of the float32s that have 11 significant bits
+from .formats import CodedConstant
+from .recurrence import Application, Recurrence, Variable
 
 
 def constant_matrices(node: gof.Apply) -> dict[int, Any]:
@@ -33,10 +30,20 @@ def constant_matrices(node: gof.Apply) -> dict[int, Any]:
     }
 
 
-class FrozenRecurrence(Recurrence):
-    """`number_format` is a key of `FORMATS`, whose rounding its constant matrices have had, or None.
+def _coded(inputs: Sequence[Variable]) -> dict[int, CodedConstant]:
+    return {i: x for i, x in enumerate(inputs) if isinstance(x, CodedConstant)}
 
-    The copies of a function have their Ops and their constants' arrays in common, and so the packed matrices.
+
+def _in_float32(inputs: Sequence[Variable]) -> list[Variable]:
+    """With a new variable for each that is coded."""
+    return [x.type.clone(dtype="float32")() if isinstance(x, CodedConstant) else x for x in inputs]
+
+
+class FrozenRecurrence(Recurrence):
+    """`number_format` is a key of `FORMATS`, in which its constant matrices are, or None.
+
+    The layout is that of floats, though a `CodedConstant` may stand for a matrix or a table. The copies of a
+    function have their Ops and their constants' arrays in common, and so the packed matrices.
     """
 
     __props__ = ("layout", "number_format")  # type: ignore[assignment]
@@ -54,30 +61,67 @@ class FrozenRecurrence(Recurrence):
         return {name: value for name, value in super().__getstate__().items() if name != "_engines"}
 
     @functools.cached_property
-    def _engines(self) -> dict[tuple[int, ...], _Engine]:
+    def _engines(self) -> dict[tuple[Any, ...], _Engine]:
         return {}
 
+    def make_node(self, *inputs: Any) -> gof.Apply:
+        node = super().make_node(*_in_float32(inputs))
+        for i, constant in _coded(inputs).items():
+            node.inputs[i] = constant
+        return node
+
+    def call(self, inputs: Sequence[Variable]) -> Application:
+        return super().call([x.decoded() if isinstance(x, CodedConstant) else x for x in inputs])
+
+    def perform(
+        self, node: gof.Apply, inputs: Sequence[Any], storage: Sequence[list[Any]], params: Any = None
+    ) -> None:
+        coded = _coded(node.inputs)
+        values = [coded[i].values() if i in coded else x for i, x in enumerate(inputs)]
+        for cell, result in zip(storage, reference.run(self.layout, values, _dtype(node)), strict=True):
+            cell[0] = result
+
     def get_params(self, node: gof.Apply) -> native.NativeCall:
-        matrices, dtype = [x.data for x in constant_matrices(node).values()], node.inputs[0].dtype
-        engine = _Engine(f"frozen-{self.number_format}" if self.number_format else "frozen", dtype, matrices)
-        return _FrozenCall(self.layout, self._engines.setdefault(tuple(map(id, matrices)), engine))
+        matrices = constant_matrices(node)
+        # With no matrix, only its tables are in fewer bits.
+        engine = engines.for_frozen(self.number_format if matrices else None)
+        key = engine, *(id(x.data) for x in matrices.values())
+        keeper = self._engines.setdefault(
+            key, _Engine(engine, _dtype(node), len(self.layout.operands), matrices)
+        )
+        return _FrozenCall(self.layout, _coded(node.inputs), keeper)
 
     def __str__(self) -> str:
         return f"Frozen{super().__str__()}"
 
 
-class _Engine:
-    """Owns an engine of frozen_engine.cpp, and keeps alive the matrices that it knows by their addresses."""
+def is_frozen(node: gof.Apply) -> bool:
+    return isinstance(getattr(node.op, "op", node.op), FrozenRecurrence)  # InSegments holds a cell's Op
 
-    def __init__(self, name: str, dtype: str, matrices: Sequence[NDArray[Any]]) -> None:
-        self.name, self.dtype, self._matrices = name, dtype, matrices
+
+def _dtype(node: gof.Apply) -> str:
+    return str(_in_float32(node.inputs[:1])[0].dtype)
+
+
+class _FrozenArray(ctypes.Structure):
+    _fields_ = [("is_frozen", ctypes.c_int64), ("scales", ctypes.c_void_p * 2)]
+
+
+class _Engine:
+    """Owns an engine of frozen.cpp, and keeps alive the matrices and scales that it reads."""
+
+    def __init__(self, kind: engines.Engine, dtype: str, count: int, matrices: Mapping[int, Any]) -> None:
+        self.kind, self.dtype, self._count = kind, dtype, count
+        self._arrays = {i: (x.data, *getattr(x, "scales", ())) for i, x in matrices.items()}
 
     @functools.cached_property
     def address(self) -> int:
-        library = libraries.load(*native.toolchain().build(libraries.engine_library(self.name, self.dtype)))
-        starts = [matrix.ctypes.data for matrix in self._matrices]
+        library = libraries.load_engine(*native.toolchain().build(self.kind.library(self.dtype)))
+        arrays = (_FrozenArray * self._count)()
+        for i, (_, *scales) in self._arrays.items():
+            arrays[i] = _FrozenArray(True, tuple(each.ctypes.data for each in scales))
         library.mklrnn_new_engine.restype = ctypes.c_void_p
-        if not (address := library.mklrnn_new_engine((ctypes.c_void_p * len(starts))(*starts), len(starts))):
+        if not (address := library.mklrnn_new_engine(arrays, self._count)):
             raise MemoryError("there is not enough memory for an engine")
         # At exit, a daemon thread may still be in a call.
         weakref.finalize(self, library.mklrnn_delete_engine, ctypes.c_void_p(address)).atexit = False
@@ -85,63 +129,12 @@ class _Engine:
 
 
 class _FrozenCall(native.NativeCall):
-    def __init__(self, layout: Layout, engine: _Engine) -> None:
-        super().__init__(layout, engine.dtype, engine.name)
-        self._keeper = engine
+    def __init__(self, layout: Layout, coded: Mapping[int, CodedConstant], keeper: _Engine) -> None:
+        dtypes = {layout.operands[i]: x.dtype for i, x in coded.items()}
+        tables = [x for i, x in coded.items() if layout.operands[i].axes != "mm"]
+        scales = [scales for table in tables for scales in table.scales]
+        super().__init__(in_codes(layout, dtypes), keeper.dtype, keeper.kind, last_operands=scales)
+        self._keeper = keeper
 
-    @functools.cached_property
-    def _compiled(self) -> tuple[ModuleType, native.Setup]:
-        module, setup = super()._compiled
-        return module, setup._replace(engine_address=self._keeper.address)
-
-
-class HalfConstant(T.TensorConstant):
-    """A float32 matrix whose values have the 11 significant bits of a float16, at any scale."""
-
-    @classmethod
-    def of(cls, matrix: Any) -> HalfConstant:
-        """`matrix` must be finite."""
-        fractions, exponents = np.frexp(matrix.data)
-        with np.errstate(over="ignore"):
-            rounded = np.ldexp(fractions.astype("float16").astype("float32"), exponents)
-        values = _HalfValues(rounded.clip(-_LARGEST, _LARGEST))
-        constant = cls(matrix.type, values.array, matrix.name)
-        constant.tag.values = values  # which its clones share, so that a pickle holds it once
-        return constant
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in super().__getstate__().items() if name != "data"}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state, data=state["tag"].values.array)
-
-
-# What rounds a finite float32 matrix to each format. runtime/engines/ has a header of the same name.
-FORMATS: Mapping[str, Callable[[Any], Any]] = {"float16": HalfConstant.of}
-
-
-class _HalfValues:
-    """Pickled as float16s, with a power of two for each column or for each row.
-
-    A NaN among those stands for the next of `outliers`, the values that are too small for their scale.
-    """
-
-    def __init__(
-        self,
-        values: NDArray[Any],
-        exponents: NDArray[np.int16] | int = 0,
-        outliers: NDArray[np.float32] | Sequence[float] = (),
-    ) -> None:
-        self.array = np.ldexp(values.astype("float32"), exponents)
-        self.array[np.isnan(values)] = outliers
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _HalfValues, min(map(self._scaled_along, (0, 1)), key=lambda stored: len(stored[-1]))
-
-    def _scaled_along(self, axis: int) -> tuple[NDArray[Any], ...]:
-        largest = np.abs(self.array).max(axis, keepdims=True, initial=0)
-        exponents = (np.frexp(largest)[1] - _HALF_EXPONENT).astype("int16")
-        halves = np.ldexp(self.array, -exponents).astype("float16")
-        inexact = np.ldexp(halves.astype("float32"), exponents) != self.array
-        halves[inexact] = np.nan
-        return halves, exponents, self.array[inexact]
+    def _engine_address(self, engine: engines.Engine, tools: Toolchain) -> int:
+        return self._keeper.address

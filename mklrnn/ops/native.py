@@ -17,13 +17,16 @@ from ..cell.dtypes import resolved
 from ..cell.layout import Layout
 from ..cell.sizes import BATCH, Unknown, evaluate
 from ..kernel import binding
-from ..kernel.build import libraries, machine, settings
+from ..kernel.build import engines, libraries, machine, settings
 from ..kernel.build.toolchain import Toolchain
 from ..kernel.lower import codegen
 from ..kernel.lower.plan import Plan, make_plan
 from ..kernel.lower.stages import Program, lower
 
 Thunk = Callable[[], None]
+
+# The tag of a node whose large products may round their operands to bfloat16.
+ROUNDS = "mklrnn_bfloat16"
 
 
 def toolchain() -> Toolchain:
@@ -37,13 +40,15 @@ def _toolchain(compiler: str, flags: str, folder: str) -> Toolchain:
 
 
 def engine_name() -> str:
-    """What a function compiled now runs on: "mkl", "simd", or "numpy" if Theano has no compiler."""
-    requested = settings.requested_engine()
-    if not theano.config.cxx:
-        return "numpy"
-    if requested == "mkl":
-        libraries.require_mkl()
-    return "simd" if requested == "auto" else requested
+    """What a scan compiled now runs on: "mkl", "simd", or "numpy" if Theano has no compiler."""
+    settings.requested_engine()
+    return engines.usual().name if theano.config.cxx else "numpy"
+
+
+def rounding_engine(node: Any) -> engines.Engine | None:
+    """That of a node which the `mklrnn_bfloat16` mode has marked, where it is faster than float32."""
+    is_marked = getattr(node.tag, ROUNDS, False) and theano.config.cxx
+    return engines.for_bfloat16_training(toolchain()) if is_marked else None
 
 
 class Bound(NamedTuple):
@@ -126,33 +131,47 @@ class Setup(NamedTuple):
 
 
 class NativeCall:
-    """A layout, compiled on first use. The engine and the thread count are settled then."""
+    """A layout, compiled on first use. The engine and the thread count are settled then.
+
+    `last_operands` are the arrays for the end of the layout's operands, which a caller leaves out.
+    """
 
     def __init__(
-        self, layout: Layout, dtype: str, engine: str | None = None, threads: int | None = None
+        self,
+        layout: Layout,
+        dtype: str,
+        engine: engines.Engine | None = None,
+        threads: int | None = None,
+        last_operands: Sequence[Any] = (),
     ) -> None:
         self._layout, self._dtype, self._engine, self._threads = layout, dtype, engine, threads
+        self._last_operands = last_operands
+
+    def _completed(self, given: Sequence[Any], rest: Sequence[Any]) -> tuple[Any, ...]:
+        place = len(self._layout.operands) - len(rest)
+        return (*given[:place], *rest, *given[place:])
 
     def __call__(self, *inputs: Any) -> tuple[Any, ...]:
         module, setup = self._compiled
-        return tuple(module.call_cell(setup, *inputs))
+        return tuple(module.call_cell(setup, *self._completed(inputs, self._last_operands)))
 
     def thunk(self, node: Any, storage_map: Mapping[Any, Any], compute_map: Mapping[Any, Any]) -> Thunk:
-        def compiled(*storage: Any) -> tuple[ModuleType, Any]:
+        def compiled(inputs: Sequence[Any], outputs: Sequence[Any]) -> tuple[ModuleType, Any]:
             module, setup = self._compiled
-            return module, module.cell_thunk([None] * 3, setup, *storage)
+            inputs = self._completed(inputs, [[array] for array in self._last_operands])
+            return module, module.cell_thunk([None] * 3, setup, inputs, outputs)
 
         return thunk_of(compiled, node, storage_map, compute_map, at_first_call=self._layout.rare)
 
     @functools.cached_property
     def _compiled(self) -> tuple[ModuleType, Setup]:
         layout, dtype = self._layout, self._dtype
-        threads, engine = self._threads or settings.thread_count(), self._engine or engine_name()
+        threads, engine = self._threads or settings.thread_count(), self._engine or engines.usual()
         tools, (_, kernels) = toolchain(), _lowered(layout.cell, dtype, False)
-        module, loop, arithmetic, _ = tools.build(
+        module, loop, *_ = tools.build(
             binding.LIBRARY,
             libraries.LOOP,
-            libraries.engine_library(engine, dtype),
+            engine.library(dtype),
             libraries.cell_library(kernels, dtype),  # so that it is compiled beside the others
         )
         return binding.load(module), Setup(
@@ -163,9 +182,12 @@ class NativeCall:
             tuple(np.dtype(name).num for name in layout.dtypes(dtype)),
             tuple(np.dtype(resolved(out.operand.dtype, dtype)).num for out in layout.cell.outputs),
             libraries.address_of(loop, "mklrnn_run"),
-            libraries.engine_address(arithmetic),
+            self._engine_address(engine, tools),
             threads,
         )
+
+    def _engine_address(self, engine: engines.Engine, tools: Toolchain) -> int:
+        return engine.address(tools, self._dtype)
 
 
 @functools.lru_cache(maxsize=64)

@@ -159,7 +159,8 @@ class CellOp(Versioned, gof.Op):
         return False
 
     def get_params(self, node: gof.Apply) -> native.NativeCall:
-        return native.NativeCall(self.layout_for(node.inputs), node.inputs[0].dtype)
+        layout = self.layout_for(node.inputs)
+        return native.NativeCall(layout, node.inputs[0].dtype, native.rounding_engine(node))
 
     def perform(
         self, node: gof.Apply, inputs: Sequence[Any], storage: Sequence[list[Any]], params: Any = None

@@ -83,6 +83,7 @@ class InSegments(Versioned, gof.Op):
     ) -> Any:
         with theano.change_flags(compute_test_value="off"):
             cell_node, draw_nodes = self._nodes(node.inputs)
+        cell_node.tag = node.tag
         cell, draws = _as_function(cell_node, impl), [_as_function(each, impl) for each in draw_nodes]
         inputs, outputs = ([storage_map[x] for x in side] for side in (node.inputs, node.outputs))
 

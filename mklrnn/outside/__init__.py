@@ -10,7 +10,7 @@ from collections.abc import Callable
 import theano
 from theano import gof
 
-from . import grouping, in_place, joined, maps, products, rows, softmax
+from . import grouping, in_place, joined, maps, products, rounding, rows, softmax
 
 
 def register() -> None:
@@ -28,3 +28,4 @@ def register() -> None:
     add(in_place.overwrite_inputs, 76, "inplace")
     add(products.native_products, 90)
     add(rows.native_rows, 91)
+    rounding.register()

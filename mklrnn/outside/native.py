@@ -17,7 +17,7 @@ from theano import gof
 
 from ..cell.dtypes import FLOATS
 from ..kernel import binding
-from ..kernel.build import libraries, settings
+from ..kernel.build import engines, libraries, settings
 from ..kernel.build.toolchain import Library, Toolchain, source_version
 from ..ops import native
 from ..storage import Versioned
@@ -61,8 +61,12 @@ def _routine(toolchain: Toolchain, node: gof.Apply) -> tuple[Path, int]:
     return _routines[toolchain, own]
 
 
-def _engine(toolchain: Toolchain, name: str, dtype: str) -> int:
-    return libraries.engine_address(*toolchain.build(libraries.engine_library(name, dtype)))
+def _engine_finder(toolchain: Toolchain, node: gof.Apply) -> Callable[[bool], int]:
+    """From whether a product is large to the address of its engine, which is compiled at that time."""
+    rounding = native.rounding_engine(node)
+    chosen = {False: rounding or engines.usual(), True: rounding or engines.for_large_products()}
+    dtype = node.outputs[0].dtype
+    return functools.cache(lambda is_large: chosen[is_large].address(toolchain, dtype))
 
 
 class Native(Versioned):
@@ -86,9 +90,7 @@ class Native(Versioned):
             raise NotImplementedError("no C++ compiler")
         toolchain, details = native.toolchain(), array.array("q", self.details(node)).tobytes()
         path, address = _routine(toolchain, node)
-        engine = functools.cache(
-            functools.partial(_engine, toolchain, native.engine_name(), node.outputs[0].dtype)
-        )
+        engine = _engine_finder(toolchain, node)
 
         def compiled(inputs: Storage, outputs: Storage) -> tuple[ModuleType, Any]:
             module, stock = binding.load(path), _Stock(self._stock_thunk, node, inputs, outputs)

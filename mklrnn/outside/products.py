@@ -15,7 +15,7 @@ _BATCH, _ROWS, _COLUMNS = 1, 2, 4
 _MATRICES = (_ROWS | _COLUMNS,) * 3
 
 
-class _Product(Native):
+class NativeProduct(Native):
     """beta z + alpha x y"""
 
     routine = "products.h:product"
@@ -31,33 +31,33 @@ class _Product(Native):
         return *(places.get(name, ABSENT) for name in names), *self.axes(node), hasattr(self, "destroy_map")
 
 
-class NativeDot22(_Product, blas.Dot22):
+class NativeDot22(NativeProduct, blas.Dot22):
     arguments = "x", "y"
 
 
-class NativeDot22Scalar(_Product, blas.Dot22Scalar):
+class NativeDot22Scalar(NativeProduct, blas.Dot22Scalar):
     arguments = "x", "y", "alpha"
 
 
-class NativeGemm(_Product, blas.Gemm):
+class NativeGemm(NativeProduct, blas.Gemm):
     arguments = "z", "alpha", "x", "y", "beta"
 
 
-class NativeGemv(_Product, blas.Gemv):
+class NativeGemv(NativeProduct, blas.Gemv):
     arguments = "z", "alpha", "x", "y", "beta"
 
     def axes(self, node: gof.Apply) -> tuple[int, ...]:
         return _ROWS | _COLUMNS, _ROWS, _ROWS
 
 
-class NativeGer(_Product, blas.Ger):
+class NativeGer(NativeProduct, blas.Ger):
     arguments = "z", "alpha", "x", "y"
 
     def axes(self, node: gof.Apply) -> tuple[int, ...]:
         return _ROWS, _COLUMNS, _ROWS | _COLUMNS
 
 
-class NativeBatchedDot(_Product, blas.BatchedDot):
+class NativeBatchedDot(NativeProduct, blas.BatchedDot):
     arguments = "x", "y"
 
     def axes(self, node: gof.Apply) -> tuple[int, ...]:

@@ -11,10 +11,12 @@ from theano import gof
 from theano.scan_module.scan_op import Scan
 
 from ..compat.fallbacks import reported_fallbacks
+from ..kernel.build import engines
 from ..ops import native
-from ..ops.frozen import FrozenRecurrence
+from ..ops.frozen import is_frozen
 from ..outside.native import handed_back
 from ..storage import FORMAT_VERSION
+from . import arithmetic
 from .graphs import nodes_between
 from .scan.pairing import forward_of, is_gradient
 
@@ -44,13 +46,16 @@ class ScanReport(NamedTuple):
 
 
 class Report(tuple[ScanReport, ...]):
-    """The scans of a function, and its `fallbacks`: the slower ways that it has taken. Each is a line."""
+    """The scans of a function; its `arithmetic`, if it has asked for fewer bits; and its `fallbacks`, the
+    slower ways that it has taken. Each is a line."""
 
+    arithmetic = ""
     fallbacks: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         scans = [str(scan) for scan in self] or ["the function has no scan"]
-        return "\n".join([*scans, *(f"fallback: {message}" for message in self.fallbacks)])
+        arithmetic = [f"arithmetic: {self.arithmetic}"] if self.arithmetic else []
+        return "\n".join([*scans, *arithmetic, *(f"fallback: {message}" for message in self.fallbacks)])
 
     __repr__ = __str__
 
@@ -62,6 +67,7 @@ def explain(fn: Any) -> Report:
     if fgraph is None:
         raise TypeError(f"fn is a {type(fn).__name__}; it must be a function made by theano.function")
     report = Report(_scans(function.maker))
+    report.arithmetic = arithmetic.describe(all_nodes(fgraph.apply_nodes), _engine(function.maker) != "numpy")
     report.fallbacks = (*reported_fallbacks(), *_fallbacks_outside_the_scans(fgraph))
     return report
 
@@ -88,11 +94,20 @@ def _engine(maker: Any) -> str:
     in_python = (
         isinstance(maker.linker, gof.PerformLinker) or getattr(maker.linker, "c_thunks", None) is False
     )
-    is_frozen = any(
-        isinstance(getattr(node.op, "op", node.op), FrozenRecurrence) for node in maker.fgraph.apply_nodes
-    )
     engine = "numpy" if in_python else native.engine_name()
-    return "simd" if is_frozen and engine != "numpy" else engine
+    nodes = all_nodes(maker.fgraph.apply_nodes)
+    if engine == "numpy" or not (frozen := [node for node in nodes if is_frozen(node)]):
+        return engine
+    return engines.for_frozen(arithmetic.frozen_format(frozen)).name
+
+
+def all_nodes(nodes: Iterable[gof.Apply]) -> list[gof.Apply]:
+    """With those in the steps of any scans."""
+    found = list(nodes)
+    for node in found:  # which grows
+        if isinstance(node.op, Scan):
+            found += nodes_between((), node.op.outputs)
+    return found
 
 
 def scans_of(fgraph: gof.FunctionGraph) -> list[gof.Apply]:

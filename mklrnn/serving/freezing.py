@@ -4,36 +4,34 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
 import theano
-import theano.tensor as T
 from theano import gof
 from theano.compile.function_module import FunctionMaker, std_fgraph
 
 from ..compat.repairs.function_copies import ONLY_ONCE
-from ..ops.frozen import FORMATS, FrozenRecurrence, constant_matrices
-from ..ops.recurrence import CellOp, Variable
-from ..ops.segments import InSegments
+from ..ops.formats import FORMATS
 from ..rewrite import report
 from . import products, snapshot
+from .weights import freeze_graph
 
 
 def freeze(fn: Any, *, weights: str | None = None) -> Any:
     """A new compiled function with the inputs and outputs of `fn`, for weights that no longer change.
 
     fn       a function made by `theano.function` or by Keras, or a Keras model, which gives its prediction
-    weights  "float16" rounds the matrices of products to that precision, and still computes in float32
+    weights  "int8" or "bfloat16" multiplies by the weights in that format, and holds lookup tables in it;
+             "float16" rounds the matrices of products to that precision, and still computes in float32
 
     Each shared variable that `fn` does not update is copied as it is now. What depends on those alone is
     computed once, and matrices are packed once. The variables that `fn` updates stay shared with it.
     """
     if not (weights is None or (isinstance(weights, str) and weights in FORMATS)):
-        raise ValueError(f"weights is {weights!r}; it must be None or {' or '.join(map(repr, FORMATS))}")
+        raise ValueError(f"weights is {weights!r}; it must be None or one of {', '.join(map(repr, FORMATS))}")
     with theano.change_flags(compute_test_value="off"):
         maker, inputs, outputs = snapshot.of(fn)
         mode = theano.compile.get_mode(maker.mode)
-        optimised = _optimised(inputs, outputs, mode, maker.accept_inplace)
-        _keep_matrices_packed(optimised, weights)
+        optimised = _optimised(inputs, outputs, mode, maker.accept_inplace, weights)
+        freeze_graph(optimised, weights)
 
         # The graph as written, and what the rewrites noted, hold the weights as they were before folding.
         # Only the result is kept, which halves the memory and the pickle.
@@ -55,43 +53,13 @@ def freeze(fn: Any, *, weights: str | None = None) -> Any:
     return frozen
 
 
-def _optimised(inputs: list[Any], outputs: list[Any], mode: Any, accept_inplace: bool) -> gof.FunctionGraph:
+def _optimised(
+    inputs: list[Any], outputs: list[Any], mode: Any, accept_inplace: bool, number_format: str | None
+) -> gof.FunctionGraph:
     optimizer = mode._optimizer
     if isinstance(optimizer, gof.Query):
-        optimizer = optimizer.register((gof.opt.in2out(products.constant_product), products.POSITION))
+        optimizer = optimizer.register((products.rewrite(number_format), products.POSITION))
         if accept_inplace:
             optimizer = optimizer.excluding(*ONLY_ONCE)
     mode = theano.Mode("vm", optimizer)  # it is never linked
     return FunctionMaker(inputs, outputs, mode, accept_inplace, on_unused_input="ignore").fgraph
-
-
-def _keep_matrices_packed(fgraph: gof.FunctionGraph, number_format: str | None) -> None:
-    prepared: dict[Variable, Variable] = {}
-    for node in fgraph.toposort():
-        if isinstance(node.op, (CellOp, InSegments)) and (matrices := constant_matrices(node)):
-            for position, matrix in matrices.items():
-                if matrix not in prepared:
-                    prepared[matrix] = (
-                        _rounded(matrix, number_format) if number_format else _without_gaps(matrix)
-                    )
-                fgraph.change_input(node, position, prepared[matrix], reason="mklrnn_freeze")
-            op = FrozenRecurrence(node.op.layout_for(node.inputs), number_format)
-            node.op = InSegments(op, node.op.kept, node.op.draws) if isinstance(node.op, InSegments) else op
-
-
-def _without_gaps(matrix: Variable) -> Variable:
-    """The runtime would copy any other array at each call, and not know the copy."""
-    if matrix.data.flags.forc:
-        return matrix
-    return T.TensorConstant(matrix.type, matrix.data.copy(), matrix.name)
-
-
-def _rounded(matrix: Variable, number_format: str) -> Variable:
-    name = matrix.name or f"a matrix of shape {matrix.data.shape}"
-    if matrix.dtype != "float32":
-        raise ValueError(
-            f"weights is {number_format!r}, which is for float32 models, and {name} is {matrix.dtype}"
-        )
-    if (unfit := matrix.data[~np.isfinite(matrix.data)]).size:
-        raise ValueError(f"{name} holds {unfit[0]}, and weights={number_format!r} needs finite weights")
-    return FORMATS[number_format](matrix)

@@ -13,6 +13,7 @@ from theano.compile.function_module import Function, FunctionMaker
 from ..ops.recurrence import Variable
 from . import keras_models
 from .overwriting import spare_inputs
+from .weights import thaw
 
 
 def of(fn: Any) -> tuple[FunctionMaker, list[Any], list[Any]]:
@@ -53,6 +54,7 @@ def _with_constants(maker: FunctionMaker, storage: Sequence[gof.Container]) -> t
     updates = [given.update for given in inputs if given.update is not None]
     for node in gof.graph.io_toposort([], [out.variable for out in outputs] + updates):
         spare_inputs(node)
+        thaw(node)
     return inputs, outputs
 
 

@@ -14,6 +14,7 @@ from mklrnn.cell.primitives.pointwise import POINTWISE
 from mklrnn.cell.sizes import Unknown
 from mklrnn.cell.windows import along
 from mklrnn.kernel.build import machine
+from mklrnn.kernel.build.engines import Engine
 from mklrnn.kernel.lower.stages import lower
 from mklrnn.ops.native import NativeCall
 
@@ -37,7 +38,10 @@ def test_products_of_every_size_class_match_numpy(transposed, engine, dtype):
     w = nodes.Operand("w", "mm", (x.width, WIDTH))
     matrix = nodes.Matrix.of(w)
     outputs = write(g, nodes.read(x) @ matrix), outer(w, [(nodes.read(x), nodes.read(g), matrix)])
-    call, rng = NativeCall(Layout(Cell((), outputs), (x, g, w)), dtype, engine, 2), np.random.RandomState(0)
+    call, rng = (
+        NativeCall(Layout(Cell((), outputs), (x, g, w)), dtype, Engine(engine), 2),
+        np.random.RandomState(0),
+    )
     for tokens in [*range(1, 14), 97, 200, 410]:
         for depth, width in [(1, 1), (5, 17), (67, 131), (261, 50), (1030, 25), (9, 1100)]:
             a, b = (rng.standard_normal((tokens, 1, n)).astype(dtype) for n in (depth, width))
@@ -58,7 +62,7 @@ def test_weights_packed_in_the_memory_of_outputs_spoil_no_result(threads, engine
     states, rng = (State(h, None, update),), np.random.RandomState(0)
     outputs = [(write(x, update),), (write(x, update), outer(w, [(h, update, nodes.Matrix.of(w))]))]
     layouts = [Layout(Cell(states, each), (x, w)) for each in outputs]
-    calls, held = [NativeCall(layout, "float64", engine, threads) for layout in layouts], []
+    calls, held = [NativeCall(layout, "float64", Engine(engine), threads) for layout in layouts], []
     for steps, batch, width in [(20, 1, 301), (9, 7, 301), (2, 110, 320), (20, 1, 301)]:
         arguments = rng.randn(steps, batch, width), rng.randn(width, width) / width**0.5
         for layout, call in [*zip(layouts, calls, strict=True)] * 2:
@@ -82,7 +86,7 @@ def test_a_row_that_repeats_another_rows_pieces_is_not_stored(second, engine):
     assert sum(node.op == "join" for node in lower(layout.cell, "float64").lifetimes) == 1
     rng = np.random.RandomState(0)
     arguments = rng.randn(70, 5, 19), rng.randn(38, 19) / 10
-    results = NativeCall(layout, "float64", engine)(*arguments)
+    results = NativeCall(layout, "float64", Engine(engine))(*arguments)
     for got, want in zip(results, reference.run(layout, arguments, "float64"), strict=True):
         np.testing.assert_allclose(got, want, rtol=0, atol=1e-9 * np.abs(want).max())
 
@@ -117,7 +121,7 @@ def test_every_function_matches_numpy_also_at_limits_and_nan(engine, dtype):
     arities = {name: entry.slopes.__code__.co_argcount - 1 for name, entry in POINTWISE.items()}
     arities |= dict.fromkeys("lt le eq ne".split(), 2)
     inputs = [nodes.read(operand) for operand in (X, Y, Z)]
-    names = [name for name in POINTWISE if name not in ("cast", "and", "or", "xor")]
+    names = [name for name in POINTWISE if name not in ("cast", "from_bfloat16", "and", "or", "xor")]
     layout = pointwise([nodes.apply(name, *inputs[: arities[name] or 1]) for name in names], (X, Y, Z))
     results, expected = NativeCall(layout, dtype)(*arguments), reference.run(layout, arguments, dtype)
     for name, got, want in zip(names, results, expected, strict=True):
@@ -222,5 +226,5 @@ def test_threads_share_the_product_of_two_values_of_one_token(shape, engine):
     rng = np.random.RandomState(0)
     a, b = rng.randn(9, 1, *shape[:3]), rng.randn(9, 1, shape[0], *shape[2:])
     np.testing.assert_allclose(
-        NativeCall(layout, "float64", engine, 3)(a, b)[0], (a @ b).cumsum(0), atol=1e-9
+        NativeCall(layout, "float64", Engine(engine), 3)(a, b)[0], (a @ b).cumsum(0), atol=1e-9
     )

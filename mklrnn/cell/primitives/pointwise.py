@@ -102,6 +102,10 @@ def truncated(x: Node) -> Node:
     return apply("sign", x) * apply("floor", apply("abs", x))
 
 
+def from_bfloat16(bits: Array) -> Array:
+    return (bits.astype("uint32") << np.uint32(16)).view("float32")
+
+
 def _extremum(y: Node, a: Node, b: Node) -> tuple[Node, Node]:
     first = apply("eq", y, a)
     return first, 1 - first
@@ -188,6 +192,8 @@ def _libm(name: str, arguments: str = "{0}") -> str:
 POINTWISE: dict[str, Pointwise] = {
     "copy": Pointwise(lambda x: x, "{0}", lambda y, x: (1,), onnx=lambda x: x),
     "cast": Cast(lambda x: x, "convert<{type}>({0})", lambda y, x: (lambda g: cast(g, x.dtype),)),
+    # From the bits in a uint16. Only a frozen table has it, once it is past gradients and the exporter.
+    "from_bfloat16": Cast(from_bfloat16, "from_bfloat16({0})"),
     "stop_grad": Pointwise(lambda x: x, "{0}", onnx=lambda x: x, steers_gradient=True),
     "clip_grad": Pointwise(
         lambda x, low, high: x,

@@ -32,7 +32,7 @@ class RoutineSetup(NamedTuple):
     address: int
     details: bytes  # of int64s
     threads: int
-    find_engine: Callable[[], int]
+    find_engine: Callable[[bool], int]
     stock_thunk: Callable[[], None]
 
 

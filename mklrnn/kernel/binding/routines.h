@@ -60,8 +60,9 @@ class PythonHost final : public Host {
     store_at(outputs_, i, static_cast<PyObject*>(array.object));
   }
 
-  const Engine& engine() override {
-    const Owned address(PyObject_CallNoArgs(PyTuple_GET_ITEM(setup_, kFindEngine)));
+  const Engine& engine(bool for_large_product) override {
+    const Owned address(
+        PyObject_CallOneArg(PyTuple_GET_ITEM(setup_, kFindEngine), for_large_product ? Py_True : Py_False));
     if (!address) throw Raised{};
     return *static_cast<const Engine*>(PyLong_AsVoidPtr(address.get()));
   }

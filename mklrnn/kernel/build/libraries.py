@@ -56,19 +56,21 @@ def real_flag(dtype: str) -> str:
     return "-DMKLRNN_REAL=" + {"float32": "float", "float64": "double"}[dtype]
 
 
-def engine_library(engine: str, dtype: str) -> Library:
-    """One of `ENGINES`, or "frozen" for weights that never change. "frozen-float16" adds their format."""
-    kind, _, number_format = engine.partition("-")
-    name, source = f"{engine}-{dtype}", f'#include "engines/{kind}_engine.cpp"\n'
-    if kind != "mkl":
-        header = f'#include "engines/{number_format}.h"\n' if number_format else ""
-        return Library(
-            name, header + source, (real_flag(dtype), f"-DMKLRNN_FORMAT={number_format.title() or 'Plain'}")
-        )
+def engine_library(
+    engine: str, dtype: str, number_format: str | None = None, frozen: bool = False
+) -> Library:
+    """One of `ENGINES`, whose products are in `number_format`. A `frozen` one keeps its packed matrices."""
+    name = "-".join(filter(None, ["frozen" * frozen, engine, number_format or dtype]))
+    own = "mkl_formats.h" if engine == "mkl" and number_format else f"{engine}_engine.h"
+    files = f"{number_format or 'plain'}.h", own, "frozen.cpp" if frozen else "engine.cpp"
+    source = "".join(f'#include "engines/{file}"\n' for file in files)
+    flags = real_flag(dtype), f"-DMKLRNN_FORMAT={(number_format or 'plain').title()}"
+    if engine != "mkl":
+        return Library(name, source, flags)
     mkl = require_mkl()
     folder = str(mkl.library.parent)
     link = (f"-L{folder}", f"-l:{mkl.library.name}", "-Xlinker", "-rpath", "-Xlinker", folder)
-    return Library(name, source, (real_flag(dtype), f"-I{mkl.include}", *link), mkl.version)
+    return Library(name, source, (*flags, f"-I{mkl.include}", *link), mkl.version)
 
 
 def cell_library(kernels: Sequence[codegen.KernelSource], dtype: str) -> Library:
@@ -89,11 +91,18 @@ def address_of(path: Path, function: str) -> int:
     return ctypes.cast(load(path)[function], ctypes.c_void_p).value or 0
 
 
-def engine_address(path: Path) -> int:
-    """The engine in the library at `path`."""
+def load_engine(path: Path, asked_for: bool = True) -> ctypes.CDLL:
+    """An engine's library. Unless it was `asked_for`, it brings no OpenMP runtime into the process."""
+    is_new = not asked_for and not machine.has_loaded_mkl()
     library = load(path)
-    if hasattr(library, "mklrnn_use_sequential_mkl") and not _prepare_mkl_threads():
+    if hasattr(library, "mklrnn_use_sequential_mkl") and (is_new or not _prepare_mkl_threads()):
         library.mklrnn_use_sequential_mkl()
+    return library
+
+
+def engine_address(path: Path, asked_for: bool = True) -> int:
+    """The engine in the library at `path`."""
+    library = load_engine(path, asked_for)
     library.mklrnn_engine.restype = ctypes.c_void_p
     return int(library.mklrnn_engine())
 

@@ -15,9 +15,17 @@ _BINDING_VARIABLES = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_A
 
 
 @functools.cache
+def is_intel() -> bool:
+    return "GenuineIntel" in _read(_ROOT / "proc/cpuinfo")
+
+
 def has_slow_denormals() -> bool:
     """AMD's processors and ARM's compute with them at nearly full speed."""
-    return "GenuineIntel" in _read(_ROOT / "proc/cpuinfo")
+    return is_intel()
+
+
+def has_loaded_mkl() -> bool:
+    return "/libmkl_" in _read(_ROOT / "proc/self/maps")
 
 
 def openmp_may_pin() -> bool:

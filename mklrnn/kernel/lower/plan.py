@@ -240,6 +240,11 @@ class _Planner:
         self._blocks.append(abi.Block(array, *bounds, matrix.transposed))
         return abi.Term(self._locate(left), len(self._blocks) - 1)
 
+    def _depth_cost(self, matrix: Matrix) -> int:
+        """Weights of fewer bytes take as much less time."""
+        own, usual = self._number(matrix.operand).size, item_size(self._program.real)
+        return int(-(-self._size(matrix.rows) * own // usual))
+
     def _add_products(self, phase: Phase, sums: Sequence[tuple[Node, Terms, bool]]) -> None:
         """`sums` holds a value, its terms, and whether they add to what is there."""
         by_rows: dict[int, list[tuple[Node, Terms, bool]]] = defaultdict(list)
@@ -251,7 +256,7 @@ class _Planner:
             for node, terms, accumulate in group:
                 span = self._memory.span([self._term(left, self._inputs[m.operand], m) for left, m in terms])
                 products.append(abi.Product(self._locate(node), self._size(node.shape[-1]), span, accumulate))
-                cost += self._count(node.shape) * sum(self._size(matrix.rows) for _, matrix in terms)
+                cost += self._count(node.shape) * sum(self._depth_cost(matrix) for _, matrix in terms)
             task = abi.Task(TaskKind.MULTIPLY, 0, cost, repeats, self._memory.span(products))
             task.for_next_step = phase == Phase.STEP and all(
                 x in self._program.for_next_step for x, _, _ in group

@@ -39,6 +39,11 @@ MKLRNN_INLINE V magnitude(V x) {
   else return x < 0 ? -x : x;
 }
 
+template <class V>
+MKLRNN_INLINE Vector<float, kLanesOf<V>> from_bfloat16(V bits) {
+  return (Vector<float, kLanesOf<V>>)(convert<unsigned>(bits) << 16);
+}
+
 // A NaN passes through the next five.
 template <class V>
 MKLRNN_INLINE V sign_of(V x) {

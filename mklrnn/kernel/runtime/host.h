@@ -52,7 +52,7 @@ class Host {
   virtual void set_output(i64 i, const HostArray& array) = 0;
 
   // It is compiled when a routine first asks for it.
-  virtual const Engine& engine() = 0;
+  virtual const Engine& engine(bool for_large_product) = 0;
 
   // Calls job(context, part) for each part, without the GIL. The threads take the caller's floating-point
   // mode.

@@ -85,6 +85,12 @@ inline void multiply_any_depth(const Engine* engine, const Stack& out, const Sta
   });
 }
 
+// Such a product may have an engine of its own. It is long enough to repay loading that.
+inline bool is_large(const Stack& out, i64 depth) {
+  return out.rows >= 64 && out.columns >= 512 && depth >= 64 &&
+         double(out.rows) * out.columns * depth >= 1.5e8;
+}
+
 // Details: the inputs that are x, y, z, alpha and beta, or kAbsent; the axes of x, of y and of the result;
 // whether z may be overwritten.
 inline void product(Request& request) {
@@ -138,7 +144,7 @@ inline void product(Request& request) {
 
   const double cost =
       double(out.count) * out.columns * (most(out.rows, kMoveCost) * double(y.rows) + out.rows * kMoveCost);
-  const Engine* const engine = thin ? nullptr : &request.host.engine();
+  const Engine* const engine = thin ? nullptr : &request.host.engine(is_large(out, y.rows));
   const Blocks blocks(out, request.threads(cost), engine ? engine->column_unit : kLine);
   request.run_ranges(blocks.count(), cost, [&](Range range) {
     blocks.each(range, [&](i64 matrix, Range rows, Range columns) {

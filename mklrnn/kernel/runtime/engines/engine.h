@@ -10,19 +10,38 @@ struct Usage {
   i64 calls, rows;
 };
 
+// A batch of rows is a table of pointers, since a ragged batch's rows may lie anywhere.
+using Rows = char* const*;
+
+// A packed copy of a frozen matrix, which lasts from call to call.
+class Kept {
+ public:
+  virtual ~Kept() = default;
+  // out[:count] (+)= left[:count] * matrix[:, strip]
+  virtual void multiply(Rows left, Rows out, i64 count, Range strip, bool accumulate,
+                        bool backwards) const = 0;
+};
+
 // One of the strides, in elements, is 1.
 struct Matrix {
   char* data;
   i64 rows, columns, row_stride, column_stride;
   Usage usage;
   char* packed;  // null if the engine reads `data` itself
-  // Whether `packed` is a kept copy of a whole block, and where in that these columns start.
-  bool is_kept = false;
+  // A kept copy stands in for `data`. These columns start at `first_column` of it.
+  const Kept* kept = nullptr;
   i64 first_column = 0;
+  // In integers, an element stands for itself times a scale of its row and one of its column.
+  const float *row_scales = nullptr, *column_scales = nullptr;
+
+  template <class Number>
+  const Number& at(i64 row, i64 column) const {
+    return reinterpret_cast<const Number*>(data)[row * row_stride + column * column_stride];
+  }
 };
 
-// A batch of rows is a table of pointers, since a ragged batch's rows may lie anywhere.
-using Rows = char* const*;
+struct Block;
+struct Array;
 
 struct Factor {
   Rows left;
@@ -43,8 +62,8 @@ class Engine {
   MathFunction math;
   bool keeps_copies = false;  // which can be cut only at multiples of `column_unit`
 
-  // The packed copy of a block of `array` that lasts from call to call, or null if the array may change.
-  virtual char* kept_copy(const char* /*array*/, const Matrix& /*block*/) const { return nullptr; }
+  // Gives `strip`, which is these `columns` of a block of a call's array, a kept copy if the array is frozen.
+  virtual void keep(const Block&, const Array&, Range /*columns*/, Matrix& /*strip*/) const {}
 
   // The bytes that `pack` needs, or 0 if packing would not pay. A matrix that is used once is never packed.
   virtual i64 packed_bytes(const Matrix& matrix) const = 0;

@@ -5,8 +5,7 @@
 #include <cmath>
 #include <vector>
 
-#include "engines/engine.h"
-#include "real.h"
+#include "engines/plain.h"
 
 namespace mklrnn {
 
@@ -43,15 +42,15 @@ MKLRNN_INLINE Vec load(const Half* p) {
 
 // The format, for a matrix whose values have 11 significant bits. Each column is divided by a power of two
 // that takes its largest value to the top of the range of a half. What is then too small is an outlier.
-class Float16 {
+class Float16 : public Plain {
  public:
   using Stored = Half;
-  static constexpr bool kScaled = true;
+  static constexpr bool kScalesColumns = true;
 
-  explicit Float16(const Matrix& matrix) : scales_(matrix.columns) {
-    const auto at = [&](i64 k, i64 j) {
-      return reals(matrix.data)[k * matrix.row_stride + j * matrix.column_stride];
-    };
+  static MKLRNN_INLINE Vec right(const Half* numbers, int) { return load(numbers); }
+
+  explicit Float16(const Matrix& matrix) : scales_(round_up(matrix.columns, kLanes)) {
+    const auto at = [&](i64 k, i64 j) { return matrix.at<real>(k, j); };
     for (i64 k = 0; k < matrix.rows; ++k)
       for (i64 j = 0; j < matrix.columns; ++j) scales_[j] = std::max(scales_[j], std::abs(at(k, j)));
     for (float& scale : scales_) scale = std::ldexp(1.0f, std::ilogb(std::max(scale, 0x1p-111f)) - 15);
@@ -63,10 +62,8 @@ class Float16 {
   }
 
   bool fits() const { return fits_; }
-  const real* scales() const { return scales_.data(); }
-
-  // `column` may lie in the padding, where `x` is 0.
-  Half stored(float x, i64 column) const { return Half::of(x && holds(x, column) ? x / scales_[column] : 0); }
+  Scales scales(i64, i64 column) const { return {nullptr, scales_.data() + column, nullptr}; }
+  Half stored(float x, i64 column) const { return Half::of(holds(x, column) ? x / scales_[column] : 0); }
 
   void add_rest(Rows left, Rows out, i64 count, Range columns) const {
     for (const auto& [row, column, value] : outliers_) {

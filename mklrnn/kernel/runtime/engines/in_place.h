@@ -1,7 +1,7 @@
 // Products of a few rows with a matrix that is read where it lies, in the order of its memory.
 #pragma once
 
-#include "engines/tile.h"
+#include "engines/plain.h"
 
 namespace mklrnn {
 

@@ -5,28 +5,37 @@
 
 namespace mklrnn {
 
-// Panels of the `depth` rows that start at row_at(k). Several rows go at once, so that the stores run on,
+// A packed row of a format that takes reals as they come is as wide as one of reals. These are its words.
+template <class Format, class Lanes>
+MKLRNN_INLINE Vec packed_words(const real* const* rows, i64 j, Lanes lanes) {
+  if constexpr (Format::kTerms == 1) return load(rows[0] + j, lanes);
+  else return Format::paired(load(rows[0] + j, lanes), rows[1] ? load(rows[1] + j, lanes) : Vec{});
+}
+
+// Panels of the `count` rows that start at row_at(k). Several rows go at once, so that the stores run on,
 // and later panels are fetched meanwhile, since the hardware cannot foresee such strides.
-template <class RowAt>
-MKLRNN_INLINE void pack_rows(real* panels, i64 depth, i64 columns, RowAt row_at) {
-  constexpr i64 kRun = 4;
-  const i64 whole = columns / kPanel * kPanel, rest = columns - whole;
+template <class Format, class RowAt>
+MKLRNN_INLINE void pack_rows(real* panels, i64 count, i64 columns, RowAt row_at) {
+  constexpr i64 kRun = 4, kTerms = Format::kTerms;
+  const i64 depth = divide_up(count, kTerms), whole = columns / kPanel * kPanel, rest = columns - whole;
   for (i64 first = 0; first < depth; first += kRun) {
-    const i64 count = least(kRun, depth - first);
-    const real* rows[kRun];
-    for (i64 k = 0; k < count; ++k) rows[k] = row_at(first + k);
+    const i64 run = least(kRun, depth - first);
+    const real* rows[kRun][kTerms] = {};
+    for (i64 k = 0; k < least(run * kTerms, count - first * kTerms); ++k)
+      rows[k / kTerms][k % kTerms] = row_at(first * kTerms + k);
     real* to = panels + first * kPanel;
     for (i64 j = 0; j < whole; j += kPanel, to += depth * kPanel)
-      for (i64 k = 0; k < count; ++k) {
+      for (i64 k = 0; k < run; ++k) {
         MKLRNN_UNROLL
-        for (int v = 0; v < kPanel; v += kLanes) store(to + k * kPanel + v, load(rows[k] + j + v));
+        for (int v = 0; v < kPanel; v += kLanes)
+          store(to + k * kPanel + v, packed_words<Format>(rows[k], j + v, Whole<kLanes>{}));
         if (j + 3 * kPanel >= whole) continue;
         MKLRNN_UNROLL
         for (int v = 0; v < kPanel; v += kLine) __builtin_prefetch(to + (3 * depth + k) * kPanel + v, 1);
       }
-    for (i64 k = 0; rest && k < count; ++k) {
+    for (i64 k = 0; rest && k < run; ++k) {
       to = panels + whole * depth + (first + k) * round_up(rest, kLanes);
-      for_vectors(rest, MKLRNN_BODY { store(to + j, load(rows[k] + whole + j, lanes)); });
+      for_vectors(rest, MKLRNN_BODY { store(to + j, packed_words<Format>(rows[k], whole + j, lanes)); });
     }
   }
 }
@@ -64,20 +73,34 @@ MKLRNN_INLINE void transpose(real* to, i64 stride, i64 count, i64 length, RowAt 
   }
 }
 
-inline void pack_block(const Matrix& matrix, Range rows, Range columns, real* panels) {
+template <class Format>
+void pack_block(const Matrix& matrix, Range rows, Range columns, real* panels) {
   const real* const corner =
       reals(matrix.data) + rows.first * matrix.row_stride + columns.first * matrix.column_stride;
   if (matrix.column_stride == 1)
-    return pack_rows(panels, rows.size, columns.size, [&](i64 k) { return corner + k * matrix.row_stride; });
+    return pack_rows<Format>(panels, rows.size, columns.size,
+                             [&](i64 k) { return corner + k * matrix.row_stride; });
   // This deep at a time, so that what is written stays in the first-level cache.
-  constexpr i64 kDepth = 4 * kLine;
-  const i64 stride = matrix.column_stride;
-  for (i64 j = 0; j < columns.size; j += kPanel, panels += rows.size * kPanel) {
+  constexpr i64 kDepth = 4 * kLine, kTerms = Format::kTerms;
+  const i64 stride = matrix.column_stride, depth = divide_up(rows.size, kTerms);
+  for (i64 j = 0; j < columns.size; j += kPanel, panels += depth * kPanel) {
     const i64 width = least(kPanel, columns.size - j), padded = round_up(width, kLanes);
-    for (i64 k = 1; width < padded && k <= rows.size; ++k) store(panels + k * padded - kLanes, Vec{});
-    for (i64 k = 0; k < rows.size; k += kDepth)
-      transpose(panels + k * padded, padded, width, least(kDepth, rows.size - k),
-                [=](i64 i) { return corner + (j + i) * stride + k; });
+    for (i64 k = 1; width < padded && k <= depth; ++k) store(panels + k * padded - kLanes, Vec{});
+    for (i64 k = 0; k < depth; k += kDepth) {
+      const auto column = [=](i64 i) { return corner + (j + i) * stride + k * kTerms; };
+      const auto put = [&](auto words) {
+        transpose(panels + k * padded, padded, width, least(kDepth, depth - k), words);
+      };
+      if constexpr (kTerms == 1) {
+        put(column);
+      } else {
+        alignas(kCacheLine) typename Format::Stored rounded[kPanel][kDepth * kTerms];
+        for (i64 i = 0; i < width; ++i)
+          Format::round(column(i), least(kDepth * kTerms, rows.size - k * kTerms), rounded[i]);
+        asm("" ::: "memory");  // they are moved as reals
+        put([&](i64 i) { return reinterpret_cast<const real*>(rounded[i]); });
+      }
+    }
   }
 }
 

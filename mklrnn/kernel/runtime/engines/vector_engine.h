@@ -12,25 +12,37 @@ MKLRNN_INLINE void map_vectors(real* values, i64 count, Function function) {
   for (i64 j = 0; j < count; j += kLanes) store(values + j, function(load(values + j)));
 }
 
-// Memory that is the calling thread's own until its next request.
-inline char* engine_scratch(i64 bytes) {
+// Memory that is the calling thread's own until its next request for the same `Purpose`.
+template <class Purpose = void>
+char* engine_scratch(i64 bytes) {
   static thread_local Scratch block;
   return block.reserve(bytes);
+}
+
+// Whether a product of this depth, with a matrix of this size, is large enough to gain from fewer bits.
+constexpr bool is_worth_rounding(i64 depth, i64 rows, i64 columns) {
+  return depth >= 16 && columns >= 16 && rows * columns >= 64 * 64;
 }
 
 class VectorEngine : public Engine {
  public:
   void multiply(Span<const Sum> sums, i64 count, bool backwards) const final {
-    bool any_deep = false;
+    bool all_plain = true;
     for (const Sum& sum : sums)
-      for (const Factor& factor : sum.factors) any_deep |= is_deep(*factor.matrix);
-    if (!any_deep) return multiply_shallow(sums, count, backwards);
-    for (const Sum& sum : sums)
+      for (const Factor& factor : sum.factors) all_plain &= !factor.matrix->kept && !is_deep(*factor.matrix);
+    if (all_plain) return multiply_shallow(sums, count, backwards);
+    for (i64 n = 0; n < sums.size; ++n) {
+      const Sum& sum = sums[backwards ? sums.size - 1 - n : n];
       for (i64 i = 0; i < sum.factors.size; ++i) {
         const Sum term = {sum.rows, {&sum.factors[i], 1}, sum.accumulate || i > 0};
-        if (is_deep(*sum.factors[i].matrix)) multiply_deep(term, count);
+        const Matrix& matrix = *sum.factors[i].matrix;
+        if (matrix.kept)
+          matrix.kept->multiply(sum.factors[i].left, sum.rows, count, {matrix.first_column, matrix.columns},
+                                term.accumulate, backwards);
+        else if (is_deep(matrix)) multiply_deep(term, count);
         else multiply_shallow({&term, 1}, count, backwards);
       }
+    }
   }
 
   void outer(const Sum& sum, i64 count) const final {

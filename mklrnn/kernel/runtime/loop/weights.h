@@ -3,21 +3,11 @@
 
 #include <vector>
 
+#include "loop/strips.h"
 #include "memory.h"
 #include "threads/tuning.h"
 
 namespace mklrnn {
-
-inline Matrix strip_of(const Block& block, char* data, const Array& array, Range columns, i64 item_size) {
-  const i64 row_stride = array.strides[block.transposed], column_stride = array.strides[!block.transposed];
-  return {.data = data + block.row * row_stride + (block.column + columns.first) * column_stride,
-          .rows = block.rows,
-          .columns = columns.size,
-          .row_stride = row_stride / item_size,
-          .column_stride = column_stride / item_size,
-          .usage = {},
-          .packed = nullptr};
-}
 
 // Packing is redone on every call, since users change weights in place. A frozen engine knows better.
 class Weights {
@@ -36,16 +26,12 @@ class Weights {
             const Block& block = call.plan->blocks[term.block];
             const Array& array = call.arrays[block.array];
             first_strips_[term.block] = strips_.size();
-            char* const kept = engine_.kept_copy(
-                array.data, strip_of(block, array.data, array, {0, product.width}, engine_.item_size));
             for (i64 part = 0; part < parts; ++part) {
               const Range columns = tuning.columns(product.width, part, parts);
               Matrix matrix = strip_of(block, array.data, array, columns, engine_.item_size);
               matrix.usage = usage;
-              matrix.packed = kept;
-              matrix.is_kept = kept;
-              matrix.first_column = columns.first;
-              const bool may_pack = !kept && columns.size && usage.calls > 1;
+              engine_.keep(block, array, columns, matrix);
+              const bool may_pack = !matrix.kept && columns.size && usage.calls > 1;
               strips_.push_back({matrix, may_pack ? round_up(engine_.packed_bytes(matrix), kCacheLine) : 0});
             }
           }

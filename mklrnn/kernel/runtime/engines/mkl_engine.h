@@ -1,13 +1,12 @@
 // The `mkl` engine: products by cblas gemm_batch, or by packed GEMM where that pays; activations by VML.
-// Only the _64 entry points are used, since they mean the same under every MKL_INTERFACE_LAYER.
-#include <mkl_cblas.h>
-#include <mkl_service.h>
+#pragma once
+
 #include <mkl_vml.h>
-#include <string.h>
 
 #include <vector>
 
-#include "engines/vector_engine.h"
+#include "engines/mkl_calls.h"
+#include "engines/plain.h"
 #include "functions.h"
 
 namespace mklrnn {
@@ -26,16 +25,6 @@ constexpr auto gemm_compute = by_dtype(cblas_sgemm_compute_64, cblas_dgemm_compu
 constexpr auto vml_exp = by_dtype(vmsExp_64, vmdExp_64);
 constexpr auto vml_tanh = by_dtype(vmsTanh_64, vmdTanh_64);
 
-// Threads are the loop's business. The setting is per thread, so the process's own use of MKL keeps its.
-class OneThread {
- public:
-  OneThread() : before_(mkl_set_num_threads_local(1)) {}
-  ~OneThread() { mkl_set_num_threads_local(before_); }
-
- private:
-  int before_;
-};
-
 void vml_math(Math function, void* data, i64 count) {
   constexpr MKL_INT64 kMode = VML_LA | VML_FTZDAZ_CURRENT | VML_ERRMODE_IGNORE;
   const OneThread guard;
@@ -47,45 +36,6 @@ void vml_math(Math function, void* data, i64 count) {
   });
   vml_exp(count, values, values, kMode);
   map_vectors(values, count, [](Vec e) { return 1 / (1 + e); });
-}
-
-// Rows as BLAS wants them, a fixed distance apart: where they lie, or else in a copy.
-class EvenRows {
- public:
-  real* data;
-  MKL_INT64 stride;
-
-  EvenRows(Rows rows, i64 count, i64 width, Arena& arena)
-      : rows_(rows), count_(count), bytes_(width * sizeof(real)) {
-    const i64 gap = count > 1 ? rows[1] - rows[0] : bytes_;
-    copied_ = gap < bytes_;
-    for (i64 r = 2; r < count && !copied_; ++r) copied_ = rows[r] - rows[r - 1] != gap;
-    stride = (copied_ ? padded_stride(bytes_) : gap) / sizeof(real);
-    data = copied_ ? arena.take<real>(count * stride) : reals(rows[0]);
-  }
-
-  static i64 bytes(i64 count, i64 width) { return count * padded_stride(width * sizeof(real)); }
-
-  void gather() const {
-    for (i64 r = 0; copied_ && r < count_; ++r) memcpy(data + r * stride, rows_[r], bytes_);
-  }
-  void scatter() const {
-    for (i64 r = 0; copied_ && r < count_; ++r) memcpy(rows_[r], data + r * stride, bytes_);
-  }
-
- private:
-  Rows rows_;
-  i64 count_, bytes_;
-  bool copied_;
-};
-
-CBLAS_TRANSPOSE transposition(const Matrix& matrix) {
-  return matrix.column_stride == 1 ? CblasNoTrans : CblasTrans;
-}
-
-MKL_INT64 leading(const Matrix& matrix) {
-  return matrix.column_stride == 1 ? most(matrix.row_stride, matrix.columns)
-                                   : most(matrix.column_stride, matrix.rows);
 }
 
 // Products for one call of gemm_batch. No two may add to the same memory.
@@ -137,7 +87,7 @@ i64 scratch_bytes(Span<const Sum> sums, i64 count) {
   return bytes;
 }
 
-class MklEngine final : public VectorEngine {
+class MklEngine : public VectorEngine {
  public:
   constexpr MklEngine() : VectorEngine(48, vml_math) {}
 
@@ -207,11 +157,11 @@ class MklEngine final : public VectorEngine {
   }
 };
 
-constexpr MklEngine kEngine;
+// mkl_formats.h has those for other formats.
+template <class Format>
+class EngineIn : public MklEngine {};
 
 }  // namespace
-
-MKLRNN_EXPORT const Engine* mklrnn_engine() { return &kEngine; }
 
 // Keeps MKL from loading an OpenMP runtime. It has no effect once MKL has been used.
 MKLRNN_EXPORT void mklrnn_use_sequential_mkl() { mkl_set_threading_layer(MKL_THREADING_SEQUENTIAL); }

@@ -1,0 +1,104 @@
+"""Gives the constant weights of an optimised graph their frozen form, and takes it away again."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+import theano.tensor as T
+from theano import gof
+from theano.scan_module.scan_op import Scan
+from theano.tensor.basic import Dot
+from theano.tensor.blas import Dot22, Gemm, Gemv
+
+from ..cell.passes.codes import tables_of
+from ..ops.formats import CODED, FORMATS, CodedConstant
+from ..ops.frozen import FrozenRecurrence, constant_matrices, is_frozen
+from ..ops.recurrence import CellOp, Recurrence, Variable
+from ..ops.segments import InSegments
+from ..rewrite.report import all_nodes
+from . import products
+
+
+def freeze_graph(fgraph: gof.FunctionGraph, number_format: str | None) -> None:
+    """Inputs change their dtypes behind the back of `fgraph`, which is then good only for copying."""
+    prepare = functools.cache(functools.partial(_prepared, number_format))
+    for node in fgraph.toposort():
+        if isinstance(node.op, (CellOp, InSegments)) and (weights := _weights(node, number_format)):
+            for position, summed_axis in weights.items():
+                node.inputs[position] = prepare(node.inputs[position], summed_axis)
+            _set_cell_op(node, FrozenRecurrence(node.op.layout_for(node.inputs), number_format))
+        elif number_format and isinstance(node.op, Scan):
+            _change_step(node, functools.partial(_freeze_step, number_format=number_format))
+        elif number_format and isinstance(node.op, (Dot, Dot22, Gemm, Gemv)):
+            for matrix in filter(products.is_constant_matrix, node.inputs):
+                _check_dtype(matrix, node.outputs[0].dtype, number_format)
+
+
+def thaw(node: gof.Apply) -> None:
+    """Make a frozen node, which is in no function, an ordinary one on the values of its weights."""
+    if is_frozen(node):
+        node.inputs[:] = [x.decoded() if isinstance(x, CodedConstant) else x for x in node.inputs]
+        _set_cell_op(node, Recurrence(node.op.layout_for(node.inputs)))
+    elif isinstance(node.op, Scan) and any(map(is_frozen, all_nodes([node]))):
+        _change_step(node, _thaw_step)
+
+
+def _change_step(node: gof.Apply, change: Callable[[gof.FunctionGraph], None]) -> None:
+    """Give the node of a scan an Op whose step is a copy that `change` has worked on."""
+    step = gof.FunctionGraph(node.op.inputs, node.op.outputs)
+    change(step)
+    op = Scan(*gof.graph.clone(step.inputs, step.outputs), dict(node.op.info))
+    node.op = op.make_node(*node.inputs).op  # which completes the op
+
+
+def _thaw_step(step: gof.FunctionGraph) -> None:
+    for node in step.toposort():
+        thaw(node)
+
+
+def _freeze_step(step: gof.FunctionGraph, number_format: str) -> None:
+    gof.opt.in2out(T.opt.constant_folding).optimize(step)
+    products.rewrite(number_format).optimize(step)
+    freeze_graph(step, number_format)
+
+
+def _set_cell_op(node: gof.Apply, op: Recurrence) -> None:
+    node.op = InSegments(op, node.op.kept, node.op.draws) if isinstance(node.op, InSegments) else op
+
+
+def _weights(node: gof.Apply, number_format: str | None) -> dict[int, int]:
+    """The positions of a cell's constant matrices and tables, each with the axis that shares a scale."""
+    layout = node.op.layout_for(node.inputs)
+    transposed = {m.operand: m.transposed for x in layout.cell.nodes for m in x.matrices}
+    found = {i: int(transposed.get(layout.operands[i], 0)) for i in constant_matrices(node)}
+    if number_format in CODED and getattr(node.inputs[0], "dtype", None) == "float32":
+        positions = map(layout.operands.index, tables_of(layout.cell))
+        found |= {i: 1 for i in positions if products.is_large_table(node.inputs[i])}
+    return found
+
+
+def _prepared(number_format: str | None, matrix: Variable, summed_axis: int) -> Variable:
+    if not number_format:
+        # The runtime would copy an array with gaps at each call.
+        has_gaps = not matrix.data.flags.forc
+        return T.TensorConstant(matrix.type, matrix.data.copy(), matrix.name) if has_gaps else matrix
+    _check_dtype(matrix, matrix.dtype, number_format)
+    if (unfit := matrix.data[~np.isfinite(matrix.data)]).size:
+        raise ValueError(
+            f"{_name(matrix)} holds {unfit[0]}, and weights={number_format!r} needs finite weights"
+        )
+    return FORMATS[number_format](matrix, summed_axis)
+
+
+def _check_dtype(matrix: Variable, product_dtype: str, number_format: str) -> None:
+    if product_dtype != "float32":
+        culprit = _name(matrix) if matrix.dtype == product_dtype else f"the product with {_name(matrix)}"
+        raise ValueError(
+            f"weights is {number_format!r}, which is for float32 models, and {culprit} is {product_dtype}"
+        )
+
+
+def _name(matrix: Variable) -> str:
+    return str(matrix.name or f"a matrix of shape {matrix.data.shape}")
