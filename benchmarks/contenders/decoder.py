@@ -18,7 +18,7 @@ from ..cases import Case
 from ..programs import model_data
 from ..programs.arrays import Draw
 from ..programs.theano_models import dense
-from ..programs.theano_steps import conditional_gru
+from ..programs.theano_steps import conditional_gru_step
 from . import PRECISION, Job
 
 PLACES = 30
@@ -34,13 +34,14 @@ def _step(case: Case) -> tuple[Any, dict[str, np.ndarray]]:
         "context": draw.values(PLACES, beam, 2 * width),
         "keys": draw.values(PLACES, beam, 2 * width),
         "source_mask": np.ones((PLACES, beam), "float32"),
-        "mask": np.ones((1, beam), "float32"),
+        "mask": np.ones(beam, "float32"),
     }
     d = SimpleNamespace(**{k: T.TensorType(v.dtype.name, [False] * v.ndim)(k) for k, v in given.items()})
-    y = p.E_target[d.words][None]
-    h, read = conditional_gru(p, d, dense(p, "gates", y), dense(p, "direct", y), d.state, d.context, d.keys)
-    hidden = T.tanh(dense(p, "deep", h[0]) + y[0].dot(p.deep_word) + read[0].dot(p.deep_read))
-    return theano.function(list(vars(d).values()), [T.nnet.softmax(dense(p, "out", hidden)), h[0]]), given
+    y = p.E_target[d.words]
+    inputs = dense(p, "gates", y), dense(p, "direct", y), d.state, d.keys, d.context
+    h, read = conditional_gru_step(p, d, d.mask, *inputs)
+    hidden = T.tanh(dense(p, "deep", h) + y.dot(p.deep_word) + read.dot(p.deep_read))
+    return theano.function(list(vars(d).values()), [T.nnet.softmax(dense(p, "out", hidden)), h]), given
 
 
 def prepare(case: Case, threads: int) -> Job:

@@ -1,5 +1,6 @@
 """The steps as `theano.scan`s, in the manner of the programs that made them known."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -37,19 +38,20 @@ def log_sum_exp(x: Any, axis: int) -> Any:
     return x.max(axis) + T.log(T.exp(x - x.max(axis, keepdims=True)).sum(axis))
 
 
-def conditional_gru(p: Any, d: Any, x: Any, xx: Any, h0: Any, context: Any, keys: Any) -> list[Any]:
-    """The states, and what each step read."""
+def conditional_gru_step(p: Any, d: Any, m: Any, x: Any, xx: Any, h: Any, keys: Any, context: Any) -> Any:
+    """The new state, and what it read."""
     H = width_of(p.U)
+    h = gru_cell(m, h.dot(p.U) + x, h.dot(p.Ux), xx, h, H)
+    score = T.dot(T.tanh(keys + h.dot(p.W_comb_att)[None, :, :]), p.U_att)
+    alpha = T.exp(score.reshape([score.shape[0], score.shape[1]])) * d.source_mask
+    alpha = alpha / alpha.sum(0, keepdims=True)
+    read = (context * alpha[:, :, None]).sum(0)
+    gates = h.dot(p.U_nl) + p.b_nl + read.dot(p.Wc)
+    return gru_cell(m, gates, h.dot(p.Ux_nl) + p.bx_nl, read.dot(p.Wcx), h, H), read
 
-    def step(m: Any, x: Any, xx: Any, h: Any, keys: Any, context: Any) -> Any:
-        h = gru_cell(m, h.dot(p.U) + x, h.dot(p.Ux), xx, h, H)
-        score = T.dot(T.tanh(keys + h.dot(p.W_comb_att)[None, :, :]), p.U_att)
-        alpha = T.exp(score.reshape([score.shape[0], score.shape[1]])) * d.source_mask
-        alpha = alpha / alpha.sum(0, keepdims=True)
-        read = (context * alpha[:, :, None]).sum(0)
-        gates = h.dot(p.U_nl) + p.b_nl + read.dot(p.Wc)
-        return gru_cell(m, gates, h.dot(p.Ux_nl) + p.bx_nl, read.dot(p.Wcx), h, H), read
 
+def conditional_gru(p: Any, d: Any, x: Any, xx: Any, h0: Any, context: Any, keys: Any) -> list[Any]:
+    step = functools.partial(conditional_gru_step, p, d)
     return list(theano.scan(step, [d.mask, x, xx], [h0, None], [keys, context])[0])
 
 

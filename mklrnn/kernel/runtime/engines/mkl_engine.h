@@ -92,10 +92,10 @@ class MklEngine : public VectorEngine {
   constexpr MklEngine() : VectorEngine(48, vml_math) {}
 
   i64 packed_bytes(const Matrix& matrix) const override {
-    // MKL packs inside each GEMM call, which matters when the rows are few. Its buffer takes megabytes at
-    // least.
+    // Otherwise MKL packs inside each call, or reads a wide matrix where it lies, at two thirds of the speed.
+    // Its buffer takes megabytes at least.
     const Usage usage = matrix.usage;
-    if (usage.calls < 4 || usage.rows < 2 || usage.rows > 64 || matrix.rows * matrix.columns < 64 * 64)
+    if (usage.calls < (usage.rows > 64 ? 2 : 4) || usage.rows < 2 || matrix.rows * matrix.columns < 64 * 64)
       return 0;
     if (matrix.rows > kDeep) return 0;
     const OneThread guard;
@@ -127,7 +127,7 @@ class MklEngine : public VectorEngine {
         const EvenRows left(sums[n].factors[round].left, count, matrix.rows, arena);
         const bool accumulate = sums[n].accumulate || round;
         left.gather();
-        if (matrix.packed && count == matrix.usage.rows)  // MKL packs for one number of rows
+        if (matrix.packed)
           gemm_compute(CblasRowMajor, CblasNoTrans, CblasPacked, count, matrix.columns, matrix.rows,
                        left.data, left.stride, reals(matrix.packed), leading(matrix), accumulate,
                        outs[n].data, outs[n].stride);

@@ -19,6 +19,8 @@ constexpr i64 kSmallPart = 150'000;        // more than two threads take at leas
 constexpr i64 kLargePart = 32'000'000;     // a team cuts larger parts further, for balance
 constexpr i64 kLongestPart = 500'000'000;  // so does a single thread, to hear Ctrl-C
 
+constexpr i64 kFetchCost = 4;  // of a byte of weights
+
 // Enough tokens to hide the reading of weights and of their gradients, and few enough to stay in the cache.
 constexpr i64 kChunkTokens = 192;
 
@@ -143,7 +145,7 @@ struct Tuning {
     if (call.engine->keeps_copies) line_ = unit_;
     const Plan& plan = *call.plan;
     const i64 item = call.engine->item_size, batch = most(call.batch, 1);
-    i64 weights = 0;  // the bytes that a step reads
+    i64 weights = 0, all_weights = 0;  // the bytes that a step reads, and that the call does
     const i64 chunk = chunk_tokens(call);
     double cost = 0;
     i64 costliest[kPhases] = {};  // of one task
@@ -153,8 +155,12 @@ struct Tuning {
         cost += double(calls) * cost_of(task, divide_up(schedule.tokens, most(calls, 1)));
         const i64 rows = phase == kStep ? batch : least(schedule.tokens, most(chunk, batch));
         costliest[phase] = most(costliest[phase], cost_of(task, rows));
-        if (phase == kStep && task.products.size) weights += task.cost / task.repeats * item;
+        const i64 bytes = task.products.size ? task.cost / task.repeats * item : 0;
+        weights += phase == kStep ? bytes : 0;
+        all_weights += bytes;
       }
+    // Weights come slowly from beyond the second-level cache, and each core has one of its own.
+    if (all_weights > kCacheBytes) cost += kFetchCost * all_weights;
 
     const i64 threads = std::clamp(2 * cost / kWorthWaking, 1.0, double(least(call.threads, kMaxThreads)));
     // Workers fall asleep during steps that they have no part in.
