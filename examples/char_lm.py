@@ -89,14 +89,18 @@ class Model:
         """The probabilities of the next character, a row for each row of h."""
         return T.nnet.softmax(T.dot(h, self.w_out) + self.b_out)
 
-    def trainer(self, mode: Any = None) -> Callable[[np.ndarray], np.ndarray]:
-        """Compile one update: it takes a batch of windows, and returns the loss in nats a character."""
-        windows = T.imatrix("windows")
+    def loss(self, windows: Any) -> Any:
+        """In nats a character, for a batch of windows."""
         inputs, targets = windows[:-1], windows[1:]
         zeros = T.zeros((windows.shape[1], self.hidden), "float32")
         (h, _), _ = theano.scan(self.step, sequences=self.embedding[inputs], outputs_info=[zeros, zeros])
         probabilities = self.predict(h.reshape((-1, self.hidden)))
-        loss = T.nnet.categorical_crossentropy(probabilities, targets.flatten()).mean()
+        return T.nnet.categorical_crossentropy(probabilities, targets.flatten()).mean()
+
+    def trainer(self, mode: Any = None) -> Callable[[np.ndarray], np.ndarray]:
+        """Compile one update: it takes a batch of windows, and returns their loss."""
+        windows = T.imatrix("windows")
+        loss = self.loss(windows)
         params = [self.embedding, self.wx, self.wh, self.b, self.w_out, self.b_out]
         return theano.function([windows], loss, updates=adam(loss, params), mode=mode)
 
@@ -122,8 +126,10 @@ def positive(value: str) -> int:
     return int(value)
 
 
-def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description="Train a character language model, and sample from it.")
+def parse_arguments(
+    about: str = "Train a character language model, and sample from it.",
+) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=about)
     parser.add_argument("text", nargs="?", type=Path, help="a text file (default: Python's own help topics)")
     parser.add_argument("--updates", type=positive, default=500, help="default: %(default)s")
     parser.add_argument(

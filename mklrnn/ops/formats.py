@@ -59,6 +59,8 @@ def _in_int8(matrix: Any, summed_axis: int) -> CodedConstant:
     """The largest number of each line along `summed_axis` becomes 127."""
     values = np.swapaxes(matrix.data, 0, summed_axis).astype("float64")
     rows = _row_scales(np.abs(values)).astype("float32")
+    if np.abs(values / rows[:, None]).max(initial=0) > np.finfo("float32").max:
+        rows[:] = 1  # or a column's scale would overflow
     values /= rows[:, None]
     columns = (np.abs(values).max(0, initial=0) / 127).astype("float32")
     # Rounded up, the largest float32 would decode to infinity.

@@ -116,7 +116,8 @@ class _Engine:
 
     @functools.cached_property
     def address(self) -> int:
-        library = libraries.load_engine(*native.toolchain().build(self.kind.library(self.dtype)))
+        (path,) = native.toolchain().build(self.kind.library(self.dtype))
+        library = libraries.load_engine(path)
         arrays = (_FrozenArray * self._count)()
         for i, (_, *scales) in self._arrays.items():
             arrays[i] = _FrozenArray(True, tuple(each.ctypes.data for each in scales))

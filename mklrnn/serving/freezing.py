@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 import theano
@@ -32,6 +33,7 @@ def freeze(fn: Any, *, weights: str | None = None) -> Any:
         mode = theano.compile.get_mode(maker.mode)
         optimised = _optimised(inputs, outputs, mode, maker.accept_inplace, weights)
         freeze_graph(optimised, weights)
+        _share_c_code(optimised)
 
         # The graph as written, and what the rewrites noted, hold the weights as they were before folding.
         # Only the result is kept, which halves the memory and the pickle.
@@ -63,3 +65,10 @@ def _optimised(
             optimizer = optimizer.excluding(*ONLY_ONCE)
     mode = theano.Mode("vm", optimizer)  # it is never linked
     return FunctionMaker(inputs, outputs, mode, accept_inplace, on_unused_input="ignore").fgraph
+
+
+def _share_c_code(fgraph: gof.FunctionGraph) -> None:
+    """Each DimShuffle holds 7 kB of it, which a pickle then has once."""
+    for op in (node.op for node in fgraph.apply_nodes if isinstance(node.op, gof.COp)):
+        op.func_codes = list(map(sys.intern, op.func_codes))
+        op.code_sections = {name: sys.intern(code) for name, code in op.code_sections.items()}

@@ -299,3 +299,36 @@ def test_doctor_gives_the_remedy_for_each_fault(monkeypatch, capsys, settings, r
     }
     assert set(faults) == set(remedies)
     assert all(remedy in faults[topic] for topic, remedy in remedies.items()), faults
+
+
+QUANTISED = """
+    import pickle
+    import numpy as np, theano, theano.tensor as T
+    import mklrnn
+
+    values = np.random.default_rng(0).standard_normal((90, 80)).astype("float32")
+    x, w = T.fmatrix(), theano.shared(values[:80])
+    mode = theano.compile.get_default_mode().including("mklrnn_bfloat16")
+    function = theano.function([x], x.dot(w), mode, name="dense")
+    frozen = mklrnn.freeze(function, weights="int8")
+    w.set_value(values[10:])
+    for each in (frozen, pickle.loads(pickle.dumps(frozen)), function):
+        each(values)
+"""
+
+
+@pytest.mark.slow
+def test_check_names_the_arithmetic_and_gives_the_difference_from_float32(python, write):
+    write("model.py", QUANTISED)
+    result = python(*RUN, "--check", "model.py", flags="gcc.cxxflags=-DMKLRNN_PLAIN_INSTRUCTIONS")
+    assert result.returncode == 0 and "ABOVE" not in result.stderr, result.stderr
+    assert "mklrnn: arithmetic: products with weights in int8, by " in result.stderr
+    found = re.findall(
+        r"dense: in (\w+), difference from stock Theano in float32(.*) (\S+) in outputs", result.stderr
+    )
+    assert [each[:2] for each in found] == [
+        ("int8", ""),
+        ("int8", " on the same rounded weights"),
+        ("bfloat16", ""),
+    ]
+    assert all(1e-3 < float(each[2]) < 3e-2 for each in found)

@@ -16,8 +16,8 @@ import mklrnn
 from mklrnn import storage
 
 SAMPLES = Path(__file__).parents[1] / "samples"
-KINDS = """chains frozen function graph half identities integers layer lookup named scans second tensors
-update""".split()
+KINDS = """bfloat16 chains frozen function graph half identities int8 integers layer lookup named scans second
+tensors update""".split()
 CURRENT = [f"{kind}-{storage.FORMAT_VERSION}.pickle" for kind in KINDS]
 
 

@@ -9,6 +9,7 @@ import theano.tensor as T
 from outside_support import LAYOUTS, Pair, assert_same, ours, random
 from theano.tensor import blas
 
+from mklrnn.kernel.build import libraries, machine
 from mklrnn.outside import products
 
 SIZES = [
@@ -91,3 +92,25 @@ def test_a_product_with_several_readers_is_computed_once():
         pair = Pair([x, y], outputs)
         assert [name for name in pair.ops if "Dot" in name] == ["NativeDot22"]
         pair.check(random(3, 4, dtype="float64"), random(4, 5, dtype="float64"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_intel", [False, True])
+def test_auto_gives_only_large_products_to_mkl_and_the_same_bits_wherever_they_lie(is_intel, monkeypatch):
+    if not libraries.find_mkl():
+        pytest.skip("the mkl package is not installed")
+    monkeypatch.setattr(machine, "is_intel", lambda: is_intel)
+    x, y = T.fmatrices("xy")
+    functions = {}
+    for name in ("auto", "simd", "mkl"):
+        monkeypatch.setenv("MKLRNN_ENGINE", name)
+        functions[name] = theano.function([x, y], x.dot(y))
+    random = np.random.default_rng(0)
+    for columns, engine in [(300, "simd"), (3001, "mkl" if is_intel else "simd")]:
+        a, b = random.random((150, 601), "float32"), random.random((601, columns), "float32")
+        wanted = functions[engine](a, b)
+        for offset in range(4):
+            moved = [
+                np.concatenate([np.zeros(offset, "f"), v.ravel()])[offset:].reshape(v.shape) for v in (a, b)
+            ]
+            np.testing.assert_array_equal(functions["auto"](*moved), wanted)

@@ -2,6 +2,7 @@
 
 import importlib
 import re
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -94,3 +95,14 @@ def test_the_translator_learns_with_every_scan_fused(char_lm, monkeypatch, capsy
     monkeypatch.setattr(sys, "argv", ["translator.py"])
     importlib.import_module("translator").main()
     assert int(re.search(r"(\d+)% of 200 new dates are right", capsys.readouterr().out)[1]) > 90
+
+
+@pytest.mark.slow
+def test_a_trained_model_keeps_its_loss_in_every_format_and_shrinks():
+    example = EXAMPLES / "quantise.py"
+    output = subprocess.check_output([sys.executable, example, "--updates=150", "--steps=30"], text=True)
+    rows = {line.split()[0]: line.split()[1:4] for line in output.splitlines()[1:]}
+    loss, _, size = rows.pop("float32")
+    assert float(loss) < 2.2 and list(rows) == ["float16", "bfloat16", "int8"]
+    for (own_loss, _, own_size), share in zip(rows.values(), (0.55, 0.55, 0.3), strict=True):
+        assert float(own_loss) == pytest.approx(float(loss), rel=0.005) and int(own_size) < share * int(size)

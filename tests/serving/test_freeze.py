@@ -224,9 +224,9 @@ def test_empty_and_single_matrices(shape):
     [
         (lambda: mklrnn.freeze(len), TypeError, "fn is a builtin_function_or_method; it must be a function"),
         (
-            lambda: product_with(random(2, 2), weights="int8"),
+            lambda: product_with(random(2, 2), weights="int4"),
             ValueError,
-            "'int8'; it must be None or 'float16'",
+            "'int4'; it must be None or one of 'float16', 'bfloat16', 'int8'",
         ),
         (lambda: product_with(np.eye(2), weights="float16"), ValueError, "float32 models, and W is float64"),
         (lambda: product_with(np.full((2, 2), -np.inf, "f"), weights="float16"), ValueError, "W holds -inf"),

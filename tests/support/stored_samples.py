@@ -56,6 +56,8 @@ def build():
         "update": update(x, weights),
         "frozen": frozen(x, random, None),
         "half": frozen(x, random, "float16"),
+        "bfloat16": with_table(x, random, "bfloat16"),
+        "int8": with_table(x, random, "int8"),
     }
 
 
@@ -173,6 +175,13 @@ def frozen(x, random, weights):
     )
     h = mklrnn.lstm(x.astype("float32"), wx, wh).h
     function = theano.function([x], [h, T.nnet.softmax(h[-1].dot(readout))], name="frozen")
+    return mklrnn.freeze(function, weights=weights)
+
+
+def with_table(x, random, weights):
+    """Nothing is computed on the way to a product, where a last bit could change how it is rounded."""
+    table, w = (theano.shared(random.uniform(-1, 1, s).astype("float32")) for s in [(512, 8), (3, 5)])
+    function = theano.function([x], [table[x.argmax(2) * 200], x.astype("float32").dot(w)], name="with_table")
     return mklrnn.freeze(function, weights=weights)
 
 

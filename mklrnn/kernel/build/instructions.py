@@ -25,7 +25,6 @@ class Instructions(NamedTuple):
 @functools.cache
 def instructions(tools: Toolchain) -> Instructions:
     (path,) = tools.build(_LIBRARY)
-    vectors, int8, bfloat16, pairs, amx = (ctypes.c_char_p * 5).in_dll(
-        libraries.load(path), "mklrnn_instructions"
-    )
-    return Instructions(vectors.decode(), int8.decode(), bfloat16.decode(), bool(pairs), bool(amx))
+    words = (ctypes.c_char_p * 5).in_dll(libraries.load(path), "mklrnn_instructions")
+    vectors, int8, bfloat16, pairs, amx = ((word or b"").decode() for word in words)
+    return Instructions(vectors, int8, bfloat16, bool(pairs), bool(amx))

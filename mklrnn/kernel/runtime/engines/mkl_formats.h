@@ -161,6 +161,11 @@ class KeptIn final : public Kept {
   static Kept* of(const Matrix& matrix) { return new KeptIn(matrix); }
 
   void multiply(Rows left, Rows out, i64 count, Range, bool accumulate, bool) const override {
+    if (std::is_same_v<Format, Bfloat16> && count == 1) {
+      // MKL sums a single row in another order, and a sequence's bits must not depend on the batch.
+      char *const lefts[] = {*left, *left}, *const outs[] = {*out, *out};
+      return multiply(lefts, outs, 2, {}, accumulate, false);
+    }
     const OneThread guard;
     for_slabs<Format>(matrix_.rows, [&](i64 number, Range slab) {
       for_parts(count, kMklRows, 1, [&](Range rows) {

@@ -73,6 +73,27 @@ MKLRNN_INLINE void transpose(real* to, i64 stride, i64 count, i64 length, RowAt 
   }
 }
 
+constexpr i64 kTransposedColumns = 128;
+
+// The same for at most `kTransposedColumns`, into rows as a tile of a format reads its left side.
+template <class Format, class RowAt>
+MKLRNN_INLINE void transpose_terms(real* to, i64 stride, i64 count, i64 length, RowAt row_at) {
+  if constexpr (Format::kTerms == 1) {
+    transpose(to, stride, count, length, row_at);
+  } else {
+    static_assert(Format::kPasses == 1);
+    alignas(kCacheLine) real words[kLine][kTransposedColumns];
+    for (i64 first = 0; first < count; first += 2 * kLine) {
+      const i64 height = least(kLine, divide_up(count - first, 2));
+      for (i64 i = 0, k = first; i < height; ++i, k += 2) {
+        const real* const rows[] = {row_at(k), k + 1 < count ? row_at(k + 1) : nullptr};
+        for_vectors(length, MKLRNN_BODY { store(words[i] + j, packed_words<Format>(rows, j, lanes)); });
+      }
+      transpose(to + first / 2, stride, height, length, [&](i64 i) { return words[i]; });
+    }
+  }
+}
+
 template <class Format>
 void pack_block(const Matrix& matrix, Range rows, Range columns, real* panels) {
   const real* const corner =

@@ -15,6 +15,10 @@ constexpr i64 kRowBlock = 96;
 template <class Format>
 class LeftSide {
  public:
+  // Of rows that are in that form already.
+  LeftSide(Rows left, i64 count, i64 terms)
+      : rows_(left), first_(0), count_(count), depth_(divide_up(terms, Format::kTerms)) {}
+
   LeftSide(Rows left, i64 count, Range terms, const real* row_scales = nullptr)
       : rows_(left), first_(terms.first), count_(count), depth_(divide_up(terms.size, Format::kTerms)) {
     if constexpr (Format::kConverts) {

@@ -10,8 +10,6 @@ namespace {
 
 // A right side that is used once is packed a block at a time, which stays in the second-level cache.
 constexpr i64 kBlockDepth = 256, kBlockColumns = round_up(768 / sizeof(real), kPanel);
-// The left side of an outer product is transposed this many columns at a time.
-constexpr i64 kTransposedColumns = 128;
 
 void compute_math(Math function, void* data, i64 count) {
   real* const values = static_cast<real*>(data);
@@ -104,11 +102,12 @@ class SimdEngine : public VectorEngine {
   // The left sides, of `height` columns in all, are transposed, which makes this a product like any other.
   template <class Own>
   static void outer_in(const Sum& sum, i64 count, i64 height) {
-    const i64 depth = least(count, kBlockDepth * Own::kTerms), stride = padded_stride(depth * sizeof(real));
+    const i64 depth = least(divide_up(count, Own::kTerms), kBlockDepth),
+              stride = padded_stride(depth * sizeof(real));
     real* panels;
     char *transposed, **left, **out;
     const auto lay_out = [&](Arena arena) {
-      panels = arena.take<real>(divide_up(depth, Own::kTerms) * kBlockColumns);
+      panels = arena.take<real>(depth * kBlockColumns);
       transposed = arena.take(height, stride);
       left = arena.take<char*>(height);
       out = arena.take<char*>(height);
@@ -125,12 +124,12 @@ class SimdEngine : public VectorEngine {
           out[row + i] = matrix.data + i * matrix.row_stride * sizeof(real);
         }
         for_parts(matrix.rows, kTransposedColumns, kSquare, [&](Range rows) {
-          transpose(reals(left[row + rows.first]), stride / sizeof(real), tokens.size, rows.size,
-                    [&](i64 k) { return reals(factor.left[tokens.first + k]) + rows.first; });
+          transpose_terms<Own>(reals(left[row + rows.first]), stride / sizeof(real), tokens.size, rows.size,
+                               [&](i64 k) { return reals(factor.left[tokens.first + k]) + rows.first; });
         });
         row += matrix.rows;
       }
-      const LeftSide<Own> turned(left, height, {0, tokens.size});
+      const LeftSide<Own> turned(left, height, tokens.size);
       for_parts(sum.factors[0].matrix->columns, kBlockColumns, kPanel, [&](Range columns) {
         pack_rows<Own>(panels, tokens.size, columns.size,
                        [&](i64 k) { return reals(sum.rows[tokens.first + k]) + columns.first; });
