@@ -47,6 +47,13 @@ _DEEPBENCH = (
 )
 
 
+_EXAMPLES = (
+    Case("imdb_cnn_lstm", TRAINING, 100, 30, 70),
+    Case("conv_lstm", TRAINING, 5, 2, 40),
+    Case("ctc_batch_cost", TRAINING, 100, 32, 20),
+    Case("beam_search", INFERENCE, 25, 5, 256),
+)
+
 _AWKWARD = (
     Case("congruential generator", INFERENCE, 20_000, 1, 1),
     Case("chosen rows", INFERENCE, 100, 20_000, 100),
@@ -54,6 +61,7 @@ _AWKWARD = (
     Case("early stop", INFERENCE, 10**6, 1, 100),
     Case("gibbs chain", INFERENCE, 600, 100, 500),
     Case("tall product", INFERENCE, 1, 50_000, 784),
+    Case("convolution", TRAINING, 64, 16, 64),
     Case("long tap", TRAINING, 2000, 1, 4),
 )
 _AWKWARD_PAIR = {
@@ -171,16 +179,24 @@ def steps(quick: bool) -> Iterator[Trial]:
     return (replace(_race(case, _ports(1)), fewest_rounds=2, tolerance=1e-3) for case in step_data.CASES)
 
 
-def models(quick: bool) -> Iterator[Trial]:
+def models(cases: Sequence[Case], quick: bool) -> Iterator[Trial]:
     """The losses of three updates in a row are compared, so the gradients and the optimizers are too."""
-    for case in model_data.CASES:
+    for case in cases:
         yield replace(_race(case, _ports(1) | _ports(2)), fewest_rounds=2, compared_calls=3)
 
 
 def model_memory(quick: bool) -> Iterator[Trial]:
     ports = _ports(1)
-    for case in model_data.CASES:
+    for case in model_data.CASES + model_data.CONVOLUTIONAL:
         yield PeakMemory(case, {name: Entry(ports[f"{name}/1"], case) for name in ("mklrnn", "stock")})
+
+
+def examples(quick: bool) -> Iterator[Trial]:
+    contenders = {}
+    for n in THREADS:
+        contenders[f"mklrnn/{n}"] = ours = Contender("examples", n)
+        contenders[f"stock/{n}"] = ours.using("optimizer_excluding=mklrnn")
+    return (replace(_race(case, contenders), fewest_rounds=2, tolerance=1e-3) for case in _EXAMPLES)
 
 
 def _against_stock(program: str, task: str, cells: Sequence[str], shapes: Sequence[Shape]) -> list[Trial]:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from . import figures, plans
 from .cases import INFERENCE, TRAINING
+from .programs import model_data
 from .results import Row
 from .trials import Trial
 
@@ -66,8 +67,23 @@ SECTIONS = {
     ),
     "models": Section(
         "A whole update of each of seven models, against its ports to JAX and PyTorch.",
-        plans.models,
+        partial(plans.models, model_data.CASES),
         figures.port_ratios,
+    ),
+    "convolutional-models": Section(
+        "The same for three models with convolutions.",
+        partial(plans.models, model_data.CONVOLUTIONAL),
+        figures.port_ratios,
+    ),
+    "narrow-models": Section(
+        "The same for four scans of a few numbers a step.",
+        partial(plans.models, model_data.NARROW),
+        figures.port_ratios,
+    ),
+    "examples": Section(
+        "An update of the networks of two of Keras's examples, its CTC loss, and a beam search.",
+        plans.examples,
+        figures.speed_over("stock"),
     ),
     "model-memory": Section(
         "Peak memory of those updates, beyond the weights and the optimizer's state, on 1 thread.",

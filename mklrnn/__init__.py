@@ -17,7 +17,6 @@ if not _command_is_starting():
     from .layers import state as _state
     from .loading import load
     from .ops import fusion as _fusion
-    from .ops import segmenting as _segmenting
     from .ops.named import (
         GRU,
         LSTM,
@@ -28,6 +27,7 @@ if not _command_is_starting():
         SimpleRNN_bw,
     )
     from .rewrite import optimizer as _optimizer
+    from .rewrite import segmenting as _segmenting
     from .rewrite.report import explain
     from .serving.freezing import freeze
 

@@ -19,6 +19,7 @@ from typing import Any
 # The module of a class's row may still exist, or have a row of its own, or be gone.
 STORED_NAMES = {
     "mklrnn.compat.python2": "mklrnn.python2",
+    "mklrnn.ops.draws": "mklrnn.outside.draws",
     "mklrnn.ops.frozen:HalfConstant": "mklrnn.ops.formats:HalfConstant",
     "mklrnn.ops.frozen:_HalfValues": "mklrnn.ops.formats:_HalfValues",
 }

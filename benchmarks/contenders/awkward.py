@@ -40,6 +40,14 @@ def narrower_table(case: Case) -> Program:
     return theano.function([words], [h]), [np.arange(case.steps) * 7]
 
 
+def convolution(case: Case) -> Program:
+    """Of images whose side is the number of steps, with both gradients."""
+    x, filters = T.tensor4(), theano.shared(_uniform(case.width, case.width, 3, 3) / case.width)
+    loss = T.sqr(T.nnet.conv2d(x, filters, border_mode="half")).mean()
+    images = _uniform(case.batch, case.width, case.steps, case.steps)
+    return theano.function([x], T.grad(loss, [x, filters])), [images]
+
+
 def early_stop(case: Case) -> Program:
     first, random = T.vector(), MRG_RandomStreams(1)
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 import jax.numpy as jnp
-from jax.lax import scan
+from jax.lax import conv_general_dilated, scan
 from jax.nn import logsumexp, relu, softmax
 
 from .jax_steps import (
@@ -15,7 +15,7 @@ from .jax_steps import (
     normalise,
     normalised_lstm,
 )
-from .model_data import Training
+from .model_data import TIME_STEP, Training
 
 
 def dense(p: Any, name: str, x: Any) -> Any:
@@ -100,6 +100,86 @@ def generator(p: Any, d: Any) -> Any:
         return (word, h1, c1, h2, c2), word
 
     return scan(step, (d.first, *[jnp.zeros((len(d.first), len(p.first_U)))] * 4), d.noise)[1]
+
+
+def convolve(x: Any, filters: Any, padding: str = "SAME") -> Any:
+    """With the channels last, which suits XLA best."""
+    return conv_general_dilated(x, filters, (1, 1), padding, dimension_numbers=("NHWC", "OIHW", "NHWC"))
+
+
+def convolved(p: Any, name: str, x: Any, padding: str = "SAME") -> Any:
+    return convolve(x, getattr(p, f"{name}_W"), padding) + getattr(p, f"{name}_b")
+
+
+def pooled(x: Any, rows: int, columns: int) -> Any:
+    return x.reshape(len(x), -1, rows, x.shape[2] // columns, columns, x.shape[3]).max((2, 4))
+
+
+def handwriting(p: Any, d: Any) -> Any:
+    x = d.images.transpose(0, 2, 3, 1)
+    for name in ("low", "high"):
+        x = relu(pooled(convolved(p, name, x), 2, 2))
+    columns = x.transpose(2, 0, 3, 1).reshape(x.shape[2], len(x), -1)
+    return ctc_loss(dense(p, "out", two_way_lstm(p, columns)), d).mean()
+
+
+def text_classifier(p: Any, d: Any) -> Any:
+    x = relu(pooled(convolved(p, "low", p.E[d.words][:, :, None], "VALID"), 4, 1))
+    return cross_entropy(dense(p, "out", lstm(p, "first", x[:, :, 0].swapaxes(0, 1))[-1]), d.target).mean()
+
+
+def video_predictor(p: Any, d: Any) -> Any:
+    """The loop is unrolled, since XLA's convolutions are many times slower within a scan."""
+    frames = d.frames.transpose(0, 1, 3, 4, 2)
+    h = c = jnp.zeros((*frames.shape[1:4], p.U.shape[1]))
+    states = []
+    for frame in frames[:-1]:
+        h, c = lstm_cell(convolved(p, "in", frame) + convolve(h, p.U), c)
+        states.append(h)
+    guess = jnp.stack(states) @ p.out_W[:, :, 0, 0].T + p.out_b
+    return jnp.square(guess - frames[1:]).mean()
+
+
+def garch(p: Any, d: Any) -> Any:
+    variance = scan(lambda v, r: (p.omega + p.alpha * r**2 + p.beta * v,) * 2, 1.0, d.returns[:-1])[1]
+    return (jnp.log(variance) + d.returns[1:] ** 2 / variance).mean()
+
+
+def holt_winters(p: Any, d: Any) -> Any:
+    def step(state: Any, inputs: Any) -> Any:
+        (level, trend, seasons), (y, place) = state, inputs
+        season = seasons[place]
+        new = p.alpha * (y - season) + (1 - p.alpha) * (level + trend)
+        slope = p.beta * (new - level) + (1 - p.beta) * trend
+        seasons = seasons.at[place].set(p.gamma * (y - new) + (1 - p.gamma) * season)
+        return (new, slope, seasons), level + trend + season
+
+    places = jnp.arange(len(d.series)) % len(p.season)
+    return jnp.square(scan(step, (0.0, 0.0, p.season), (d.series, places))[1] - d.series).mean()
+
+
+def hidden_markov(p: Any, d: Any) -> Any:
+    transitions = softmax(p.transitions)
+
+    def step(belief: Any, odds: Any) -> Any:
+        joint = (belief[:, None] * transitions).sum(0) * odds
+        return joint / joint.sum(), joint.sum()
+
+    start = jnp.full(len(transitions), 1 / len(transitions))
+    return -jnp.log(scan(step, start, softmax(p.emissions).T[d.symbols])[1]).mean()
+
+
+def runge_kutta(p: Any, d: Any) -> Any:
+    def slope(y: Any) -> Any:
+        return jnp.stack([y[0] * (p.rates[0] - p.rates[1] * y[1]), y[1] * (p.rates[2] * y[0] - p.rates[3])])
+
+    def step(y: Any, _: None) -> Any:
+        a = slope(y)
+        b = slope(y + TIME_STEP / 2 * a)
+        c = slope(y + TIME_STEP / 2 * b)
+        return (y + TIME_STEP / 6 * (a + 2 * b + 2 * c + slope(y + TIME_STEP * c)),) * 2
+
+    return jnp.square(scan(step, p.start, length=len(d.observed))[1] - d.observed).mean()
 
 
 def first_state(training: Training, parameters: Any) -> Any:

@@ -3,25 +3,42 @@
 An LSTM called `name` has the weights `name_W`, `name_U` and `name_b`, with its gates in PyTorch's order.
 """
 
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from ..cases import INFERENCE, TRAINING, Case
 from .arrays import Arrays, Data, Draw
 from .step_data import LETTERS, batch_norm_weights, conditional_gru_weights, ctc_labels
 
-CASES = tuple(
-    Case(name, task, steps, batch, width, program="model")
-    for name, task, steps, batch, width in [
-        ("language-model", TRAINING, 35, 20, 200),
-        ("translator", TRAINING, 30, 32, 256),
-        ("tagger", TRAINING, 30, 1, 100),
-        ("speech", TRAINING, 200, 16, 128),
-        ("memory-network", TRAINING, 6, 128, 150),
-        ("pixel-classifier", TRAINING, 196, 64, 100),
-        ("generator", INFERENCE, 200, 1, 256),
-    ]
+
+def _cases(*rows: tuple[str, str, int, int, int]) -> tuple[Case, ...]:
+    return tuple(Case(*row, program="model") for row in rows)
+
+
+CASES = _cases(
+    ("language-model", TRAINING, 35, 20, 200),
+    ("translator", TRAINING, 30, 32, 256),
+    ("tagger", TRAINING, 30, 1, 100),
+    ("speech", TRAINING, 200, 16, 128),
+    ("memory-network", TRAINING, 6, 128, 150),
+    ("pixel-classifier", TRAINING, 196, 64, 100),
+    ("generator", INFERENCE, 200, 1, 256),
+)
+CONVOLUTIONAL = _cases(
+    ("handwriting", TRAINING, 32, 16, 128),
+    ("text-classifier", TRAINING, 100, 32, 70),
+    ("video-predictor", TRAINING, 10, 8, 32),
+)
+NARROW = _cases(
+    ("garch", TRAINING, 5000, 1, 1),
+    ("holt-winters", TRAINING, 3000, 1, 24),
+    ("hidden-markov", TRAINING, 4000, 1, 5),
+    ("runge-kutta", TRAINING, 2000, 1, 2),
 )
 WORDS, CHARACTERS, TAGS, FEATURES, MEMORIES = 10_000, 100, 20, 40, 100
+TIME_STEP = 2**-7  # of the differential equation
 
 
 class Training(NamedTuple):
@@ -39,6 +56,10 @@ TRAININGS = {
     "speech": Training("momentum", 1e-3, 10.0),
     "memory-network": Training("sgd", 0.01, 50.0),
     "pixel-classifier": Training("rmsprop", 1e-3, 1.0),
+    "handwriting": Training("momentum", 1e-4, 10.0),
+    "text-classifier": Training("adam", 1e-3),
+    "video-predictor": Training("rmsprop", 1e-4),
+    **{case.cell: Training("sgd", 1e-4) for case in NARROW},
 }
 
 
@@ -109,3 +130,63 @@ def generator(draw: Draw, T: int, B: int, H: int) -> Data:
     weights = {"E": draw.values(CHARACTERS, H)} | _lstm(draw, "first", H, H) | _lstm(draw, "second", H, H)
     weights |= {name: 30 * value for name, value in _dense(draw, "out", H, CHARACTERS).items()}
     return Data(weights, {"first": draw.labels(CHARACTERS, B), "noise": draw.gumbel(T, B, CHARACTERS)})
+
+
+def _filters(draw: Draw, name: str, count: int, *shape: int) -> Arrays:
+    """(filters, channels, rows, columns), which are not flipped."""
+    return {
+        f"{name}_W": draw.values(count, *shape) * math.prod(shape) ** -0.5,
+        f"{name}_b": draw.weights(count),
+    }
+
+
+def handwriting(draw: Draw, T: int, B: int, H: int) -> Data:
+    """Two convolutions with pooling, a two-way LSTM over the columns, and CTC (Shi, Bai and Yao, 2015)."""
+    weights = _filters(draw, "low", 32, 1, 3, 3) | _filters(draw, "high", 64, 32, 3, 3)
+    weights |= _lstm(draw, "ahead", 64 * 8, H) | _lstm(draw, "back", 64 * 8, H)
+    given = {"images": draw.values(B, 1, 32, 4 * T)} | ctc_labels(draw, B, 21)
+    return Data(weights | _dense(draw, "out", 2 * H, LETTERS), given)
+
+
+def text_classifier(draw: Draw, T: int, B: int, H: int) -> Data:
+    """An embedding, a convolution over five words with pooling, and an LSTM, as in Keras's imdb_cnn_lstm."""
+    weights = (
+        {"E": draw.values(WORDS, 128)} | _filters(draw, "low", 64, 128, 5, 1) | _lstm(draw, "first", 64, H)
+    )
+    given = {"words": draw.words(WORDS, B, T), "target": draw.labels(2, B)}
+    return Data(weights | _dense(draw, "out", H, 2), given)
+
+
+def video_predictor(draw: Draw, T: int, B: int, H: int) -> Data:
+    """A convolutional LSTM of H channels that predicts the next frame of 16 by 16 (Shi and others, 2015)."""
+    weights = _filters(draw, "in", 4 * H, 1, 3, 3) | {"U": _filters(draw, "U", 4 * H, H, 3, 3)["U_W"]}
+    return Data(weights | _filters(draw, "out", 1, H, 1, 1), {"frames": draw.values(T + 1, B, 1, 16, 16)})
+
+
+def _numbers(**values: Any) -> Arrays:
+    return {name: np.array(value, "float32") for name, value in values.items()}
+
+
+def garch(draw: Draw, T: int, B: int, H: int) -> Data:
+    """The likelihood of returns whose variance follows GARCH(1, 1) (Bollerslev, 1986)."""
+    return Data(_numbers(omega=0.05, alpha=0.1, beta=0.8), {"returns": draw.values(T)})
+
+
+def holt_winters(draw: Draw, T: int, B: int, period: int) -> Data:
+    """The squared error of additive exponential smoothing with a level, a trend and a season."""
+    series = np.sin(np.arange(T, dtype="float32") * (2 * np.pi / period)) + 0.1 * draw.values(T)
+    return Data(
+        _numbers(alpha=0.3, beta=0.05, gamma=0.2) | {"season": draw.values(period)}, {"series": series}
+    )
+
+
+def hidden_markov(draw: Draw, T: int, B: int, states: int) -> Data:
+    """The scaled forward algorithm, over 20 symbols (Rabiner, 1989). The weights are logits."""
+    weights = {"transitions": draw.values(states, states), "emissions": draw.values(states, TAGS)}
+    return Data(weights, {"symbols": draw.labels(TAGS, T)})
+
+
+def runge_kutta(draw: Draw, T: int, B: int, H: int) -> Data:
+    """Fits the rates of Lotka and Volterra's predators and prey, through the classical method of order 4."""
+    weights = _numbers(rates=[1.1, 0.9, 0.8, 1.0], start=[1.5, 0.7])
+    return Data(weights, {"observed": 1 + 0.5 * draw.values(T, 2)})

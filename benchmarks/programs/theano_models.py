@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 import theano
 import theano.tensor as T
-from theano.tensor.nnet import categorical_crossentropy, softmax
+from theano.tensor.nnet import categorical_crossentropy, conv2d, relu, sigmoid, softmax
+from theano.tensor.signal.pool import pool_2d
 
-from .model_data import Training
+from .model_data import TIME_STEP, Training
 from .theano_steps import (
     conditional_gru,
     ctc_loss,
@@ -88,7 +89,7 @@ def memory_network(p: Any, d: Any) -> Any:
     keys, values = p.A[d.words] + p.A_time, p.C[d.words] + p.C_time
 
     def hop(u: Any, keys: Any, values: Any) -> Any:
-        return T.nnet.relu(u.dot(p.hop) + T.batched_dot(softmax(T.batched_dot(keys, u)), values))
+        return relu(u.dot(p.hop) + T.batched_dot(softmax(T.batched_dot(keys, u)), values))
 
     start = T.alloc(np.float32(0.1), keys.shape[0], keys.shape[2])
     u = theano.scan(hop, None, start, [keys, values], d.hops.shape[0])[0][-1]
@@ -109,6 +110,81 @@ def generator(p: Any, d: Any) -> Any:
         return (dense(p, "out", h2) + noise).argmax(1), h1, c1, h2, c2
 
     return theano.scan(step, d.noise, [d.first, *[T.zeros((d.first.shape[0], H))] * 4])[0][0]
+
+
+def convolved(p: Any, name: str, x: Any, border: str = "half") -> Any:
+    bias = getattr(p, f"{name}_b").dimshuffle("x", 0, "x", "x")
+    return conv2d(x, getattr(p, f"{name}_W"), border_mode=border, filter_flip=False) + bias
+
+
+def handwriting(p: Any, d: Any) -> Any:
+    x = d.images
+    for name in ("low", "high"):
+        x = pool_2d(relu(convolved(p, name, x)), (2, 2), ignore_border=True)
+    columns = x.dimshuffle(3, 0, 1, 2).flatten(3)
+    return ctc_loss(dense(p, "out", two_way_lstm(p, columns)), d).mean()
+
+
+def text_classifier(p: Any, d: Any) -> Any:
+    x = relu(convolved(p, "low", embed(p.E, d.words).dimshuffle(0, 2, 1, "x"), "valid"))
+    h = lstm(p, "first", pool_2d(x, (4, 1), ignore_border=True)[:, :, :, 0].dimshuffle(2, 0, 1))
+    return categorical_crossentropy(softmax(dense(p, "out", h[-1])), d.target).mean()
+
+
+def video_predictor(p: Any, d: Any) -> Any:
+    H = width_of(p.U, 1)
+
+    def step(frame: Any, h: Any, c: Any) -> Any:
+        z = convolved(p, "in", frame) + conv2d(h, p.U, border_mode="half", filter_flip=False)
+        i, f, g, o = (z[:, k * H : (k + 1) * H] for k in range(4))
+        c = sigmoid(f) * c + sigmoid(i) * T.tanh(g)
+        return sigmoid(o) * T.tanh(c), c
+
+    steps, batch, _, rows, columns = d.frames[:-1].shape
+    h = theano.scan(step, d.frames[:-1], [T.zeros((batch, H, rows, columns))] * 2)[0][0]
+    guess = convolved(p, "out", h.reshape((steps * batch, H, rows, columns)))
+    return T.sqr(guess - d.frames[1:].reshape(guess.shape)).mean()
+
+
+def garch(p: Any, d: Any) -> Any:
+    variance, _ = theano.scan(
+        lambda r, v: p.omega + p.alpha * r**2 + p.beta * v, d.returns[:-1], np.float32(1)
+    )
+    return (T.log(variance) + d.returns[1:] ** 2 / variance).mean()
+
+
+def holt_winters(p: Any, d: Any) -> Any:
+    def step(y: Any, level: Any, trend: Any, season: Any) -> Any:
+        new = p.alpha * (y - season) + (1 - p.alpha) * (level + trend)
+        slope = p.beta * (new - level) + (1 - p.beta) * trend
+        return new, slope, p.gamma * (y - new) + (1 - p.gamma) * season, level + trend + season
+
+    seasons = {"initial": p.season, "taps": [-width_of(p.season)]}
+    forecast = theano.scan(step, d.series, [np.float32(0), np.float32(0), seasons, None])[0][3]
+    return T.sqr(forecast - d.series).mean()
+
+
+def hidden_markov(p: Any, d: Any) -> Any:
+    def step(symbol: Any, belief: Any, transitions: Any, emissions: Any) -> Any:
+        joint = belief.dot(transitions) * emissions[symbol]
+        return joint / joint.sum(), joint.sum()
+
+    start = T.ones_like(p.transitions[0]) / width_of(p.transitions)
+    tables = [softmax(p.transitions), softmax(p.emissions).T]
+    return -T.log(theano.scan(step, d.symbols, [start, None], tables)[0][1]).mean()
+
+
+def runge_kutta(p: Any, d: Any) -> Any:
+    def slope(y: Any) -> Any:
+        return T.stack([y[0] * (p.rates[0] - p.rates[1] * y[1]), y[1] * (p.rates[2] * y[0] - p.rates[3])])
+
+    def step(y: Any) -> Any:
+        a = slope(y)
+        b = slope(y + TIME_STEP / 2 * a)
+        c = slope(y + TIME_STEP / 2 * b)
+        return y + TIME_STEP / 6 * (a + 2 * b + 2 * c + slope(y + TIME_STEP * c))
+
+    return T.sqr(theano.scan(step, [], p.start, n_steps=d.observed.shape[0])[0] - d.observed).mean()
 
 
 def updates(training: Training, loss: Any, parameters: list[Any]) -> list[tuple[Any, Any]]:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-from .model_data import Training
+from .model_data import TIME_STEP, Training
 from .torch_steps import conditional_gru, ctc_loss, gru_cell, lstm_cell, normalised_lstm
 
 
@@ -19,14 +19,16 @@ def stores_transposed(name: str) -> bool:
     return name.partition("_")[0] in ("first", "second", "ahead", "back")
 
 
-def lstm(p: Any, names: tuple[str, str], x: Any, two_way: bool) -> Any:
-    """What `torch.nn.LSTM` calls, for two layers or for two directions."""
+def lstm(p: Any, names: tuple[str, ...], x: Any, two_way: bool) -> Any:
+    """What `torch.nn.LSTM` calls, for some layers or for two directions."""
     weights = []
     for name in names:
         W, U, b = (getattr(p, f"{name}_{part}") for part in "WUb")
         weights += [W.T, U.T, b, torch.zeros_like(b)]
-    zero = x.new_zeros(2, x.shape[1], len(U))
-    return torch.lstm(x, (zero, zero), weights, True, 1 if two_way else 2, 0.0, True, two_way, False)[0]
+    zero = x.new_zeros(len(names), x.shape[1], len(U))
+    return torch.lstm(
+        x, (zero, zero), weights, True, 1 if two_way else len(names), 0.0, True, two_way, False
+    )[0]
 
 
 def gru(p: Any, name: str, x: Any, mask: Any) -> Any:
@@ -91,6 +93,83 @@ def generator(p: Any, d: Any) -> Any:
         h2, c2 = lstm_cell(dense(p, "second", h1).addmm(h2, p.second_U), c2)
         words.append((dense(p, "out", h2) + noise).argmax(1))
     return torch.stack(words[1:])
+
+
+def convolved(p: Any, name: str, x: Any, padding: str = "same") -> Any:
+    """With the channels last, which suits oneDNN best."""
+    filters = getattr(p, f"{name}_W").contiguous(memory_format=torch.channels_last)
+    return F.conv2d(x, filters, getattr(p, f"{name}_b"), padding=padding)
+
+
+def handwriting(p: Any, d: Any) -> Any:
+    x = d.images.to(memory_format=torch.channels_last)
+    for name in ("low", "high"):
+        x = F.max_pool2d(convolved(p, name, x), 2).relu()
+    h = lstm(p, ("ahead", "back"), x.permute(3, 0, 1, 2).flatten(2), two_way=True)
+    return ctc_loss(dense(p, "out", h), d).mean()
+
+
+def text_classifier(p: Any, d: Any) -> Any:
+    x = convolved(p, "low", F.embedding(d.words, p.E)[:, :, None].permute(0, 3, 1, 2), "valid")
+    h = lstm(p, ("first",), F.max_pool2d(x, (4, 1)).relu().squeeze(3).permute(2, 0, 1), two_way=False)
+    return F.cross_entropy(dense(p, "out", h[-1]), d.target)
+
+
+def video_predictor(p: Any, d: Any) -> Any:
+    inputs = convolved(p, "in", d.frames[:-1].flatten(0, 1).to(memory_format=torch.channels_last))
+    U = p.U.contiguous(memory_format=torch.channels_last)
+    h = c = inputs.new_zeros(d.frames.shape[1], *d.frames.shape[3:], U.shape[1]).permute(0, 3, 1, 2)
+    states = []
+    for x in inputs.split(len(h)):
+        i, f, g, o = (x + F.conv2d(h, U, padding="same")).chunk(4, 1)
+        c = f.sigmoid() * c + i.sigmoid() * g.tanh()
+        h = o.sigmoid() * c.tanh()
+        states.append(h)
+    return F.mse_loss(convolved(p, "out", torch.cat(states)), d.frames[1:].flatten(0, 1))
+
+
+def garch(p: Any, d: Any) -> Any:
+    variances = [torch.ones(())]
+    for news in p.omega + p.alpha * d.returns[:-1] ** 2:
+        variances.append(news.addcmul(p.beta, variances[-1]))
+    variance = torch.stack(variances[1:])
+    return (variance.log() + d.returns[1:] ** 2 / variance).mean()
+
+
+def holt_winters(p: Any, d: Any) -> Any:
+    level = trend = torch.zeros(())
+    seasons, forecasts = list(p.season), []
+    for t, y in enumerate(d.series):
+        forecasts.append((expected := level + trend) + seasons[t])
+        new = expected.lerp(y - seasons[t], p.alpha)
+        level, trend = new, trend.lerp(new - level, p.beta)
+        seasons.append(seasons[t].lerp(y - new, p.gamma))
+    return F.mse_loss(torch.stack(forecasts), d.series)
+
+
+def hidden_markov(p: Any, d: Any) -> Any:
+    transitions, totals = p.transitions.softmax(1), []
+    belief = torch.full_like(transitions[0], 1 / len(transitions))
+    for odds in p.emissions.softmax(1).T[d.symbols]:
+        joint = belief @ transitions * odds
+        totals.append(joint.sum())
+        belief = joint / totals[-1]
+    return -torch.stack(totals).log().mean()
+
+
+def runge_kutta(p: Any, d: Any) -> Any:
+    growth, meeting = torch.stack([p.rates[0], -p.rates[3]]), torch.stack([-p.rates[1], p.rates[2]])
+
+    def slope(y: Any) -> Any:
+        return y * growth.addcmul(meeting, y.flip(0))
+
+    path = [p.start]
+    for _ in range(len(d.observed)):
+        a = slope(y := path[-1])
+        b = slope(y.add(a, alpha=TIME_STEP / 2))
+        c = slope(y.add(b, alpha=TIME_STEP / 2))
+        path.append(y.add((a + slope(y.add(c, alpha=TIME_STEP))).add(b + c, alpha=2), alpha=TIME_STEP / 6))
+    return F.mse_loss(torch.stack(path[1:]), d.observed)
 
 
 def optimizer(training: Training, parameters: list[Any]) -> Any:

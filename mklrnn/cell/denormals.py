@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable
 
 from .description import Cell
 from .nodes import Node, descendants
+from .primitives import has_weights
 from .primitives.pointwise import POINTWISE, is_ordinary
 
 
@@ -28,7 +29,7 @@ def saturates(cell: Cell) -> bool:
     """Whether the states go through products, and each of those through a saturating function."""
     states = [s.node for s in cell.states]
     feeding = _sources(cell, cell.carried, lambda node: False)
-    if not any(node.matrices for node in feeding & descendants(cell.nodes, states)):
+    if not any(has_weights(node) for node in feeding & descendants(cell.nodes, states)):
         return False
 
     def squashes(node: Node) -> bool:
@@ -36,7 +37,7 @@ def saturates(cell: Cell) -> bool:
         return entry is not None and (entry.squashes or entry.absorbs(node))
 
     unsquashed = descendants((node for node in cell.nodes if not squashes(node)), states)
-    return not any(node.matrices for node in unsquashed & _sources(cell, cell.carried, squashes))
+    return not any(has_weights(node) for node in unsquashed & _sources(cell, cell.carried, squashes))
 
 
 def _sources(cell: Cell, values: Iterable[Node], stops: Callable[[Node], bool]) -> set[Node]:

@@ -407,6 +407,12 @@ def cumsum(x: Node, axis: int, backwards: bool = False) -> Node:
     return Node("cumsum", (x,), x.shape, (axis, backwards))
 
 
+def argsort(x: Node, first: Size = 0, count: Size | None = None) -> Node:
+    """Along the last axis, the places of `count` numbers from rank `first` on, or of all. The smallest comes
+    first and a NaN last, and equal numbers keep their order."""
+    return Node("argsort", (x,), x.shape if count is None else (*x.shape[:-1], count), first, "int64")
+
+
 def matmul(left: Node, right: Node) -> Node:
     """The products of the matrices in the last two axes. For weights there is `left @ matrix`."""
     return Node("matmul", (left, right), (*left.shape[:-1], right.shape[-1]))

@@ -12,7 +12,7 @@ from ..cell.description import Cell, Output
 from ..cell.dtypes import resolved
 from ..cell.layout import Layout
 from ..cell.nodes import Node, Operand
-from ..cell.primitives import only_steers_gradient
+from ..cell.primitives import only_steers_gradient, primitive
 from ..cell.sizes import BATCH, STEPS, Size, Unknown, volume
 from . import builtin
 from .graph import END, Graph, Value
@@ -40,7 +40,7 @@ def _simplified(node: Node, args: list[Node]) -> Node:
     if node.matrices:
         terms = (Node("product", (x,), node.shape, (m,)) for x, m in zip(args, node.detail, strict=True))
         return functools.reduce(operator.add, terms)
-    return node.with_args(args)
+    return primitive(node).spelt_out(node.with_args(args))
 
 
 def _exported(scope: CellScope, node: Node, values: Mapping[Node, Part]) -> Part:

@@ -351,6 +351,14 @@ class Graph:
         has_nan = self.op("ReduceMax", nans, self.integers([axis]), keepdims=0)
         return self.where(has_nan, first_largest(nans), first_largest(x))
 
+    def smallest(self, x: Value, count: Integer, axis: int, dtype: str = "") -> Value:
+        """The places of so many numbers, from the smallest. A NaN counts as the largest."""
+        if dtype == "uint64":
+            x = self.op("BitwiseXor", x, -(2**63))
+        elif x.dtype.startswith("float"):
+            x = self.where(self.op("Equal", x, x), x, np.inf)
+        return self.ops("TopK", [x, self.integers([count])], [x.dtype, "int64"], axis=axis, largest=0)[1]
+
     def zero_unless(self, fault: Value) -> Value:
         """An int64 0, or an error if any of `fault` is true. A bad index stands in for an assertion."""
         return self.take(self.constant([0], "int64"), self.any(fault))

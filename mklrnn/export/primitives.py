@@ -194,6 +194,12 @@ def _cumsum(scope: CellScope, node: Node, x: Part) -> Part:
     return Part(pointwise.wrapped(g, value, node.dtype), (*_lead(x), *node.shape))
 
 
+def _argsort(scope: CellScope, node: Node, x: Part) -> Part:
+    g, end = scope.g, scope.size(node.detail + node.shape[-1])
+    places = g.smallest(_whole(scope, x, node.args[0]), end, 1 + node.rank, node.args[0].dtype)
+    return Part(g.cut(places, 1 + node.rank, scope.size(node.detail), end), (*_lead(x), *node.shape))
+
+
 def _wholes(scope: CellScope, node: Node, args: Sequence[Part]) -> list[Value]:
     return [_whole(scope, part, x) for part, x in zip(args, node.args, strict=True)]
 
@@ -223,6 +229,7 @@ EXPORTS: Mapping[str, Callable[..., Part]] = {
     "take": _take,
     **dict.fromkeys(("put", "replace"), _put),
     "cumsum": _cumsum,
+    "argsort": _argsort,
     "matmul": _matmul,
     "product": _product,
 }

@@ -12,7 +12,7 @@ from theano import gof
 
 from ..cell import reference
 from ..cell.layout import Layout
-from ..cell.passes.codes import in_codes
+from ..cell.passes.codes import filters_of, in_codes, tables_of
 from ..kernel.build import engines, libraries
 from ..kernel.build.toolchain import Toolchain
 from . import native
@@ -21,12 +21,13 @@ from .recurrence import Application, Recurrence, Variable
 
 
 def constant_matrices(node: gof.Apply) -> dict[int, Any]:
-    """Those among the inputs of a cell's Op, by position."""
-    arrays = node.op.layout_for(node.inputs).arrays
+    """Those among the inputs of a cell's Op that an engine multiplies by, by position."""
+    layout = node.op.layout_for(node.inputs)
+    filters = filters_of(layout.cell)
     return {
         i: variable
-        for i, (array, variable) in enumerate(zip(arrays, node.inputs, strict=False))
-        if array.axes == "mm" and isinstance(variable, gof.Constant)
+        for i, (array, variable) in enumerate(zip(layout.arrays, node.inputs, strict=False))
+        if (array.axes == "mm" or array in filters) and isinstance(variable, gof.Constant)
     }
 
 
@@ -132,7 +133,7 @@ class _Engine:
 class _FrozenCall(native.NativeCall):
     def __init__(self, layout: Layout, coded: Mapping[int, CodedConstant], keeper: _Engine) -> None:
         dtypes = {layout.operands[i]: x.dtype for i, x in coded.items()}
-        tables = [x for i, x in coded.items() if layout.operands[i].axes != "mm"]
+        tables = [x for i, x in coded.items() if layout.operands[i] in tables_of(layout.cell)]
         scales = [scales for table in tables for scales in table.scales]
         super().__init__(in_codes(layout, dtypes), keeper.dtype, keeper.kind, last_operands=scales)
         self._keeper = keeper

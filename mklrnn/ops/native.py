@@ -19,7 +19,7 @@ from ..cell.sizes import BATCH, Unknown, evaluate
 from ..kernel import binding
 from ..kernel.build import engines, libraries, machine, settings
 from ..kernel.build.toolchain import Toolchain
-from ..kernel.lower import codegen
+from ..kernel.lower import codegen, runs
 from ..kernel.lower.plan import Plan, make_plan
 from ..kernel.lower.stages import Program, lower
 
@@ -58,19 +58,24 @@ class Bound(NamedTuple):
     steps: int
     batch: int
     output_shapes: tuple[tuple[int, ...], ...]
+    input_axes: tuple[bytes, ...]
+    output_axes: tuple[bytes, ...]
     plan: Plan
 
 
 class _Compiled(NamedTuple):
+    layout: Layout
     program: Program
     kernels: Sequence[tuple[codegen.KernelSource, int]]  # each with its address
 
     @staticmethod
-    def of(tools: Toolchain, cell: Cell, dtype: str, wide_sums: bool = False) -> _Compiled:
-        program, kernels = _lowered(cell, dtype, wide_sums)
+    def of(
+        tools: Toolchain, layout: Layout, dtype: str, wide_sums: bool = False, fixed: runs.Fixed | None = None
+    ) -> _Compiled:
+        program, kernels = _lowered(layout.cell, dtype, wide_sums, fixed)
         (library,) = tools.build(libraries.cell_library(kernels, dtype))
         addresses = (libraries.address_of(library, codegen.kernel_name(i)) for i in range(len(kernels)))
-        return _Compiled(program, list(zip(kernels, addresses, strict=True)))
+        return _Compiled(layout, program, list(zip(kernels, addresses, strict=True)))
 
 
 class Binder:
@@ -82,33 +87,49 @@ class Binder:
 
     def __init__(self, layout: Layout, dtype: str, tools: Toolchain) -> None:
         self._layout, self._dtype, self._tools = layout, dtype, tools
-        self._usual = _Compiled.of(tools, layout.cell, dtype)
-        self._plans: dict[tuple[int, ...], Plan] = {}
+        self._usual = _Compiled.of(tools, layout, dtype)
+        self._plans: dict[tuple[int, ...], tuple[Layout, Plan]] = {}
 
     @functools.cached_property
     def _with_wide_sums(self) -> _Compiled:
-        return _Compiled.of(self._tools, self._layout.cell, self._dtype, wide_sums=True)
+        return _Compiled.of(self._tools, self._layout, self._dtype, wide_sums=True)
 
-    def _plan(self, sizes: dict[Unknown, int]) -> Plan:
-        runs = (evaluate(run, sizes) for kernel, _ in self._usual.kernels for run in kernel.float32_runs)
-        is_long = max(runs, default=0) > self._LONGEST_FLOAT32_RUN
-        program, kernels = self._with_wide_sums if is_long else self._usual
-        return make_plan(program, self._layout.arrays, kernels, sizes, machine.has_slow_denormals())
+    @functools.cached_property
+    def _for_runs(self) -> tuple[Layout, Program]:
+        layout = runs.without_products(self._layout)
+        return layout, lower(layout.cell, self._dtype, fixed=())
+
+    def _compiled(self, sizes: dict[Unknown, int]) -> _Compiled:
+        if runs.is_long(sizes) and runs.may_take_runs(self._layout, self._dtype, sizes):
+            layout, program = self._for_runs
+            if (fixed := runs.fixed_sizes(program, sizes)) is not None:
+                return _Compiled.of(self._tools, layout, self._dtype, fixed=fixed)
+        sums = (evaluate(run, sizes) for kernel, _ in self._usual.kernels for run in kernel.float32_runs)
+        return self._with_wide_sums if max(sums, default=0) > self._LONGEST_FLOAT32_RUN else self._usual
 
     def bind(self, inputs: Sequence[Any]) -> Bound:
-        layout = self._layout
-        sizes = layout.bind_arrays(inputs, self._dtype)
-        widths = tuple(sizes[unknown] for unknown in layout.row_unknowns)
-        plan = self._plans.get(widths)
-        if plan is None:
-            layout.check_widths(sizes)
+        sizes = self._layout.bind_arrays(inputs, self._dtype)
+        key = runs.is_long(sizes), *(sizes[unknown] for unknown in self._layout.row_unknowns)
+        if (planned := self._plans.get(key)) is None:
+            self._layout.check_widths(sizes)
             if len(self._plans) >= self._MOST_PLANS:
                 self._plans.clear()
-            plan = self._plans[widths] = self._plan(sizes)
-        shapes = tuple(
-            tuple(evaluate(size, sizes) for size in out.operand.shape) for out in layout.cell.outputs
+            layout, program, kernels = self._compiled(sizes)
+            planned = self._plans[key] = (
+                layout,
+                make_plan(program, layout.arrays, kernels, sizes, machine.has_slow_denormals()),
+            )
+        layout, plan = planned
+        outputs = [out.operand for out in layout.cell.outputs]
+        return Bound(
+            plan.address,
+            sizes[layout.cell.extent],
+            sizes[BATCH],
+            tuple(tuple(evaluate(size, sizes) for size in array.shape) for array in outputs),
+            tuple(array.axes.encode() for array in layout.arrays),
+            tuple(array.axes.encode() for array in outputs),
+            plan,
         )
-        return Bound(plan.address, sizes[layout.cell.extent], sizes[BATCH], shapes, plan)
 
     def refuse(self, inputs: Sequence[Any]) -> NoReturn:
         """Say what is wrong with a schedule or with keys that the runtime refused."""
@@ -121,8 +142,6 @@ class Setup(NamedTuple):
 
     binder: Binder
     seen: dict[bytes, Bound]
-    input_axes: tuple[bytes, ...]
-    output_axes: tuple[bytes, ...]
     input_types: tuple[int, ...]
     output_types: tuple[int, ...]
     run_address: int
@@ -167,7 +186,7 @@ class NativeCall:
     def _compiled(self) -> tuple[ModuleType, Setup]:
         layout, dtype = self._layout, self._dtype
         threads, engine = self._threads or settings.thread_count(), self._engine or engines.usual()
-        tools, (_, kernels) = toolchain(), _lowered(layout.cell, dtype, False)
+        tools, (_, kernels) = toolchain(), _lowered(layout.cell, dtype, False, None)
         module, loop, *_ = tools.build(
             binding.LIBRARY,
             libraries.LOOP,
@@ -177,8 +196,6 @@ class NativeCall:
         return binding.load(module), Setup(
             Binder(layout, dtype, tools),
             {},
-            tuple(array.axes.encode() for array in layout.arrays),
-            tuple(out.operand.axes.encode() for out in layout.cell.outputs),
             tuple(np.dtype(name).num for name in layout.dtypes(dtype)),
             tuple(np.dtype(resolved(out.operand.dtype, dtype)).num for out in layout.cell.outputs),
             libraries.address_of(loop, "mklrnn_run"),
@@ -191,8 +208,10 @@ class NativeCall:
 
 
 @functools.lru_cache(maxsize=64)
-def _lowered(cell: Cell, dtype: str, wide_sums: bool) -> tuple[Program, list[codegen.KernelSource]]:
-    program = lower(cell, dtype, wide_sums)
+def _lowered(
+    cell: Cell, dtype: str, wide_sums: bool, fixed: runs.Fixed | None
+) -> tuple[Program, list[codegen.KernelSource]]:
+    program = lower(cell, dtype, wide_sums, fixed)
     return program, codegen.write_kernels(program)
 
 

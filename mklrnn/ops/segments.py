@@ -18,7 +18,6 @@ from ..cell.description import Output
 from ..cell.layout import Layout
 from ..cell.sizes import STEPS, evaluate
 from ..storage import Versioned
-from .draws import DrawAhead
 from .recurrence import Recurrence, Variable
 
 # The random numbers of a segment: at most, and at first if the scan may stop.
@@ -73,7 +72,7 @@ class InSegments(Versioned, gof.Op):
         )
         nodes = []
         for draw, own in zip(self.draws, by_draw, strict=True):
-            nodes.append(gof.Apply(draw.op, own, [own[0].type(), _samples_type(draw.op)()]))
+            nodes.append(gof.Apply(draw.op, own, [own[0].type(), draw.op.outtype()]))
             array = self.op.layout.arrays[draw.position]
             arguments[draw.position] = T.TensorType(array.dtype, [False] * len(array.axes))()
         return self.op.make_node(*arguments), nodes
@@ -173,10 +172,6 @@ def _viewed(array: Any, views: Sequence[T.DimShuffle]) -> Any:
     for view in views:
         array = array.reshape([1 if axis == "x" else array.shape[axis] for axis in view.new_order])
     return array
-
-
-def _samples_type(op: gof.Op) -> T.TensorType:
-    return T.TensorType(op.dtype, (False,) * op.ndim) if isinstance(op, DrawAhead) else op.outtype
 
 
 def _as_function(node: gof.Apply, impl: str | None) -> Callable[..., list[Any]]:

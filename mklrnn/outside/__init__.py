@@ -1,4 +1,4 @@
-"""Rewrites of what surrounds a scan: products, softmax, elementwise expressions, reductions and updates.
+"""Rewrites of what surrounds a scan: products, convolutions, softmax, elementwise expressions and updates.
 
 They run after Theano's own, so they keep its stable forms. Most give a node a subclass of its Op, which means
 the same and runs a routine of runtime/. A routine hands any case that it does not take, such as an error, to
@@ -10,7 +10,20 @@ from collections.abc import Callable
 import theano
 from theano import gof
 
-from . import grouping, in_place, joined, maps, products, rounding, rows, softmax
+from . import (
+    convolutions,
+    draws,
+    grouping,
+    in_place,
+    joined,
+    maps,
+    normalisation,
+    pooling,
+    products,
+    rounding,
+    rows,
+    softmax,
+)
 
 
 def register() -> None:
@@ -19,6 +32,7 @@ def register() -> None:
         theano.compile.optdb.register(name, gof.optimizer(rewrite), position, "fast_run", "mklrnn", *tags)
 
     # Theano fuses elementwise Ops at 49, and makes its own work in place from 49.5 to 75.
+    add(normalisation.spell_out_normalisation, 1.65)  # between Theano's `stabilize` and `specialize`
     add(joined.keep_blocks_apart, 11)  # once ops/fusion.py has settled the cells
     add(products.share_products, 47)
     add(rows.update_used_rows, 47.1)
@@ -28,4 +42,7 @@ def register() -> None:
     add(in_place.overwrite_inputs, 76, "inplace")
     add(products.native_products, 90)
     add(rows.native_rows, 91)
+    add(convolutions.native_convolutions, 92)
+    add(pooling.native_pooling, 92)
+    add(draws.native_draws, 99.5)  # Theano lets a draw overwrite its state at 99
     rounding.register()

@@ -39,11 +39,15 @@ def library(name: str, source: str, dtype: str) -> Library:
     return Library(f"{name}-{dtype}", source, flags, _runtime_version(_RUNTIME))
 
 
+def _dtype(node: gof.Apply) -> str:
+    return next(str(y.dtype) for y in node.outputs if y.dtype in FLOATS)
+
+
 def _routine_library(node: gof.Apply) -> Library:
     """Each routine is compiled by itself, so that a program waits only for those that it has."""
     header, function = node.op.routine.split(":")
     source = f'#include "{header}"\nMKLRNN_ROUTINE({function})\n'
-    return library(function, source, node.outputs[0].dtype)
+    return library(function, source, _dtype(node))
 
 
 _routines: dict[tuple[Toolchain, Library], tuple[Path, int]] = {}
@@ -65,7 +69,7 @@ def _engine_finder(toolchain: Toolchain, node: gof.Apply) -> Callable[[bool], in
     """From whether a product is large to the address of its engine, which is compiled at that time."""
     rounding = native.rounding_engine(node)
     chosen = {False: rounding or engines.usual(), True: rounding or engines.for_large_products()}
-    dtype = node.outputs[0].dtype
+    dtype = _dtype(node)
     return functools.cache(lambda is_large: chosen[is_large].address(toolchain, dtype))
 
 
@@ -185,6 +189,13 @@ def are_indices(variables: Iterable[Variable]) -> bool:
 def applied(op: gof.Op, inputs: Sequence[Variable], like: Sequence[Variable]) -> list[Variable]:
     """The outputs of `op`, with the types and the tags of the variables that they stand for."""
     return list(gof.Apply(op, inputs, [variable.clone() for variable in like]).outputs)
+
+
+def recast(op: gof.Op, kind: type[Native]) -> gof.Op:
+    """`op`, as one of a subclass that stores nothing of its own."""
+    new = object.__new__(kind)
+    vars(new).update(vars(op))
+    return new
 
 
 def swap_ops(fgraph: gof.FunctionGraph, new_op: Callable[[gof.Apply], gof.Op | None]) -> None:

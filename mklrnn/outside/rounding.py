@@ -5,18 +5,21 @@ from __future__ import annotations
 import theano
 from theano import gof
 
+from ..cell.primitives import primitive
 from ..ops.frozen import FrozenRecurrence
 from ..ops.native import ROUNDS
 from ..ops.recurrence import CellOp
+from .convolutions import NativeConvolution
 from .products import NativeProduct
 
 
 def _has_float32_products(node: gof.Apply) -> bool:
     op = getattr(node.op, "op", node.op)  # InSegments holds a cell's
     if isinstance(op, CellOp) and not isinstance(op, FrozenRecurrence):
-        pairs = zip(op.layout_for(node.inputs).arrays, node.inputs, strict=False)
-        return any(array.axes == "mm" and x.dtype == "float32" for array, x in pairs)
-    return isinstance(op, NativeProduct) and node.outputs[0].dtype == "float32"
+        return node.inputs[0].dtype == "float32" and any(
+            primitive(value).multiplies for value in op.layout_for(node.inputs).cell.nodes
+        )
+    return isinstance(op, (NativeProduct, NativeConvolution)) and node.outputs[0].dtype == "float32"
 
 
 def mark_products(fgraph: gof.FunctionGraph) -> None:

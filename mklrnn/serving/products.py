@@ -1,4 +1,4 @@
-"""The rewrites that give the products with a constant matrix, and the lookups in one, to cells."""
+"""The rewrites that give the products and convolutions with constants, and the lookups in them, to cells."""
 
 from __future__ import annotations
 
@@ -9,13 +9,17 @@ import theano.tensor as T
 from theano import gof
 from theano.tensor.basic import Dot
 from theano.tensor.blas import Dot22
+from theano.tensor.nnet.abstract_conv import AbstractConv2d, AbstractConv3d
+from theano.tensor.nnet.conv import ConvOp
 from theano.tensor.subtensor import AdvancedSubtensor1
 
 from ..cell import nodes
 from ..cell.description import Cell, per_token, write
 from ..cell.dtypes import FLOATS
-from ..cell.layout import Layout
-from ..cell.sizes import Unknown
+from ..cell.layout import Check, Layout
+from ..cell.primitives.convolution import Geometry, convolution
+from ..cell.sizes import Unknown, combine, volume
+from ..ops.convolutions import Options, as_matrix, options_of
 from ..ops.formats import CODED
 from ..ops.recurrence import Recurrence, Variable
 
@@ -25,9 +29,12 @@ POSITION = 1.69
 # A smaller or narrower table is more likely to hold scores or labels than an embedding, and saves little.
 _SMALLEST_TABLE, _NARROWEST_TABLE = 4096, 8
 
+_CONVOLUTIONS = [AbstractConv2d, AbstractConv3d, ConvOp]
+
 
 def rewrite(number_format: str | None) -> gof.Optimizer:
-    return gof.opt.in2out(constant_product, *([constant_lookup] if number_format in CODED else []))
+    more = [constant_convolution] * bool(number_format) + [constant_lookup] * (number_format in CODED)
+    return gof.opt.in2out(constant_product, *more)
 
 
 def is_constant_matrix(x: Variable) -> bool:
@@ -68,6 +75,23 @@ def constant_product(node: gof.Apply) -> list[Variable] | None:
     return [_like(old, new)]
 
 
+@gof.local_optimizer(_CONVOLUTIONS)
+def constant_convolution(node: gof.Apply) -> list[Variable] | None:
+    if type(node.op) not in _CONVOLUTIONS or (options := options_of(node.op)) is None:
+        return None
+    (x, filters), (old,) = node.inputs, node.outputs
+    if not isinstance(filters, gof.Constant) or old.dtype not in FLOATS:
+        return None
+    count, channels, *kernel = filters.data.shape
+    if count % options.groups or count == options.groups > 1 == channels:  # depthwise, which is no product
+        return None
+    matrix = T.constant(as_matrix(filters.data, options).astype(old.dtype, order="C"), filters.name)
+    images = T.shape_padleft(x.astype(old.dtype).dimshuffle(0, *range(2, x.ndim), 1))
+    layout = _convolution_layout(options, count, channels * options.groups, tuple(kernel))
+    result = _without_first_axes(Recurrence(layout)(images, matrix), 1)
+    return [_like(old, result.dimshuffle(0, x.ndim - 1, *range(1, x.ndim - 1)))]
+
+
 def _like(old: Variable, new: Variable) -> Variable:
     new = T.patternbroadcast(new, old.broadcastable)
     gof.opt.copy_stack_trace(old, new)
@@ -103,3 +127,19 @@ def _lookup_layout() -> Layout:
     table, index = nodes.Operand("the table", "cc", shape), per_token("index", None, dtype="int64")
     rows = write(per_token("rows", width), nodes.take(nodes.read(table, shape), nodes.read(index), 0))
     return Layout(Cell((), (rows,)), (table, index))
+
+
+@functools.cache
+def _convolution_layout(options: Options, count: int, channels: int, kernel: tuple[int, ...]) -> Layout:
+    """Each image is a sequence of one step, with its channels last."""
+    pixels, margins = tuple(Unknown(f"axis {2 + i}") for i in range(len(kernel))), options.margins(kernel)
+    before = tuple(start for start, _ in margins)
+    geometry = Geometry(kernel, options.strides, options.dilations, before, options.groups, False)
+    sizes = geometry.pixels(tuple(n + sum(pair) for n, pair in zip(pixels, margins, strict=True)))
+    x = per_token("the images", (*pixels, channels))
+    filters = nodes.Operand("the filters", "cc", (count, volume(kernel) * (channels // options.groups)))
+    args = nodes.read(x, x.shape[2:]), nodes.read(filters, filters.shape)
+    result = convolution("convolve", *args, (*sizes, count), geometry)
+    checks = tuple(Check(combine("min", n, 1), 1, "the images are smaller than the filters") for n in sizes)
+    cell = Cell((), (write(per_token("", result.shape), result),))
+    return Layout(cell, (x, filters), checks=checks, title="the convolution")

@@ -12,7 +12,7 @@ from theano.scan_module.scan_op import Scan
 from theano.tensor.basic import Dot
 from theano.tensor.blas import Dot22, Gemm, Gemv
 
-from ..cell.passes.codes import tables_of
+from ..cell.passes.codes import filters_of, tables_of
 from ..ops.formats import CODED, FORMATS, CodedConstant
 from ..ops.frozen import FrozenRecurrence, constant_matrices, is_frozen
 from ..ops.recurrence import CellOp, Recurrence, Variable
@@ -72,6 +72,7 @@ def _weights(node: gof.Apply, number_format: str | None) -> dict[int, int]:
     """The positions of a cell's constant matrices and tables, each with the axis that shares a scale."""
     layout = node.op.layout_for(node.inputs)
     transposed = {m.operand: m.transposed for x in layout.cell.nodes for m in x.matrices}
+    transposed |= dict.fromkeys(filters_of(layout.cell), True)
     found = {i: int(transposed.get(layout.operands[i], 0)) for i in constant_matrices(node)}
     if number_format in CODED and getattr(node.inputs[0], "dtype", None) == "float32":
         positions = map(layout.operands.index, tables_of(layout.cell))

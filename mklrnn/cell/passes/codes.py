@@ -2,44 +2,56 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from .. import nodes
 from ..description import Cell
 from ..layout import Layout
 from ..nodes import Node, Operand
+from ..primitives.convolution import fixed_filters
 
 
 def tables_of(cell: Cell) -> set[Operand]:
     """The matrices of which the cell only takes whole rows."""
-    taken, others = set(), {node.operand for node in cell.roots} | {s.initial for s in cell.states}
+    return _used_only(cell, lambda node, position: _takes_rows(node) and position == 0)
+
+
+def filters_of(cell: Cell) -> set[Operand]:
+    """The matrices with which the cell only convolves."""
+    return _used_only(cell, lambda node, position: (node.op, position) == ("convolve", 1))
+
+
+def _used_only(cell: Cell, is_such_use: Callable[[Node, int], bool]) -> set[Operand]:
+    used, others = set(), {node.operand for node in cell.roots} | {s.initial for s in cell.states}
     for node in cell.nodes:
         for position, x in enumerate(node.args):
-            if x.operand and x.operand.axes == "cc" and x.rank == 2 and _takes_rows(node) and position == 0:
-                taken.add(x.operand)
+            if x.operand and x.operand.axes == "cc" and x.rank == 2 and is_such_use(node, position):
+                used.add(x.operand)
             else:
                 others.add(x.operand)
-    return taken - others
+    return used - others
 
 
 def in_codes(layout: Layout, dtypes: Mapping[Operand, str]) -> Layout:
-    """The layout that takes these matrices and tables as int8s, or as the bits of bfloat16s in uint16s.
+    """The layout that takes these matrices, filters and tables as int8s, or as the bits of bfloat16s in uint16s.
 
-    The engine knows the scales of a matrix. Those of the rows and of the columns of each table of int8s are
+    The engine knows the scales of a matrix and of filters. Those of the rows and of the columns of each table of int8s are
     further operands, in the order of `dtypes`.
     """
     coded = {operand: replace(operand, dtype=dtype) for operand, dtype in dtypes.items()}
     scales = {
         table: [Operand(f"the scales along axis {i} of {table.name}", "c", (table.shape[i],)) for i in (0, 1)]
         for table, dtype in dtypes.items()
-        if (table.axes, dtype) == ("cc", "int8")
+        if dtype == "int8" and table in tables_of(layout.cell)
     }
 
     def make(node: Node, args: list[Node]) -> Node:
         if node.matrices:
             matrices = tuple(m.on(coded.get(m.operand, m.operand)) for m in node.matrices)
             return Node(node.op, tuple(args), node.shape, matrices, node.dtype)
+        if (filters := fixed_filters(node)) in coded:
+            return node.with_args([args[0], nodes.read(coded[filters], args[1].shape)])
         if not _takes_rows(node) or (table := node.args[0].operand) not in coded:
             return node.with_args(args)
         (length, width), index = node.args[0].shape, args[1]

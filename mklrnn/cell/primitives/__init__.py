@@ -6,12 +6,13 @@ from collections.abc import Mapping
 
 from ..nodes import Node
 from .base import Primitive
+from .convolution import CONVOLUTIONS
 from .leaves import LEAVES
 from .movement import MOVEMENT
 from .pointwise import POINTWISE, Pointwise
 from .product import Product
 from .reductions import REDUCTIONS
-from .routines import ROUTINES
+from .routines import ROUTINES, Routine
 
 PRIMITIVES: Mapping[str, Primitive] = {
     **LEAVES,
@@ -19,12 +20,23 @@ PRIMITIVES: Mapping[str, Primitive] = {
     **MOVEMENT,
     **REDUCTIONS,
     **ROUTINES,
+    **CONVOLUTIONS,
     "product": Product(),
 }
 
 
 def primitive(node: Node) -> Primitive:
     return PRIMITIVES[node.op]
+
+
+def routine(node: Node) -> Routine:
+    entry = PRIMITIVES[node.op]
+    assert isinstance(entry, Routine)
+    return entry
+
+
+def has_weights(node: Node) -> bool:
+    return bool(node.matrices) or getattr(PRIMITIVES.get(node.op), "takes_filters", False)
 
 
 def is_pointwise(node: Node) -> bool:

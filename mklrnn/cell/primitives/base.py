@@ -53,6 +53,8 @@ class Primitive:
     takes_rows = False
     # It multiplies matrices.
     multiplies = False
+    # Its second argument is the filters of a convolution, which play the part of weights.
+    takes_filters = False
     # Many elements go into one, so training saves the result and does not compute it again.
     contracts = False
     # The result has an element for each one of an argument.
@@ -103,6 +105,10 @@ class Primitive:
     def folds(self, node: Node) -> list[FoldStep]:
         """The work that makes the result, if it is gathered piece by piece."""
         return []
+
+    def spelt_out(self, node: Node) -> Node:
+        """The same value by simpler primitives, if it has a routine of its own only for speed."""
+        return node
 
     def carried(self, node: Node, same: Same) -> list[dict[int, int]]:
         """For each argument, the axes along which the op mixes nothing, each with its axis in `node`."""

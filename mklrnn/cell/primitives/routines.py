@@ -6,6 +6,7 @@ put      values, index  the same; see `nodes.put`
 replace  values, index  as put, but of the values for one place the last one wins
 cumsum   x              the axis, and whether to sum from its end
 matmul   left, right    None
+argsort  x              the first rank that is wanted; see `nodes.argsort`
 """
 
 from __future__ import annotations
@@ -18,6 +19,7 @@ import numpy as np
 from .. import nodes
 from ..nodes import Node
 from ..sizes import Shape, Size, volume
+from ..windows import along
 from .base import Array, Fit, Primitive, ReferenceRun, Same, dropped, in_place
 
 # To read an element and write it takes as long as so many multiply-adds of a product.
@@ -28,6 +30,9 @@ class Routine(Primitive):
     takes_rows = True
     # Whether it writes only some of its result, which must start as zeros.
     needs_zeros = False
+    # Where its function is, and a call of that.
+    header = "routines.h"
+    code = "routines::{op}({arrays}, {sizes}, tools);"
 
     def cost(self, node: Node) -> Size:
         """For one token, in multiply-adds."""
@@ -180,10 +185,36 @@ class Matmul(Routine):
         return [in_place(range(node.rank - 2))] * 2
 
 
+class Argsort(Routine):
+    contracts = True
+    header = "sorting.h"
+
+    def numbers(self, node: Node) -> Sequence[Node]:
+        return ()
+
+    def cost(self, node: Node) -> Size:
+        return (volume(node.args[0].shape) + volume(node.shape) * 16) * 4 * MOVE_COST
+
+    def sizes(self, node: Node) -> Shape:
+        return volume(node.shape[:-1]), node.args[0].shape[-1], node.detail, node.shape[-1]
+
+    def fits(self, node: Node) -> Iterator[Fit]:
+        yield Fit("a sorted value", node.shape[:-1], node.args[0].shape[:-1])
+        yield Fit("a slice", node.shape[-1:], node.args[0].shape[-1:], (along(0, node.detail),))
+
+    def compute(self, run: ReferenceRun, node: Node, *args: Array) -> Any:
+        first, count = run.shape((node.detail, node.shape[-1]))
+        return np.argsort(args[0], kind="stable")[..., first : first + count]
+
+    def carried(self, node: Node, same: Same) -> list[dict[int, int]]:
+        return [in_place(range(node.rank - 1))]
+
+
 ROUTINES: dict[str, Routine] = {
     "take": Take(),
     "put": Put(adds=True),
     "replace": Put(adds=False),
     "cumsum": Cumsum(),
     "matmul": Matmul(),
+    "argsort": Argsort(),
 }

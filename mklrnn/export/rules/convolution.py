@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 from theano import gof
 from theano.tensor.nnet import abstract_conv, bn, conv, corr, corr3d
 from theano.tensor.signal.pool import Pool
 
+from ...ops.convolutions import Options, options_of
 from ..graph import Graph, Integer, Value
 from ..refusal import Unsupported
 from ..translator import Rule, Translator
@@ -22,33 +22,16 @@ def _windows(
     return g.take(x, g.unsqueeze(g.arange(count) * stride, [1]) + g.arange(size) * gap, axis)
 
 
-def _padding(mode: Any, spans: Sequence[Integer]) -> list[tuple[Integer, Integer]]:
-    if isinstance(mode, str):
-        mode = [{"valid": 0, "half": span // 2, "full": span - 1}[mode] for span in spans]
-    return [
-        pad if isinstance(pad, tuple) else (pad, pad)
-        for pad in ([mode] * len(spans) if isinstance(mode, int) else mode)
-    ]
-
-
-def _convolve(
-    g: Graph,
-    x: Value,
-    w: Value,
-    mode: Any,
-    strides: Sequence[int],
-    gaps: Sequence[int],
-    groups: int,
-    flip: bool,
-) -> Value:
+def _convolve(g: Graph, x: Value, w: Value, options: Options) -> Value:
     """x is (batch, channels, ...) and w is (filters, channels / groups, ...)."""
+    _, strides, gaps, groups, flip = options
     rank = len(strides)
     w = g.cast(w, x.dtype)
     for axis in range(2, 2 + rank) if flip else ():
         w = g.flip(w, axis)
     filters, channels, *kernel = g.dimensions(w, 2 + rank)
     spans = [(size - 1) * gap + 1 for size, gap in zip(kernel, gaps, strict=True)]
-    x = g.pad(x, [(0, 0), (0, 0), *_padding(mode, spans)])
+    x = g.pad(x, [(0, 0), (0, 0), *options.margins(kernel)])
     if x.dtype != "float64":
         return g.op("Conv", x, w, strides=list(strides), dilations=list(gaps), group=groups)
     # ONNX Runtime has no Conv in float64.
@@ -63,24 +46,9 @@ def _convolve(
 
 
 def _convolution(t: Translator, node: gof.Apply, x: Value, w: Value) -> Value:
-    op = node.op
-    if getattr(op, "unshared", False):
-        raise Unsupported("ONNX has no convolution with unshared weights")
-    options = (
-        op.border_mode,
-        op.subsample,
-        op.filter_dilation,
-        op.num_groups,
-        getattr(op, "filter_flip", False),
-    )
-    return _convolve(t.g, t.g.cast(x, node.out.dtype), w, *options)
-
-
-def _old_convolution(t: Translator, node: gof.Apply, x: Value, w: Value) -> Value:
-    op = node.op
-    if (op.imshp_logical, op.kshp_logical) != (op.imshp, op.kshp):
-        raise Unsupported("it is the gradient of a strided convolution")
-    return _convolve(t.g, x, w, op.out_mode, (op.dx, op.dy), (1, 1), 1, flip=True)
+    if (options := options_of(node.op)) is None:
+        raise Unsupported("its filters are not shared, or it is the gradient of a strided convolution")
+    return _convolve(t.g, t.g.cast(x, node.out.dtype), w, options)
 
 
 def _pool(t: Translator, node: gof.Apply, x: Value, *options: Value) -> Value:
@@ -119,8 +87,7 @@ def _normalise(t: Translator, node: gof.Apply, *args: Value) -> Value:
 
 
 RULES: dict[type, Rule] = {
-    **dict.fromkeys([abstract_conv.AbstractConv, corr.CorrMM, corr3d.Corr3dMM], _convolution),
-    conv.ConvOp: _old_convolution,
+    **dict.fromkeys([abstract_conv.AbstractConv, corr.CorrMM, corr3d.Corr3dMM, conv.ConvOp], _convolution),
     Pool: _pool,
     bn.AbstractBatchNormInference: _normalise,
 }

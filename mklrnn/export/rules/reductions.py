@@ -92,8 +92,8 @@ def _cumulative(t: Translator, node: gof.Apply, x: Value) -> Value:
 def _sort(t: Translator, node: gof.Apply, x: Value, axis: Value) -> Value:
     g, along = t.g, axis_of(node, 1, node.out.ndim)
     x = _widened(g, x, x.dtype)
-    found = g.ops("TopK", [x, g.integers([g.dimension(x, along)])], [x.dtype, "int64"], axis=along, largest=0)
-    return found[isinstance(node.op, ArgSortOp)]
+    places = g.smallest(x, g.dimension(x, along), along, node.inputs[0].dtype)
+    return places if isinstance(node.op, ArgSortOp) else g.op("GatherElements", x, places, axis=along)
 
 
 def _softmax(t: Translator, node: gof.Apply, x: Value, bias: Value | None = None) -> Value:

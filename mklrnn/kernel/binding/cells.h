@@ -10,8 +10,8 @@
 namespace mklrnn {
 
 // The fields of native.Setup and of native.Bound.
-enum { kBinder, kSeen, kInputAxes, kOutputAxes, kInputTypes, kOutputTypes, kRun, kEngine, kThreads };
-enum { kPlanAddress, kSteps, kBatch, kOutputShapes };
+enum { kBinder, kSeen, kInputTypes, kOutputTypes, kRun, kEngine, kThreads };
+enum { kPlanAddress, kSteps, kBatch, kOutputShapes, kInputAxes, kOutputAxes };
 
 constexpr Py_ssize_t kMostRemembered = 512;
 
@@ -19,7 +19,7 @@ constexpr Py_ssize_t kMostRemembered = 512;
 inline Owned bound_for(PyObject* setup, PyObject* inputs) {
   std::vector<i64> signature;
   signature.reserve(5 * PyTuple_GET_SIZE(inputs));
-  const Py_ssize_t arrays = PyTuple_GET_SIZE(PyTuple_GET_ITEM(setup, kInputAxes));
+  const Py_ssize_t arrays = PyTuple_GET_SIZE(PyTuple_GET_ITEM(setup, kInputTypes));
   for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(inputs); ++i) {
     PyObject* const input = PyTuple_GET_ITEM(inputs, i);
     PyArrayObject* const array = as_array(input);
@@ -102,9 +102,9 @@ inline bool interrupted(void* context) {
 }
 
 // Gives the outputs the number of steps that were taken.
-inline bool shorten(PyObject* setup, PyObject* outputs, i64 steps) {
+inline bool shorten(PyObject* axes, PyObject* outputs, i64 steps) {
   for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(outputs); ++i) {
-    if (*PyBytes_AS_STRING(PyTuple_GET_ITEM(PyTuple_GET_ITEM(setup, kOutputAxes), i)) != 't') continue;
+    if (*PyBytes_AS_STRING(PyTuple_GET_ITEM(axes, i)) != 't') continue;
     PyObject* const taken = PySequence_GetSlice(PyTuple_GET_ITEM(outputs, i), 0, steps);
     if (!taken || PyTuple_SetItem(outputs, i, taken)) return false;
   }
@@ -120,8 +120,8 @@ inline PyObject* run_cell(PyObject* setup, PyObject* inputs) {
   }
   const Owned bound = bound_for(setup, inputs);
   if (!bound) return nullptr;
-  PyObject* const input_axes = PyTuple_GET_ITEM(setup, kInputAxes);
-  PyObject* const output_axes = PyTuple_GET_ITEM(setup, kOutputAxes);
+  PyObject* const input_axes = PyTuple_GET_ITEM(bound.get(), kInputAxes);
+  PyObject* const output_axes = PyTuple_GET_ITEM(bound.get(), kOutputAxes);
   std::vector<Owned> copies;
   std::vector<Array> arrays;
   arrays.reserve(PyTuple_GET_SIZE(input_axes) + PyTuple_GET_SIZE(output_axes));
@@ -186,7 +186,8 @@ inline PyObject* run_cell(PyObject* setup, PyObject* inputs) {
                         outcome.index, outcome.length);
   if (status == kZeroDivision)
     return PyErr_Format(PyExc_ZeroDivisionError, "integer division or modulo by zero in the scan");
-  return outcome.steps == kNone || shorten(setup, outputs.get(), outcome.steps) ? outputs.release() : nullptr;
+  return outcome.steps == kNone || shorten(output_axes, outputs.get(), outcome.steps) ? outputs.release()
+                                                                                      : nullptr;
 }
 
 // The same between Theano's storage. False, with an exception set, on a fault.

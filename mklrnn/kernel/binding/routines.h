@@ -36,7 +36,7 @@ class PythonHost final : public Host {
   }
 
   HostArray temporary(int rank, const Extent* shape, int dtype) override {
-    return described(keep(allocate_array(rank, shape, dtype, false)));
+    return described(keep(allocate_array(rank, shape, dtype, nullptr)));
   }
 
   void copy(const HostArray& to, const HostArray& from) override {
@@ -44,14 +44,21 @@ class PythonHost final : public Host {
       throw Raised{};
   }
 
-  HostArray output(i64 i, int rank, const Extent* shape, bool fresh, int dtype, bool fortran) override {
+  HostArray output(i64 i, int rank, const Extent* shape, bool fresh, int dtype, const int* order) override {
+    Extent strides[NPY_MAXDIMS], bytes = item_size(dtype);
+    for (int place = order ? rank : 0; place--;) {
+      strides[order[place]] = bytes;
+      if (__builtin_mul_overflow(bytes, most(shape[order[place]], 1), &bytes)) throw std::bad_alloc();
+    }
     PyArrayObject* const old = as_array(stored_at(outputs_, i));
-    const bool serves = !fresh && PyArray_CheckExact(old) && PyArray_TYPE(old) == dtype &&
-                        PyArray_NDIM(old) == rank && PyArray_CompareLists(PyArray_DIMS(old), shape, rank) &&
-                        (fortran ? PyArray_ISFARRAY(old) : PyArray_ISCARRAY(old));
+    const bool serves =
+        !fresh && PyArray_CheckExact(old) && PyArray_TYPE(old) == dtype && PyArray_NDIM(old) == rank &&
+        PyArray_CompareLists(PyArray_DIMS(old), shape, rank) &&
+        (order ? PyArray_ISBEHAVED(old) && PyArray_CompareLists(PyArray_STRIDES(old), strides, rank)
+               : PyArray_ISCARRAY(old));
     if (!serves) {
       store_at(outputs_, i, Py_None);  // first, so that its memory can serve
-      store_at(outputs_, i, Owned(allocate_array(rank, shape, dtype, fortran)).get());
+      store_at(outputs_, i, Owned(allocate_array(rank, shape, dtype, order ? strides : nullptr)).get());
     }
     return described(stored_at(outputs_, i));
   }
@@ -100,16 +107,16 @@ class PythonHost final : public Host {
     found.item_size = PyArray_ITEMSIZE(array);
     found.is_writable = PyArray_ISWRITEABLE(array);
     found.in_c_order = PyArray_IS_C_CONTIGUOUS(array);
-    found.in_fortran_order = PyArray_IS_F_CONTIGUOUS(array);
     return found;
   }
 
-  static PyObject* allocate_array(int rank, const Extent* shape, int dtype, bool fortran) {
-    double bytes = dtype == kFloat32 ? 4 : 8;
+  static int item_size(int dtype) { return dtype == kFloat32 || dtype == kInt32 ? 4 : 8; }
+
+  static PyObject* allocate_array(int rank, const Extent* shape, int dtype, const Extent* strides) {
+    double bytes = item_size(dtype);
     for (int axis = 0; axis < rank; ++axis) bytes *= shape[axis];
     const Recycling recycling(bytes >= Recycler::kSmallest);
-    PyObject* const array =
-        PyArray_New(&PyArray_Type, rank, shape, dtype, nullptr, nullptr, 0, fortran, nullptr);
+    PyObject* const array = PyArray_New(&PyArray_Type, rank, shape, dtype, strides, nullptr, 0, 0, nullptr);
     if (!array) throw Raised{};
     return array;
   }

@@ -77,7 +77,7 @@ class ArrayUse(ctypes.Structure):
 
 class Plan(ctypes.Structure):
     _fields_ = [
-        *_integers("schedule schedule_array keys_array reverse widest"),
+        *_integers("schedule schedule_array keys_array reverse in_runs widest"),
         ("until", Location),
         ("arrays", Span),
         ("buffers", Span),

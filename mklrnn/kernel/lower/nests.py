@@ -15,6 +15,7 @@ from typing import NamedTuple, Protocol
 
 from ...cell import windows
 from ...cell.nodes import Node, walk
+from ...cell.primitives import is_costly
 from ...cell.primitives.pointwise import POINTWISE
 from ...cell.primitives.reductions import REDUCTIONS
 from ...cell.sizes import Shape, Size, volume
@@ -26,9 +27,12 @@ IDENTITIES = {reduction.function: reduction.identity for reduction in REDUCTIONS
 
 
 class Names(Protocol):
-    """The variables of the kernel that holds the nest. `real` is the dtype of the engine."""
+    """The variables of the kernel that holds the nest. `real` is the dtype of the engine. A kernel that
+    `is_unrolled` knows the lengths of its loops."""
 
     real: str
+    is_unrolled: bool
+    simplest: Callable[[Size], Size]
     float32_runs: list[Size]
 
     def pointer(self, target: Target) -> str: ...
@@ -51,9 +55,7 @@ class Store(NamedTuple):
     fold: str | None = None
 
 
-def nest_code(
-    nest: Sequence[Work], stored: Container[Node], names: Names, simplest: Callable[[Size], Size]
-) -> list[str]:
+def nest_code(nest: Sequence[Work], stored: Container[Node], names: Names) -> list[str]:
     body = [work.value for work in nest if work.window is None]
     stores = [Store(node, Place(*access(node))) for node in body if node in stored]
     for work in nest:
@@ -69,7 +71,7 @@ def nest_code(
         for base, offset, strides in [access(arg)]
     }
     places = [*loads.values(), *(store.place for store in stores)]
-    domain, strides = _loops(nest[0].value.shape, [place.strides for place in places], simplest)
+    domain, strides = _loops(nest[0].value.shape, [place.strides for place in places], names.simplest)
     moved = {place: place._replace(strides=new) for place, new in zip(places, strides, strict=True)}
     loads = {node: moved[place] for node, place in loads.items()}
     stores = [store._replace(place=moved[store.place]) for store in stores]
@@ -115,6 +117,8 @@ class _Writer:
     ) -> None:
         self.names, self.domain, self.loads, self.body, self.stores = names, domain, loads, body, stores
         self.lanes = f"kVectorBytes / {item_size}" if domain else "1"
+        if domain and names.is_unrolled:
+            self.lanes = _unrolled_lanes(domain[-1], item_size, any(map(is_costly, body)))
         self.values = {node: f"v{i}" for i, node in enumerate([*loads, *body])}
         self.addresses: dict[Place, str] = {}
         self.spills: dict[Node, int] = {}  # the temporary that holds a value from one pass to the next
@@ -132,9 +136,8 @@ class _Writer:
             lines += self._innermost(uniform)
         lines = [f"const auto {name} = {self._address(at)};" for at, name in self.addresses.items()] + lines
         for axis in reversed(range(len(self.domain) - 1)):
-            lines = block(
-                f"for (i64 i{axis} = 0; i{axis} < {self.names.size(self.domain[axis])}; ++i{axis})", lines
-            )
+            loop = f"for (i64 i{axis} = 0; i{axis} < {self.names.size(self.domain[axis])}; ++i{axis})"
+            lines = block("MKLRNN_UNROLL " * self.names.is_unrolled + loop, lines)
         return lines if len(self.domain) > 1 else block("", lines)
 
     def _vector(self, dtype: str) -> str:
@@ -177,7 +180,8 @@ class _Writer:
 
     def _passes(self, uniform: set[Node], totals: dict[Store, str]) -> list[str]:
         offered = (n for n in self.body if POINTWISE[n.op].engine and n.dtype == self.names.real)
-        deferred = [node for node in offered if len(self.domain) == 1 and node not in uniform]
+        is_inline = len(self.domain) > 1 or self.names.is_unrolled
+        deferred = [node for node in offered if not is_inline and node not in uniform]
         depths = dict.fromkeys(self.loads, 0)
         for node in self.body:
             depths[node] = max(depths[arg] for arg in node.args) + (node in deferred)
@@ -200,10 +204,11 @@ class _Writer:
             bodies.append(body)
             calls.append(self._gather(ready, body))
             done.update(computed_in, ready)
+        loop = f"{'unrolled' if self.names.is_unrolled else 'for'}_lanes<{self.lanes}>(n, MKLRNN_BODY"
         return [
             line
             for body, call in zip(bodies, calls, strict=True)
-            for line in (block(f"for_lanes<{self.lanes}>(n, MKLRNN_BODY", body, ");") if body else []) + call
+            for line in (block(loop, body, ");") if body else []) + call
         ]
 
     def _gather(self, ready: Sequence[Node], body: list[str]) -> list[str]:
@@ -286,6 +291,13 @@ class _Writer:
         if store.fold in (None, "add"):
             return f"{at} {'+=' if store.fold else '='} {number};"
         return f"{at} = ({_folded(store, f'{vector}{{{at}}}', f'{vector}{{{number}}}')})[0];"
+
+
+def _unrolled_lanes(width: Size, item_size: int, is_costly: bool) -> str:
+    """A few numbers stay in registers of their own, unless a function repays putting them in a vector."""
+    if not isinstance(width, int) or width <= (2 if is_costly else 8):
+        return "1"
+    return f"least({1 << (width - 1).bit_length()}, kVectorBytes / {item_size})"
 
 
 def _step(place: Place) -> Size:

@@ -14,8 +14,8 @@ from ...cell.description import Output
 from ...cell.dtypes import is_float, item_size, resolved
 from ...cell.nodes import Matrix, Node, Operand
 from ...cell.passes.products import blocks_of
-from ...cell.primitives import is_costly
-from ...cell.primitives.routines import MOVE_COST, ROUTINES
+from ...cell.primitives import is_costly, routine
+from ...cell.primitives.routines import MOVE_COST
 from ...cell.sizes import Shape, Size, Unknown, evaluate
 from . import abi
 from .abi import NONE, Location, Phase, Role, TaskKind
@@ -88,6 +88,7 @@ class _Planner:
             len(self._inputs) - 1,
             self._inputs[cell.keys] if cell.keys else NONE,
             cell.reverse,
+            self._program.in_runs,
             max(map(self._bytes, rows), default=1),
             self._locate(cell.until) if cell.until else _NOWHERE,
             span(uses),
@@ -209,9 +210,7 @@ class _Planner:
         self._tasks[phase].append(task)
 
     def _add_kernel(self, stage: Stage, kernel: KernelSource, address: int) -> None:
-        sizes = [
-            self._is_tiled(size) if isinstance(size, Node) else self._size(size) for size in kernel.sizes
-        ]
+        sizes = list(map(self._argument, kernel.sizes))
         sums = [self._cell.outputs[target] for target in kernel.targets if isinstance(target, int)]
         task = abi.Task(
             TaskKind.KERNEL,
@@ -222,15 +221,21 @@ class _Planner:
             sizes=self._memory.span([ctypes.c_int64(size) for size in sizes]),
             scratch=self._size(kernel.scratch),
             # Only within a step are all the tokens of different sequences.
-            serial=any(stage.phase != Phase.STEP or "b" not in out.operand.axes for out in sums),
+            serial=self._program.in_runs
+            or any(stage.phase != Phase.STEP or "b" not in out.operand.axes for out in sums),
             flushes=self._flushable.issuperset(work.value for work in stage.work),
         )
         self._tasks[stage.phase].append(task)
 
+    def _argument(self, size: Size | Node | Operand) -> int:
+        if isinstance(size, Operand):
+            return self._inputs[size]
+        return self._is_tiled(size) if isinstance(size, Node) else self._size(size)
+
     def _cost(self, work: Work) -> int:
         node = work.value
         if not work.is_loop:
-            return self._size(ROUTINES[node.op].cost(node))
+            return self._size(routine(node).cost(node))
         is_stored = work.window is not None or node in self._program.lifetimes
         own = _COSTLY if work.window is None and is_costly(node) else 1
         return self._count(node.shape) * (own + _CHEAP * (is_stored + sum(not x.args for x in work.reads)))

@@ -15,6 +15,7 @@ from ...cell.description import Cell
 from ...cell.equalities import Equalities
 from ...cell.nodes import Node, descendants, walk
 from ...cell.primitives import is_pointwise
+from ...cell.sizes import Size
 from ...cell.verify import fits
 from .abi import Lifetime, Phase
 from .prepare import PASSES, access, is_computed, is_stored_in_place, widen_sums
@@ -46,7 +47,8 @@ class Stage(NamedTuple):
 @dataclass(frozen=True)
 class Program:
     """`lifetimes` has the values that pass between stages, and `local` those that pass only between the nests
-    of one kernel. Nothing but the next step reads `for_next_step`. `real` is the engine's dtype."""
+    of one kernel. Nothing but the next step reads `for_next_step`. `real` is the engine's dtype.
+    A program `in_runs` is one kernel; see `runs`."""
 
     cell: Cell
     real: str
@@ -57,6 +59,7 @@ class Program:
     recurrent: frozenset[Node]
     for_next_step: frozenset[Node]
     sizes: Equalities
+    in_runs: bool
 
     @property
     def kernels(self) -> list[Stage]:
@@ -68,14 +71,18 @@ def is_hoisted(work: Work, left: Node, recurrent: frozenset[Node]) -> bool:
     return work.is_product and work.phase == Phase.STEP and left not in recurrent
 
 
-def lower(cell: Cell, real: str, wide_sums: bool = False) -> Program:
+def lower(
+    cell: Cell, real: str, wide_sums: bool = False, fixed: Sequence[tuple[Size, int]] | None = None
+) -> Program:
+    """With sizes that are `fixed`, the program is in runs."""
+    in_runs = fixed is not None
     cell = widen_sums(cell.in_dtype(real)) if wide_sums else cell.in_dtype(real)
     pairs = (zip(fit.part, fit.whole, strict=True) for _, fit in fits(cell) if fit.window is None)
-    sizes = Equalities(pair for some in pairs for pair in some)
+    sizes = Equalities([*(pair for some in pairs for pair in some), *(fixed or ())])
     for rewrite in PASSES:
         cell = rewrite(cell)
-    phases = phases_of(cell)
-    work, addends = list_work(cell, phases)
+    phases = dict.fromkeys(cell.nodes, Phase.STEP) if in_runs else phases_of(cell)
+    work, addends = list_work(cell, phases, adds_after=not in_runs)
     stages = _stages(work, sizes)
     recurrent = frozenset(descendants(cell.nodes, (s.node for s in cell.states)))
 
@@ -91,7 +98,7 @@ def lower(cell: Cell, real: str, wide_sums: bool = False) -> Program:
                 kept.append((value, phases[value] if is_stored_in_place(out) else Phase.AFTER))
     lifetimes, local = _lifetimes(cell, stages, kept, phases, recurrent)
     for_next_step = recurrent.difference(walk(written))
-    return Program(cell, real, stages, addends, lifetimes, local, recurrent, for_next_step, sizes)
+    return Program(cell, real, stages, addends, lifetimes, local, recurrent, for_next_step, sizes, in_runs)
 
 
 def _flows(arg: Node, maker: Work, reader: Work) -> bool:

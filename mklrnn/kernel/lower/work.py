@@ -77,15 +77,16 @@ def phases_of(cell: Cell) -> dict[Node, Phase]:
     }
 
 
-def list_work(cell: Cell, phases: Mapping[Node, Phase]) -> tuple[list[Work], list[Addend]]:
-    """The work in an order in which it can be done, and the rows that are left to add to outputs."""
+def list_work(cell: Cell, phases: Mapping[Node, Phase], adds_after: bool) -> tuple[list[Work], list[Addend]]:
+    """The work in an order in which it can be done, and the rows that are left to add to outputs. Only if it
+    `adds_after` does what all sequences add to wait until after the steps."""
     uses = Counter(cell.roots + [arg for node in cell.nodes for arg in node.args])
     sums: list[Work] = []
     addends: list[Addend] = []
     needed = cell.carried
     for i, out in enumerate(cell.outputs):
         if out.kind == "write" and not is_stored_in_place(out):
-            for item in _summed(i, out, uses, phases):
+            for item in _summed(i, out, uses, phases, adds_after and "b" not in out.operand.axes):
                 (sums if isinstance(item, Work) else addends).append(item)  # type: ignore[arg-type]
         else:
             needed += out.values
@@ -105,10 +106,9 @@ def _work_for(node: Node, phase: Phase) -> list[Work]:
 
 
 def _summed(
-    index: int, out: Output, uses: Mapping[Node, int], phases: Mapping[Node, Phase]
+    index: int, out: Output, uses: Mapping[Node, int], phases: Mapping[Node, Phase], shared: bool
 ) -> Iterator[Work | Addend]:
     """A large value, or one that is mostly zeros, is never stored: it is added where it is computed."""
-    shared = "b" not in out.operand.axes
 
     def is_sparse(node: Node) -> bool:
         traits = primitive(node)

@@ -69,13 +69,23 @@ struct Tools {
   char* scratch;
   Status status;
   i64 index, length;  // for kBadIndex
+  i64 steps;          // of a run: those that it took, if `until` ended them
   // A kernel that is not shared by its tokens can have `threads` call job(context, part) for some parts.
   i64 threads;
   void* team;
   void (*share)(void* team, i64 parts, void (*job)(const void* context, i64 part), const void* context);
 };
 
-// A cell's generated code. rows[location * count + r] is where row r of a location starts.
+// Calls body(part) for each part, on the threads of `tools` if that `is_worth_it`.
+template <class Body>
+void share_parts(Tools& tools, bool is_worth_it, i64 parts, const Body& body) {
+  const auto job = [](const void* context, i64 part) { (*static_cast<const Body*>(context))(part); };
+  if (is_worth_it && parts > 1) return tools.share(tools.team, parts, job, &body);
+  for (i64 part = 0; part < parts; ++part) job(&body, part);
+}
+
+// A cell's generated code. rows[location * count + r] is where row r of a location starts. A kernel for
+// runs takes `count` steps, and has only the rows of the first two.
 using Kernel = void (*)(char* const* rows, i64 count, const i64* sizes, Tools& tools);
 
 }  // namespace mklrnn

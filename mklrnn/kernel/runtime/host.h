@@ -30,7 +30,7 @@ struct HostArray {
   char* data;
   const Extent *sizes, *strides;  // the strides are in bytes
   int axes, dtype, item_size;
-  bool is_writable, in_c_order, in_fortran_order;
+  bool is_writable, in_c_order;
 };
 
 class Host {
@@ -46,9 +46,10 @@ class Host {
   virtual HostArray temporary(int rank, const Extent* shape, int dtype) = 0;
   virtual void copy(const HostArray& to, const HostArray& from) = 0;
 
-  // An array without gaps. It is that of the last call if Theano has left it, and if `fresh` does not say
-  // that it may have been an input.
-  virtual HostArray output(i64 i, int rank, const Extent* shape, bool fresh, int dtype, bool fortran) = 0;
+  // An array without gaps. `order` has its axes as they lie in memory, from the outermost, or is null for
+  // C's. It is that of the last call if Theano has left it, and if `fresh` does not say that it may have been
+  // an input.
+  virtual HostArray output(i64 i, int rank, const Extent* shape, bool fresh, int dtype, const int* order) = 0;
   virtual void set_output(i64 i, const HostArray& array) = 0;
 
   // It is compiled when a routine first asks for it.

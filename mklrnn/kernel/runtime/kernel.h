@@ -16,6 +16,28 @@ MKLRNN_INLINE void fill(T* row, i64 width, T value) {
         width, MKLRNN_BODY { store(row + j, filled<Vector<T, kMostLanes<T>>>(value), lanes); });
 }
 
+// The next three are for a kernel that knows its sizes, so that its arrays can be registers.
+template <int kWidth, class T>
+constexpr int kCopiedLanes = kWidth <= 8 ? 1 : kMostLanes<T>;
+
+template <int kWidth, class T>
+MKLRNN_INLINE void fill_numbers(T* row, T value) {
+  constexpr int N = kCopiedLanes<kWidth, T>;
+  unrolled_lanes<N>(kWidth, MKLRNN_BODY { store(row + j, filled<Vector<T, N>>(value), lanes); });
+}
+
+template <int kWidth, class T>
+MKLRNN_INLINE void copy_numbers(T* to, const T* from) {
+  unrolled_lanes<kCopiedLanes<kWidth, T>>(
+      kWidth, MKLRNN_BODY { store(to + j, load(from + j, lanes), lanes); });
+}
+
+template <int kWidth, class T>
+MKLRNN_INLINE void add_numbers(T* to, const double* sums) {
+  MKLRNN_UNROLL
+  for (int j = 0; j < kWidth; ++j) to[j] += sums[j];
+}
+
 // Elements `step` apart, from the one numbered `first`. The step is often 1 after all.
 template <class T>
 struct Strided {

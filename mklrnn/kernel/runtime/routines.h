@@ -22,15 +22,18 @@ MKLRNN_INLINE void for_indices(const i64* index, i64 outer, i64 length, i64 coun
     }
 }
 
+// Whether a row is best taken a number at a time.
+MKLRNN_INLINE bool is_few(i64 width) { return __builtin_constant_p(width) ? width <= 8 : width == 1; }
+
 template <class T>
 MKLRNN_INLINE void copy_row(T* to, const T* from, i64 width) {
-  if (width == 1) *to = *from;
+  if (is_few(width)) unrolled_lanes<1>(width, MKLRNN_BODY { store(to + j, load(from + j, lanes), lanes); });
   else for_lanes<kMostLanes<T>>(width, MKLRNN_BODY { store(to + j, load(from + j, lanes), lanes); });
 }
 
 template <class T>
-void take(T* values, const T* table, const i64* index, i64 outer, i64 length, i64 count, i64 inner,
-          Tools& tools) {
+MKLRNN_INLINE void take(T* values, const T* table, const i64* index, i64 outer, i64 length, i64 count,
+                        i64 inner, Tools& tools) {
   for_indices(index, outer, length, count, inner, tools,
               [=](i64 there, i64 here) { copy_row(values + here, table + there, inner); });
 }
@@ -42,13 +45,15 @@ void replace(T* table, const T* values, const i64* index, i64 outer, i64 length,
               [=](i64 there, i64 here) { copy_row(table + there, values + here, inner); });
 }
 
-template <class T>
-void put(T* table, const T* values, const i64* index, i64 outer, i64 length, i64 count, i64 inner,
-         Tools& tools) {
+// The table may be of a wider type.
+template <class Sum, class T>
+MKLRNN_INLINE void put(Sum* table, const T* values, const i64* index, i64 outer, i64 length, i64 count,
+                       i64 inner, Tools& tools) {
   for_indices(index, outer, length, count, inner, tools, [=](i64 there, i64 here) {
-    T* const to = table + there;
+    Sum* const to = table + there;
     const T* const from = values + here;
-    if (inner == 1) *to += *from;
+    if (is_few(inner))
+      unrolled_lanes<1>(inner, MKLRNN_BODY { add_to(to + j, load(from + j, lanes), lanes); });
     else for_lanes<kMostLanes<T>>(inner, MKLRNN_BODY { add_to(to + j, load(from + j, lanes), lanes); });
   });
 }
@@ -79,16 +84,13 @@ inline void matmul(real* out, real* left, real* right, i64 outer, i64 rows, i64 
   const Stack result = Stack::in_c_order(out, outer, rows, columns);
   const i64 parts = clamp(outer * rows * depth * columns / kWorthSharing, 1, tools.threads);
   const Blocks blocks(result, parts, tools.engine->column_unit);
-  const auto multiply = [&](i64 part) {
+  share_parts(tools, true, parts, [&](i64 part) {
     blocks.each(share(blocks.count(), part, parts), [&](i64 matrix, Range down, Range across) {
       const Range all = {0, depth};
       multiply_block(*tools.engine, result.block(matrix, down, across), x.block(matrix, down, all),
                      y.block(matrix, all, across), false);
     });
-  };
-  if (parts == 1) return multiply(0);
-  const auto job = [](const void* context, i64 part) { (*static_cast<decltype(&multiply)>(context))(part); };
-  tools.share(tools.team, parts, job, &multiply);
+  });
 }
 
 }  // namespace mklrnn::routines

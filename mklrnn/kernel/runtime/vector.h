@@ -81,12 +81,14 @@ struct First {
 
 template <class T, int N>
 MKLRNN_INLINE Vector<T, N> load(const T* p, Whole<N>) {
-  return *reinterpret_cast<const typename VectorOf<T, N>::Unaligned*>(p);
+  if constexpr (N == 1) return Vector<T, 1>{*p};
+  else return *reinterpret_cast<const typename VectorOf<T, N>::Unaligned*>(p);
 }
 
 template <class T, int N>
 MKLRNN_INLINE void store(T* p, Vector<T, N> v, Whole<N>) {
-  *reinterpret_cast<typename VectorOf<T, N>::Unaligned*>(p) = v;
+  if constexpr (N == 1) *p = v[0];
+  else *reinterpret_cast<typename VectorOf<T, N>::Unaligned*>(p) = v;
 }
 
 // first, first + 1 and so on.
@@ -164,6 +166,15 @@ MKLRNN_INLINE void for_lanes(i64 width, Body body) {
   for (; j + N <= width; j += N) body(j, Whole<N>{});
   if (j < width) body(j, First<N>{width - j});
 }
+
+// The same, for a width that the compiler knows.
+template <int N, class Body>
+MKLRNN_INLINE void unrolled_lanes(i64 width, Body body) {
+  MKLRNN_UNROLL
+  for (i64 j = 0; j < width - width % N; j += N) body(j, Whole<N>{});
+  if (width % N) body(width - width % N, First<N>{width % N});
+}
+
 #define MKLRNN_BODY [&](i64 j, auto lanes) __attribute__((always_inline))
 
 // The lower half of the lanes, or the upper one.

@@ -108,7 +108,9 @@ class MapCall {
     for (int i = 0; i < array_count_; ++i)
       tiling.arrays[i] = {tensors_[i].bytes(), tensors_[i].type(), i < input_count_ && is_single_number(i)};
     int axes[kMostAxes];
-    for (const int a : in_memory_order(axes)) {
+    sort_axes(tensors_[fold_ ? fullest_input_ : input_count_], axes);
+    for (const int a : Span<int>{axes, rank_}) {
+      if (shape_[a] == 1) continue;
       Axis& axis = tiling.next_axis();
       axis.size = shape_[a];
       axis.folded = is_folded(a);
@@ -145,8 +147,10 @@ class MapCall {
   }
 
   void make_outputs(Request& request) {
-    bool fortran = !fold_ && rank_ > 1 && !tensors_[fullest_input_].in_c_order;
-    for (int i = 0; i < input_count_; ++i) fortran = fortran && tensors_[i].in_fortran_order;
+    int order[kMostAxes];
+    const bool follows_input =
+        !fold_ && is_turned(tensors_[fullest_input_]) && tensors_[fullest_input_].has_shape(shape_);
+    if (follows_input) sort_axes(tensors_[fullest_input_], order);
     Extent shape[kMostAxes];
     int rank = 0;
     for (int axis = 0; axis < rank_; ++axis) {
@@ -157,25 +161,33 @@ class MapCall {
       const i64 output = i - input_count_, reused = array_details_[i];
       if (reused != kAbsent && tensors_[reused].can_write())
         tensors_[i] = request.output(output, tensors_[reused]);
-      else tensors_[i] = request.output(output, rank, shape, reused != kAbsent, kReal, fortran);
+      else
+        tensors_[i] =
+            request.output(output, rank, shape, reused != kAbsent, kReal, follows_input ? order : nullptr);
       if (!size && fold_) tensors_[i].clear();
     }
   }
 
-  // The axes that are longer than 1, from the largest stride to the smallest, in `axes`.
-  Span<int> in_memory_order(int* axes) const {
-    const Tensor& model = tensors_[fold_ ? fullest_input_ : input_count_];
+  // Whether its rows run along another axis than the last, as in a transposed matrix or in images that have
+  // their channels last.
+  bool is_turned(const Tensor& x) const {
+    int last = rank_ - 1;
+    while (last > 0 && x.size(last) == 1) --last;
+    for (int axis = 0; axis < last; ++axis)
+      if (x.size(axis) > 1 && x.stride(axis) == x.item_size) return true;
+    return false;
+  }
+
+  // From the largest stride of `model` to the smallest.
+  void sort_axes(const Tensor& model, int* axes) const {
     const auto distance = [&](int axis) {
       return model.size(axis) == 1 ? __LONG_LONG_MAX__ : __builtin_llabs(model.stride(axis));
     };
-    int count = 0;
     for (int axis = 0; axis < rank_; ++axis) {
-      if (shape_[axis] == 1) continue;
-      int place = count++;
+      int place = axis;
       for (; place && distance(axes[place - 1]) < distance(axis); --place) axes[place] = axes[place - 1];
       axes[place] = axis;
     }
-    return {axes, count};
   }
 
   const MapKernel kernel_;

@@ -107,8 +107,9 @@ class Request {
     return result;
   }
 
-  Tensor output(i64 i, int rank, const Extent* shape, bool fresh, int type = kReal, bool fortran = false) {
-    return {host.output(i, rank, shape, fresh, type, fortran)};
+  Tensor output(i64 i, int rank, const Extent* shape, bool fresh, int type = kReal,
+                const int* order = nullptr) {
+    return {host.output(i, rank, shape, fresh, type, order)};
   }
 
   Tensor output(i64 i, Tensor x) {
@@ -118,6 +119,20 @@ class Request {
 
   i64 threads(double cost) const {
     return cost >= host.most_threads * kWorthAThread ? host.most_threads : most(1, cost / kWorthAThread);
+  }
+
+  // What a routine of a cell works with.
+  Tools tools(double cost) {
+    const auto share = [](void* team, i64 parts, Host::Job job, const void* context) {
+      const Request& request = *static_cast<Request*>(team);
+      request.host.share(parts, least(parts, request.host.most_threads), job, context);
+    };
+    Tools tools = {};
+    tools.engine = &host.engine(false);
+    tools.threads = threads(cost);
+    tools.team = this;
+    tools.share = share;
+    return tools;
   }
 
   // Calls body(part) for each part. It must not ask the host for arrays.

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "folds.h"
+#include "transpose.h"
 
 namespace mklrnn {
 
@@ -59,6 +60,8 @@ struct Patch {
         const real* const from = row(i);
         for_vectors(n, MKLRNN_BODY { store(to + j, load(from + j, lanes)); });
       }
+    else if (type == kReal && row_stride == kItem && stride)
+      transpose(to, n, n, rows, [&](i64 j) { return reinterpret_cast<const real*>(data + j * stride); });
     else
       with_type(type, [&](auto zero) {
         using Item = decltype(zero);

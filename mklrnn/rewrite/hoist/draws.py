@@ -9,7 +9,7 @@ from theano import gof
 from theano.sandbox.rng_mrg import mrg_uniform
 from theano.tensor.raw_random import RandomFunction
 
-from ...ops.draws import DrawAhead
+from ...outside.draws import DrawAhead
 from ..graphs import Variable, made_by
 
 # NumPy draws these element by element, so one large draw is the same as many small ones.

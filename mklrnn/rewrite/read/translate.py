@@ -15,7 +15,7 @@ from ...cell.sizes import STEPS
 from ..graphs import Variable, made_by, pattern_of
 from ..scan.step import Step
 from .reader import Pattern, Reader
-from .rules import RULES, products
+from .rules import RULES, convolutions, products
 from .sizes import Sizes
 
 
@@ -84,7 +84,7 @@ def _history(value: Node) -> Output:
 
 def _dtype(step: Step) -> str:
     """The float that the engine works in: the widest of the products, or else of the states or results."""
-    multiplied = [x for x in step.varying if made_by(x, *products.RULES)]
+    multiplied = [x for x in step.varying if made_by(x, *products.RULES, *convolutions.CONVOLUTIONS)]
     for variables in (multiplied, step.initial, step.varying):
         if floats := {getattr(x.type, "dtype", "") for x in variables}.intersection(FLOATS):
             return max(floats)

@@ -14,6 +14,7 @@ from theano.scan_module.scan_op import Scan
 from ..declined import Declined, unknown_op
 from ..graphs import Variable, like
 from ..hoist.branches import first_condition, taking
+from ..hoist.filters import join_filters
 from ..hoist.invariants import hoist_invariants
 from ..hoist.nonzero import hoist_nonzero
 from ..hoist.sequences import hoist_sequences
@@ -78,7 +79,8 @@ def _by_branch(
     proposal: Proposal, step: Step, pairings: Mapping[gof.Apply, Pairing], conditions: int
 ) -> Proposal:
     if (condition := first_condition(step)) is None:
-        return _by_sizes(proposal, hoist_sequences(stabilise(fix_shapes(hoist_nonzero(step)))), pairings)
+        step = stabilise(fix_shapes(hoist_nonzero(step)))
+        return _by_sizes(proposal, hoist_sequences(join_filters(step)), pairings)
     if not conditions:
         raise Declined(
             f"its step has ifelse on more than {MOST_CONDITIONS} conditions", "use T.switch for some"

@@ -16,6 +16,7 @@ from ...cell.layout import Layout
 from ...cell.nodes import Operand
 from ...cell.passes.batch import find_batch
 from ...cell.passes.products import split_concatenations
+from ...cell.passes.sorts import select_ranks
 from ...cell.primitives import is_costly, primitive
 from ...cell.sizes import BATCH, STEPS
 from ...cell.verify import verify
@@ -53,7 +54,7 @@ def replace_step(step: Step, hopeful: bool, differentiated: Collection[Variable]
     """The variables outside the step that are `differentiated` will be asked for their gradients."""
     reading = read_step(step, hopeful)
     same = reading.sizes.equalities.same
-    whole = verify(reading.cell.producing(reading.cell.outputs))
+    whole = verify(select_ranks(reading.cell.producing(reading.cell.outputs)))
     cell, operands, axes = find_batch(whole, same)
     states = tuple(s if s.lag == 1 else replace(s, initial=None) for s in cell.states)
     cell = verify(split_concatenations(replace(cell, states=states), same))

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engines/tile.h"
+#include "transpose.h"
 
 namespace mklrnn {
 
@@ -37,39 +38,6 @@ MKLRNN_INLINE void pack_rows(real* panels, i64 count, i64 columns, RowAt row_at)
       to = panels + whole * depth + (first + k) * round_up(rest, kLanes);
       for_vectors(rest, MKLRNN_BODY { store(to + j, packed_words<Format>(rows[k], whole + j, lanes)); });
     }
-  }
-}
-
-constexpr i64 kSquare = 4;
-
-// to[k * stride + i] = row_at(i)[k], for i < count and k < length. It fetches what a call for the next k
-// needs.
-template <class RowAt>
-MKLRNN_INLINE void transpose(real* to, i64 stride, i64 count, i64 length, RowAt row_at) {
-  typedef real Quad __attribute__((vector_size(kSquare * sizeof(real)), aligned(sizeof(real)), may_alias));
-  const auto low = [](Quad a, Quad b) { return Quad{a[0], b[0], a[1], b[1]}; };
-  const auto high = [](Quad a, Quad b) { return Quad{a[2], b[2], a[3], b[3]}; };
-  const i64 squared_count = count & -kSquare, squared_length = length & -kSquare;
-  for (i64 i = 0; i < squared_count; i += kSquare) {
-    const real* const rows[kSquare] = {row_at(i), row_at(i + 1), row_at(i + 2), row_at(i + 3)};
-    for (i64 k = 0; k < squared_length; k += kSquare) {
-      const auto row = [&](int n) -> Quad { return *reinterpret_cast<const Quad*>(rows[n] + k); };
-      const Quad a = low(row(0), row(2)), b = low(row(1), row(3)), c = high(row(0), row(2)),
-                 d = high(row(1), row(3));
-      const auto put = [&](int n, Quad column) {
-        *reinterpret_cast<Quad*>(to + (k + n) * stride + i) = column;
-      };
-      __builtin_prefetch(rows[k / kSquare % kSquare] + (k & -kLine) + 6 * kLine);
-      __builtin_prefetch(to + length * stride + i * length + k * kSquare, 1);
-      put(0, low(a, b));
-      put(1, high(a, b));
-      put(2, low(c, d));
-      put(3, high(c, d));
-    }
-  }
-  for (i64 i = squared_length < length ? 0 : squared_count; i < count; ++i) {
-    const real* const row = row_at(i);
-    for (i64 k = i < squared_count ? squared_length : 0; k < length; ++k) to[k * stride + i] = row[k];
   }
 }
 

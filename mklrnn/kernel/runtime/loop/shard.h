@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "loop/runs.h"
 #include "loop/sums.h"
 #include "loop/weights.h"
 
@@ -85,8 +86,8 @@ class alignas(kCacheLine) Shard {
       }
       if (pass.phase == kAfter) flushing.set(false);
       has_summed_ |= pass.phase == kAfter;
-      for (size_t i = 0; pass.phase == kAfter && i < long_sums_.size(); ++i)
-        long_sums_[i].count(pass.tokens.size);
+      for (size_t i = 0; pass.phase == kAfter && i < long_sums_.size(); ++i) long_sums_[i].count(pass.count);
+      if (pass.phase == kStep && runs_) tokens_[0] = runs_->token(steps_taken_ - 1);
       if (pass.phase == kStep && plan_.until.storage != kNone) stop_if_told();
     }
   }
@@ -109,6 +110,7 @@ class alignas(kCacheLine) Shard {
   struct Pass {
     Phase phase;
     Tokens tokens;
+    i64 count;  // of the tokens that it stands for, which for a run are more than it lists
     bool backwards;
   };
 
@@ -133,24 +135,39 @@ class alignas(kCacheLine) Shard {
     passes_.clear();
     pass_ = 0;
     while (passes_.empty() && group_ < tuning_.groups && !shared_.control.stopped()) {
-      if (!reader_) start_group(team);
-      if (const i64 count = reader_->next_chunk(tokens_, live_)) {
-        passes_.push_back({kBefore, {tokens_, count}, false});
-        const Token* step = tokens_;
-        for (const i64 rows : live_) {
-          backwards_ = !backwards_;
-          passes_.push_back({kStep, {step, rows}, backwards_});
-          step += rows;
-        }
-        passes_.push_back({kAfter, {tokens_, count}, false});
-      } else {
-        finish_group(team);
-      }
+      if (!reader_ && !runs_) start_group(team);
+      if (!(runs_ ? list_run() : list_steps())) finish_group(team);
     }
     return !passes_.empty();
   }
 
-  // Such a plan has one token in each chunk.
+  bool list_steps() {
+    const i64 count = reader_->next_chunk(tokens_, live_);
+    if (!count) return false;
+    passes_.push_back({kBefore, {tokens_, count}, count, false});
+    if (tuning_.steps_at_once) {
+      passes_.push_back({kStep, {tokens_, count}, count, false});
+    } else {
+      const Token* step = tokens_;
+      for (const i64 rows : live_) {
+        backwards_ = !backwards_;
+        passes_.push_back({kStep, {step, rows}, rows, backwards_});
+        step += rows;
+      }
+    }
+    passes_.push_back({kAfter, {tokens_, count}, count, false});
+    return true;
+  }
+
+  bool list_run() {
+    const auto period_of = [&](i64 storage) { return storage == kNone ? 0 : storages_[storage].period; };
+    if (!(steps_taken_ = runs_->next_run(tokens_, period_of))) return false;
+    passes_.push_back({kStep, {tokens_, 2}, steps_taken_, false});
+    passes_.push_back({kAfter, {tokens_, 1}, steps_taken_, false});
+    return true;
+  }
+
+  // Such a plan has one token in each chunk, or runs that end by themselves.
   void stop_if_told() {
     char* row;
     TaskArguments arguments = {&row, nullptr, nullptr, nullptr, nullptr};
@@ -158,14 +175,16 @@ class alignas(kCacheLine) Shard {
     if (shared_.control.stopped() || !*row) return;
     shared_.call.outcome->steps = tokens_->indices[kTime] + 1;
     tokens_->indices[kTime + 1] = kNone;
-    reader_->end();
+    if (runs_) runs_->end();
+    else reader_->end();
   }
 
   void start_group(Team& team) {
     if (group_ == index_) clear(team, kSharedSum);
     sequences_ = shared_.schedule.group(group_, tuning_.groups);
-    reader_.emplace(shared_.schedule, Span<const Sequence>{sequences_.data(), i64(sequences_.size())},
-                    tuning_.rows, tuning_.capacity);
+    const Span<const Sequence> own = {sequences_.data(), i64(sequences_.size())};
+    if (plan_.in_runs) runs_.emplace(shared_.call, own);
+    else reader_.emplace(shared_.schedule, own, tuning_.rows, tuning_.capacity);
   }
 
   // Sees to the tokens that were skipped, and to the sequences that have no others.
@@ -177,17 +196,18 @@ class alignas(kCacheLine) Shard {
         if (plan_.arrays[i].role == kTokenOutput)
           shared_.schedule.clear_skipped(sequence, shared_.call.arrays[i], plan_.arrays[i].row_bytes);
     }
-    if (empty) passes_.push_back({kNoSteps, {tokens_, empty}, false});
+    if (empty) passes_.push_back({kNoSteps, {tokens_, empty}, empty, false});
     reader_.reset();
+    runs_.reset();
     group_ += tuning_.shards;
     if (group_ >= tuning_.groups && !has_summed_) clear(team, kCoveredSum);
   }
 
-  void run_task(Team& team, const Task& task, const Pass& pass) const {
+  void run_task(Team& team, const Task& task, const Pass& pass) {
     const i64 next = kTime + shared_.schedule.direction();
     if (task.for_next_step && pass.tokens[0].indices[next] == kNone)
       return;  // the longest sequence ends here
-    const i64 cost = cost_of(task, pass.tokens.size);
+    const i64 cost = cost_of(task, pass.count);
     const Cut cut = tuning_.cut(task, pass.phase);
     const auto run_part = [this, &task, &team, tokens = pass.tokens, backwards = pass.backwards, cut](
                               i64 part, i64 thread) {
@@ -232,10 +252,13 @@ class alignas(kCacheLine) Shard {
   }
 
   static void share_out(void* team, i64 parts, void (*job)(const void*, i64), const void* context) {
-    static_cast<Team*>(team)->run(parts, true, 0, [=](i64 part, i64) { job(context, part); });
+    const i64 claims = least(parts, kMaxParts);
+    static_cast<Team*>(team)->run(claims, true, 0, [=](i64 claim, i64) {
+      for (i64 part = claim; part < parts; part += claims) job(context, part);
+    });
   }
 
-  void run_kernel(const Task& task, Tokens tokens, Range rows, Team* idle, TaskArguments arguments) const {
+  void run_kernel(const Task& task, Tokens tokens, Range rows, Team* idle, TaskArguments arguments) {
     const Rows table = arguments.rows;
     for (const Location& location : task.locations)
       locate(location, 0, {tokens.items + rows.first, rows.size}, arguments);
@@ -244,10 +267,12 @@ class alignas(kCacheLine) Shard {
                    .status = kDone,
                    .index = 0,
                    .length = 0,
+                   .steps = steps_taken_,
                    .threads = idle ? tuning_.team : 1,
                    .team = idle,
                    .share = share_out};
-    task.kernel(table, rows.size, task.sizes.items, tools);
+    task.kernel(table, runs_ ? steps_taken_ : rows.size, task.sizes.items, tools);
+    if (runs_) steps_taken_ = tools.steps;
     if (tools.status == kDone) return;
     __atomic_store_n(&shared_.call.outcome->index, tools.index, __ATOMIC_RELAXED);
     __atomic_store_n(&shared_.call.outcome->length, tools.length, __ATOMIC_RELAXED);
@@ -372,6 +397,8 @@ class alignas(kCacheLine) Shard {
   i64 group_ = index_;
   std::vector<Sequence> sequences_;
   std::optional<ChunkReader> reader_;
+  std::optional<RunReader> runs_;
+  i64 steps_taken_ = 0;  // in the run
   std::vector<i64> live_;
   std::vector<Pass> passes_;
   size_t pass_ = 0;

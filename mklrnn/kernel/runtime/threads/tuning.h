@@ -138,6 +138,8 @@ struct Tuning {
   i64 rows, fewest_rows;  // the most sequences in a group, and the fewest
   i64 capacity;           // the most tokens in a chunk
   bool sums_last;         // whether all the steps come before the first outer product
+  bool
+      steps_at_once;  // whether the step is one kernel on one thread, which then takes a whole chunk in order
   Usage usage[kPhases];
 
   Tuning(const Call& call, const Schedule& schedule)
@@ -190,10 +192,12 @@ struct Tuning {
     fewest_rows = most(batch / groups, 1);
 
     const i64 chunks = sums_last ? 1 : divide_up(steps, most(chunk / rows, 1));
-    capacity = divide_up(steps, chunks) * rows;
+    capacity = most(divide_up(steps, chunks) * rows, 2 * plan.in_runs);
 
     usage[kStep] = {steps * groups, rows};
     usage[kBefore] = usage[kAfter] = usage[kNoSteps] = {chunks * groups, capacity};
+    const Span<const Task> step = plan.tasks[kStep];
+    steps_at_once = step.size == 1 && step[0].kind == kKernel && cut(step[0], kStep).parts() == 1;
   }
 
   i64 threads() const { return shards * shard_threads; }

@@ -10,7 +10,7 @@ from theano.tensor.raw_random import RandomFunction
 
 from ....cell import nodes
 from ....cell.nodes import Node, apply
-from ....ops.draws import DRAWN
+from ....outside.draws import DRAWN
 from ...declined import Declined
 from ...graphs import Variable, constant_of
 from ...hoist.draws import BY_ELEMENT, draw

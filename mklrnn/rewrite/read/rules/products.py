@@ -1,17 +1,15 @@
-"""Products: with weights, of two varying values, and convolutions."""
+"""Products: with weights, and of two varying values."""
 
 from __future__ import annotations
 
 import theano.tensor as T
 from theano import gof
 from theano.tensor.blas import BatchedDot
-from theano.tensor.nnet.abstract_conv import AbstractConv2d
 
 from ....cell import nodes
 from ....cell.nodes import Matrix, Node, Operand
-from ....cell.sizes import Size, combine
+from ....cell.sizes import Size
 from ....cell.windows import Pick, along
-from ...declined import unknown_op
 from ...graphs import Variable, constant_of, index_of, is_permutation, made_by, present_size
 from ..reader import Reader, Rule
 from .indexing import stepped
@@ -149,31 +147,4 @@ def _dot(reader: Reader, node: gof.Apply) -> Node:
     return result
 
 
-def _convolution(reader: Reader, node: gof.Apply) -> Node:
-    """The patches of the padded image are a view, which is multiplied by the filters."""
-    op, (image, filters), (output,) = node.op, node.inputs, node.outputs
-    if filters in reader.step.varying or op.unshared or op.num_groups != 1:
-        raise unknown_op("a convolution whose filters vary, are unshared or come in groups")
-    x, (count, channels, *kernel) = reader.full(image, reader.dtype), reader.shape(filters)
-    reader.require(x.shape[1], channels, "the step convolves {0} channels with filters for {1}")
-    padded, window, lengths, picks = list(x.shape[:2]), [along(0), along(1)], [], [along(0), along(3)]
-    for i, (size, stride, dilation) in enumerate(zip(kernel, op.subsample, op.filter_dilation, strict=True)):
-        reach = (size - 1) * dilation
-        margin = {"valid": 0, "full": reach, "half": combine("//", reach + 1, 2)}.get(op.border_mode)
-        margin = op.border_mode[i] if margin is None else margin
-        before, after = margin if isinstance(margin, tuple) else (margin, margin)
-        padded.append(before + x.shape[2 + i] + after)
-        window.append(along(2 + i, before))
-        lengths.append(combine("//", padded[-1] - reach - 1, stride) + 1)
-        picks.append(Pick(0, ((1 + i, stride), (4 + i, dilation))))
-    if tuple(padded) != x.shape:
-        x = nodes.join(tuple(padded), [(tuple(window), x)])
-    patches = nodes.view(x, (x.shape[0], *lengths, channels, *kernel), tuple(picks))
-    array = reader.outside(filters)
-    matrix = _weights(reader, (array[:, :, ::-1, ::-1] if op.filter_flip else array).flatten(2), filters).T
-    rows = nodes.reshape(patches, (*patches.shape[:3], channels * kernel[0] * kernel[1]))
-    matrix = Matrix(matrix.operand, 0, 0, rows.shape[-1], count, True)
-    return reader.squeezed(nodes.transpose(rows @ matrix, [0, 3, 1, 2]), output)
-
-
-RULES: dict[type, Rule] = {T.basic.Dot: _dot, BatchedDot: _dot, AbstractConv2d: _convolution}
+RULES: dict[type, Rule] = {T.basic.Dot: _dot, BatchedDot: _dot}

@@ -1,4 +1,4 @@
-"""Reductions, and softmax with its losses, which are made of them."""
+"""Reductions, sorting, and softmax with its losses."""
 
 from __future__ import annotations
 
@@ -7,12 +7,14 @@ from collections.abc import Callable, Sequence
 import theano.tensor as T
 from theano import gof
 from theano.tensor import extra_ops, nnet
+from theano.tensor.sort import ArgSortOp, SortOp
 
 from ....cell import nodes, windows
 from ....cell.dtypes import lowest
 from ....cell.nodes import Node, apply
+from ....cell.primitives.base import dropped
 from ...declined import unknown_op
-from ...graphs import Variable
+from ...graphs import Variable, constant_of
 from ..reader import Reader, Rule
 
 
@@ -85,6 +87,19 @@ def _cumulative(reader: Reader, node: gof.Apply) -> Node:
     else:
         result = next((nodes.cumsum(value, axis) for axis in _axes(x, [node.op.axis])), value)
     return result
+
+
+def _sort(reader: Reader, node: gof.Apply) -> Node:
+    (x, axis), value = (node.inputs[0], constant_of(node.inputs[1])), reader.read(node.inputs[0])
+    if axis is None or not -x.ndim <= axis < x.ndim or node.op.order is not None:
+        raise unknown_op(f"{node.op} along a symbolic axis")
+    gives_values = type(node.op) is SortOp
+    if not (axes := _axes(x, [int(axis)])):
+        return value if gives_values else nodes.zeros(value.shape, "int64")
+    order = [*dropped(range(value.rank), axes[0]), axes[0]]
+    rows = nodes.transpose(value, order)
+    result = nodes.take(rows, nodes.argsort(rows), rows.rank - 1) if gives_values else nodes.argsort(rows)
+    return nodes.transpose(result, [order.index(i) for i in range(value.rank)])
 
 
 def _centred(x: Node) -> Node:
@@ -167,6 +182,7 @@ RULES: dict[type, Rule] = {
     T.basic.Argmax: _reduction(_argmax),
     T.MaxAndArgmax: _max_and_argmax,
     extra_ops.CumOp: _cumulative,
+    **dict.fromkeys([SortOp, ArgSortOp], _sort),
     nnet.Softmax: _normalising(_softmax),
     nnet.SoftmaxWithBias: _normalising(_softmax),
     nnet.LogSoftmax: _normalising(lambda x: _centred(x) - along_rows(_log_total(x), x)),

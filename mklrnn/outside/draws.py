@@ -1,39 +1,49 @@
-"""The uniform numbers that Theano's MRG generator gives to the steps of a scan, for all steps at once."""
+"""The uniform numbers of Theano's MRG generator: for one draw, and for all the steps of a scan at once."""
 
 from __future__ import annotations
 
-import zlib
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import theano.tensor as T
 from theano import gof
 from theano.gradient import DisconnectedType
+from theano.sandbox.rng_mrg import mrg_uniform
 
-from ..storage import Versioned
-from .recurrence import Variable
+from .native import Native, NewOp, Variable, all_real, swap_ops
 
 DRAWN = "the random numbers"  # the name of all that a scan draws from one generator
 
-_CODE = Path(__file__).with_name("draws.h").read_text()
 _MODULI = 2**31 - 1, 2**31 - 21069
 
 
-class DrawAhead(Versioned, gof.Op):
+class NativeUniform(Native, mrg_uniform):
+    routine = "draws.h:draw"
+
+    def details(self, node: gof.Apply) -> Sequence[int]:
+        return self.ndim, False, self.inplace
+
+
+class DrawAhead(NewOp):
     """(state, sizes) -> (last state, samples). The first size is the steps, each of which begins again at
     the first stream."""
 
     __props__ = ("dtype", "ndim")
+    routine = "draws.h:draw"
 
     def __init__(self, dtype: str, ndim: int) -> None:
         self.dtype, self.ndim = dtype, ndim
 
+    @property
+    def outtype(self) -> T.TensorType:
+        return T.TensorType(self.dtype, (False,) * self.ndim)
+
     def make_node(self, state: Variable, sizes: Variable) -> gof.Apply:
-        return gof.Apply(
-            self, [state, sizes], [state.type(), T.TensorType(self.dtype, (False,) * self.ndim)()]
-        )
+        return gof.Apply(self, [state, sizes], [state.type(), self.outtype()])
+
+    def details(self, node: gof.Apply) -> Sequence[int]:
+        return self.ndim, True, False
 
     def infer_shape(self, node: gof.Apply, shapes: Sequence[Any]) -> list[Any]:
         return [shapes[0], [node.inputs[1][axis] for axis in range(self.ndim)]]
@@ -44,7 +54,11 @@ class DrawAhead(Versioned, gof.Op):
     def grad(self, inputs: Sequence[Variable], output_grads: Sequence[Variable]) -> list[Variable]:
         return [DisconnectedType()() for _ in inputs]
 
-    def perform(self, node: gof.Apply, inputs: Sequence[Any], storage: Sequence[list[Any]]) -> None:
+    def perform(
+        self, node: gof.Apply, inputs: Sequence[Any], storage: Sequence[list[Any]], params: Any = None
+    ) -> None:
+        if len(inputs[1]) != self.ndim or not len(inputs[0]) or inputs[0].shape[1] != 6:
+            raise ValueError("a generator needs six numbers for each stream, and a size for each axis")
         state, samples = inputs[0].astype("int64"), np.empty(inputs[1], self.dtype)
         scale = np.float32(4.6566126e-10) if self.dtype == "float32" else 2.0**-31
         for row in samples.reshape(len(samples), samples[:1].size):
@@ -56,19 +70,11 @@ class DrawAhead(Versioned, gof.Op):
                 row[first : first + len(live)] = (x - y + (x <= y) * _MODULI[0]).astype(self.dtype) * scale
         storage[0][0], storage[1][0] = state.astype("int32"), samples
 
-    def c_support_code(self) -> str:
-        return _CODE
 
-    def c_code(
-        self,
-        node: gof.Apply,
-        name: str,
-        inputs: Sequence[str],
-        outputs: Sequence[str],
-        sub: Mapping[str, str],
-    ) -> str:
-        arguments = [*inputs, str(self.ndim), f"NPY_{self.dtype.upper()}", *(f"&{name}" for name in outputs)]
-        return f"if (!mklrnn_draw_ahead<npy_{self.dtype}>({', '.join(arguments)})) {sub['fail']}"
+def _native_op(node: gof.Apply) -> gof.Op | None:
+    is_draw = type(node.op) is mrg_uniform and all_real(node.outputs[1:])
+    return NativeUniform(node.op.output_type, node.op.inplace) if is_draw else None
 
-    def c_code_cache_version(self) -> tuple[int, int]:
-        return 1, zlib.crc32(_CODE.encode())
+
+def native_draws(fgraph: gof.FunctionGraph) -> None:
+    swap_ops(fgraph, _native_op)

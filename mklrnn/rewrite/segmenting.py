@@ -13,9 +13,9 @@ from theano.tensor.raw_random import RandomFunction
 from ..cell.description import Output, State, final, per_token, write
 from ..cell.layout import Layout
 from ..cell.sizes import BATCH, STEPS
-from .draws import DRAWN, DrawAhead
-from .recurrence import Application, Recurrence, Variable
-from .segments import Draw, InSegments
+from ..ops.recurrence import Application, Recurrence, Variable
+from ..ops.segments import Draw, InSegments
+from ..outside.draws import DRAWN, DrawAhead
 
 
 class _Way(NamedTuple):

@@ -6,7 +6,7 @@ import theano
 import theano.tensor as T
 from theano.sandbox.rng_mrg import MRG_RandomStreams
 
-from mklrnn.ops.draws import DrawAhead
+from mklrnn.outside.draws import DrawAhead
 
 IN_PYTHON = theano.Mode("py", None)
 
