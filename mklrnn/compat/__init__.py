@@ -37,6 +37,8 @@ def speed_up_compiling() -> None:
     """For `import mklrnn`, which may come before or after `import theano`."""
     from .build.compile_speed import COMPILE_SPEED
     from .build.compile_together import COMPILE_TOGETHER
+    from .build.graph_speed import GRAPH_SPEED
 
     _finder.add(COMPILE_SPEED)
     _finder.add(COMPILE_TOGETHER)
+    _finder.add(GRAPH_SPEED)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import theano.tensor as T
-from theano.scan_module.scan_op import Scan
 
 
 class Declined(Exception):
@@ -16,11 +15,6 @@ class Declined(Exception):
 
 def unknown_op(op: object) -> Declined:
     """`op` may be a description."""
-    if isinstance(op, Scan):
-        return Declined(
-            "it is the loop around another scan, which is listed by itself",
-            "to save the loop's overhead too, fold it into the batch axis of the inner scan",
-        )
     name = op.scalar_op if isinstance(op, T.Elemwise) else op
     return Declined(
         f"the step uses {name}, which a cell cannot compute",

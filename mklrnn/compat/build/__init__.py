@@ -1,5 +1,5 @@
-"""How Theano compiles its C code. `BUILD` repairs that; `import mklrnn` adds the `compile_speed` and
-`compile_together` modules, which make it faster."""
+"""How Theano compiles its C code. `BUILD` repairs that; `import mklrnn` adds the `compile_speed`,
+`compile_together` and `graph_speed` modules, which make it faster."""
 
 from ..importer import Repair
 from .compile_cache import COMPILE_CACHE

@@ -37,4 +37,6 @@ def _may_join(step: Step, node: gof.Apply) -> bool:
     if type(op) not in (AbstractConv2d, AbstractConv3d) or op.num_groups > 1 or op.unshared:
         return False
     x, filters = node.inputs
-    return x in step.varying and filters in step.fixed and None not in op.kshp[2:] and x.dtype == filters.dtype
+    return (
+        x in step.varying and filters in step.fixed and None not in op.kshp[2:] and x.dtype == filters.dtype
+    )

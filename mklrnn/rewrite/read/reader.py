@@ -1,7 +1,7 @@
 """What the rules share while they translate a step: its values, its arrays and its sizes.
 
-The node of a variable has an axis for each of the variable's that is not broadcastable. There is no batch
-yet: a token is the whole step.
+The node of a variable has an axis for each of the variable's that is not broadcastable. Only an inner scan
+has a batch yet. Otherwise a token is the whole step.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from theano import gof, scalar
 from ...cell import nodes
 from ...cell.dtypes import DTYPES
 from ...cell.nodes import Matrix, Node, Operand
-from ...cell.sizes import STEPS, Shape, Size, Unknown
+from ...cell.sizes import BATCH, STEPS, Shape, Size, Unknown
 from ...cell.windows import Pick, along
 from ..declined import unknown_op
 from ..graphs import Variable, constant_of, made_by, nodes_between, pattern_of, shuffled, substitute
@@ -65,6 +65,8 @@ class Reader:
             if variable in step.sequences:
                 is_exact = variable in step.exact and step.until is None
                 self.values[variable] = self.load(variable, step.sequences[variable], is_exact)
+            elif variable in step.per_sequence:
+                self.values[variable] = self.load(variable, step.per_sequence[variable])
             elif variable in step.varying:
                 raise unknown_op(variable.owner.op if variable.owner else "the state of a generator")
             else:
@@ -133,8 +135,9 @@ class Reader:
         """The operand, the shape of a token's value, and which axes of `variable` that leaves out."""
         if array.dtype not in DTYPES:
             raise unknown_op(f"the dtype {array.dtype}")
-        first = int(exact is not None)
-        name = self.name_for(array, variable, "a sequence" if first else "a non-sequence")
+        leading = "t" * (exact is not None) + "b" * (variable in self.step.batched)
+        first = len(leading)
+        name = self.name_for(array, variable, "a sequence" if "t" in leading else "a non-sequence")
         axes = dict(enumerate(pattern_of(variable), first))
         sizes = {
             axis: stated[axis - first] if stated else self.sizes.of_axis(array, axis, name)
@@ -142,16 +145,10 @@ class Reader:
             if not unit
         }
         sizes = {axis: size for axis, size in sizes.items() if self.simplest(size) != 1}
-        time = (
-            [
-                STEPS
-                if exact
-                else self.sizes.unknown((array, "time"), f"{name}.shape[0]", lambda: array.shape[0])
-            ]
-            if first
-            else []
-        )
-        operand = Operand(name, "t" * first + "c" * len(sizes), (*time, *sizes.values()), array.dtype)
+        outer: list[Size] = [STEPS if axis == "t" else BATCH for axis in leading]
+        if exact is False:
+            outer[0] = self.sizes.unknown((array, "time"), f"{name}.shape[0]", lambda: array.shape[0])
+        operand = Operand(name, leading + "c" * len(sizes), (*outer, *sizes.values()), array.dtype)
         if units := [axis for axis in axes if axis not in sizes and not array.broadcastable[axis]]:
             array = T.addbroadcast(array, *units)
         self.arrays[operand] = shuffled(array, [*range(first), *sizes])

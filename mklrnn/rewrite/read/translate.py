@@ -11,7 +11,7 @@ from ...cell import nodes
 from ...cell.description import Cell, Output, State, write
 from ...cell.dtypes import FLOATS
 from ...cell.nodes import Node, Operand
-from ...cell.sizes import STEPS
+from ...cell.sizes import BATCH, STEPS
 from ..graphs import Variable, made_by, pattern_of
 from ..scan.step import Step
 from .reader import Pattern, Reader
@@ -21,7 +21,7 @@ from .sizes import Sizes
 
 @dataclass(frozen=True)
 class Reading:
-    """`cell` has no batch axis yet. It writes each of `written`, and carries each of `carried`, in order.
+    """`cell` writes each of `written`, and carries each of `carried`, in order.
 
     `units` says of each state which of its axes the cell leaves out.
     """
@@ -63,7 +63,7 @@ def _read(reader: Reader) -> Reading:
         states.append(State(old, operand, new, step.lags.get(x, 1)))
     drawn = {step.updates[x] for x in step.generators}
     written = [x for x in dict.fromkeys(step.results) if x not in drawn]
-    outputs = tuple(_history(reader.read(x)) for x in written)
+    outputs = tuple(_history(reader.read(x), bool(step.batched or step.lengths)) for x in written)
     until = None if step.until is None else nodes.reduce("max", reader.read(step.until, "bool"))
     cell = Cell(tuple(states), outputs, until=until)
     return Reading(
@@ -78,8 +78,9 @@ def _read(reader: Reader) -> Reading:
     )
 
 
-def _history(value: Node) -> Output:
-    return write(Operand("", "t" + "c" * value.rank, (STEPS, *value.shape), value.dtype), value)
+def _history(value: Node, has_batch: bool) -> Output:
+    axes, shape = ("tb", (STEPS, BATCH)) if has_batch else ("t", (STEPS,))
+    return write(Operand("", axes + "c" * value.rank, (*shape, *value.shape), value.dtype), value)
 
 
 def _dtype(step: Step) -> str:

@@ -14,7 +14,8 @@ from ...cell.primitives import primitive
 from ...ops.recurrence import CellOp
 from ..declined import Declined
 from ..graphs import Variable, constant_of, like, nodes_between, value_inputs
-from ..scan.loop import Loop
+from ..scan.inner import inner_scans
+from ..scan.loop import Loop, undo_scan
 from ..scan.pairing import Pairing
 from ..scan.step import Step
 from .replacement import Replacement
@@ -25,8 +26,9 @@ def gradient_replacements(
     loop: Loop, replacement: Replacement, pairing: Pairing
 ) -> Iterator[tuple[Variable, Variable]]:
     """(old, new) for each term of `pairing`."""
-    _check_clipping(loop.step)
-    _check_invariants(loop.step)
+    for step in (loop.step, *(undo_scan(scan).step for scan in inner_scans(loop.step))):
+        _check_clipping(step)
+        _check_invariants(step)
     known: OrderedDict[Variable, Variable] = OrderedDict()
     for i, gradient in pairing.output_gradients.items():
         if loop.node.outputs[i].dtype in T.float_dtypes:

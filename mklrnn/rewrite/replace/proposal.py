@@ -9,9 +9,8 @@ from typing import NamedTuple
 import theano.tensor as T
 from theano import gof
 from theano.ifelse import IfElse
-from theano.scan_module.scan_op import Scan
 
-from ..declined import Declined, unknown_op
+from ..declined import Declined
 from ..graphs import Variable, like
 from ..hoist.branches import first_condition, taking
 from ..hoist.filters import join_filters
@@ -20,10 +19,12 @@ from ..hoist.nonzero import hoist_nonzero
 from ..hoist.sequences import hoist_sequences
 from ..read.ragged import fix_shapes
 from ..read.stable import stabilise
+from ..scan.inner import around, inner_scans, lift_inner_scans
 from ..scan.loop import Loop, undo_scan
 from ..scan.pairing import Pairer, Pairing
 from ..scan.step import Step
 from .gradients import gradient_replacements
+from .inner_scans import batch_inner_scans
 from .replacement import Replacement, replace_step
 from .truncation import replace_truncated
 from .views import output_replacements
@@ -56,16 +57,23 @@ def propose(fgraph: gof.FunctionGraph, forward: gof.Apply, backwards: Sequence[g
 
 
 def _propose(loop: Loop, pairer: Pairer, backwards: Sequence[gof.Apply]) -> Proposal:
-    step = hoist_invariants(loop.step)
+    if not inner_scans(loop.step):
+        return _for_step(loop, loop.step, pairer, backwards)
+    try:
+        proposal = _for_step(loop, lift_inner_scans(loop.step), pairer, backwards)
+    except Declined as declined:
+        raise around(declined.reason) from declined
+    return proposal._replace(summary=["its inner scan as a batch", *proposal.summary])
+
+
+def _for_step(loop: Loop, step: Step, pairer: Pairer, backwards: Sequence[gof.Apply]) -> Proposal:
+    step = hoist_invariants(step)
     varying = [node for node in step.nodes if node.outputs[0] in step.varying]
     if len(varying) > MOST_OPS:
         raise Declined(
             f"its step has {len(varying)} operations, and the limit is {MOST_OPS}",
             "split it into several scans",
         )
-    for node in varying:
-        if type(node.op) is Scan:
-            raise unknown_op(node.op)
     pairings, declined = {}, {}
     for backward in backwards:
         try:
@@ -79,7 +87,7 @@ def _by_branch(
     proposal: Proposal, step: Step, pairings: Mapping[gof.Apply, Pairing], conditions: int
 ) -> Proposal:
     if (condition := first_condition(step)) is None:
-        step = stabilise(fix_shapes(hoist_nonzero(step)))
+        step = stabilise(batch_inner_scans(fix_shapes(hoist_nonzero(step))))
         return _by_sizes(proposal, hoist_sequences(join_filters(step)), pairings)
     if not conditions:
         raise Declined(

@@ -71,7 +71,7 @@ def replace_step(step: Step, hopeful: bool, differentiated: Collection[Variable]
     padding = _find_padding(cell, arrays, differentiated) if axes else None
     live = _live(padding, arrays, step) if padding else None
     outputs = tuple(dict.fromkeys([*cell.outputs, *lasts.values(), *stops]))
-    results, tabulated = _run(replace(cell, outputs=outputs), arrays, reading, live)
+    results, tabulated = run_cell(replace(cell, outputs=outputs), arrays, reading, live)
 
     def unbatched(array: Variable, out: Output, value: nodes.Node) -> Variable:
         """Without the b axis, if `value` has no batch. Every sequence has then computed the same."""
@@ -85,11 +85,11 @@ def replace_step(step: Step, hopeful: bool, differentiated: Collection[Variable]
     histories = {}
     for x, original, out in zip(reading.written, whole.outputs, cell.outputs, strict=True):
         array = _with_padding(padding, live, out, results, arrays) if padding else results[out]
-        histories[x] = _as_variable(unbatched(array, out, original.values[0]), x, x.broadcastable, 1)
+        histories[x] = as_variable(unbatched(array, out, original.values[0]), x, x.broadcastable, 1)
     finals = {}
     for s, out in lasts.items():
         x = names[s.node]
-        finals[x] = _as_variable(unbatched(results[out], out, s.node), x, reading.units[x], 0)
+        finals[x] = as_variable(unbatched(results[out], out, s.node), x, reading.units[x], 0)
     taken = results[stops[0]].shape[0] if stops else step.steps
     finals |= {x: last(taken) for x, last in reading.draws.items()}
     summary = _summary(cell, bool(axes)) + ["lookup included"] * tabulated + ["skips padding"] * bool(padding)
@@ -121,14 +121,14 @@ def _with_batch(array: Variable, old: Operand, new: Operand) -> Variable:
     return shuffled(array, order)
 
 
-def _as_variable(array: Variable, variable: Variable, units: Sequence[bool], first: int) -> Variable:
+def as_variable(array: Variable, variable: Variable, units: Sequence[bool], first: int) -> Variable:
     """`array` in the dtype of `variable`, with the axes that are `units` put in after the `first` ones."""
     axes = iter(range(first, array.ndim))
     array = shuffled(array, [*range(first), *("x" if unit else next(axes) for unit in units)])
     return T.cast(array, variable.dtype) if first else like(array, variable)
 
 
-def _run(
+def run_cell(
     cell: Cell, arrays: Mapping[Operand, Variable], reading: Reading, live: Variable | None
 ) -> tuple[dict[Output, Variable], bool]:
     """The array of each output, and whether the cell takes a lookup in."""

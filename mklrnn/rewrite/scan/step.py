@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 from theano import gof
 
 from ..graphs import Variable, nodes_between, origin_of_axis, substitute, value_inputs
+
+_INPUTS = ("sequences", "initial", "generators", "per_sequence", "invariants")
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +26,12 @@ class Step:
     until       the condition to stop on
     lags        for a state that is its update of more than one step ago, and zeros until then: how many
     length_of   gives equal tokens for axes outside the step that are known to be equally long
+
+    An inner scan, whose batch is the steps of the outer one, has three more:
+
+    per_sequence  the value at every step, which differs within the batch
+    batched       the inputs whose arrays have a batch axis, which follows any of time
+    lengths       how many of the steps each sequence takes, if not all
     """
 
     steps: Variable
@@ -36,10 +45,22 @@ class Step:
     until: Variable | None = None
     length_of: Callable[[Variable, int], object] = origin_of_axis
     lags: Mapping[Variable, int] = field(default_factory=dict)
+    per_sequence: Mapping[Variable, Variable] = field(default_factory=dict)
+    batched: frozenset[Variable] = frozenset()
+    lengths: Variable | None = None
 
     @property
     def moving(self) -> list[Variable]:
-        return [*self.sequences, *self.initial, *self.generators]
+        return [*self.sequences, *self.initial, *self.generators, *self.per_sequence]
+
+    @property
+    def arrays(self) -> dict[Variable, Variable]:
+        """The variable outside for each input."""
+        return {x: array for kind in _INPUTS for x, array in getattr(self, kind).items()}
+
+    def with_arrays(self, arrays: Mapping[Variable, Variable]) -> Step:
+        kinds: dict[str, Any] = {kind: {x: arrays[x] for x in getattr(self, kind)} for kind in _INPUTS}
+        return replace(self, **kinds)
 
     @property
     def inputs(self) -> list[Variable]:

@@ -1,0 +1,127 @@
+"""A scan in the step of another runs as one batch, if it reads no state of that one."""
+
+import numpy as np
+import pytest
+import theano
+import theano.tensor as T
+from rewrite_support import check, fused_function, scans_in, with_gradients
+
+import mklrnn
+
+SENTENCES, WORDS, WIDTH = 4, 6, 3
+LENGTHS = np.array([6, 1, 4, 3])
+
+
+def read(words, U, first=None, **options):
+    first = T.zeros_like(words[0]) if first is None else first
+    return theano.scan(lambda x, h: T.tanh(x + h.dot(U)), [words], [first], **options)[0]
+
+
+def last_state(words, n, U):
+    return read(words.dot(U), U)[-1]
+
+
+def ragged_last_state(words, n, U):
+    return read(words[:n].dot(U), U)[-1]
+
+
+def ragged_mean(words, n, U):
+    return read(words[:n], U, words[n - 1]).mean(axis=0)
+
+
+def counted_steps(words, n, U):
+    return read(words, U, n_steps=n).max(axis=0)
+
+
+def both_ways(words, n, U):
+    forwards, backwards = read(words[:n], U), read(words[:n], U.T, go_backwards=True)[::-1]
+    return read(forwards * backwards, U)[0]
+
+
+def own_context(words, n, U):
+    def step(x, h):
+        weights = T.nnet.softmax(words[:n].dot(h))[0]
+        return T.tanh(x + weights.dot(words[:n])), weights.max()
+
+    (h, sharpness), _ = theano.scan(step, [U], [words[0], None])
+    return h * sharpness[:, None]
+
+
+def ragged_state(words, n, U):
+    column = words[:n, 0]
+    h, _ = theano.scan(lambda u, h: T.sin(h * u[0] + column[::-1]), [U], [column])
+    return T.log(T.exp(h).sum(axis=1))
+
+
+def taps_and_clipping(words, n, U):
+    def step(x, before, last):
+        return T.tanh(theano.gradient.grad_clip(x + last.dot(U), -0.2, 0.2) - before)
+
+    return theano.scan(step, [words[:n]], [{"initial": words[:2], "taps": [-2, -1]}])[0].sum(axis=0)
+
+
+def no_state(words, n, U):
+    return theano.map(lambda x: T.log(T.sqr(x.dot(U))).sum(), [words[:n]])[0].sum()
+
+
+def arguments():
+    rng = np.random.default_rng(0)
+    inputs = [T.dtensor3("text"), T.lvector("lengths"), T.dmatrix("U")]
+    return inputs, [rng.normal(size=(SENTENCES, WORDS, WIDTH)), LENGTHS, rng.normal(size=(WIDTH, WIDTH))]
+
+
+@pytest.mark.parametrize(
+    "sentence",
+    [
+        last_state,
+        ragged_last_state,
+        ragged_mean,
+        counted_steps,
+        both_ways,
+        own_context,
+        ragged_state,
+        taps_and_clipping,
+        no_state,
+    ],
+)
+def test_a_map_over_a_scan_is_a_batch(sentence):
+    inputs, values = arguments()
+    result, _ = theano.map(sentence, inputs[:2], inputs[2:])
+    function = check(
+        inputs, values, with_gradients(inputs, [result], []), "float64", native=sentence is both_ways
+    )
+    assert "inner scan as a batch" in mklrnn.explain(function)[0].cell
+
+
+def test_the_outer_scan_may_have_a_state_that_the_inner_one_does_not_read():
+    (text, lengths, U), values = inputs, _ = arguments()
+
+    def step(words, n, topic):
+        return T.tanh(topic.dot(U) + ragged_last_state(words, n, U))
+
+    topics, _ = theano.scan(step, [text, lengths], [U[0]])
+    check(inputs, values, with_gradients(inputs, [topics], []), "float64", native=False)
+
+
+def test_an_inner_scan_that_reads_the_outer_state_is_fused_alone():
+    (text, _, U), values = inputs, _ = arguments()
+    topics, _ = theano.scan(lambda words, topic: read(words, U, topic)[-1], [text], [U[0]])
+    outer, inner = mklrnn.explain(check(inputs, values, [topics], "float64", fused=False, native=False))
+    assert "reads a state" in outer.reason and inner.fused
+
+
+def test_more_steps_than_a_sentence_has_are_an_error():
+    (text, lengths, U), values = inputs, _ = arguments()
+    function = fused_function(inputs, theano.map(counted_steps, [text, lengths], [U])[0], native=False)
+    with pytest.raises(IndexError):
+        function(values[0], LENGTHS + 1, values[2])
+
+
+def test_the_ctc_of_keras_has_no_scan_left():
+    backend = pytest.importorskip("keras.backend")
+    rng = np.random.default_rng(1)
+    inputs = scores, labels, *lengths = [T.dtensor3("scores"), *T.lmatrices("labels", "frames", "letters")]
+    loss = backend.ctc_batch_cost(labels, T.exp(scores) / T.exp(scores).sum(2, keepdims=True), *lengths)
+    values = [rng.normal(size=(4, 9, 4)), np.array([[0, 1, 1, 2], [2, 0, 0, 0], [1, 1, 0, 2], [2, 0, 1, 0]])]
+    values += [np.array([[9], [4], [6], [7]]), np.array([[4], [1], [2], [3]])]
+    assert not scans_in(check(inputs, values, with_gradients(inputs, [loss], []), "float64"))
