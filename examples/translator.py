@@ -1,4 +1,4 @@
-"""Translate dates, from "7 march 1984" to "1984-03-07": a GRU encoder, attention and greedy decoding.
+"""Translate dates, from "7 march 1984" to "1984-03-07": a GRU encoder, attention and beam search.
 
 This is ordinary Theano. Delete `import mklrnn` and it gives the same results, more slowly.
 """
@@ -16,7 +16,7 @@ from char_lm import adam, positive
 
 import mklrnn
 
-END = "."
+END, LONGEST = ".", 20
 ALPHABET = END + " ,-/" + string.digits + string.ascii_lowercase
 FORMATS = ("%d %B %Y", "%B %d, %Y", "%a %d %b %Y", "%m/%d/%Y", "%A, %d %B %Y")
 
@@ -27,6 +27,10 @@ def encode(texts: list[str]) -> tuple[np.ndarray, np.ndarray]:
     codes = [[ALPHABET.index(letter) for letter in text.ljust(length, END)] for text in texts]
     mask = np.arange(length)[:, None] <= [len(text) for text in texts]
     return np.array(codes).T, mask.astype("float32")
+
+
+def decode(codes: np.ndarray) -> str:
+    return "".join(ALPHABET[code] for code in codes).partition(END)[0]
 
 
 def dates(batch: int, seed: int = 0) -> Iterator[tuple[list[str], list[str]]]:
@@ -115,9 +119,37 @@ class Translator:
             ended = ended | T.eq(letter, ALPHABET.index(END))
             return (letter, h, ended), theano.scan_module.until(ended.all())
 
-        (letters, _, _), _ = theano.scan(greedy, outputs_info=[first, h0, T.neq(first, first)], n_steps=20)
+        (letters, _, _), _ = theano.scan(
+            greedy, outputs_info=[first, h0, T.neq(first, first)], n_steps=LONGEST
+        )
         codes = theano.function([source, mask], letters)(*encode(texts))
-        return ["".join(ALPHABET[code] for code in row).partition(END)[0] for row in codes.T]
+        return [decode(row) for row in codes.T]
+
+    def searcher(self, width: int, mode: Any = None) -> Any:
+        """Compile a beam search: one text's codes to its `width` likeliest translations and their log odds.
+
+        The search is one scan, so `mklrnn.freeze` and `mklrnn.to_onnx` take all of it.
+        """
+        source, letters = T.lvector("source"), len(ALPHABET)
+        copies = T.alloc(source[:, None], source.shape[0], width)
+        step, first, h0 = self.decoder(copies, T.ones_like(copies, "float32"))
+        only_end = np.where(np.array(list(ALPHABET)) == END, 0, -np.inf).astype("float32")
+
+        def extend(t: Any, letter: Any, h: Any, scores: Any, texts: Any) -> Any:
+            h, odds = step(letter, h)
+            ended = T.eq(letter, ALPHABET.index(END)) & (t > 0)
+            totals = (scores[:, None] + T.switch(ended[:, None], only_end, T.log(odds))).flatten()
+            best = T.argsort(-totals)[:width]
+            parents, letter = best // letters, best % letters
+            texts = T.set_subtensor(texts[parents][:, t], letter)
+            all_ended = T.eq(letter, ALPHABET.index(END)).all()
+            return (letter, h[parents], totals[best], texts), theano.scan_module.until(all_ended)
+
+        # All beams begin alike, so only one of them counts at first.
+        scores = T.switch(T.arange(width), -np.inf, 0).astype("float32")
+        states = [first, h0, T.unbroadcast(scores, 0), T.zeros((h0.shape[0], LONGEST), "int64")]
+        (_, _, scores, texts), _ = theano.scan(extend, T.arange(LONGEST), states)
+        return theano.function([source], [texts[-1], scores[-1]], mode=mode)
 
 
 def batches(batch: int) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
@@ -142,6 +174,10 @@ def main() -> None:
     guesses = model.translate(sources)
     for source, guess in zip(sources[:5], guesses, strict=False):
         print(f"{source:32}{guess}")
+    search = mklrnn.freeze(model.searcher(3))
+    print(f"A beam search for {sources[0]!r}:")
+    for codes, score in zip(*search(encode(sources[:1])[0][:, 0]), strict=True):
+        print(f"{np.exp(score):10.1%}  {decode(codes)}")
     print(f"{np.mean(np.array(guesses) == targets):.0%} of {len(sources)} new dates are right.")
 
 

@@ -21,7 +21,7 @@ from .layer_programs import Program
 def _update(model: Any, optimizer: str, x: Any, y: Any) -> Program:
     model.compile(optimizer, "binary_crossentropy")
     model._make_train_function()
-    return model.train_function.function, [x, y, np.ones(len(x), "float32"), np.uint8(1)]
+    return model.train_function.function, [x, y, np.ones(len(x), "float32"), np.ones((), "uint8")]
 
 
 def imdb_cnn_lstm(case: Case) -> Program:

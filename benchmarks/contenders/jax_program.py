@@ -18,7 +18,7 @@ from . import Job
 def start(threads: int) -> None:
     """XLA has no setting for its threads. It makes one for each CPU of the mask, which they inherit."""
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: threads or None])
-    # Below that size, a whole loop is compiled as one function. By default a step of Runge-Kutta is beyond it.
+    # Below that size, a whole loop is compiled as one function. Runge-Kutta is beyond the default.
     loops = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=65536"
     os.environ.setdefault("XLA_FLAGS", f"--xla_cpu_multi_thread_eigen={str(threads != 1).lower()} {loops}")
     jax.config.update("jax_cpu_enable_async_dispatch", False)

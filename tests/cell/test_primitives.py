@@ -10,6 +10,7 @@ from mklrnn.cell.description import Cell, State, per_token, write
 from mklrnn.cell.layout import Layout
 from mklrnn.cell.nodes import Matrix, Node, Operand, apply
 from mklrnn.cell.primitives import PRIMITIVES
+from mklrnn.cell.primitives.convolution import Geometry, convolution
 from mklrnn.cell.sizes import BATCH, STEPS
 from mklrnn.cell.verify import dump, verify
 from mklrnn.cell.windows import Pick, along
@@ -19,6 +20,10 @@ X, W = per_token("x", (3, 4)), Operand("w", "mm", (4, 2))
 x = nodes.read(X, (3, 4))
 other, places = nodes.cut(x, 1, 3, 4, -1), nodes.iota(3) - 1
 whole = nodes.cast(x * 9, "int16")
+# Two channels of six pixels, and three filters of two taps with a stride of 2.
+WINDOWS = Geometry((2,), (2,), (1,), (0,), 1, True)
+image, filters = nodes.reshape(x, (1, 2, 6)), other
+result = nodes.reshape(nodes.cut(x, 1, 1, 3), (1, 3, 3))
 UNARY = "copy neg sqr sqrt abs sigmoid tanh exp expm1 log log1p softplus sin cos erf erfc".split()
 UNARY += "arcsin arccos arctan arcsinh arctanh softsign exp2 log2 log10 tan sinh cosh".split()
 BINARY = "add sub mul div fmod pow arctan2 maximum minimum unless_zero".split()
@@ -45,6 +50,10 @@ EXAMPLES = {
     "cumsum": nodes.cumsum(x, 1, True),
     "matmul": nodes.matmul(x, nodes.transpose(other, [1, 0])),
     "product": x @ Matrix.of(W),
+    "argsort": nodes.take(x, nodes.argsort(x, 1, 2), 1),
+    "convolve": convolution("convolve", image, filters, (1, 3, 3), WINDOWS),
+    "convolve_to_images": convolution("convolve_to_images", result, filters, image.shape, WINDOWS),
+    "convolve_to_filters": convolution("convolve_to_filters", image, result, filters.shape, WINDOWS),
 }
 
 
@@ -57,7 +66,9 @@ def run(cell, arrays):
 
 def test_every_primitive_with_arguments_has_an_example():
     leaves = {"constant", "size", "iota", "input", "shifted", "state"}
-    assert set(PRIMITIVES) - set(EXAMPLES) == leaves
+    assert set(PRIMITIVES) - set(EXAMPLES) == leaves | {
+        "from_bfloat16"
+    }  # which reads the bits of a frozen table
 
 
 @pytest.mark.parametrize("name", EXAMPLES)

@@ -39,7 +39,8 @@ def exported(layout, arguments):
 
 
 def test_every_primitive_has_an_export():
-    assert EXPORTS.keys() == PRIMITIVES.keys()
+    spelt_out = {"convolve", "convolve_to_images", "convolve_to_filters"}
+    assert PRIMITIVES.keys() - EXPORTS.keys() == spelt_out | {"from_bfloat16"}  # which only `freeze` makes
 
 
 @pytest.mark.parametrize(

@@ -58,7 +58,7 @@ def test_large_work_takes_the_threads_asked_for_up_to_the_cores_and_small_work_n
 
 @pytest.mark.parametrize("engine", ["mkl"], indirect=True)
 def test_the_mkl_engine_calls_gemm_batch(engine):
-    assert "SGEMM_BATCH" in run_case("check", MKL_VERBOSE="1")
+    assert "SGEMM_BATCH" in run_case("one_step", MKL_VERBOSE="1")
 
 
 @pytest.mark.parametrize("engine", ["mkl"], indirect=True)

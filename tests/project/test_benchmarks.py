@@ -63,10 +63,14 @@ def test_each_shape_is_held_to_its_own_fastest_peer():
     assert found == pytest.approx([2, 0.5, 2**0.5, 0.5, 0.9, 0.9, 2, 2])
 
 
-def test_a_frozen_function_is_held_to_the_same_peers():
-    row = Row(CASE, ROWS[0].values | {"frozen/1": 1, "frozen/2": 0.25})
-    ratios = figures.peer_ratios(row)
-    assert (ratios["frozen vs best peer/1"], ratios["frozen vs best peer/2"]) == (16, 16)
+def test_a_frozen_function_is_held_to_the_peers_at_its_precision_or_a_higher_one():
+    peers = {"OpenVINO float32/1": 8, "OpenVINO bfloat16/1": 4, "OpenVINO int8/2": 3}
+    ours = {"frozen float32/1": 2, "frozen int8/1": 1, "frozen int8/2": 0.5}
+    assert figures.frozen_ratios(Row(CASE, peers | ours)) == {
+        "float32 vs best peer/1": 4,
+        "int8 vs best peer/1": 4,
+        "int8 vs best peer/2": 6,
+    }
 
 
 def test_the_summary_of_saved_results_names_the_worst_cases_and_the_losses(tmp_path):

@@ -10,7 +10,10 @@ from pathlib import Path
 import pytest
 import theano
 import theano.tensor as T
+from export_support import assert_same, runner
+from rewrite_support import theano_ops_in_python
 
+import mklrnn
 from mklrnn.cli import timing
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -106,3 +109,15 @@ def test_a_trained_model_keeps_its_loss_in_every_format_and_shrinks():
     assert float(loss) < 2.2 and list(rows) == ["float16", "bfloat16", "int8"]
     for (own_loss, _, own_size), share in zip(rows.values(), (0.55, 0.55, 0.3), strict=True):
         assert float(own_loss) == pytest.approx(float(loss), rel=0.005) and int(own_size) < share * int(size)
+
+
+def test_the_beam_search_is_one_fused_scan_that_freezes_and_exports(char_lm):
+    translator = importlib.import_module("translator")
+    model, source = translator.Translator(8), translator.encode(["7 may 1984"])[0][:, 0]
+    with theano_ops_in_python():
+        expected = model.searcher(3, theano.Mode("py", "fast_compile").excluding("mklrnn"))(source)
+        search = model.searcher(3)
+        frozen = mklrnn.freeze(search)
+    assert [scan.fused for scan in mklrnn.explain(search)] == [True] * 3
+    for run in (search, frozen, runner(mklrnn.to_onnx(search))):
+        assert_same(run(source), expected)

@@ -43,6 +43,10 @@ def check(function=None, **sizes):
     return got.tobytes()
 
 
+def one_step():
+    check(steps=1)
+
+
 def status(field):
     with open("/proc/self/status") as file:
         return next(int(line.split()[1]) for line in file if line.startswith(field + ":"))

@@ -638,7 +638,7 @@ def function_with_its_own_gradient(k):
 
 @near_miss("cannot compute")
 def sorted_state(k):
-    return elman(k, lambda new, h: T.sort(new))
+    return elman(k, lambda new, h: T.cumprod(new, -1))
 
 
 @near_miss("changes from step to step")

@@ -12,6 +12,8 @@ import numpy as np
 import theano
 import theano.tensor as T
 from theano.sandbox.rng_mrg import MRG_RandomStreams
+from theano.tensor.nnet import conv
+from theano.tensor.signal import pool
 
 import mklrnn
 from mklrnn.cell import description, nodes
@@ -58,6 +60,7 @@ def build():
         "half": frozen(x, random, "float16"),
         "bfloat16": with_table(x, random, "bfloat16"),
         "int8": with_table(x, random, "int8"),
+        "images": images(x, weights),
     }
 
 
@@ -167,6 +170,26 @@ def update(x, weights):
     updates += [(mean, 0.9 * mean + gradients[dense]), (dense, dense - gradients[dense] * mean)]
     updates += [(square, square + 0.5 * T.outer(b, v))]
     return theano.function([x], [cost, *(new for _, new in updates[1:])], updates=updates, name="update")
+
+
+def images(x, weights):
+    """Convolutions of each interface, pooling and a draw; and a step that convolves and sorts."""
+    flat, deep, image = weights(2, 1, 2, 2), weights(2, 1, 2, 2, 2), x[:, None, :, :]
+
+    def step(h):
+        return T.sort(T.nnet.conv2d(h, flat[:1], border_mode="full")[:, :, 1:, 1:])
+
+    terms = [
+        pool.pool_2d(T.nnet.conv2d(image, flat, border_mode="half"), (2, 2), True),
+        pool.pool_2d(conv.conv2d(image, flat), (1, 2), True, mode="sum"),
+        T.nnet.conv3d(T.shape_padleft(x, 2), deep),
+        x * MRG_RandomStreams(1).uniform(x.shape, nstreams=3, dtype="float64"),
+        theano.scan(step, [], T.unbroadcast(image, 1), n_steps=3)[0],
+    ]
+    cost = sum(T.sin(term).sum() for term in terms)
+    return theano.function(
+        [x], [cost, *T.grad(cost, [x, flat, deep])], name="images", no_default_updates=True
+    )
 
 
 def frozen(x, random, weights):

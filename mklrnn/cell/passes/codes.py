@@ -34,10 +34,10 @@ def _used_only(cell: Cell, is_such_use: Callable[[Node, int], bool]) -> set[Oper
 
 
 def in_codes(layout: Layout, dtypes: Mapping[Operand, str]) -> Layout:
-    """The layout that takes these matrices, filters and tables as int8s, or as the bits of bfloat16s in uint16s.
+    """The layout that takes these matrices, filters and tables as int8s, or as bfloat16s in uint16s.
 
-    The engine knows the scales of a matrix and of filters. Those of the rows and of the columns of each table of int8s are
-    further operands, in the order of `dtypes`.
+    The engine knows the scales of a matrix and of filters. Those of the rows and of the columns of each table
+    of int8s are further operands, in the order of `dtypes`.
     """
     coded = {operand: replace(operand, dtype=dtype) for operand, dtype in dtypes.items()}
     scales = {

@@ -11,6 +11,7 @@ each tap the channels of its group. runtime/convolution/patches.h has the formul
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -98,7 +99,8 @@ class Convolving(Routine):
         gradients = []
         for role, arg in zip(self.roles, node.args, strict=False):
             op, entry = next(item for item in CONVOLUTIONS.items() if item[1].roles[2] == role)
-            gradients.append(convolution(op, *(named[x] for x in entry.roles[:2]), arg.shape, node.detail))
+            left, right = (named[x] for x in entry.roles[:2])
+            gradients.append(convolution(op, left, right, arg.shape, node.detail))
         return gradients
 
     def tangent(self, node: Node, moved: Mapping[Node, Node]) -> list[Node]:
@@ -136,7 +138,8 @@ class Convolving(Routine):
             return result.reshape(tokens, *run.shape(node.shape))
         if self.roles[2] == "x":
             sums = np.pad(np.zeros(grouped["x"], result.dtype), with_zero)
-            np.add.at(sums, (slice(None), slice(None), places), result)
+            index: Any = slice(None), slice(None), places
+            np.add.at(sums, index, result)
             result = sums[:, :, :-1]
         own = (*y, filters) if self.roles[2] == "y" else (*x, channels)
         return np.moveaxis(result.reshape(tokens, *lead, *own), -1, first_channel)
@@ -165,7 +168,7 @@ def _places(x: Any, y: Any, kernel: Any, before: Any, geometry: Geometry) -> Arr
             - before[axis]
         )
         flat, inside = flat * length + at, inside & (at >= 0) & (at < length)
-    return np.where(inside, flat, -1).reshape(volume(y), volume(kernel))
+    return np.where(inside, flat, -1).reshape(math.prod(y), math.prod(kernel))
 
 
 class _Patches:

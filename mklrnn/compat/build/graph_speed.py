@@ -52,7 +52,7 @@ def _read_c_files_once(op: ModuleType) -> None:
 
 
 def _copy_tags_directly(utils: ModuleType) -> None:
-    """Every variable and node that is cloned has one, and `copy.copy` would go through pickling's protocol."""
+    """Every variable and node that is cloned has one, and `copy.copy` would go by way of pickling."""
 
     def copy(self: Any) -> Any:
         new = object.__new__(type(self))

@@ -1,11 +1,11 @@
 """The C++ of a cell's kernels. It holds numbers and our own names only, never a user's text.
 
-Sizes are arguments, so one library serves every width, and both engines. Only a kernel for runs has them fixed.
+Sizes are arguments, so one library serves every width, and both engines. Only a kernel for runs fixes them.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ...cell.dtypes import item_size, resolved
@@ -26,7 +26,8 @@ _CACHE_LINE = 64
 
 class KernelSource(NamedTuple):
     """`body` takes a row of each of `targets`, and `scratch` bytes. In `sizes`, a join stands for whether
-    its pieces cover it exactly, and an array for its place in the call. `float32_runs` are how many terms it adds to one float32 in turn."""
+    its pieces cover it exactly, and an array for its place in the call. `float32_runs` are how many terms it
+    adds to one float32 in turn."""
 
     body: list[str]
     targets: list[Target]
@@ -60,7 +61,8 @@ def may_be_covered(target: Target) -> bool:
 
 class _Names:
     def __init__(self, program: Program) -> None:
-        self.real, self._outputs, self.simplest = program.real, program.cell.outputs, program.sizes.simplest
+        self.real, self._outputs = program.real, program.cell.outputs
+        self.simplest: Callable[[Size], Size] = program.sizes.simplest
         self.is_unrolled = program.in_runs
         self.pointers: dict[Target, str] = {}
         self.sizes: dict[Size | Node | Operand, str] = {}

@@ -57,6 +57,10 @@ def fixed_sizes(program: Program, sizes: dict[Unknown, int]) -> Fixed | None:
         return None
     if any(evaluate(size, sizes) > _LONGEST_AXIS for size in axes):
         return None
+    # A sum over the steps is kept in float64 if its size is known.
+    for array in (out.operand for out in program.cell.outputs if "t" not in out.operand.axes):
+        if evaluate(array.width or 1, sizes) <= MOST_NUMBERS:
+            axes += [size for axis, size in zip(array.axes, array.shape, strict=True) if axis == "c"]
     small = [unknown for unknown in unknowns(*axes) if sizes[unknown] <= _LONGEST_AXIS]
     return tuple((size, evaluate(size, sizes)) for size in dict.fromkeys([*small, *axes]))
 

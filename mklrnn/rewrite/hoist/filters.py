@@ -1,4 +1,4 @@
-"""Joins the filters that a step applies to one image, as Keras's gates do, so that its patches are taken once."""
+"""Joins the filters that a step applies to one image, as Keras's gates do, to take its patches once."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A value whose lengths change: an array with room for the most that it can hold, and masks of what is there."""
+"""A value whose lengths change: an array with room for the most, and masks of what is there."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def no_mask_serves() -> Declined:
 
 
 class Extent(NamedTuple):
-    """The places along an axis at which the vector `live` is true. If they are its first, `length` counts them."""
+    """The places along an axis at which `live` is true. If they are its first, `length` counts them."""
 
     live: Variable
     length: Variable | None = None
@@ -102,7 +102,7 @@ def agreeing(length: Variable, other: Variable) -> Variable:
 
 
 def aligned(values: Sequence[Padded], axes: Sequence[int]) -> tuple[list[Padded], Extent | None]:
-    """Values that are equally long along `axes`, with the room of the first that has padding; and their extent."""
+    """Values that are equally long along `axes`, with the room of the first padded one; and their extent."""
     pairs = list(zip(values, axes, strict=True))
     ragged = [(x.extents[axis], x.array.shape[axis]) for x, axis in pairs if axis in x.extents]
     if not ragged:
@@ -120,7 +120,7 @@ def aligned(values: Sequence[Padded], axes: Sequence[int]) -> tuple[list[Padded]
 
 
 def aligned_throughout(values: Sequence[Padded]) -> tuple[Sequence[Padded], dict[int, Extent]]:
-    extents = {}
+    extents: dict[int, Extent] = {}
     for axis in sorted({axis for x in values for axis in x.extents}):
         values, extent = aligned(values, [axis] * len(values))
         extents |= {axis: extent} if extent else {}

@@ -80,7 +80,8 @@ def _inner_scan(node: gof.Apply, args: list[Padded], known: Known) -> list[Padde
     lengths: dict[Variable, Variable] = {}
     inside: dict[Variable, Extent] = {}  # for each mask outside
     for x, outer in step.arrays.items():
-        value, first, extents = known[outer].compacted(), int(x in step.sequences), {}
+        value, first = known[outer].compacted(), int(x in step.sequences)
+        extents: dict[int, Extent] = {}
         for axis, extent in value.extents.items():
             if axis >= first and extent.live not in inside:
                 lengths[length := T.lscalar("a length")] = T.cast(value.length(axis), "int64")

@@ -283,6 +283,8 @@ def test_a_scan_that_theano_has_optimised_keeps_its_steps(derived):
     rng, x = np.random.default_rng(0), T.dmatrix()
     rows, state = rng.normal(size=(4, 3)), rng.normal(size=3)
     with theano.change_flags(cxx=""):
-        function = theano.function([x], theano.scan(lambda u, h: T.sort(u + h), x, theano.shared(state))[0])
+        function = theano.function(
+            [x], theano.scan(lambda u, h: T.cumprod(u + h), x, theano.shared(state))[0]
+        )
         result = mklrnn.load(io.BytesIO(pickle.dumps(derived(function))))(rows)
-    assert_allclose(np.squeeze(result), [state := np.sort(row + state) for row in rows])
+    assert_allclose(np.squeeze(result), [state := np.cumprod(row + state) for row in rows])

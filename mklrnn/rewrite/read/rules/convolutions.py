@@ -148,11 +148,12 @@ def _pool(reader: Reader, node: gof.Apply) -> Node:
     counts, room, inside, picks = [], list(x.shape[:lead]), list(kept), list(kept)
     for i, (length, size, stride, pad) in enumerate(zip(x.shape[lead:], sizes, strides, pads, strict=True)):
         if op.ignore_border:
-            counts.append(combine("max", (length + 2 * pad - size) // stride + 1, 0))
+            counts.append(combine("max", combine("//", length + 2 * pad - size, stride) + 1, 0))
             room.append(length + 2 * pad)
         else:
             reader.require(pad, 0, "pooling with padding needs ignore_border")
-            counts.append(combine("max", length - 1 - combine("max", size - stride, 0), 0) // stride + 1)
+            last_start = combine("max", length - 1 - combine("max", size - stride, 0), 0)
+            counts.append(combine("//", last_start, stride) + 1)
             room.append(length + size - 1)
         inside.append(along(lead + i, pad))
         picks.append(Pick(0, ((lead + i, stride), (x.rank + i, 1))))
