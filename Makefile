@@ -1,15 +1,25 @@
 # Every target sets up what it needs, in a virtual environment of this folder.
-#   PYTHON=python3.12   the interpreter (default: the first of python3, python3.11 and python3.12 that fits)
+#   PYTHON=python3.12   the interpreter (default: a Python 3.11 or 3.12 of the machine, or else one of our own)
 #   EXTRA=ci            what the tests and linters install: `ci` adds PyTorch and MPI to `test`
 #   TEXT=book.txt       the text that `make demo` learns, in UTF-8
 #   ARGS='-k gru'       more arguments for pytest, the demo or the benchmarks
 
-SUPPORTED := import sys; sys.exit(not (3, 11) <= sys.version_info[:2] <= (3, 12))
-ifndef PYTHON
-PYTHON := $(shell for python in python3 python3.11 python3.12; do \
-	$$python -c '$(SUPPORTED)' 2>/dev/null && echo $$python && exit; done; echo python3)
+ifneq ($(shell uname -s),Linux)
+$(error mklrnn runs only on Linux; on macOS or Windows, use a Linux container or WSL 2)
 endif
+
+SUPPORTED := import sys; sys.exit(not (3, 11) <= sys.version_info[:2] <= (3, 12))
+COMPLETE := import ensurepip, os, sysconfig; os.stat(sysconfig.get_path("include") + "/Python.h")
+OWN_PYTHON := .python/bin/python3.12
+ifndef PYTHON
+PYTHON := $(shell command -v g++ >/dev/null && for python in python3 python3.11 python3.12; do \
+	$$python -c '$(COMPLETE); $(SUPPORTED)' 2>/dev/null && echo $$python && exit; done; echo $(OWN_PYTHON))
+endif
+ifeq ($(PYTHON),$(OWN_PYTHON))
+VENV := .venv-3.12
+else
 VENV := .venv-$(shell "$(PYTHON)" -c 'import sys; print("%d.%d" % sys.version_info[:2])' 2>/dev/null)
+endif
 EXTRA ?= test
 RUN := $(VENV)/bin/python
 export PATH := $(abspath $(VENV))/bin:$(PATH)
@@ -46,10 +56,14 @@ bench: $(VENV)/.extra-bench
 bench-quick: $(VENV)/.extra-bench
 	$(RUN) -m benchmarks --quick $(ARGS)
 
-$(VENV)/.theano:
+$(OWN_PYTHON):
+	"$$(command -v python3 || command -v python3.14 || command -v python3.13 || echo python)" tools/get_python.py .python
+
+$(VENV)/.theano: | $(filter $(OWN_PYTHON),$(PYTHON))
 	@"$(PYTHON)" -c '$(SUPPORTED)' || \
 		{ echo 'mklrnn needs Python 3.11 or 3.12. Name one: make $(MAKECMDGOALS) PYTHON=python3.11' >&2; exit 1; }
 	"$(PYTHON)" -m venv $(VENV)
+	@test ! -e .python/bin/g++ || ln -sf ../../.python/bin/g++ $(VENV)/bin/g++
 	$(RUN) tools/install_theano.py
 	@touch $@
 

@@ -26,6 +26,7 @@ if not _command_is_starting():
         SimpleRNN,
         SimpleRNN_bw,
     )
+    from .python2 import python2
     from .rewrite import optimizer as _optimizer
     from .rewrite import segmenting as _segmenting
     from .rewrite.report import explain
@@ -53,6 +54,7 @@ __all__ = [
     "layers",
     "load",
     "lstm",
+    "python2",
     "simple_rnn",
     "to_onnx",
 ]

@@ -18,6 +18,8 @@ configparser.ConfigParser.readfp = configparser.ConfigParser.read_file
 
 
 def main() -> int:
+    if not sys.platform.startswith("linux"):
+        sys.exit("mklrnn runs only on Linux; on macOS or Windows, use a Linux container or WSL 2.")
     install = [sys.executable, "-m", "pip", "install", "--quiet"]
     with tempfile.TemporaryDirectory() as folder:
         # pip's own build environment would hide sitecustomize.py, so this folder takes its place.

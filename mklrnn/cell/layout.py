@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -117,6 +117,21 @@ class Layout:
             solution = solve(self.arrays[i].shape[axis], shapes[i][axis])
             sizes[unknown] = solution[1] if solution and solution[0] == unknown else shapes[i][axis]
         return sizes
+
+    def implied(self, known: Mapping[Unknown, int]) -> dict[Unknown, int]:
+        """With the unknowns that the checks tie to these."""
+        found = dict(known)
+        pairs = [pair for left, right, *_ in self.checks for pair in ((left, right), (right, left))]
+        for _ in pairs:
+            new = {
+                size: evaluate(other, dict(found))
+                for size, other in pairs
+                if isinstance(size, Unknown) and size not in found and found.keys() >= set(unknowns(other))
+            }
+            if not new:
+                break
+            found |= new
+        return found
 
     def bind_arrays(self, arguments: Sequence[Any], real: str) -> dict[Unknown, int]:
         """`bind` for NumPy arguments, whose ranks and dtypes nobody has checked if `trust_input` is set."""

@@ -6,6 +6,7 @@ Both run on copies of the arguments, the shared variables and the random states,
 from __future__ import annotations
 
 import math
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -47,9 +48,7 @@ def compare(function: Any, original: Graph | None = None) -> str:
         first_line = str(error).partition("\n")[0]
         return f"not done, because of {type(error).__name__}: {first_line}"
 
-    differences = [difference(*pair) for pair in zip(ours, stock, strict=True)]
-    for index in _mere_rounding(ours, stock):
-        differences[index] = 0.0
+    differences = _differences(ours, stock)
     outputs, updates = differences[: len(maker.outputs)], differences[len(maker.outputs) :]
     parts = [f"{max(outputs):.1e} in outputs"] if outputs else []
     if updates:
@@ -61,10 +60,50 @@ def compare(function: Any, original: Graph | None = None) -> str:
         found = f"difference from stock Theano in {reference} {' and '.join(parts)}"
         return f"in {number_format or 'bfloat16'}, {found}; speed-up {speed}"
     tolerance = _tolerance(maker.fgraph)
-    mark = f"ABOVE THE TOLERANCE of {tolerance:.0e}: " if max(differences, default=0) > tolerance else ""
-    if mark and max(outputs, default=0) <= tolerance:
-        parts[-1] += ", which may be the rounding of a gradient near zero, or Adam's magnifying of it"
+    is_above = max(differences, default=0) > tolerance
+    if is_above and max(outputs, default=0) <= tolerance:
+        if (in_gradients := _in_gradients(maker, mode, values)) is None:
+            parts[-1] += ", which may be the rounding of a gradient near zero, or Adam's magnifying of it"
+        else:
+            is_above = in_gradients > tolerance
+            parts[-1] += ", whose rule magnifies rounding," * (not is_above)
+            parts.append(f"{in_gradients:.1e} in gradients")
+    mark = f"ABOVE THE TOLERANCE of {tolerance:.0e}: " * is_above
     return f"{mark}difference from stock Theano {' and '.join(parts)}; speed-up {speed}"
+
+
+def mark_gradients() -> None:
+    """From now on, tag what `theano.grad` returns for shared variables."""
+    stock = theano.gradient._populate_grad_dict
+
+    def populate(nodes: Any, known: Any, wrt: Sequence[Any], *rest: Any) -> Any:
+        gradients = stock(nodes, known, wrt, *rest)
+        for x, gradient in zip(wrt, gradients, strict=True):
+            gradient.tag.is_gradient = isinstance(x, theano.compile.SharedVariable)
+        return gradients
+
+    theano.gradient._populate_grad_dict = populate
+
+
+def _in_gradients(maker: FunctionMaker, stock_mode: Any, values: Sequence[Any]) -> float | None:
+    """The largest difference in those from which the updates are made; None if none is known."""
+    updates = [given.update for given in maker.inputs if given.update is not None]
+    gradients = [x for x in theano.gof.graph.ancestors(updates) if getattr(x.tag, "is_gradient", False)]
+    if not gradients:
+        return None
+    inputs = [theano.In(given.variable) for given in maker.inputs]
+    both = [
+        Rehearsal(FunctionMaker(inputs, gradients, mode, on_unused_input="ignore"), values)
+        for mode in (maker.mode, stock_mode)
+    ]
+    for rehearsal in both:
+        rehearsal.seconds(time.perf_counter)
+    return max(_differences(*(rehearsal.results for rehearsal in both)))
+
+
+def _differences(ours: Sequence[Any], stock: Sequence[Any]) -> list[float]:
+    noise = _mere_rounding(ours, stock)
+    return [0.0 if i in noise else difference(*pair) for i, pair in enumerate(zip(ours, stock, strict=True))]
 
 
 def _mere_rounding(ours: Sequence[Any], stock: Sequence[Any]) -> list[int]:

@@ -51,7 +51,7 @@ def _instruction_set() -> str:
 def _mkl() -> str:
     if mkl := libraries.find_mkl():
         return f"{mkl.version}, {mkl.library}"
-    return "not installed; only the mkl engine needs it (pip install mkl mkl-include, on x86-64)"
+    return "not installed; only the mkl engine needs it (mkl and mkl-include of pip or conda, on x86-64)"
 
 
 def _threads() -> str:

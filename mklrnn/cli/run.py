@@ -21,7 +21,7 @@ def replace_process(program: list[str], check: bool, python2: bool) -> NoReturn:
     variables = {"PYTHONPATH": os.pathsep.join(paths), CHECK_VARIABLE: str(int(check))}
     variables[PYTHON2_VARIABLE] = _home(program) if python2 else ""
     if python2:
-        # Python 2 gave a set of strings the same order in every run, and vocabularies were numbered by it.
+        # Python 2 gave a set of strings the same order in every run, and so must a set that a library makes.
         variables["PYTHONHASHSEED"] = os.environ.get("PYTHONHASHSEED", "0")
     os.execve(sys.executable, [sys.executable, *_interpreter_options(), *program], os.environ | variables)
 

@@ -33,6 +33,8 @@ _internal = ContextVar("internal", default=False)
 def install() -> None:
     create = FunctionMaker.create
     checking = os.environ.get(CHECK_VARIABLE) == "1"
+    if checking:
+        check.mark_gradients()
 
     @functools.wraps(create)
     def create_and_report(*arguments: Any, **keywords: Any) -> Any:
@@ -45,7 +47,12 @@ def install() -> None:
     def freeze_and_report(fn: Any, **keywords: Any) -> Any:
         frozen = _unreported(freeze)(fn, **keywords)
         with theano.change_flags(compute_test_value="off"):
-            _report(frozen, checking, snapshot.of(fn) if checking and keywords.get("weights") else None)
+            is_rounded = checking and keywords.get("weights")
+            _report(
+                frozen,
+                checking,
+                _unreported(snapshot.of)(fn, keywords.get("outputs")) if is_rounded else None,
+            )
         return frozen
 
     FunctionMaker.create = create_and_report

@@ -1,7 +1,7 @@
 """Stock Theano 1.0.5, and the libraries over it, on today's Python.
 
 Each breakage has one named `Repair`, applied in memory as the broken module is imported. No installed file
-changes, and NumPy, `collections` and `sys.modules` gain no aliases.
+changes. NumPy and the standard library gain aliases only by `restore_old_names`.
 
 The start-up hook loads this package without its parent, so its modules import each other as
 `from .module import name`; any other form would import `mklrnn`.
@@ -42,3 +42,11 @@ def speed_up_compiling() -> None:
     _finder.add(COMPILE_SPEED)
     _finder.add(COMPILE_TOGETHER)
     _finder.add(GRAPH_SPEED)
+
+
+def restore_old_names() -> None:
+    """For a program that was written for older releases of Python, NumPy, SciPy and scikit-learn."""
+    from .libraries.old_names import OLD_NAMES, restore_in_python
+
+    restore_in_python()
+    _finder.add(OLD_NAMES)

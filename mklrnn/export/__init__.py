@@ -3,13 +3,14 @@
 model       the inputs and outputs, and the rewrites that come first
 translator  walks a Theano graph, with one of rules/ for each op
 cells       a cell as a Loop, from `primitives`, `pointwise` and `spellings`
-builtin     finds ONNX's LSTM, GRU and RNN
+loopless    a cell as one of the `operators` LSTM, GRU and RNN, which `builtin` or `recognition` finds
 graph       the ONNX graph that all of them add to
 """
 
 from __future__ import annotations
 
 import importlib.util
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import theano
@@ -20,10 +21,11 @@ if TYPE_CHECKING:
     import onnx
 
 
-def to_onnx(fn: Any) -> onnx.ModelProto:
-    """An ONNX model with the inputs and outputs of `fn`, in order, and with free sizes.
+def to_onnx(fn: Any, *, outputs: Sequence[int | str] | None = None) -> onnx.ModelProto:
+    """An ONNX model with the inputs and outputs of `fn`, in order.
 
-    fn  a function made by `theano.function` or by Keras, or a Keras model, which gives its prediction
+    fn       a function made by `theano.function` or by Keras, or a Keras model, which gives its prediction
+    outputs  the positions or keys of the only outputs to keep, with the updates that they need
 
     Each shared variable that `fn` does not update is copied as it is now. Each one that it updates adds an
     input and an output after the others. An op that cannot be exported is a NotImplementedError.
@@ -33,4 +35,4 @@ def to_onnx(fn: Any) -> onnx.ModelProto:
     from .model import model_of
 
     with theano.change_flags(compute_test_value="off"):
-        return model_of(*snapshot.of(fn))
+        return model_of(*snapshot.of(fn, outputs))

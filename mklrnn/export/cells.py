@@ -14,7 +14,7 @@ from ..cell.layout import Layout
 from ..cell.nodes import Node, Operand
 from ..cell.primitives import only_steers_gradient, primitive
 from ..cell.sizes import BATCH, STEPS, Size, Unknown, volume
-from . import builtin
+from . import builtin, loopless
 from .graph import END, Graph, Value
 from .primitives import EXPORTS
 from .scope import TIME, CellScope, Part
@@ -25,12 +25,18 @@ _TAKEN = Unknown("the steps that were taken")
 def export_cell(g: Graph, layout: Layout, arguments: Sequence[Value], wanted: Sequence[int]) -> list[Value]:
     """The outputs of `layout.cell` that have these positions."""
     scope = CellScope(g, layout, arguments)
-    cell = layout.cell.producing(layout.cell.outputs[i] for i in wanted).rebuilt(_simplified)
-    if (found := builtin.export(scope, cell)) is None:
-        cell = scope.cell = cell.in_dtype(scope.dtype)
-        found = _run(scope, cell)
-    histories, finals = found
-    return [_output(scope, out, histories, finals, _TAKEN if cell.until else TIME) for out in cell.outputs]
+    written = layout.cell.producing(layout.cell.outputs[i] for i in wanted).rebuilt(_simplified)
+    cell = scope.cell = written.in_dtype(scope.dtype)
+
+    def outputs(histories: Mapping[Node, Part], finals: Mapping[Node, Part]) -> list[tuple[Value, int]]:
+        time = _TAKEN if cell.until else TIME
+        return [(_output(scope, out, histories, finals, time), len(out.operand.axes)) for out in cell.outputs]
+
+    found = loopless.export(scope, cell, builtin.match(scope, written))
+    results = outputs(found.values, found.finals) if found else outputs(*_run(scope, cell))
+    if found and found.condition:
+        return g.either(found.condition, lambda: results, lambda: outputs(*_run(scope, cell)))
+    return [value for value, _ in results]
 
 
 def _simplified(node: Node, args: list[Node]) -> Node:

@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import onnx
+import theano.tensor as T
+from theano import gof
+from theano.ifelse import IfElse
 
-from ..ops.recurrence import Variable
+from ..cell.sizes import Unknown
+from ..ops.recurrence import CellOp, Variable
+from ..rewrite.graphs import nodes_between, origin_of_axis
 from .graph import Graph, Value, describe
 from .refusal import Unsupported, refusal
 from .rules import RULES
@@ -25,7 +32,7 @@ def model_of(maker: Any, inputs: Sequence[Any], outputs: Sequence[Any]) -> onnx.
         dict(zip(updated, fgraph.outputs[len(outputs) :], strict=True)),
     )
 
-    # An op that draws is refused. So any generator here is one whose dropout is switched off.
+    # An op that draws is refused. So any generator here is one whose draws a rewrite has dropped.
     inputs = [given for given in inputs if not getattr(given.variable.tag, "is_rng", False)]
     updates = {given: updates[given] for given in inputs if given in updates}
     if not (results or updates):
@@ -45,27 +52,57 @@ def model_of(maker: Any, inputs: Sequence[Any], outputs: Sequence[Any]) -> onnx.
         values = translator.translate(roots)
     except Unsupported as error:
         raise refusal(error, written) from None
+    sizes = _known_sizes(fgraph)
+    for given in inputs:
+        stated = enumerate(getattr(given.variable.tag, "stated_shape", ()))
+        sizes |= {(leaves[given], axis): n for axis, n in stated if n is not None}
     model = g.model(
         maker.name or "function",
-        [_described(name, leaves[given]) for given, name in names.items()],
+        [_described(name, leaves[given], sizes) for given, name in names.items()],
         list(zip(values, map(_described, all_names[len(names) :], roots), strict=True)),
     )
     model.producer_name = "mklrnn"
     return model
 
 
+def _known_sizes(fgraph: gof.FunctionGraph) -> dict[tuple[Variable, int], int]:
+    """The lengths of axes that the weights leave no choice of, outside any `ifelse`."""
+    sizes = {}
+    for node in nodes_between(
+        (), fgraph.outputs, lambda node: node.inputs[: 1 if type(node.op) is IfElse else None]
+    ):
+        shapes = {i: np.shape(x.data) for i, x in enumerate(node.inputs) if isinstance(x, T.TensorConstant)}
+        if type(node.op) is T.basic.Dot and 1 in shapes:
+            sizes[origin_of_axis(node.inputs[0], node.inputs[0].ndim - 1)] = shapes[1][0]
+        elif isinstance(node.op, CellOp):
+            layout = node.op.layout_for(node.inputs)
+            axes = [
+                (i, axis, n) for i, array in enumerate(layout.arrays) for axis, n in enumerate(array.shape)
+            ]
+            known = layout.implied(
+                {n: shapes[i][axis] for i, axis, n in axes if i in shapes and isinstance(n, Unknown)}
+            )
+            for i, axis, n in axes:
+                if layout.arrays[i].axes[axis] == "c" and isinstance(n, Unknown) and n in known:
+                    sizes[origin_of_axis(node.inputs[i], axis)] = known[n]
+    return sizes
+
+
 def _distinct(names: Iterable[str]) -> list[str]:
+    """Keras begins a name with a slash, and Lasagne puts a dot in it."""
     found: list[str] = []
-    for name in names:
+    for name in (re.sub(r"\W+", "_", name.strip("/")) for name in names):
         candidates = (name if n == 1 else f"{name}_{n}" for n in range(1, len(found) + 2))
         found.append(next(candidate for candidate in candidates if candidate not in found))
     return found
 
 
-def _described(name: str, variable: Variable) -> onnx.ValueInfoProto:
+def _described(name: str, variable: Variable, sizes: Mapping[Any, int] | None = None) -> onnx.ValueInfoProto:
     if not is_array(variable):
         raise NotImplementedError(f"to_onnx cannot export {name}: it is a {variable.type}, not a real tensor")
     pattern = getattr(variable.type, "broadcastable", ())
     return describe(
-        name, dtype_of(variable), [1 if unit else f"{name}_{i}" for i, unit in enumerate(pattern)]
+        name,
+        dtype_of(variable),
+        [1 if unit else (sizes or {}).get((variable, i), f"{name}_{i}") for i, unit in enumerate(pattern)],
     )

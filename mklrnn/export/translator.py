@@ -12,6 +12,7 @@ from theano.ifelse import IfElse
 
 from ..ops.recurrence import CellOp, Variable
 from ..rewrite.graphs import nodes_between
+from ..rewrite.replace.tables import without_tables
 from .graph import Graph, Value
 from .refusal import Unsupported
 
@@ -45,7 +46,10 @@ def optimised(inputs: Sequence[Variable], outputs: Sequence[Variable], mode: Any
         "specialize_device"
     }
     # Without a compiler, constants are folded by NumPy at once.
-    with theano.change_flags(cxx="", compute_test_value="off", compute_test_value_opt="off"):
+    with (
+        theano.change_flags(cxx="", compute_test_value="off", compute_test_value_opt="off"),
+        without_tables(),
+    ):
         theano.compile.optdb.query(query.excluding(*_SKIPPED, *late)).optimize(fgraph)
     return fgraph
 

@@ -14,7 +14,7 @@ from ..cell import reference
 from ..cell.layout import Layout
 from ..cell.passes.codes import filters_of, in_codes, tables_of
 from ..kernel.build import engines, libraries
-from ..kernel.build.toolchain import Toolchain
+from ..kernel.build.toolchain import Library, Toolchain
 from . import native
 from .formats import CodedConstant
 from .recurrence import Application, Recurrence, Variable
@@ -137,6 +137,10 @@ class _FrozenCall(native.NativeCall):
         scales = [scales for table in tables for scales in table.scales]
         super().__init__(in_codes(layout, dtypes), keeper.dtype, keeper.kind, last_operands=scales)
         self._keeper = keeper
+
+    def _libraries_for_later(self) -> list[Library]:
+        """A server may have no compiler."""
+        return native.libraries_for_any_size(self._layout, self._dtype)
 
     def _engine_address(self, engine: engines.Engine, tools: Toolchain) -> int:
         return self._keeper.address

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import json
 import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple, NoReturn
@@ -16,9 +18,10 @@ from ..cell.description import Cell
 from ..cell.dtypes import resolved
 from ..cell.layout import Layout
 from ..cell.sizes import BATCH, Unknown, evaluate
+from ..compat.build import no_compiler
 from ..kernel import binding
 from ..kernel.build import engines, libraries, machine, settings
-from ..kernel.build.toolchain import Toolchain
+from ..kernel.build.toolchain import Library, NotBuilt, Toolchain
 from ..kernel.lower import codegen, runs
 from ..kernel.lower.plan import Plan, make_plan
 from ..kernel.lower.stages import Program, lower
@@ -36,7 +39,37 @@ def toolchain() -> Toolchain:
 
 @functools.cache
 def _toolchain(compiler: str, flags: str, folder: str) -> Toolchain:
-    return Toolchain(compiler.strip('"'), tuple(shlex.split(flags)), Path(folder, "mklrnn"))
+    record = no_compiler.adopted()
+    tools = Toolchain(
+        compiler.strip('"'), tuple(shlex.split(flags)), Path(folder, "mklrnn"), record and record.stamp
+    )
+    if not record and not (path := tools.folder / f"compiler-{tools.fingerprint}.json").exists():
+        tools.publish(path, json.dumps(_record_of(tools)._asdict()).encode())
+    return tools
+
+
+def _record_of(tools: Toolchain) -> no_compiler.Record:
+    """For a machine that gets this cache and has no compiler."""
+    cmodule, used = theano.gof.cmodule, tools.features()
+    cmodule.GCC_compiler.compile_args()  # which finds the processor's flags
+    return no_compiler.Record(
+        theano.config.cxx,
+        cmodule.gcc_version(),
+        theano.config.gcc.cxxflags,
+        cmodule.GCC_compiler.march_flags,
+        cmodule.gcc_llvm(),
+        tools.stamp,
+        sorted(name for name in no_compiler.processor_features() if name.replace("_", "") in used),
+    )
+
+
+@contextlib.contextmanager
+def reporting_misses() -> Iterator[None]:
+    try:
+        yield
+    except NotBuilt:
+        no_compiler.report_miss()
+        raise
 
 
 def engine_name() -> str:
@@ -103,7 +136,8 @@ class Binder:
         if runs.is_long(sizes) and runs.may_take_runs(self._layout, self._dtype, sizes):
             layout, program = self._for_runs
             if (fixed := runs.fixed_sizes(program, sizes)) is not None:
-                return _Compiled.of(self._tools, layout, self._dtype, fixed=fixed)
+                with contextlib.suppress(NotBuilt):
+                    return _Compiled.of(self._tools, layout, self._dtype, fixed=fixed)
         sums = (evaluate(run, sizes) for kernel, _ in self._usual.kernels for run in kernel.float32_runs)
         return self._with_wide_sums if max(sums, default=0) > self._LONGEST_FLOAT32_RUN else self._usual
 
@@ -192,6 +226,7 @@ class NativeCall:
             libraries.LOOP,
             engine.library(dtype),
             libraries.cell_library(kernels, dtype),  # so that it is compiled beside the others
+            *(() if tools.recorded_stamp else self._libraries_for_later()),
         )
         return binding.load(module), Setup(
             Binder(layout, dtype, tools),
@@ -203,8 +238,21 @@ class NativeCall:
             threads,
         )
 
+    def _libraries_for_later(self) -> list[Library]:
+        return []
+
     def _engine_address(self, engine: engines.Engine, tools: Toolchain) -> int:
         return engine.address(tools, self._dtype)
+
+
+def libraries_for_any_size(layout: Layout, dtype: str) -> list[Library]:
+    """Those that only a later, larger call might need."""
+    _, kernels = _lowered(layout.cell, dtype, False, None)
+    may_be_long = any(not isinstance(run, int) for kernel in kernels for run in kernel.float32_runs)
+    wide = [
+        libraries.cell_library(_lowered(layout.cell, dtype, True, None)[1], dtype) for _ in range(may_be_long)
+    ]
+    return [engines.usual().library(dtype), *wide]
 
 
 @functools.lru_cache(maxsize=64)

@@ -172,7 +172,8 @@ class CellOp(Versioned, gof.Op):
     def make_c_thunk(self, node: gof.Apply, storage_map: Any, compute_map: Any, no_recycling: Any) -> Any:
         if not theano.config.cxx:
             raise NotImplementedError("no C++ compiler")
-        return self.get_params(node).thunk(node, storage_map, compute_map)
+        with native.reporting_misses():
+            return self.get_params(node).thunk(node, storage_map, compute_map)
 
     def c_code(
         self,

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import hashlib
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -13,7 +15,7 @@ from ..cell.nodes import Node
 from ..cell.primitives import is_costly
 from ..cell.primitives.pointwise import POINTWISE
 from ..kernel.build import libraries
-from ..kernel.build.toolchain import Toolchain
+from ..kernel.build.toolchain import Library
 from ..kernel.lower.expressions import block, c_type, expression, literal
 from ..ops import scalars
 from ..ops.native import toolchain
@@ -87,20 +89,28 @@ def _is_slow(node: Node, real: str) -> bool:
     return POINTWISE[node.op].by_lane or is_integer_division or item_size(node.dtype) > item_size(real)
 
 
-_addresses: dict[tuple[Toolchain, str, MapSource], int] = {}
+def _name(kernel: MapSource) -> str:
+    return "map_" + hashlib.sha256(kernel.body.encode()).hexdigest()[:20]
+
+
+def _library(kernels: Iterable[MapSource], dtype: str) -> Library:
+    functions = "".join(
+        f"\nMKLRNN_EXPORT void {_name(each)}(real* const* operands, i64 count) {{\n{each.body}}}\n"
+        for each in kernels
+    )
+    source = f'#include "functions.h"\n#include "real.h"\n\nnamespace mklrnn {{\n{functions}\n}}\n'
+    return library("maps", source, dtype)
 
 
 def address(kernel: MapSource, dtype: str, others: Iterable[MapSource]) -> int:
-    """If it is not loaded, it is compiled with the `others` of its function, in one run of the compiler."""
+    """If it is not in the cache, it is compiled with the `others` of its function, all in one run.
+    A link in the name of each lets any other function find it."""
     tools = toolchain()
-    if (tools, dtype, kernel) not in _addresses:
-        kernels = sorted({kernel, *others})
-        functions = "".join(
-            f"\nMKLRNN_EXPORT void map_{i}(real* const* operands, i64 count) {{\n{each.body}}}\n"
-            for i, each in enumerate(kernels)
-        )
-        source = f'#include "functions.h"\n#include "real.h"\n\nnamespace mklrnn {{\n{functions}\n}}\n'
-        path = tools.build(library("maps", source, dtype))[0]
-        for i, each in enumerate(kernels):
-            _addresses[tools, dtype, each] = libraries.address_of(path, f"map_{i}")
-    return _addresses[tools, dtype, kernel]
+    if not (path := tools.path_of(_library([kernel], dtype))).exists():
+        links = {each: tools.path_of(_library([each], dtype)) for each in sorted({kernel, *others})}
+        links = {each: link for each, link in links.items() if each == kernel or not link.exists()}
+        (path,) = tools.build(_library(links, dtype))
+        for link in links.values():
+            with contextlib.suppress(OSError):
+                link.symlink_to(path.name)
+    return libraries.address_of(path, _name(kernel))

@@ -60,7 +60,9 @@ def _routine(toolchain: Toolchain, node: gof.Apply) -> tuple[Path, int]:
         others = (
             x for x in getattr(getattr(node, "fgraph", None), "apply_nodes", ()) if isinstance(x.op, Native)
         )
-        module, path, *_ = toolchain.build(binding.LIBRARY, own, *map(_routine_library, others))
+        module, path, *_ = toolchain.build(
+            binding.LIBRARY, own, *map(_routine_library, () if toolchain.recorded_stamp else others)
+        )
         _routines[toolchain, own] = module, libraries.address_of(path, "mklrnn_routine")
     return _routines[toolchain, own]
 
@@ -70,6 +72,8 @@ def _engine_finder(toolchain: Toolchain, node: gof.Apply) -> Callable[[bool], in
     rounding = native.rounding_engine(node)
     chosen = {False: rounding or engines.usual(), True: rounding or engines.for_large_products()}
     dtype = _dtype(node)
+    if toolchain.recorded_stamp and not toolchain.path_of(chosen[True].library(dtype)).exists():
+        chosen[True] = chosen[False]  # the cache was filled on another make of processor
     return functools.cache(lambda is_large: chosen[is_large].address(toolchain, dtype))
 
 
@@ -92,8 +96,9 @@ class Native(Versioned):
     def make_c_thunk(self, node: gof.Apply, storage_map: Any, compute_map: Any, no_recycling: Any) -> Any:
         if not theano.config.cxx:
             raise NotImplementedError("no C++ compiler")
-        toolchain, details = native.toolchain(), array.array("q", self.details(node)).tobytes()
-        path, address = _routine(toolchain, node)
+        with native.reporting_misses():
+            toolchain, details = native.toolchain(), array.array("q", self.details(node)).tobytes()
+            path, address = _routine(toolchain, node)
         engine = _engine_finder(toolchain, node)
 
         def compiled(inputs: Storage, outputs: Storage) -> tuple[ModuleType, Any]:

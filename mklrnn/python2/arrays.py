@@ -9,38 +9,26 @@ from typing import Any
 import numpy as np
 
 from ..compat.pickles.old_pickles import Unpickler as _OldUnpickler
+from .byte_arrays import as_strings, as_text
+from .containers import OLD_KINDS, adopted
 from .files import binary
+from .indexing import with_whole_sizes
 from .operators import are_integers
-from .text import from_bytes, to_bytes
+from .text import to_bytes
 
 
 class Unpickler(_OldUnpickler):
     """Reads a Python 2 `str` as a byte string. An `encoding` is only a guess at that, and is ignored."""
 
-    dispatch = dict(_OldUnpickler.dispatch)
-
     def __init__(self, file: Any, **options: Any) -> None:
-        super().__init__(binary(file))
+        super().__init__(binary(file), encoding="ascii", errors="surrogateescape")
 
-    def _decode_string(self, value: bytes) -> str:
-        return from_bytes(value)
+    def find_class(self, module: str, name: str) -> Any:
+        found = super().find_class(module, name)
+        return OLD_KINDS[found] if found is set or found is frozenset else found
 
-    def _raw(self, value: object) -> object:
-        return to_bytes(value).decode("latin1") if isinstance(value, str) else value
-
-    def _load_reduce(self) -> None:
-        super()._load_reduce()
-        if isinstance(self.stack[-1], np.bytes_):
-            self.stack[-1] = from_bytes(self.stack[-1])
-
-    def _load_build(self) -> None:
-        super()._load_build()
-        array = self.stack[-1]
-        if type(array) is np.ndarray and array.dtype.kind == "S":  # In place: the memo holds it already.
-            array.__setstate__(_with_byte_strings(array).__reduce__()[2])
-
-    dispatch[pickle.REDUCE[0]] = _load_reduce  # type: ignore[assignment]
-    dispatch[pickle.BUILD[0]] = _load_build  # type: ignore[assignment]
+    def load(self) -> Any:
+        return adopted(super().load())
 
 
 def load(file: Any, **options: Any) -> Any:
@@ -51,15 +39,9 @@ def loads(data: Any, **options: Any) -> Any:
     return load(io.BytesIO(to_bytes(data)))
 
 
-def _with_byte_strings(loaded: Any) -> Any:
-    if isinstance(loaded, np.ndarray) and loaded.dtype.kind == "S":
-        return np.char.decode(loaded, "ascii", "surrogateescape")
-    return loaded
-
-
 class _Archive(np.lib.npyio.NpzFile):
     def __getitem__(self, key: str) -> Any:
-        return _with_byte_strings(super().__getitem__(key))
+        return as_text(super().__getitem__(key))
 
 
 def load_arrays(file: Any, *arguments: Any, **options: Any) -> Any:
@@ -70,7 +52,7 @@ def load_arrays(file: Any, *arguments: Any, **options: Any) -> Any:
     loaded = np.lib.npyio.load(binary(file), *arguments, **options)
     if type(loaded) is np.lib.npyio.NpzFile:
         loaded.__class__ = _Archive
-    return _with_byte_strings(loaded)
+    return as_text(loaded)
 
 
 def _is_ragged(error: ValueError) -> bool:
@@ -84,14 +66,63 @@ def _as_objects(values: Any) -> np.ndarray:
         return np.fromiter(values, object)
 
 
-def of_ragged(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-    """Call a function that makes an array of its first argument: of objects, if the rows differ in length."""
+def _regular(value: Any) -> Any:
+    """An array of objects in place of a list whose rows differ in length."""
     try:
-        return function(*arguments, **options)
+        if isinstance(value, list | tuple):
+            np.shape(value)
+    except ValueError:
+        return _as_objects(value)
+    return value
+
+
+def _encoded(value: Any) -> Any:
+    return type(value)(map(_encoded, value)) if type(value) in (list, tuple) else to_bytes(value)
+
+
+def of_ragged(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    """Call a function that makes arrays of its arguments."""
+    try:
+        return as_strings(function(*arguments, **options))
+    except UnicodeEncodeError:  # Byte strings, for an array of bytes.
+        return as_strings(function(_encoded(arguments[0]), *arguments[1:], **options))
     except ValueError as error:
-        if not _is_ragged(error) or not arguments:
+        if not _is_ragged(error):
             raise
-    return function(_as_objects(arguments[0]), *arguments[1:], **options)
+    return function(*map(_regular, arguments), **options)
+
+
+def join(function: Callable[..., Any], parts: Any, *arguments: Any, **options: Any) -> Any:
+    parts = parts if isinstance(parts, np.ndarray) else list(parts)
+    try:
+        return as_strings(function(parts, *arguments, **options))
+    except ValueError as error:
+        if not _is_ragged(error):
+            raise
+    return function(list(map(_regular, parts)), *arguments, **options)
+
+
+def of_sizes(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    return as_strings(with_whole_sizes(0, function, *arguments, **options))
+
+
+def of_bytes(function: Callable[..., Any], data: Any, *arguments: Any, **options: Any) -> Any:
+    return as_strings(function(to_bytes(data), *arguments, **options))
+
+
+def call_method(method: Any, *arguments: Any, **options: Any) -> Any:
+    """`astype`, `flatten`, `ravel` or `reshape`. An order that was true and no string meant Fortran's."""
+    if method.__name__ == "astype":
+        return as_strings(method(*arguments, **options))
+    if method.__name__ != "reshape" and arguments:
+        options, arguments = {"order": arguments[0]}, arguments[1:]
+    if not isinstance(order := options.get("order", "C"), str):
+        options["order"] = "F" if order else "C"
+    return with_whole_sizes(0, method, *arguments, **options)
+
+
+def histogram(function: Callable[..., Any], *arguments: Any, normed: bool = False, **options: Any) -> Any:
+    return function(*arguments, **({"density": True} if normed else {}) | options)
 
 
 def save(numpy_save: Callable[..., None], file: Any, *arrays: Any, **named: Any) -> None:

@@ -6,23 +6,30 @@ the owner.
 
 import io
 import operator
+import re
 import subprocess
+import sys
 from collections.abc import Callable, ItemsView, KeysView, ValuesView
 from functools import partial
 from types import BuiltinMethodType, MethodDescriptorType, MethodType, ModuleType
 from typing import Any
 
+from .dicts import PLAIN, Dict, ordered
 from .files import open_any, write
-from .indexing import with_whole_sizes
-from .library import MEMBER_NAMES, member
+from .formatting import format_fields
+from .library import MEMBER_NAMES, member, resolved
 from .operators import sort
+from .patterns import METHODS as PATTERN_METHODS
+from .patterns import method as pattern_method
 from .text import decode, encode, to_bytes, translate, unicode
-from .wrappers import giving_text
+from .wrappers import ARRAYS, giving_text
 
 _METHODS = (BuiltinMethodType, MethodDescriptorType, MethodType)
 
 
 def _listed(method: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    if type(owner := getattr(method, "__self__", None)) in PLAIN:
+        method = getattr(ordered(owner), method.__name__)
     result = method(*arguments, **options)
     return list(result) if isinstance(result, ItemsView | KeysView | ValuesView) else result
 
@@ -35,13 +42,13 @@ def _communicate(process: subprocess.Popen[Any], input: Any = None, **options: A
 
 def _iterating(name: str) -> Callable[[Any], Any]:
     def find(owner: Any) -> Any:
-        method = getattr(owner, name)
+        method = getattr(ordered(owner), name)
         return lambda *arguments: iter(method(*arguments))
 
     return find
 
 
-_OF_STRINGS = {"decode": decode, "encode": encode, "translate": translate}
+_OF_STRINGS = {"decode": decode, "encode": encode, "format": format_fields, "translate": translate}
 
 # What the result of a method passes through, whoever its owner is.
 _RESULTS: dict[str, Callable[..., Any]] = {
@@ -61,16 +68,20 @@ _LOST: dict[str, Callable[[Any], Any]] = {
     "has_key": operator.attrgetter("__contains__"),
     "message": lambda error: error.args[0] if len(error.args) == 1 else "",
     "next": operator.attrgetter("__next__"),
-    "readfp": operator.attrgetter("read_file"),
     "tostring": lambda array: partial(giving_text, array.tobytes),
     "xreadlines": operator.attrgetter("__iter__"),
 }
 
 LOST_NAMES = _LOST.keys()
-NAMES = {*MEMBER_NAMES, *_OF_STRINGS, *_RESULTS, *_LOST, "communicate", "reshape", "sort", "update", "write"}
+_OF_PATTERNS = {*PATTERN_METHODS, "sub", "subn"}
+_OF_ARRAYS = {"astype", "flatten", "ravel", "reshape"}
+NAMES = {*MEMBER_NAMES, *_OF_STRINGS, *_RESULTS, *_LOST, *_OF_PATTERNS, *_OF_ARRAYS}
+NAMES |= {"communicate", "sort", "update", "write"}
 
 
 def attribute(owner: Any, name: str) -> Any:
+    if type(owner) is str and name == "split":
+        return owner.split
     if isinstance(owner, ModuleType):
         return member(owner, name)
     if name in _OF_STRINGS:
@@ -87,14 +98,16 @@ def attribute(owner: Any, name: str) -> Any:
             return _LOST[name](owner)
         except AttributeError:
             raise error from None
-    if not isinstance(value, _METHODS):
+    if not isinstance(value, _METHODS) and owner is not Dict:
         return value
     if name in _RESULTS:
         return partial(_RESULTS[name], value)
     if name == "communicate" and isinstance(owner, subprocess.Popen):
         return partial(_communicate, owner)
-    if name == "reshape" and isinstance(value, BuiltinMethodType):
-        return partial(with_whole_sizes, 0, value)
+    if name in _OF_PATTERNS and isinstance(owner, re.Pattern):
+        return pattern_method(owner, name)
+    if name in _OF_ARRAYS and isinstance(value, BuiltinMethodType) and "numpy" in sys.modules:
+        return partial(resolved(ARRAYS + "call_method"), value)
     if name == "sort" and isinstance(owner, list) and isinstance(value, BuiltinMethodType):
         return partial(sort, owner)
     if name == "update" and hasattr(owner, "hexdigest"):

@@ -108,7 +108,16 @@ def write(stream: Any, method: Callable[[Any], Any], data: Any) -> Any:
     _unfinished.pop(id(stream), None)
     if isinstance(stream, io.BufferedIOBase | io.RawIOBase):
         return method(to_bytes(data))
-    return method(from_bytes(data))
+    return method(_shown(from_bytes(data), stream))
+
+
+def _shown(text: Any, stream: Any) -> Any:
+    """The standard streams of a caller in Python 3 take no byte strings."""
+    is_strict = not _prepared and stream in (sys.stdout, sys.stderr) and isinstance(text, str)
+    return to_bytes(text).decode(errors="replace") if is_strict else text
+
+
+_prepared: list[Any] = []
 
 
 # The streams on which a `print` has left a line open, so that the next item comes after a space.
@@ -139,7 +148,7 @@ class Printer:
 
 
 def print_function(*values: object, **options: Any) -> None:
-    print(*map(as_str, values), **options)
+    print(*(_shown(as_str(value), options.get("file") or sys.stdout) for value in values), **options)
 
 
 def prepare_standard_streams() -> None:
@@ -147,6 +156,7 @@ def prepare_standard_streams() -> None:
     for stream, encoding in (sys.stdin, "ascii"), (sys.stdout, "utf-8"), (sys.stderr, "utf-8"):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding=encoding, errors="surrogateescape")
+            _prepared.append(stream)
     log_file = functools.partialmethod(logging.FileHandler.__init__, errors="surrogateescape")
     logging.FileHandler.__init__ = log_file  # type: ignore[method-assign, assignment]
     atexit.register(_finish_line)

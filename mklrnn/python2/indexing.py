@@ -5,6 +5,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from .containers import OLD_KINDS
+
 
 def _whole(value: Any) -> Any:
     if isinstance(value, slice):
@@ -46,7 +48,7 @@ class _Array:
         self._array[_as_index(key)] = value
 
 
-_NOT_ARRAYS = {dict, list, str, tuple}
+_NOT_ARRAYS = {dict, list, str, tuple, *OLD_KINDS.values()}
 
 
 def indexed(owner: Any) -> Any:

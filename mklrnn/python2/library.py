@@ -7,10 +7,14 @@ from functools import cache, partial, update_wrapper
 from types import ModuleType
 from typing import Any
 
+from .dicts import Counter, Dict, defaultdict
 from .files import MemoryFile, open_file
 from .operators import divide
+from .sets import FrozenSet, Set
 from .syntax import RENAMED_MODULES, SPLIT_MODULES
-from .wrappers import ARRAYS, WRAPPED, each, on_bytes
+from .wrappers import ARRAYS, HEAPS, WRAPPED, each, on_bytes
+
+_CLASSES = f"{__package__}.classes:"
 
 # The members that are gone, or are replaced outright. Text is a name to import.
 _REPLACED: dict[tuple[str, str], Any] = {
@@ -35,11 +39,20 @@ _REPLACED: dict[tuple[str, str], Any] = {
     ("string", "atoi"): int,
     ("string", "join"): lambda words, sep=" ": sep.join(words),
     ("string", "maketrans"): partial(on_bytes, bytes.maketrans),
-    ("configparser", "SafeConfigParser"): "configparser:ConfigParser",
     **{
-        ("types", f"{kind.__name__.title()}Type"): kind
-        for kind in (dict, float, int, list, slice, tuple, type)
+        ("configparser", f"{kind}ConfigParser"): f"{_CLASSES}{kind}ConfigParser"
+        for kind in ("", "Raw", "Safe")
     },
+    ("subprocess", "Popen"): _CLASSES + "Popen",
+    ("collections", "Counter"): Counter,
+    ("collections", "defaultdict"): defaultdict,
+    **{
+        ("heapq", name): HEAPS + name
+        for name in "heapify heappop heappush heappushpop heapreplace nlargest nsmallest".split()
+    },
+    ("queue", "PriorityQueue"): HEAPS + "PriorityQueue",
+    **{("types", f"{kind.__name__.title()}Type"): kind for kind in (float, int, list, slice, tuple, type)},
+    **each("types", "DictType DictionaryType", Dict),
     **each("types", "ClassType", type),
     **each("types", "BooleanType", bool),
     **each("types", "LongType", int),
@@ -50,8 +63,8 @@ _REPLACED: dict[tuple[str, str], Any] = {
     ("cStringIO", "StringIO"): MemoryFile,
     ("UserDict", "DictMixin"): "collections.abc:MutableMapping",
     **each("UserDict", "IterableUserDict UserDict", "collections:UserDict"),
-    ("sets", "ImmutableSet"): frozenset,
-    ("sets", "Set"): set,
+    ("sets", "ImmutableSet"): FrozenSet,
+    ("sets", "Set"): Set,
     ("imp", "load_source"): f"{__package__}.loader:load_source",
     ("imp", "reload"): "importlib:reload",
     **{
@@ -80,14 +93,14 @@ def old_module(name: str) -> ModuleType:
 
 
 @cache
-def _resolved(value: Any) -> Any:
+def resolved(value: Any) -> Any:
     return pkgutil.resolve_name(value) if isinstance(value, str) else value
 
 
 @cache
 def _wrapped(wrapper: Any, function: Any) -> Any:
     """The same object each time, with the function's name: programs compare and print their functions."""
-    return update_wrapper(partial(_resolved(wrapper), function), function, updated=())
+    return update_wrapper(partial(resolved(wrapper), function), function, updated=())
 
 
 def _name_of(module: ModuleType) -> str:
@@ -98,7 +111,7 @@ def member(module: ModuleType, name: str) -> Any:
     """`module.name`, as Python 2 had it."""
     key = _name_of(module), name
     if key in _REPLACED:
-        return _resolved(_REPLACED[key])
+        return resolved(_REPLACED[key])
     if key in WRAPPED:
         return _wrapped(WRAPPED[key], getattr(module, name))
     return getattr(module, name)

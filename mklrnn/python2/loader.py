@@ -8,36 +8,70 @@ import os
 import random
 import sys
 import sysconfig
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import CodeType, ModuleType, TracebackType
 from typing import Any
 
+from ..compat import install as install_repairs
+from ..compat import restore_old_names
+from ..compat.importer import Repair
 from .files import prepare_standard_streams
+from .frames import HELPERS_NAME, translated_caller
 from .namespace import BUILTINS, compile_tree
-from .semantics import HELPERS, HELPERS_NAME
+from .semantics import HELPERS
+from .symptoms import is_python3_script
 from .syntax import parse_python2
 from .text import from_bytes
+from .theano_08 import THEANO_08
 
 # These know Python 3 and have repairs of their own, so even a copy beside the script is left alone.
 _LIBRARIES = ("blocks", "fuel", "keras", "lasagne", "mklrnn", "six", "theano")
+_INSTALLED = {"site-packages", "dist-packages"}
 
 
 def install(home: str) -> None:
     """Translate from now on. `home` is the folder of the program that `run` was given."""
-    HELPERS.run = _run
-    setattr(builtins, HELPERS_NAME, HELPERS)
-    finder = _ModuleFinder(home)
-    sys.meta_path.insert(sys.meta_path.index(PathFinder), finder)  # type: ignore[arg-type]
+    finder = _ModuleFinder(_is_own_folder(home))
+    _prepare(finder)
     sys.path_hooks.append(finder.for_script)
     sys.excepthook = functools.partial(_show_own_frames, sys.excepthook)
     sys.argv[1:] = [from_bytes(os.fsencode(word)) for word in sys.argv[1:]]
     prepare_standard_streams()
-    # With this, a seed gives Python 2's `shuffle`, `sample`, `choice` and `randint`.
     random.Random._randbelow = _draw_below  # type: ignore[attr-defined]
+    install_repairs().add(
+        Repair("numpy-printing", after={"numpy": lambda np: np.set_printoptions(legacy="1.13")})
+    )
+
+
+@functools.cache
+def add_folder(folder: str) -> None:
+    """Translate the modules in `folder` alone."""
+
+    def draw_below(generator: Any, bound: int) -> int:
+        is_old = translated_caller(sys._getframe(1))
+        return _draw_below(generator, bound) if is_old else generator._randbelow_with_getrandbits(bound)
+
+    def is_own(found: str) -> bool:
+        parts = os.path.relpath(os.path.realpath(found), folder).split(os.sep)
+        return not {os.pardir, *_INSTALLED}.intersection(parts)
+
+    _prepare(_ModuleFinder(is_own))
+    restore_old_names()
+    sys.path.insert(0, folder)
+    if random.Random._randbelow is not _draw_below:  # type: ignore[attr-defined]
+        random.Random._randbelow = draw_below  # type: ignore[attr-defined]
+
+
+def _prepare(finder: Any) -> None:
+    HELPERS.run = _run
+    setattr(builtins, HELPERS_NAME, HELPERS)
+    sys.meta_path.insert(sys.meta_path.index(PathFinder), finder)  # type: ignore[arg-type]
+    install_repairs().add(THEANO_08)
 
 
 def _draw_below(generator: Any, bound: int) -> int:
+    """With this, a seed gives Python 2's `shuffle`, `sample`, `choice` and `randint`."""
     return int(generator.random() * bound) if bound < 2**53 else generator._randbelow_with_getrandbits(bound)
 
 
@@ -53,6 +87,13 @@ def _run(path: str, variables: dict[str, Any]) -> None:
         variables.update(__spec__=None, __package__=None, __cached__=None)
     with open(path, "rb") as file:
         source = file.read()
+    if variables.get("__name__") == "__main__" and is_python3_script(source, path):
+        print(
+            f"mklrnn: {os.path.relpath(path)} is Python 3, so only what it imports is translated",
+            file=sys.stderr,
+        )
+        exec(compile(source, path, "exec", dont_inherit=True), variables)
+        return
     try:
         tree, features = parse_python2(source, path)
     except SyntaxError as error:
@@ -78,29 +119,36 @@ def load_source(name: str, pathname: str, file: object = None) -> ModuleType:
     return module
 
 
-class _ModuleFinder:
-    def __init__(self, home: str) -> None:
-        given = [home, *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
-        # At start-up the path holds the standard library, site-packages, and what their .pth files add.
-        folders = [*sys.path, sysconfig.get_path("scripts")]
-        self._installed = set(map(os.path.realpath, folders)) - set(map(os.path.realpath, given))
-        self._home = os.path.realpath(home)
+def _is_own_folder(home: str) -> Callable[[str], bool]:
+    """Tells the folders of the program in `home` from those of installed packages."""
+    given = [home, *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
+    # At start-up the path holds the standard library, site-packages, and what their .pth files add.
+    folders = [*sys.path, sysconfig.get_path("scripts")]
+    installed = set(map(os.path.realpath, folders)) - set(map(os.path.realpath, given))
+    home = os.path.realpath(home)
 
-    def _is_own(self, folder: str) -> bool:
+    def is_own(folder: str) -> bool:
         folder = os.path.realpath(folder)
-        return folder == self._home or not (
-            folder in self._installed
-            or {"site-packages", "dist-packages"} & set(os.path.relpath(folder, self._home).split(os.sep))
+        return folder == home or not (
+            folder in installed
+            or _INSTALLED & set(os.path.relpath(folder, home).split(os.sep))
             or glob.glob("*.dist-info", root_dir=folder)  # from `pip install --target`
         )
+
+    return is_own
+
+
+class _ModuleFinder:
+    def __init__(self, is_own: Callable[[str], bool]) -> None:
+        self._is_own = is_own
 
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
         spec = PathFinder.find_spec(name, path, target)
         if spec and spec.origin and type(spec.loader) is SourceFileLoader and self._translates(spec):
-            spec.loader = Loader(name, spec.origin)
-        return spec
+            return _spec(name, spec.origin)
+        return None
 
     def _translates(self, spec: ModuleSpec) -> bool:
         """A package's modules follow the package. Anything else goes by the folder in which it was found."""

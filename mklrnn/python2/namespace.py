@@ -15,12 +15,18 @@ from types import CodeType, FrameType, ModuleType
 from typing import Any
 
 from .attributes import get_attribute, has_attribute
+from .containers import plain_kinds
+from .dicts import Dict, ordered
 from .files import file, open_file, print_function
+from .formatting import format_value
+from .frames import HELPERS_NAME
+from .hashes import old_hash
 from .library import OLD_MODULES, for_import_from, old_module
 from .operators import cmp, extreme, is_instance, round_to_float, sorted_list
-from .semantics import HELPERS, HELPERS_NAME, keep_meaning
+from .semantics import HELPERS, keep_meaning
+from .sets import FrozenSet, Set
 from .syntax import parse_python2
-from .text import character, code_of, to_bytes, unicode
+from .text import as_str, character, code_of, to_bytes, unicode
 
 # The `__future__` features of each file that has been translated.
 _features: dict[str, frozenset[str]] = {}
@@ -123,11 +129,13 @@ def _range(*bounds: int) -> list[int]:
 
 
 def _zip(*sequences: Iterable[Any]) -> list[Any]:
-    return list(zip(*sequences, strict=False))
+    return list(zip(*map(ordered, sequences), strict=False))
 
 
 def _map(function: Callable[..., Any] | None, *sequences: Iterable[Any]) -> list[Any]:
     """The shorter sequences are filled up with None."""
+    function = as_str if function is str else function
+    sequences = tuple(map(ordered, sequences))
     rows = itertools.zip_longest(*sequences)
     if function is None:
         return list(sequences[0] if len(sequences) == 1 else rows)
@@ -135,7 +143,7 @@ def _map(function: Callable[..., Any] | None, *sequences: Iterable[Any]) -> list
 
 
 def _filter(function: Callable[[Any], Any] | None, values: Iterable[Any]) -> Any:
-    kept = list(filter(function, values))
+    kept = list(filter(function, ordered(values)))
     return "".join(kept) if isinstance(values, str) else tuple(kept) if isinstance(values, tuple) else kept
 
 
@@ -161,13 +169,18 @@ _CHANGED = {
     "bytes": str,
     "chr": character,
     "compile": _compile,
+    "dict": Dict,
     "eval": _eval,
     "exec": _exec,
     "filter": _filter,
+    "format": format_value,
+    "frozenset": FrozenSet,
     "getattr": get_attribute,
     "hasattr": has_attribute,
+    "hash": old_hash,
     "input": _input,
     "isinstance": is_instance,
+    "issubclass": lambda kind, kinds: issubclass(kind, plain_kinds(kinds)),
     "map": _map,
     "max": functools.partial(extreme, max),
     "min": functools.partial(extreme, min),
@@ -176,6 +189,7 @@ _CHANGED = {
     "print": print_function,
     "range": _range,
     "round": round_to_float,
+    "set": Set,
     "sorted": sorted_list,
     "zip": _zip,
 }

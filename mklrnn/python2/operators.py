@@ -5,10 +5,13 @@ import functools
 import math
 import numbers
 import operator
+import pkgutil
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from .containers import OLD_CLASSES, plain_kinds
+from .dicts import ordered
 from .text import from_bytes
 
 
@@ -112,19 +115,50 @@ def _comparison(compare: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]
     return compare_any
 
 
+_SIMPLE = frozenset([str, int, float, bool, type(None)])
+
+
+def _equality(compare: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    def compare_any(left: Any, right: Any) -> Any:
+        if type(left) in _SIMPLE and type(right) in _SIMPLE:
+            return compare(left, right)
+        if (np := sys.modules.get("numpy")) and (
+            isinstance(left, np.ndarray) or isinstance(right, np.ndarray)
+        ):
+            return _compare_arrays()(compare, left, right)
+        return compare(from_bytes(left), from_bytes(right))
+
+    return compare_any
+
+
+@functools.cache
+def _compare_arrays() -> Callable[..., Any]:
+    return pkgutil.resolve_name(f"{__package__}.byte_arrays:compared")
+
+
+def is_among(value: Any, choices: Sequence[Any]) -> bool:
+    """`value in [...]`."""
+    if type(value) in _SIMPLE and _SIMPLE.issuperset(map(type, choices)):
+        return value in choices
+    return any(value is choice or COMPARISONS["Eq"](value, choice) for choice in choices)
+
+
 # By the name of the operator in `ast`.
 COMPARISONS = {
+    "Eq": _equality(operator.eq),
+    "NotEq": _equality(operator.ne),
     "Lt": _comparison(operator.lt),
     "LtE": _comparison(operator.le),
     "Gt": _comparison(operator.gt),
     "GtE": _comparison(operator.ge),
 }
 
-_ANY_ORDER = functools.cmp_to_key(cmp)
+ANY_ORDER = functools.cmp_to_key(cmp)
 
 
 def _in_order(choose: Callable[..., Any], values: Iterable[Any], key: Any, **options: Any) -> Any:
     """`sorted`, `min` or `max`, for values of any types. Each key is computed once."""
+    values = ordered(values)
     if key is None:
         values = list(values)
         try:
@@ -132,14 +166,14 @@ def _in_order(choose: Callable[..., Any], values: Iterable[Any], key: Any, **opt
         except TypeError as error:
             if not _is_about_order(error):
                 raise
-        return choose(values, key=_ANY_ORDER, **options)
+        return choose(values, key=ANY_ORDER, **options)
     pairs = [(key(value), value) for value in values]
     try:
         chosen = choose(pairs, key=operator.itemgetter(0), **options)
     except TypeError as error:
         if not _is_about_order(error):
             raise
-        chosen = choose(pairs, key=lambda pair: _ANY_ORDER(pair[0]), **options)
+        chosen = choose(pairs, key=lambda pair: ANY_ORDER(pair[0]), **options)
     return [value for _, value in chosen] if choose is sorted else chosen[1]
 
 
@@ -147,7 +181,9 @@ def sorted_list(values: Iterable[Any], cmp: Any = None, key: Any = None, reverse
     if cmp is None:
         return _in_order(sorted, values, key, reverse=bool(reverse))
     by_cmp = functools.cmp_to_key(cmp)
-    return sorted(values, key=by_cmp if key is None else lambda x: by_cmp(key(x)), reverse=bool(reverse))
+    return sorted(
+        ordered(values), key=by_cmp if key is None else lambda x: by_cmp(key(x)), reverse=bool(reverse)
+    )
 
 
 def sort(values: list[Any], *arguments: Any, **options: Any) -> None:
@@ -171,7 +207,7 @@ def round_to_float(number: Any, ndigits: int = 0) -> float:
 
 def is_instance(value: object, kinds: Any) -> bool:
     """NumPy's int64 was an `int`, and the bytes that a library returns were a `str`."""
-    if isinstance(value, kinds):
+    if isinstance(value, kinds) or isinstance(value, plain_kinds(kinds)):
         return True
     if isinstance(value, bytes):
         return isinstance(from_bytes(value), kinds)
@@ -185,6 +221,7 @@ def old_class(cls: Any) -> Any:
     """Give a class the special methods that mean what its old ones meant."""
     if not isinstance(cls, type):
         return cls
+    OLD_CLASSES.add(cls)
     own = dict(vars(cls))
     added = {new: own[old] for old, new in _RENAMED.items() if callable(own.get(old))}
     if "__cmp__" in own:

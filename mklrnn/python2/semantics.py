@@ -6,21 +6,33 @@ from types import SimpleNamespace
 from typing import Any, TypeVar
 
 from .attributes import NAMES, attribute
+from .containers import type_of
+from .dicts import grown, literal, ordered
 from .files import Printer
+from .formatting import modulo
+from .frames import HELPERS_NAME
+from .hashes import hash_in_method
 from .indexing import indexed
-from .operators import COMPARISONS, Dividing, divide, divide_in_place, old_class
+from .operators import COMPARISONS, Dividing, divide, divide_in_place, is_among, old_class
+from .sets import Set
 from .text import as_str
 
 Node = TypeVar("Node", bound=ast.AST)
 
-# The built-in name under which translated code finds the helpers.
-HELPERS_NAME = "__python2__"
 HELPERS = SimpleNamespace(
     attribute=attribute,
     divide=divide,
     divide_in_place=divide_in_place,
     Dividing=Dividing,
+    grown=grown,
+    hash=hash_in_method,
     indexed=indexed,
+    is_among=is_among,
+    literal=literal,
+    modulo=modulo,
+    ordered=ordered,
+    Set=Set,
+    type=type_of,
     old_class=old_class,
     Printer=Printer,
     str=lambda convert, value: as_str(value) if convert is str else convert(value),
@@ -31,6 +43,12 @@ HELPERS = SimpleNamespace(
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _SCOPES = (*_FUNCTIONS, ast.ClassDef, ast.GeneratorExp, ast.SetComp, ast.DictComp)
 
+# The functions and methods that go through their first argument, and that have no version of ours.
+_ITERATING = {"OrderedDict", "enumerate", "extend", "iter", "join", "list", "repr", "tuple"}
+# Members of modules that have changed, and far more often methods, which a helper would slow down.
+_COMMON = {"add", "append", "copy", "dot", "insert", "ndim", "shape", "size"}
+_DISPLAYS = (ast.Constant, ast.List, ast.Tuple, ast.ListComp, ast.GeneratorExp)
+
 
 def keep_meaning(tree: ast.Module, features: frozenset[str]) -> ast.Module:
     for scope in ast.walk(tree):
@@ -39,7 +57,8 @@ def keep_meaning(tree: ast.Module, features: frozenset[str]) -> ast.Module:
             _hoist_globals(scope)
         if isinstance(scope, ast.FunctionDef):
             _end_on_stop_iteration(scope)
-    return ast.fix_missing_locations(_Expressions(features).visit(tree))
+    imported = {x.asname or x.name.partition(".")[0] for x in ast.walk(tree) if isinstance(x, ast.alias)}
+    return ast.fix_missing_locations(_Expressions(features, imported).visit(tree))
 
 
 def _name(name: str) -> ast.Name:
@@ -56,6 +75,14 @@ def _call(function: ast.expr, *arguments: ast.expr) -> ast.Call:
 
 def _calls(node: ast.AST, name: str) -> bool:
     return isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id == name
+
+
+def _ordered(node: ast.expr) -> ast.expr:
+    return node if isinstance(node, _DISPLAYS) else _call(_helper("ordered"), node)
+
+
+def _is_number(node: ast.AST) -> bool:
+    return isinstance(node, ast.Constant) and isinstance(node.value, int | float)
 
 
 def _may_be_float(node: ast.AST) -> bool:
@@ -131,8 +158,8 @@ def _end_on_stop_iteration(function: ast.FunctionDef) -> None:
 
 
 class _Expressions(ast.NodeTransformer):
-    def __init__(self, features: frozenset[str]) -> None:
-        self.features = features
+    def __init__(self, features: frozenset[str], imported: set[str]) -> None:
+        self.features, self.imported = features, imported
         self.scopes: list[ast.AST] = []
         # The reads of names that an `exec` in their function may have bound.
         self.uncertain: set[ast.Name] = set()
@@ -169,7 +196,27 @@ class _Expressions(ast.NodeTransformer):
     def _binop(self, node: ast.BinOp) -> ast.AST | None:
         if isinstance(node.op, ast.Div) and "division" not in self.features:
             return _call(_helper("divide"), node.left, node.right)
+        is_arithmetic = _is_number(node.right) and not isinstance(node.left, ast.Constant)
+        if isinstance(node.op, ast.Mod) and not is_arithmetic:
+            return _call(_helper("modulo"), node.left, node.right)
         return None
+
+    def _dict(self, node: ast.Dict) -> ast.AST:
+        return _call(_helper("literal"), node, ast.Constant(len(node.keys)))
+
+    def _dictcomp(self, node: ast.DictComp) -> ast.AST:
+        return _call(_helper("grown"), node)
+
+    def _set(self, node: ast.Set) -> ast.AST:
+        return _call(_helper("Set"), ast.Tuple(node.elts, ast.Load()))
+
+    def _setcomp(self, node: ast.SetComp) -> ast.AST:
+        return _call(_helper("Set"), ast.GeneratorExp(node.elt, node.generators))
+
+    def _for(self, node: ast.For | ast.comprehension) -> None:
+        node.iter = _ordered(node.iter)
+
+    _comprehension = _for
 
     def _augassign(self, node: ast.AugAssign) -> ast.AST | None:
         if isinstance(node.op, ast.Div) and "division" not in self.features:
@@ -180,13 +227,24 @@ class _Expressions(ast.NodeTransformer):
         return None
 
     def _compare(self, node: ast.Compare) -> ast.AST | None:
-        name = type(node.ops[0]).__name__
-        if len(node.ops) == 1 and name in COMPARISONS:
-            return _call(_helper(name), node.left, *node.comparators)
-        return None
+        name, left, right = type(node.ops[0]).__name__, node.left, node.comparators[0]
+        if len(node.ops) > 1 or (name in ("Eq", "NotEq") and (_is_number(left) or _is_number(right))):
+            return None
+        if name in ("In", "NotIn") and isinstance(right, ast.List | ast.Tuple):
+            found = _call(_helper("is_among"), left, right)
+            return found if name == "In" else ast.UnaryOp(ast.Not(), found)
+        return _call(_helper(name), left, right) if name in COMPARISONS else None
 
     def _attribute(self, node: ast.Attribute) -> ast.AST | None:
-        if node.attr in NAMES and isinstance(node.ctx, ast.Load):
+        root = node.value
+        while isinstance(root, ast.Attribute):
+            root = root.value
+        may_be_module = bool(self.imported & {"*", getattr(root, "id", "")})
+        if (
+            node.attr in NAMES
+            and isinstance(node.ctx, ast.Load)
+            and (may_be_module or node.attr not in _COMMON)
+        ):
             return _call(_helper("attribute"), node.value, ast.Constant(node.attr))
         return None
 
@@ -195,8 +253,18 @@ class _Expressions(ast.NodeTransformer):
             node.value = _call(_helper("indexed"), node.value)
 
     def _call(self, node: ast.Call) -> ast.AST | None:
-        if _calls(node, "str") and len(node.args) == 1 and not node.keywords:
-            return _call(_helper("str"), node.func, *node.args)
+        name = getattr(node.func, "id", None) or getattr(node.func, "attr", None)
+        if name in _ITERATING and node.args and not isinstance(node.args[0], ast.Starred):
+            node.args[0] = _ordered(node.args[0])
+        if name == "OrderedDict" and node.keywords:  # They passed through two dicts on their way.
+            keys = [keyword.arg and ast.Constant(keyword.arg) for keyword in node.keywords]
+            named = ast.Dict(keys, [keyword.value for keyword in node.keywords])  # type: ignore[arg-type]
+            node.keywords = [ast.keyword(None, _ordered(_ordered(named)))]
+        if _calls(node, "hash") and any(getattr(scope, "name", "") == "__hash__" for scope in self.scopes):
+            node.func = _helper("hash")
+        has_one = len(node.args) == 1 and not node.keywords and not isinstance(node.args[0], ast.Starred)
+        if has_one and (_calls(node, "str") or _calls(node, "type")):
+            return _call(_helper(str(name)), node.func, *node.args)
         if _calls(node, "print") and "print_function" not in self.features:
             options = {keyword.arg: keyword.value for keyword in node.keywords}
             chain = _call(_helper("Printer"), options.get("file", ast.Constant(None)))

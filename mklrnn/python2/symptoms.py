@@ -1,7 +1,11 @@
-"""Tells whether the error that ends a program under plain `run` is that of Python 2 code."""
+"""Tells Python 2 from Python 3: by the error that ends a program, or by a script that both can parse."""
 
+import ast
 import os
+import re
 import traceback
+import warnings
+from pathlib import Path
 
 from .attributes import LOST_NAMES
 from .library import OLD_MODULES
@@ -36,3 +40,36 @@ def _translates(path: str) -> bool:
     except (OSError, SyntaxError):
         return False
     return True
+
+
+def _python3_tree(source: bytes) -> ast.AST | None:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(source)
+    except (SyntaxError, ValueError):
+        return None
+
+
+def is_python3_script(source: bytes, path: str) -> bool:
+    """Its first line names python3. Or it calls `print` with several values and uses nothing of Python 2's,
+    while a module that it imports has a syntax that only Python 2 reads."""
+    if (tree := _python3_tree(source)) is None or re.match(rb"#!.*python2", source):
+        return False
+    if re.match(rb"#!.*python3", source):
+        return True
+    words, modules, prints = set[str](), set[str](), False
+    for node in ast.walk(tree):
+        match node:
+            case ast.Name(word) | ast.Attribute(attr=word):
+                words.add(word)
+            case ast.Import(names):
+                modules.update(alias.name for alias in names)
+            case ast.ImportFrom(str(module), names):
+                modules.update([module, *(f"{module}.{alias.name}" for alias in names)])
+            case ast.Call(ast.Name("print"), [_, _, *_]):
+                prints = True
+    if not prints or words & {*OLD_NAMES, *LOST_NAMES} or modules & {*OLD_MODULES, "__future__"}:
+        return False
+    places = [Path(path).parent.joinpath(*module.split(".")) for module in modules]
+    files = [file for place in places for file in (place.with_suffix(".py"), *place.glob("*.py"))]
+    return any(file.is_file() and _python3_tree(file.read_bytes()) is None for file in files)

@@ -81,9 +81,23 @@ def _future_features(text: str) -> set[str]:
     return features & set(__future__.all_feature_names)
 
 
+def _tokens(text: str) -> list[Any]:
+    """Without the comma in `sum(x for x in xs,)`, which fissix does not parse."""
+    tokens, loops, last = list(generate_tokens(io.StringIO(text).readline)), [False], 0
+    for i, (kind, word, *_) in enumerate(tokens):
+        if word in ("(", "[", "{"):
+            loops.append(False)
+        elif word == "for":
+            loops[-1] = True
+        elif word in (")", "]", "}") and len(loops) > 1 and loops.pop() and word + tokens[last][1] == "),":
+            tokens[last] = (token.COMMENT, " ", *tokens[last][2:])
+        last = last if kind in (token.COMMENT, token.NL) else i
+    return tokens
+
+
 def _fix(text: str, path: str, print_function: bool) -> Any:
     grammar = pygram.python_grammar_no_print_statement if print_function else pygram.python_grammar
-    tree = driver.Driver(grammar, pytree.convert, _SILENT).parse_string(text + "\n\n")
+    tree = driver.Driver(grammar, pytree.convert, _SILENT).parse_tokens(_tokens(text + "\n\n"))
     _tool().refactor_tree(tree, path)
     return tree
 

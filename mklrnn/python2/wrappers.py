@@ -1,17 +1,22 @@
 """The functions of the standard library and NumPy that still exist, but take or give something else."""
 
+import json
 import math
-import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+from .containers import adopted, as_plain
+from .dicts import ordered
 from .files import binary, open_any, open_compressed, open_file
 from .indexing import with_whole_sizes
 from .operators import is_instance
+from .patterns import FLAGS_AT, regular
 from .text import decode, from_bytes, to_bytes
 
 ARRAYS = f"{__package__}.arrays:"
+HEAPS = f"{__package__}.heaps:"
+_BYTE_ARRAYS = f"{__package__}.byte_arrays:"
 
 
 def on_bytes(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
@@ -76,7 +81,7 @@ def _stream_codec(function: Callable[..., Any], encoding: str) -> Callable[..., 
 
 def _decoded(value: Any, encoding: str) -> Any:
     if isinstance(value, dict):
-        return {_decoded(key, encoding): _decoded(item, encoding) for key, item in value.items()}
+        return {_decoded(key, encoding): _decoded(item, encoding) for key, item in ordered(value).items()}
     if isinstance(value, list | tuple):
         return [_decoded(item, encoding) for item in value]
     if isinstance(value, str):
@@ -89,30 +94,17 @@ def _json(function: Callable[..., Any], *arguments: Any, encoding: str = "utf-8"
     return _on_first(partial(_decoded, encoding=encoding), function, *arguments, **options)
 
 
-# Each function of `re`, and the place of `flags` among the arguments after the pattern.
-_FLAGS_AT = {
-    "compile": 0,
-    "findall": 1,
-    "finditer": 1,
-    "match": 1,
-    "search": 1,
-    "split": 2,
-    "sub": 3,
-    "subn": 3,
-}
+def _json_load(function: Callable[..., Any], source: Any, encoding: str | None = None, **options: Any) -> Any:
+    text = source.read() if function.__name__ == "load" else source
+    return adopted(json.loads(decode(from_bytes(text), encoding or "utf-8"), **options))
 
 
-def _regular(
-    function: Callable[..., Any], pattern: Any, *arguments: Any, flags: int = 0, **options: Any
-) -> Any:
-    """Letters, digits and spaces were those of ASCII, unless the flag UNICODE was given."""
-    place = _FLAGS_AT[function.__name__]
-    if len(arguments) > place:
-        arguments, flags = arguments[:place], arguments[place]
-    flags &= ~re.LOCALE
-    if isinstance(pattern, str) and not flags & re.UNICODE and not re.search(r"\(\?[a-z]*u", pattern):
-        flags |= re.ASCII
-    return function(pattern, *arguments, flags=flags, **options)
+def _shuffle(function: Callable[..., None], x: Any, random: Callable[[], float] | None = None) -> None:
+    if random is None:
+        return function(x)
+    for i in reversed(range(1, len(x))):
+        j = int(random() * (i + 1))
+        x[i], x[j] = x[j], x[i]
 
 
 def each(module: str, names: str, value: Any) -> dict[tuple[str, str], Any]:
@@ -121,21 +113,28 @@ def each(module: str, names: str, value: Any) -> dict[tuple[str, str], Any]:
 
 # A wrapper is called with today's function, and then the program's arguments. Text is a name to import.
 WRAPPED: dict[tuple[str, str], Any] = {
-    **each("numpy", "array asarray asanyarray", ARRAYS + "of_ragged"),
+    **each("numpy", "array asarray asanyarray atleast_1d copy full ndim shape size", ARRAYS + "of_ragged"),
+    **each(
+        "numpy", "append array_split delete insert ravel repeat roll sort take unique", ARRAYS + "of_ragged"
+    ),
+    **each("numpy", "concatenate hstack", ARRAYS + "join"),
+    **each("numpy", "genfromtxt loadtxt recfromcsv recfromtxt", _BYTE_ARRAYS + "read_table"),
+    **each("numpy", "fromfile", _BYTE_ARRAYS + "giving_strings"),
+    **each("numpy", "histogram histogram2d histogramdd", ARRAYS + "histogram"),
     **each("numpy.random", "choice permutation", ARRAYS + "of_ragged"),
-    **each("numpy", "empty eye identity ones zeros", partial(with_whole_sizes, 0)),
+    **each("numpy", "empty eye identity ones zeros", ARRAYS + "of_sizes"),
     **each("numpy", "reshape tile", partial(with_whole_sizes, 1)),
     **each("numpy", "linspace", partial(with_whole_sizes, 2)),
     **each("numpy.random", "rand randn", partial(with_whole_sizes, 0)),
     **each("numpy.random", "binomial normal randint uniform", partial(with_whole_sizes, 2)),
-    **each("numpy", "dstack hstack stack vstack", partial(_on_first, _as_sequence)),
+    **each("numpy", "dstack stack vstack", partial(_on_first, _as_sequence)),
     **each("random", "randint randrange", partial(with_whole_sizes, 0)),
     **each("random", "sample", partial(_on_first, _as_sequence)),
     **each("array", "array", _typed_array),
     **each("fileinput", "FileInput input", _lines_of_files),
     **each("numpy", "save savez savez_compressed", ARRAYS + "save"),
     **each("numpy", "savetxt", ARRAYS + "save_text"),
-    **each("numpy", "fromstring frombuffer", partial(_on_first, to_bytes)),
+    **each("numpy", "fromstring frombuffer", ARRAYS + "of_bytes"),
     **each("pickle", "dump", _dump),
     **each("pickle", "dumps", giving_text),
     **each("gzip", "open GzipFile", open_compressed),
@@ -144,7 +143,7 @@ WRAPPED: dict[tuple[str, str], Any] = {
     **each("tempfile", "NamedTemporaryFile TemporaryFile", open_any),
     **each("codecs", "open", _open_encoded),
     **each("codecs", "getreader getwriter", _stream_codec),
-    **each("json", "dump dumps loads", _json),
+    **each("json", "dump dumps", _json),
     **each("struct", "pack", on_bytes),
     **each("struct", "unpack unpack_from", _unpack),
     **each("base64", "b64decode b64encode urlsafe_b64decode urlsafe_b64encode", on_bytes),
@@ -153,5 +152,12 @@ WRAPPED: dict[tuple[str, str], Any] = {
     **each("zlib", "adler32 compress crc32 decompress", on_bytes),
     **each("subprocess", "check_output", giving_text),
     **each("math", "ceil floor", _giving_float),
-    **each("re", " ".join(_FLAGS_AT), _regular),
+    **each("re", " ".join(FLAGS_AT), regular),
+    **each("bisect", "bisect bisect_left bisect_right insort insort_left insort_right", HEAPS + "bisecting"),
+    **each("random", "shuffle", _shuffle),
+    **each("json", "load loads", _json_load),
+    **each("marshal", "dump dumps", partial(_on_first, as_plain)),
+    **each("pprint", "pformat pprint", partial(_on_first, as_plain)),
+    **each("yaml", "dump safe_dump", partial(_on_first, as_plain)),
+    **each("theano.tensor", "add cumsum dot neg sub", f"{__package__}.theano_08:counting"),
 }

@@ -85,6 +85,11 @@ def _scans(maker: Any) -> list[ScanReport]:
             "import mklrnn before compiling, in a fast_run mode that does not exclude 'mklrnn'; "
             "open a pickled function with mklrnn.load, which compiles it again"
         )
+        if "mklrnn" in getattr(getattr(maker.mode, "_optimizer", None), "exclude", ()):
+            reason, remedy = (
+                "the mode excludes 'mklrnn'",
+                "take it out of optimizer_excluding, or of the mode",
+            )
         return [entry._replace(reason=reason, remedy=remedy) for entry in all_scans(scans_of(fgraph))]
     return [entry._replace(engine=_engine(maker)) if entry.fused else entry for entry in load(fgraph)]
 

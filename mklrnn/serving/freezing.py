@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import theano
@@ -16,12 +17,13 @@ from . import products, snapshot
 from .weights import freeze_graph
 
 
-def freeze(fn: Any, *, weights: str | None = None) -> Any:
+def freeze(fn: Any, *, weights: str | None = None, outputs: Sequence[int | str] | None = None) -> Any:
     """A new compiled function with the inputs and outputs of `fn`, for weights that no longer change.
 
     fn       a function made by `theano.function` or by Keras, or a Keras model, which gives its prediction
     weights  "int8" or "bfloat16" multiplies by the weights in that format, and holds lookup tables in it;
              "float16" rounds the matrices of products to that precision, and still computes in float32
+    outputs  the positions or keys of the only outputs to keep, with the updates that they need
 
     Each shared variable that `fn` does not update is copied as it is now. What depends on those alone is
     computed once, and matrices are packed once. The variables that `fn` updates stay shared with it.
@@ -29,21 +31,21 @@ def freeze(fn: Any, *, weights: str | None = None) -> Any:
     if not (weights is None or (isinstance(weights, str) and weights in FORMATS)):
         raise ValueError(f"weights is {weights!r}; it must be None or one of {', '.join(map(repr, FORMATS))}")
     with theano.change_flags(compute_test_value="off"):
-        maker, inputs, outputs = snapshot.of(fn)
+        maker, inputs, results = snapshot.of(fn, outputs)
         mode = theano.compile.get_mode(maker.mode)
-        optimised = _optimised(inputs, outputs, mode, maker.accept_inplace, weights)
+        optimised = _optimised(inputs, results, mode, maker.accept_inplace, weights)
         freeze_graph(optimised, weights)
         _share_c_code(optimised)
 
         # The graph as written, and what the rewrites noted, hold the weights as they were before folding.
         # Only the result is kept, which halves the memory and the pickle.
         leaves = {inner: given.variable for inner, given in zip(optimised.inputs, inputs, strict=True)}
-        snapshot.point_to(inputs, outputs, optimised.outputs, leaves)
-        fgraph, _ = std_fgraph(inputs, outputs, accept_inplace=True)
+        snapshot.point_to(inputs, results, optimised.outputs, leaves)
+        fgraph, _ = std_fgraph(inputs, results, accept_inplace=True)
         report.store(fgraph, report.load(optimised))
         frozen = FunctionMaker(
             inputs,
-            None if maker.return_none else outputs[0] if maker.unpack_single else outputs,
+            None if maker.return_none else results[0] if maker.unpack_single else results,
             theano.Mode() if isinstance(mode, theano.compile.DebugMode) else mode,
             accept_inplace=True,
             on_unused_input="ignore",

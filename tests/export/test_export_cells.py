@@ -89,8 +89,10 @@ def test_a_large_integer_is_exact_and_wraps_round():
 GATES = {mklrnn.simple_rnn: (1, "RNN"), mklrnn.gru: (3, "GRU"), mklrnn.lstm: (4, "LSTM")}
 NATIVE = [
     (mklrnn.lstm, {}),
-    (mklrnn.lstm, {"gate_order": "gofi", "reverse": True, "lengths": True, "peepholes": random(3, H)}),
-    (mklrnn.lstm, {"coupled_gates": True, "clip_gradients": 1.0, "gate_activation": "hard_sigmoid"}),
+    (mklrnn.lstm, {"gate_order": "gofi", "reverse": True, "lengths": True}),
+    (mklrnn.gru, {"mask": True, "reverse": True}),
+    (mklrnn.lstm, {"coupled_gates": True, "clip_gradients": 1.0}),
+    (mklrnn.lstm, {"gate_activation": "hard_sigmoid"}),
     (mklrnn.lstm, {"clip_preactivations": 0.3, "cell_activation": "softsign"}),
     (mklrnn.gru, {"recurrent_bias": random(3 * H), "lengths": True}),
     (mklrnn.gru, {"recurrent_bias": random(3 * H), "reset_before": True, "gate_order": "znr"}),
@@ -105,7 +107,7 @@ LOOPED = [
     (mklrnn.simple_rnn, {"activation": "softplus"}),
     (mklrnn.lstm, {"clip_cell": 0.2}),
     (mklrnn.lstm, {"projection": random(H, H), "lengths": True}),
-    (mklrnn.gru, {"mask": True, "reverse": True}),
+    (mklrnn.lstm, {"peepholes": random(3, H)}),
     (mklrnn.simple_rnn, {"zoneout_h": 0.25}),
 ]
 
@@ -127,7 +129,8 @@ def test_a_function_becomes_the_operator_where_its_options_allow(function, optio
         (random(n, len(each), D), random(len(each), H), np.array(each))
         for n, each in [(6, [4, 0, 6]), (1, [1])]
     ]
-    found = operators(check([x, h0, lengths], outputs, *calls))
+    is_usual = not any("activation" in name for name in options)  # OpenVINO refuses most others
+    found = operators(check([x, h0, lengths], outputs, *calls, in_openvino=is_usual))
     assert (operator in found, "Loop" in found) == (
         (True, False) if (function, options) in NATIVE else (False, True)
     )

@@ -1,6 +1,7 @@
 """`python -m mklrnn run --py2`, and what plain `run` does for an old program."""
 
 import os
+import pickle
 import shutil
 import subprocess
 import sys
@@ -41,14 +42,14 @@ def write(tmp_path):
     return write
 
 
-@pytest.mark.parametrize("name", ["language", "files", "arrays"])
+@pytest.mark.parametrize("name", ["language", "files", "arrays", "order", "library", "old_numpy"])
 def test_a_program_prints_what_it_prints_under_python_2(run, name):
     result = run("--py2", SAMPLES / f"{name}.py2", "é", LC_ALL="C")
     assert result.stdout == (SAMPLES / f"{name}.out").read_text("utf-8"), result.stderr
     assert result.returncode == 0
 
 
-@pytest.mark.parametrize("name", ["language", "files"])
+@pytest.mark.parametrize("name", ["language", "files", "order", "library"])
 def test_the_expected_outputs_are_those_of_python_2(run, name):
     pyenv = Path(os.environ.get("PYENV_ROOT", "~/.pyenv")).expanduser()
     for python in filter(None, [*pyenv.glob("versions/2.7*/bin/python"), shutil.which("python2.7")]):
@@ -256,3 +257,83 @@ def test_removed_names_work_under_plain_run(run, write):
     write({"main.py": source})
     result = run("main.py")
     assert (result.stdout, result.stderr) == ("['f', 'i', 'b', 'O', 'U']\n1.0 True True 3.5\n", "")
+
+
+def test_theano_counts_comparisons_and_differentiates_draws_as_it_did(run, write):
+    source = """
+        import theano, theano.tensor as T
+        from theano.sandbox.rng_mrg import MRG_RandomStreams
+        x, random = T.dvector(), MRG_RandomStreams(1)
+        counts = [(x > 0) + (x > 1) for _ in range(2)] + [(x > 0) - (x < 0), -(x > 0), T.cumsum(x > 0)]
+        print [(y.dtype, y.eval({x: [2, 2]}).tolist()) for y in counts[1:]], ((x > 0) * (x > 1)).dtype
+        draws = random.normal((2,), x), random.uniform((2,), x, x + 1), x * 0 + random.binomial((2,), p=x)
+        draws += (x * 0 + random.multinomial(pvals=x[None, :])[0],)
+        print [T.grad(y.sum(), x).eval({x: [0.5, 0.5]}).round(5).tolist() for y in draws]
+    """
+    write({"main.py": source})
+    result = run("--py2", "main.py")
+    assert result.stdout.splitlines() == [
+        "[('int8', [2, 2]), ('int8', [1, 1]), ('int8', [-1, -1]), ('int8', [1, 2])] bool",
+        "[[1.0, 1.0], [1.0, 1.0], [0.0, 0.0], [0.0, 0.0]]",
+    ], result.stderr
+    assert (
+        result.stderr.startswith("mklrnn: main.py:4: a sum of comparisons") and result.stderr.count("\n") == 1
+    )
+
+
+def test_names_that_moved_are_found_and_one_that_was_deleted_names_its_successor(run, write):
+    pytest.importorskip("sklearn")
+    source = """
+        import scipy, scipy.misc, scipy.signal
+        from scipy.misc import imread, logsumexp
+        from sklearn.externals import joblib
+        from sklearn.externals.joblib import Parallel
+        from sklearn.cross_validation import KFold, train_test_split
+        print scipy.zeros(1).tolist(), logsumexp([0]), len(scipy.signal.hamming(3)), joblib.__name__
+        KFold(10, n_folds=2)
+    """
+    write({"main.py": source, "weaver.py": "from scipy import weave"})
+    result = run("--py2", "main.py")
+    assert result.stdout == "[0.0] 0.0 3 joblib\n", result.stderr
+    assert "sklearn.model_selection.KFold" in result.stderr.splitlines()[-1]
+    assert "Cython or Numba replaces it" in run("--py2", "weaver.py").stderr.splitlines()[-1]
+
+
+LIBRARY = """
+    # coding: utf-8
+    import numpy as np, random
+    def describe():
+        random.seed(1)
+        print "é", 3 / 2, {"a": 1, "c": 2, "b": 3, "W": 4}.keys(), np.float(1), random.randint(0, 99)
+"""
+OLD_ANSWERS = "é 1 ['a', 'c', 'b', 'W'] 1.0 13"
+
+
+def test_a_python_3_script_that_imports_an_old_library_stays_python_3(run, write):
+    script = "import old\nold.describe()\nprint('a', 3 / 2)"
+    write({"old.py": LIBRARY, "main.py": script, "alone.py": "print('a', 3 / 2)"})
+    result = run("--py2", "main.py")
+    assert result.stdout.splitlines() == [OLD_ANSWERS, "a 1.5"] and "main.py is Python 3" in result.stderr
+    assert run("--py2", "alone.py").stdout == "('a', 1)\n"
+
+
+def test_a_folder_can_be_imported_from_python_3(run, write):
+    source = """
+        import random, mklrnn, theano.tensor as T
+        mklrnn.python2("model")
+        import beside, old
+        old.describe()
+        random.seed(1)
+        print(3 / 2, beside.half, random.randint(0, 99), ((T.scalar() > 0) + (T.scalar() > 0)).dtype)
+        mklrnn.python2("absent")
+    """
+    write({"model/old.py": LIBRARY, "main.py": source, "beside.py": "half = 1 / 2"})
+    result = run("main.py", launcher=[sys.executable])
+    assert result.stdout.splitlines() == [OLD_ANSWERS, "1.5 0.5 17 bool"], result.stderr
+    assert result.stderr.endswith("folder is 'absent', which is no folder\n")
+
+
+def test_what_an_old_program_pickles_opens_without_mklrnn():
+    source = b"import collections as c; x = [{1: {2}}, c.Counter('ab'), c.defaultdict(list), frozenset([3])]"
+    stored = pickle.dumps(evaluate(source))
+    assert b"mklrnn" not in stored and pickle.loads(stored) == [{1: {2}}, {"a": 1, "b": 1}, {}, {3}]

@@ -181,7 +181,7 @@ def test_numpy_another_linker_the_exporter_and_load_take_the_rounded_weights(wei
     function, arguments = recurrent_model(), (random(4, 3, 37), np.ones((4, 3), "int8"))
     frozen, expected = mklrnn.freeze(function, weights=weights), function(*arguments)
     (tmp_path / "model").write_bytes(pickle.dumps(frozen))
-    loaded = mklrnn.load(tmp_path / "model")
+    loaded = mklrnn.load(tmp_path / "model", trusted=True)
     np.testing.assert_array_equal(loaded(*arguments), frozen(*arguments))
     assert f"products with weights in {weights}, by " in str(mklrnn.explain(loaded))
     with theano.change_flags(cxx=""):

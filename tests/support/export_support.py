@@ -1,5 +1,8 @@
 """Exports a graph, and compares ONNX Runtime's results with Theano's."""
 
+import importlib.util
+import sys
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -27,6 +30,21 @@ def runner(model):
     return lambda *values: session.run(None, dict(zip(names, map(np.asarray, values), strict=True)))
 
 
+def runners(model, in_openvino=True):
+    """ONNX Runtime, and OpenVINO if it is installed."""
+    yield runner(model)
+    if in_openvino and importlib.util.find_spec("openvino"):
+        # Or it would report its import to its makers.
+        sys.modules.update(dict.fromkeys(["openvino.tools.ovc", "openvino_telemetry"]))
+        import openvino
+
+        core = openvino.Core()
+        compiled = core.compile_model(
+            core.read_model(model.SerializeToString()), "CPU", {"INFERENCE_PRECISION_HINT": "f32"}
+        )
+        yield lambda *values: list(map(np.array, compiled(list(values)).values()))
+
+
 def operators(graph):
     """The names of those in a model, or in a graph and its subgraphs."""
     nodes = getattr(graph, "graph", graph).node
@@ -45,12 +63,12 @@ def assert_same(actual, expected):
             np.testing.assert_array_equal(a, b, err_msg=f"result {i}")
 
 
-def check(inputs, outputs, *calls, optimizer="fast_run"):
+def check(inputs, outputs, *calls, optimizer="fast_run", in_openvino=False):
     """Assert that the model gives, for the arguments of each call, what the graph does as it is written."""
     expected = stock_function(inputs, outputs)
     expected.maker.mode = theano.Mode("py", optimizer)
     model = mklrnn.to_onnx(expected)
-    run = runner(model)
-    for values in calls:
-        assert_same(run(*values), expected(*values))
+    for run in runners(model, in_openvino):
+        for values in calls:
+            assert_same(run(*values), expected(*values))
     return model

@@ -637,7 +637,7 @@ def function_with_its_own_gradient(k):
 
 
 @near_miss("cannot compute")
-def sorted_state(k):
+def cumulative_product(k):
     return elman(k, lambda new, h: T.cumprod(new, -1))
 
 

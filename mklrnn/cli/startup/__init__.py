@@ -1,1 +1,1 @@
-"""`run` puts this folder on PYTHONPATH, so it holds nothing but sitecustomize.py and what that imports."""
+"""`run` puts this folder on PYTHONPATH, so it holds nothing but sitecustomize.py."""

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType, TracebackType
+from typing import Any
 
 # Set by run.py, which cannot be imported yet: that would import Theano.
 _PYTHON2_VARIABLE = "MKLRNN_RUN_PY2"
@@ -47,22 +48,16 @@ class _AfterImport:
         return spec
 
 
-def _is_installed() -> bool:
-    """The program may have started the Python of another environment."""
-    return importlib.util.find_spec("mklrnn") is not None
-
-
 def _watch(_library: ModuleType) -> None:
-    if _is_installed():
-        importlib.import_module("mklrnn.cli.watch").install()
+    importlib.import_module("mklrnn.cli.watch").install()
 
 
-def _python2(name: str) -> ModuleType:
-    """A module of mklrnn/python2, loaded without the package `mklrnn`, and so without Theano."""
+def _alone(package: str, module: str = "") -> Any:
+    """A part of mklrnn, loaded without the package `mklrnn`, and so without Theano."""
     hook = importlib.import_module("_mklrnn_hook")
     hook.load_repairs()
-    hook.load_alone("python2")
-    return importlib.import_module(f"mklrnn.python2.{name}")
+    loaded = hook.load_alone(package)
+    return importlib.import_module(f"mklrnn.{package}.{module}") if module else loaded
 
 
 def _advise_on_python2() -> None:
@@ -71,7 +66,7 @@ def _advise_on_python2() -> None:
     def show_and_advise(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
         show(kind, error, trace)
         suspect = isinstance(error, (SyntaxError, NameError, ImportError, AttributeError))
-        if suspect and _is_installed() and (file := _python2("symptoms").python2_file(error)):
+        if suspect and (file := _alone("python2", "symptoms").python2_file(error)):
             advice = "looks like Python 2. Run the program with: python -m mklrnn run --py2"
             print(f"mklrnn: {file.removeprefix(os.getcwd() + os.sep)} {advice} ...", file=sys.stderr)
 
@@ -91,13 +86,11 @@ def _step_aside() -> None:
 
 
 if __name__ == "sitecustomize":
-    import _mklrnn_old_names
-
-    sys.meta_path.insert(0, _AfterImport(["numpy"], _mklrnn_old_names.restore_in_numpy))
-    _mklrnn_old_names.restore_in_python()
-    if (_home := os.environ.get(_PYTHON2_VARIABLE)) and _is_installed():
-        _python2("loader").install(_home)
-    else:
-        _advise_on_python2()
-    sys.meta_path.insert(0, _AfterImport(["theano", "mklrnn"], _watch))
+    if importlib.util.find_spec("mklrnn"):  # The program may have started the Python of another environment.
+        _alone("compat").restore_old_names()
+        if _home := os.environ.get(_PYTHON2_VARIABLE):
+            _alone("python2", "loader").install(_home)
+        else:
+            _advise_on_python2()
+        sys.meta_path.insert(0, _AfterImport(["theano", "mklrnn"], _watch))
     _step_aside()

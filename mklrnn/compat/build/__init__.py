@@ -4,6 +4,7 @@
 from ..importer import Repair
 from .compile_cache import COMPILE_CACHE
 from .compile_lock import COMPILE_LOCK
+from .no_compiler import NO_COMPILER
 from .portability import PORTABILITY
 from .scan_extension import SCAN_EXTENSION
 from .setup_faults import SETUP_FAULTS
@@ -19,4 +20,4 @@ RUN_COMPILER = Repair(
     },
 )
 
-BUILD = (RUN_COMPILER, SCAN_EXTENSION, *COMPILE_CACHE, COMPILE_LOCK, *PORTABILITY, *SETUP_FAULTS)
+BUILD = (RUN_COMPILER, SCAN_EXTENSION, *COMPILE_CACHE, COMPILE_LOCK, *PORTABILITY, *SETUP_FAULTS, NO_COMPILER)

@@ -24,6 +24,7 @@ from ...parallel import side_by_side
 from ..fallbacks import first_error, report_fallback
 from ..importer import Repair
 from .compile_speed import enabled
+from .no_compiler import adopted
 
 _MAX_MODULES_PER_LIBRARY = 16
 _SECONDS_BEFORE_PROGRESS = 2
@@ -255,7 +256,7 @@ def _build_at_first_miss(cmodule: ModuleType) -> None:
     def module_from_key(self: Any, key: Any, lnk: Any = None, keep_lock: bool = False) -> Any:
         if _collecting.get():
             raise _Request(key, lnk)
-        if (nodes := _nodes.get()) and key not in self.entry_from_key and enabled():
+        if (nodes := _nodes.get()) and key not in self.entry_from_key and enabled() and not adopted():
             _nodes.set(())
             _compile_missing(nodes, self)
         return stock(self, key, lnk, keep_lock)

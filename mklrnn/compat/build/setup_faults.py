@@ -66,6 +66,8 @@ def writable(prepare: Callable[[str], str]) -> Callable[[str], str]:
     """Wrap the function that creates Theano's compile folder, so that it proves the folder can be written."""
 
     def prepare_and_try(path: str) -> str:
+        if not sys.modules["theano.configdefaults"].config.cxx and os.path.isdir(path):
+            return os.path.realpath(os.path.expanduser(path))  # With no compiler, it is only read.
         try:
             folder = prepare(path)
             tempfile.TemporaryFile(dir=folder).close()
@@ -91,7 +93,7 @@ def blas_fault() -> str | None:
     import theano
     from theano.tensor.blas import ldflags
 
-    if not (theano.config.blas.ldflags and theano.config.cxx):
+    if not (theano.config.blas.ldflags and shutil.which(theano.config.cxx)):
         return None
     flags = [*ldflags(libs=False, flags=True), *(f"-L{folder}" for folder in ldflags(False, libs_dir=True))]
     flags += [f"-l{name}" for name in ldflags()]

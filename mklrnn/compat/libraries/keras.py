@@ -1,10 +1,11 @@
 """Repairs for Keras 1.2.2 and 2.0.0 to 2.3.1."""
 
+import functools
 import importlib.util
+import re
 from collections.abc import Sequence
+from types import ModuleType
 from typing import Any
-
-import numpy as np
 
 from ..importer import Repair
 from .removed import collections_repair, getargspec_repair
@@ -108,8 +109,10 @@ YAML = Repair(
 )
 
 
-def array_of_lists(lists: Sequence[Any]) -> np.ndarray:
+def array_of_lists(lists: Sequence[Any]) -> Any:
     """What `np.array` used to make of lists that may differ in length."""
+    import numpy as np
+
     return np.array(lists, dtype=object if len(set(map(len, lists))) > 1 else None)
 
 
@@ -157,7 +160,94 @@ NUMPY_BACKEND = Repair(
     },
 )
 
+
+class _Default(str):
+    """An argument that the user did not give."""
+
+
+def check_gates(layer: Any, version: str) -> str:
+    """Up to 2.2 the default gates were `hard_sigmoid`. A file of weights does not name them."""
+    has_default = getattr(getattr(layer, "cell", None), "has_default_gates", False)
+    if has_default and tuple(map(int, re.findall(r"\d+", version)[:2])) < (2, 3):
+        raise ValueError(
+            f"Keras {version} wrote these weights, and its default gates were not those that the layer"
+            f" {layer.name} has now. Give it recurrent_activation='hard_sigmoid',"
+            " or what it was trained with."
+        )
+    return version
+
+
+GATES = Repair(
+    "keras-gates",
+    edits={
+        "keras.layers.recurrent": {
+            "     recurrent_activation='sigmoid',": "     recurrent_activation=default_gates,",
+            "activations.get(recurrent_activation)": (
+                "activations.get(recurrent_activation); "
+                "self.has_default_gates = recurrent_activation is default_gates"
+            ),
+        },
+        "keras.engine.saving": {
+            "if original_keras_version == '1':": (
+                "if check_gates(layer, original_keras_version or '2.3') == '1':"
+            )
+        },
+    },
+    names={"default_gates": _Default("sigmoid"), "check_gates": check_gates},
+)
+
+
+def _name_the_writer(saving: ModuleType) -> None:
+    if (stock := getattr(saving, "_deserialize_model", None)) is None:
+        return
+
+    @functools.wraps(stock)
+    def deserialize(h5dict: Any, *arguments: Any, **options: Any) -> Any:
+        try:
+            return stock(h5dict, *arguments, **options)
+        except (ValueError, TypeError, KeyError) as error:
+            version = as_text(h5dict["keras_version"]) if "keras_version" in h5dict else "1"
+            if not version.startswith(("0", "1")) or "model_config" not in h5dict:
+                raise
+            raise ValueError(
+                f"Keras {version} wrote this model, and this release cannot read it ({str(error)[:60]})."
+                " Install keras==1.2.2."
+            ) from None
+
+    vars(saving)["_deserialize_model"] = deserialize
+
+
+WRITER = Repair("keras-writer", after={"keras.engine.saving": _name_the_writer})
+
+
+def depends_on_phase(layer: Any) -> bool:
+    inner = [
+        *getattr(layer, "layers", ()),
+        *filter(None, (getattr(layer, x, None) for x in ("layer", "cell"))),
+    ]
+    rates = (
+        getattr(layer, name, 0) for name in ("rate", "stddev", "dropout", "recurrent_dropout", "momentum")
+    )
+    return any(isinstance(rate, float) and rate for rate in rates) or any(map(depends_on_phase, inner))
+
+
+# With a fixed batch size the layer runs in a scan, which loses the learning phase and the random streams.
+TIME_DISTRIBUTED = Repair(
+    "keras-time-distributed",
+    edits={
+        "keras.layers.wrappers": {
+            "if input_shape[0]:\n            # batch size matters": (
+                "if input_shape[0] and not depends_on_phase(self.layer):\n            # batch size matters"
+            )
+        }
+    },
+    names={"depends_on_phase": depends_on_phase},
+)
+
 KERAS = (
+    GATES,
+    WRITER,
+    TIME_DISTRIBUTED,
     COLLECTIONS,
     GETARGSPEC,
     PKG_RESOURCES,

@@ -6,7 +6,7 @@ Theano is imported only when a file names one of its classes.
 import io
 import pickle
 from functools import cached_property
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
@@ -14,18 +14,25 @@ if TYPE_CHECKING:
     from .old_theano import Upgrader
 
 # A GPU array was stored as a call of one of these on a NumPy array.
-_GPU_ARRAYS = {
+GPU_ARRAYS = {
     ("theano.sandbox.cuda.type", "CudaNdarray_unpickler"),
     ("theano.sandbox.gpuarray.type", "GpuArray_unpickler"),
     ("theano.gpuarray.type", "GpuArray_unpickler"),
 }
 
-# The constructors of these modules took raw bytes in a `str`, and now accept them as Latin-1 text.
-_TAKE_RAW_BYTES = ("numpy.core.multiarray", "datetime")
+# These took raw bytes in a `str`, as the argument at this place.
+_TAKE_RAW_BYTES = {
+    ("numpy.core.multiarray", "scalar"): 1,
+    **{("datetime", name): 0 for name in ("date", "datetime", "time")},
+}
 
 
 def _keep_on_host(array: np.ndarray, context: object = None) -> np.ndarray:
     return array
+
+
+class _Undecoded(str):
+    """A string that is no text in the file's encoding, with one character for each byte."""
 
 
 class _NotPlain(Exception):
@@ -42,20 +49,20 @@ class _PlainUnpickler(pickle.Unpickler):
 class Unpickler(pickle._Unpickler):
     """Reads what Python 2 or 3 pickled. It takes the arguments of `pickle.Unpickler`.
 
-    Python 2 had one type for text and bytes. Unless an `encoding` is given, such a string is read as UTF-8 if
-    it is valid UTF-8, and else as Latin-1; the contents of arrays and dates keep their bytes either way.
-    That takes a look at each instruction, which only the unpickler that is written in Python allows.
+    Python 2 had one type for text and bytes. The contents of arrays and dates keep their bytes, and any other
+    such string is text in `encoding`. That takes a look at each instruction, which only the unpickler that is
+    written in Python allows.
     """
 
     dispatch = dict(pickle._Unpickler.dispatch)
     stack: list[Any]
     memo: dict[int, Any]
     encoding: str
+    errors: str
 
-    def __init__(self, file: IO[bytes], *, encoding: str | None = None, **options: Any) -> None:
-        super().__init__(file, encoding=encoding or "latin1", **options)
-        self._tries_utf8 = encoding is None
-        self._utf8: dict[int, str] = {}  # By identity: an equal `unicode` has no raw bytes.
+    def __init__(self, file: IO[bytes], *, encoding: str = "utf-8", **options: Any) -> None:
+        super().__init__(file, encoding=encoding, **options)
+        self._undecoded: dict[int, _Undecoded] = {}  # Those that have not yet turned out to be data.
         self._file = file
         self._file_read = self._read
         self._file_readline = self._read_line
@@ -70,6 +77,8 @@ class Unpickler(pickle._Unpickler):
             pass
         try:
             result = super().load()
+            for text in self._undecoded.values():
+                self._refuse(text.encode("latin1"))
             if "_theano" in vars(self):
                 self._theano.finish()
             return result
@@ -89,7 +98,7 @@ class Unpickler(pickle._Unpickler):
             if self._file.readline(80).endswith(b"\r\n"):
                 raise _NotPlain
             self._file.seek(start)
-            reader = _PlainUnpickler(self._file, encoding="ascii" if self._tries_utf8 else self.encoding)
+            reader = _PlainUnpickler(self._file, encoding=self.encoding, errors=self.errors)
             result = reader.load()
         except Exception:
             self._file.seek(start)
@@ -119,46 +128,70 @@ class Unpickler(pickle._Unpickler):
 
         return Upgrader()
 
+    def _check_format(self, module: str) -> None:
+        if "joblib.numpy_pickle" in module:
+            raise pickle.UnpicklingError("it is a file of joblib; joblib.load opens it")
+
     def find_class(self, module: str, name: str) -> Any:
-        if (module, name) in _GPU_ARRAYS:
+        if (module, name) in GPU_ARRAYS:
             return _keep_on_host
+        self._check_format(module)
         if module.partition(".")[0] in ("theano", "pygpu", "cuda_ndarray"):
             return self._theano.find(module, name, super().find_class)
         return super().find_class(module, name)
 
+    def _refuse(self, data: bytes) -> NoReturn:
+        raise pickle.UnpicklingError(
+            f"its string {data[:40]!r} is not {self.encoding} text; pass the encoding that the program used,"
+            ' such as encoding="latin1"'
+        )
+
     def _decode_string(self, value: bytes) -> str | bytes:
-        if self._tries_utf8 and not value.isascii():
-            try:
-                text = value.decode()
-            except UnicodeDecodeError:
-                return value.decode("latin1")
-            self._utf8[id(text)] = text
-            return text
-        return super()._decode_string(value)  # type: ignore[misc]
+        try:
+            return super()._decode_string(value)  # type: ignore[misc]
+        except UnicodeDecodeError:
+            text = _Undecoded(value, "latin1")
+            return self._undecoded.setdefault(id(text), text)
 
     def _raw(self, value: object) -> object:
-        """A string that was taken for UTF-8 and turns out to be data, with one character for each byte."""
-        return (
-            value.encode().decode("latin1") if isinstance(value, str) and id(value) in self._utf8 else value
-        )
+        """The bytes of a string that turns out to be data."""
+        self._undecoded.pop(id(value), None)
+        if isinstance(value, _Undecoded):
+            return value.encode("latin1")
+        return value.encode(self.encoding, self.errors) if isinstance(value, str) else value
+
+    def _as_text(self, strings: Any) -> Any:
+        """NumPy's bytes, alone or in an array, were strings like any other."""
+        try:
+            text = np.char.decode(strings, self.encoding, self.errors)
+        except UnicodeDecodeError as error:
+            self._refuse(error.object)
+        return text.astype(f"U{max(strings.itemsize, 1)}") if isinstance(strings, np.ndarray) else str(text)
 
     def _load_reduce(self) -> None:
         arguments, function = self.stack.pop(), self.stack[-1]
-        if getattr(function, "__module__", None) in _TAKE_RAW_BYTES:
-            arguments = tuple(map(self._raw, arguments))
-        self.stack[-1] = function(*arguments)
+        place = _TAKE_RAW_BYTES.get((getattr(function, "__module__", ""), getattr(function, "__name__", "")))
+        if place is None or not any(isinstance(x, str) for x in arguments[place : place + 1]):
+            self.stack[-1] = function(*arguments)
+            return
+        made = function(*arguments[:place], self._raw(arguments[place]), *arguments[place + 1 :])
+        self.stack[-1] = self._as_text(made) if isinstance(made, np.bytes_) else made
 
     def _load_build(self) -> None:
         instance, state = self.stack[-2:]
-        if isinstance(instance, np.ndarray) and isinstance(state, tuple):
-            state = tuple(map(self._raw, state))
-            if isinstance(instance, np.ma.MaskedArray):  # Its mask is not accepted as text.
-                state = tuple(x.encode("latin1") if isinstance(x, str) else x for x in state)
-            self.stack[-1] = state
+        is_old = (
+            isinstance(instance, np.ndarray)
+            and isinstance(state, tuple)
+            and any(isinstance(x, str) for x in state[:5])
+        )
+        if is_old:
+            self.stack[-1] = tuple(map(self._raw, state))
         if type(instance).__module__.startswith("theano.") and self._theano.restore(instance, state):
             self.stack.pop()
         else:
             super().load_build()  # type: ignore[misc]
+        if is_old and type(instance) is np.ndarray and instance.dtype.kind == "S" and instance.size:
+            instance.__setstate__(self._as_text(instance).__reduce__()[2])  # In place: the memo holds it.
 
     dispatch[pickle.REDUCE[0]] = _load_reduce  # type: ignore[assignment]
     dispatch[pickle.BUILD[0]] = _load_build  # type: ignore[assignment]

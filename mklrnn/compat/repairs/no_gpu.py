@@ -9,6 +9,9 @@ from ..importer import Repair
 # The flags that name a device, and their values for the CPU.
 _ON_CPU = {"device": "cpu", "init_gpu_device": "", "contexts": ""}
 
+# Flags of cuDNN that Theano 1.0 refuses, though they mean nothing on a CPU.
+_REMOVED = ("dnn.conv.algo_bwd", "dnn.conv.workmem", "dnn.conv.workmem_bwd")
+
 _ignored: list[str] = []
 
 
@@ -31,6 +34,8 @@ def _filter_flags(parser: ModuleType) -> None:
 
     def fetch_for_cpu(key: str, delete_key: bool = False) -> str:
         value = fetch(key, delete_key)
+        if key in _REMOVED:
+            raise KeyError(key)
         if key in _ON_CPU and _cannot_be_driven(value):
             ignore_gpu(f"{key}={value}")
             return _ON_CPU[key]

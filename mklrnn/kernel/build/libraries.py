@@ -7,6 +7,7 @@ import ctypes
 import functools
 import os
 import re
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import metadata
@@ -29,7 +30,11 @@ class Mkl:
 
 @functools.cache
 def find_mkl() -> Mkl | None:
-    """The MKL of the `mkl` and `mkl-include` packages, if both are installed."""
+    """The MKL of the `mkl` and `mkl-include` packages, if both are installed: by conda, or else by pip."""
+    prefix = Path(sys.prefix)
+    for record in prefix.glob("conda-meta/mkl-include-[0-9]*.json"):
+        for path in prefix.glob("lib/libmkl_rt.so.*"):
+            return Mkl(path, prefix / "include", record.name.split("-")[2])
 
     def find(package: str, pattern: str) -> Path | None:
         paths = (file.locate() for file in metadata.files(package) or () if re.fullmatch(pattern, file.name))
@@ -46,7 +51,7 @@ def require_mkl() -> Mkl:
     mkl = find_mkl()
     if mkl is None:
         raise SetupError(
-            "MKLRNN_ENGINE is mkl, but MKL is not installed. Run `pip install mkl mkl-include` "
+            "MKLRNN_ENGINE is mkl, but MKL is not installed. Install mkl and mkl-include with pip or conda "
             "(x86-64 only), or set MKLRNN_ENGINE to auto or simd."
         )
     return mkl

@@ -10,6 +10,7 @@ import functools
 import hashlib
 import os
 import platform
+import re
 import shutil
 import subprocess
 import tempfile
@@ -21,14 +22,25 @@ from ...parallel import side_by_side
 
 RUNTIME = Path(__file__).parents[1] / "runtime"
 
-_BEFORE_USER_FLAGS = ("-O2", "-mcpu=native" if platform.machine() == "aarch64" else "-march=native")
+_NATIVE = "-mcpu=native" if platform.machine() == "aarch64" else "-march=native"
 # The activations rely on exact IEEE rounding, and callers on NaN staying NaN.
 _AFTER_USER_FLAGS = ("-std=c++17", "-fno-fast-math", "-fno-math-errno", "-ffp-contract=fast", "-Wno-psabi")
 _LIBRARY_FLAGS = ("-shared", "-fPIC", "-fvisibility=hidden", "-pthread", "-pipe")
 
+_FEATURE = re.compile(
+    r"#define __(?:ARM_FEATURE_)?"
+    r"((?:S?SSE|AVX|AMX|FMA|F16C|BMI|LZCNT|POPCNT|MOVBE|GFNI|XOP|DOTPROD|SVE|ATOMICS|MATMUL|BF16)"
+    r"\w*?)(?:__)? "
+)
+_FEATURE_NAMES = {"SSE3": "pni", "BMI": "bmi1", "LZCNT": "abm", "DOTPROD": "asimddp", "MATMUL_INT8": "i8mm"}
+
 
 class SetupError(RuntimeError):
     """Something about the machine or the environment is wrong. The message has the remedy."""
+
+
+class NotBuilt(SetupError, NotImplementedError):
+    """The cache lacks a library, and there is no compiler. Theano then runs the Op in Python."""
 
 
 @dataclass(frozen=True)
@@ -43,17 +55,27 @@ class Library:
 
 @dataclass(frozen=True)
 class Toolchain:
+    """With a `recorded_stamp`, it stands for a compiler that is not there, and only finds what that built."""
+
     compiler: str
     flags: tuple[str, ...]
     folder: Path
+    recorded_stamp: str | None = None
+
+    @property
+    def _is_native(self) -> bool:
+        targets = [flag for flag in self.flags if flag.startswith(("-march=", "-mcpu="))]
+        return not targets or targets[-1].endswith("=native")
 
     @property
     def _options(self) -> tuple[str, ...]:
-        return (*_BEFORE_USER_FLAGS, *self.flags, *_AFTER_USER_FLAGS, *_LIBRARY_FLAGS)
+        return ("-O2", *[_NATIVE] * self._is_native, *self.flags, *_AFTER_USER_FLAGS, *_LIBRARY_FLAGS)
 
     @functools.cached_property
-    def fingerprint(self) -> str:
-        """Changes with the compiler, the flags, the processor and the runtime's source."""
+    def stamp(self) -> str:
+        """Changes with the compiler, and with the processor unless the flags name one."""
+        if self.recorded_stamp:
+            return self.recorded_stamp
         found = shutil.which(self.compiler)
         if not found:
             raise SetupError(
@@ -61,16 +83,32 @@ class Toolchain:
                 "with THEANO_FLAGS=cxx=/path/to/compiler."
             )
         compiler = Path(found).resolve()
-        stamp = f"{compiler} {compiler.stat().st_mtime_ns}"
-        return _digest([stamp, *self._options, _processor(), source_version(RUNTIME)])
+        return _digest([f"{compiler} {compiler.stat().st_mtime_ns}", _processor() * self._is_native])
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """Changes also with the flags and the runtime's source."""
+        return _digest([self.stamp, *self._options, source_version(RUNTIME)])
+
+    def features(self) -> set[str]:
+        """The instructions that its code may use, as /proc/cpuinfo names them, but with no underscores."""
+        command = [self.compiler, *self._options, "-dM", "-E", "-x", "c++", os.devnull]
+        macros = _FEATURE.findall(subprocess.run(command, capture_output=True, text=True, check=False).stdout)
+        return {_FEATURE_NAMES.get(name, name.lower().replace("_", "")) for name in macros}
+
+    def path_of(self, library: Library) -> Path:
+        digest = _digest([self.fingerprint, library.source, *library.flags, library.version])
+        return self.folder / f"{library.name}-{digest}.so"
 
     def build(self, *libraries: Library) -> list[Path]:
         """The files of `libraries`; missing ones are compiled side by side."""
-        paths = [
-            self.folder / f"{lib.name}-{_digest([self.fingerprint, lib.source, *lib.flags, lib.version])}.so"
-            for lib in libraries
-        ]
+        paths = list(map(self.path_of, libraries))
         missing = {path: library for path, library in zip(paths, libraries, strict=True) if not path.exists()}
+        if missing and self.recorded_stamp:
+            raise NotBuilt(
+                f"there is no compiler, and the cache lacks {next(iter(missing))}. Install g++, or make "
+                "such a call once where the cache is filled."
+            )
         jobs = [functools.partial(self._compile, library, path) for path, library in missing.items()]
         list(side_by_side(jobs, threads=len(jobs)))
         return paths

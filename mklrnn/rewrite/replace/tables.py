@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
+from contextvars import ContextVar
 from dataclasses import replace
 
 import theano.tensor as T
@@ -14,10 +17,22 @@ from ...ops.recurrence import Application, Recurrence
 from ..graphs import Variable
 from ..scan.lookups import find_lookup
 
+_is_wanted = ContextVar("is_wanted", default=True)
+
+
+@contextlib.contextmanager
+def without_tables() -> Iterator[None]:
+    """For an export, since ONNX's operators multiply their input themselves."""
+    token = _is_wanted.set(False)
+    try:
+        yield
+    finally:
+        _is_wanted.reset(token)
+
 
 def run_by_table(call: Application) -> list[Variable] | None:
     """The outputs of `call` without the sequence that it looks up, or None if it has no such sequence."""
-    for sequence, array in call.arrays.items():
+    for sequence, array in call.arrays.items() if _is_wanted.get() else ():
         if sequence.axes != "tbc" or not sequence.is_float or call.layout.cell.until:
             continue
         if (lookup := find_lookup(array)) is None:

@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tarfile
 import zipfile
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -38,8 +39,8 @@ def contents(name):
     return gzip.decompress(stored) if name.endswith(".gz") else stored
 
 
-def loads(stored):
-    return mklrnn.load(io.BytesIO(stored))
+def loads(stored, trusted=True, **options):
+    return mklrnn.load(io.BytesIO(stored), trusted=trusted, **options)
 
 
 def test_the_samples_hold_no_paths():
@@ -52,31 +53,44 @@ def test_the_samples_hold_no_paths():
     [contents("data-0.pkl"), contents("data-0.pkl").replace(b"\n", b"\r\n"), contents("data-2.pkl")],
     ids=["text", "text from windows", "binary"],
 )
-def test_the_strings_of_python_2_become_text_and_its_arrays_keep_their_bytes(stored):
-    data = loads(stored)
-    assert data["words"] == {"café": 0, "café\u0301": 1, "naïve": 2}
+@pytest.mark.parametrize("trusted", [False, True])
+def test_the_strings_of_python_2_become_text_and_its_arrays_keep_their_bytes(stored, trusted):
+    data = loads(stored, trusted, encoding="latin1")
+    assert data["words"] == {"cafÃ©": 0, "café\u0301": 1, "naïve": 2}
     assert_array_equal(data["array"], np.arange(-3, 3, dtype="float32").reshape(2, 3).T, strict=True)
-    assert data["sentences"].tolist() == [[1, 2], ["é"]]
+    assert data["sentences"].tolist() == [[1, 2], ["Ã©"]]
     assert [x.tobytes() for x in data["like text"]] == ["éé".encode()] * 2
     assert data["masked"].tolist() == [-1, None]
     assert data["date"] == datetime.date(2015, 8, 13)
 
 
 @pytest.mark.parametrize("newline", [b"\n", b"\r\n"])
-@pytest.mark.parametrize("word", [b"caf\\xc3\\xa9", b"caf\\xe9"])
-def test_plain_data_is_read_by_the_same_rules(word, newline):
-    assert loads(b"(lp0\nS'%s'\np1\naVtea\np2\na.".replace(b"\n", newline) % word) == ["café", "tea"]
+@pytest.mark.parametrize("word, encoding", [(b"caf\\xc3\\xa9", "utf-8"), (b"caf\\xe9", "latin1")])
+def test_plain_data_is_read_by_the_same_rules(word, encoding, newline):
+    stored = b"(lp0\nS'%s'\np1\naVtea\np2\na.".replace(b"\n", newline) % word
+    assert loads(stored, encoding=encoding) == ["café", "tea"]
 
 
-def test_an_encoding_that_is_given_is_obeyed():
-    stored = contents("data-2.pkl")
-    assert "café".encode() in Unpickler(io.BytesIO(stored), encoding="bytes").load()[b"words"]
-    assert "cafÃ©" in Unpickler(io.BytesIO(stored), encoding="latin1").load()["words"]
+def test_no_encoding_is_guessed():
+    keys = b"(dS'\\xc3\\xa9'\nI0\nsS'\\xe9'\nI1\ns."
+    with pytest.raises(pickle.UnpicklingError, match=r"b'\\xe9' is not utf-8 text; .*latin1"):
+        loads(keys)
+    assert loads(keys, encoding="latin1") == {"Ã©": 0, "é": 1}
+    assert "café".encode() in Unpickler(io.BytesIO(contents("data-2.pkl")), encoding="bytes").load()[b"words"]
+    with pytest.raises(LookupError, match="utf-9"):
+        loads(keys, encoding="utf-9")
+
+
+@pytest.mark.parametrize("trusted", [False, True])
+def test_a_vocabulary_from_numpy_has_text_for_keys(trusted):
+    index, words, weights, state = mklrnn.load(SAMPLES / "unique.pkl", trusted=trusted)
+    assert index == {"café": 0, "tea": 1} and [index[word] for word in words] == [0, 1]
+    assert weights.tolist() == [-23, -61] and state.rand() == np.random.RandomState(3).rand()
 
 
 @pytest.mark.parametrize("version", ["0.7", "0.8", "0.9", "1.0", "gpu"])
 def test_stored_functions_are_fused_share_their_weights_and_give_the_old_numbers(version):
-    model = mklrnn.load(SAMPLES / f"functions-{version}.pkl.gz")
+    model = mklrnn.load(SAMPLES / f"functions-{version}.pkl.gz", trusted=True)
     x, weights = model["x"], model["weights"]
     assert type(weights) is T.sharedvar.TensorSharedVariable and type(weights.get_value()) is np.ndarray
     for actual, expected in zip(model["predict"](x), model["before"], strict=True):
@@ -93,7 +107,7 @@ def test_stored_functions_are_fused_share_their_weights_and_give_the_old_numbers
 @pytest.mark.parametrize("version", ["0.7", "gpu"])
 def test_a_stored_graph_can_be_differentiated_and_stored_again(version):
     with theano.change_flags(unpickle_function=False):
-        model = mklrnn.load(SAMPLES / f"functions-{version}.pkl.gz")
+        model = mklrnn.load(SAMPLES / f"functions-{version}.pkl.gz", trusted=True)
     assert model["train"] is None
     (x, h), weights = pickle.loads(pickle.dumps((model["graph"], model["weights"])))
     gradient = theano.function([x], T.grad(h[1].sum(), weights))
@@ -104,7 +118,7 @@ def test_a_stored_graph_can_be_differentiated_and_stored_again(version):
 
 @pytest.mark.parametrize("version", ["0.7", "0.8"])
 def test_a_gradient_that_an_old_release_took_is_fused(version):
-    stored = mklrnn.load(SAMPLES / f"gradient-{version}.pkl.gz")
+    stored = mklrnn.load(SAMPLES / f"gradient-{version}.pkl.gz", trusted=True)
     function = theano.function(stored["inputs"], stored["outputs"])
     assert not scans_in(function), mklrnn.explain(function)
     for actual, expected in zip(function(*stored["x"]), stored["y"], strict=True):
@@ -117,7 +131,7 @@ def test_scans_are_compared_by_theanos_own_method():
 
 @pytest.mark.parametrize("version", ["0.7", "0.8"])
 def test_ops_that_have_changed_give_the_old_numbers(version):
-    stored = mklrnn.load(SAMPLES / f"ops-{version}.pkl.gz")
+    stored = mklrnn.load(SAMPLES / f"ops-{version}.pkl.gz", trusted=True)
     for actual, expected in zip(stored["function"](stored["x"]), stored["y"], strict=True):
         assert_allclose(actual, expected, atol=1e-6)
 
@@ -126,7 +140,7 @@ def test_ops_that_have_changed_give_the_old_numbers(version):
 def test_lasagne_layers():
     from lasagne import layers
 
-    stored = mklrnn.load(SAMPLES / "lasagne.pkl.gz")
+    stored = mklrnn.load(SAMPLES / "lasagne.pkl.gz", trusted=True)
     x = T.ftensor3()
     predict = theano.function([x], layers.get_output(stored["net"], x, deterministic=True))
     assert not scans_in(predict)
@@ -177,24 +191,27 @@ def test_a_frozen_function_keeps_its_graph():
 
 
 def test_a_function_of_the_first_release():
-    stored, x, expected = mklrnn.load(SAMPLES.parent / "function-1.pickle")
+    stored, x, expected = mklrnn.load(SAMPLES.parent / "function-1.pickle", trusted=True)
     for actual, wanted in zip(loads(stored)(x), expected, strict=True):
         assert_allclose(actual, wanted, atol=1e-9)
 
 
-def test_pickles_that_follow_each_other_are_read_in_turn():
-    file = io.BytesIO(pickle.dumps([1]) + contents("data-2.pkl") + pickle.dumps("last", 0))
-    assert [type(mklrnn.load(file)) for _ in range(3)] == [list, dict, str]
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_pickles_that_follow_each_other_are_read_in_turn(pack):
+    file = io.BytesIO(pack(pickle.dumps([1]) + contents("unique.pkl") + pickle.dumps("last", 0)))
+    assert [type(mklrnn.load(file)) for _ in range(3)] == [list, tuple, str]
     with pytest.raises(EOFError):
         mklrnn.load(file)
+    file.seek(0)
+    assert mklrnn.load(file) == [1]
 
 
 def test_a_pipe():
     reader, writer = os.pipe()
-    os.write(writer, gzip.compress(contents("data-2.pkl")))
+    os.write(writer, gzip.compress(contents("unique.pkl")))
     os.close(writer)
     with open(reader, "rb") as file:
-        assert "café" in mklrnn.load(file)["words"]
+        assert "café" in mklrnn.load(file)[0]
 
 
 @pytest.mark.parametrize(
@@ -231,6 +248,8 @@ FAULTY = {
     "a tar archive": saved(write_tar),
     "without the entry 'pkl'": saved(write_zip),
     "bzip2": bz2.compress(b"N."),
+    "a file of joblib": b"csklearn.externals.joblib.numpy_pickle\nNDArrayWrapper\n.",
+    "zlib, as by joblib": zlib.compress(b"N."),
     "Git LFS pointer": b"version https://git-lfs.github.com/spec/v1\n",
     "web page": b"\n<!DOCTYPE html>",
     "not a pickle; it begins with b'cat,dog": b"cat,dog\n1,2\n",
@@ -247,7 +266,7 @@ def test_a_file_that_cannot_be_read_is_named_with_the_cause(cause, tmp_path):
     path = tmp_path / "model.pkl"
     path.write_bytes(FAULTY[cause])
     with pytest.raises(pickle.UnpicklingError, match=f"model.pkl: .*{cause}"):
-        mklrnn.load(path)
+        mklrnn.load(path, trusted=True)
 
 
 def test_a_file_opened_as_text_is_refused():
@@ -272,7 +291,7 @@ def test_arrays_are_read_without_theano_or_the_mklrnn_package():
 import sys, _mklrnn_hook
 _mklrnn_hook.load_repairs()
 from mklrnn.compat.pickles.old_pickles import Unpickler
-Unpickler(open({str(SAMPLES / "data-2.pkl")!r}, "rb")).load()
+Unpickler(open({str(SAMPLES / "data-2.pkl")!r}, "rb"), encoding="latin1").load()
 print("theano" in sys.modules, "mklrnn" in sys.modules)
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False False\n"
@@ -286,5 +305,5 @@ def test_a_scan_that_theano_has_optimised_keeps_its_steps(derived):
         function = theano.function(
             [x], theano.scan(lambda u, h: T.cumprod(u + h), x, theano.shared(state))[0]
         )
-        result = mklrnn.load(io.BytesIO(pickle.dumps(derived(function))))(rows)
+        result = loads(pickle.dumps(derived(function)))(rows)
     assert_allclose(np.squeeze(result), [state := np.cumprod(row + state) for row in rows])

@@ -46,7 +46,7 @@ ROUND_TRIPS = {
     "protocol 0": lambda value: pickle.loads(pickle.dumps(value, 0)),
     "default": lambda value: pickle.loads(pickle.dumps(value)),
     "in python": lambda value: pickle._loads(pickle._dumps(value)),
-    "mklrnn.load": lambda value: mklrnn.load(io.BytesIO(pickle.dumps(value))),
+    "mklrnn.load": lambda value: mklrnn.load(io.BytesIO(pickle.dumps(value)), trusted=True),
     "deepcopy": copy.deepcopy,
 }
 
@@ -98,7 +98,7 @@ def test_the_training_function_of_a_four_layer_lasagne_gru():
     with theano_ops_in_python():
         train = theano.function([inputs.input_var], cost, updates=updates)
         stored = pickle.dumps(train)
-        copies = pickle.loads(stored), mklrnn.load(io.BytesIO(stored))
+        copies = pickle.loads(stored), mklrnn.load(io.BytesIO(stored), trusted=True)
     expected = [train(x), train(x)]
     for loaded in copies:
         assert_allclose([loaded(x), loaded(x)], expected, 1e-5)

@@ -1,5 +1,6 @@
 """Second and higher derivatives of stock scan equal those of the same steps written out."""
 
+import functools
 import io
 import pickle
 import sys
@@ -161,7 +162,9 @@ def test_a_compiled_second_derivative_is_stored_and_opened(deep_recursion):
     np.testing.assert_allclose(opened([0.3, -0.2]), expected, rtol=1e-9)
 
 
-@pytest.mark.parametrize("load", [pickle.load, mklrnn.load], ids=["pickle", "mklrnn"])
+@pytest.mark.parametrize(
+    "load", [pickle.load, functools.partial(mklrnn.load, trusted=True)], ids=["pickle", "mklrnn"]
+)
 def test_a_second_derivative_stored_without_the_repair_opens_and_is_an_error_to_compute(load, deep_recursion):
     x, first, second = second_derivative()
     for node in theano.gof.graph.io_toposort([x], [second]):

@@ -1,0 +1,36 @@
+"""Simplifies a step for known values of its masks."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from .. import nodes
+from ..nodes import Node, Operand
+from ..primitives import POINTWISE, is_pointwise, primitive
+
+
+def with_masks_known(roots: Sequence[Node], masks: Mapping[Operand, int]) -> dict[Node, Node]:
+    """What is left of each node when the masks are known, for finite values and their gradients alike."""
+
+    def simplify(node: Node, args: list[Node]) -> Node:
+        numbers = [arg.number for arg in args]
+        if node.operand in masks:
+            return nodes.constant(masks[node.detail], node.dtype)
+        if node.op == "copy" or (primitive(node).is_alias and numbers[0] is not None):
+            return args[0]
+        if not is_pointwise(node):
+            return node.with_args(args)
+        if node.op != "cast" and None not in numbers:
+            values = (np.array(arg.number, arg.dtype) for arg in args)
+            with np.errstate(all="ignore"), contextlib.suppress(ZeroDivisionError):
+                return nodes.constant(POINTWISE[node.op].meaning(*values), node.dtype)
+        if node.op == "mul" and 0 in numbers:
+            return nodes.constant(0, node.dtype)
+        if node.op == "switch" and numbers[0] is not None:
+            return args[1] if numbers[0] else args[2]
+        return nodes.reapplied(node, args)
+
+    return nodes.rebuild(roots, simplify)
