@@ -1,4 +1,4 @@
-"""What pyproject.toml cannot say: the checks of the platform, MKL's source, and the start-up hook's .pth file."""
+"""What pyproject.toml cannot say: the checks of the platform, MKL's source, and the hook's .pth file."""
 
 import os
 import sys
