@@ -8,6 +8,7 @@ The start-up hook loads this package without its parent, so its modules import e
 """
 
 import sys
+import warnings
 
 from .build import BUILD
 from .importer import RepairFinder
@@ -30,6 +31,8 @@ def install() -> RepairFinder:
                 " run. Import mklrnn before theano."
             )
         sys.meta_path.insert(0, _finder)
+        # Python 3.12 warns of their old escapes at the first import, unless the installer compiled them.
+        warnings.filterwarnings("ignore", category=SyntaxWarning, module=r".*/(theano|lasagne|keras)/")
     return _finder
 
 

@@ -20,7 +20,7 @@ from ..cell.layout import Layout
 from ..cell.sizes import BATCH, Unknown, evaluate
 from ..compat.build import no_compiler
 from ..kernel import binding
-from ..kernel.build import engines, libraries, machine, settings
+from ..kernel.build import engines, instructions, libraries, machine, settings
 from ..kernel.build.toolchain import Library, NotBuilt, Toolchain
 from ..kernel.lower import codegen, runs
 from ..kernel.lower.plan import Plan, make_plan
@@ -246,13 +246,13 @@ class NativeCall:
 
 
 def libraries_for_any_size(layout: Layout, dtype: str) -> list[Library]:
-    """Those that only a later, larger call might need."""
+    """Those that only a later, larger call or `explain` might need."""
     _, kernels = _lowered(layout.cell, dtype, False, None)
     may_be_long = any(not isinstance(run, int) for kernel in kernels for run in kernel.float32_runs)
     wide = [
         libraries.cell_library(_lowered(layout.cell, dtype, True, None)[1], dtype) for _ in range(may_be_long)
     ]
-    return [engines.usual().library(dtype), *wide]
+    return [engines.usual().library(dtype), instructions.LIBRARY, *wide]
 
 
 @functools.lru_cache(maxsize=64)

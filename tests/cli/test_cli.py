@@ -207,6 +207,22 @@ def test_check_passes_a_gradient_that_is_zero_but_for_rounding(python, write):
     assert len(CHECKED.findall(result.stderr)) == 6 and "TOLERANCE" not in result.stderr, result.stderr
 
 
+def test_check_judges_by_the_gradients_where_an_update_magnifies_their_rounding(python, write):
+    source = """
+        import numpy as np, theano, theano.tensor as T
+        rng, x = np.random.default_rng(0), T.dtensor3()
+        w, noise = theano.shared(rng.normal(size=(5, 5))), theano.shared(np.zeros((5, 5)))
+        h, _ = theano.scan(lambda u, h: T.tanh(u + h.dot(w)), x, T.zeros_like(x[0]))
+        updates = [(noise, T.sin(1e14 * T.grad(h.sum(), w)))]
+        theano.function([x], h, updates=updates)(rng.normal(size=(9, 4, 5)))
+    """
+    write("main.py", source)
+    errors = python(*RUN, "--check", "main.py").stderr
+    assert "TOLERANCE" not in errors and float(re.search(r"(\S+) in gradients", errors)[1]) < 1e-12, errors
+    excluded = python(*RUN, "main.py", flags="cxx=,optimizer_excluding=mklrnn").stderr
+    assert "the mode excludes 'mklrnn'" in excluded and "before compiling" not in excluded
+
+
 @pytest.mark.parametrize("dtype, noise, small", [("float32", 3e-6, 2e-5), ("float64", 6e-15, 1e-13)])
 def test_a_small_result_is_not_taken_for_rounding(dtype, noise, small):
     def results(*values):

@@ -81,6 +81,7 @@ def source(tmp_path):
     """A copy of what pip builds from, as a git repository."""
     copy = tmp_path / "source"
     shutil.copytree(ROOT / "mklrnn", copy / "mklrnn", ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copytree(ROOT / "tools", copy / "tools")
     for path in ROOT.iterdir():
         if path.is_file() and not path.name.startswith("."):
             shutil.copy(path, copy)
@@ -130,3 +131,37 @@ def test_an_unsupported_python_is_told_what_to_use(source, tmp_path, version):
     result = Environment(find_python(version), tmp_path).run("-m", "pip", "install", source)
     assert result.returncode != 0
     assert f"mklrnn needs Python 3.11 or 3.12, and this is Python {version}." in result.stdout + result.stderr
+
+
+def test_uv_on_python_3_12(source, tmp_path):
+    venv = Environment(find_python("3.12"), tmp_path)
+    venv.succeed("-m", "pip", "install", "uv")
+    venv.succeed("-m", "uv", "pip", "install", "--python", venv.python, source)
+    venv.check()
+
+
+@pytest.mark.parametrize("platform", ["darwin", "win32"])
+def test_another_system_gets_one_sentence(platform):
+    code = f"import runpy, setuptools, sys; sys.platform = {platform!r}; runpy.run_path('setup.py')"
+    result = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
+    assert (
+        result.returncode
+        and result.stderr.startswith("mklrnn runs only on Linux")
+        and result.stderr.count("\n") == 1
+    )
+
+
+def test_make_brings_its_own_python_and_compiler(source, tmp_path):
+    (tools := tmp_path / "bin").mkdir()
+    subprocess.run([find_python("3.13"), "-m", "venv", "--without-pip", tmp_path / "bare"], check=True)
+    (tools / "python3").write_text(f'#!/bin/sh\nexec {tmp_path}/bare/bin/python "$@"\n')
+    (tools / "python3").chmod(0o755)
+    for name in ("ln", "make", "sh", "test", "touch", "uname"):
+        (tools / name).symlink_to(shutil.which(name))
+    variables = {name: value for name, value in os.environ.items() if not name.startswith(("MAKE", "PYTHON"))}
+    variables |= {"PATH": str(tools), "THEANO_FLAGS": f"base_compiledir={tmp_path / 'cache'}"}
+    subprocess.run(["make", ".venv-3.12/.base"], cwd=source, env=variables, check=True)
+    variables["PATH"] = str(source / ".venv-3.12" / "bin")
+    assert (
+        subprocess.check_output(["python", "-c", PROGRAM], cwd=tmp_path, env=variables, text=True) == ANSWER
+    )

@@ -138,6 +138,10 @@ def _explain_missing_blas(cmodule: ModuleType) -> None:
 
 
 # A .theanorc often outlives the library that it names. A program that needs no product never meets the fault.
-MISSING_BLAS = Repair("missing-blas", after={"theano.gof.cmodule": _explain_missing_blas})
+MISSING_BLAS = Repair(
+    "missing-blas",
+    edits={"theano.tensor.blas": {"for d in dirs:": "for d in filter(os.path.isdir, dirs):"}},
+    after={"theano.gof.cmodule": _explain_missing_blas},
+)
 
 SETUP_FAULTS = (NUMPY_VERSION, COMPILER, WRITABLE_CACHE, MISSING_BLAS)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from . import libraries
 from .toolchain import Library, Toolchain
 
-_LIBRARY = Library("instructions", '#include "engines/instructions.cpp"\n')
+LIBRARY = Library("instructions", '#include "engines/instructions.cpp"\n')
 
 
 class Instructions(NamedTuple):
@@ -24,7 +24,7 @@ class Instructions(NamedTuple):
 
 @functools.cache
 def instructions(tools: Toolchain) -> Instructions:
-    (path,) = tools.build(_LIBRARY)
+    (path,) = tools.build(LIBRARY)
     words = (ctypes.c_char_p * 5).in_dll(libraries.load(path), "mklrnn_instructions")
     vectors, int8, bfloat16, pairs, amx = ((word or b"").decode() for word in words)
     return Instructions(vectors, int8, bfloat16, bool(pairs), bool(amx))

@@ -302,10 +302,11 @@ theano.function([x], x.dot(x))
 
 
 @pytest.mark.slow
-def test_a_blas_that_is_gone_is_named_in_place_of_the_linkers_output():
-    result = run(PRODUCT, flags="blas.ldflags=-lgone")
+@pytest.mark.parametrize("flags", ["-lgone", "-L/no/such/folder -lgone"])
+def test_a_blas_that_is_gone_is_named_in_place_of_the_linkers_output(flags):
+    result = run(PRODUCT, flags=f"blas.ldflags={flags}")
     assert result[0] == ""
-    assert "blas.ldflags is '-lgone', which gives no BLAS" in only_error(result)
+    assert f"blas.ldflags is '{flags}', which gives no BLAS" in only_error(result)
 
 
 @pytest.mark.slow
@@ -350,6 +351,11 @@ def test_no_compiler_gives_one_warning_and_the_right_answer(tmp_path):
 
 def test_a_compiler_turned_off_on_purpose_gives_no_warning():
     assert run(PROGRAM, flags="cxx=") == (ANSWER, "", 0)
+
+
+def test_flags_of_cudnn_that_theano_has_removed_change_nothing(tmp_path):
+    (tmp_path / "theanorc").write_text("[dnn.conv]\nalgo_bwd = deterministic\nworkmem = small\n")
+    assert run(PROGRAM, flags="cxx=", THEANORC=tmp_path / "theanorc") == (ANSWER, "", 0)
 
 
 def test_a_wrong_compiler_is_named():

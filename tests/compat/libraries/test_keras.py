@@ -1,11 +1,13 @@
 """Each generation of Keras imports, trains with its scans fused, and loads what it saved."""
 
 import importlib.util
+import json
 import os
 import subprocess
 import sys
 from pathlib import Path
 
+import h5py
 import keras_programs
 import numpy as np
 import pytest
@@ -62,3 +64,45 @@ def test_each_module_that_a_repair_lists_needs_it_in_some_release(repair, releas
 def test_the_edits_of_libraries_keep_their_line_numbers():
     edits = [edit for repair in LIBRARIES for module in repair.edits.values() for edit in module.items()]
     assert edits and all(old.count("\n") == new.count("\n") for old, new in edits)
+
+
+@pytest.fixture
+def keras():
+    with theano.change_flags(floatX="float32", mode=theano.Mode("py", "fast_compile")):
+        yield pytest.importorskip("keras")
+
+
+def test_weights_from_before_the_default_gates_changed_need_the_gates_named(keras, tmp_path):
+    def model(**options):
+        return keras.Sequential(
+            [keras.layers.Bidirectional(keras.layers.LSTM(2, **options), input_shape=(3, 2))]
+        )
+
+    model().save_weights(tmp_path / "weights.h5")
+    model().load_weights(tmp_path / "weights.h5")
+    with h5py.File(tmp_path / "weights.h5", "a") as file:
+        file.attrs["keras_version"] = b"2.2.4"
+    with pytest.raises(ValueError, match="Keras 2.2.4 wrote .* recurrent_activation='hard_sigmoid'"):
+        model().load_weights(tmp_path / "weights.h5")
+    for name in ("hard_sigmoid", "sigmoid"):
+        model(recurrent_activation=name).load_weights(tmp_path / "weights.h5")
+
+
+def test_a_model_that_only_keras_1_reads_names_that_release(keras, tmp_path):
+    layers = [{"class_name": "Merge", "config": {"layers": [], "mode": "sum"}}]
+    with h5py.File(tmp_path / "model.h5", "w") as file:
+        file.attrs.update(
+            keras_version="1.2.2", model_config=json.dumps({"class_name": "Sequential", "config": layers})
+        )
+    with pytest.raises(ValueError, match="Keras 1.2.2 wrote this model.*Install keras==1.2.2"):
+        keras.models.load_model(tmp_path / "model.h5")
+
+
+def test_dropout_within_time_distributed_with_a_fixed_batch(keras):
+    inner = keras.layers.GRU(2, dropout=0.5)
+    model = keras.Sequential([keras.layers.TimeDistributed(inner, batch_input_shape=(4, 3, 2, 5))])
+    model.compile("sgd", "mse")
+    x, y = np.random.default_rng(0).normal(size=(4, 3, 2, 5)), np.zeros((4, 3, 2))
+    alone = keras.Sequential([keras.layers.GRU(2, input_shape=(2, 5), weights=inner.get_weights())])
+    assert_allclose(model.predict(x)[:, 1], alone.predict(x[:, 1]), atol=1e-6)
+    assert model.test_on_batch(x, y) != pytest.approx(model.train_on_batch(x, y), rel=1e-3)
