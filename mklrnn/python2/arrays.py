@@ -111,7 +111,9 @@ def of_bytes(function: Callable[..., Any], data: Any, *arguments: Any, **options
 
 
 def call_method(method: Any, *arguments: Any, **options: Any) -> Any:
-    """`astype`, `flatten`, `ravel` or `reshape`. An order that was true and no string meant Fortran's."""
+    """One of an array's methods. An order that was true and no string meant Fortran's."""
+    if method.__name__ == "argsort":
+        return argsort(np.argsort, method.__self__, *arguments, **options)
     if method.__name__ == "astype":
         return as_strings(method(*arguments, **options))
     if method.__name__ != "reshape" and arguments:
@@ -119,6 +121,24 @@ def call_method(method: Any, *arguments: Any, **options: Any) -> Any:
     if not isinstance(order := options.get("order", "C"), str):
         options["order"] = "F" if order else "C"
     return with_whole_sizes(0, method, *arguments, **options)
+
+
+def argsort(
+    function: Callable[..., Any], a: Any, axis: int | None = -1, kind: Any = "quicksort", order: Any = None
+) -> Any:
+    """Words are numbered by their counts, so the order of ties matters. NumPy now sorts in vectors where it
+    can, with other ties; in `longdouble` it still has its old quicksort."""
+    places = function(a, axis, kind, order)
+    if (
+        kind == "quicksort"
+        and type(places) is np.ndarray
+        and (a := np.asarray(a)).dtype.kind in "iuf"
+        and a.ndim
+    ):
+        ranked = np.moveaxis(np.take_along_axis(a, places, axis), axis or 0, 0)
+        if (ranked[1:] == ranked[:-1]).any():
+            return np.argsort(a.astype(np.longdouble), axis)
+    return places
 
 
 def histogram(function: Callable[..., Any], *arguments: Any, normed: bool = False, **options: Any) -> Any:

@@ -74,7 +74,7 @@ _LOST: dict[str, Callable[[Any], Any]] = {
 
 LOST_NAMES = _LOST.keys()
 _OF_PATTERNS = {*PATTERN_METHODS, "sub", "subn"}
-_OF_ARRAYS = {"astype", "flatten", "ravel", "reshape"}
+_OF_ARRAYS = {"argsort", "astype", "flatten", "ravel", "reshape"}
 NAMES = {*MEMBER_NAMES, *_OF_STRINGS, *_RESULTS, *_LOST, *_OF_PATTERNS, *_OF_ARRAYS}
 NAMES |= {"communicate", "sort", "update", "write"}
 

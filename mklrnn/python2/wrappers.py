@@ -119,6 +119,7 @@ WRAPPED: dict[tuple[str, str], Any] = {
     ),
     **each("numpy", "concatenate hstack", ARRAYS + "join"),
     **each("numpy", "genfromtxt loadtxt recfromcsv recfromtxt", _BYTE_ARRAYS + "read_table"),
+    **each("numpy", "argsort", ARRAYS + "argsort"),
     **each("numpy", "fromfile", _BYTE_ARRAYS + "giving_strings"),
     **each("numpy", "histogram histogram2d histogramdd", ARRAYS + "histogram"),
     **each("numpy.random", "choice permutation", ARRAYS + "of_ragged"),

@@ -140,7 +140,11 @@ def _explain_missing_blas(cmodule: ModuleType) -> None:
 # A .theanorc often outlives the library that it names. A program that needs no product never meets the fault.
 MISSING_BLAS = Repair(
     "missing-blas",
-    edits={"theano.tensor.blas": {"for d in dirs:": "for d in filter(os.path.isdir, dirs):"}},
+    edits={
+        "theano.tensor.blas": {
+            "for d in dirs:": "for d in (dirs := [d for d in dirs if os.path.isdir(d.strip('\"'))]):"
+        }
+    },
     after={"theano.gof.cmodule": _explain_missing_blas},
 )
 

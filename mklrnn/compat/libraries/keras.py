@@ -220,28 +220,27 @@ def _name_the_writer(saving: ModuleType) -> None:
 WRITER = Repair("keras-writer", after={"keras.engine.saving": _name_the_writer})
 
 
-def depends_on_phase(layer: Any) -> bool:
-    inner = [
-        *getattr(layer, "layers", ()),
-        *filter(None, (getattr(layer, x, None) for x in ("layer", "cell"))),
-    ]
+def fails_in_a_scan(layer: Any) -> bool:
+    """Whether it, or a layer within it, depends on the learning phase, or is recurrent."""
+    inner = [*getattr(layer, "layers", ()), *filter(None, [getattr(layer, "layer", None)])]
     rates = (
         getattr(layer, name, 0) for name in ("rate", "stddev", "dropout", "recurrent_dropout", "momentum")
     )
-    return any(isinstance(rate, float) and rate for rate in rates) or any(map(depends_on_phase, inner))
+    is_recurrent = hasattr(layer, "cell") and not layer.stateful
+    return is_recurrent or any(isinstance(x, float) and x for x in rates) or any(map(fails_in_a_scan, inner))
 
 
-# With a fixed batch size the layer runs in a scan, which loses the learning phase and the random streams.
+# With a fixed batch size the layer runs in a scan, which loses the learning phase, random streams and shapes.
 TIME_DISTRIBUTED = Repair(
     "keras-time-distributed",
     edits={
         "keras.layers.wrappers": {
             "if input_shape[0]:\n            # batch size matters": (
-                "if input_shape[0] and not depends_on_phase(self.layer):\n            # batch size matters"
+                "if input_shape[0] and not fails_in_a_scan(self.layer):\n            # batch size matters"
             )
         }
     },
-    names={"depends_on_phase": depends_on_phase},
+    names={"fails_in_a_scan": fails_in_a_scan},
 )
 
 KERAS = (

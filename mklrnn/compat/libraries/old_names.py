@@ -81,7 +81,7 @@ _DELETED = {
         "toimage": "PIL.Image.fromarray",
     },
     "scipy.stats": {"itemfreq": "numpy.unique with return_counts=True"},
-    "sklearn.cross_validation": {name: f"{_SELECTION}.{name}, and its method split" for name in _SPLITTERS},
+    "sklearn.cross_validation": {name: f"the method split of {_SELECTION}.{name}" for name in _SPLITTERS},
     "sklearn.mixture": {"GMM": "sklearn.mixture.GaussianMixture"},
     "sklearn.preprocessing": {"Imputer": "sklearn.impute.SimpleImputer"},
 }

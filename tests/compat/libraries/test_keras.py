@@ -99,10 +99,9 @@ def test_a_model_that_only_keras_1_reads_names_that_release(keras, tmp_path):
 
 
 def test_dropout_within_time_distributed_with_a_fixed_batch(keras):
-    inner = keras.layers.GRU(2, dropout=0.5)
+    inner = keras.Sequential([keras.layers.Dropout(0.5, input_shape=(2, 5)), keras.layers.GRU(2)])
     model = keras.Sequential([keras.layers.TimeDistributed(inner, batch_input_shape=(4, 3, 2, 5))])
     model.compile("sgd", "mse")
     x, y = np.random.default_rng(0).normal(size=(4, 3, 2, 5)), np.zeros((4, 3, 2))
-    alone = keras.Sequential([keras.layers.GRU(2, input_shape=(2, 5), weights=inner.get_weights())])
-    assert_allclose(model.predict(x)[:, 1], alone.predict(x[:, 1]), atol=1e-6)
+    assert_allclose(model.predict(x, batch_size=4)[:, 1], inner.predict(x[:, 1]), atol=1e-6)
     assert model.test_on_batch(x, y) != pytest.approx(model.train_on_batch(x, y), rel=1e-3)
