@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import importlib.util
 import os
@@ -87,6 +88,8 @@ def _step_aside() -> None:
 
 if __name__ == "sitecustomize":
     if importlib.util.find_spec("mklrnn"):  # The program may have started the Python of another environment.
+        # A graph has millions of objects, and Python would walk them all for each 70,000 that are added.
+        gc.set_threshold(*gc.get_threshold()[:2], 1000)
         _alone("compat").restore_old_names()
         if _home := os.environ.get(_PYTHON2_VARIABLE):
             _alone("python2", "loader").install(_home)
