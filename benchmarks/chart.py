@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
 from matplotlib.figure import Figure
 
+from . import figures
 from .cases import TASKS, Shape
-from .figures import lead, port_ratios
-from .plans import PEERS, THREADS
+from .plans import GRID_SHAPES, PRECISIONS, THREADS
 from .results import Results, Row
+
+Lead = Callable[[Row, int], float]
 
 _CELLS = {"lstm": ("LSTM", "#0072B2"), "gru": ("GRU", "#D55E00"), "rnn": ("plain RNN", "#009E73")}
 
 
-def _panel(axes: Any, task: str, rows: Sequence[Row], shapes: Sequence[Shape]) -> None:
+def _panel(axes: Any, title: str, rows: Sequence[Row], shapes: Sequence[Shape], lead: Lead) -> None:
     for index, (cell, (name, colour)) in enumerate(_CELLS.items()):
         own = [row for row in rows if row.case.cell == cell]
         heights = [shapes.index(row.case.shape) + 0.25 * (index - 1) for row in own]
@@ -38,28 +41,36 @@ def _panel(axes: Any, task: str, rows: Sequence[Row], shapes: Sequence[Shape]) -
     for band in range(0, len(shapes), 2):
         axes.axhspan(band - 0.5, band + 0.5, color="0.95", zorder=0)
     one, two = map(geometric_mean, leads)
-    peers = [peer for peer in PEERS if f"{peer}/1" in rows[0].values]
-    axes.set_title(f"{task.capitalize()}, against the fastest of\n{', '.join(peers)}", fontsize=11)
-    axes.set_xlabel(f"geometric mean: {one:.2f}× on 1 thread, {two:.2f}× on 2")
+    axes.set_title(title, fontsize=11)
+    axes.set_xlabel(f"geometric mean:\n{one:.2f}× on 1 thread, {two:.2f}× on 2")
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
 
 
 def draw(results: Results, path: Path) -> None:
-    """Draw those of the two sections that were measured, if any was."""
-    panels = {task: results.sections[task] for task in TASKS if task in results.sections}
+    """Draw those of the sections that were measured, if any was."""
+    panels: dict[str, tuple[Sequence[Row], Lead]] = {
+        f"{task.capitalize()}, float32": (results.sections[task], figures.lead)
+        for task in TASKS
+        if task in results.sections
+    }
+    frozen = [row for row in results.sections.get("frozen", ()) if row.case.shape in GRID_SHAPES]
+    for precision in PRECISIONS[1:] if frozen else ():
+        panels[f"Frozen, {precision}"] = frozen, partial(figures.frozen_lead, precision=precision)
     if not panels:
         return
-    shapes = sorted({row.case.shape for rows in panels.values() for row in rows}, key=lambda s: s[1:])
-    figure = Figure(figsize=(10, 6), dpi=120, layout="constrained")
+    shapes = sorted({row.case.shape for rows, _ in panels.values() for row in rows}, key=lambda s: s[1:])
+    figure = Figure(figsize=(12, 6), dpi=110, layout="constrained")
     (axes,) = figure.subplots(1, len(panels), sharey=True, squeeze=False)
-    for panel, (task, rows) in zip(axes, panels.items(), strict=True):
-        _panel(panel, task, rows, shapes)
+    for panel, (title, (rows, lead)) in zip(axes, panels.items(), strict=True):
+        _panel(panel, title, rows, shapes, lead)
     axes[0].set_yticks(range(len(shapes)), ["{} × {} × {}".format(*shape) for shape in shapes])
     axes[0].set_ylim(len(shapes) - 0.5, -0.5)
     axes[0].set_ylabel("steps × batch × width")
-    machine = f"{results.machine['processor']}, {results.machine['vectors']}, float32"
-    figure.suptitle(f"Speed of a theano.scan with mklrnn: right of the line is faster\n{machine}")
+    machine = f"{results.machine['processor']}, {results.machine['vectors']}"
+    figure.suptitle(
+        f"Speed of a theano.scan with mklrnn, over the fastest peer at that precision or above\n{machine}"
+    )
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
     figure.savefig(path)
 
@@ -89,7 +100,7 @@ def draw_models(results: Results, path: Path) -> None:
                 padding=3,
                 fontsize=8,
             )
-        mean = geometric_mean(port_ratios(row)[f"vs best port/{n}"] for row in rows)
+        mean = geometric_mean(figures.port_ratios(row)[f"vs best port/{n}"] for row in rows)
         axes.set_title(
             f"{n} thread{'s' * (n > 1)}: {mean:.2f}× the better port (geometric mean)", fontsize=11
         )

@@ -31,6 +31,7 @@ _ROUNDED_TOLERANCE = 0.1
 _USUAL = (50, 32, 256)
 _ROUND_SHAPES = ((100, 1, 64), (100, 1, 256), (50, 16, 128), _USUAL, (25, 64, 512), (25, 32, 1024))
 _ODD_SHAPES = ((80, 3, 100), (35, 20, 200), (30, 37, 333))
+GRID_SHAPES = _ROUND_SHAPES + _ODD_SHAPES
 _QUICK_SHAPES = ((100, 1, 256), (35, 20, 200), _USUAL)
 
 # Sizes from DeepBench's code/kernels/rnn_problems.h, which lists them as (width, batch, steps).
@@ -86,7 +87,7 @@ _FMA = Contender("fma_limit", 1)
 
 
 def _grid(task: str, quick: bool) -> list[Case]:
-    shapes = _QUICK_SHAPES if quick else _ROUND_SHAPES + _ODD_SHAPES
+    shapes = _QUICK_SHAPES if quick else GRID_SHAPES
     return [Case(cell, task, *shape) for cell in CELLS for shape in shapes]
 
 

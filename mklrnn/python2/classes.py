@@ -46,8 +46,8 @@ class RawConfigParser(configparser.RawConfigParser):
     """A semicolon began a comment, a name could come twice, and `""` was the empty value."""
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
-        options = {"inline_comment_prefixes": ";", "strict": False} | options
-        super().__init__(*arguments, **options)
+        usual: dict[str, Any] = {"inline_comment_prefixes": ";", "strict": False}
+        super().__init__(*arguments, **usual | options)
 
     readfp = configparser.RawConfigParser.read_file  # type: ignore[assignment]
 

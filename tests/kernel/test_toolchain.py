@@ -1,13 +1,14 @@
 """The cache of compiled libraries, and the messages for a set-up that is wrong."""
 
 import os
+import runpy
 import shutil
 import signal
 import subprocess
 import sys
-import tomllib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import theano
@@ -103,7 +104,7 @@ def test_without_mkl_auto_takes_simd_and_a_demand_for_it_gets_the_remedy(monkeyp
     monkeypatch.delenv("MKLRNN_ENGINE", raising=False)
     assert native.engine_name() == "simd"
     monkeypatch.setenv("MKLRNN_ENGINE", "mkl")
-    with pytest.raises(SetupError, match="MKL is not installed. Run `pip install mkl mkl-include`"):
+    with pytest.raises(SetupError, match="MKL is not installed. Install mkl and mkl-include"):
         compile_rnn()
 
 
@@ -175,7 +176,22 @@ def test_mkl_keeps_its_threads_unless_its_openmp_would_meet_a_rival(loaded, thre
     assert libraries._prepare_mkl_threads() == threaded
 
 
-def test_the_requirements_admit_the_last_mkl_that_has_wheels_for_old_glibc():
-    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
-    needs = {need.name: need.specifier for need in map(Requirement, project["dependencies"])}
-    assert "2024.2.2" in needs["mkl"] and "2024.2.2" in needs["mkl-include"]
+@pytest.mark.parametrize("is_conda", [False, True])
+def test_pip_brings_an_mkl_that_has_wheels_for_old_glibc_but_not_into_conda(is_conda, tmp_path, monkeypatch):
+    (tmp_path / ("conda-meta" if is_conda else "lib")).mkdir()
+    with mock.patch("setuptools.setup") as setup, monkeypatch.context() as patch:
+        patch.setattr(sys, "prefix", str(tmp_path))
+        runpy.run_path(str(Path(__file__).parents[2] / "setup.py"))
+    needs = {
+        need.name: need.specifier for need in map(Requirement, setup.call_args.kwargs["install_requires"])
+    }
+    assert ["2024.2.2" in needs.get(name, ()) for name in ("mkl", "mkl-include")] == [not is_conda] * 2
+
+
+def test_the_mkl_of_conda_comes_first(tmp_path, monkeypatch):
+    for name in ("conda-meta/mkl-include-2025.3.1-h0_1.json", "lib/libmkl_rt.so.2"):
+        (tmp_path / name).parent.mkdir()
+        (tmp_path / name).touch()
+    monkeypatch.setattr(sys, "prefix", str(tmp_path))
+    expected = libraries.Mkl(tmp_path / "lib/libmkl_rt.so.2", tmp_path / "include", "2025.3.1")
+    assert libraries.find_mkl.__wrapped__() == expected

@@ -60,7 +60,7 @@ def test_it_says_when_the_rewrite_was_excluded():
     with theano_ops_in_python():
         mode = theano.Mode("py", "fast_run").excluding("mklrnn")
         (scan,) = mklrnn.explain(theano.function([x, U], recurrence()[0], mode=mode))
-    assert not scan.fused and "did not run" in scan.reason
+    assert not scan.fused and "the mode excludes" in scan.reason
 
 
 def test_it_needs_a_compiled_function():
