@@ -189,3 +189,19 @@ def test_an_input_keeps_the_sizes_that_the_weights_demand():
     (h, _), _ = theano.scan(lstm, x.dimshuffle(1, 0, 2), [h0, h0])
     shapes = [given.type.tensor_type.shape.dim for given in check([x, h0], [h]).graph.input]
     assert [[axis.dim_value for axis in shape] for shape in shapes] == [[0, 0, D], [0, H]]
+
+
+@pytest.mark.parametrize(
+    "kind, expected", [("GatedRecurrent", "GRU"), ("SimpleRecurrent", "RNN"), ("LSTM", "Loop")]
+)
+def test_blocks_whose_lstm_has_peepholes(kind, expected):
+    bricks = pytest.importorskip("blocks.bricks")
+    brick, x = getattr(bricks, kind)(dim=H, activation=bricks.Tanh()), T.tensor3("x")
+    brick.allocate()
+    for parameter in brick.parameters:
+        parameter.set_value(random(*parameter.get_value().shape))
+    inputs = {
+        name: x.dot(weights(D, brick.get_dim(name))) for name in brick.apply.sequences if name != "mask"
+    }
+    h = brick.apply(**inputs, as_list=True)[0]
+    assert recurrences(check([x], [h], [random(5, 3, D)], in_openvino=True)) == [expected]
