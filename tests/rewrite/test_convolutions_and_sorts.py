@@ -87,3 +87,15 @@ def test_a_nan_comes_last_and_equal_numbers_keep_their_order(first, count):
     values[0, ::7], values[1, :3], values[2] = np.nan, (np.inf, -np.inf, -0.0), -np.arange(1000)
     expected = np.argsort(values, kind="stable")[:, first : first + count]
     np.testing.assert_array_equal(fused_function([x], places)(values), expected)
+
+
+def test_the_maxima_of_columns_and_their_places_at_any_width():
+    x = T.ftensor3("x")
+    results, _ = theano.map(lambda m: [m.max(0) * 2, m.argmax(0), m[::-1].argmin(0)], x)
+    function = fused_function([x], results)
+    for width in range(1, 36):
+        values = np.round(RNG.normal(size=(2, 5, width)) * 2).astype("float32")
+        values[0, 2, -1] = np.nan
+        expected = values.max(1) * 2, values.argmax(1), values[:, ::-1].argmin(1)
+        for result, wanted in zip(function(values), expected, strict=True):
+            np.testing.assert_array_equal(result, wanted)

@@ -136,7 +136,7 @@ def _joined(modules: Sequence[Module]) -> str:
     if len(modules) == 1:
         return modules[0].source
     parts = [modules[0].includes]
-    for module in modules:
+    for module in {module.name: module for module in modules}.values():  # two keys may have one source
         body = module.source.removeprefix(module.includes)
         macros = sorted(set(re.findall(r"#\s*(?:define|undef)\s+(\w+)", body)))
         push = "".join(f'#pragma push_macro("{name}")\n' for name in macros)

@@ -63,7 +63,7 @@ class _Names:
     def __init__(self, program: Program) -> None:
         self.real, self._outputs = program.real, program.cell.outputs
         self.simplest: Callable[[Size], Size] = program.sizes.simplest
-        self.is_unrolled = program.in_runs
+        self.is_unrolled, self._local = program.in_runs, program.local
         self.pointers: dict[Target, str] = {}
         self.sizes: dict[Size | Node | Operand, str] = {}
         self.float32_runs: list[Size] = []
@@ -90,6 +90,9 @@ class _Names:
         size = self.simplest(size)
         is_literal = isinstance(size, int) and (self.is_unrolled or size in (0, 1))
         return str(size) if is_literal else self.argument(size)
+
+    def is_padded(self, target: Target) -> bool:
+        return target in self._local and not self.is_unrolled
 
     def covered(self, target: Target) -> str | None:
         return self.argument(target) if may_be_covered(target) and not self.is_unrolled else None  # type: ignore[arg-type]

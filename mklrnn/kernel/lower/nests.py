@@ -42,6 +42,9 @@ class Names(Protocol):
     def covered(self, target: Target) -> str | None:
         """A test for whether each element of a sum gets exactly one term, if that may be so."""
 
+    def is_padded(self, target: Target) -> bool:
+        """Whether a whole vector may be written past its end."""
+
 
 class Place(NamedTuple):
     target: Target
@@ -280,11 +283,20 @@ class _Writer:
                 else f"{total} = {_folded(store, total, kept)};"
             )
         at = self._at(store.place)
+        # A load that follows the store of a part of a vector waits long for it.
+        lanes = f"Whole<{self.lanes}>{{}}" if self._folds_a_padded_row(store) else "lanes"
         if store.fold != "add":
-            return f"store({at}, {_folded(store, f'load({at}, lanes)', value)}, lanes);"
+            return f"store({at}, {_folded(store, f'load({at}, {lanes})', value)}, {lanes});"
         added = f"add_to({at}, {value}, lanes);"
         covered = self.names.covered(store.place.target)
         return f"if ({covered}) store({at}, {value}, lanes); else {added}" if covered else added
+
+    def _folds_a_padded_row(self, store: Store) -> bool:
+        target, offset, (*outer, step) = store.place
+        if not (store.fold and isinstance(target, Node) and self.names.is_padded(target)):
+            return False
+        is_whole = offset == 0 and volume(map(self.names.simplest, target.shape)) == self.domain[-1]
+        return is_whole and step == 1 and set(outer) == {0}
 
     def _store_one(self, store: Store, number: str) -> str:
         at, vector = f"*{self._at(store.place)}", f"Vector<{c_type(self.names.dtype(store.place.target))}, 1>"

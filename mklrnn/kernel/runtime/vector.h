@@ -103,6 +103,14 @@ MKLRNN_INLINE MaskOf<V> first_lanes(i64 count) {
   return counting_from<MaskOf<V>>(0) < Item<MaskOf<V>>(count);
 }
 
+// The lower half of the lanes, or the upper one.
+template <int kWhich, class V>
+MKLRNN_INLINE Vector<Item<V>, kLanesOf<V> / 2> half_of(V v) {
+  Vector<Item<V>, kLanesOf<V> / 2> halves[2];
+  __builtin_memcpy(halves, &v, sizeof v);
+  return halves[kWhich];
+}
+
 // These two touch no other memory, and the other lanes load as 0. The builtins spare a cell the half second
 // that <immintrin.h> takes to parse.
 template <class T, int N>
@@ -122,6 +130,10 @@ MKLRNN_INLINE Vector<T, N> load(const T* p, First<N> lanes) {
   if constexpr (sizeof(T) == 8 && N == 4)
     return (V)__builtin_ia32_maskloadpd256((const Vector<double>*)p,
                                            (Vector<i64>)first_lanes<V>(lanes.count));
+#endif
+#if defined(MKLRNN_MASK_REGISTERS) || defined(MKLRNN_MASK_VECTORS)
+  if constexpr (sizeof(T) >= 4 && N > 1 && sizeof(V) < kVectorBytes)
+    return half_of<0>(load(p, First<2 * N>{lanes.count}));
 #endif
   T items[N] = {};
   for (i64 i = 0; i < lanes.count; ++i) items[i] = p[i];
@@ -176,14 +188,6 @@ MKLRNN_INLINE void unrolled_lanes(i64 width, Body body) {
 }
 
 #define MKLRNN_BODY [&](i64 j, auto lanes) __attribute__((always_inline))
-
-// The lower half of the lanes, or the upper one.
-template <int kWhich, class V>
-MKLRNN_INLINE Vector<Item<V>, kLanesOf<V> / 2> half_of(V v) {
-  Vector<Item<V>, kLanesOf<V> / 2> halves[2];
-  __builtin_memcpy(halves, &v, sizeof v);
-  return halves[kWhich];
-}
 
 // All the lanes folded into one number.
 template <class V, class Fold>

@@ -40,6 +40,16 @@ class Plus(theano.Op):
             *(double*)PyArray_DATA({outputs[0]}) += number();"""
 
 
+class Versioned(Plus):
+    __module__ = "theano.test"
+
+    def c_support_code(self):
+        return f"// {self.comment}\ndouble number() {{ return 7; }}"
+
+    def c_code_cache_version(self):
+        return (self.number,)
+
+
 @pytest.fixture
 def runs(monkeypatch):
     """The thread of each run of the compiler."""
@@ -61,6 +71,13 @@ def test_modules_share_a_run_of_the_compiler_but_no_names(runs, capfd):
     assert sums(1, 2, 3) == [1.5, 2.5, 3.5]
     assert len(runs) == 1
     assert capfd.readouterr() == ("", "")
+
+
+def test_modules_with_one_source_and_two_versions_share_a_run_too(runs):
+    x, ops = T.dscalar(), [Versioned(1), Versioned(2)]
+    ops[1].comment = ops[0].comment
+    assert theano.function([x], [op(x) for op in ops])(0.5) == [7.5, 7.5]
+    assert len(runs) == 1
 
 
 def test_modules_that_do_not_compile_together_are_built_singly_with_a_warning(runs, monkeypatch, caplog):

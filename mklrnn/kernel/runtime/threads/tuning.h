@@ -177,7 +177,7 @@ struct Tuning {
     sums_last = weights && plan.until.storage == kNone && (wide || filled == 1) &&
                 gradients_outweigh(call, double(steps) * batch);
     const bool shards_leave_threads = filled < threads || sums_last;
-    const bool tasks_repay_a_team = wide || (filled == 1 && heavy);
+    const bool tasks_repay_a_team = wide || (filled == 1 && (heavy || !plan.tasks[kStep].size));
     if (shards_leave_threads && tasks_repay_a_team) shard_threads = threads;
     else shards = filled;
     const i64 most_useful = least(filled, most_shards(call));
