@@ -143,6 +143,13 @@ def decoder_step(quick: bool) -> Iterator[Trial]:
     yield replace(_race(Case("decoder", INFERENCE, 1, 5, 512), contenders), tolerance=_ROUNDED_TOLERANCE)
 
 
+def exported(quick: bool) -> Iterator[Trial]:
+    node = Contender("exported", 1)
+    contenders = {"node": node, "Loop": node.using(LOOP="1"), "quantised": node.using(PRECISION="int8")}
+    for shape in [(100, 1, 256), _USUAL]:
+        yield replace(_race(Case("lstm", INFERENCE, *shape), contenders), tolerance=_ROUNDED_TOLERANCE)
+
+
 def bfloat16_training(quick: bool) -> Iterator[Trial]:
     for case in _grid(TRAINING, quick) if has_bfloat16() else ():
         contenders = {}

@@ -44,6 +44,11 @@ SECTIONS = {
         plans.decoder_step,
         figures.frozen_ratios,
     ),
+    "exported": Section(
+        "A scan that is exported as an LSTM node, against its Loop, under ONNX Runtime on 1 thread.",
+        plans.exported,
+        figures.speed_over("Loop", "node"),
+    ),
     "bfloat16-training": Section(
         "Training under `mklrnn_bfloat16`, against PyTorch in bfloat16. It needs AVX-512 BF16.",
         plans.bfloat16_training,
