@@ -81,8 +81,10 @@ class _Step:
         return self._integer(node.shape[0])
 
     def _start(self, node: Node) -> int | None:
-        """Where a row lies in its argument, if it is only a run of that."""
+        """Where a row lies in its argument, if it is only a run of that, whose width is known."""
         if node.op not in ("view", "copy", "reshape") or node.args[0].rank != 1:
+            return None
+        if not isinstance(self._scope.size(node.args[0].shape[0]), int):
             return None
         if node.op != "view":
             return 0

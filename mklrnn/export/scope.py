@@ -58,7 +58,13 @@ class CellScope:
         shapes = [g.dimensions(x, len(array.axes)) for array, x in self.arrays.items()]
         given = [g.integer(n) if n.data is None else int(n.data) for n in arguments[len(self.arrays) :]]
         self.sizes: dict[Any, Any] = layout.solve(shapes, given)
-        self.sizes |= layout.implied({size: n for size, n in self.sizes.items() if isinstance(n, int)})
+        stated = [
+            pair
+            for array, own in zip(self.arrays, shapes, strict=True)
+            for pair in zip(array.shape, own, strict=True)
+        ]
+        known = [(size, n) for size, n in (*stated, *self.sizes.items()) if isinstance(n, int)]
+        self.sizes |= layout.implied({size: n for size, n in known if isinstance(size, Unknown)})
         self.schedule, self._arithmetic = self.arrays[layout.arrays[-1]], _arithmetic(g)
         self.live: Part | None = None
         if self.cell.schedule == "starts":

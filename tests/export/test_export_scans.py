@@ -120,6 +120,55 @@ def test_a_step_by_hand(name):
     assert recurrences(check([x, h0], outputs, *calls, in_openvino=name != "hard gates")) == [expected]
 
 
+PROJECTIONS = {
+    "dense": lambda x, n: x.dot(weights(D, n)) + weights(n),
+    "lookup": lambda x, n: weights(D, n)[x.argmax(2)],
+    "squashed": lambda x, n: T.tanh(x.dot(weights(D, n))),
+    "reshaped": lambda x, n: x.reshape((-1, D)).dot(weights(D, n)).reshape((x.shape[0], x.shape[1], -1)) * 2,
+}
+
+
+@pytest.mark.parametrize("projection", PROJECTIONS)
+@pytest.mark.parametrize("expected, gates", [("LSTM", 4), ("GRU", 3)])
+def test_a_projection_before_the_scan_and_a_width_from_the_weights(projection, expected, gates):
+    x, U = T.tensor3("x"), weights(H, gates * H)
+    width = U.shape[0]
+
+    def lstm_step(u, h, c):
+        i, f, g, o = blocks(u + h.dot(U), 4, width)
+        c = sigmoid(f) * c + sigmoid(i) * T.tanh(g)
+        return sigmoid(o) * T.tanh(c), c
+
+    def gru_step(u, h):
+        u, v = blocks(u, 3, width), blocks(h.dot(U), 3, width)
+        r, z = sigmoid(u[0] + v[0]), sigmoid(u[1] + v[1])
+        return (1 - z) * T.tanh(u[2] + r * v[2]) + z * h
+
+    step = lstm_step if gates == 4 else gru_step
+    states, _ = theano.scan(
+        step, PROJECTIONS[projection](x, gates * H), firsts(step, T.ones((x.shape[1], width)))
+    )
+    model = check([x], theano.gof.utils.flatten(states)[:1], [random(5, 2, D)])
+    assert recurrences(model) == [expected]
+
+
+@pytest.mark.parametrize("expected", ["RNN", "GRU"])
+def test_one_sequence_of_words_with_the_matrices_on_the_left(expected):
+    words, E, U, W, b = T.lvector("words"), weights(D, 7), weights(3, H, D), weights(3, H, H), weights(3, H)
+
+    def step(word, h):
+        def gate(i, h):
+            return U[i].dot(E[:, word]) + W[i].dot(h) + b[i]
+
+        z, r = sigmoid(gate(0, h)), sigmoid(gate(1, h))
+        return (
+            T.tanh(gate(2, h)) if expected == "RNN" else (T.ones_like(z) - z) * T.tanh(gate(2, h * r)) + z * h
+        )
+
+    h, _ = theano.scan(step, words, T.ones((H,)))
+    assert recurrences(check([words], [h], [np.int64([3, 0, 6, 3])])) == [expected]
+
+
 @pytest.mark.parametrize("name", ["lstm", "reset before"])
 @pytest.mark.parametrize("backwards", [False, True])
 @pytest.mark.parametrize("blends", [False, True])
