@@ -133,7 +133,11 @@ def test_frozen(dtypes):
 
 
 @each_signature
-@pytest.mark.parametrize("place", [in_a_step, lambda f, x: f(x)], ids=["in a step", "outside"])
+@pytest.mark.parametrize(
+    "place",
+    [pytest.param(in_a_step, marks=pytest.mark.slow), lambda f, x: f(x)],
+    ids=["in a step", "outside"],
+)
 def test_exported(dtypes, place):
     from export_support import runner, unlinked
 
@@ -142,6 +146,7 @@ def test_exported(dtypes, place):
     assert_stocks_values(dtypes, run(*grid(dtypes)))
 
 
+@pytest.mark.slow
 @each([dtypes for dtypes in scalar_cases.signatures() if set(dtypes) <= set(FLOATS)])
 def test_gradients_in_a_step(dtypes):
     """Where stock has a value and a finite gradient. In the step each case has arguments of its own."""

@@ -111,6 +111,7 @@ def test_a_trained_model_keeps_its_loss_in_every_format_and_shrinks():
         assert float(own_loss) == pytest.approx(float(loss), rel=0.005) and int(own_size) < share * int(size)
 
 
+@pytest.mark.slow
 def test_the_beam_search_is_one_fused_scan_that_freezes_and_exports(char_lm):
     translator = importlib.import_module("translator")
     model, source = translator.Translator(8), translator.encode(["7 may 1984"])[0][:, 0]

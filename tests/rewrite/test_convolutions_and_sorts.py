@@ -5,6 +5,7 @@ import pytest
 import theano
 import theano.tensor as T
 from export_support import check as check_export
+from outside_support import slow
 from rewrite_support import check, fused_function, with_gradients
 from theano.tensor.nnet import conv
 from theano.tensor.signal import pool
@@ -49,6 +50,7 @@ STEPS = {
     "largest": lambda h, w: h * T.sort(h)[..., -2:].mean(-1, keepdims=True),
     "ranks": lambda h, w: h + T.argsort(-h.flatten(2))[:, 1:3].sum(1).dimshuffle(0, "x", "x", "x") / 99,
 }
+QUICK = ["half", "filter from the state", "max pooling", "largest"]
 
 
 def recurrence(name, dtype):
@@ -58,8 +60,8 @@ def recurrence(name, dtype):
     return [x, h0, w], values, h
 
 
-@pytest.mark.parametrize("name", STEPS)
-@pytest.mark.parametrize("dtype", ["float32", pytest.param("float64", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", [*QUICK, *slow(*(name for name in STEPS if name not in QUICK))])
+@pytest.mark.parametrize("dtype", ["float32", *slow("float64")])
 def test_the_values_and_gradients_are_those_of_stock(name, dtype):
     inputs, values, h = recurrence(name, dtype)
     check(inputs, values, with_gradients(inputs, [h], []), dtype)

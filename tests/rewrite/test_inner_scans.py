@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import theano
 import theano.tensor as T
+from outside_support import slow
 from rewrite_support import check, fused_function, scans_in, with_gradients
 
 import mklrnn
@@ -73,15 +74,8 @@ def arguments():
 @pytest.mark.parametrize(
     "sentence",
     [
-        last_state,
-        ragged_last_state,
-        ragged_mean,
-        counted_steps,
-        both_ways,
-        own_context,
-        ragged_state,
-        taps_and_clipping,
-        no_state,
+        *(ragged_last_state, counted_steps, own_context),
+        *slow(last_state, ragged_mean, both_ways, ragged_state, taps_and_clipping, no_state),
     ],
 )
 def test_a_map_over_a_scan_is_a_batch(sentence):
@@ -117,6 +111,7 @@ def test_more_steps_than_a_sentence_has_are_an_error():
         function(values[0], LENGTHS + 1, values[2])
 
 
+@pytest.mark.slow
 def test_the_ctc_of_keras_has_no_scan_left():
     backend = pytest.importorskip("keras.backend")
     rng = np.random.default_rng(1)

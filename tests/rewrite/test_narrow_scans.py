@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import theano
 import theano.tensor as T
+from outside_support import slow
 from rewrite_support import assert_close, check, stock_function, with_gradients
 
 from mklrnn.kernel.lower import runs
@@ -47,7 +48,9 @@ def stopping(x, W):
     return theano.scan(step, x[:, 0, 0], x[0, 0, 1])[0]
 
 
-@pytest.mark.parametrize("model", [variance, seasons, filtering, small_batch, covariance, table, stopping])
+@pytest.mark.parametrize(
+    "model", [variance, filtering, *slow(seasons, small_batch, covariance, table, stopping)]
+)
 def test_long_calls_and_short_ones_give_the_numbers_of_stock(model, dtype):
     inputs, rng = [T.tensor3("x"), T.matrix("W")], np.random.default_rng(0)
     outputs = with_gradients(inputs, [model(*inputs)], [])
