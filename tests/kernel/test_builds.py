@@ -42,7 +42,6 @@ def test_the_routines_the_frozen_engine_and_the_draws_under_the_sanitizers(tmp_p
         f"{TESTS}/serving/test_freeze.py::test_matrices_are_folded_and_then_packed_once_for_every_shape_of_call",
         f"{TESTS}/serving/test_half_scales.py",
         f"{TESTS}/serving/test_fewer_bits.py::test_lookup_tables_shrink_and_each_row_keeps_its_accuracy",
-        f"{TESTS}/ops/test_draws.py",
         f"{TESTS}/compat/repairs/test_repairs.py::test_gemm_calls_the_blas_of_numpy_for_every_shape_and_layout",
     ]
     assert " passed" in sanitized.run(

@@ -7,7 +7,7 @@ import pytest
 import theano
 import theano.tensor as T
 from outside_support import LAYOUTS, Pair, assert_same, ours, random, slow
-from theano.sandbox.rng_mrg import MRG_RandomStreams
+from theano.sandbox.rng_mrg import MRG_RandomStreams, mrg_uniform
 from theano.tensor.nnet import bn, conv
 from theano.tensor.signal import pool
 
@@ -152,7 +152,10 @@ def test_pooling_and_its_gradient(options, mode, theanos_c_code):
 
 
 @pytest.mark.parametrize("streams, shape", [(1, (3, 5)), (60, (7, 9)), (15360, (300, 211)), (50, (2, 3))])
-def test_a_draw_gives_the_bits_of_stock(streams, shape, dtype, theanos_c_code):
+def test_a_draw_gives_the_bits_of_stock(streams, shape, dtype, theanos_c_code, monkeypatch):
+    # Theano's C code counts on signed sums that wrap, at which a sanitizer would stop.
+    monkeypatch.setattr(mrg_uniform, "c_compile_args", lambda op: ["-fwrapv"])
+
     def drawing(mode):
         sizes = T.lvector()
         sample = MRG_RandomStreams(3).uniform(sizes, ndim=2, nstreams=streams, dtype=dtype)

@@ -91,16 +91,15 @@ def test_a_bad_strict_value_is_named(monkeypatch):
 
 @pytest.mark.slow
 def test_a_scan_within_another_is_listed_after_it():
-    outer, _ = theano.map(
-        lambda scale: theano.scan(
-            lambda x, h: T.tanh(scale * x + h), x, x[0], name="in", mode="FAST_COMPILE"
-        )[0],
-        U[0],
-    )
+    def passage(scale, first):
+        h, _ = theano.scan(lambda x, h: T.tanh(scale * x + h), x, first, name="in", mode="FAST_COMPILE")
+        return h[-1]
+
+    outer, _ = theano.scan(passage, U[0], x[0])
     report = mklrnn.explain(compiled(outer))
     assert [(scan.name, scan.fused) for scan in report] == [(None, False), ("in", True)]
     assert "loop around another scan" in report[0].reason
     with theano_ops_in_python():
         stock = theano.function([x, U], outer, mode=theano.Mode("py", "fast_run").excluding("mklrnn"))
     assert [scan.fused for scan in mklrnn.explain(stock)] == [False, False]
-    assert "mklrnn.load" in mklrnn.explain(stock)[0].remedy
+    assert "the mode excludes" in mklrnn.explain(stock)[0].reason

@@ -224,6 +224,8 @@ def test_models_as_people_write_them(name):
 
 
 @SLOW
-def test_one_row_has_the_same_bits_as_in_a_batch(engine):
-    frozen, x = product_with(random(131, 300), "bfloat16"), random(20, 131)
-    np.testing.assert_array_equal(frozen(x[:1]), frozen(x)[:1])
+def test_a_few_rows_have_the_same_bits_as_in_a_batch(engine):
+    frozen, x = product_with(random(131, 300), "bfloat16"), random(400, 131)
+    together = frozen(x)
+    for count in (*range(1, 10), 193, 194, 385):
+        np.testing.assert_array_equal(frozen(x[:count]), together[:count])

@@ -161,10 +161,12 @@ class KeptIn final : public Kept {
   static Kept* of(const Matrix& matrix) { return new KeptIn(matrix); }
 
   void multiply(Rows left, Rows out, i64 count, Range, bool accumulate, bool) const override {
-    if (std::is_same_v<Format, Bfloat16> && count == 1) {
-      // MKL sums a single row in another order, and a sequence's bits must not depend on the batch.
-      char *const lefts[] = {*left, *left}, *const outs[] = {*out, *out};
-      return multiply(lefts, outs, 2, {}, accumulate, false);
+    // MKL sums fewer rows than this in other orders, and a sequence's bits must not depend on the batch.
+    constexpr i64 kFewest = std::is_same_v<Format, Bfloat16> ? 4 : 1;
+    if (0 < count && count < kFewest) {
+      char *lefts[kFewest], *outs[kFewest];
+      for (i64 i = 0; i < kFewest; ++i) lefts[i] = left[i % count], outs[i] = out[i % count];
+      return multiply(lefts, outs, kFewest, {}, accumulate, false);
     }
     const OneThread guard;
     for_slabs<Format>(matrix_.rows, [&](i64 number, Range slab) {
