@@ -26,8 +26,8 @@ def start(threads: int) -> None:
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
-def _trainer(program: Any, training: programs.Training, parameters: Any, given: Any) -> Job:
-    @functools.partial(jax.jit, donate_argnums=0)
+def _trainer(program: Any, training: programs.Training, parameters: Any, given: Any, options: Any) -> Job:
+    @functools.partial(jax.jit, donate_argnums=0, compiler_options=options)
     def update(held: Any, d: Any) -> Any:
         p, state = held
         loss, gradients = jax.value_and_grad(lambda p: program(SimpleNamespace(**p), SimpleNamespace(**d)))(p)
@@ -48,7 +48,9 @@ def prepare(case: Case, threads: int) -> Job:
     program, data = programs.program("jax", case), programs.data(case)
     parameters, given = jax.device_put(tuple(data))
     if training := programs.training(case):
-        return _trainer(program, training, parameters, given)
+        # With XNNPACK, JAX 0.7.1 gets this model's update wrong on AMD's Zen 3.
+        options = {"xla_cpu_use_xnnpack": False} if case.cell == "handwriting" else None
+        return _trainer(program, training, parameters, given, options)
 
     @jax.jit
     def step(p: Any, d: Any) -> Any:

@@ -21,7 +21,9 @@ def _quantised(model: bytes) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model.onnx")
         options = {"EnableSubgraph": True, "DefaultTensorType": onnx.TensorProto.FLOAT}
-        quantize_dynamic(onnx.load_from_string(model), path, extra_options=options)
+        # Without VNNI, its sums of 8-bit weights saturate and the results are wrong.
+        saturates = "_vnni" not in Path("/proc/cpuinfo").read_text()
+        quantize_dynamic(onnx.load_from_string(model), path, reduce_range=saturates, extra_options=options)
         return path.read_bytes()
 
 
