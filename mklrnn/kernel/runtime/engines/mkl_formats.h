@@ -161,18 +161,19 @@ class KeptIn final : public Kept {
   static Kept* of(const Matrix& matrix) { return new KeptIn(matrix); }
 
   void multiply(Rows left, Rows out, i64 count, Range, bool accumulate, bool) const override {
-    // MKL sums fewer rows than this in other orders, and a sequence's bits must not depend on the batch.
-    constexpr i64 kFewest = std::is_same_v<Format, Bfloat16> ? 4 : 1;
-    if (0 < count && count < kFewest) {
-      char *lefts[kFewest], *outs[kFewest];
-      for (i64 i = 0; i < kFewest; ++i) lefts[i] = left[i % count], outs[i] = out[i % count];
-      return multiply(lefts, outs, kFewest, {}, accumulate, false);
-    }
+    // MKL sums floats in another order in a few rows, or in a few that are left over. A sequence's bits must
+    // not depend on the batch, so the last row is repeated up to a multiple of this.
+    constexpr i64 kUnit = std::is_same_v<Format, Bfloat16> ? 8 : 1;
     const OneThread guard;
     for_slabs<Format>(matrix_.rows, [&](i64 number, Range slab) {
-      for_parts(count, kMklRows, 1, [&](Range rows) {
-        Mkl<Format>::multiply(left + rows.first, slab.first, slabs_[number], matrix_, out + rows.first,
-                              rows.size, accumulate || number);
+      for_parts(round_up(count, kUnit), kMklRows, kUnit, [&](Range rows) {
+        char *lefts[kMklRows], *outs[kMklRows];
+        for (i64 i = 0; i < rows.size; ++i) {
+          const i64 row = least(rows.first + i, count - 1);
+          lefts[i] = left[row], outs[i] = out[row];
+        }
+        Mkl<Format>::multiply(lefts, slab.first, slabs_[number], matrix_, outs, rows.size,
+                              accumulate || number);
       });
     });
   }
