@@ -48,6 +48,12 @@ def _same_floatx_for_the_next_test():
         yield
 
 
+@pytest.fixture(autouse=True)
+def _no_fallbacks_from_earlier_tests(monkeypatch):
+    """They are listed for the whole process, and some tests cause them on purpose."""
+    monkeypatch.setattr("mklrnn.compat.fallbacks._reported", {})
+
+
 @pytest.fixture(params=["simd", "mkl"])
 def engine(request, monkeypatch):
     """Each engine in turn, for the functions that the test compiles."""

@@ -50,8 +50,7 @@ def test_it_lists_a_call_that_a_routine_left_to_theano():
     assert "fallback: NativeDot22Scalar has left a call to Theano" in str(mklrnn.explain(function))
 
 
-def test_it_lists_a_shortcut_in_compiling_that_failed(monkeypatch):
-    monkeypatch.setattr(fallbacks, "_reported", {})
+def test_it_lists_a_shortcut_in_compiling_that_failed():
     fallbacks.report_fallback("headers", "compiling is slower.")
     assert str(mklrnn.explain(compiled(x))) == "the function has no scan\nfallback: compiling is slower."
 

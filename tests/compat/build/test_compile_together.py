@@ -14,7 +14,6 @@ from numpy.testing import assert_array_equal
 from theano.gof import cmodule
 
 import mklrnn  # noqa: F401
-from mklrnn.compat import fallbacks
 from mklrnn.compat.build import compile_together
 
 
@@ -81,7 +80,6 @@ def test_modules_with_one_source_and_two_versions_share_a_run_too(runs):
 
 
 def test_modules_that_do_not_compile_together_are_built_singly_with_a_warning(runs, monkeypatch, caplog):
-    monkeypatch.setattr(fallbacks, "_reported", {})
     monkeypatch.setattr(compile_together, "_joined", lambda modules: "#error a clash of names")
     assert sums(15, 16) == [15.5, 16.5]
     (warning,) = caplog.messages
