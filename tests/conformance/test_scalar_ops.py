@@ -10,6 +10,7 @@ import scalar_cases
 import stock_elementwise
 import theano
 import theano.tensor as T
+from outside_support import slow
 from rewrite_support import fused_function, scans_in, theano_ops_in_python
 from scalar_cases import EXACT, EXACT_IF_WHOLE, FLOATS, applied, cases, grid, is_defined
 
@@ -133,11 +134,7 @@ def test_frozen(dtypes):
 
 
 @each_signature
-@pytest.mark.parametrize(
-    "place",
-    [pytest.param(in_a_step, marks=pytest.mark.slow), lambda f, x: f(x)],
-    ids=["in a step", "outside"],
-)
+@pytest.mark.parametrize("place", [*slow(in_a_step), lambda f, x: f(x)], ids=["in a step", "outside"])
 def test_exported(dtypes, place):
     from export_support import runner, unlinked
 

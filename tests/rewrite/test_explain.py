@@ -99,6 +99,6 @@ def test_a_scan_within_another_is_listed_after_it():
     assert [(scan.name, scan.fused) for scan in report] == [(None, False), ("in", True)]
     assert "loop around another scan" in report[0].reason
     with theano_ops_in_python():
-        stock = theano.function([x, U], outer, mode=theano.Mode("py", "fast_run").excluding("mklrnn"))
+        stock = theano.function([x, U], outer, mode=theano.Mode("py", "fast_compile"))
     assert [scan.fused for scan in mklrnn.explain(stock)] == [False, False]
-    assert "the mode excludes" in mklrnn.explain(stock)[0].reason
+    assert "mklrnn.load" in mklrnn.explain(stock)[0].remedy
