@@ -13,7 +13,7 @@ namespace mklrnn {
 enum { kBinder, kSeen, kInputTypes, kOutputTypes, kRun, kEngine, kThreads };
 enum { kPlanAddress, kSteps, kBatch, kOutputShapes, kInputAxes, kOutputAxes };
 
-constexpr Py_ssize_t kMostRemembered = 512;
+constexpr Py_ssize_t kMaxRemembered = 512;
 
 // What the binder says of these inputs.
 inline Owned bound_for(PyObject* setup, PyObject* inputs) {
@@ -34,7 +34,7 @@ inline Owned bound_for(PyObject* setup, PyObject* inputs) {
   PyObject* const seen = PyTuple_GET_ITEM(setup, kSeen);
   if (PyObject* const known = PyDict_GetItem(seen, key.get())) return hold(known);
   Owned bound(PyObject_CallMethod(PyTuple_GET_ITEM(setup, kBinder), "bind", "(O)", inputs));
-  if (PyDict_Size(seen) >= kMostRemembered) PyDict_Clear(seen);
+  if (PyDict_Size(seen) >= kMaxRemembered) PyDict_Clear(seen);
   return bound && PyDict_SetItem(seen, key.get(), bound.get()) == 0 ? std::move(bound) : nullptr;
 }
 
@@ -67,7 +67,7 @@ inline Owned new_array(int type, const char* axes, int rank, const npy_intp* sha
     for (int axis = rank - 1; axis >= 0; --axis)
       if ((axes[axis] == 'c') == columns) {
         strides[axis] = bytes;
-        fits &= !__builtin_mul_overflow(bytes, most(shape[axis], 1), &bytes);
+        fits &= !__builtin_mul_overflow(bytes, max(shape[axis], 1), &bytes);
       }
   const Recycling recycling(fits && bytes >= Recycler::kSmallest);
   Owned array(fits ? PyArray_NewFromDescr(&PyArray_Type, descr, rank, shape, strides, nullptr, 0, nullptr)

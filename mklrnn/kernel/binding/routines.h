@@ -25,7 +25,7 @@ class PythonHost final : public Host {
     details = {reinterpret_cast<const i64*>(PyBytes_AS_STRING(packed)),
                i64(PyBytes_GET_SIZE(packed) / sizeof(i64))};
     input_count = PyTuple_GET_SIZE(input_storage);
-    most_threads = integer_at(setup, kRoutineThreads);
+    max_threads = integer_at(setup, kRoutineThreads);
   }
 
   HostArray input(i64 i) override {
@@ -48,7 +48,7 @@ class PythonHost final : public Host {
     Extent strides[NPY_MAXDIMS], bytes = item_size(dtype);
     for (int place = order ? rank : 0; place--;) {
       strides[order[place]] = bytes;
-      if (__builtin_mul_overflow(bytes, most(shape[order[place]], 1), &bytes)) throw std::bad_alloc();
+      if (__builtin_mul_overflow(bytes, max(shape[order[place]], 1), &bytes)) throw std::bad_alloc();
     }
     PyArrayObject* const old = as_array(stored_at(outputs_, i));
     const bool serves =
@@ -78,10 +78,10 @@ class PythonHost final : public Host {
     Call call = {};
     call.cancelled = [](void*) { return false; };
     const auto callers_mode = FloatMode::get();
-    const i64 claims = least(parts, kMaxParts);
+    const i64 claims = min(parts, kMaxParts);
     Control control(call);
     PyThreadState* const state = PyEval_SaveThread();
-    Team(control, shared_pool, least(threads, kMaxThreads)).run(claims, true, 0, [=](i64 claim, i64) {
+    Team(control, shared_pool, min(threads, kMaxThreads)).run(claims, true, 0, [=](i64 claim, i64) {
       const FloatMode mode(callers_mode);
       for (i64 part = claim; part < parts; part += claims) job(context, part);
     });
@@ -89,10 +89,7 @@ class PythonHost final : public Host {
     if (control.stopped()) throw std::bad_alloc();
   }
 
-  char* scratch(i64 bytes) const override {
-    static thread_local Scratch block;
-    return block.reserve(bytes);
-  }
+  char* scratch(i64 bytes) const override { return thread_scratch<Host>().reserve(bytes); }
 
  private:
   static HostArray described(PyObject* object) {

@@ -171,13 +171,13 @@ class _Writer:
                 )
         if self.temporaries:
             lines.append(f"alignas(kVectorBytes) real t[{self.temporaries} * kBlock];")
-            sizes = f"const i64 n = least(kBlock, {width} - start), padded = round_up(n, kLanes);"
+            sizes = f"const i64 n = min(kBlock, {width} - start), padded = round_up(n, kLanes);"
             lines += block(f"for (i64 start = 0; start < {width}; start += kBlock)", [sizes, *passes])
         else:
             lines += [f"const i64 start = 0, n = {width};", *passes]
         for store, name in totals.items():
             fold = f"[](auto a, auto b) {{ return {_folded(store, 'a', 'b')}; }}"
-            result = f"{name}.value()" if store.fold == "add" else f"fold_lanes({name}, {fold})"
+            result = f"{name}.value()" if store.fold == "add" else f"reduce_lanes({name}, {fold})"
             lines.append(self._store_one(store, result))
         return lines
 
@@ -309,7 +309,7 @@ def _unrolled_lanes(width: Size, item_size: int, is_costly: bool) -> str:
     """A few numbers stay in registers of their own, unless a function repays putting them in a vector."""
     if not isinstance(width, int) or width <= (2 if is_costly else 8):
         return "1"
-    return f"least({1 << (width - 1).bit_length()}, kVectorBytes / {item_size})"
+    return f"min({1 << (width - 1).bit_length()}, kVectorBytes / {item_size})"
 
 
 def _step(place: Place) -> Size:

@@ -23,9 +23,9 @@ using float64 = double;
 
 constexpr i64 kCacheLine = 64;
 
-constexpr i64 least(i64 a, i64 b) { return a < b ? a : b; }
-constexpr i64 most(i64 a, i64 b) { return a > b ? a : b; }
-constexpr i64 clamp(i64 x, i64 low, i64 high) { return most(low, least(x, high)); }
+constexpr i64 min(i64 a, i64 b) { return a < b ? a : b; }
+constexpr i64 max(i64 a, i64 b) { return a > b ? a : b; }
+constexpr i64 clamp(i64 x, i64 low, i64 high) { return max(low, min(x, high)); }
 constexpr i64 divide_up(i64 a, i64 b) { return (a + b - 1) / b; }
 constexpr i64 round_up(i64 a, i64 b) { return divide_up(a, b) * b; }
 
@@ -49,8 +49,8 @@ struct Range {
 inline Range share(i64 total, i64 part, i64 parts, i64 unit = 1) {
   if (parts == 1) return {0, total};
   const i64 units = divide_up(total, unit);
-  const i64 first = least(units * part / parts * unit, total);
-  return {first, least(units * (part + 1) / parts * unit, total) - first};
+  const i64 first = min(units * part / parts * unit, total);
+  return {first, min(units * (part + 1) / parts * unit, total) - first};
 }
 
 // The functions of a cell that an engine computes, a block at a time.

@@ -38,7 +38,7 @@ class Host {
   using Job = void (*)(const void* context, i64 part);
 
   Span<const i64> details;  // each routine says what they are
-  i64 input_count, most_threads;
+  i64 input_count, max_threads;
 
   virtual HostArray input(i64 i) = 0;
 

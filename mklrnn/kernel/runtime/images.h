@@ -115,7 +115,7 @@ class ImageCopy {
         inner.size *= loops_[i].size;
       else loops_[++last] = loops_[i];
     }
-    count_ = least(count_, last + 1);
+    count_ = min(count_, last + 1);
   }
 
   void run(int depth, real* to, const real* from) const {
@@ -124,11 +124,12 @@ class ImageCopy {
       for (i64 i = 0; i < outer.size; ++i) run(depth - 1, to + i * outer.to, from + i * outer.from);
     } else if (inner.to == 1 && inner.from == 1) {
       for (i64 i = 0; i < outer.size; ++i, to += outer.to, from += outer.from)
-        for_vectors(inner.size, MKLRNN_BODY { store(to + j, load(from + j, lanes), lanes); });
+        for_vectors(
+            inner.size, MKLRNN_BODY { store(to + j, load(from + j, lanes), lanes); });
     } else if (inner.to == 1 && outer.from == 1) {
       constexpr i64 kRun = 2 * kLine;  // so that what is written stays in the first-level cache
       for (i64 first = 0; first < outer.size; first += kRun)
-        transpose(to + first * outer.to, outer.to, inner.size, least(kRun, outer.size - first),
+        transpose(to + first * outer.to, outer.to, inner.size, min(kRun, outer.size - first),
                   [=](i64 i) { return from + i * inner.from + first; });
     } else {
       for (i64 i = 0; i < outer.size; ++i, to += outer.to, from += outer.from)

@@ -12,18 +12,19 @@ template <class T>
 MKLRNN_INLINE void fill(T* row, i64 width, T value) {
   if (width == 1) *row = value;
   else
-    for_lanes<kMostLanes<T>>(
-        width, MKLRNN_BODY { store(row + j, filled<Vector<T, kMostLanes<T>>>(value), lanes); });
+    for_lanes<kMaxLanes<T>>(
+        width, MKLRNN_BODY { store(row + j, filled<Vector<T, kMaxLanes<T>>>(value), lanes); });
 }
 
 // The next three are for a kernel that knows its sizes, so that its arrays can be registers.
 template <int kWidth, class T>
-constexpr int kCopiedLanes = kWidth <= 8 ? 1 : kMostLanes<T>;
+constexpr int kCopiedLanes = kWidth <= 8 ? 1 : kMaxLanes<T>;
 
 template <int kWidth, class T>
 MKLRNN_INLINE void fill_numbers(T* row, T value) {
   constexpr int N = kCopiedLanes<kWidth, T>;
-  unrolled_lanes<N>(kWidth, MKLRNN_BODY { store(row + j, filled<Vector<T, N>>(value), lanes); });
+  unrolled_lanes<N>(
+      kWidth, MKLRNN_BODY { store(row + j, filled<Vector<T, N>>(value), lanes); });
 }
 
 template <int kWidth, class T>

@@ -18,7 +18,7 @@ constexpr i64 kPage = 4 << 10, kHugePage = 2 << 20;
 constexpr i64 kCacheBytes = 1 << 20;
 
 // The most memory that is kept from one call for the next, as scratch and again as outputs.
-constexpr i64 kMostKept = 256 << 20;
+constexpr i64 kMaxKept = 256 << 20;
 
 // A block for `free`, or null. A large one asks for huge pages, which spare page faults and the TLB.
 // `reserve` bytes follow, which cost no memory until they are used.
@@ -66,6 +66,13 @@ class Scratch {
   i64 bytes_ = 0;
 };
 
+// The calling thread's own, for one `Purpose`.
+template <class Purpose = void>
+Scratch& thread_scratch() {
+  static thread_local Scratch scratch;
+  return scratch;
+}
+
 // The stride of rows of `bytes`: an odd number of cache lines, so that a column spreads over the cache's
 // sets.
 inline i64 padded_stride(i64 bytes) { return (divide_up(bytes, kCacheLine) | 1) * kCacheLine; }
@@ -89,5 +96,14 @@ class Arena {
   char* block_;
   i64 used_ = 0;
 };
+
+// Calls take_pieces(arena) twice: to measure the pieces, and then to place them in `scratch`.
+template <class TakePieces>
+void measure_and_place(Scratch& scratch, TakePieces take_pieces) {
+  Arena measuring;
+  take_pieces(measuring);
+  Arena placing(scratch.reserve(measuring.used()));
+  take_pieces(placing);
+}
 
 }  // namespace mklrnn

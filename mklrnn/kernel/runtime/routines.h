@@ -27,8 +27,12 @@ MKLRNN_INLINE bool is_few(i64 width) { return __builtin_constant_p(width) ? widt
 
 template <class T>
 MKLRNN_INLINE void copy_row(T* to, const T* from, i64 width) {
-  if (is_few(width)) unrolled_lanes<1>(width, MKLRNN_BODY { store(to + j, load(from + j, lanes), lanes); });
-  else for_lanes<kMostLanes<T>>(width, MKLRNN_BODY { store(to + j, load(from + j, lanes), lanes); });
+  if (is_few(width))
+    unrolled_lanes<1>(
+        width, MKLRNN_BODY { store(to + j, load(from + j, lanes), lanes); });
+  else
+    for_lanes<kMaxLanes<T>>(
+        width, MKLRNN_BODY { store(to + j, load(from + j, lanes), lanes); });
 }
 
 template <class T>
@@ -53,8 +57,11 @@ MKLRNN_INLINE void put(Sum* table, const T* values, const i64* index, i64 outer,
     Sum* const to = table + there;
     const T* const from = values + here;
     if (is_few(inner))
-      unrolled_lanes<1>(inner, MKLRNN_BODY { add_to(to + j, load(from + j, lanes), lanes); });
-    else for_lanes<kMostLanes<T>>(inner, MKLRNN_BODY { add_to(to + j, load(from + j, lanes), lanes); });
+      unrolled_lanes<1>(
+          inner, MKLRNN_BODY { add_to(to + j, load(from + j, lanes), lanes); });
+    else
+      for_lanes<kMaxLanes<T>>(
+          inner, MKLRNN_BODY { add_to(to + j, load(from + j, lanes), lanes); });
   });
 }
 
@@ -79,9 +86,9 @@ inline void matmul(real* out, real* left, real* right, i64 outer, i64 rows, i64 
   constexpr i64 kWorthSharing = 200'000;
   if (!depth) __builtin_memset(out, 0, outer * rows * columns * sizeof(real));
   if (!depth || !outer) return;
-  const Stack x = Stack::in_c_order(left, outer, rows, depth),
-              y = Stack::in_c_order(right, outer, depth, columns);
-  const Stack result = Stack::in_c_order(out, outer, rows, columns);
+  const MatrixBatch x = MatrixBatch::in_c_order(left, outer, rows, depth),
+                    y = MatrixBatch::in_c_order(right, outer, depth, columns);
+  const MatrixBatch result = MatrixBatch::in_c_order(out, outer, rows, columns);
   const i64 parts = clamp(outer * rows * depth * columns / kWorthSharing, 1, tools.threads);
   const Blocks blocks(result, parts, tools.engine->column_unit);
   share_parts(tools, true, parts, [&](i64 part) {

@@ -37,7 +37,7 @@ template <class T>
 constexpr bool kIsFloat = T(0.5) != 0;
 // No vector has more lanes than one of floats.
 template <class T>
-constexpr int kMostLanes = kVectorBytes / most(sizeof(T), 4);
+constexpr int kMaxLanes = kVectorBytes / max(sizeof(T), 4);
 
 template <int kBytes>
 struct SignedOf;
@@ -189,21 +189,21 @@ MKLRNN_INLINE void unrolled_lanes(i64 width, Body body) {
 
 #define MKLRNN_BODY [&](i64 j, auto lanes) __attribute__((always_inline))
 
-// All the lanes folded into one number.
-template <class V, class Fold>
-MKLRNN_INLINE Item<V> fold_lanes(V v, Fold fold) {
+// All the lanes reduced to one number.
+template <class V, class Combine>
+MKLRNN_INLINE Item<V> reduce_lanes(V v, Combine combine) {
   if constexpr (kLanesOf<V> == 1) return v[0];
-  else return fold_lanes(fold(half_of<0>(v), half_of<1>(v)), fold);
+  else return reduce_lanes(combine(half_of<0>(v), half_of<1>(v)), combine);
 }
 
 template <class V>
 MKLRNN_INLINE Item<V> total(V v) {
-  return fold_lanes(v, [](auto a, auto b) { return a + b; });
+  return reduce_lanes(v, [](auto a, auto b) { return a + b; });
 }
 
 template <class Mask>
 MKLRNN_INLINE bool any(Mask test) {
-  return fold_lanes(test, [](auto a, auto b) { return a | b; });
+  return reduce_lanes(test, [](auto a, auto b) { return a | b; });
 }
 
 // The running sum, in T, of vectors of N lanes.

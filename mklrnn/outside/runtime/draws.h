@@ -68,7 +68,7 @@ inline void draw(Request& request) {
   const bool has_steps = request.detail(1), in_place = request.detail(2);
   require(given.type() == kInt32 && given.rank() == 2 && given.size(0) && given.size(1) == Streams::kNumbers);
   require(sizes.size == request.detail(0));
-  Extent shape[kMostRank];
+  Extent shape[kMaxRank];
   double numbers = 1;
   for (i64 axis = 0; axis < sizes.size; ++axis) {
     require((shape[axis] = sizes[axis]) >= 0);
@@ -80,16 +80,16 @@ inline void draw(Request& request) {
       overwrites ? request.output(0, given) : request.output(0, 2, given.shape(), true, kInt32);
   if (!overwrites) request.host.copy(state, given);
 
-  const i64 steps = has_steps ? sizes[0] : 1, count = numbers, streams = least(state.size(0), count);
+  const i64 steps = has_steps ? sizes[0] : 1, count = numbers, streams = min(state.size(0), count);
   request.run_ranges(divide_up(streams, kLanes), 16 * numbers * steps + 200. * streams, [&](Range range) {
     for (i64 first = range.first * kLanes; first < (range.first + range.size) * kLanes; first += kLanes) {
       int* const states = reinterpret_cast<int*>(state.bytes()) + first * Streams::kNumbers;
-      const i64 width = least(kLanes, streams - first);
+      const i64 width = min(kLanes, streams - first);
       Streams own(states, width);
       for (i64 step = 0; step < steps; ++step)
         for (i64 i = first; i < count; i += streams) {
           real* const to = samples + step * count + i;
-          if (const i64 live = least(width, count - i); live == kLanes) own.draw(to, Whole<kLanes>{});
+          if (const i64 live = min(width, count - i); live == kLanes) own.draw(to, Whole<kLanes>{});
           else own.draw(to, First<kLanes>{live});
         }
       own.save(states, width);

@@ -27,7 +27,7 @@ inline Images images_of(const Tensor& x, int axes) {
 
 // The routine's result, whose last `axes` are those of an image.
 inline Tensor new_images(Request& request, int rank, const Extent* shape, int axes, bool channels_last) {
-  int order[kMostRank];
+  int order[kMaxRank];
   const int channels = rank - axes - 1;
   for (int place = 0; place < rank; ++place)
     order[place] = place < channels ? place : place < rank - 1 ? place + 1 : channels;

@@ -60,7 +60,7 @@ void run_blocks(Request& request, const Tiling& tiling, double cost) {
       }
     });
   } else {
-    const i64 threads = request.threads(cost), pieces = least(threads, tiling.folded_blocks);
+    const i64 threads = request.threads(cost), pieces = min(threads, tiling.folded_blocks);
     const bool has_few_results = tiling.kept_blocks < 4 * threads && pieces > 1;
     const bool has_long_rows = tiling.kept_blocks <= 32 && tiling.cuts_kept_rows();
     if (has_few_results || has_long_rows) fold_by_pieces<kFold>(request, tiling, cost, pieces);
@@ -90,7 +90,7 @@ class MapCall {
 
   // Calls the kernel once, if all the arrays are reals of one shape without gaps.
   bool run_if_flat() const {
-    real* values[kMostArrays];
+    real* values[kMaxArrays];
     for (int i = 0; i < array_count_; ++i) {
       const bool is_repeated = i < input_count_ && array_details_[i] && !is_single_number(i);
       if (is_repeated || tensors_[i].type() != kReal || !tensors_[i].in_c_order) return false;
@@ -107,7 +107,7 @@ class MapCall {
     tiling.array_count = array_count_;
     for (int i = 0; i < array_count_; ++i)
       tiling.arrays[i] = {tensors_[i].bytes(), tensors_[i].type(), i < input_count_ && is_single_number(i)};
-    int axes[kMostAxes];
+    int axes[kMaxAxes];
     sort_axes(tensors_[fold_ ? fullest_input_ : input_count_], axes);
     for (const int a : Span<int>{axes, rank_}) {
       if (shape_[a] == 1) continue;
@@ -147,11 +147,11 @@ class MapCall {
   }
 
   void make_outputs(Request& request) {
-    int order[kMostAxes];
+    int order[kMaxAxes];
     const bool follows_input =
-        !fold_ && is_turned(tensors_[fullest_input_]) && tensors_[fullest_input_].has_shape(shape_);
+        !fold_ && is_transposed(tensors_[fullest_input_]) && tensors_[fullest_input_].has_shape(shape_);
     if (follows_input) sort_axes(tensors_[fullest_input_], order);
-    Extent shape[kMostAxes];
+    Extent shape[kMaxAxes];
     int rank = 0;
     for (int axis = 0; axis < rank_; ++axis) {
       output_axes_[axis] = rank;
@@ -170,7 +170,7 @@ class MapCall {
 
   // Whether its rows run along another axis than the last, as in a transposed matrix or in images that have
   // their channels last.
-  bool is_turned(const Tensor& x) const {
+  bool is_transposed(const Tensor& x) const {
     int last = rank_ - 1;
     while (last > 0 && x.size(last) == 1) --last;
     for (int axis = 0; axis < last; ++axis)
@@ -195,9 +195,9 @@ class MapCall {
   const int rank_, input_count_, array_count_;
   const i64 folded_axes_;
   const i64* const array_details_;
-  Tensor tensors_[kMostArrays];
-  Extent shape_[kMostAxes];
-  int output_axes_[kMostAxes];
+  Tensor tensors_[kMaxArrays];
+  Extent shape_[kMaxAxes];
+  int output_axes_[kMaxAxes];
   int fullest_input_ = 0;
 };
 

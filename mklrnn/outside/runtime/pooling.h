@@ -30,7 +30,7 @@ class Pooling {
                 padding = padding_[axis] = given(1, axis, 0), length = x.sizes[axis] + 2 * padding;
       require(stride > 0 && padding >= 0 && padding < size && (ignores_border ? length >= size : !padding));
       counts_[axis] =
-          1 + (ignores_border ? length - size : most(length - 1 - most(size - stride, 0), 0)) / stride;
+          1 + (ignores_border ? length - size : max(length - 1 - max(size - stride, 0), 0)) / stride;
     }
     divides_by_window_ = mode == kAverageWithPadding && ignores_border;
   }
@@ -40,19 +40,20 @@ class Pooling {
   // Whether each element lies in exactly one window.
   bool tiles() const {
     for (int axis = 0; axis < kImageAxes; ++axis)
-      if (strides_[axis] != window_[axis] || counts_[axis] * window_[axis] - padding_[axis] < x.sizes[axis]) return false;
+      if (strides_[axis] != window_[axis] || counts_[axis] * window_[axis] - padding_[axis] < x.sizes[axis])
+        return false;
     return true;
   }
 
   Images output(bool is_pooled) {
-    Extent shape[kMostRank];
+    Extent shape[kMaxRank];
     return images_of(new_images(request_, whole_.rank(), shape_of(is_pooled, shape), axes_, in_vectors_),
                      axes_);
   }
 
   // An input with a number for each window.
   Images pooled_input(i64 i) {
-    Extent shape[kMostRank];
+    Extent shape[kMaxRank];
     const Tensor given = input(i);
     require(given.rank() == whole_.rank() && given.has_shape(shape_of(true, shape)));
     const Images images = images_of(given, axes_);
@@ -108,7 +109,8 @@ class Pooling {
         if (cleared) __builtin_memset(part.in(*cleared), 0, x.pixels() * width * kItem);
         if (in_vectors_)
           each_window([&](const Window& window) __attribute__((always_inline)) {
-            for_vectors(width, MKLRNN_BODY { body(part, window, j, lanes); });
+            for_vectors(
+                width, MKLRNN_BODY { body(part, window, j, lanes); });
           });
         else
           each_window([&](const Window& window)
@@ -140,15 +142,18 @@ class Pooling {
     const auto along = [&](int axis, auto inner) __attribute__((always_inline)) {
       for (i64 i = 0, start = -padding_[axis]; i < counts_[axis]; ++i, start += strides_[axis]) {
         window.place[axis] = i;
-        window.rows[axis] = {most(start, 0), least(start + window_[axis], x.sizes[axis]) - most(start, 0)};
+        window.rows[axis] = {max(start, 0), min(start + window_[axis], x.sizes[axis]) - max(start, 0)};
         inner();
       }
     };
-    along(0, [&]() __attribute__((always_inline)) {
-      along(2, [&]() __attribute__((always_inline)) {
-        along(1, [&]() __attribute__((always_inline)) { body(window); });
-      });
-    });
+    along(
+        0, [&]() __attribute__((always_inline)) {
+          along(
+              2, [&]() __attribute__((always_inline)) {
+                along(
+                    1, [&]() __attribute__((always_inline)) { body(window); });
+              });
+        });
   }
 
   Request& request_;

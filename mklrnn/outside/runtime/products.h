@@ -8,9 +8,9 @@
 namespace mklrnn {
 
 // Which of a stack's axes an array has. One that it lacks has length 1.
-enum StackAxes { kBatch = 1, kRows = 2, kColumns = 4 };
+enum BatchAxes { kBatch = 1, kRows = 2, kColumns = 4 };
 
-inline Stack stack_of(Tensor x, i64 axes) {
+inline MatrixBatch batch_of(Tensor x, i64 axes) {
   i64 sizes[3], strides[3];
   for (int i = 0, axis = 0; i < 3; ++i) {
     const bool present = axes >> i & 1;
@@ -20,15 +20,15 @@ inline Stack stack_of(Tensor x, i64 axes) {
   return {x.reals(), sizes[0], sizes[1], sizes[2], strides[0], strides[1], strides[2]};
 }
 
-// A copy of factor * x that lies by rows, or by columns if it is `turned`.
-inline Stack scaled(Request& request, const Stack& x, real factor, bool turned = false) {
-  if (turned) return scaled(request, x.transposed(), factor).transposed();
+// A copy of factor * x that lies by rows, or by columns if it is `transposed`.
+inline MatrixBatch scaled(Request& request, const MatrixBatch& x, real factor, bool transposed = false) {
+  if (transposed) return scaled(request, x.transposed(), factor).transposed();
   constexpr i64 kWidth = 256;  // so that the lines of a transposed matrix stay in the cache
   const Extent shape[] = {x.count, x.rows, x.columns};
-  const Stack copy = stack_of(request.temporary(3, shape), kBatch | kRows | kColumns);
+  const MatrixBatch copy = batch_of(request.temporary(3, shape), kBatch | kRows | kColumns);
   for (i64 matrix = 0; matrix < x.count; ++matrix)
     for (i64 first = 0; first < x.columns; first += kWidth)
-      for (i64 i = 0, width = least(kWidth, x.columns - first); i < x.rows; ++i) {
+      for (i64 i = 0, width = min(kWidth, x.columns - first); i < x.rows; ++i) {
         real *const to = copy.at(matrix, i, first), *const from = x.at(matrix, i, first);
         if (x.column_stride == 1) scale_row(to, from, factor, width);
         else
@@ -40,7 +40,8 @@ inline Stack scaled(Request& request, const Stack& x, real factor, bool turned =
 // As `multiply_block`, where y lies by rows, and has too few of them, or too short ones, to repay packing.
 // The `kHeight` rows from `first` on go at once.
 template <int kHeight = 8>
-void multiply_thin(const Stack& out, const Stack& x, const Stack& y, bool accumulate, i64 first = 0) {
+void multiply_thin(const MatrixBatch& out, const MatrixBatch& x, const MatrixBatch& y, bool accumulate,
+                   i64 first = 0) {
   const i64 depth = y.rows, down = x.row_stride, along = x.column_stride, next = y.row_stride,
             apart = out.row_stride;
   const real* const right = y.data;
@@ -66,14 +67,14 @@ void multiply_thin(const Stack& out, const Stack& x, const Stack& y, bool accumu
 }
 
 // out (+)= x y, on `engine`, or by `multiply_thin` if that is null.
-inline void multiply_any_depth(const Engine* engine, const Stack& out, const Stack& x, const Stack& y,
-                               bool accumulate) {
-  const auto multiply = [&](const Stack& to, Range terms, bool adds) {
+inline void multiply_any_depth(const Engine* engine, const MatrixBatch& out, const MatrixBatch& x,
+                               const MatrixBatch& y, bool accumulate) {
+  const auto multiply = [&](const MatrixBatch& to, Range terms, bool adds) {
     // Short runs keep the sums accurate, and the lines of a transposed x in the cache.
     const i64 run = engine ? terms.size : x.by_rows() ? 256 : 32;
     for (i64 done = 0; done < terms.size || !done; done += run) {
-      const Range own = {terms.first + done, least(run, terms.size - done)};
-      const Stack left = x.block(0, {0, x.rows}, own), right = y.block(0, own, {0, y.columns});
+      const Range own = {terms.first + done, min(run, terms.size - done)};
+      const MatrixBatch left = x.block(0, {0, x.rows}, own), right = y.block(0, own, {0, y.columns});
       if (engine) multiply_block(*engine, to, left, right, adds);
       else multiply_thin(to, left, right, adds || done);
     }
@@ -86,7 +87,7 @@ inline void multiply_any_depth(const Engine* engine, const Stack& out, const Sta
 }
 
 // Such a product may have an engine of its own. It is long enough to repay loading that.
-inline bool is_large(const Stack& out, i64 depth) {
+inline bool is_large(const MatrixBatch& out, i64 depth) {
   return out.rows >= 64 && out.columns >= 512 && depth >= 64 &&
          double(out.rows) * out.columns * depth >= 1.5e8;
 }
@@ -100,8 +101,8 @@ inline void product(Request& request) {
   };
   const real alpha = number(request.detail(3), 1), beta = number(request.detail(4), z_index != kAbsent);
   const auto input = [&](i64 i, i64 axes) { return request.reals(i, __builtin_popcountll(axes)); };
-  Stack x = stack_of(input(request.detail(0), request.detail(5)), request.detail(5));
-  Stack y = stack_of(input(request.detail(1), request.detail(6)), request.detail(6));
+  MatrixBatch x = batch_of(input(request.detail(0), request.detail(5)), request.detail(5));
+  MatrixBatch y = batch_of(input(request.detail(1), request.detail(6)), request.detail(6));
   // Whether a NaN outlives an alpha of 0 depends on the Op.
   require(x.count == y.count && x.columns == y.rows && alpha != 0);
 
@@ -115,19 +116,19 @@ inline void product(Request& request) {
   if (z_index != kAbsent) {
     start = input(z_index, out_axes);
     require(start.has_shape(shape));
-    const Stack z = stack_of(start, out_axes);
+    const MatrixBatch z = batch_of(start, out_axes);
     const bool like_new = z.columns == 1 ? z.by_columns() : z.by_rows();
     in_place = request.detail(8) && start.can_write() && (like_new || z.by_columns());
     if (!in_place && !like_new && beta != 0) start = request.copy(start);
   }
   const Tensor result =
       in_place ? request.output(0, start) : request.output(0, rank, shape, request.detail(8));
-  Stack out = stack_of(result, out_axes), z = stack_of(beta != 0 ? start : result, out_axes);
+  MatrixBatch out = batch_of(result, out_axes), z = batch_of(beta != 0 ? start : result, out_axes);
   if (!out.volume()) return;
 
   // The engine writes rows, and a long one is better than many of one number.
   if (!out.by_rows() || (out.columns == 1 && out.rows > 1)) {
-    const Stack left = y.transposed();
+    const MatrixBatch left = y.transposed();
     y = x.transposed();
     x = left;
     z = z.transposed();
@@ -135,7 +136,7 @@ inline void product(Request& request) {
   }
   if (!x.by_rows() && !x.by_columns()) x = scaled(request, x, 1);
   if (!y.by_rows() && !y.by_columns()) y = scaled(request, y, 1);
-  Stack& smaller = x.volume() < y.volume() ? x : y;
+  MatrixBatch& smaller = x.volume() < y.volume() ? x : y;
   const bool scales_result = alpha != 1 && beta == 0;
   if (alpha != 1 && !scales_result) smaller = scaled(request, smaller, alpha, !smaller.by_rows());
   const bool thin = y.rows <= 4 || (y.columns <= kLanes && (x.rows >= 4 || y.rows * y.columns <= 64));
@@ -143,13 +144,13 @@ inline void product(Request& request) {
   if (!x.by_rows() && !y.by_rows()) smaller = scaled(request, smaller, 1);
 
   const double cost =
-      double(out.count) * out.columns * (most(out.rows, kMoveCost) * double(y.rows) + out.rows * kMoveCost);
+      double(out.count) * out.columns * (max(out.rows, kMoveCost) * double(y.rows) + out.rows * kMoveCost);
   const Engine* const engine = thin ? nullptr : &request.host.engine(is_large(out, y.rows));
   const Blocks blocks(out, request.threads(cost), engine ? engine->column_unit : kLine);
   request.run_ranges(blocks.count(), cost, [&](Range range) {
     blocks.each(range, [&](i64 matrix, Range rows, Range columns) {
-      const Stack to = out.block(matrix, rows, columns);
-      const auto scale = [&](const Stack& from, real factor) {
+      const MatrixBatch to = out.block(matrix, rows, columns);
+      const auto scale = [&](const MatrixBatch& from, real factor) {
         for (i64 i = 0; i < to.rows; ++i) scale_row(to.at(0, i, 0), from.at(0, i, 0), factor, to.columns);
       };
       const Range all = {0, y.rows};

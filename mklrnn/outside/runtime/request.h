@@ -13,7 +13,7 @@
 
 namespace mklrnn {
 
-constexpr int kReal = kSingle ? kFloat32 : kFloat64, kMostRank = 32;
+constexpr int kReal = kSingle ? kFloat32 : kFloat64, kMaxRank = 32;
 constexpr i64 kItem = sizeof(real), kAbsent = -1;
 
 // Costs are in multiply-adds, as in threads/tuning.h. A thread takes this much at least.
@@ -118,14 +118,14 @@ class Request {
   }
 
   i64 threads(double cost) const {
-    return cost >= host.most_threads * kWorthAThread ? host.most_threads : most(1, cost / kWorthAThread);
+    return cost >= host.max_threads * kWorthAThread ? host.max_threads : max(1, cost / kWorthAThread);
   }
 
   // What a routine of a cell works with.
   Tools tools(double cost) {
     const auto share = [](void* team, i64 parts, Host::Job job, const void* context) {
       const Request& request = *static_cast<Request*>(team);
-      request.host.share(parts, least(parts, request.host.most_threads), job, context);
+      request.host.share(parts, min(parts, request.host.max_threads), job, context);
     };
     Tools tools = {};
     tools.engine = &host.engine(false);
@@ -166,7 +166,9 @@ inline void scale_row(real* to, const real* from, real factor, i64 width) {
   // A partial vector has to wait for the store of the row before it, which it overlaps.
   if (width < kLanes / 2)
     for (i64 j = 0; j < width; ++j) to[j] = from[j] * factor;
-  else for_vectors(width, MKLRNN_BODY { store(to + j, load(from + j, lanes) * factor, lanes); });
+  else
+    for_vectors(
+        width, MKLRNN_BODY { store(to + j, load(from + j, lanes) * factor, lanes); });
 }
 
 }  // namespace mklrnn

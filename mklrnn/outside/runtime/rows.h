@@ -50,14 +50,15 @@ void scatter(Request& request, Tensor table, Tensor rows, real factor, Place pla
 inline void full(Request& request) {
   const Tensor value = request.input(0);
   require(value.type() == kReal && value.count() == 1);
-  Extent shape[kMostRank];
+  Extent shape[kMaxRank];
   for (i64 i = 1; i < request.inputs(); ++i) require((shape[i - 1] = request.integers(i)[0]) >= 0);
   const Tensor out = request.output(0, request.inputs() - 1, shape, false);
   const Vec number = splat(*value.reals());
   const i64 size = out.count();
   request.run_ranges(size, double(size) * kMoveCost, [&](Range range) {
     real* const to = out.reals() + range.first;
-    for_vectors(range.size, MKLRNN_BODY { store(to + j, number, lanes); });
+    for_vectors(
+        range.size, MKLRNN_BODY { store(to + j, number, lanes); });
   });
 }
 

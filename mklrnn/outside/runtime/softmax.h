@@ -15,7 +15,7 @@ MKLRNN_INLINE double sum_row(i64 width, Term term) {
   for (i64 first = 0; first < width; first += 16 * kLanes) {
     Vec run = {};
     for_vectors(
-        least(16 * kLanes, width - first), MKLRNN_BODY { run += only(term(first + j, lanes), lanes); });
+        min(16 * kLanes, width - first), MKLRNN_BODY { run += only(term(first + j, lanes), lanes); });
     sum += total(run);
   }
   return sum;
@@ -41,10 +41,10 @@ struct Logits {
           if (place) where = v > top ? Mask{} + Item<Mask>(j) : where;
           top = v > top ? v : top;
         });
-    const Vec all = splat(fold_lanes(top, [](auto a, auto b) { return a > b ? a : b; }));
+    const Vec all = splat(reduce_lanes(top, [](auto a, auto b) { return a > b ? a : b; }));
     if (place) {
       *place = width;
-      for (int i = 0; i < kLanes; ++i) *place = least(*place, top[i] < all[0] ? width : where[i] + i);
+      for (int i = 0; i < kLanes; ++i) *place = min(*place, top[i] < all[0] ? width : where[i] + i);
     }
     return all;
   }
@@ -78,10 +78,10 @@ struct ShortRows {
   Vec shifted[kWidest], powers[kWidest], sum = {}, best = {};  // shifted = x + bias - the largest
 
   ShortRows(Tensor x, const real* bias, i64 first)
-      : first(first), count(least(kLanes, x.size(0) - first)), width(x.size(1)) {
+      : first(first), count(min(kLanes, x.size(0) - first)), width(x.size(1)) {
     real numbers[kWidest][kLanes];
     for (i64 j = 0; j < width; ++j)
-      for (i64 i = 0; i < kLanes; ++i) numbers[j][i] = x.row(first + least(i, count - 1))[j];
+      for (i64 i = 0; i < kLanes; ++i) numbers[j][i] = x.row(first + min(i, count - 1))[j];
     for (i64 j = 0; j < width; ++j) shifted[j] = load(numbers[j]) + (bias ? bias[j] : 0);
     Vec top = shifted[0];
     for (i64 j = 1; j < width; ++j) {
@@ -106,7 +106,7 @@ struct ShortRows {
   // Calls body(rows) for all of x, if its rows are short and many.
   template <class Body>
   static bool take(Request& request, Tensor x, const real* bias, const Body& body) {
-    if (x.size(1) > least(kWidest, kLanes / 2) || x.size(0) < kLanes / 2) return false;
+    if (x.size(1) > min(kWidest, kLanes / 2) || x.size(0) < kLanes / 2) return false;
     request.run_ranges(divide_up(x.size(0), kLanes), 3.0 * kExpCost * x.size(0) * x.size(1),
                        [&](Range range) {
                          for (i64 n = range.first; n < range.first + range.size; ++n)
@@ -124,7 +124,7 @@ inline Tensor rows_like(Request& request, i64 output, Tensor x, bool in_place) {
 
 template <class Body>
 void for_rows(Request& request, Tensor x, i64 cost, const Body& body) {
-  request.run_ranges(x.size(0), double(x.size(0)) * most(x.size(1), 2 * kLanes) * cost, [&](Range range) {
+  request.run_ranges(x.size(0), double(x.size(0)) * max(x.size(1), 2 * kLanes) * cost, [&](Range range) {
     for (i64 i = range.first; i < range.first + range.size; ++i) body(i);
   });
 }
@@ -156,9 +156,10 @@ inline void softmax(Request& request) {
     const Vec top = logits.largest();
     real* const row = out.row(i);
     if (!logarithm) return void(logits.normalise(row, top, x.row(i + 1)));
-    const real shift =
-        __builtin_log(sum_row(width, MKLRNN_BODY { return exp_of(logits.at(j, lanes) - top); }));
-    for_vectors(width, MKLRNN_BODY { store(row + j, logits.at(j, lanes) - top - shift, lanes); });
+    const real shift = __builtin_log(sum_row(
+        width, MKLRNN_BODY { return exp_of(logits.at(j, lanes) - top); }));
+    for_vectors(
+        width, MKLRNN_BODY { store(row + j, logits.at(j, lanes) - top - shift, lanes); });
   });
 }
 
@@ -170,7 +171,8 @@ inline void softmax_gradient(Request& request) {
   for_rows(request, y, 3 * kMoveCost, [&](i64 i) {
     const real *const a = dy.row(i), *const b = y.row(i);
     real* const row = out.row(i);
-    const real mean = sum_row(y.size(1), MKLRNN_BODY { return load(a + j, lanes) * load(b + j, lanes); });
+    const real mean = sum_row(
+        y.size(1), MKLRNN_BODY { return load(a + j, lanes) * load(b + j, lanes); });
     for_vectors(
         y.size(1), MKLRNN_BODY {
           store(row + j, load(a + j, lanes) * load(b + j, lanes) - mean * load(b + j, lanes), lanes);

@@ -11,7 +11,7 @@ namespace mklrnn {
 // The arrays are the inputs and then the outputs. An input that is a single number is read once.
 using MapKernel = void (*)(real* const* arrays, i64 count);
 
-constexpr int kMostArrays = 32, kMostAxes = 8;
+constexpr int kMaxArrays = 32, kMaxAxes = 8;
 constexpr i64 kMapBlock = 8192 / kItem;
 
 // to[:count] = from[:count], converted.
@@ -40,7 +40,7 @@ void with_type(int type, Body body) {
 struct Axis {
   i64 size;
   bool folded;
-  i64 strides[kMostArrays];  // in bytes
+  i64 strides[kMaxArrays];  // in bytes
 };
 
 // Part of an array, of two axes.
@@ -58,7 +58,8 @@ struct Patch {
     if (type == kReal && stride == kItem)
       for (i64 i = 0; i < rows; ++i, to += n) {
         const real* const from = row(i);
-        for_vectors(n, MKLRNN_BODY { store(to + j, load(from + j, lanes)); });
+        for_vectors(
+            n, MKLRNN_BODY { store(to + j, load(from + j, lanes)); });
       }
     else if (type == kReal && row_stride == kItem && stride)
       transpose(to, n, n, rows, [&](i64 j) { return reinterpret_cast<const real*>(data + j * stride); });
@@ -99,7 +100,7 @@ class Tiling {
   MapKernel kernel;  // null for a plain fold
   Fold fold;
   int input_count, array_count;
-  MapArray arrays[kMostArrays];
+  MapArray arrays[kMaxArrays];
   i64 kept_blocks = 1, folded_blocks = 1;
 
   // Fill in `next_axis`, then call `add_axis`. Axes come from the outermost to the innermost, and are joined
@@ -164,8 +165,8 @@ class Tiling {
     rows_ = width * rows <= kMapBlock ? rows : kMapBlock / width_;
   }
 
-  Axis axes_[kMostAxes + 1];
-  Loop loops_[kMostAxes];
+  Axis axes_[kMaxAxes + 1];
+  Loop loops_[kMaxAxes];
   int rank_ = 0;
   int inner_, outer_;  // the axes of a block
   i64 rows_, width_;   // of a whole block
@@ -193,15 +194,15 @@ class BlockCursor {
       const i64 first = block % loop.turns * loop.step;
       block /= loop.turns;
       for (int i = 0; i < tiling.array_count; ++i) corners_[i] += first * axis.strides[i];
-      if (loop.axis == tiling.inner_) width_ = least(width_, axis.size - first);
-      if (loop.axis == tiling.outer_) rows_ = least(rows_, axis.size - first);
+      if (loop.axis == tiling.inner_) width_ = min(width_, axis.size - first);
+      if (loop.axis == tiling.outer_) rows_ = min(rows_, axis.size - first);
     }
   }
 
   // Runs the kernel on the block, and returns the values of the last array.
   const real* compute() {
     const Tiling& tiling = tiling_;
-    real* values[kMostArrays];
+    real* values[kMaxArrays];
     for (int i = 0; i < tiling.input_count; ++i) values[i] = input(i);
     if (!tiling.kernel) return values[0];
     for (int i = tiling.input_count; i < tiling.array_count; ++i)
@@ -257,8 +258,8 @@ class BlockCursor {
 
   const Tiling& tiling_;
   real* buffers_;
-  char* corners_[kMostArrays];
-  Gathered gathered_[kMostArrays];
+  char* corners_[kMaxArrays];
+  Gathered gathered_[kMaxArrays];
   i64 rows_, width_;
 };
 

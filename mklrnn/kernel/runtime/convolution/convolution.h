@@ -24,7 +24,7 @@ class Filters {
       return transpose(by_tap_, c.groups, c.groups, depth, [=](i64 i) { return reals(bytes) + i * depth; });
     }
     const i64 pixels = c.y.count * c.y.pixels();
-    const Usage usage = {pixels * c.groups / kMostPatches + 8, least(pixels, kMostPatches)};
+    const Usage usage = {pixels * c.groups / kMaxPatches + 8, min(pixels, kMaxPatches)};
     const auto of_group = [&](i64 group) {
       char* const first = bytes + group * filters * depth * sizeof(Number);
       if (backwards) return Matrix{first, filters, depth, depth, 1, usage, nullptr};
@@ -69,7 +69,8 @@ inline i64 threads_for(const Convolution& c, const Tools& tools) {
 template <class Body>
 MKLRNN_INLINE void each_channel(const Convolution& c, const Patches::Block& block, Body body) {
   for (i64 r = 0; r < block.count; ++r)
-    for_vectors(c.groups, MKLRNN_BODY { body(block.pixels[r] + j, block.starts[r] + j, j, lanes); });
+    for_vectors(
+        c.groups, MKLRNN_BODY { body(block.pixels[r] + j, block.starts[r] + j, j, lanes); });
 }
 
 // Writes y.
@@ -87,7 +88,7 @@ inline void convolve(const Convolution& c, const Filters& filters, Tools& tools)
           });
           store(y, sum, lanes);
         });
-      char *rows[kMostPatches], *pixels[kMostPatches];
+      char *rows[kMaxPatches], *pixels[kMaxPatches];
       for (i64 group = 0; group < c.groups; ++group) {
         patches.gather(block, group, rows);
         patches.list_pixels(block, group, pixels);
@@ -111,7 +112,7 @@ inline void convolve_to_images(const Convolution& c, const Filters& filters, Too
             add_to(x + offset, g * load(filters.by_tap() + tap * c.groups + channel, lanes), lanes);
           });
         });
-      char *rows[kMostPatches], *pixels[kMostPatches];
+      char *rows[kMaxPatches], *pixels[kMaxPatches];
       patches.list_rows(block, rows);
       for (i64 group = 0; group < c.groups; ++group) {
         patches.list_pixels(block, group, pixels);
@@ -137,7 +138,7 @@ inline void add_block(const Convolution& c, const Patches& patches, const Patche
             for (i64 i = 0; i < lanes.count; ++i) sums[(j + i) * depth + tap] += sum[i];
           });
     });
-  char *rows[kMostPatches], *pixels[kMostPatches];
+  char *rows[kMaxPatches], *pixels[kMaxPatches];
   for (i64 group = 0; group < c.groups; ++group) {
     patches.gather(block, group, rows);
     patches.list_pixels(block, group, pixels);
@@ -153,8 +154,8 @@ inline void convolve_to_filters(const Convolution& c, real* gradient, Tools& too
   const Pieces pieces(c, threads_for(c, tools), false);
   const i64 size = c.y.channels * c.depth(), pixels = c.y.count * c.y.pixels();
   // Each further part has sums of its own, which many pixels must repay.
-  const i64 parts = least(clamp(pixels / 64, 1, threads_for(c, tools)), pieces.count());
-  const bool is_long = kSingle && pixels > 8 * LongSum::kFewestRows * parts;
+  const i64 parts = min(clamp(pixels / 64, 1, threads_for(c, tools)), pieces.count());
+  const bool is_long = kSingle && pixels > 8 * LongSum::kMinRows * parts;
   Scratch memory;
   Arena arena(memory.reserve(size * ((parts - 1) * sizeof(real) + is_long * parts * sizeof(double)) +
                              2 * kCacheLine));
@@ -164,7 +165,7 @@ inline void convolve_to_filters(const Convolution& c, real* gradient, Tools& too
     real* const sums = part ? others + (part - 1) * size : gradient;
     if (part) __builtin_memset(sums, 0, size * sizeof(real));
     LongSum long_sum(reinterpret_cast<float*>(sums), earlier + is_long * part * size, size,
-                     LongSum::kFewestRows);
+                     LongSum::kMinRows);
     const Range own = share(pieces.count(), part, parts);
     for (i64 number = own.first; number < own.first + own.size; ++number) {
       const Patches patches(c, pieces[number], false);

@@ -36,20 +36,20 @@ struct Piece {
 
 // A piece has about so many numbers, in x and y together. A block has as many in its patches.
 constexpr i64 kPieceNumbers = (256 << 10) / sizeof(real);
-constexpr i64 kFewestPatches = 48, kMostPatches = 240;
+constexpr i64 kMinPatches = 48, kMaxPatches = 240;
 
 class Pieces {
  public:
   // If they `write_x`, no two have a row of x in common, and otherwise no two have one of y.
   Pieces(const Convolution& c, i64 threads, bool write_x) : c_(c), write_x_(write_x) {
     const i64 numbers = c.x.channels * c.x.pixels() + c.y.channels * c.y.pixels();
-    const i64 enough = divide_up(2 * kMostPatches, c.y.pixels());
-    const i64 images = clamp(kPieceNumbers / most(numbers, 1), 1, enough);
-    batches_ = least(round_up(divide_up(c.x.count, images), threads), c.x.count);
+    const i64 enough = divide_up(2 * kMaxPatches, c.y.pixels());
+    const i64 images = clamp(kPieceNumbers / max(numbers, 1), 1, enough);
+    batches_ = min(round_up(divide_up(c.x.count, images), threads), c.x.count);
     // Neighbouring bands overlap by a kernel.
-    const i64 for_cache = least(numbers / kPieceNumbers, c.x.sizes[0] / (4 * c.span(0, 1)));
+    const i64 for_cache = min(numbers / kPieceNumbers, c.x.sizes[0] / (4 * c.span(0, 1)));
     const i64 for_threads = batches_ >= 4 * threads || batches_ % threads == 0 ? 1 : threads;
-    bands_ = clamp(round_up(most(for_cache, 1), for_threads), 1, (write_x ? c.x : c.y).sizes[0]);
+    bands_ = clamp(round_up(max(for_cache, 1), for_threads), 1, (write_x ? c.x : c.y).sizes[0]);
   }
 
   i64 count() const { return batches_ * bands_; }
@@ -60,14 +60,14 @@ class Pieces {
     const i64 stride = c_.strides[0], before = c_.before[0];
     Range y_rows = band;
     if (write_x_) {
-      const i64 first = divide_up(most(band.first + before - c_.span(0, 1) + 1, 0), stride);
-      const i64 end = least(divide_up(band.first + band.size + before, stride), c_.y.sizes[0]);
-      y_rows = {least(first, end), most(end - first, 0)};
+      const i64 first = divide_up(max(band.first + before - c_.span(0, 1) + 1, 0), stride);
+      const i64 end = min(divide_up(band.first + band.size + before, stride), c_.y.sizes[0]);
+      y_rows = {min(first, end), max(end - first, 0)};
     }
     i64 first = y_rows.first * stride - before, end = first + c_.span(0, y_rows.size);
     if (write_x_) {
-      first = least(first, band.first);
-      end = most(end, band.first + band.size);
+      first = min(first, band.first);
+      end = max(end, band.first + band.size);
     }
     const i64 own_first = clamp(first, 0, c_.x.sizes[0]), own_end = clamp(end, 0, c_.x.sizes[0]);
     return {images, {first, end - first}, y_rows, write_x_ ? band : Range{own_first, own_end - own_first}};
@@ -84,7 +84,7 @@ class Patches {
  public:
   // Where each patch starts, and its pixel of y.
   struct Block {
-    real *starts[kMostPatches], *pixels[kMostPatches];
+    real *starts[kMaxPatches], *pixels[kMaxPatches];
     i64 count;
   };
 
@@ -96,21 +96,18 @@ class Patches {
         y_(own_y_),
         row_stride_(padded_stride((c.depth() + kLanes) * sizeof(real)) / sizeof(real)),
         block_size_(
-            least(clamp(kPieceNumbers / row_stride_, kFewestPatches, kMostPatches), y_.count * y_.pixels())) {
+            min(clamp(kPieceNumbers / row_stride_, kMinPatches, kMaxPatches), y_.count * y_.pixels())) {
     x_.sizes[0] = piece.x_rows.size;
     for (int axis = 1; axis < kImageAxes; ++axis)
-      x_.sizes[axis] = most(c.span(axis, y_.sizes[axis]), c.before[axis] + x_.sizes[axis]);
+      x_.sizes[axis] = max(c.span(axis, y_.sizes[axis]), c.before[axis] + x_.sizes[axis]);
     const bool is_padded = x_.pixels() != own_x_.pixels();
     copies_x_ = write_x || is_padded || !x_.has_channels_last();
-    const auto lay_out = [&](Arena arena) {
+    measure_and_place(thread_scratch<Patches>(), [&](Arena& arena) {
       if (copies_x_) x_ = x_.laid_out(arena.take<real>(x_.volume()), false);
       if (!own_y_.has_channels_last()) y_ = y_.laid_out(arena.take<real>(y_.volume()), false);
       find_runs();
       rows_ = arena.take<real>(write_x || run_ < c.depth() ? block_size_ * row_stride_ : 0);
-      return arena.used();
-    };
-    static thread_local Scratch scratch;
-    lay_out(Arena(scratch.reserve(lay_out(Arena()))));
+    });
     if (write_x || is_padded) x_.clear();
     inside_ = x_.cut(0, {piece.own_rows.first - piece.x_rows.first, piece.own_rows.size});
     for (int axis = 1; axis < kImageAxes; ++axis)
@@ -211,13 +208,15 @@ class Patches {
   template <class Body>
   MKLRNN_INLINE void each_vector(const Block& block, i64 group, Body body) const {
     const i64 run = run_, count = block.count, stride = row_stride_, first = group * c_.group_channels();
-    each_place(runs_, [&](i64 number, i64 offset) __attribute__((always_inline)) {
-      real* row = rows_ + number * run;
-      for (i64 r = 0; r < count; ++r, row += stride) {
-        real* const x = block.starts[r] + first + offset;
-        for_vectors(run, MKLRNN_BODY { body(row + j, x + j, lanes); });
-      }
-    });
+    each_place(
+        runs_, [&](i64 number, i64 offset) __attribute__((always_inline)) {
+          real* row = rows_ + number * run;
+          for (i64 r = 0; r < count; ++r, row += stride) {
+            real* const x = block.starts[r] + first + offset;
+            for_vectors(
+                run, MKLRNN_BODY { body(row + j, x + j, lanes); });
+          }
+        });
   }
 
   const Convolution& c_;

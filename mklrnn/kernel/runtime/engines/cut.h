@@ -17,7 +17,7 @@ struct Cut {
 inline Cut cut_product(i64 parts, Cut limits, Cut rereading = {0, 0}) {
   const auto cost = [&](Cut cut) { return cut.columns * rereading.columns + cut.rows * rereading.rows; };
   Cut best = {parts, 1};
-  for (i64 rows = 2; rows <= least(parts, limits.rows); ++rows) {
+  for (i64 rows = 2; rows <= min(parts, limits.rows); ++rows) {
     const Cut cut = {parts / rows, rows};
     if (cut.parts() == parts && (best.columns > limits.columns || cost(cut) < cost(best))) best = cut;
   }

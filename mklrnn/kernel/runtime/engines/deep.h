@@ -22,7 +22,7 @@ void add_up_pieces(OutRow out_row, i64 count, i64 columns, bool accumulate, i64 
   real* const piece = reinterpret_cast<real*>(totals + size);
   __builtin_memset(totals, 0, memory.bytes());
   for (i64 first = 0; first < depth; first += piece_depth) {
-    multiply(Range{first, least(piece_depth, depth - first)}, piece, stride);
+    multiply(Range{first, min(piece_depth, depth - first)}, piece, stride);
     for (i64 j = 0; j < size; j += kLanes) add_to(totals + j, load(piece + j), Whole<kLanes>{});
   }
   for (i64 i = 0; i < count; ++i) {

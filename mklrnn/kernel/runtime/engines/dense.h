@@ -8,11 +8,11 @@
 namespace mklrnn {
 
 // A batch of matrices. Strides are in elements.
-struct Stack {
+struct MatrixBatch {
   real* data;
   i64 count, rows, columns, step, row_stride, column_stride;
 
-  static Stack in_c_order(real* data, i64 count, i64 rows, i64 columns) {
+  static MatrixBatch in_c_order(real* data, i64 count, i64 rows, i64 columns) {
     return {data, count, rows, columns, rows * columns, columns, 1};
   }
 
@@ -24,10 +24,10 @@ struct Stack {
   real* at(i64 matrix, i64 row, i64 column) const {
     return data + matrix * step + row * row_stride + column * column_stride;
   }
-  Stack transposed() const { return {data, count, columns, rows, step, column_stride, row_stride}; }
+  MatrixBatch transposed() const { return {data, count, columns, rows, step, column_stride, row_stride}; }
 
   // A part of one matrix.
-  Stack block(i64 matrix, Range own_rows, Range own_columns) const {
+  MatrixBatch block(i64 matrix, Range own_rows, Range own_columns) const {
     return {at(matrix, own_rows.first, own_columns.first),
             1,
             own_rows.size,
@@ -44,8 +44,8 @@ struct Stack {
     result.data = reinterpret_cast<char*>(data);
     result.rows = rows;
     result.columns = columns;
-    result.row_stride = across ? most(row_stride, columns) : 1;
-    result.column_stride = across ? 1 : most(column_stride, rows);
+    result.row_stride = across ? max(row_stride, columns) : 1;
+    result.column_stride = across ? 1 : max(column_stride, rows);
     result.usage = {1, 1};
     return result;
   }
@@ -59,8 +59,8 @@ struct Stack {
 constexpr i64 kTallestBlock = 2048;
 
 // out (+)= x y, for single matrices. Out lies by rows, and x does or else y does.
-inline void multiply_block(const Engine& engine, const Stack& out, const Stack& x, const Stack& y,
-                           bool accumulate) {
+inline void multiply_block(const Engine& engine, const MatrixBatch& out, const MatrixBatch& x,
+                           const MatrixBatch& y, bool accumulate) {
   char *left[kTallestBlock], *right[kTallestBlock];
   if (x.by_rows()) {
     const Matrix weights = y.matrix();
@@ -71,7 +71,7 @@ inline void multiply_block(const Engine& engine, const Stack& out, const Stack& 
     return engine.multiply({&sum, 1}, out.rows, false);
   }
   Matrix sums = out.matrix();
-  sums.row_stride = most(out.row_stride, out.columns);
+  sums.row_stride = max(out.row_stride, out.columns);
   sums.column_stride = 1;
   const Factor factor = {left, &sums};
   for (i64 part = 0, parts = divide_up(y.rows, kTallestBlock); part < parts; ++part) {
@@ -86,9 +86,9 @@ inline void multiply_block(const Engine& engine, const Stack& out, const Stack& 
 // again.
 class Blocks {
  public:
-  Blocks(const Stack& out, i64 threads, i64 column_unit) : out_(out) {
+  Blocks(const MatrixBatch& out, i64 threads, i64 column_unit) : out_(out) {
     // Cores are not equally fast, so each takes several blocks where they are large.
-    const i64 several = threads == 1 ? 1 : clamp(most(out.rows, out.columns) / (768 * threads), 1, 4);
+    const i64 several = threads == 1 ? 1 : clamp(max(out.rows, out.columns) / (768 * threads), 1, 4);
     const i64 parts = divide_up(threads * several, out.count);
     cut_ = cut_product(parts, {parts, parts}, {out.rows, 2 * out.columns});
     unit_ = out.columns >= 8 * cut_.columns * column_unit ? column_unit : kLine;
@@ -111,7 +111,7 @@ class Blocks {
   }
 
  private:
-  const Stack& out_;
+  const MatrixBatch& out_;
   Cut cut_;
   i64 unit_;
 };

@@ -20,7 +20,7 @@ MKLRNN_INLINE real quantise(const real* row, i64 depth, const real* weights, Int
       depth, MKLRNN_BODY {
         sizes = larger(sizes, (Ints)(load(row + j, lanes) * load(weights + j, lanes)) & 0x7fffffff);
       });
-  const int bits = fold_lanes(sizes, larger);
+  const int bits = reduce_lanes(sizes, larger);
   real size;
   __builtin_memcpy(&size, &bits, sizeof size);
   const real largest = larger(0x1p-120f, size), factor = 127 / largest;
@@ -63,7 +63,7 @@ class Int8 : public Plain {
 
   static MKLRNN_INLINE real convert(const real* row, i64 depth, const real* weights, Left* to) {
     using Integer = std::conditional_t<kInPairs, int16, int8>;
-    return quantise<kHasStarts ? 128 : 0>(row, depth, weights, reinterpret_cast<Integer*>(to));
+    return quantise < kHasStarts ? 128 : 0 > (row, depth, weights, reinterpret_cast<Integer*>(to));
   }
 
   explicit Int8(const Matrix& matrix)

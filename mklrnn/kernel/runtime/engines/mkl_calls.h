@@ -55,8 +55,8 @@ inline CBLAS_TRANSPOSE transposition(const Matrix& matrix) {
 }
 
 inline MKL_INT64 leading(const Matrix& matrix) {
-  return matrix.column_stride == 1 ? most(matrix.row_stride, matrix.columns)
-                                   : most(matrix.column_stride, matrix.rows);
+  return matrix.column_stride == 1 ? max(matrix.row_stride, matrix.columns)
+                                   : max(matrix.column_stride, matrix.rows);
 }
 
 }  // namespace mklrnn

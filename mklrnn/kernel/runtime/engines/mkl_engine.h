@@ -110,13 +110,13 @@ class MklEngine : public VectorEngine {
 
   void multiply_shallow(Span<const Sum> sums, i64 count, bool) const override {
     const OneThread guard;
-    Arena arena(engine_scratch(scratch_bytes(sums, count)));
+    Arena arena(thread_scratch().reserve(scratch_bytes(sums, count)));
     std::vector<EvenRows> outs;
     i64 rounds = 0;
     for (const Sum& sum : sums) {
       outs.emplace_back(sum.rows, count, sum.factors[0].matrix->columns, arena);
       if (sum.accumulate) outs.back().gather();
-      rounds = most(rounds, sum.factors.size);
+      rounds = max(rounds, sum.factors.size);
     }
     // Each round takes one factor of every sum.
     for (i64 round = 0; round < rounds; ++round) {
@@ -142,7 +142,7 @@ class MklEngine : public VectorEngine {
 
   void outer_shallow(const Sum& sum, i64 count) const override {
     const OneThread guard;
-    Arena arena(engine_scratch(scratch_bytes({&sum, 1}, count)));
+    Arena arena(thread_scratch().reserve(scratch_bytes({&sum, 1}, count)));
     const EvenRows right(sum.rows, count, sum.factors[0].matrix->columns, arena);
     right.gather();
     for (const Factor& factor : sum.factors) {

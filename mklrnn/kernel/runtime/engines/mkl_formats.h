@@ -42,7 +42,7 @@ struct Mkl<Bfloat16> {
   static MklSide rounded(i64 count, i64 length, LineAt line_at) {
     const i64 stride = padded_stride(round_up(length, kLanes) * sizeof(MKL_BF16)) / sizeof(MKL_BF16);
     const auto numbers =
-        reinterpret_cast<MKL_BF16*>(engine_scratch<Purpose>(count * stride * sizeof(MKL_BF16)));
+        reinterpret_cast<MKL_BF16*>(thread_scratch<Purpose>().reserve(count * stride * sizeof(MKL_BF16)));
     for (i64 i = 0; i < count; ++i) Bfloat16::round(line_at(i), length, numbers + i * stride);
     return {numbers, CblasNoTrans, stride, count, length};
   }
@@ -51,9 +51,9 @@ struct Mkl<Bfloat16> {
     if (matrix.column_stride == 1)
       return rounded<MklSide>(rows.size, columns.size,
                               [&](i64 k) { return &matrix.at<real>(rows.first + k, columns.first); });
-    const MklSide turned = rounded<MklSide>(
+    const MklSide transposed = rounded<MklSide>(
         columns.size, rows.size, [&](i64 j) { return &matrix.at<real>(rows.first, columns.first + j); });
-    return {turned.numbers, CblasTrans, turned.stride, rows.size, columns.size};
+    return {transposed.numbers, CblasTrans, transposed.stride, rows.size, columns.size};
   }
 
   // out (+)= left * right, where `left` may be transposed.
@@ -73,7 +73,7 @@ struct Mkl<Bfloat16> {
   // out[:count] (+)= left[:count, first:] * right, where `right` starts at row `first` of `matrix`.
   static void multiply(Rows left, i64 first, const MklSide& right, const Matrix& /*matrix*/, Rows out,
                        i64 count, bool accumulate) {
-    Arena arena(engine_scratch(EvenRows::bytes(count, right.columns)));
+    Arena arena(thread_scratch().reserve(EvenRows::bytes(count, right.columns)));
     const EvenRows sums(out, count, right.columns, arena);
     if (accumulate) sums.gather();
     gemm(rounded<Mkl>(count, right.rows, [&](i64 i) { return reals(left[i]) + first; }), right, sums.data,
@@ -100,12 +100,10 @@ struct Mkl<Int8> {
     const i64 depth = right.rows, columns = right.columns, stride = padded_stride(depth);
     uint8* numbers;
     int* sums;
-    const auto lay_out = [&](Arena arena) {
+    measure_and_place(thread_scratch(), [&](Arena& arena) {
       numbers = arena.take<uint8>(kHalves * count * stride);
       sums = arena.take<int>(kHalves * count * columns);
-      return arena.used();
-    };
-    lay_out(Arena(engine_scratch(lay_out(Arena()))));
+    });
     real scales[kMklRows];
     for (i64 i = 0; i < count; ++i) {
       uint8 *const row = numbers + i * stride, *const other = row + count * stride;
@@ -169,7 +167,7 @@ class KeptIn final : public Kept {
       for_parts(round_up(count, kUnit), kMklRows, kUnit, [&](Range rows) {
         char *lefts[kMklRows], *outs[kMklRows];
         for (i64 i = 0; i < rows.size; ++i) {
-          const i64 row = least(rows.first + i, count - 1);
+          const i64 row = min(rows.first + i, count - 1);
           lefts[i] = left[row], outs[i] = out[row];
         }
         Mkl<Format>::multiply(lefts, slab.first, slabs_[number], matrix_, outs, rows.size,

@@ -20,9 +20,9 @@ MKLRNN_INLINE void pack_rows(real* panels, i64 count, i64 columns, RowAt row_at)
   constexpr i64 kRun = 4, kTerms = Format::kTerms;
   const i64 depth = divide_up(count, kTerms), whole = columns / kPanel * kPanel, rest = columns - whole;
   for (i64 first = 0; first < depth; first += kRun) {
-    const i64 run = least(kRun, depth - first);
+    const i64 run = min(kRun, depth - first);
     const real* rows[kRun][kTerms] = {};
-    for (i64 k = 0; k < least(run * kTerms, count - first * kTerms); ++k)
+    for (i64 k = 0; k < min(run * kTerms, count - first * kTerms); ++k)
       rows[k / kTerms][k % kTerms] = row_at(first * kTerms + k);
     real* to = panels + first * kPanel;
     for (i64 j = 0; j < whole; j += kPanel, to += depth * kPanel)
@@ -36,7 +36,8 @@ MKLRNN_INLINE void pack_rows(real* panels, i64 count, i64 columns, RowAt row_at)
       }
     for (i64 k = 0; rest && k < run; ++k) {
       to = panels + whole * depth + (first + k) * round_up(rest, kLanes);
-      for_vectors(rest, MKLRNN_BODY { store(to + j, packed_words<Format>(rows[k], whole + j, lanes)); });
+      for_vectors(
+          rest, MKLRNN_BODY { store(to + j, packed_words<Format>(rows[k], whole + j, lanes)); });
     }
   }
 }
@@ -52,10 +53,11 @@ MKLRNN_INLINE void transpose_terms(real* to, i64 stride, i64 count, i64 length, 
     static_assert(Format::kPasses == 1);
     alignas(kCacheLine) real words[kLine][kTransposedColumns];
     for (i64 first = 0; first < count; first += 2 * kLine) {
-      const i64 height = least(kLine, divide_up(count - first, 2));
+      const i64 height = min(kLine, divide_up(count - first, 2));
       for (i64 i = 0, k = first; i < height; ++i, k += 2) {
         const real* const rows[] = {row_at(k), k + 1 < count ? row_at(k + 1) : nullptr};
-        for_vectors(length, MKLRNN_BODY { store(words[i] + j, packed_words<Format>(rows, j, lanes)); });
+        for_vectors(
+            length, MKLRNN_BODY { store(words[i] + j, packed_words<Format>(rows, j, lanes)); });
       }
       transpose(to + first / 2, stride, height, length, [&](i64 i) { return words[i]; });
     }
@@ -73,19 +75,19 @@ void pack_block(const Matrix& matrix, Range rows, Range columns, real* panels) {
   constexpr i64 kDepth = 4 * kLine, kTerms = Format::kTerms;
   const i64 stride = matrix.column_stride, depth = divide_up(rows.size, kTerms);
   for (i64 j = 0; j < columns.size; j += kPanel, panels += depth * kPanel) {
-    const i64 width = least(kPanel, columns.size - j), padded = round_up(width, kLanes);
+    const i64 width = min(kPanel, columns.size - j), padded = round_up(width, kLanes);
     for (i64 k = 1; width < padded && k <= depth; ++k) store(panels + k * padded - kLanes, Vec{});
     for (i64 k = 0; k < depth; k += kDepth) {
       const auto column = [=](i64 i) { return corner + (j + i) * stride + k * kTerms; };
       const auto put = [&](auto words) {
-        transpose(panels + k * padded, padded, width, least(kDepth, depth - k), words);
+        transpose(panels + k * padded, padded, width, min(kDepth, depth - k), words);
       };
       if constexpr (kTerms == 1) {
         put(column);
       } else {
         alignas(kCacheLine) typename Format::Stored rounded[kPanel][kDepth * kTerms];
         for (i64 i = 0; i < width; ++i)
-          Format::round(column(i), least(kDepth * kTerms, rows.size - k * kTerms), rounded[i]);
+          Format::round(column(i), min(kDepth * kTerms, rows.size - k * kTerms), rounded[i]);
         asm("" ::: "memory");  // they are moved as reals
         put([&](i64 i) { return reinterpret_cast<const real*>(rounded[i]); });
       }

@@ -26,13 +26,11 @@ class LeftSide {
       const i64 stride =
           padded_stride(round_up(terms.size, kLanes) / Format::kTerms * Format::kPasses * sizeof(Left));
       char **table, *numbers;
-      const auto lay_out = [&](Arena arena) {
+      measure_and_place(thread_scratch<LeftSide>(), [&](Arena& arena) {
         table = arena.take<char*>(count);
         scales_ = arena.take<real>(count);
         numbers = arena.take(count, stride);
-        return arena.used();
-      };
-      lay_out(Arena(engine_scratch<LeftSide>(lay_out(Arena()))));
+      });
       for (i64 i = 0; i < count; ++i) {
         table[i] = numbers + i * stride;
         scales_[i] = Format::convert(reals(left[i]) + terms.first, terms.size, row_scales,
@@ -97,7 +95,7 @@ struct Panels {
     __builtin_memset(numbers, 0, bytes(matrix));
     for_slabs<Format>(rows, [&](i64, Range slab) {
       for (i64 column = 0; column < columns; column += kPanel) {
-        const i64 width = least(kPanel, columns - column), padded = round_up(width, kLanes);
+        const i64 width = min(kPanel, columns - column), padded = round_up(width, kLanes);
         for (i64 k = 0; k < slab.size; ++k) {
           Stored* const to = at(slab, column) + k / kTerms * kTerms * padded + k % kTerms;
           for (i64 j = 0; j < width; ++j)

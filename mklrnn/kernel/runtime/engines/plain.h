@@ -63,10 +63,10 @@ struct Plain {
   void add_rest(Rows /*left*/, Rows /*out*/, i64 /*count*/, Range /*columns*/) const {}
 };
 
-// Calls body(range) for near-equal parts of `total` things, each of at most `most`, a multiple of `unit`.
+// Calls body(range) for near-equal parts of `total` things, each of at most `limit`, a multiple of `unit`.
 template <class Body>
-MKLRNN_INLINE void for_parts(i64 total, i64 most, i64 unit, Body body) {
-  const i64 parts = divide_up(total, most);
+MKLRNN_INLINE void for_parts(i64 total, i64 limit, i64 unit, Body body) {
+  const i64 parts = divide_up(total, limit);
   for (i64 part = 0; part < parts; ++part) body(share(total, part, parts, unit));
 }
 

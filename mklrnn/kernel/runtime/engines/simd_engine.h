@@ -89,7 +89,7 @@ class SimdEngine : public VectorEngine {
   static void multiply_by_blocks(const Factor& factor, Rows out, i64 count, bool accumulate) {
     const Matrix& matrix = *factor.matrix;
     real* const panels =
-        reals(engine_scratch(least(matrix.rows, kBlockDepth) * kBlockColumns * sizeof(real)));
+        reals(thread_scratch().reserve(min(matrix.rows, kBlockDepth) * kBlockColumns * sizeof(real)));
     for_parts(matrix.rows, kBlockDepth * Own::kTerms, Own::kSlabUnit, [&](Range rows) {
       const LeftSide<Own> left(factor.left, count, rows);
       for_parts(matrix.columns, kBlockColumns, kPanel, [&](Range columns) {
@@ -102,18 +102,16 @@ class SimdEngine : public VectorEngine {
   // The left sides, of `height` columns in all, are transposed, which makes this a product like any other.
   template <class Own>
   static void outer_in(const Sum& sum, i64 count, i64 height) {
-    const i64 depth = least(divide_up(count, Own::kTerms), kBlockDepth),
+    const i64 depth = min(divide_up(count, Own::kTerms), kBlockDepth),
               stride = padded_stride(depth * sizeof(real));
     real* panels;
     char *transposed, **left, **out;
-    const auto lay_out = [&](Arena arena) {
+    measure_and_place(thread_scratch(), [&](Arena& arena) {
       panels = arena.take<real>(depth * kBlockColumns);
       transposed = arena.take(height, stride);
       left = arena.take<char*>(height);
       out = arena.take<char*>(height);
-      return arena.used();
-    };
-    lay_out(Arena(engine_scratch(lay_out(Arena()))));
+    });
 
     for_parts(count, kBlockDepth * Own::kTerms, Own::kSlabUnit, [&](Range tokens) {
       i64 row = 0;
@@ -129,11 +127,11 @@ class SimdEngine : public VectorEngine {
         });
         row += matrix.rows;
       }
-      const LeftSide<Own> turned(left, height, tokens.size);
+      const LeftSide<Own> left_side(left, height, tokens.size);
       for_parts(sum.factors[0].matrix->columns, kBlockColumns, kPanel, [&](Range columns) {
         pack_rows<Own>(panels, tokens.size, columns.size,
                        [&](i64 k) { return reals(sum.rows[tokens.first + k]) + columns.first; });
-        turned.multiply(panels, out, columns, sum.accumulate || tokens.first);
+        left_side.multiply(panels, out, columns, sum.accumulate || tokens.first);
       });
     });
   }

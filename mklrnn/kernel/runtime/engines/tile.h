@@ -65,7 +65,7 @@ MKLRNN_INLINE void add_row(typename Format::Sums (&sums)[kRows][kVectors],
     }
   }
   MKLRNN_UNROLL
-  for (int p = 0; p < kPanels; ++p) panels[p] += least(kPanelVectors, kVectors - p * kPanelVectors) * kVector;
+  for (int p = 0; p < kPanels; ++p) panels[p] += min(kPanelVectors, kVectors - p * kPanelVectors) * kVector;
 }
 
 template <class Format, int kRows, int kVectors>
@@ -94,7 +94,7 @@ void multiply_tile(const Tile& tile) {
   constexpr bool kFetching = kRows > 2 && kVectors <= kPanelVectors;
   constexpr int kAhead = kFetching ? kRowsAhead : 0;
   i64 k = 0;
-  for (const i64 end = most(depth - kAhead, 0) & -kTurn; k != end; k += kTurn) {
+  for (const i64 end = max(depth - kAhead, 0) & -kTurn; k != end; k += kTurn) {
     MKLRNN_UNROLL
     for (int n = 0; n < kFetches; ++n)
       if (kFetching) {
@@ -110,7 +110,7 @@ void multiply_tile(const Tile& tile) {
   const i64 last_lanes = tile.columns - (kVectors - 1) * kLanes, column = tile.column;
   const Rows rows = tile.out;
   const Scales scales = tile.scales;
-  const auto put = [&](real* out, int i, int v, auto lanes, bool accumulate) __attribute__((always_inline)) {
+  const auto put = [&](real * out, int i, int v, auto lanes, bool accumulate) __attribute__((always_inline)) {
     if constexpr (Format::kScalesColumns) {
       // One fused operation in every shape of tile, so that a row's bits do not depend on the batch.
       Vec value = accumulate ? load(out, lanes) : Vec{};
@@ -166,12 +166,12 @@ MKLRNN_INLINE void sweep(Tile tile, i64 count, bool backwards) {
   // The tiles of a panel share the fetching of the next one, and go no further: on Intel's processors each
   // fetch from a page that was never touched walks the page tables.
   constexpr i64 kFetchedBytes = kTurn * kPanel * kPackedBytes / kFetches;
-  const i64 ahead_step = least(kCacheLine, kFetchedBytes / divide_up(count, Format::kTileRows));
+  const i64 ahead_step = min(kCacheLine, kFetchedBytes / divide_up(count, Format::kTileRows));
   for (i64 first = backwards ? (columns - 1) / width * width : 0; first >= 0 && first < columns;
        first += backwards ? -width : width) {
     tile.right = right + first * column_bytes;
     tile.column = column + first;
-    tile.columns = least(width, columns - first);
+    tile.columns = min(width, columns - first);
     if (Format::kScalesColumns) tile.scales.columns = scales.columns + first;
     if (Format::kHasStarts) tile.scales.starts = scales.starts + first;
     const i64 next = first + (backwards ? -width : width);

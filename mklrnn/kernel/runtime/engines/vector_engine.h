@@ -12,13 +12,6 @@ MKLRNN_INLINE void map_vectors(real* values, i64 count, Function function) {
   for (i64 j = 0; j < count; j += kLanes) store(values + j, function(load(values + j)));
 }
 
-// Memory that is the calling thread's own until its next request for the same `Purpose`.
-template <class Purpose = void>
-char* engine_scratch(i64 bytes) {
-  static thread_local Scratch block;
-  return block.reserve(bytes);
-}
-
 // Whether a product of this depth, with a matrix of this size, is large enough to gain from fewer bits.
 constexpr bool is_worth_rounding(i64 depth, i64 rows, i64 columns) {
   return depth >= 16 && columns >= 16 && rows * columns >= 64 * 64;

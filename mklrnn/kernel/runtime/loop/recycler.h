@@ -25,9 +25,9 @@ class Recycler {
 
   void give_back(void* block) {
     const Memory memory = usable_part(block);
-    if (memory.size < kSmallest || memory.size > kMostKept) return free(block);
-    if (count_ == kMostBlocks) free(remove(0));
-    shrink_to(kMostKept - memory.size);
+    if (memory.size < kSmallest || memory.size > kMaxKept) return free(block);
+    if (count_ == kMaxBlocks) free(remove(0));
+    shrink_to(kMaxKept - memory.size);
     idle_[count_++] = memory;
     idle_bytes_ += memory.size;
   }
@@ -47,7 +47,7 @@ class Recycler {
   }
 
  private:
-  static constexpr int kMostBlocks = 64;
+  static constexpr int kMaxBlocks = 64;
 
   void* remove(int index) {
     const Memory memory = idle_[index];
@@ -60,7 +60,7 @@ class Recycler {
     while (count_ && idle_bytes_ > bytes) free(remove(0));
   }
 
-  Memory idle_[kMostBlocks];  // oldest first
+  Memory idle_[kMaxBlocks];  // oldest first
   int count_ = 0;
   i64 idle_bytes_ = 0;
 };

@@ -18,7 +18,7 @@ class BorrowedWorkspace {
     if (!own_) own_ = std::make_unique<Workspace>();
   }
   ~BorrowedWorkspace() {
-    if (own_->weights.bytes() + own_->buffers.bytes() <= kMostKept) delete kept_.exchange(own_.release());
+    if (own_->weights.bytes() + own_->buffers.bytes() <= kMaxKept) delete kept_.exchange(own_.release());
   }
   Workspace* operator->() const { return own_.get(); }
 
@@ -51,9 +51,9 @@ struct Needs {
       for (const Task& task : tasks) {
         i64 own = task.locations.size;
         for (const Product& product : task.products) own += 1 + product.terms.size;
-        locations = most(locations, own);
-        rows = most(rows, own * task.repeats);
-        scratch = most(scratch, task.scratch);
+        locations = max(locations, own);
+        rows = max(rows, own * task.repeats);
+        scratch = max(scratch, task.scratch);
       }
   }
 };
@@ -95,7 +95,9 @@ Status run(const Call& call) {
   Shared shared = {call, schedule, tuning, weights, control, std::vector<TaskArguments>(threads), nullptr};
   std::vector<Shard> shards;
 
-  const auto lay_out = [&](Arena arena) {
+  const BorrowedWorkspace workspace;
+  place_weights(call, tuning, weights, workspace->weights);
+  measure_and_place(workspace->buffers, [&](Arena& arena) {
     shared.zeros = arena.take(plan.widest);
     for (TaskArguments& own : shared.arguments)
       own = {.rows = arena.take<char*>(needs.rows * tuning.capacity),
@@ -106,11 +108,7 @@ Status run(const Call& call) {
     shards.clear();
     shards.reserve(tuning.shards);
     for (i64 shard = 0; shard < tuning.shards; ++shard) shards.emplace_back(shared, shard, arena);
-    return arena.used();
-  };
-  const BorrowedWorkspace workspace;
-  place_weights(call, tuning, weights, workspace->weights);
-  lay_out(Arena(workspace->buffers.reserve(lay_out(Arena()))));
+  });
 
   memset(shared.zeros, 0, plan.widest);
   for (i64 i = 0; i < plan.arrays.size; ++i)

@@ -23,7 +23,7 @@ class RunReader {
       ++sequence_;
     }
     if (sequence_ >= sequences_.size || !call_.steps) return 0;
-    length_ = least(call_.steps - step_, kLongestRun);
+    length_ = min(call_.steps - step_, kLongestRun);
     for (const Phase phase : {kStep, kAfter})
       for (const Task& task : call_.plan->tasks[phase]) {
         for (const Location& location : task.locations) end_within(location, period_of(location.storage));
@@ -56,10 +56,10 @@ class RunReader {
   void end_within(const Location& location, i64 period) {
     const i64 there = step_ + location.step * direction_;
     if (there >= call_.steps) return;
-    length_ = least(length_, there < 0 ? -there : call_.steps - there);
+    length_ = min(length_, there < 0 ? -there : call_.steps - there);
     if (period && there >= 0) {
       const i64 place = time(there) % period;
-      length_ = least(length_, direction_ > 0 ? period - place : place + 1);
+      length_ = min(length_, direction_ > 0 ? period - place : place + 1);
     }
   }
 

@@ -54,7 +54,7 @@ class alignas(kCacheLine) Shard {
     for (const Buffer& buffer : plan_.buffers) {
       const i64 stride = padded_stride(buffer.bytes);
       if (buffer.lag) {
-        const i64 period = clamp(shared.call.steps, 1, buffer.lag + tuning_.capacity / tuning_.fewest_rows);
+        const i64 period = clamp(shared.call.steps, 1, buffer.lag + tuning_.capacity / tuning_.min_rows);
         storages_.push_back({.data = arena.take(period * tuning_.rows, stride),
                              .strides = {stride * tuning_.rows, stride},
                              .indices = {},
@@ -119,12 +119,12 @@ class alignas(kCacheLine) Shard {
     for (const auto& tasks : plan_.tasks)
       for (const Task& task : tasks) {
         cost += task.cost;
-        repeats = most(repeats, task.repeats);
+        repeats = max(repeats, task.repeats);
       }
     const i64 size = shared_.call.arrays[array].bytes / sizeof(float),
               interval = LongSum::interval(size, cost);
     const i64 tokens = shared_.schedule.tokens;
-    if (plan_.arrays[array].number.size == sizeof(float) && tokens * repeats >= LongSum::kFewestRows &&
+    if (plan_.arrays[array].number.size == sizeof(float) && tokens * repeats >= LongSum::kMinRows &&
         tokens >= 2 * interval * tuning_.shards)
       long_sums_.emplace_back(reinterpret_cast<float*>(data(array)), arena.take<double>(size), size,
                               interval);
@@ -252,7 +252,7 @@ class alignas(kCacheLine) Shard {
   }
 
   static void share_out(void* team, i64 parts, void (*job)(const void*, i64), const void* context) {
-    const i64 claims = least(parts, kMaxParts);
+    const i64 claims = min(parts, kMaxParts);
     static_cast<Team*>(team)->run(claims, true, 0, [=](i64 claim, i64) {
       for (i64 part = claim; part < parts; part += claims) job(context, part);
     });

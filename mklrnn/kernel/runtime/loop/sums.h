@@ -11,7 +11,7 @@ namespace mklrnn {
 // to += the sum of `count` rows, which is taken in float64.
 template <class T>
 void add_many_rows(T* to, Rows from, i64 count, i64 width) {
-  constexpr int kLanes = kMostLanes<T>;
+  constexpr int kLanes = kMaxLanes<T>;
   for_lanes<kLanes>(
       width, MKLRNN_BODY {
         const auto row = [&](i64 r) { return load(reinterpret_cast<const T*>(from[r]) + j, lanes); };
@@ -32,7 +32,8 @@ void add_rows(Rows to, Rows from, i64 count, i64 width) {
     const T* const row = reinterpret_cast<const T*>(from[r]);
     if (sums && end > r + 1) add_many_rows(sums, from + r, end - r, width);
     else if (sums)
-      for_lanes<kMostLanes<T>>(width, MKLRNN_BODY { add_to(sums + j, load(row + j, lanes), lanes); });
+      for_lanes<kMaxLanes<T>>(
+          width, MKLRNN_BODY { add_to(sums + j, load(row + j, lanes), lanes); });
   }
 }
 
@@ -49,10 +50,10 @@ inline void add_rows(Number number, Rows to, Rows from, i64 count, i64 width) {
 class LongSum {
  public:
   // A call with fewer rows than this has none.
-  static constexpr i64 kFewestRows = 8192;
+  static constexpr i64 kMinRows = 8192;
 
   // The tokens between two emptyings, which then take about a hundredth of the time.
-  static i64 interval(i64 size, i64 token_cost) { return 8192 * size / most(token_cost, 1); }
+  static i64 interval(i64 size, i64 token_cost) { return 8192 * size / max(token_cost, 1); }
 
   LongSum(float* recent, double* earlier, i64 size, i64 interval)
       : recent_(recent), earlier_(earlier), size_(size), interval_(interval) {}
@@ -60,7 +61,7 @@ class LongSum {
   void count(i64 tokens) {
     if ((tokens_ += tokens) < interval_) return;
     if (!begun_) memset(earlier_, 0, size_ * sizeof(double));
-    for_lanes<kMostLanes<float>>(
+    for_lanes<kMaxLanes<float>>(
         size_, MKLRNN_BODY { add_to(earlier_ + j, load(recent_ + j, lanes), lanes); });
     memset(recent_, 0, size_ * sizeof(float));
     tokens_ = 0;

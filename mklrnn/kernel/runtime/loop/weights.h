@@ -58,7 +58,7 @@ class Weights {
   }
 
   void pack(Team& team, i64 threads) const {
-    const i64 parts = least(threads, strips_.size());
+    const i64 parts = min(threads, strips_.size());
     i64 cost = 0;
     for (const Strip& strip : strips_)
       if (strip.bytes) cost += 16 * strip.matrix.rows * strip.matrix.columns;

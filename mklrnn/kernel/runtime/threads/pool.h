@@ -63,12 +63,12 @@ class Pool {
   // For the caller: starts workers until there are so many threads, or one for each CPU.
   void start_workers(i64 threads) {
     follow_caller();
-    while (threads_ < least(threads, cpus_) && start_worker()) follow_caller();
+    while (threads_ < min(threads, cpus_) && start_worker()) follow_caller();
   }
 
   // Runs a job on thread `leader` and on those of the `helpers` that have been started.
   void run(JobBoard::Job job, const void* context, i64 parts, i64 leader, Range helpers, Control& control) {
-    helpers.size = clamp(least(threads_, cpus_) - helpers.first, 0, helpers.size);
+    helpers.size = clamp(min(threads_, cpus_) - helpers.first, 0, helpers.size);
     JobBoard& board = board_at(helpers.first);
     const JobBoard::Ticket ticket = board.post(job, context, parts, 1 + helpers.size);
     for (i64 i = 0; i < helpers.size; ++i) workers_[helpers.first + i].wake_for(helpers.first);

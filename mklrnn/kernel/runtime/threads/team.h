@@ -48,7 +48,7 @@ class Team {
       const auto job = [](const void* context, i64 part, i64 thread) {
         (*static_cast<const decltype(guarded)*>(context))(part, thread);
       };
-      const Range helpers = {helpers_.first, least(helpers_.size, parts - 1)};
+      const Range helpers = {helpers_.first, min(helpers_.size, parts - 1)};
       if (is_whole()) pool_->start_workers(1 + helpers.size);
       pool_->run(job, &guarded, parts, leader_, helpers, control_);
     } else {

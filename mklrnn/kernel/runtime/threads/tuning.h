@@ -51,7 +51,7 @@ constexpr i64 kRowsToHideLoads = 4;
 
 inline i64 cost_of(const Task& task, i64 rows) {
   if (!task.products.size) return task.cost * rows;
-  return task.cost * most(rows, task.repeats > 1 ? 1 : kRowsToHideLoads);
+  return task.cost * max(rows, task.repeats > 1 ? 1 : kRowsToHideLoads);
 }
 
 inline i64 chunk_tokens(const Call& call) {
@@ -61,18 +61,18 @@ inline i64 chunk_tokens(const Call& call) {
     if (buffer.lifetime & kWholeChunk) bytes += buffer.bytes * (buffer.lifetime & kUntilNextStep ? 2 : 1);
   for (const Phase phase : {kBefore, kAfter})
     for (const Task& task : call.plan->tasks[phase])
-      if (task.products.size) repeats = repeats ? least(repeats, task.repeats) : task.repeats;
+      if (task.products.size) repeats = repeats ? min(repeats, task.repeats) : task.repeats;
   const i64 affordable = (repeats ? kChunkBytes : kPlainChunkBytes) / bytes;
-  return clamp(affordable, 1, kChunkTokens / most(repeats, 1));
+  return clamp(affordable, 1, kChunkTokens / max(repeats, 1));
 }
 
 // Wide tokens make a group smaller too, down to the rows that a product needs.
-inline i64 most_group_rows(const Call& call) {
+inline i64 max_group_rows(const Call& call) {
   i64 bytes = 1, repeats = kGroupRows;
   for (const Buffer& buffer : call.plan->buffers) bytes += buffer.bytes;
   for (const auto& tasks : call.plan->tasks)
     for (const Task& task : tasks)
-      if (task.products.size) repeats = least(repeats, task.repeats);
+      if (task.products.size) repeats = min(repeats, task.repeats);
   return clamp(kChunkBytes / bytes, divide_up(kGroupRows / 3, repeats),
                call.plan->tasks[kStep].size ? kGroupRows : kChunkTokens);
 }
@@ -82,7 +82,7 @@ inline i64 shard_tokens(const Call& call) {
   i64 tokens = 64;
   for (i64 i = 0; i < call.plan->arrays.size; ++i)
     if (call.plan->arrays[i].keyed && call.plan->arrays[i].is_shared())
-      tokens = most(tokens, call.arrays[i].length / 2);
+      tokens = max(tokens, call.arrays[i].length / 2);
   return tokens;
 }
 
@@ -93,12 +93,12 @@ inline bool gradients_outweigh(const Call& call, double tokens) {
     if (call.plan->arrays[i].role == kCoveredSum) bytes += call.arrays[i].bytes;
   for (const Buffer& buffer : call.plan->buffers)
     if (buffer.lifetime & kWholeChunk) width += buffer.bytes;
-  return bytes > tokens * most(width, call.plan->widest);
+  return bytes > tokens * max(width, call.plan->widest);
 }
 
 // Each shard but the first has a copy of the gradients that all sequences add to. So many shards are
 // affordable.
-inline i64 most_shards(const Call& call) {
+inline i64 max_shards(const Call& call) {
   double arrays = 0, shard = 0;
   for (i64 i = 0; i < call.plan->arrays.size; ++i) {
     arrays += call.arrays[i].bytes;
@@ -109,7 +109,7 @@ inline i64 most_shards(const Call& call) {
 
 // How many threads of a team share a task of this cost.
 inline i64 sharers(i64 cost, i64 team) {
-  return clamp(cost / kSmallPart, cost < kWorthSharing ? 1 : least(2, team), team);
+  return clamp(cost / kSmallPart, cost < kWorthSharing ? 1 : min(2, team), team);
 }
 
 // The time that one of so many shards takes with a team of its own, in multiply-adds.
@@ -117,7 +117,7 @@ inline double shard_time(const Plan& plan, const Schedule& schedule, i64 shards,
   const i64 tokens = divide_up(schedule.tokens, shards);
   double time = 0;
   for (int phase = kBefore; phase <= kAfter; ++phase) {
-    const i64 calls = most(phase == kStep ? schedule.longest() : divide_up(tokens, kChunkTokens), 1);
+    const i64 calls = max(phase == kStep ? schedule.longest() : divide_up(tokens, kChunkTokens), 1);
     for (const Task& task : plan.tasks[phase]) {
       const i64 cost = cost_of(task, divide_up(tokens, calls)),
                 threads = task.serial ? 1 : sharers(cost, team);
@@ -135,7 +135,7 @@ struct Tuning {
   i64 shards = 1, groups;
   i64 shard_threads = 1;  // that each shard has while the others run
   i64 team = 1;           // the threads for which tasks are cut
-  i64 rows, fewest_rows;  // the most sequences in a group, and the fewest
+  i64 rows, min_rows;     // the most sequences in a group, and the fewest
   i64 capacity;           // the most tokens in a chunk
   bool sums_last;         // whether all the steps come before the first outer product
   bool
@@ -146,7 +146,7 @@ struct Tuning {
       : line_(kCacheLine / call.engine->item_size), unit_(std::lcm(line_, call.engine->column_unit)) {
     if (call.engine->keeps_copies) line_ = unit_;
     const Plan& plan = *call.plan;
-    const i64 item = call.engine->item_size, batch = most(call.batch, 1);
+    const i64 item = call.engine->item_size, batch = max(call.batch, 1);
     i64 weights = 0, all_weights = 0;  // the bytes that a step reads, and that the call does
     const i64 chunk = chunk_tokens(call);
     double cost = 0;
@@ -154,9 +154,9 @@ struct Tuning {
     for (int phase = kBefore; phase <= kAfter; ++phase)
       for (const Task& task : plan.tasks[phase]) {
         const i64 calls = phase == kStep ? schedule.longest() : 1;
-        cost += double(calls) * cost_of(task, divide_up(schedule.tokens, most(calls, 1)));
-        const i64 rows = phase == kStep ? batch : least(schedule.tokens, most(chunk, batch));
-        costliest[phase] = most(costliest[phase], cost_of(task, rows));
+        cost += double(calls) * cost_of(task, divide_up(schedule.tokens, max(calls, 1)));
+        const i64 rows = phase == kStep ? batch : min(schedule.tokens, max(chunk, batch));
+        costliest[phase] = max(costliest[phase], cost_of(task, rows));
         const i64 bytes = task.products.size ? task.cost / task.repeats * item : 0;
         weights += phase == kStep ? bytes : 0;
         all_weights += bytes;
@@ -164,35 +164,35 @@ struct Tuning {
     // Weights come slowly from beyond the second-level cache, and each core has one of its own.
     if (all_weights > kCacheBytes) cost += kFetchCost * all_weights;
 
-    const i64 threads = std::clamp(2 * cost / kWorthWaking, 1.0, double(least(call.threads, kMaxThreads)));
+    const i64 threads = std::clamp(2 * cost / kWorthWaking, 1.0, double(min(call.threads, kMaxThreads)));
     // Workers fall asleep during steps that they have no part in.
     const bool wide = costliest[kStep] >= kWorthSharing, very_wide = costliest[kStep] >= 1.5 * kWorthSharing;
-    const bool heavy = most(costliest[kBefore], costliest[kAfter]) >= 2 * kWorthWaking;
+    const bool heavy = max(costliest[kBefore], costliest[kAfter]) >= 2 * kWorthWaking;
     // Every shard reads all the weights at each step. From beyond its own cache, that takes many rows to
     // hide.
     const i64 shard_rows = weights <= kCacheBytes ? 1 + very_wide : weights <= 8 * kCacheBytes ? 8 : 32;
-    const i64 mean_rows = schedule.tokens / most(schedule.longest(), 1);
-    const i64 filled = clamp(least(mean_rows / shard_rows, schedule.tokens / shard_tokens(call)), 1, threads);
-    const i64 steps = most(schedule.longest(), 1);
+    const i64 mean_rows = schedule.tokens / max(schedule.longest(), 1);
+    const i64 filled = clamp(min(mean_rows / shard_rows, schedule.tokens / shard_tokens(call)), 1, threads);
+    const i64 steps = max(schedule.longest(), 1);
     sums_last = weights && plan.until.storage == kNone && (wide || filled == 1) &&
                 gradients_outweigh(call, double(steps) * batch);
     const bool shards_leave_threads = filled < threads || sums_last;
     const bool tasks_repay_a_team = wide || (filled == 1 && (heavy || !plan.tasks[kStep].size));
     if (shards_leave_threads && tasks_repay_a_team) shard_threads = threads;
     else shards = filled;
-    const i64 most_useful = least(filled, most_shards(call));
+    const i64 max_useful = min(filled, max_shards(call));
     const bool needs_one_team = sums_last && shard_threads > 1;
-    if (!needs_one_team && most_useful > 1 && most_useful < threads)
-      choose_grid(plan, schedule, most_useful, threads);
-    team = shard_threads > 1 ? shard_threads : least(shards, kLastShardsTeam);
+    if (!needs_one_team && max_useful > 1 && max_useful < threads)
+      choose_grid(plan, schedule, max_useful, threads);
+    team = shard_threads > 1 ? shard_threads : min(shards, kLastShardsTeam);
 
-    const i64 group_rows = most_group_rows(call);
+    const i64 group_rows = max_group_rows(call);
     groups = sums_last ? 1 : shards * divide_up(batch, shards * group_rows);
     rows = divide_up(batch, groups);
-    fewest_rows = most(batch / groups, 1);
+    min_rows = max(batch / groups, 1);
 
-    const i64 chunks = sums_last ? 1 : divide_up(steps, most(chunk / rows, 1));
-    capacity = most(divide_up(steps, chunks) * rows, 2 * plan.in_runs);
+    const i64 chunks = sums_last ? 1 : divide_up(steps, max(chunk / rows, 1));
+    capacity = max(divide_up(steps, chunks) * rows, 2 * plan.in_runs);
 
     usage[kStep] = {steps * groups, rows};
     usage[kBefore] = usage[kAfter] = usage[kNoSteps] = {chunks * groups, capacity};
@@ -212,7 +212,7 @@ struct Tuning {
   // The columns of a part: whole units of the engine if that leaves the parts near equal, else whole cache
   // lines.
   Range columns(i64 width, i64 part, i64 parts) const {
-    const bool many_units = width >= 8 * least(parts, team) * unit_ && width >= 2 * parts * unit_;
+    const bool many_units = width >= 8 * min(parts, team) * unit_ && width >= 2 * parts * unit_;
     return share(width, part, parts, many_units ? unit_ : line_);
   }
 
@@ -220,24 +220,24 @@ struct Tuning {
   // the cut are the task's tokens, or for an outer product the rows of its result.
   Cut cut(const Task& task, Phase phase) const {
     i64 wanted = task.serial ? 1 : parts(cost_of(task, usage[phase].rows));
-    if (task.kind == kKernel) return {1, least(wanted, usage[phase].rows)};
+    if (task.kind == kKernel) return {1, min(wanted, usage[phase].rows)};
     if (wanted == 1 || !task.products.size) return {wanted, 1};
     if (task.kind == kOuter) {
-      wanted = least(wanted, most(team, task.width / kOuterPartColumns));
-      const i64 height = task.cost / task.repeats / most(task.width, 1) / task.products[0].terms.size;
-      return cut_product(wanted, {most(task.width / kOuterPartColumns, 2), height / line_});
+      wanted = min(wanted, max(team, task.width / kOuterPartColumns));
+      const i64 height = task.cost / task.repeats / max(task.width, 1) / task.products[0].terms.size;
+      return cut_product(wanted, {max(task.width / kOuterPartColumns, 2), height / line_});
     }
     i64 width = 0;
-    for (const Product& product : task.products) width = most(width, product.width);
+    for (const Product& product : task.products) width = max(width, product.width);
     return cut_product(wanted, {width / unit_, usage[phase].rows / kPartRows});
   }
 
  private:
   // For more threads than there can be shards. Of two grids that are as quick, the one with more shards waits
   // less.
-  void choose_grid(const Plan& plan, const Schedule& schedule, i64 most_shards, i64 threads) {
+  void choose_grid(const Plan& plan, const Schedule& schedule, i64 max_shards, i64 threads) {
     double best = 0;
-    for (i64 count = most_shards; count; --count) {
+    for (i64 count = max_shards; count; --count) {
       const double time = shard_time(plan, schedule, count, threads / count);
       if (best && time >= best) continue;
       best = time;
