@@ -13,8 +13,9 @@ from theano import gof
 from ..cell import reference
 from ..cell.layout import Layout
 from ..cell.passes.codes import filters_of, in_codes, tables_of
-from ..kernel.build import engines, libraries
-from ..kernel.build.toolchain import Library, Toolchain
+from ..kernel.build import engines, instructions, libraries
+from ..kernel.build.toolchain import Library
+from ..kernel.call import NativeCall
 from . import native
 from .formats import CodedConstant
 from .recurrence import Application, Recurrence, Variable
@@ -82,7 +83,7 @@ class FrozenRecurrence(Recurrence):
         for cell, result in zip(storage, reference.run(self.layout, values, _dtype(node)), strict=True):
             cell[0] = result
 
-    def get_params(self, node: gof.Apply) -> native.NativeCall:
+    def get_params(self, node: gof.Apply) -> NativeCall:
         matrices = constant_matrices(node)
         # With no matrix, only its tables are in fewer bits.
         engine = engines.for_frozen(self.number_format if matrices else None)
@@ -130,17 +131,20 @@ class _Engine:
         return int(address)
 
 
-class _FrozenCall(native.NativeCall):
+class _FrozenCall(NativeCall):
     def __init__(self, layout: Layout, coded: Mapping[int, CodedConstant], keeper: _Engine) -> None:
         dtypes = {layout.operands[i]: x.dtype for i, x in coded.items()}
         tables = [x for i, x in coded.items() if layout.operands[i] in tables_of(layout.cell)]
         scales = [scales for table in tables for scales in table.scales]
-        super().__init__(in_codes(layout, dtypes), keeper.dtype, keeper.kind, last_operands=scales)
+        super().__init__(
+            in_codes(layout, dtypes), keeper.dtype, native.toolchain(), keeper.kind, last_operands=scales
+        )
         self._keeper = keeper
 
     def _libraries_for_later(self) -> list[Library]:
         """A server may have no compiler."""
-        return native.libraries_for_any_size(self._layout, self._dtype)
+        usual = engines.usual().library(self._dtype)
+        return [usual, instructions.LIBRARY, *self._variants.libraries_for_any_size()]
 
-    def _engine_address(self, engine: engines.Engine, tools: Toolchain) -> int:
+    def _engine_address(self, engine: engines.Engine) -> int:
         return self._keeper.address

@@ -21,6 +21,7 @@ from ..cell.dtypes import resolved
 from ..cell.layout import Layout
 from ..cell.nodes import Operand
 from ..cell.sizes import ARITHMETIC, STEPS, Unknown, evaluate
+from ..kernel.call import NativeCall
 from ..storage import Versioned
 from . import native
 from .arguments import as_arguments
@@ -68,10 +69,8 @@ class Application:
         return list(Recurrence(layout)(*inputs, return_list=True))
 
 
-class CellOp(Versioned, gof.Op):
+class CellOp(Versioned, native.CallsParams, gof.Op):
     """An Op that is a cell and a layout. A subclass says which, and gets all the rest."""
-
-    params_type = gof.type.Generic()
 
     def layout_for(self, inputs: Sequence[Variable]) -> Layout:
         """The layout for these inputs, of which only the number and the ranks may matter."""
@@ -158,9 +157,9 @@ class CellOp(Versioned, gof.Op):
         # Folding would also compute, and keep, the outputs that `fusion` is about to drop.
         return False
 
-    def get_params(self, node: gof.Apply) -> native.NativeCall:
+    def get_params(self, node: gof.Apply) -> NativeCall:
         layout = self.layout_for(node.inputs)
-        return native.NativeCall(layout, node.inputs[0].dtype, native.rounding_engine(node))
+        return NativeCall(layout, node.inputs[0].dtype, native.toolchain(), native.rounding_engine(node))
 
     def perform(
         self, node: gof.Apply, inputs: Sequence[Any], storage: Sequence[list[Any]], params: Any = None
@@ -172,23 +171,9 @@ class CellOp(Versioned, gof.Op):
     def make_c_thunk(self, node: gof.Apply, storage_map: Any, compute_map: Any, no_recycling: Any) -> Any:
         if not theano.config.cxx:
             raise NotImplementedError("no C++ compiler")
+        call, is_rare = self.get_params(node), self.layout_for(node.inputs).rare
         with native.reporting_misses():
-            return self.get_params(node).thunk(node, storage_map, compute_map)
-
-    def c_code(
-        self,
-        node: gof.Apply,
-        name: str,
-        inputs: Sequence[str],
-        outputs: Sequence[str],
-        sub: Mapping[str, str],
-    ) -> str:
-        return native.c_code(inputs, outputs, sub)
-
-    def c_code_cache_version(self) -> tuple[int]:
-        # Of those few lines alone, which only linker="c" compiles. The cell and the runtime come in as
-        # params, from a cache of their own.
-        return (1,)
+            return native.thunk_of(call.on_storage, node, storage_map, compute_map, at_first_call=is_rare)
 
 
 class Recurrence(CellOp):

@@ -18,6 +18,7 @@ from ..cell.description import Output
 from ..cell.layout import Layout
 from ..cell.sizes import STEPS, evaluate
 from ..storage import Versioned
+from .native import NodeFunction
 from .recurrence import Recurrence, Variable
 
 # The random numbers of a segment: at most, and at first if the scan may stop.
@@ -83,7 +84,7 @@ class InSegments(Versioned, gof.Op):
         with theano.change_flags(compute_test_value="off"):
             cell_node, draw_nodes = self._nodes(node.inputs)
         cell_node.tag = node.tag
-        cell, draws = _as_function(cell_node, impl), [_as_function(each, impl) for each in draw_nodes]
+        cell, *draws = (NodeFunction(each, impl).compiled() for each in (cell_node, *draw_nodes))
         inputs, outputs = ([storage_map[x] for x in side] for side in (node.inputs, node.outputs))
 
         def thunk() -> None:
@@ -97,7 +98,7 @@ class InSegments(Versioned, gof.Op):
     def perform(self, node: gof.Apply, inputs: Sequence[Any], storage: Sequence[list[Any]]) -> None:
         cell_node, draw_nodes = self._nodes(node.inputs)
         results = self._run(
-            _as_function(cell_node, "py"), [_as_function(x, "py") for x in draw_nodes], inputs
+            NodeFunction(cell_node, "py"), [NodeFunction(x, "py") for x in draw_nodes], inputs
         )
         for stored, result in zip(storage, results, strict=True):
             stored[0] = result
@@ -172,20 +173,3 @@ def _viewed(array: Any, views: Sequence[T.DimShuffle]) -> Any:
     for view in views:
         array = array.reshape([1 if axis == "x" else array.shape[axis] for axis in view.new_order])
     return array
-
-
-def _as_function(node: gof.Apply, impl: str | None) -> Callable[..., list[Any]]:
-    storage, computed = ({x: [None] for x in node.inputs + node.outputs} for _ in range(2))
-    thunk = node.op.make_thunk(node, storage, computed, [], impl=impl)
-
-    def function(*values: Any) -> list[Any]:
-        for x, value in zip(node.inputs, values, strict=True):
-            storage[x][0] = value
-        try:
-            thunk()
-            return [storage[y][0] for y in node.outputs]
-        finally:
-            for stored in storage.values():
-                stored[0] = None
-
-    return function

@@ -7,7 +7,6 @@ import contextlib
 import functools
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -134,50 +133,11 @@ class _Stock:
         self._thunk()
 
 
-class NewOp(Native, gof.Op):
+class NewOp(Native, native.CallsParams, gof.Op):
     """One that is no subclass of Theano's. Its `perform` takes what the routine does not."""
 
-    params_type = gof.type.Generic()
-
-    def get_params(self, node: gof.Apply) -> _Caller:
-        return _Caller(node)
-
-    def c_code(
-        self,
-        node: gof.Apply,
-        name: str,
-        inputs: Sequence[str],
-        outputs: Sequence[str],
-        sub: Mapping[str, str],
-    ) -> str:
-        return native.c_code(inputs, outputs, sub)
-
-    def c_code_cache_version(self) -> tuple[int]:
-        return (1,)
-
-
-@dataclass(frozen=True)
-class _Caller:
-    """A node as a function, for linker="c", which compiles a whole graph."""
-
-    node: gof.Apply
-
-    @functools.cached_property
-    def _thunk(self) -> Any:
-        node = self.node
-        storage, computed = ({v: [None] for v in node.inputs + node.outputs} for _ in range(2))
-        return node.op.make_c_thunk(node, storage, computed, [])
-
-    def __call__(self, *values: Any) -> tuple[Any, ...]:
-        thunk = self._thunk
-        try:
-            for cell, value in zip(thunk.inputs, values, strict=True):
-                cell[0] = value
-            thunk()
-            return tuple(cell[0] for cell in thunk.outputs)
-        finally:
-            for cell in thunk.inputs + thunk.outputs:
-                cell[0] = None
+    def get_params(self, node: gof.Apply) -> native.NodeFunction:
+        return native.NodeFunction(node)
 
 
 def all_real(variables: Iterable[Variable]) -> bool:

@@ -15,8 +15,9 @@ from mklrnn.cell.sizes import Unknown
 from mklrnn.cell.windows import along
 from mklrnn.kernel.build import machine
 from mklrnn.kernel.build.engines import Engine
+from mklrnn.kernel.call import NativeCall
 from mklrnn.kernel.lower.stages import lower
-from mklrnn.ops.native import NativeCall
+from mklrnn.ops.native import toolchain
 
 WIDTH = Unknown("width")
 X, Y, Z = (per_token(name, WIDTH) for name in "xyz")
@@ -39,7 +40,7 @@ def test_products_of_every_size_class_match_numpy(transposed, engine, dtype):
     matrix = nodes.Matrix.of(w)
     outputs = write(g, nodes.read(x) @ matrix), outer(w, [(nodes.read(x), nodes.read(g), matrix)])
     call, rng = (
-        NativeCall(Layout(Cell((), outputs), (x, g, w)), dtype, Engine(engine), 2),
+        NativeCall(Layout(Cell((), outputs), (x, g, w)), dtype, toolchain(), Engine(engine), 2),
         np.random.RandomState(0),
     )
     for tokens in [*range(1, 14), 97, 200, 410]:
@@ -62,7 +63,8 @@ def test_weights_packed_in_the_memory_of_outputs_spoil_no_result(threads, engine
     states, rng = (State(h, None, update),), np.random.RandomState(0)
     outputs = [(write(x, update),), (write(x, update), outer(w, [(h, update, nodes.Matrix.of(w))]))]
     layouts = [Layout(Cell(states, each), (x, w)) for each in outputs]
-    calls, held = [NativeCall(layout, "float64", Engine(engine), threads) for layout in layouts], []
+    calls = [NativeCall(layout, "float64", toolchain(), Engine(engine), threads) for layout in layouts]
+    held = []
     for steps, batch, width in [(20, 1, 301), (9, 7, 301), (2, 110, 320), (20, 1, 301)]:
         arguments = rng.randn(steps, batch, width), rng.randn(width, width) / width**0.5
         for layout, call in [*zip(layouts, calls, strict=True)] * 2:
@@ -86,7 +88,7 @@ def test_a_row_that_repeats_another_rows_pieces_is_not_stored(second, engine):
     assert sum(node.op == "join" for node in lower(layout.cell, "float64").lifetimes) == 1
     rng = np.random.RandomState(0)
     arguments = rng.randn(70, 5, 19), rng.randn(38, 19) / 10
-    results = NativeCall(layout, "float64", Engine(engine))(*arguments)
+    results = NativeCall(layout, "float64", toolchain(), Engine(engine))(*arguments)
     for got, want in zip(results, reference.run(layout, arguments, "float64"), strict=True):
         np.testing.assert_allclose(got, want, rtol=0, atol=1e-9 * np.abs(want).max())
 
@@ -96,7 +98,10 @@ def test_a_key_outside_its_table_is_refused(key):
     table = nodes.Operand("table", "kc", (Unknown("rows"), WIDTH))
     layout = Layout(Cell((), (write(X, nodes.read(table)),), keys=per_token("keys", None)), (table,))
     arguments = np.ones((3, 2)), np.array([[0, 2], [key, 1]])
-    for run in (NativeCall(layout, "float64"), lambda *arrays: reference.run(layout, arrays, "float64")):
+    for run in (
+        NativeCall(layout, "float64", toolchain()),
+        lambda *arrays: reference.run(layout, arrays, "float64"),
+    ):
         with pytest.raises(ValueError, match=f"keys holds {key}, and a table has 3 rows"):
             run(*arguments)
 
@@ -107,7 +112,7 @@ def test_the_activations_are_within_their_documented_error(engine, dtype):
     )
     x = x.astype(dtype).reshape(1, 1, -1)
     layout = pointwise([nodes.apply(name, nodes.read(X)) for name in ("sigmoid", "tanh", "exp")], (X,))
-    sigmoid, tanh, exp = NativeCall(layout, dtype)(x)
+    sigmoid, tanh, exp = NativeCall(layout, dtype, toolchain())(x)
     exact = x.astype(np.longdouble)
     bound = {"float32": 1e-6, "float64": 1e-14}[dtype]
     # The bound is relative, so that log(sigmoid(x)) and tanh(x) / x are right too.
@@ -123,7 +128,10 @@ def test_every_function_matches_numpy_also_at_limits_and_nan(engine, dtype):
     inputs = [nodes.read(operand) for operand in (X, Y, Z)]
     names = [name for name in POINTWISE if name not in ("cast", "from_bfloat16", "and", "or", "xor")]
     layout = pointwise([nodes.apply(name, *inputs[: arities[name] or 1]) for name in names], (X, Y, Z))
-    results, expected = NativeCall(layout, dtype)(*arguments), reference.run(layout, arguments, dtype)
+    results, expected = (
+        NativeCall(layout, dtype, toolchain())(*arguments),
+        reference.run(layout, arguments, dtype),
+    )
     for name, got, want in zip(names, results, expected, strict=True):
         rtol = random_cells.TOLERANCE[dtype]
         np.testing.assert_allclose(got, want, rtol=rtol, atol=2 * np.finfo(dtype).tiny, err_msg=name)
@@ -133,7 +141,7 @@ def test_every_function_matches_numpy_also_at_limits_and_nan(engine, dtype):
 def test_the_same_input_and_thread_count_give_the_same_bits(shape, engine):
     layout = random_cells.random_layout(seed=1, order=1)
     arguments = random_cells.random_arguments(layout, "float32", np.random.RandomState(0), *shape)
-    call = NativeCall(layout, "float32", threads=4)
+    call = NativeCall(layout, "float32", toolchain(), threads=4)
     runs = [[out.tobytes() for out in call(*arguments)] for _ in range(20)]
     assert all(run == runs[0] for run in runs)
 
@@ -147,7 +155,9 @@ def flushing(monkeypatch):
 def test_a_decaying_state_keeps_its_denormals(engine, flushing):
     h, h0 = nodes.state("h", WIDTH), per_sequence("h0", WIDTH)
     update = h * nodes.read(X)
-    call = NativeCall(Layout(Cell((State(h, h0, update),), (write(X, update),)), (X, h0)), "float32")
+    call = NativeCall(
+        Layout(Cell((State(h, h0, update),), (write(X, update),)), (X, h0)), "float32", toolchain()
+    )
     (history,) = call(np.full((4, 1, 1), 1e-10, "float32"), np.ones((1, 1), "float32"))
     np.testing.assert_allclose(history.ravel(), [1e-10, 1e-20, 1e-30, 1e-40], rtol=1e-5)
 
@@ -156,7 +166,7 @@ def test_a_vanishing_gradient_is_flushed_and_the_callers_mode_is_restored(engine
     h, h0 = nodes.state("h", WIDTH), per_sequence("h0", WIDTH)
     update = h * nodes.read(X)
     cell = Cell((State(h, h0, update),), (write(X, update),), vanishes=True)
-    (history,) = NativeCall(Layout(cell, (X, h0)), "float32")(
+    (history,) = NativeCall(Layout(cell, (X, h0)), "float32", toolchain())(
         np.full((4, 1, 1), 1e-10, "float32"), np.ones((1, 1), "float32")
     )
     np.testing.assert_allclose(history.ravel(), [1e-10, 1e-20, 1e-30, 0], rtol=1e-6)
@@ -166,7 +176,7 @@ def test_a_vanishing_gradient_is_flushed_and_the_callers_mode_is_restored(engine
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the constant is x86's")
 def test_the_callers_rounding_mode_neither_matters_nor_changes(engine):
     libm, upward = ctypes.CDLL("libm.so.6"), 0x800
-    call = NativeCall(pointwise([nodes.apply("tanh", nodes.read(X))], (X,)), "float32")
+    call = NativeCall(pointwise([nodes.apply("tanh", nodes.read(X))], (X,)), "float32", toolchain())
     x = np.linspace(-3, 3, 99, dtype="float32").reshape(1, 1, -1)
     (expected,) = call(x)
     libm.fesetround(upward)
@@ -180,7 +190,7 @@ def test_the_callers_rounding_mode_neither_matters_nor_changes(engine):
 
 
 def test_an_array_of_another_dtype_is_refused_even_when_theano_trusts_its_input():
-    call = NativeCall(pointwise([-nodes.read(X)], (X,)), "float64")
+    call = NativeCall(pointwise([-nodes.read(X)], (X,)), "float64", toolchain())
     with pytest.raises(TypeError, match="x is a float32 array with 3 dimensions; it must be a float64"):
         call(np.ones((2, 2, 2), "float32"))
     assert call(np.ones((1, 1, 1), ">f8"))[0].item() == -1
@@ -193,7 +203,10 @@ def test_an_index_out_of_range_is_an_index_error_and_the_next_call_works(op, ind
     value = nodes.take(row, places, 0) if op == "take" else nodes.put(row, places, 0, WIDTH, op)
     layout = pointwise([value], (X, Y))
     x = np.arange(3.0).reshape(1, 1, 3)
-    for run in (NativeCall(layout, "float64"), lambda *arrays: reference.run(layout, arrays, "float64")):
+    for run in (
+        NativeCall(layout, "float64", toolchain()),
+        lambda *arrays: reference.run(layout, arrays, "float64"),
+    ):
         with pytest.raises(IndexError, match="is out of bounds for an axis of size 3"):
             run(x, np.array([[[0, index, 1]]], "float64"))
         assert run(x, np.array([[[-1.0, 1, -3]]]))[0].ravel().tolist() == [2, 1, 0]
@@ -212,7 +225,7 @@ def test_the_logarithm_and_its_kin_are_within_their_documented_error(dtype):
         np.expm1(exact),
         np.logaddexp(exact, 0),
     )
-    for got, want in zip(NativeCall(pointwise(values, (X,)), dtype)(x), wanted, strict=True):
+    for got, want in zip(NativeCall(pointwise(values, (X,)), dtype, toolchain())(x), wanted, strict=True):
         assert np.all(np.abs(got - want) <= {"float32": 1e-6, "float64": 1e-14}[dtype] * np.abs(want))
 
 
@@ -226,5 +239,5 @@ def test_threads_share_the_product_of_two_values_of_one_token(shape, engine):
     rng = np.random.RandomState(0)
     a, b = rng.randn(9, 1, *shape[:3]), rng.randn(9, 1, shape[0], *shape[2:])
     np.testing.assert_allclose(
-        NativeCall(layout, "float64", Engine(engine), 3)(a, b)[0], (a @ b).cumsum(0), atol=1e-9
+        NativeCall(layout, "float64", toolchain(), Engine(engine), 3)(a, b)[0], (a @ b).cumsum(0), atol=1e-9
     )

@@ -17,7 +17,8 @@ from mklrnn.cell.sizes import BATCH, STEPS, TOKENS, Unknown, evaluate
 from mklrnn.cell.verify import verify
 from mklrnn.cell.windows import along, shifted_by
 from mklrnn.kernel.build.engines import Engine
-from mklrnn.ops.native import NativeCall
+from mklrnn.kernel.call import NativeCall
+from mklrnn.ops.native import toolchain
 
 D, H, ROWS = Unknown("d"), Unknown("h"), Unknown("rows")
 WIDTHS = (D, H, 2 * H, 2 * H + D)
@@ -206,7 +207,7 @@ def random_shapes(rng, large):
 
 def compare(seed, order, dtype, engine, large=2):
     layout, rng = random_layout(seed, order), np.random.RandomState(seed)
-    calls = [NativeCall(layout, dtype, Engine(engine), threads) for threads in (1, 3)]
+    calls = [NativeCall(layout, dtype, toolchain(), Engine(engine), threads) for threads in (1, 3)]
     has_matrices = any(node.rank > 1 for node in layout.cell.nodes)
     for shape in random_shapes(rng, 0) + [(4, 29, 18, 35)] if has_matrices else random_shapes(rng, large):
         arguments = random_arguments(layout, dtype, rng, *map(int, shape))

@@ -42,6 +42,27 @@ def processor_features() -> set[str]:
     return {word for line in lines if line.startswith(("flags", "Features")) for word in line.split()[2:]}
 
 
+def leave_record(tools: Any) -> None:
+    """For a machine that gets this cache and has no compiler. `tools` is our own `Toolchain`."""
+    from theano import config
+    from theano.gof import cmodule
+
+    if (path := tools.folder / f"compiler-{tools.fingerprint}.json").exists():
+        return
+    cmodule.GCC_compiler.compile_args()  # which finds the processor's flags
+    used = tools.features()
+    record = Record(
+        config.cxx,
+        cmodule.gcc_version(),
+        config.gcc.cxxflags,
+        cmodule.GCC_compiler.march_flags,
+        cmodule.gcc_llvm(),
+        tools.stamp,
+        sorted(name for name in processor_features() if name.replace("_", "") in used),
+    )
+    tools.publish(path, json.dumps(record._asdict()).encode())
+
+
 def report_miss() -> None:
     report_fallback(
         "not-in-the-cache",
