@@ -18,6 +18,19 @@ from typing import Any
 #     "mklrnn.module:OldClass": "mklrnn.other_module:NewClass"
 # The module of a class's row may still exist, or have a row of its own, or be gone.
 STORED_NAMES = {
+    "mklrnn.cell.description:Cell": "mklrnn.storage.earlier:StoredCell",
+    "mklrnn.cell.description:Output": "mklrnn.storage.earlier:StoredOutput",
+    "mklrnn.cell.description:State": "mklrnn.storage.earlier:StoredState",
+    "mklrnn.cell.layout:Check": "mklrnn.storage.earlier:StoredCheck",
+    "mklrnn.cell.layout:Layout": "mklrnn.storage.earlier:StoredLayout",
+    "mklrnn.cell.nodes:Matrix": "mklrnn.storage.earlier:StoredBlock",
+    "mklrnn.cell.nodes:Node": "mklrnn.storage.earlier:StoredNode",
+    "mklrnn.cell.nodes:Operand": "mklrnn.storage.earlier:StoredOperand",
+    "mklrnn.cell.nodes:Shift": "mklrnn.storage.earlier:StoredShift",
+    "mklrnn.cell.primitives.convolution:Geometry": "mklrnn.storage.earlier:StoredGeometry",
+    "mklrnn.cell.sizes:Formula": "mklrnn.storage.earlier:StoredFormula",
+    "mklrnn.cell.sizes:Unknown": "mklrnn.storage.earlier:StoredUnknown",
+    "mklrnn.cell.windows:Pick": "mklrnn.storage.earlier:StoredPick",
     "mklrnn.compat.python2": "mklrnn.python2",
     "mklrnn.ops.draws": "mklrnn.outside.draws",
     "mklrnn.ops.frozen:HalfConstant": "mklrnn.ops.formats:HalfConstant",

@@ -10,8 +10,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 
-from .description import Cell
-from .nodes import Node, descendants
+from .ir.description import Cell
+from .ir.nodes import Node, descendants
 from .primitives import has_weights
 from .primitives.pointwise import POINTWISE, is_ordinary
 

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .description import Output
-from .dtypes import resolved
-from .layout import Layout
-from .nodes import Matrix, Node, Operand
+from .ir.description import Output
+from .ir.dtypes import resolved
+from .ir.layout import Layout
+from .ir.nodes import Block, Node, Operand
+from .ir.sizes import BATCH, Shape, Size, Unknown, evaluate
 from .primitives import PRIMITIVES
 from .primitives.base import Array
 from .schedule import token_times
-from .sizes import BATCH, Shape, Size, Unknown, evaluate
 
 _NO_TOKEN = -1
 
@@ -134,10 +134,10 @@ class _Run:
     def zeros(self, operand: Operand) -> Array:
         return np.zeros(self.shape(operand.shape), self.dtype(operand))
 
-    def matrix(self, matrix: Matrix) -> Array:
+    def matrix(self, matrix: Block) -> Array:
         return self.block(self.arrays[matrix.operand], matrix)
 
-    def block(self, array: Array, matrix: Matrix) -> Array:
+    def block(self, array: Array, matrix: Block) -> Array:
         row, column, rows, columns = self.shape((matrix.row, matrix.column, matrix.rows, matrix.columns))
         return (array.T if matrix.transposed else array)[row : row + rows, column : column + columns]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
-from .description import Schedule
+from .ir.description import Schedule
 
 
 def check_schedule(schedule: Schedule, array: NDArray[np.generic], limit: int) -> None:

@@ -6,14 +6,14 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from . import windows
-from .description import Cell
-from .dtypes import REAL
-from .nodes import Matrix, Node, Operand, Shift
+from .ir import windows
+from .ir.description import Cell
+from .ir.dtypes import REAL
+from .ir.nodes import Block, Node, Operand, Shift
+from .ir.windows import Pick
 from .primitives import PRIMITIVES
 from .primitives.base import Fit, row_of
 from .primitives.product import product_fits
-from .windows import Pick
 
 
 def fits(cell: Cell) -> Iterator[tuple[Node, Fit]]:
@@ -86,7 +86,7 @@ def dump(cell: Cell) -> str:
 def _spell(item: Any) -> str:
     if isinstance(item, Operand):
         return f"{item.name}{{{item.axes}}}"
-    if isinstance(item, Matrix):
+    if isinstance(item, Block):
         block = f"{item.row}:+{item.rows}, {item.column}:+{item.columns}"
         return f"{item.operand.name}{'.T' * item.transposed}[{block}]"
     if isinstance(item, Shift):

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..cell.nodes import Node
+from ..cell.ir.nodes import Node
 
 _MOST_TERMS = 64
 

@@ -7,13 +7,13 @@ import functools
 import operator
 from collections.abc import Mapping, Sequence
 
-from ..cell import nodes
-from ..cell.description import Cell, Output
-from ..cell.dtypes import resolved
-from ..cell.layout import Layout
-from ..cell.nodes import Node, Operand
+from ..cell.ir import nodes
+from ..cell.ir.description import Cell, Output
+from ..cell.ir.dtypes import resolved
+from ..cell.ir.layout import Layout
+from ..cell.ir.nodes import Node, Operand
+from ..cell.ir.sizes import BATCH, STEPS, Size, Unknown, volume
 from ..cell.primitives import only_steers_gradient, primitive
-from ..cell.sizes import BATCH, STEPS, Size, Unknown, volume
 from . import builtin, loopless
 from .graph import END, Graph, Value
 from .primitives import EXPORTS

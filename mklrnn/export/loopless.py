@@ -11,11 +11,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
-from ..cell import nodes
-from ..cell.description import Cell, Output, State
-from ..cell.nodes import Node
+from ..cell.ir import nodes
+from ..cell.ir.description import Cell, Output, State
+from ..cell.ir.nodes import Node
+from ..cell.ir.sizes import BATCH
 from ..cell.passes.masks import with_masks_known
-from ..cell.sizes import BATCH
 from .graph import Value
 from .operators import Operator, Visits
 from .primitives import EXPORTS

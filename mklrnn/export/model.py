@@ -12,7 +12,7 @@ import theano.tensor as T
 from theano import gof
 from theano.ifelse import IfElse
 
-from ..cell.sizes import Unknown
+from ..cell.ir.sizes import Unknown
 from ..ops.recurrence import CellOp, Variable
 from ..rewrite.graphs import nodes_between, origin_of_axis
 from .graph import Graph, Value, describe

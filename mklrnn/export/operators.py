@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from ..cell.ir.sizes import BATCH
 from ..cell.library.activations import Activation
-from ..cell.sizes import BATCH
 from .graph import END, Value
 from .scope import TIME, CellScope
 

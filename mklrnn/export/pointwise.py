@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 
-from ..cell import nodes
-from ..cell.dtypes import is_float
-from ..cell.nodes import COMPARISONS, SELECTIONS, Node, apply
+from ..cell.ir import nodes
+from ..cell.ir.dtypes import is_float
+from ..cell.ir.nodes import COMPARISONS, SELECTIONS, Node, apply
 from ..cell.primitives import POINTWISE
 from . import spellings
 from .graph import Graph, Value

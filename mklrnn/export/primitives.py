@@ -7,11 +7,11 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from ..cell import windows
-from ..cell.nodes import Node
+from ..cell.ir import windows
+from ..cell.ir.nodes import Node
+from ..cell.ir.sizes import Shape, Size, volume
+from ..cell.ir.windows import Window
 from ..cell.primitives import POINTWISE, ROUTINES
-from ..cell.sizes import Shape, Size, volume
-from ..cell.windows import Window
 from . import pointwise
 from .graph import Value
 from .scope import CellScope, Part, widest

@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..cell import nodes
-from ..cell.description import State
+from ..cell.ir import nodes
+from ..cell.ir.description import State
+from ..cell.ir.nodes import Node
+from ..cell.ir.sizes import BATCH, Size
 from ..cell.library.activations import SIGMOID, Activation
-from ..cell.nodes import Node
-from ..cell.sizes import BATCH, Size
 from .algebra import Affine, Mismatch, Polynomial
 from .graph import Value
 from .operators import Operator

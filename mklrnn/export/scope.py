@@ -6,10 +6,10 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ..cell.dtypes import resolved
-from ..cell.layout import Layout
-from ..cell.nodes import Matrix, Node, Operand
-from ..cell.sizes import ARITHMETIC, BATCH, STEPS, Shape, Size, Unknown, evaluate
+from ..cell.ir.dtypes import resolved
+from ..cell.ir.layout import Layout
+from ..cell.ir.nodes import Block, Node, Operand
+from ..cell.ir.sizes import ARITHMETIC, BATCH, STEPS, Shape, Size, Unknown, evaluate
 from .graph import END, Graph, Integer, Value
 from .pointwise import holder
 
@@ -127,7 +127,7 @@ class CellScope:
         assert self.cell.keys is not None
         return self.g.cut(self.arrays[self.cell.keys], 0, 0, self.size(TIME))
 
-    def matrix(self, matrix: Matrix) -> Value:
+    def matrix(self, matrix: Block) -> Value:
         x, whole = self.g.cast(self.arrays[matrix.operand], self.dtype), matrix.operand.shape
         spans = [(matrix.row, matrix.rows), (matrix.column, matrix.columns)]
         for axis, (start, length) in enumerate(spans[::-1] if matrix.transposed else spans):

@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from ..cell.nodes import Node, Value, apply, cast
+from ..cell.ir.nodes import Node, Value, apply, cast
 from ..cell.primitives.pointwise import SIGMOID_LOW
 
 _HUGE = 1e150  # beside its square, 1 is lost in rounding

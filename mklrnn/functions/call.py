@@ -8,8 +8,8 @@ from typing import Any, cast
 import theano
 import theano.tensor as T
 
-from ..cell.description import SCHEDULE_INPUTS, Schedule
-from ..cell.dtypes import FLOATS
+from ..cell.ir.description import SCHEDULE_INPUTS, Schedule
+from ..cell.ir.dtypes import FLOATS
 from ..cell.library.activations import Activation
 from ..cell.library.builtin import Kind, Options
 from ..ops.arguments import as_tensor, check_constants

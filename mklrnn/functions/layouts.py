@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import functools
 
-from ..cell.description import Cell, Schedule, State, final, per_sequence, per_token, write
-from ..cell.layout import Layout
+from ..cell.ir.description import Cell, Schedule, State, final, per_sequence, per_token, write
+from ..cell.ir.layout import Layout
+from ..cell.ir.nodes import Operand, apply, read, state
+from ..cell.ir.sizes import Size
 from ..cell.library.builtin import HIDDEN, INPUTS, PROJECTED, Kind, Options
-from ..cell.nodes import Operand, apply, read, state
-from ..cell.sizes import Size
 
 
 @functools.lru_cache(maxsize=256)
@@ -48,12 +48,12 @@ def function_layout(
         zoneout("zoneout_c", HIDDEN),
     )
     arrays = {operand.name: operand for operand in operands if operand.name in given}
-    states = kind.step(arrays, options).states
+    step = kind.step(arrays, options)
     results = []
-    for s in states:
+    for s in step.states:
         width = s.node.width
         results += [write(per_token("", width, schedule), s.update), final(per_sequence("", width), s.node)]
-    return Layout(Cell(states, tuple(results), schedule, reverse), tuple(arrays.values()), title=kind.title)
+    return Layout(step.cell(results, schedule, reverse), tuple(arrays.values()), title=kind.title)
 
 
 @functools.cache

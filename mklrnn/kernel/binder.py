@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn
 
-from ..cell.layout import Layout
-from ..cell.sizes import BATCH, evaluate
+from ..cell.ir.layout import Layout
+from ..cell.ir.sizes import BATCH, evaluate
 from .build import machine
 from .lower.plan import Plan, make_plan
 from .variants import Variants

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..cell.dtypes import resolved
-from ..cell.layout import Layout
+from ..cell.ir.dtypes import resolved
+from ..cell.ir.layout import Layout
 from . import binding
 from .binder import Binder, Bound
 from .build import engines, libraries, settings

@@ -7,9 +7,9 @@ import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..cell.description import Cell
-from ..cell.layout import Layout
-from ..cell.sizes import Unknown, evaluate
+from ..cell.ir.description import Cell
+from ..cell.ir.layout import Layout
+from ..cell.ir.sizes import Unknown, evaluate
 from .build import libraries
 from .build.toolchain import Library, NotBuilt, Toolchain
 from .lower import codegen, runs

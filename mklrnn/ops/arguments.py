@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import theano.tensor as T
 
-from ..cell.dtypes import FLOATS, REAL
-from ..cell.layout import Layout
-from ..cell.nodes import Operand
+from ..cell.ir.dtypes import FLOATS, REAL
+from ..cell.ir.layout import Layout
+from ..cell.ir.nodes import Operand
+from ..cell.ir.sizes import STEPS, TOKENS
 from ..cell.schedule import check_schedule
-from ..cell.sizes import STEPS, TOKENS
 
 
 def as_tensor(name: str, value: Any, dtype: str | None = None) -> Any:

@@ -11,7 +11,7 @@ from typing import Any
 from theano import gof
 
 from ..cell import reference
-from ..cell.layout import Layout
+from ..cell.ir.layout import Layout
 from ..cell.passes.codes import filters_of, in_codes, tables_of
 from ..kernel.build import engines, instructions, libraries
 from ..kernel.build.toolchain import Library
@@ -53,11 +53,6 @@ class FrozenRecurrence(Recurrence):
     def __init__(self, layout: Layout, number_format: str | None) -> None:
         super().__init__(layout)
         self.number_format = number_format
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if "half" in state:  # as in format 2
-            state["number_format"] = "float16" if state.pop("half") else None
-        super().__setstate__(state)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in super().__getstate__().items() if name != "_engines"}

@@ -11,8 +11,8 @@ import theano
 import theano.tensor as T
 from theano import gof
 
-from ..cell.description import Output
-from ..cell.sizes import BATCH, STEPS, combine, solve
+from ..cell.ir.description import Output
+from ..cell.ir.sizes import BATCH, STEPS, combine, solve
 from .recurrence import Application, CellOp, Variable
 
 

@@ -13,12 +13,12 @@ from typing import Any, ClassVar
 from theano import gof
 
 from ..cell.derive.adjoint import differentiate
-from ..cell.description import Cell, Output, final, per_sequence, per_token, write
-from ..cell.layout import Check, Layout
+from ..cell.ir.description import Cell, Output, final, per_sequence, per_token, write
+from ..cell.ir.layout import Check, Layout
+from ..cell.ir.nodes import Node, Operand, apply, read, rebuild
+from ..cell.ir.sizes import BATCH, STEPS, Size, Unknown
 from ..cell.library import builtin
 from ..cell.library.builtin import HIDDEN, INPUTS, Equations, Options
-from ..cell.nodes import Node, Operand, apply, read, rebuild
-from ..cell.sizes import BATCH, STEPS, Size, Unknown
 from ..validation import as_count, as_flag
 from .arguments import as_tensor
 from .recurrence import CellOp, Recurrence, Variable
@@ -55,7 +55,7 @@ def _gradients(
     wanted: Sequence[Operand],
 ) -> Cell:
     """The backward cell that gives the gradients for `wanted` from that of `output`."""
-    adjoint = differentiate(Cell(step.states, (output,)), {output: gradient}, known)
+    adjoint = differentiate(step.cell([output]), {output: gradient}, known)
     return adjoint.cell.producing(adjoint.cell.outputs[adjoint.targets.index(operand)] for operand in wanted)
 
 
@@ -119,7 +119,7 @@ class _ForwardOp(_SizedOp):
         step = self.kind.step(arrays, self.options)
         states = [write(_HISTORY, s.update) if per_step else final(_LAST, s.node) for s in step.states]
         internals = [write(_HISTORY, value) for value in step.internals]
-        return Cell(step.states, (*states, *internals)), list(arrays.values())
+        return step.cell(states + internals), list(arrays.values())
 
 
 class SimpleRNN(_ForwardOp):
@@ -175,11 +175,12 @@ class GRU_Inference(_SizedOp):
         arrays = _only(
             _row_stacked(3) | {"x": x, "wx": Operand("Wx", "mm", (3 * HIDDEN, INPUTS)), "h0": h0}, names
         )
-        (h,) = self.kind.step(arrays, replace(_GRU, stacking="transposed")).states
+        step = self.kind.step(arrays, replace(_GRU, stacking="transposed"))
+        (h,) = step.states
         output = (
             write(Operand("h", "tcb", (STEPS, HIDDEN, BATCH)), h.update) if per_step else final(h0, h.node)
         )
-        return Cell((h,), (output,)), list(arrays.values())
+        return step.cell([output]), list(arrays.values())
 
 
 class _GRUGradientOp(_SizedOp):
@@ -274,6 +275,5 @@ def _cross_entropy_layouts() -> tuple[Layout, Layout]:
     backward = backward.mapped(rebuild(backward.roots, with_loss))
     operands = (*(arrays[role] for role in ("x", "wx", "wh", "b", "h0")), target)
     title = builtin.SIMPLE_RNN.title
-    return Layout(Cell(step.states, (output,)), operands, title=title), Layout(
-        backward, (*operands, _HISTORY), title=title
-    )
+    forward = Layout(step.cell([output]), operands, title=title)
+    return forward, Layout(backward, (*operands, _HISTORY), title=title)

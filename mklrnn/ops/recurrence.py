@@ -16,11 +16,11 @@ from theano.gradient import DisconnectedType
 from ..cell import reference
 from ..cell.derive.adjoint import differentiate
 from ..cell.derive.tangent import push_forward
-from ..cell.description import Cell, Output, per_token, write
-from ..cell.dtypes import resolved
-from ..cell.layout import Layout
-from ..cell.nodes import Operand
-from ..cell.sizes import ARITHMETIC, STEPS, Unknown, evaluate
+from ..cell.ir.description import Cell, Output, per_token, write
+from ..cell.ir.dtypes import resolved
+from ..cell.ir.layout import Layout
+from ..cell.ir.nodes import Operand
+from ..cell.ir.sizes import ARITHMETIC, STEPS, Unknown, evaluate
 from ..kernel.call import NativeCall
 from ..storage import Versioned
 from . import native

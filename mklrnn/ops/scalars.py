@@ -16,9 +16,9 @@ from theano import gof, scalar
 from theano.scalar import basic_scipy
 from theano.tensor.nnet import nnet, sigm
 
-from ..cell import nodes
-from ..cell.dtypes import DTYPES, FLOATS, item_size
-from ..cell.nodes import Node, apply, cast
+from ..cell.ir import nodes
+from ..cell.ir.dtypes import DTYPES, FLOATS, item_size
+from ..cell.ir.nodes import Node, apply, cast
 from ..cell.primitives.pointwise import truncated
 
 _LARGEST_UNROLLED_POWER = 512  # as in Theano's rewrite

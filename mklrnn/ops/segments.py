@@ -14,9 +14,9 @@ import theano
 import theano.tensor as T
 from theano import gof
 
-from ..cell.description import Output
-from ..cell.layout import Layout
-from ..cell.sizes import STEPS, evaluate
+from ..cell.ir.description import Output
+from ..cell.ir.layout import Layout
+from ..cell.ir.sizes import STEPS, evaluate
 from ..storage import Versioned
 from .native import NodeFunction
 from .recurrence import Recurrence, Variable

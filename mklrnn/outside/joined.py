@@ -14,12 +14,12 @@ import theano.tensor as T
 from theano import gof
 from theano.compile.ops import Shape_i
 
-from ..cell import nodes
-from ..cell.equalities import Equalities
-from ..cell.layout import Check
-from ..cell.nodes import Node, Operand
-from ..cell.sizes import Size, Unknown
-from ..cell.windows import along
+from ..cell.ir import nodes
+from ..cell.ir.equalities import Equalities
+from ..cell.ir.layout import Check
+from ..cell.ir.nodes import Node, Operand
+from ..cell.ir.sizes import Size, Unknown
+from ..cell.ir.windows import along
 from ..ops.recurrence import Recurrence
 from .native import Variable
 
@@ -53,7 +53,7 @@ def _takes_whole_rows(node: gof.Apply | str, index: int) -> bool:
     operand = layout.operands[index]
     same = Equalities((check.left, check.right) for check in layout.checks).same
 
-    def has_all_columns(matrix: nodes.Matrix) -> bool:
+    def has_all_columns(matrix: nodes.Block) -> bool:
         return not matrix.transposed and matrix.column == 0 and same(matrix.columns, operand.shape[1])
 
     used = [matrix for value in layout.cell.nodes for matrix in value.matrices if matrix.operand == operand]
@@ -68,7 +68,7 @@ def _apart(node: gof.Apply, index: int, blocks: list[Variable]) -> list[Variable
     parts = [Operand(f"block {i} of {whole.name}", "mm", (whole.shape[0], n)) for i, n in enumerate(widths)]
     offsets: list[Size] = [0, *itertools.accumulate(widths, lambda a, b: a + b)]
 
-    def product(left: Node, matrix: nodes.Matrix) -> Node:
+    def product(left: Node, matrix: nodes.Block) -> Node:
         if matrix.operand != whole:
             return left @ matrix
         pieces = [left @ replace(matrix, operand=part, columns=part.shape[1]) for part in parts]

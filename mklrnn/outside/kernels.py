@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 from theano import gof, scalar
 
-from ..cell import nodes
-from ..cell.dtypes import item_size
-from ..cell.nodes import Node
+from ..cell.ir import nodes
+from ..cell.ir.dtypes import item_size
+from ..cell.ir.nodes import Node
 from ..cell.primitives import is_costly
 from ..cell.primitives.pointwise import POINTWISE
 from ..kernel.build import libraries

@@ -14,7 +14,7 @@ from typing import Any
 import theano
 from theano import gof
 
-from ..cell.dtypes import FLOATS
+from ..cell.ir.dtypes import FLOATS
 from ..kernel import binding
 from ..kernel.build import engines, libraries, settings
 from ..kernel.build.toolchain import Library, Toolchain, source_version

@@ -10,9 +10,9 @@ import theano.tensor as T
 from theano import gof
 from theano.tensor.raw_random import RandomFunction
 
-from ..cell.description import Output, State, final, per_token, write
-from ..cell.layout import Layout
-from ..cell.sizes import BATCH, STEPS
+from ..cell.ir.description import Output, State, final, per_token, write
+from ..cell.ir.layout import Layout
+from ..cell.ir.sizes import BATCH, STEPS
 from ..ops.recurrence import Application, Recurrence, Variable
 from ..ops.segments import Draw, InSegments
 from ..outside.draws import DRAWN, DrawAhead

@@ -13,12 +13,12 @@ from theano.tensor.nnet.abstract_conv import AbstractConv2d, AbstractConv3d
 from theano.tensor.nnet.conv import ConvOp
 from theano.tensor.subtensor import AdvancedSubtensor1
 
-from ..cell import nodes
-from ..cell.description import Cell, per_token, write
-from ..cell.dtypes import FLOATS
-from ..cell.layout import Check, Layout
-from ..cell.primitives.convolution import Geometry, convolution
-from ..cell.sizes import Unknown, combine, volume
+from ..cell.ir import nodes
+from ..cell.ir.description import Cell, per_token, write
+from ..cell.ir.dtypes import FLOATS
+from ..cell.ir.layout import Check, Layout
+from ..cell.ir.sizes import Unknown, combine, volume
+from ..cell.primitives.convolutions import Geometry, convolution
 from ..ops.convolutions import Options, as_matrix, options_of
 from ..ops.formats import CODED
 from ..ops.recurrence import Recurrence, Variable
@@ -117,7 +117,7 @@ def _product(x: Variable, matrix: Variable) -> Variable:
 def _layout() -> Layout:
     depth, width = Unknown("depth"), Unknown("width")
     x, matrix = per_token("x", depth), nodes.Operand("the matrix", "mm", (depth, width))
-    product = write(per_token("product", width), nodes.read(x) @ nodes.Matrix.of(matrix))
+    product = write(per_token("product", width), nodes.read(x) @ nodes.Block.of(matrix))
     return Layout(Cell((), (product,)), (x, matrix))
 
 

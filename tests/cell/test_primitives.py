@@ -3,17 +3,18 @@
 import numpy as np
 import pytest
 
-from mklrnn.cell import nodes, reference
+from mklrnn.cell import reference
 from mklrnn.cell.derive.adjoint import differentiate
 from mklrnn.cell.derive.tangent import push_forward
-from mklrnn.cell.description import Cell, State, per_token, write
-from mklrnn.cell.layout import Layout
-from mklrnn.cell.nodes import Matrix, Node, Operand, apply
+from mklrnn.cell.ir import nodes
+from mklrnn.cell.ir.description import Cell, State, per_token, write
+from mklrnn.cell.ir.layout import Layout
+from mklrnn.cell.ir.nodes import Block, Node, Operand, apply
+from mklrnn.cell.ir.sizes import BATCH, STEPS
+from mklrnn.cell.ir.windows import Pick, along
 from mklrnn.cell.primitives import PRIMITIVES
-from mklrnn.cell.primitives.convolution import Geometry, convolution
-from mklrnn.cell.sizes import BATCH, STEPS
+from mklrnn.cell.primitives.convolutions import Geometry, convolution
 from mklrnn.cell.verify import dump, verify
-from mklrnn.cell.windows import Pick, along
 from mklrnn.kernel.lower.prepare import PASSES
 
 X, W = per_token("x", (3, 4)), Operand("w", "mm", (4, 2))
@@ -49,7 +50,7 @@ EXAMPLES = {
     "take": nodes.take(x, places, 1),
     "cumsum": nodes.cumsum(x, 1, True),
     "matmul": nodes.matmul(x, nodes.transpose(other, [1, 0])),
-    "product": x @ Matrix.of(W),
+    "product": x @ Block.of(W),
     "argsort": nodes.take(x, nodes.argsort(x, 1, 2), 1),
     "convolve": convolution("convolve", image, filters, (1, 3, 3), WINDOWS),
     "convolve_to_images": convolution("convolve_to_images", result, filters, image.shape, WINDOWS),
@@ -117,7 +118,7 @@ def test_the_verifier_names_what_is_wrong(value, fault):
 
 def test_a_dump_has_a_line_for_each_value():
     h = nodes.state("h", 2)
-    update = apply("tanh", h + nodes.view(x, (4,), (Pick(2), along(0))) @ Matrix.of(W))
+    update = apply("tanh", h + nodes.view(x, (4,), (Pick(2), along(0))) @ Block.of(W))
     assert dump(Cell((State(h, None, update),), (write(per_token("", 2), update),))).splitlines() == [
         "v0: (2) = state h",
         "v1: (3, 4) = input x{tbcc}",

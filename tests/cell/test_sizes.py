@@ -4,8 +4,8 @@ import itertools
 import pickle
 import random
 
-from mklrnn.cell.equalities import Equalities
-from mklrnn.cell.sizes import ARITHMETIC, Unknown, combine, evaluate, span
+from mklrnn.cell.ir.equalities import Equalities
+from mklrnn.cell.ir.sizes import ARITHMETIC, Unknown, combine, evaluate, span
 
 A, B, C = map(Unknown, "abc")
 

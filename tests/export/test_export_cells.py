@@ -8,11 +8,12 @@ from export_support import assert_same, check, operators, runner
 from random_cells import random_arguments, random_layout
 
 import mklrnn
-from mklrnn.cell import nodes, reference
-from mklrnn.cell.description import Cell, per_token, write
-from mklrnn.cell.layout import Layout
+from mklrnn.cell import reference
+from mklrnn.cell.ir import nodes
+from mklrnn.cell.ir.description import Cell, per_token, write
+from mklrnn.cell.ir.layout import Layout
+from mklrnn.cell.ir.windows import Pick
 from mklrnn.cell.primitives import PRIMITIVES
-from mklrnn.cell.windows import Pick
 from mklrnn.export.cells import export_cell
 from mklrnn.export.graph import Graph, Value, describe
 from mklrnn.export.primitives import EXPORTS

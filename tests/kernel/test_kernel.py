@@ -7,12 +7,13 @@ import numpy as np
 import pytest
 import random_cells
 
-from mklrnn.cell import nodes, reference
-from mklrnn.cell.description import Cell, State, outer, per_sequence, per_token, write
-from mklrnn.cell.layout import Layout
+from mklrnn.cell import reference
+from mklrnn.cell.ir import nodes
+from mklrnn.cell.ir.description import Cell, State, outer, per_sequence, per_token, write
+from mklrnn.cell.ir.layout import Layout
+from mklrnn.cell.ir.sizes import Unknown
+from mklrnn.cell.ir.windows import along
 from mklrnn.cell.primitives.pointwise import POINTWISE
-from mklrnn.cell.sizes import Unknown
-from mklrnn.cell.windows import along
 from mklrnn.kernel.build import machine
 from mklrnn.kernel.build.engines import Engine
 from mklrnn.kernel.call import NativeCall
@@ -37,7 +38,7 @@ def test_products_of_every_size_class_match_numpy(transposed, engine, dtype):
     """Weights that are read in place, packed by blocks and packed whole, in one slab and in several."""
     x, g = per_token("x", Unknown("depth")), per_token("g", WIDTH)
     w = nodes.Operand("w", "mm", (x.width, WIDTH))
-    matrix = nodes.Matrix.of(w)
+    matrix = nodes.Block.of(w)
     outputs = write(g, nodes.read(x) @ matrix), outer(w, [(nodes.read(x), nodes.read(g), matrix)])
     call, rng = (
         NativeCall(Layout(Cell((), outputs), (x, g, w)), dtype, toolchain(), Engine(engine), 2),
@@ -59,9 +60,9 @@ def test_products_of_every_size_class_match_numpy(transposed, engine, dtype):
 def test_weights_packed_in_the_memory_of_outputs_spoil_no_result(threads, engine):
     """Few tokens and large weights, while results of earlier calls are dropped or still held."""
     x, w, h = per_token("x", WIDTH), nodes.Operand("w", "mm", (WIDTH, WIDTH)), nodes.state("h", WIDTH)
-    update = nodes.apply("tanh", nodes.read(x) + h @ nodes.Matrix.of(w))
+    update = nodes.apply("tanh", nodes.read(x) + h @ nodes.Block.of(w))
     states, rng = (State(h, None, update),), np.random.RandomState(0)
-    outputs = [(write(x, update),), (write(x, update), outer(w, [(h, update, nodes.Matrix.of(w))]))]
+    outputs = [(write(x, update),), (write(x, update), outer(w, [(h, update, nodes.Block.of(w))]))]
     layouts = [Layout(Cell(states, each), (x, w)) for each in outputs]
     calls = [NativeCall(layout, "float64", toolchain(), Engine(engine), threads) for layout in layouts]
     held = []
@@ -79,7 +80,7 @@ def test_weights_packed_in_the_memory_of_outputs_spoil_no_result(threads, engine
 @pytest.mark.parametrize("second", [0, 1], ids=["overlapping", "side by side"])
 def test_a_row_that_repeats_another_rows_pieces_is_not_stored(second, engine):
     h, w = nodes.state("h", WIDTH), nodes.Operand("w", "mm", (2 * WIDTH, WIDTH))
-    shared, matrix = nodes.apply("tanh", nodes.read(X) + h), nodes.Matrix.of(w)
+    shared, matrix = nodes.apply("tanh", nodes.read(X) + h), nodes.Block.of(w)
     update = nodes.join((2 * WIDTH,), [((along(0),), shared), ((along(0, WIDTH),), shared * h)]) @ matrix
     row = nodes.join((2 * WIDTH,), [((along(0),), shared), ((along(0, second * WIDTH),), shared + 1)])
     total = nodes.Operand("", "c", (2 * WIDTH,))

@@ -16,8 +16,8 @@ import theano.tensor as T
 from packaging.requirements import Requirement
 
 import mklrnn
-from mklrnn.cell import nodes
-from mklrnn.cell.description import Cell, per_token, write
+from mklrnn.cell.ir import nodes
+from mklrnn.cell.ir.description import Cell, per_token, write
 from mklrnn.kernel.build import libraries, machine, settings, toolchain
 from mklrnn.kernel.build.toolchain import Library, SetupError, Toolchain
 from mklrnn.kernel.lower.codegen import write_kernels

@@ -12,18 +12,18 @@ import importlib.util, pathlib, sys
 sys.modules["mklrnn"] = importlib.util.module_from_spec(importlib.util.find_spec("mklrnn"))
 
 import numpy as np
-from mklrnn.cell import nodes
+from mklrnn.cell.ir import nodes
 from mklrnn.cell.derive.adjoint import differentiate
-from mklrnn.cell.description import Cell, State, per_token, write
-from mklrnn.cell.layout import Layout
-from mklrnn.cell.sizes import Unknown
+from mklrnn.cell.ir.description import Cell, State, per_token, write
+from mklrnn.cell.ir.layout import Layout
+from mklrnn.cell.ir.sizes import Unknown
 from mklrnn.kernel.build.toolchain import Toolchain
 from mklrnn.kernel.call import NativeCall
 
 tools = Toolchain(sys.argv[1], tuple(sys.argv[3:]), pathlib.Path(sys.argv[2]))
 width = Unknown("width")
 x, w, h = per_token("x", width), nodes.Operand("w", "mm", (width, width)), nodes.state("h", width)
-update = nodes.apply("tanh", nodes.read(x) + h @ nodes.Matrix.of(w))
+update = nodes.apply("tanh", nodes.read(x) + h @ nodes.Block.of(w))
 cell = Cell((State(h, None, update),), (write(per_token("y", width), update),))
 rng = np.random.RandomState(0)
 arrays = {x: rng.randn(5, 2, 3), w: rng.randn(3, 3), (dy := per_token("dy", width)): rng.randn(5, 2, 3)}

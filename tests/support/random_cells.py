@@ -8,14 +8,15 @@ import sys
 
 import numpy as np
 
-from mklrnn.cell import nodes, reference
+from mklrnn.cell import reference
 from mklrnn.cell.derive.adjoint import differentiate
-from mklrnn.cell.description import Cell, State, final, per_sequence, per_token, write
-from mklrnn.cell.layout import Layout
-from mklrnn.cell.nodes import Matrix, Operand, apply
-from mklrnn.cell.sizes import BATCH, STEPS, TOKENS, Unknown, evaluate
+from mklrnn.cell.ir import nodes
+from mklrnn.cell.ir.description import Cell, State, final, per_sequence, per_token, write
+from mklrnn.cell.ir.layout import Layout
+from mklrnn.cell.ir.nodes import Block, Operand, apply
+from mklrnn.cell.ir.sizes import BATCH, STEPS, TOKENS, Unknown, evaluate
+from mklrnn.cell.ir.windows import along, shifted_by
 from mklrnn.cell.verify import verify
-from mklrnn.cell.windows import along, shifted_by
 from mklrnn.kernel.build.engines import Engine
 from mklrnn.kernel.call import NativeCall
 from mklrnn.ops.native import toolchain
@@ -46,10 +47,10 @@ class _Builder:
 
     def product(self, left, width):
         if self.random.random() < 0.5:
-            return left @ Matrix(
+            return left @ Block(
                 Operand(next(self.names), "mm", (left.shape[-1] + 1, width + 2)), 1, 2, left.shape[-1], width
             )
-        return left @ Matrix.of(Operand(next(self.names), "mm", (width, left.shape[-1]))).T
+        return left @ Block.of(Operand(next(self.names), "mm", (width, left.shape[-1]))).T
 
     def tensor(self, row, other):
         """A row like `row`, by way of matrices."""

@@ -10,7 +10,7 @@ from theano import scalar
 from theano.scalar import basic_scipy
 from theano.tensor.nnet import nnet, sigm
 
-from mklrnn.cell.dtypes import DTYPES, FLOATS
+from mklrnn.cell.ir.dtypes import DTYPES, FLOATS
 from mklrnn.ops.scalars import SCALARS
 
 # These are exact in stock Theano, or users floor and compare their results. The others may round otherwise.

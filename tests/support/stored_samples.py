@@ -16,10 +16,10 @@ from theano.tensor.nnet import conv
 from theano.tensor.signal import pool
 
 import mklrnn
-from mklrnn.cell import description, nodes
-from mklrnn.cell.description import Cell, per_token
-from mklrnn.cell.layout import Layout
-from mklrnn.cell.sizes import Unknown
+from mklrnn.cell.ir import description, nodes
+from mklrnn.cell.ir.description import Cell, per_token
+from mklrnn.cell.ir.layout import Layout
+from mklrnn.cell.ir.sizes import Unknown
 from mklrnn.ops.distinct import Distinct
 from mklrnn.ops.recurrence import Recurrence
 from mklrnn.rewrite.hoist.zeros import KeepZeros

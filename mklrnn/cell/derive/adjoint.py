@@ -7,13 +7,13 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from .. import nodes
 from ..denormals import saturates
-from ..description import Cell, Output, State, final, outer, per_token
-from ..nodes import Matrix, Node, Operand
+from ..ir import nodes
+from ..ir.description import Cell, Output, State, final, outer, per_token
+from ..ir.nodes import Block, Node, Operand
+from ..ir.windows import Window
 from ..primitives import is_pointwise, primitive
 from ..primitives.pointwise import POINTWISE
-from ..windows import Window
 from .chain import Chain, Contribution, total
 from .saving import choose_saved
 
@@ -39,7 +39,7 @@ class _Sweep:
         self._terms: dict[Node, list[Contribution]] = defaultdict(list)
         # The gradients of a value's slices become one join.
         self._pieces: dict[Node, list[tuple[Window, Contribution]]] = defaultdict(list)
-        self.outer_terms: dict[Operand, list[tuple[Node, Node, Matrix]]] = defaultdict(list)
+        self.outer_terms: dict[Operand, list[tuple[Node, Node, Block]]] = defaultdict(list)
         self.leaves: dict[Node, Node] = {}
 
     def add(self, node: Node, gradient: Node) -> None:

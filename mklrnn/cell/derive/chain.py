@@ -11,7 +11,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from ..nodes import Node, Value, apply, constant, walk
+from ..ir.nodes import Node, Value, apply, constant, walk
 from ..primitives import POINTWISE, is_pointwise
 
 # The power of each factor. Those of a gradient begin with the one that it is linear in.

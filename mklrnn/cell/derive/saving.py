@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable
 
-from ..description import Cell
-from ..nodes import Node, descendants, walk
+from ..ir.description import Cell
+from ..ir.nodes import Node, descendants, walk
 from ..primitives import is_costly, is_pointwise, primitive
 
 

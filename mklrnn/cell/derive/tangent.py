@@ -7,9 +7,9 @@ import operator
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from .. import nodes
-from ..description import Cell, Output, State, outer
-from ..nodes import Node, Operand
+from ..ir import nodes
+from ..ir.description import Cell, Output, State, outer
+from ..ir.nodes import Node, Operand
 from ..primitives import primitive
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from numbers import Real
 
-from ..nodes import Node, apply
+from ..ir.nodes import Node, apply
 
 
 def _leaky_relu(x: Node, alpha: float) -> Node:

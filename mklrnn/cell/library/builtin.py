@@ -14,13 +14,13 @@ A step reads its arrays by role. Only x and wh are required; an absent role drop
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from ..description import State
-from ..nodes import Matrix, Node, Operand, Value, apply, columns, constant, read, state
-from ..sizes import Unknown
+from ..ir.description import Cell, Output, Schedule, State
+from ..ir.nodes import Block, Node, Operand, Value, apply, columns, constant, read, state
+from ..ir.sizes import Unknown
 from .activations import SIGMOID, TANH, Activation
 
 INPUTS = Unknown("inputs")
@@ -51,23 +51,35 @@ class Options:
     clip_gradients: float | None = None
 
 
+class Recipe(NamedTuple):
+    """`kind` is a key of `KINDS`."""
+
+    kind: str
+    options: Options
+
+
 class Equations(NamedTuple):
     """The states, h first, and those values within the step that an Op class exposes."""
 
     states: tuple[State, ...]
     internals: tuple[Node, ...] = ()
+    recipe: Recipe | None = None
+
+    def cell(self, outputs: Iterable[Output], schedule: Schedule = "dense", reverse: bool = False) -> Cell:
+        return Cell(self.states, tuple(outputs), schedule, reverse, recipe=self.recipe)
 
 
 @dataclass(frozen=True)
 class Kind:
     """`name` comes with its article, and `gates` is PyTorch's order."""
 
+    key: str
     name: str
     gates: str
     equations: Callable[[_Terms], Equations]
 
     def step(self, arrays: Mapping[str, Operand], options: Options) -> Equations:
-        return self.equations(_Terms(arrays, options))
+        return self.equations(_Terms(arrays, options))._replace(recipe=Recipe(self.key, options))
 
     @property
     def title(self) -> str:
@@ -126,8 +138,8 @@ class _Terms:
     def _optional(self, role: str, default: float) -> Node:
         return read(self.arrays[role]) if role in self.arrays else constant(default)
 
-    def _matrix(self, role: str) -> Matrix:
-        matrix = Matrix.of(self.arrays[role])
+    def _matrix(self, role: str) -> Block:
+        matrix = Block.of(self.arrays[role])
         return matrix.T if self.options.stacking == "transposed" else matrix
 
     def _block(self, row: Node, gate: str) -> Node:
@@ -173,7 +185,7 @@ def _lstm(terms: _Terms) -> Equations:
     c = _bounded("clip", f * old + i * terms.candidate(terms.total("g")), options.clip_cell)
     h = gate("o", c) * options.cell_activation(c)
     if "projection" in arrays:
-        h = h @ Matrix.of(arrays["projection"])
+        h = h @ Block.of(arrays["projection"])
     return Equations((terms.carry("h", h), terms.carry("c", c)))
 
 
@@ -191,6 +203,7 @@ def _simple_rnn(terms: _Terms) -> Equations:
     return Equations((terms.carry("h", terms.candidate(terms.total("h"))),))
 
 
-LSTM = Kind("an LSTM", "ifgo", _lstm)
-GRU = Kind("a GRU", "rzn", _gru)
-SIMPLE_RNN = Kind("a simple RNN", "h", _simple_rnn)
+LSTM = Kind("lstm", "an LSTM", "ifgo", _lstm)
+GRU = Kind("gru", "a GRU", "rzn", _gru)
+SIMPLE_RNN = Kind("rnn", "a simple RNN", "h", _simple_rnn)
+KINDS = {kind.key: kind for kind in (LSTM, GRU, SIMPLE_RNN)}

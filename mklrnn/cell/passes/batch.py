@@ -13,12 +13,12 @@ from typing import NamedTuple
 
 from scipy.cluster.hierarchy import DisjointSet
 
-from .. import nodes
-from ..description import Cell, Output, State
-from ..nodes import Node, Operand
+from ..ir import nodes
+from ..ir.description import Cell, Output, State
+from ..ir.nodes import Node, Operand
+from ..ir.sizes import BATCH
 from ..primitives import is_pointwise, primitive
 from ..primitives.base import Same, dropped
-from ..sizes import BATCH
 
 # For each node that has the batch, its axis.
 Axes = Mapping[Node, int]

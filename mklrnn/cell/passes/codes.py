@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from .. import nodes
-from ..description import Cell
-from ..layout import Layout
-from ..nodes import Node, Operand
-from ..primitives.convolution import fixed_filters
+from ..ir import nodes
+from ..ir.description import Cell
+from ..ir.layout import Layout
+from ..ir.nodes import Node, Operand
+from ..primitives.convolutions import fixed_filters
 
 
 def tables_of(cell: Cell) -> set[Operand]:

@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from .. import nodes
-from ..nodes import Node, Operand
+from ..ir import nodes
+from ..ir.nodes import Node, Operand
 from ..primitives import POINTWISE, is_pointwise, primitive
 
 

@@ -9,12 +9,12 @@ from collections import Counter
 from collections.abc import Container
 from dataclasses import replace
 
-from .. import nodes, windows
-from ..description import Cell, Output, outer
-from ..nodes import Node
+from ..ir import nodes, windows
+from ..ir.description import Cell, Output, outer
+from ..ir.nodes import Node
+from ..ir.sizes import Size
 from ..primitives import PRIMITIVES
 from ..primitives.base import Same
-from ..sizes import Size
 
 
 def blocks_of(join: Node, same: Same = operator.eq) -> list[tuple[Size, Node]]:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from .. import nodes
-from ..description import Cell
-from ..nodes import Node
-from ..windows import Pick
+from ..ir import nodes
+from ..ir.description import Cell
+from ..ir.nodes import Node
+from ..ir.windows import Pick
 
 
 def select_ranks(cell: Cell) -> Cell:

@@ -8,12 +8,12 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import NamedTuple
 
-from .. import nodes
-from ..description import Cell, per_token, write
-from ..nodes import Node, Operand
+from ..ir import nodes
+from ..ir.description import Cell, per_token, write
+from ..ir.nodes import Node, Operand
+from ..ir.sizes import BATCH, STEPS, Unknown
 from ..primitives import primitive
 from ..primitives.leaves import Loaded
-from ..sizes import BATCH, STEPS, Unknown
 
 
 class Tabulated(NamedTuple):

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from .. import nodes, windows
-from ..description import Cell
-from ..nodes import Node
+from ..ir import nodes, windows
+from ..ir.description import Cell
+from ..ir.nodes import Node
+from ..ir.sizes import Shape
+from ..ir.windows import Window
 from ..primitives import PRIMITIVES, is_costly, is_pointwise
-from ..sizes import Shape
-from ..windows import Window
 
 _MOST_PARTS = 8  # parts may overlap, and their number could double with every op
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from ..nodes import Node
+from ..ir.nodes import Node
 from .base import Primitive
-from .convolution import CONVOLUTIONS
+from .convolutions import CONVOLUTIONS
 from .leaves import LEAVES
 from .movement import MOVEMENT
 from .pointwise import POINTWISE, Pointwise

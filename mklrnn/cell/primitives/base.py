@@ -7,10 +7,10 @@ from typing import Any, NamedTuple, Protocol
 
 from numpy.typing import NDArray
 
-from ..description import Output
-from ..nodes import Matrix, Node, Operand, zeros
-from ..sizes import Shape, Size
-from ..windows import Window
+from ..ir.description import Output
+from ..ir.nodes import Block, Node, Operand, zeros
+from ..ir.sizes import Shape, Size
+from ..ir.windows import Window
 
 Array = NDArray[Any]
 Same = Callable[[Size, Size], bool]
@@ -41,7 +41,7 @@ class ReferenceRun(Protocol):
     def load(self, operand: Operand | None, node: Node, step: int = 0) -> Array: ...
     def at_edge(self, step: int) -> Array: ...
     def state(self, node: Node) -> Array: ...
-    def matrix(self, matrix: Matrix) -> Array: ...
+    def matrix(self, matrix: Block) -> Array: ...
 
 
 class Primitive:

@@ -16,8 +16,8 @@ from typing import Any
 
 import numpy as np
 
-from ..description import Output, write
-from ..nodes import Node, Operand, operands_of, read, shifted
+from ..ir.description import Output, write
+from ..ir.nodes import Node, Operand, operands_of, read, shifted
 from .base import Array, Fit, Primitive, ReferenceRun, row_of
 
 

@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from .. import nodes, windows
-from ..nodes import Node
-from ..sizes import Shape, Size, volume
-from ..windows import Window
+from ..ir import nodes, windows
+from ..ir.nodes import Node
+from ..ir.sizes import Shape, Size, volume
+from ..ir.windows import Window
 from .base import Array, Fit, FoldStep, Primitive, ReferenceRun, Same, dropped, row_of
 
 

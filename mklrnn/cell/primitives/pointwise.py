@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import scipy.special
 
-from ..nodes import SELECTIONS, Node, Value, apply, cast
+from ..ir.nodes import Node, Value, apply, cast, leading_tests
 from .base import Array, Fit, Primitive, ReferenceRun, Same, in_place
 
 # A factor, a function of the gradient, or None for zero.
@@ -67,7 +67,7 @@ class Pointwise(Primitive):
         return (Fit(f"an argument of {node.op}", arg.shape, node.shape) for arg in node.args if arg.shape)
 
     def numbers(self, node: Node) -> Sequence[Node]:
-        return node.args[node.op in SELECTIONS :]
+        return node.args[leading_tests(node.op) :]
 
     def compute(self, run: ReferenceRun, node: Node, *args: Array) -> Any:
         return self.meaning(*(x.reshape(x.shape + (1,) * (1 + node.rank - x.ndim)) for x in args))

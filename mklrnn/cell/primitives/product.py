@@ -1,4 +1,4 @@
-"""The sum of the products of some values with weights. The detail is a `Matrix` for each argument.
+"""The sum of the products of some values with weights. The detail is a `Block` for each argument.
 
 A matrix takes the last axis; the other axes of a token become more rows for the engine.
 """
@@ -8,12 +8,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from ..nodes import Matrix, Node, Operand
-from ..windows import along
+from ..ir.nodes import Block, Node, Operand
+from ..ir.windows import along
 from .base import Array, Fit, Primitive, ReferenceRun, Same, in_place
 
 
-def product_fits(left: Node, result: Node, matrix: Matrix) -> Iterator[Fit]:
+def product_fits(left: Node, result: Node, matrix: Block) -> Iterator[Fit]:
     whole = matrix.operand.shape[:: -1 if matrix.transposed else 1]
     yield Fit("the left side of a product", left.shape, (*result.shape[:-1], matrix.rows))
     yield Fit("a product", result.shape[-1:], (matrix.columns,))

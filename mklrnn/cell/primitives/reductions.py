@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from .. import nodes
-from ..dtypes import lowest
-from ..nodes import Node, Value, apply
-from ..windows import along
+from ..ir import nodes
+from ..ir.dtypes import lowest
+from ..ir.nodes import Node, Value, apply
+from ..ir.windows import along
 from .base import Array, Fit, FoldStep, Primitive, ReferenceRun, Same
 
 

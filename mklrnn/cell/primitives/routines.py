@@ -16,10 +16,10 @@ from typing import Any
 
 import numpy as np
 
-from .. import nodes
-from ..nodes import Node
-from ..sizes import Shape, Size, volume
-from ..windows import along
+from ..ir import nodes
+from ..ir.nodes import Node
+from ..ir.sizes import Shape, Size, volume
+from ..ir.windows import along
 from .base import Array, Fit, Primitive, ReferenceRun, Same, dropped, in_place
 
 # To read an element and write it takes as long as so many multiply-adds of a product.

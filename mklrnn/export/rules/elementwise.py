@@ -8,7 +8,7 @@ from typing import Any
 import theano.tensor as T
 from theano import gof, scalar
 
-from ...cell import nodes
+from ...cell.ir import nodes
 from ...ops import scalars
 from .. import pointwise
 from ..graph import Graph, Value

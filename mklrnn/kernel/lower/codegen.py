@@ -8,12 +8,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from ...cell.dtypes import item_size, resolved
-from ...cell.nodes import Node, Operand
+from ...cell.ir.dtypes import item_size, resolved
+from ...cell.ir.nodes import Node, Operand
+from ...cell.ir.sizes import Size, volume
 from ...cell.passes.products import blocks_of
 from ...cell.primitives import routine
-from ...cell.primitives.convolution import fixed_filters
-from ...cell.sizes import Size, volume
+from ...cell.primitives.convolutions import fixed_filters
 from .expressions import block, c_type, literal
 from .nests import IDENTITIES, nest_code
 from .prepare import access, is_computed

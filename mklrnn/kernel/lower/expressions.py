@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 
-from ...cell.dtypes import is_float
-from ...cell.nodes import Node
+from ...cell.ir.dtypes import is_float
+from ...cell.ir.nodes import Node
 from ...cell.primitives.pointwise import POINTWISE
 
 

@@ -13,12 +13,12 @@ from collections import defaultdict
 from collections.abc import Callable, Container, Sequence
 from typing import NamedTuple, Protocol
 
-from ...cell import windows
-from ...cell.nodes import Node, walk
+from ...cell.ir import windows
+from ...cell.ir.nodes import Node, walk
+from ...cell.ir.sizes import Shape, Size, volume
 from ...cell.primitives import is_costly
 from ...cell.primitives.pointwise import POINTWISE
 from ...cell.primitives.reductions import REDUCTIONS
-from ...cell.sizes import Shape, Size, volume
 from .expressions import block, c_type, expression, literal
 from .prepare import access
 from .work import Target, Work

@@ -10,13 +10,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ...cell.denormals import flushable
-from ...cell.description import Output
-from ...cell.dtypes import is_float, item_size, resolved
-from ...cell.nodes import Matrix, Node, Operand
+from ...cell.ir.description import Output
+from ...cell.ir.dtypes import is_float, item_size, resolved
+from ...cell.ir.nodes import Block, Node, Operand
+from ...cell.ir.sizes import Shape, Size, Unknown, evaluate
 from ...cell.passes.products import blocks_of
 from ...cell.primitives import is_costly, routine
 from ...cell.primitives.routines import MOVE_COST
-from ...cell.sizes import Shape, Size, Unknown, evaluate
 from . import abi
 from .abi import NONE, Location, Phase, Role, TaskKind
 from .codegen import KernelSource, may_be_covered
@@ -29,7 +29,7 @@ _COSTLY, _CHEAP = 16, 2
 
 _NOWHERE = Location(NONE, 0, 0, NONE, 0)
 
-Terms = list[tuple[Node, Matrix]]
+Terms = list[tuple[Node, Block]]
 
 
 class Plan(NamedTuple):
@@ -240,12 +240,12 @@ class _Planner:
         own = _COSTLY if work.window is None and is_costly(node) else 1
         return self._count(node.shape) * (own + _CHEAP * (is_stored + sum(not x.args for x in work.reads)))
 
-    def _term(self, left: Node, array: int, matrix: Matrix) -> abi.Term:
+    def _term(self, left: Node, array: int, matrix: Block) -> abi.Term:
         bounds = map(self._size, (matrix.row, matrix.column, matrix.rows, matrix.columns))
         self._blocks.append(abi.Block(array, *bounds, matrix.transposed))
         return abi.Term(self._locate(left), len(self._blocks) - 1)
 
-    def _depth_cost(self, matrix: Matrix) -> int:
+    def _depth_cost(self, matrix: Block) -> int:
         """Weights of fewer bytes take as much less time."""
         own, usual = self._number(matrix.operand).size, item_size(self._program.real)
         return int(-(-self._size(matrix.rows) * own // usual))

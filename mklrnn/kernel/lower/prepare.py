@@ -6,14 +6,14 @@ import itertools
 from dataclasses import replace
 from typing import NamedTuple
 
-from ...cell import nodes, windows
-from ...cell.description import Cell, Output
-from ...cell.nodes import Node
+from ...cell.ir import nodes, windows
+from ...cell.ir.description import Cell, Output
+from ...cell.ir.nodes import Node
+from ...cell.ir.sizes import Shape, Size
 from ...cell.passes.products import drop_repeated_joins, fuse_sums
 from ...cell.passes.views import push_views
 from ...cell.primitives import is_pointwise, only_steers_gradient, primitive
 from ...cell.primitives.leaves import Loaded
-from ...cell.sizes import Shape, Size
 
 
 class Access(NamedTuple):

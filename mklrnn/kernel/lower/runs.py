@@ -9,14 +9,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
-from ...cell import nodes
-from ...cell.description import Cell, Output, write
-from ...cell.dtypes import resolved
-from ...cell.layout import Layout
-from ...cell.nodes import Matrix, Node, Operand
+from ...cell.ir import nodes
+from ...cell.ir.description import Cell, Output, write
+from ...cell.ir.dtypes import resolved
+from ...cell.ir.layout import Layout
+from ...cell.ir.nodes import Block, Node, Operand
+from ...cell.ir.sizes import BATCH, STEPS, Size, Unknown, evaluate, unknowns, volume
+from ...cell.ir.windows import Window, along
 from ...cell.primitives import primitive, routine
-from ...cell.sizes import BATCH, STEPS, Size, Unknown, evaluate, unknowns, volume
-from ...cell.windows import Window, along
 from .stages import Program
 
 # A shorter call would not repay the compiler, and a larger batch keeps the usual kernels busy.
@@ -92,12 +92,12 @@ def _plain(operand: Operand) -> Operand:
     return replace(operand, axes=operand.axes.replace("m", "c"))
 
 
-def _window(block: Matrix) -> Window:
+def _window(block: Block) -> Window:
     picks = along(0, block.row), along(1, block.column)
     return picks[::-1] if block.transposed else picks
 
 
-def _block(block: Matrix, dtype: str) -> Node:
+def _block(block: Block, dtype: str) -> Node:
     whole = nodes.read(_plain(block.operand), block.operand.shape)
     return nodes.cast(nodes.view(whole, (block.rows, block.columns), _window(block)), dtype)
 

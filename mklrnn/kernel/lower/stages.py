@@ -11,11 +11,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ...cell.description import Cell
-from ...cell.equalities import Equalities
-from ...cell.nodes import Node, descendants, walk
+from ...cell.ir.description import Cell
+from ...cell.ir.equalities import Equalities
+from ...cell.ir.nodes import Node, descendants, walk
+from ...cell.ir.sizes import Size
 from ...cell.primitives import is_pointwise
-from ...cell.sizes import Size
 from ...cell.verify import fits
 from .abi import Lifetime, Phase
 from .prepare import PASSES, access, is_computed, is_stored_in_place, widen_sums

@@ -7,14 +7,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ...cell import windows
-from ...cell.description import Cell, Output
-from ...cell.dtypes import item_size
-from ...cell.nodes import Node, descendants, walk
+from ...cell.ir import windows
+from ...cell.ir.description import Cell, Output
+from ...cell.ir.dtypes import item_size
+from ...cell.ir.nodes import Node, descendants, walk
+from ...cell.ir.sizes import Shape, Size
+from ...cell.ir.windows import Window
 from ...cell.passes.products import blocks_of
 from ...cell.primitives import is_pointwise, primitive
-from ...cell.sizes import Shape, Size
-from ...cell.windows import Window
 from .abi import Phase
 from .prepare import is_computed, is_row, is_stored_in_place
 

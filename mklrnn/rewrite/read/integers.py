@@ -14,7 +14,7 @@ import theano.tensor as T
 from theano import gof, scalar
 from theano.tensor.opt import Assert, MakeVector
 
-from ...cell.sizes import Size, combine
+from ...cell.ir.sizes import Size, combine
 from ..graphs import Variable, constant_of, made_by
 
 _FORMULAS = {scalar.Add: "+", scalar.Sub: "-", scalar.Mul: "*", scalar.Minimum: "min", scalar.Maximum: "max"}

@@ -13,11 +13,11 @@ import theano
 import theano.tensor as T
 from theano import gof, scalar
 
-from ...cell import nodes
-from ...cell.dtypes import DTYPES
-from ...cell.nodes import Matrix, Node, Operand
-from ...cell.sizes import BATCH, STEPS, Shape, Size, Unknown
-from ...cell.windows import Pick, along
+from ...cell.ir import nodes
+from ...cell.ir.dtypes import DTYPES
+from ...cell.ir.nodes import Block, Node, Operand
+from ...cell.ir.sizes import BATCH, STEPS, Shape, Size, Unknown
+from ...cell.ir.windows import Pick, along
 from ..declined import unknown_op
 from ..graphs import Variable, constant_of, made_by, nodes_between, pattern_of, shuffled, substitute
 from ..hoist.zeros import keeping_zeros
@@ -45,7 +45,7 @@ class Reader:
         self.values: dict[Variable, Node] = {}
         self.arrays: dict[Operand, Variable] = {}
         self.draws: dict[Variable, Callable[[Variable], Variable]] = {}
-        self.matrices: dict[Variable, Matrix] = {}
+        self.matrices: dict[Variable, Block] = {}
         self._outside = sizes.invariants
         self._has_switch = any(made_by(node.outputs[0], scalar.Switch) for node in step.nodes)
 

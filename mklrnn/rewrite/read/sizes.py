@@ -7,9 +7,9 @@ from collections.abc import Callable
 
 import theano.tensor as T
 
-from ...cell.equalities import Equalities
-from ...cell.layout import Check
-from ...cell.sizes import STEPS, Size, Unknown, evaluate, unknowns, without_common_factors
+from ...cell.ir.equalities import Equalities
+from ...cell.ir.layout import Check
+from ...cell.ir.sizes import STEPS, Size, Unknown, evaluate, unknowns, without_common_factors
 from ...ops.recurrence import SYMBOLIC_ARITHMETIC
 from ..graphs import Variable
 from ..scan.step import Step

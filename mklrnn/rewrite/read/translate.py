@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import theano
 
-from ...cell import nodes
-from ...cell.description import Cell, Output, State, write
-from ...cell.dtypes import FLOATS
-from ...cell.nodes import Node, Operand
-from ...cell.sizes import BATCH, STEPS
+from ...cell.ir import nodes
+from ...cell.ir.description import Cell, Output, State, write
+from ...cell.ir.dtypes import FLOATS
+from ...cell.ir.nodes import Node, Operand
+from ...cell.ir.sizes import BATCH, STEPS
 from ..graphs import Variable, made_by, pattern_of
 from ..scan.step import Step
 from .reader import Pattern, Reader

@@ -8,10 +8,10 @@ from dataclasses import replace
 import theano.tensor as T
 from theano import gof
 
-from ...cell.description import final
+from ...cell.ir.description import final
+from ...cell.ir.sizes import BATCH
 from ...cell.passes.products import split_concatenations
 from ...cell.passes.sorts import select_ranks
-from ...cell.sizes import BATCH
 from ...cell.verify import verify
 from ..graphs import Variable, shuffled
 from ..hoist.filters import join_filters

@@ -6,8 +6,8 @@ import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from ...cell.description import State
-from ...cell.nodes import Node, Operand
+from ...cell.ir.description import State
+from ...cell.ir.nodes import Node, Operand
 from ...cell.passes.masks import with_masks_known
 
 _MOST_MASKS = 4  # the search is exponential in their number

@@ -10,15 +10,15 @@ import numpy as np
 import theano.tensor as T
 from theano import gof
 
-from ...cell import nodes
-from ...cell.description import Cell, Output, final, per_token, write
-from ...cell.layout import Layout
-from ...cell.nodes import Operand
+from ...cell.ir import nodes
+from ...cell.ir.description import Cell, Output, final, per_token, write
+from ...cell.ir.layout import Layout
+from ...cell.ir.nodes import Operand
+from ...cell.ir.sizes import BATCH, STEPS
 from ...cell.passes.batch import find_batch
 from ...cell.passes.products import split_concatenations
 from ...cell.passes.sorts import select_ranks
 from ...cell.primitives import is_costly, primitive
-from ...cell.sizes import BATCH, STEPS
 from ...cell.verify import verify
 from ...functions.layouts import repeat_layout
 from ...ops.recurrence import Application, Recurrence

@@ -9,9 +9,9 @@ from dataclasses import replace
 
 import theano.tensor as T
 
-from ...cell.layout import Layout
+from ...cell.ir.layout import Layout
+from ...cell.ir.sizes import BATCH, STEPS
 from ...cell.passes.tables import tabulate
-from ...cell.sizes import BATCH, STEPS
 from ...ops.distinct import Distinct
 from ...ops.recurrence import Application, Recurrence
 from ..graphs import Variable

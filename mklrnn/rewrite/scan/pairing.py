@@ -19,7 +19,7 @@ from theano import gof
 from theano.gradient import DisconnectedType
 from theano.scan_module.scan_op import Scan
 
-from ...cell.dtypes import FLOATS
+from ...cell.ir.dtypes import FLOATS
 from ...compat.pickles.same_step import find_or_append
 from ..declined import Declined
 from ..graphs import Variable, index_along, made_by, nodes_between

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import theano.tensor as T
 from theano import gof, scalar
 
-from ...cell.sizes import Size, Unknown
+from ...cell.ir.sizes import Size, Unknown
 from ..graphs import (
     REVERSED,
     Variable,

@@ -9,11 +9,11 @@ from theano import gof
 from theano.tensor.nnet import abstract_conv, conv
 from theano.tensor.signal.pool import Pool
 
-from ....cell import nodes, windows
-from ....cell.nodes import Node, apply
-from ....cell.primitives.convolution import Geometry, convolution
-from ....cell.sizes import Shape, Size, combine, volume
-from ....cell.windows import Pick, along
+from ....cell.ir import nodes, windows
+from ....cell.ir.nodes import Node, apply
+from ....cell.ir.sizes import Shape, Size, combine, volume
+from ....cell.ir.windows import Pick, along
+from ....cell.primitives.convolutions import Geometry, convolution
 from ....ops.convolutions import Options, as_matrix, options_of
 from ...declined import unknown_op
 from ...graphs import Variable

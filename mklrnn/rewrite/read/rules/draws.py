@@ -8,8 +8,8 @@ from theano.sandbox.multinomial import MultinomialFromUniform
 from theano.sandbox.rng_mrg import mrg_uniform
 from theano.tensor.raw_random import RandomFunction
 
-from ....cell import nodes
-from ....cell.nodes import Node, apply
+from ....cell.ir import nodes
+from ....cell.ir.nodes import Node, apply
 from ....outside.draws import DRAWN
 from ...declined import Declined
 from ...graphs import Variable, constant_of

@@ -9,9 +9,9 @@ import theano
 import theano.tensor as T
 from theano import gof, gradient, scalar
 
-from ....cell import nodes
-from ....cell.nodes import Node, apply
-from ....cell.sizes import Size, combine
+from ....cell.ir import nodes
+from ....cell.ir.nodes import Node, apply
+from ....cell.ir.sizes import Size, combine
 from ....ops import scalars
 from ...declined import unknown_op
 from ...graphs import Variable, constant_of, pattern_of

@@ -10,10 +10,10 @@ import theano.tensor as T
 from theano import gof
 from theano.tensor import subtensor, type_other
 
-from ....cell import nodes, windows
-from ....cell.nodes import Node, apply
-from ....cell.sizes import Shape, Size, combine, span, volume
-from ....cell.windows import Pick, Window, along
+from ....cell.ir import nodes, windows
+from ....cell.ir.nodes import Node, apply
+from ....cell.ir.sizes import Shape, Size, combine, span, volume
+from ....cell.ir.windows import Pick, Window, along
 from ...declined import unknown_op
 from ...graphs import ALL, Variable, constant_of, index_of, made_by, pattern_of
 from ..reader import Reader, Rule

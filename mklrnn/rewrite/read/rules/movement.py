@@ -8,11 +8,11 @@ from collections.abc import Sequence
 import theano.tensor as T
 from theano import gof
 
-from ....cell import nodes, windows
-from ....cell.nodes import Node
+from ....cell.ir import nodes, windows
+from ....cell.ir.nodes import Node
+from ....cell.ir.sizes import Shape, Size, combine, volume
+from ....cell.ir.windows import Pick, along
 from ....cell.primitives.base import dropped
-from ....cell.sizes import Shape, Size, combine, volume
-from ....cell.windows import Pick, along
 from ...declined import unknown_op
 from ...graphs import Variable, constant_of, pattern_of
 from ..reader import Reader, Rule

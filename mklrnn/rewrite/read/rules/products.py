@@ -6,17 +6,17 @@ import theano.tensor as T
 from theano import gof
 from theano.tensor.blas import BatchedDot
 
-from ....cell import nodes
-from ....cell.nodes import Matrix, Node, Operand
-from ....cell.sizes import Size
-from ....cell.windows import Pick, along
+from ....cell.ir import nodes
+from ....cell.ir.nodes import Block, Node, Operand
+from ....cell.ir.sizes import Size
+from ....cell.ir.windows import Pick, along
 from ...graphs import Variable, constant_of, index_of, is_permutation, made_by, present_size
 from ..reader import Reader, Rule
 from .indexing import stepped
 from .reductions import on_rows
 
 
-def _matrix(reader: Reader, variable: Variable) -> Matrix:
+def _matrix(reader: Reader, variable: Variable) -> Block:
     """An invariant matrix; a slice or a transpose is a block of the array that it comes from."""
     node = variable.owner
     if node and is_permutation(node):
@@ -37,17 +37,17 @@ def _matrix(reader: Reader, variable: Variable) -> Matrix:
     return reader.matrices[variable]
 
 
-def _weights(reader: Reader, array: Variable, variable: Variable) -> Matrix:
+def _weights(reader: Reader, array: Variable, variable: Variable) -> Block:
     name = reader.name_for(array, variable, "a weight matrix")
     operand = Operand(
         name, "mm", tuple(reader.sizes.of_axis(array, axis, name) for axis in range(2)), reader.dtype
     )
     reader.arrays[operand] = T.cast(array, reader.dtype)
     rows, columns = map(reader.simplest, operand.shape)
-    return Matrix(operand, 0, 0, rows, columns)
+    return Block(operand, 0, 0, rows, columns)
 
 
-def _is_column(reader: Reader, matrix: Matrix) -> bool:
+def _is_column(reader: Reader, matrix: Block) -> bool:
     """Whether `matrix` has one column, or has one now. An engine would spend a whole vector on it."""
     array = reader.arrays[matrix.operand]
     origin = reader.step.length_of(array, int(not matrix.transposed))

@@ -9,9 +9,9 @@ from theano import gof
 from theano.tensor import extra_ops, nnet
 from theano.tensor.sort import ArgSortOp, SortOp
 
-from ....cell import nodes, windows
-from ....cell.dtypes import lowest
-from ....cell.nodes import Node, apply
+from ....cell.ir import nodes, windows
+from ....cell.ir.dtypes import lowest
+from ....cell.ir.nodes import Node, apply
 from ....cell.primitives.base import dropped
 from ...declined import unknown_op
 from ...graphs import Variable, constant_of

@@ -42,10 +42,6 @@ class Operand:
     shape: Shape
     dtype: str = REAL
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        # Formats 1 and 2 said only whether an array holds integers.
-        vars(self).update({"dtype": "int64" if state.pop("integer", False) else REAL} | state)
-
     @property
     def is_float(self) -> bool:
         return is_float(self.dtype)
@@ -64,7 +60,7 @@ class Operand:
 
 
 @dataclass(frozen=True)
-class Matrix:
+class Block:
     """The (rows, columns) block at (row, column) of `operand`, or of its transpose."""
 
     operand: Operand
@@ -75,22 +71,22 @@ class Matrix:
     transposed: bool = False
 
     @staticmethod
-    def of(operand: Operand) -> Matrix:
+    def of(operand: Operand) -> Block:
         rows, columns = operand.shape
-        return Matrix(operand, 0, 0, rows, columns)
+        return Block(operand, 0, 0, rows, columns)
 
     @property
-    def T(self) -> Matrix:
-        return Matrix(self.operand, self.column, self.row, self.columns, self.rows, not self.transposed)
+    def T(self) -> Block:
+        return Block(self.operand, self.column, self.row, self.columns, self.rows, not self.transposed)
 
-    def on(self, operand: Operand) -> Matrix:
+    def on(self, operand: Operand) -> Block:
         """The same block of another array."""
         return replace(self, operand=operand)
 
-    def row_block(self, offset: Size, rows: Size) -> Matrix:
+    def row_block(self, offset: Size, rows: Size) -> Block:
         return replace(self, row=self.row + offset, rows=rows)
 
-    def column_block(self, offset: Size, columns: Size) -> Matrix:
+    def column_block(self, offset: Size, columns: Size) -> Block:
         return replace(self, column=self.column + offset, columns=columns)
 
 
@@ -127,16 +123,11 @@ class Node:
     def __new__(
         cls, op: str, args: tuple[Node, ...], shape: Shape, detail: Any = None, dtype: str | None = None
     ) -> Node:
-        if not isinstance(shape, tuple):
-            op, shape, detail = _from_format_1(op, shape, detail)
-        dtype = dtype or (args[op in SELECTIONS].dtype if args else REAL)
+        dtype = dtype or (args[leading_tests(op)].dtype if args else REAL)
         node = super().__new__(cls)
         node.op, node.args, node.shape, node.detail, node.dtype = op, args, shape, detail, dtype
         with cls._lock:
             return cls._interned.setdefault((op, args, shape, detail, dtype), node)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Node, (self.op, self.args, self.shape, self.detail, self.dtype)
 
     def __repr__(self) -> str:
         return f"<Node {self.op} of {len(self.args)} arguments, shape ({', '.join(map(str, self.shape))})>"
@@ -166,6 +157,10 @@ class Node:
         return float.fromhex(self.detail) if self.is_float else self.detail
 
     @property
+    def is_comparison(self) -> bool:
+        return self.op in COMPARISONS
+
+    @property
     def operand(self) -> Operand | None:
         """The array of which it is the token's own part, if any."""
         return self.detail if isinstance(self.detail, Operand) else None
@@ -175,7 +170,7 @@ class Node:
         return self.detail if isinstance(self.detail, Shift) else None
 
     @property
-    def matrices(self) -> tuple[Matrix, ...]:
+    def matrices(self) -> tuple[Block, ...]:
         """The weights by which it multiplies its arguments, if it is a product."""
         return self.detail if self.op == "product" else ()
 
@@ -211,22 +206,16 @@ class Node:
     def __neg__(self) -> Node:
         return apply("neg", self)
 
-    def __matmul__(self, matrix: Matrix) -> Node:
+    def __matmul__(self, matrix: Block) -> Node:
         return Node("product", (spread(self, (1,)),), (*self.shape[:-1], matrix.columns), (matrix,))
 
 
 Value = Node | float
 
 
-def _from_format_1(op: str, width: Size | None, detail: Any) -> tuple[str, Shape, Any]:
-    """There a node was a row or a single number."""
-    if op == "slice":
-        op, detail = "view", (along(0, detail),)
-    elif op == "join":
-        detail = tuple((along(0, offset),) for offset in detail)
-    elif op in ("product", "sum"):
-        detail = (detail or 0,)
-    return op, as_shape(width), detail
+def leading_tests(op: str) -> int:
+    """How many of its first arguments are tests."""
+    return int(op in SELECTIONS)
 
 
 def as_shape(shape: Shape | Size | None) -> Shape:
@@ -273,7 +262,7 @@ def apply(function: str, *values: Value) -> Node:
     shape = next((x.shape for x in values if isinstance(x, Node) and x.shape), ())
     if function != "clip_grad":  # which acts on the gradient of each element
         values = tuple(_unspread(x) if isinstance(x, Node) else x for x in values)
-    tests = int(function in SELECTIONS)
+    tests = leading_tests(function)
     given = [x for x in values[tests:] if isinstance(x, Node)] or [x for x in values if isinstance(x, Node)]
     dtype = min(given, key=lambda x: (_is_number(x), x.dtype == REAL)).dtype if given else REAL
 
@@ -317,7 +306,7 @@ def reapplied(node: Node, args: Sequence[Node]) -> Node:
 
 def is_truth(x: Node) -> bool:
     """Whether `x` is plainly 0 or 1."""
-    return x.dtype == "bool" or x.op in COMPARISONS or (x.op == "cast" and is_truth(x.args[0]))
+    return x.dtype == "bool" or x.is_comparison or (x.op == "cast" and is_truth(x.args[0]))
 
 
 def _tested(x: Value) -> Node:

@@ -7,14 +7,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from ..primitives.base import Fit
+from ..schedule import check_schedule
+from ..verify import fits
 from .description import SCHEDULE_INPUTS, Cell
 from .dtypes import resolved
-from .earlier import upgraded
 from .nodes import Node, Operand, operands_of, walk
-from .primitives.base import Fit
-from .schedule import check_schedule
 from .sizes import BATCH, STEPS, Size, Unknown, evaluate, solve, unknowns
-from .verify import fits
 from .windows import reach
 
 
@@ -49,13 +48,6 @@ class Layout:
     title: str = "the recurrence"
     max_steps: int | None = None
     rare: bool = False
-
-    def __getstate__(self) -> dict[str, Any]:
-        # What is derived from the fields is no part of the stored format.
-        return {name: getattr(self, name) for name in self.__dataclass_fields__}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, cell=upgraded(state["cell"]))
 
     @cached_property
     def arrays(self) -> tuple[Operand, ...]:

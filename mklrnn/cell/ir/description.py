@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Literal
 
 from .dtypes import REAL, resolved
-from .nodes import Matrix, Node, Operand, as_shape, operands_of, rebuild, walk
+from .nodes import Block, Node, Operand, as_shape, operands_of, rebuild, walk
 from .sizes import BATCH, STEPS, TOKENS, Shape, Size, Unknown
 
 # Which tokens a cell visits. A token that it skips is never read, and is 0 in every output.
@@ -70,7 +70,7 @@ class Output:
     values: tuple[Node, ...]
     kind: Literal["write", "final", "shifted", "tail", "edge", "outer"] = "write"
     step: int = 0
-    blocks: tuple[Matrix, ...] = ()
+    blocks: tuple[Block, ...] = ()
 
     def __post_init__(self) -> None:
         # Without names, two outputs are equal whenever they hold the same numbers.
@@ -78,7 +78,7 @@ class Output:
         object.__setattr__(self, "blocks", tuple(block.on(self.operand) for block in self.blocks))
 
     @property
-    def outer_terms(self) -> list[tuple[Node, Node, Matrix]]:
+    def outer_terms(self) -> list[tuple[Node, Node, Block]]:
         return list(zip(self.values[::2], self.values[1::2], self.blocks, strict=True))
 
 
@@ -90,7 +90,7 @@ def final(operand: Operand, state: Node) -> Output:
     return Output(operand, (state,), "final")
 
 
-def outer(operand: Operand, terms: Iterable[tuple[Node, Node, Matrix]]) -> Output:
+def outer(operand: Operand, terms: Iterable[tuple[Node, Node, Block]]) -> Output:
     lefts, rights, blocks = zip(*terms, strict=True)
     values = tuple(value for pair in zip(lefts, rights, strict=True) for value in pair)
     return Output(operand, values, "outer", blocks=blocks)
@@ -106,6 +106,7 @@ class Cell:
     0. Its outputs have as many steps as it took.
 
     A cell that `vanishes` is a gradient that saturating functions shrink at each step; see `denormals`.
+    The `recipe` says what a built-in cell was made from, before any pass; see `library.builtin`.
     """
 
     states: tuple[State, ...]
@@ -115,10 +116,7 @@ class Cell:
     keys: Operand | None = None
     until: Node | None = None
     vanishes: bool = False
-
-    def __getstate__(self) -> dict[str, Any]:
-        # Nodes come first, arguments before results, so that pickle never has to recurse through them.
-        return {"nodes": self.nodes} | {name: getattr(self, name) for name in self.__dataclass_fields__}
+    recipe: Hashable = field(default=None, compare=False)
 
     @property
     def roots(self) -> list[Node]:

@@ -79,9 +79,6 @@ class Formula(Symbolic):
     left: Size
     right: Size
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {"op": self.op, "left": self.left, "right": self.right}
-
     @functools.cached_property
     def key(self) -> str:  # type: ignore[override]
         parts = [self.op, *(getattr(side, "key", side) for side in (self.left, self.right))]

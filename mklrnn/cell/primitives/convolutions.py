@@ -17,10 +17,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import nodes
-from ..nodes import Node, Operand
-from ..sizes import Shape, Size, volume
-from ..windows import Pick, Window, along
+from ..ir import nodes
+from ..ir.nodes import Node, Operand
+from ..ir.sizes import Shape, Size, volume
+from ..ir.windows import Pick, Window, along
 from .base import Array, Fit, ReferenceRun, Same, in_place
 from .routines import Routine
 
