@@ -13,11 +13,11 @@ def as_flag(name: str, value: object) -> bool:
     return bool(value)
 
 
-def as_count(name: str, value: object, least: int) -> int:
+def as_count(name: str, value: object, minimum: int) -> int:
     if not isinstance(value, Integral) or isinstance(value, bool):
         raise TypeError(f"{name} is {value!r}; it must be an integer")
-    if int(value) < least:
-        raise ValueError(f"{name} is {value}; it must be at least {least}")
+    if int(value) < minimum:
+        raise ValueError(f"{name} is {value}; it must be at least {minimum}")
     return int(value)
 
 

@@ -72,8 +72,8 @@ class LSTM(Stack):
         proj_size: int = 0,
         **options: Any,
     ) -> None:
-        self.proj_size = as_count("proj_size", proj_size, least=0)
-        if self.proj_size >= as_count("hidden_size", hidden_size, least=1):
+        self.proj_size = as_count("proj_size", proj_size, minimum=0)
+        if self.proj_size >= as_count("hidden_size", hidden_size, minimum=1):
             raise ValueError(f"proj_size is {proj_size}; it must be less than hidden_size, {hidden_size}")
         super().__init__(input_size, hidden_size, num_layers, bias, **options)
 

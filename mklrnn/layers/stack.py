@@ -23,7 +23,7 @@ from . import parameters
 from .state import CarriedState, Initials, unstack
 
 _SEEDS = 2**30
-_MOST_LAYERS = 10_000
+_MAX_LAYERS = 10_000
 
 
 class Stack(Versioned):
@@ -44,9 +44,9 @@ class Stack(Versioned):
         stateful: bool = False,
         seed: int | None = None,
     ) -> None:
-        self.input_size = as_count("input_size", input_size, least=1)
-        self.hidden_size = as_count("hidden_size", hidden_size, least=1)
-        self.num_layers = as_count("num_layers", num_layers, least=1)
+        self.input_size = as_count("input_size", input_size, minimum=1)
+        self.hidden_size = as_count("hidden_size", hidden_size, minimum=1)
+        self.num_layers = as_count("num_layers", num_layers, minimum=1)
         self.bias = as_flag("bias", bias)
         self.bidirectional = as_flag("bidirectional", bidirectional)
         self.batch_first = as_flag("batch_first", batch_first)
@@ -157,8 +157,8 @@ class Stack(Versioned):
         return shapes
 
     def _check_size(self) -> None:
-        if self.num_layers > _MOST_LAYERS:
-            raise ValueError(f"num_layers is {self.num_layers}; it must be at most {_MOST_LAYERS}")
+        if self.num_layers > _MAX_LAYERS:
+            raise ValueError(f"num_layers is {self.num_layers}; it must be at most {_MAX_LAYERS}")
         first, other = (sum(map(math.prod, self._shapes(depth).values())) for depth in (0, 1))
         count = (first + other * (self.num_layers - 1)) * (1 + self.bidirectional)
         memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")

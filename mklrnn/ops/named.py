@@ -74,10 +74,10 @@ class _SizedOp(CellOp):
         return_sequences: bool = True,
         max_len: int | None = None,
     ) -> None:
-        self.hid = as_count("hid", hid, least=1)
+        self.hid = as_count("hid", hid, minimum=1)
         self.step, self.dim = step, dim
         self.return_sequences = as_flag("return_sequences", return_sequences)
-        self.max_len = None if max_len is None else as_count("max_len", max_len, least=0)
+        self.max_len = None if max_len is None else as_count("max_len", max_len, minimum=0)
 
     def __str__(self) -> str:
         return f"{type(self).__name__}{{hid={self.hid}}}"

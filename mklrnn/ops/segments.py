@@ -22,7 +22,7 @@ from .native import NodeFunction
 from .recurrence import Recurrence, Variable
 
 # The random numbers of a segment: at most, and at first if the scan may stop.
-_MOST_NUMBERS, _FIRST_NUMBERS = 1 << 20, 1 << 12
+_MAX_NUMBERS, _FIRST_NUMBERS = 1 << 20, 1 << 12
 
 
 class Draw(NamedTuple):
@@ -110,7 +110,7 @@ class InSegments(Versioned, gof.Op):
         until, outputs = layout.cell.until, layout.cell.outputs[: self.kept]
         steps = int(by_draw[0][1][0])
         numbers = max(sum(math.prod(own[1][1:].tolist()) for own in by_draw), 1)
-        longest = max(_MOST_NUMBERS // numbers, 1)
+        longest = max(_MAX_NUMBERS // numbers, 1)
         length = min(max(_FIRST_NUMBERS // numbers, 1), longest) if until else longest
         pieces: list[list[Any]] = [[] for _ in outputs]
         done = 0

@@ -26,7 +26,7 @@ from .native import Variable
 # Narrower blocks, or ones that leave more of their last vector empty, would slow a long sequence down.
 _NARROWEST = 128
 _VECTOR = 16
-_MOST_PADDING = 1.04
+_MAX_PADDING = 1.04
 
 
 def _blocks(x: Variable) -> list[Variable]:
@@ -42,7 +42,7 @@ def _blocks(x: Variable) -> list[Variable]:
 
 def _fills_vectors(width: int) -> bool:
     padded = math.ceil(width / _VECTOR) * _VECTOR
-    return width >= _NARROWEST and padded <= width * _MOST_PADDING
+    return width >= _NARROWEST and padded <= width * _MAX_PADDING
 
 
 def _takes_whole_rows(node: gof.Apply | str, index: int) -> bool:

@@ -313,7 +313,7 @@ USES = ["history", "last", "last two", "first", "until"]
     ],
 )
 def test_numbers_are_drawn_a_segment_at_a_time(stream, use, monkeypatch):
-    monkeypatch.setattr(segments, "_MOST_NUMBERS", 30)
+    monkeypatch.setattr(segments, "_MAX_NUMBERS", 30)
     monkeypatch.setattr(segments, "_FIRST_NUMBERS", 6)
 
     def build():

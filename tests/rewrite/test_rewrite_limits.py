@@ -157,6 +157,6 @@ def test_cells_grow_in_proportion_to_repeated_cuts_and_joins():
 
 
 def test_a_step_past_the_limit_is_declined(monkeypatch):
-    monkeypatch.setattr(proposal, "MOST_OPS", 20)
+    monkeypatch.setattr(proposal, "MAX_OPS", 20)
     function = fused_function([x, h0], cut_and_joined(6)[0], False, theano.gof.Query(["mklrnn"]))
     assert "24 operations, and the limit is 20" in str(mklrnn.explain(function))

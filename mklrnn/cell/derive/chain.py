@@ -18,7 +18,7 @@ from ..primitives import POINTWISE, is_pointwise
 Factors = dict[Node, int]
 
 _MINUS_ONE = constant(-1)
-_MOST_FACTORS = 24  # a longer product counts as one factor
+_MAX_FACTORS = 24  # a longer product counts as one factor
 
 
 class Contribution(NamedTuple):
@@ -75,7 +75,7 @@ class Chain:
                     parts.append(({_MINUS_ONE: 1}, 1))
                 found = _merged(parts)
                 count = sum(map(abs, found.values()))
-                self._factors[node] = found if 0 < count <= _MOST_FACTORS else {node: 1}
+                self._factors[node] = found if 0 < count <= _MAX_FACTORS else {node: 1}
         return self._factors[root]
 
     def _cancels(self, g: Node, slope: Node) -> bool:

@@ -11,7 +11,7 @@ from ..ir.sizes import Shape
 from ..ir.windows import Window
 from ..primitives import PRIMITIVES, is_costly, is_pointwise
 
-_MOST_PARTS = 8  # parts may overlap, and their number could double with every op
+_MAX_PARTS = 8  # parts may overlap, and their number could double with every op
 
 Part = tuple[Shape, Window]
 
@@ -20,7 +20,7 @@ def push_views(cell: Cell) -> Cell:
     whole = set(cell.roots)
     parts: dict[Node, dict[Part, None]] = defaultdict(dict)
     for node in reversed(cell.nodes):
-        if not is_pointwise(node) or is_costly(node) or not node.shape or len(parts[node]) > _MOST_PARTS:
+        if not is_pointwise(node) or is_costly(node) or not node.shape or len(parts[node]) > _MAX_PARTS:
             whole.add(node)
         if node.op == "view" and not _repeats(node):
             parts[node.args[0]][node.shape, node.detail] = None

@@ -24,7 +24,7 @@ from ..ir.windows import Pick, Window, along
 from .base import Array, Fit, ReferenceRun, Same, in_place
 from .routines import Routine
 
-_MOST_AXES = 3  # as in runtime/images.h
+_MAX_AXES = 3  # as in runtime/images.h
 
 
 class Geometry(NamedTuple):
@@ -82,7 +82,7 @@ class Convolving(Routine):
     def sizes(self, node: Node) -> Shape:
         geometry, named = node.detail, self._named(node)
         (lead, channels, x), (_, filters, y) = (geometry.split(named[role].shape) for role in "xy")
-        axes = [*zip(x, y, *geometry[:4], strict=True), *[(1, 1, 1, 1, 1, 0)] * _MOST_AXES][:_MOST_AXES]
+        axes = [*zip(x, y, *geometry[:4], strict=True), *[(1, 1, 1, 1, 1, 0)] * _MAX_AXES][:_MAX_AXES]
         head = volume(lead), channels, filters, geometry.groups, int(geometry.channels_first)
         return *head, *(size for axis in axes for size in axis)
 
@@ -214,12 +214,12 @@ class _Patches:
         return nodes.reshape(nodes.view(padded, self.flat, self.inside), self.x)
 
     def rows_of_y(self, y: Node) -> Node:
-        turned = nodes.transpose(nodes.reshape(y, self.grouped), self.order)
-        return nodes.reshape(turned, (*self.rows, self.filters // self.geometry.groups))
+        transposed = nodes.transpose(nodes.reshape(y, self.grouped), self.order)
+        return nodes.reshape(transposed, (*self.rows, self.filters // self.geometry.groups))
 
     def to_y(self, rows: Node) -> Node:
-        turned = nodes.reshape(rows, tuple(self.grouped[axis] for axis in self.order))
-        return nodes.reshape(nodes.transpose(turned, np.argsort(self.order).tolist()), self.y)
+        transposed = nodes.reshape(rows, tuple(self.grouped[axis] for axis in self.order))
+        return nodes.reshape(nodes.transpose(transposed, np.argsort(self.order).tolist()), self.y)
 
 
 def fixed_filters(node: Node) -> Operand | None:

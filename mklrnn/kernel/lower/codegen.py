@@ -17,7 +17,7 @@ from ...cell.primitives.convolutions import fixed_filters
 from .expressions import block, c_type, literal
 from .nests import IDENTITIES, nest_code
 from .prepare import access, is_computed
-from .runs import MOST_NUMBERS
+from .runs import MAX_NUMBERS
 from .stages import Program, Stage
 from .work import Target, Work
 
@@ -152,7 +152,7 @@ def _over_a_run(program: Program, names: _Names, lines: list[str]) -> tuple[list
         state = None if isinstance(target, int) else cell.state_of.get(target)
         shape = (array.width or 1,) if isinstance(target, int) and array else target.shape  # type: ignore[union-attr]
         width = volume(map(names.simplest, shape))
-        is_steady = array and "t" not in array.axes and isinstance(width, int) and 0 < width <= MOST_NUMBERS
+        is_steady = array and "t" not in array.axes and isinstance(width, int) and 0 < width <= MAX_NUMBERS
         if isinstance(target, Node) and is_computed(target):
             start.append(f"{kind} {name}[{width}];")
             end += [f"copy_numbers<{width}>({names.cast(target, own)}, {name});"] * (target in targets)

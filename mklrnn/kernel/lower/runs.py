@@ -20,15 +20,15 @@ from ...cell.primitives import primitive, routine
 from .stages import Program
 
 # A shorter call would not repay the compiler, and a larger batch keeps the usual kernels busy.
-_FEWEST_STEPS, _LARGEST_BATCH = 128, 8
+_MIN_STEPS, _LARGEST_BATCH = 128, 8
 # The numbers along one axis, in one value, and in all that a step computes.
-_LONGEST_AXIS, MOST_NUMBERS, _MOST_WORK = 64, 256, 2048
+_LONGEST_AXIS, MAX_NUMBERS, _MAX_WORK = 64, 256, 2048
 
 Fixed = tuple[tuple[Size, int], ...]
 
 
 def is_long(sizes: Mapping[Unknown, int]) -> bool:
-    return sizes.get(STEPS, 0) >= _FEWEST_STEPS and sizes[BATCH] <= _LARGEST_BATCH
+    return sizes.get(STEPS, 0) >= _MIN_STEPS and sizes[BATCH] <= _LARGEST_BATCH
 
 
 def may_take_runs(layout: Layout, real: str, sizes: dict[Unknown, int]) -> bool:
@@ -38,7 +38,7 @@ def may_take_runs(layout: Layout, real: str, sizes: dict[Unknown, int]) -> bool:
         return False
     matrices = [matrix for node in cell.nodes for matrix in node.matrices]
     shapes = [s.node.shape for s in cell.states] + [(m.rows, m.columns) for m in matrices]
-    is_small = all(evaluate(volume(shape), sizes) <= MOST_NUMBERS for shape in shapes)
+    is_small = all(evaluate(volume(shape), sizes) <= MAX_NUMBERS for shape in shapes)
     return is_small and all(resolved(matrix.operand.dtype, real) == real for matrix in matrices)
 
 
@@ -53,13 +53,13 @@ def fixed_sizes(program: Program, sizes: dict[Unknown, int]) -> Fixed | None:
         shapes += [work.target.shape] if isinstance(work.target, Node) and work.window is not None else []
     axes = [size for shape in shapes for size in shape]
     volumes = [evaluate(volume(shape), sizes) for shape in shapes]
-    if not volumes or not 0 < min(volumes) <= max(volumes) <= MOST_NUMBERS or sum(volumes) > _MOST_WORK:
+    if not volumes or not 0 < min(volumes) <= max(volumes) <= MAX_NUMBERS or sum(volumes) > _MAX_WORK:
         return None
     if any(evaluate(size, sizes) > _LONGEST_AXIS for size in axes):
         return None
     # A sum over the steps is kept in float64 if its size is known.
     for array in (out.operand for out in program.cell.outputs if "t" not in out.operand.axes):
-        if evaluate(array.width or 1, sizes) <= MOST_NUMBERS:
+        if evaluate(array.width or 1, sizes) <= MAX_NUMBERS:
             axes += [size for axis, size in zip(array.axes, array.shape, strict=True) if axis == "c"]
     small = [unknown for unknown in unknowns(*axes) if sizes[unknown] <= _LONGEST_AXIS]
     return tuple((size, evaluate(size, sizes)) for size in dict.fromkeys([*small, *axes]))

@@ -51,7 +51,7 @@ class Known:
             return None
         return self[shape.owner.inputs[0]], axis % shape.owner.inputs[0].ndim
 
-    def most(self, size: Variable) -> Variable | None:
+    def upper_bound(self, size: Variable) -> Variable | None:
         """A bound on `size` that does not vary."""
         if size not in self.varying:
             return T.as_tensor_variable(self[size].array)
@@ -59,9 +59,9 @@ class Known:
             return found[0].array.shape[found[1]]
         inputs = size.owner.inputs if size.owner else []
         if made_by(size, T.ScalarFromTensor, T.TensorFromScalar, scalar.Cast):
-            return self.most(inputs[0])
+            return self.upper_bound(inputs[0])
         if made_by(size, scalar.Minimum):
-            bounds = [bound for bound in map(self.most, inputs) if bound is not None]
+            bounds = [bound for bound in map(self.upper_bound, inputs) if bound is not None]
             return functools.reduce(T.minimum, bounds) if bounds else None
         positive = [(constant_of(x) or 0) > 0 for x in inputs]
         grows = (
@@ -70,10 +70,14 @@ class Known:
             or (made_by(size, scalar.Mul) and positive.count(False) == 1)
             or (made_by(size, scalar.IntDiv) and positive[1])
         )
-        return size.owner.op(*bounds) if grows and None not in (bounds := [*map(self.most, inputs)]) else None
+        return (
+            size.owner.op(*bounds)
+            if grows and None not in (bounds := [*map(self.upper_bound, inputs)])
+            else None
+        )
 
     def room(self, size: Variable) -> Variable:
-        if (bound := self.most(size)) is None:
+        if (bound := self.upper_bound(size)) is None:
             raise no_mask_serves()
         return bound
 

@@ -66,7 +66,9 @@ def _steps_of(node: gof.Apply, known: Known) -> tuple[Variable, Extent | None]:
     sequences, count = [known[x].compacted() for x in step.sequences.values()], known[step.steps].array
     if step.steps not in known.varying and not any(0 in x.extents for x in sequences):
         return count, None
-    bounds = [x for x in (known.most(step.steps), *(x.array.shape[0] for x in sequences)) if x is not None]
+    bounds = [
+        x for x in (known.upper_bound(step.steps), *(x.array.shape[0] for x in sequences)) if x is not None
+    ]
     if not bounds:
         raise no_mask_serves()
     room, shortest = functools.reduce(T.minimum, bounds), [count, *(x.length(0) for x in sequences)]

@@ -18,14 +18,14 @@ from ..scan.step import Step
 class Sizes:
     """The unknown sizes of a step, each with its value outside, and what must hold of them.
 
-    Some ops have a faster form where two sizes are equal, as they nearly always are. `wishes` has the pairs
-    that nothing proves equal. A `hopeful` reading takes them to be, and serves only calls in which they are.
+    Some ops have a faster form where two sizes are equal, as they nearly always are. `guards` has the pairs
+    that nothing proves equal. A `guarded` reading takes them to be, and serves only calls in which they are.
     """
 
-    def __init__(self, step: Step, hopeful: bool = False) -> None:
-        self.step, self.hopeful, self.equalities = step, hopeful, Equalities()
+    def __init__(self, step: Step, guarded: bool = False) -> None:
+        self.step, self.guarded, self.equalities = step, guarded, Equalities()
         self.checks: dict[Check, None] = {}
-        self.wishes: dict[tuple[Size, Size], None] = {}
+        self.guards: dict[tuple[Size, Size], None] = {}
         self.values: dict[Size, Variable] = {STEPS: step.steps}
         # Both readings of a step find an invariant's sizes on the same variable outside.
         self.invariants = dict(step.invariants)
@@ -70,16 +70,16 @@ class Sizes:
             self.equalities.unite(*pair)
             self._pairs.append(pair)
 
-    def wish(self, left: Size, right: Size) -> bool:
+    def guard(self, left: Size, right: Size) -> bool:
         """Whether the two may be taken to be equal, which Theano does not demand."""
         if isinstance(difference := self.equalities.simplest(left) - self.equalities.simplest(right), int):
             return difference == 0
-        self.wishes[left, right] = None
-        if self.hopeful:
+        self.guards[left, right] = None
+        if self.guarded:
             self.require(left, right, "sizes {0} and {1} need a linker that evaluates ifelse lazily")
-        return self.hopeful
+        return self.guarded
 
     def settle(self) -> None:
         self.equalities = Equalities(self._pairs)
-        if not self.hopeful:
-            self.wishes.clear()
+        if not self.guarded:
+            self.guards.clear()

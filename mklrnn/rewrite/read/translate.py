@@ -36,9 +36,9 @@ class Reading:
     draws: Mapping[Variable, Callable[[Variable], Variable]]
 
 
-def read_step(step: Step, hopeful: bool) -> Reading:
+def read_step(step: Step, guarded: bool) -> Reading:
     """The step is read twice. The first time finds which sizes are equal, or 1, which the second can use."""
-    sizes, dtype = Sizes(step, hopeful), _dtype(step)
+    sizes, dtype = Sizes(step, guarded), _dtype(step)
     _read(Reader(step, dtype, sizes, RULES))
     sizes.settle()
     return _read(Reader(step, dtype, sizes, RULES))

@@ -38,7 +38,7 @@ def _at_all_steps(step: Step, variables: Sequence[Variable]) -> dict[Variable, V
     if wanted := [x for x in dict.fromkeys(variables) if x not in found]:
         before = replace(step, results=wanted, initial={}, generators={}, updates={}, lags={})
         before = hoist_sequences(join_filters(stabilise(before)))
-        found |= zip(wanted, replace_step(before, hopeful=False).histories, strict=True)
+        found |= zip(wanted, replace_step(before, guarded=False).histories, strict=True)
     return found
 
 
@@ -66,7 +66,7 @@ def _run(outer: Step, scan: gof.Apply) -> list[Variable]:
     live = None if step.lengths is None else T.arange(steps)[:, None] < stacked[step.lengths][None, :]
     step = replace(step.with_arrays(arrays), steps=steps, batched=frozenset(own))
 
-    reading = read_step(join_filters(stabilise(hoist_invariants(step))), hopeful=False)
+    reading = read_step(join_filters(stabilise(hoist_invariants(step))), guarded=False)
     reading.sizes.values[BATCH] = outer.steps
     cell = verify(split_concatenations(select_ranks(reading.cell), reading.sizes.equalities.same))
     lasts = [final(s.initial, s.node) for s in cell.states if s.initial]

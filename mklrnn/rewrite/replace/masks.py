@@ -10,7 +10,7 @@ from ...cell.ir.description import State
 from ...cell.ir.nodes import Node, Operand
 from ...cell.passes.masks import with_masks_known
 
-_MOST_MASKS = 4  # the search is exponential in their number
+_MAX_MASKS = 4  # the search is exponential in their number
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ def find_padding(
 ) -> Padding | None:
     roots = [s.update for s in states] + list(outputs)
     by_node = {s.node: s for s in states}
-    candidates = candidates[:_MOST_MASKS]
+    candidates = candidates[:_MAX_MASKS]
     for count in range(1, len(candidates) + 1):
         for chosen in itertools.combinations(candidates, count):
             for values in itertools.product((0, 1), repeat=count):

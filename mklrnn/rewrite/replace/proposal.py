@@ -29,8 +29,8 @@ from .replacement import Replacement, replace_step
 from .truncation import replace_truncated
 from .views import output_replacements
 
-MOST_OPS = 2000  # in a step, that vary
-MOST_CONDITIONS = 3  # of ifelse; each doubles the number of cells
+MAX_OPS = 2000  # in a step, that vary
+MAX_CONDITIONS = 3  # of ifelse; each doubles the number of cells
 
 
 class Proposal(NamedTuple):
@@ -69,9 +69,9 @@ def _propose(loop: Loop, pairer: Pairer, backwards: Sequence[gof.Apply]) -> Prop
 def _for_step(loop: Loop, step: Step, pairer: Pairer, backwards: Sequence[gof.Apply]) -> Proposal:
     step = hoist_invariants(step)
     varying = [node for node in step.nodes if node.outputs[0] in step.varying]
-    if len(varying) > MOST_OPS:
+    if len(varying) > MAX_OPS:
         raise Declined(
-            f"its step has {len(varying)} operations, and the limit is {MOST_OPS}",
+            f"its step has {len(varying)} operations, and the limit is {MAX_OPS}",
             "split it into several scans",
         )
     pairings, declined = {}, {}
@@ -80,7 +80,7 @@ def _for_step(loop: Loop, step: Step, pairer: Pairer, backwards: Sequence[gof.Ap
             pairings[backward] = pairer.pair(loop, backward)
         except Declined as reason:
             declined[backward] = reason
-    return _by_branch(Proposal(loop, {}, declined, ()), step, pairings, MOST_CONDITIONS)
+    return _by_branch(Proposal(loop, {}, declined, ()), step, pairings, MAX_CONDITIONS)
 
 
 def _by_branch(
@@ -91,7 +91,7 @@ def _by_branch(
         return _by_sizes(proposal, hoist_sequences(join_filters(step)), pairings)
     if not conditions:
         raise Declined(
-            f"its step has ifelse on more than {MOST_CONDITIONS} conditions", "use T.switch for some"
+            f"its step has ifelse on more than {MAX_CONDITIONS} conditions", "use T.switch for some"
         )
     yes, no = (
         _by_branch(proposal, taking(step, condition, truth), pairings, conditions - 1)
@@ -115,16 +115,16 @@ def _by_sizes(proposal: Proposal, step: Step, pairings: Mapping[gof.Apply, Pairi
     # A mask whose gradient is wanted must not cause skips.
     differentiated = {source.placeholder for pairing in pairings.values() for source in pairing.terms}
 
-    def replaced(hopeful: bool) -> Replacement:
+    def replaced(guarded: bool) -> Replacement:
         if pairings and kept != -1:
-            return replace_truncated(step, hopeful, differentiated, loop.carried, kept)
-        return replace_step(step, hopeful, differentiated)
+            return replace_truncated(step, guarded, differentiated, loop.carried, kept)
+        return replace_step(step, guarded, differentiated)
 
-    general = replaced(hopeful=False)
-    if not general.wishes:
+    general = replaced(guarded=False)
+    if not general.guards:
         return _completed(proposal, general, pairings)
-    fast = replaced(hopeful=True)
-    test = functools.reduce(T.and_, fast.wishes or general.wishes)
+    fast = replaced(guarded=True)
+    test = functools.reduce(T.and_, fast.guards or general.guards)
     return _either(test, _completed(proposal, fast, pairings), _completed(proposal, general, pairings))
 
 

@@ -32,13 +32,13 @@ from .tables import run_by_table
 @dataclass(frozen=True)
 class Replacement:
     """`histories` has the value of each result of a step at every step; a generator has none. `finals` has
-    the last value of each state that the step reads, and of each generator. All of `wishes` are true where a
-    hopeful replacement can serve."""
+    the last value of each state that the step reads, and of each generator. All of `guards` are true where a
+    guarded replacement can serve."""
 
     histories: Sequence[Variable | None]
     finals: Mapping[Variable, Variable]
     summary: Sequence[str]
-    wishes: Sequence[Variable] = ()
+    guards: Sequence[Variable] = ()
 
     def last(self, i: int, carried: Sequence[Variable]) -> Variable:
         """Result `i` of the last step, which `carried` takes to the next."""
@@ -50,9 +50,9 @@ class Replacement:
         )
 
 
-def replace_step(step: Step, hopeful: bool, differentiated: Collection[Variable] = ()) -> Replacement:
+def replace_step(step: Step, guarded: bool, differentiated: Collection[Variable] = ()) -> Replacement:
     """The variables outside the step that are `differentiated` will be asked for their gradients."""
-    reading = read_step(step, hopeful)
+    reading = read_step(step, guarded)
     same = reading.sizes.equalities.same
     whole = verify(select_ranks(reading.cell.producing(reading.cell.outputs)))
     cell, operands, axes = find_batch(whole, same)
@@ -93,8 +93,8 @@ def replace_step(step: Step, hopeful: bool, differentiated: Collection[Variable]
     taken = results[stops[0]].shape[0] if stops else step.steps
     finals |= {x: last(taken) for x, last in reading.draws.items()}
     summary = _summary(cell, bool(axes)) + ["lookup included"] * tabulated + ["skips padding"] * bool(padding)
-    wishes = [T.eq(*map(reading.sizes.outside, pair)) for pair in reading.sizes.wishes]
-    return Replacement([histories.get(x) for x in step.results], finals, [*summary, reading.dtype], wishes)
+    guards = [T.eq(*map(reading.sizes.outside, pair)) for pair in reading.sizes.guards]
+    return Replacement([histories.get(x) for x in step.results], finals, [*summary, reading.dtype], guards)
 
 
 def _last(state: nodes.Node, batch_axis: int) -> Output:
@@ -138,7 +138,7 @@ def run_cell(
         nothing = Operand(cell.fresh_prefix("nothing"), "", (), reading.dtype)
         inputs = {nothing: T.constant(np.zeros((), reading.dtype)), **inputs}
     cell = cell if live is None else replace(cell, schedule="mask")
-    is_rare = bool(reading.sizes.wishes) and not reading.sizes.hopeful
+    is_rare = bool(reading.sizes.guards) and not reading.sizes.guarded
     layout = Layout(cell, tuple(inputs), checks=tuple(reading.sizes.checks), title="the scan", rare=is_rare)
     found = replace(layout, cell=replace(cell, schedule="dense")).sources
     values = {BATCH: T.constant(1, dtype="int64"), **reading.sizes.values}

@@ -16,7 +16,7 @@ from .replacement import Replacement, replace_step
 
 def replace_truncated(
     step: Step,
-    hopeful: bool,
+    guarded: bool,
     differentiated: Collection[Variable],
     chains: Sequence[Sequence[Variable]],
     kept: int,
@@ -26,7 +26,7 @@ def replace_truncated(
         raise Declined("it has both truncate_gradient and a long tap", "drop truncate_gradient")
     count = T.maximum(step.steps - kept, 0)
     early = replace_step(
-        replace(step, steps=count, sequences={x: a[:count] for x, a in step.sequences.items()}), hopeful
+        replace(step, steps=count, sequences={x: a[:count] for x, a in step.sequences.items()}), guarded
     )
 
     initial = dict(step.initial)
@@ -47,7 +47,7 @@ def replace_truncated(
         initial=initial,
         generators={x: early.finals[x] for x in step.generators},
     )
-    late = replace_step(rest, hopeful, differentiated)
+    late = replace_step(rest, guarded, differentiated)
     histories = [
         None if first is None else T.concatenate([disconnected_grad(first), second])
         for first, second in zip(early.histories, late.histories, strict=True)

@@ -25,7 +25,7 @@ from ..declined import Declined
 from ..graphs import Variable, index_along, made_by, nodes_between
 from .loop import Loop, Source
 
-_MOST_GUESSES = 64
+_MAX_GUESSES = 64
 
 
 def is_gradient(scan: gof.Apply) -> bool:
@@ -89,7 +89,7 @@ class Pairer:
         forward = self._forward
         # Scan's gradient depends on what floatX was when it was taken.
         for dtype in sorted(FLOATS, key=lambda dtype: dtype != theano.config.floatX):
-            for given in itertools.islice(_guesses(forward, backward), _MOST_GUESSES):
+            for given in itertools.islice(_guesses(forward, backward), _MAX_GUESSES):
                 arguments = [given.get(i) or DisconnectedType()() for i in range(len(forward.outputs))]
                 try:
                     with theano.change_flags(floatX=dtype):

@@ -35,10 +35,10 @@ def _geometry(
     reader: Reader, options: Options, given: Node, pixels: Shape, kernel: Shape
 ) -> tuple[Geometry, Shape]:
     """With the pixels of the result. The channels stay where the `given` images have them in memory."""
-    is_turned = given.op == "view" and windows.mentioned(given.detail)[-1:] == [1]
+    is_transposed = given.op == "view" and windows.mentioned(given.detail)[-1:] == [1]
     margins = options.margins(kernel)
     before = tuple(start for start, _ in margins)
-    geometry = Geometry(kernel, options.strides, options.dilations, before, options.groups, not is_turned)
+    geometry = Geometry(kernel, options.strides, options.dilations, before, options.groups, not is_transposed)
     result = geometry.pixels(tuple(n + sum(pair) for n, pair in zip(pixels, margins, strict=True)))
     _require_positive(reader, (*kernel, *result), "a convolution")
     return geometry, tuple(map(reader.simplest, result))

@@ -105,7 +105,7 @@ def _broadcast(reader: Reader, size: Size, other: Size) -> Size:
     """Of two index arrays, one of length 1 is repeated, whatever its type says."""
     if size == 1:
         return other
-    return size if reader.sizes.wish(other, size) else size + combine("==", size, 1) * (other - size)
+    return size if reader.sizes.guard(other, size) else size + combine("==", size, 1) * (other - size)
 
 
 def _gathering(reader: Reader, selection: Selection, x: Variable, arrays: dict[int, Variable]) -> Selection:
@@ -139,7 +139,7 @@ def _gathering(reader: Reader, selection: Selection, x: Variable, arrays: dict[i
             is_batch = x in reader.step.varying or reader.same(lengths[axis], own[wide[axis][0]])
             is_paired = any(wide[axis][0] in others for other, others in wide.items() if other != axis)
             is_whole = reader.same(own[wide[axis][0]], reader.read(index).shape[0])
-            if is_batch and is_paired and is_whole and reader.sizes.wish(lengths[axis], own[wide[axis][0]]):
+            if is_batch and is_paired and is_whole and reader.sizes.guard(lengths[axis], own[wide[axis][0]]):
                 labels[axis] = wide[axis][0]
     indexed = [axis for axis in arrays if axis not in labels]
 

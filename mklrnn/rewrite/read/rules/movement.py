@@ -56,7 +56,7 @@ def _negative_part(reader: Reader, size: Size) -> Size:
     part = combine("min", size, 0)
     if isinstance(part, int):
         return part
-    return 0 if reader.sizes.is_of_shapes(size) or reader.sizes.wish(part, 0) else part
+    return 0 if reader.sizes.is_of_shapes(size) or reader.sizes.guard(part, 0) else part
 
 
 def _reshape(reader: Reader, node: gof.Apply) -> Node:
