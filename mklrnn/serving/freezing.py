@@ -43,7 +43,7 @@ def freeze(fn: Any, *, weights: str | None = None, outputs: Sequence[int | str] 
         snapshot.point_to(inputs, results, optimised.outputs, leaves)
         fgraph, _ = std_fgraph(inputs, results, accept_inplace=True)
         report.store(fgraph, report.load(optimised))
-        frozen = FunctionMaker(
+        new_maker = FunctionMaker(
             inputs,
             None if maker.return_none else results[0] if maker.unpack_single else results,
             theano.Mode() if isinstance(mode, theano.compile.DebugMode) else mode,
@@ -52,7 +52,9 @@ def freeze(fn: Any, *, weights: str | None = None, outputs: Sequence[int | str] 
             fgraph=fgraph,
             output_keys=maker.output_keys,
             name=maker.name,
-        ).create([given.value for given in inputs])
+        )
+        new_maker.is_frozen = True
+        frozen = new_maker.create([given.value for given in inputs])
     frozen.trust_input = getattr(getattr(fn, "function", fn), "trust_input", False)
     return frozen
 

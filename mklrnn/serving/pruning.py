@@ -58,7 +58,8 @@ def _folded(
             outputs = taken if type(node.op) is IfElse else [_widened(taken[0], dropped[0], node.outputs[0])]
         elif type(node.op) is Scan and enters_scans and (op := _with_folded_step(node.op, inputs)):
             outputs = op.make_node(*inputs).outputs
-            outputs[0].tag.__update__(node.outputs[0].tag)
+            for old, new in zip(node.outputs, outputs, strict=True):
+                new.tag.__update__(old.tag)
         else:
             outputs = node.clone_with_new_inputs(inputs).outputs if inputs != node.inputs else node.outputs
         for old, new in zip(node.outputs, outputs, strict=True):
@@ -111,6 +112,7 @@ def _without_unread(node: gof.Apply, read: set[Variable]) -> dict[Variable, Vari
         return {}
     inner, outer = ([x for i, x in enumerate(each, -len(each)) if i not in idle] for each in (inner, outer))
     new = _scan(inner, outputs, info).make_node(*outer).outputs
+    places.pop(len(node.outputs), None)  # that of the condition of `until`
     for old, place in places.items():
         new[place].tag.__update__(node.outputs[old].tag)
     return {node.outputs[old]: new[place] for old, place in places.items()}

@@ -9,6 +9,7 @@ from .removed import REMOVED
 from .scan_checkpoints import SCAN_CHECKPOINTS
 from .scan_derivatives import SCAN_DERIVATIVES
 from .scan_steps import INNER_MODE, UNTIL_GRADIENT
+from .threads import THREADS
 
 THEANO = (
     *PYTHON_STACK,
@@ -16,6 +17,7 @@ THEANO = (
     UNTIL_GRADIENT,
     INNER_MODE,
     FUNCTION_COPIES,
+    THREADS,
     SCAN_CHECKPOINTS,
     LONG_SUMS,
     *BLAS,

@@ -1,4 +1,4 @@
-"""The repair of `Function.copy`, which is how each thread gets a function of its own."""
+"""The repair of `Function.copy`."""
 
 from typing import Any
 
