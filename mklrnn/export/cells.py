@@ -22,8 +22,10 @@ from .scope import TIME, CellScope, Part
 _TAKEN = Unknown("the steps that were taken")
 
 
-def export_cell(g: Graph, layout: Layout, arguments: Sequence[Value], wanted: Sequence[int]) -> list[Value]:
-    """The outputs of `layout.cell` that have these positions."""
+def export_cell(
+    g: Graph, layout: Layout, arguments: Sequence[Value], wanted: Sequence[int], loops: bool = False
+) -> list[Value]:
+    """The outputs of `layout.cell` that have these positions. With `loops`, no operator is looked for."""
     scope = CellScope(g, layout, arguments)
     written = layout.cell.producing(layout.cell.outputs[i] for i in wanted).rebuilt(_simplified)
     cell = scope.cell = written.in_dtype(scope.dtype)
@@ -32,7 +34,7 @@ def export_cell(g: Graph, layout: Layout, arguments: Sequence[Value], wanted: Se
         time = _TAKEN if cell.until else TIME
         return [(_output(scope, out, histories, finals, time), len(out.operand.axes)) for out in cell.outputs]
 
-    found = loopless.export(scope, cell, builtin.match(scope, written))
+    found = None if loops else loopless.export(scope, cell, builtin.match(scope, written))
     results = outputs(found.values, found.finals) if found else outputs(*_run(scope, cell))
     if found and found.condition:
         return g.either(found.condition, lambda: results, lambda: outputs(*_run(scope, cell)))

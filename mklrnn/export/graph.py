@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import itertools
 from collections.abc import Callable, Iterable, Sequence
@@ -41,6 +42,12 @@ class Value:
         return self.graph.op("Sub", other, self)
 
     def __truediv__(self, other: Operand) -> Value:
+        """ONNX Runtime rewrites 1 / x * y, also for integers, and may lose y as it does."""
+        if isinstance(other, Value) and self.data is not None and not self.data.ndim and self.data == 1:
+            if self.dtype.startswith("float"):
+                return self.graph.op("Reciprocal", other)
+            if self.dtype == "int64":
+                return self.graph.where((other > -2) & (other < 2), other, 0)
         return self.graph.op("Div", self, other)
 
     def __floordiv__(self, other: Operand) -> Value:
@@ -243,10 +250,25 @@ class Graph:
             return self.constant(x.data.astype(dtype))
         if x in self._truths:
             return self.cast(self._truths[x], dtype)
-        result = self.op("Cast", x, dtype=dtype, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+        result = self.converted(x, dtype)
         if x.dtype == "bool":
             self._truths[result] = x
         return result
+
+    def converted(self, x: Value, dtype: str) -> Value:
+        """By the runtime, even if `x` is a constant."""
+        return self.op("Cast", x, dtype=dtype, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
+    def is_nan(self, x: Value) -> Value:
+        return self.op("IsNaN", x, dtype="bool")
+
+    def is_finite(self, x: Value) -> Value:
+        return ~self.is_nan(x - x)
+
+    def all_finite(self, *arrays: Value) -> Value:
+        """By their sum, which takes one quick pass. So it is also false if that overflows."""
+        sums = (self.op("ReduceSum", x, keepdims=0) for x in arrays)
+        return self.is_finite(functools.reduce(Value.__add__, sums))
 
     def where(self, test: Value, a: Operand, b: Operand) -> Value:
         dtype = next((x.dtype for x in (a, b) if isinstance(x, Value)), "int64")
@@ -351,13 +373,23 @@ class Graph:
         has_nan = self.op("ReduceMax", nans, self.integers([axis]), keepdims=0)
         return self.where(has_nan, first_largest(nans), first_largest(x))
 
-    def smallest(self, x: Value, count: Integer, axis: int, dtype: str = "") -> Value:
+    def smallest(self, x: Value, count: Integer, axis: int, rank: int, dtype: str) -> Value:
         """The places of so many numbers, from the smallest. A NaN counts as the largest."""
-        if dtype == "uint64":
-            x = self.op("BitwiseXor", x, -(2**63))
-        elif x.dtype.startswith("float"):
-            x = self.where(self.op("Equal", x, x), x, np.inf)
-        return self.ops("TopK", [x, self.integers([count])], [x.dtype, "int64"], axis=axis, largest=0)[1]
+
+        def first(values: Value, n: Integer) -> Value:
+            return self.ops(
+                "TopK", [values, self.integers([n])], [values.dtype, "int64"], axis=axis, largest=0
+            )[1]
+
+        def with_nans_last() -> list[tuple[Value, int]]:
+            is_nan = self.is_nan(x)
+            order = first(self.where(is_nan, np.inf, x), self.dimension(x, axis))
+            nans = self.op("GatherElements", self.cast(is_nan, "float32"), order, axis=axis)
+            return [(self.op("GatherElements", order, first(nans, count), axis=axis), rank)]
+
+        if not x.dtype.startswith("float"):
+            return first(self.op("BitwiseXor", x, -(2**63)) if dtype == "uint64" else x, count)
+        return self.either(self.all_finite(x), lambda: [(first(x, count), rank)], with_nans_last)[0]
 
     def zero_unless(self, fault: Value) -> Value:
         """An int64 0, or an error if any of `fault` is true. A bad index stands in for an assertion."""

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from ..cell.ir.description import Cell, Output, State
 from ..cell.ir.nodes import Node
 from ..cell.ir.sizes import BATCH
 from ..cell.passes.masks import with_masks_known
+from . import nonfinite
 from .graph import Value
 from .operators import Operator, Visits
 from .primitives import EXPORTS
@@ -49,7 +50,7 @@ def export(scope: CellScope, cell: Cell, built_in: Operator | None) -> Histories
 def _export(scope: CellScope, cell: Cell, mask: Node | None, built_in: Operator | None) -> Histories | None:
     g, parts, everything = scope.g, dict[Node, Part](), {x: x for x in cell.nodes}
     idle, busy = (with_masks_known(cell.roots, {mask.detail: n}) if mask else everything for n in (0, 1))
-    states = [replace(s, update=busy[s.update]) for s in cell.states]
+    states = [replace(s, update=nodes.spread(busy[s.update], s.node.shape)) for s in cell.states]
 
     known = functools.partial(_evaluated, scope, parts)
 
@@ -59,10 +60,14 @@ def _export(scope: CellScope, cell: Cell, mask: Node | None, built_in: Operator 
     if (found := _match(scope, states, known, built_in)) is None:
         return None
     operator, new, core = found
+    if operator and not operator.has_finite_weights:
+        return None
     c = core[1] if len(core) == 2 else None
     last_c = [out for out in cell.outputs if c and _is_last(cell, out, c.node)]
     written = [x for out in cell.outputs if out.kind != "final" and out not in last_c for x in out.values]
-    if c and c.node in nodes.walk([each[x] for x in written for each in (idle, busy)], [new]):
+    # The operator has no c but the last, and no new h at a token that the mask skips.
+    reads = nodes.walk([busy[x] for x in written], [new])
+    if c and c.node in (reads + nodes.walk(idle[x] for x in written) if mask else reads):
         return None
 
     if operator and last_c and (mask or scope.live) and "sigmoid" not in operator.activations[0].name:
@@ -72,14 +77,22 @@ def _export(scope: CellScope, cell: Cell, mask: Node | None, built_in: Operator 
     lives = [scope.filled(part, (TIME, BATCH)) for part in (chosen, scope.live) if part]
     visits = Visits(scope, lives[0] & lives[1] if len(lives) == 2 else next(iter(lives), None), cell.reverse)
     finals, holders, shape = {}, dict[Node, Part](), (TIME, BATCH, *new.shape)
+
+    def step(other: CellScope, olds: Sequence[Value]) -> list[Value]:
+        given = {s.node: Part(x, (n, *shape[1:])) for s, x, n in zip(core, olds, (TIME, 1), strict=False)}
+        given |= parts
+        return [other.filled(_evaluated(other, given, s.update), shape) for s in core]
+
     if operator:
-        values, ends = visits.run(operator, [first(s) for s in core], bool(last_c))
+        values, end, heeded = nonfinite.run(scope, visits, operator, [*map(first, core)], step, bool(last_c))
     else:
         values = visits.gathered(scope.filled(known(new), shape))
     for s in (s for s in states if s is not c):
         before, after, last = visits.held(first(s), values)
         parts[s.node], finals[s.node] = Part(before, shape), Part(last, (1, *shape[1:]))
-        parts[new] = holders[s.node] = Part(after, shape)
+        holders[s.node] = Part(after, shape)
+    known_if_idle = functools.partial(_evaluated, scope, dict(parts))
+    parts[new] = Part(after, shape)
 
     def c_by_formula() -> list[tuple[Value, int]]:
         assert c is not None
@@ -88,17 +101,18 @@ def _export(scope: CellScope, cell: Cell, mask: Node | None, built_in: Operator 
         return [(visits.summed(first(c), sums - terms, terms), 3)]
 
     if c and last_c:
-        end = ends[1]
-        if lives:  # The last h shows whether the runtime stopped each sequence at its length.
-            heeded = ~g.any(~g.op("Equal", ends[0], finals[core[0].node].value))
-            (end,) = g.either(heeded, lambda: [(ends[1], 3)], c_by_formula)
+        assert end is not None
+        if lives:
+            (end,) = g.either(heeded, lambda: [(end, 3)], c_by_formula)
         finals[c.node] = Part(end, (1, *shape[1:]))
 
     def history(x: Node) -> Part:
         if busy[x] is new and idle[x] in holders:
             return holders[idle[x]]
         taken = known(nodes.spread(busy[x], x.shape))
-        return scope.choose(chosen, taken, known(nodes.spread(idle[x], x.shape))) if chosen else taken
+        if not chosen:
+            return taken
+        return scope.choose(chosen, taken, known_if_idle(nodes.spread(idle[x], x.shape)))
 
     histories = {x: history(x) for x in written}
     histories |= {out.values[0]: finals[c.node] for out in last_c if c and out.kind != "final"}

@@ -21,7 +21,7 @@ from .rules import RULES
 from .translator import Translator, dtype_of, is_array, optimised
 
 
-def model_of(maker: Any, inputs: Sequence[Any], outputs: Sequence[Any]) -> onnx.ModelProto:
+def model_of(maker: Any, inputs: Sequence[Any], outputs: Sequence[Any], loops: bool) -> onnx.ModelProto:
     """`inputs` and `outputs` are those of `maker`, with constants for the weights."""
     updated = [given for given in inputs if given.update is not None]
     written = [out.variable for out in outputs] + [given.update for given in updated]
@@ -46,7 +46,7 @@ def model_of(maker: Any, inputs: Sequence[Any], outputs: Sequence[Any]) -> onnx.
 
     g = Graph(all_names)
     arrays = {leaves[given]: name for given, name in names.items() if is_array(leaves[given])}
-    translator = Translator(g, RULES, {x: Value(g, name, dtype_of(x)) for x, name in arrays.items()})
+    translator = Translator(g, RULES, {x: Value(g, name, dtype_of(x)) for x, name in arrays.items()}, loops)
     roots = [*results, *updates.values()]
     try:
         values = translator.translate(roots)

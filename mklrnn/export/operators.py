@@ -9,6 +9,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ..cell.ir.sizes import BATCH
 from ..cell.library.activations import Activation
 from .graph import END, Value
@@ -27,6 +29,7 @@ ACTIVATIONS = {
     "scaled_tanh": ("ScaledTanh", 2),
     "affine": ("Affine", 2),
 }
+_BOUNDED = {"sigmoid", "tanh", "softsign", "hard_sigmoid", "scaled_tanh"}
 
 
 class Operator(NamedTuple):
@@ -46,6 +49,16 @@ class Operator(NamedTuple):
     activations: Sequence[Activation]
     clip: float | None = None
     resets_after: bool = False
+
+    @property
+    def is_bounded(self) -> bool:
+        """Whether its states cannot overflow."""
+        return all(activation.name in _BOUNDED for activation in self.activations)
+
+    @property
+    def has_finite_weights(self) -> bool:
+        """As far as they are known."""
+        return all(x.data is None or np.isfinite(x.data).all() for x in (self.w, self.r, self.b))
 
     @property
     def attributes(self) -> dict[str, Any]:

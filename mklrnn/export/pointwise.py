@@ -132,6 +132,7 @@ def _arctan(g: Graph, x: Value) -> Value:
 _DIRECT: Mapping[str, Callable[..., Value | None]] = {
     "switch": Graph.where,
     "ne": lambda g, a, b: ~g.op("Equal", a, b),
+    "div": lambda g, a, b: a / b,
     "fmod": lambda g, a, b: g.op("Mod", a, b, fmod=1),
     "clip": _clip,
     "maximum": _extremum("Max"),

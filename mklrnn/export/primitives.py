@@ -196,7 +196,7 @@ def _cumsum(scope: CellScope, node: Node, x: Part) -> Part:
 
 def _argsort(scope: CellScope, node: Node, x: Part) -> Part:
     g, end = scope.g, scope.size(node.detail + node.shape[-1])
-    places = g.smallest(_whole(scope, x, node.args[0]), end, 1 + node.rank, node.args[0].dtype)
+    places = g.smallest(_whole(scope, x, node.args[0]), end, 1 + node.rank, 2 + node.rank, node.args[0].dtype)
     return Part(g.cut(places, 1 + node.rank, scope.size(node.detail), end), (*_lead(x), *node.shape))
 
 

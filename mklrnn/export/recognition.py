@@ -67,6 +67,8 @@ class _Step:
         self._scope, self._h, self._c, self._recurrent = scope, h, c, recurrent
         self._after_c = nodes.descendants(nodes.walk([h.update]), [c.node] if c else [])
         self.hidden, self._gates = self._width(h.node), list[_Gate]()
+        if c and self._width(c.node) != self.hidden:
+            raise Mismatch
         self._old_h = Polynomial.of(h.node)
         self._affine, self._polynomial = functools.cache(self._reduced), functools.cache(self._multiplied_out)
 
@@ -256,9 +258,14 @@ def recognise(scope: CellScope, h: State, c: State | None, known: Callable[[Node
     """`known` gives a value that needs no state, for all tokens."""
     order = nodes.walk([h.update, *([c.update] if c else [])])
     recurrent = nodes.descendants(order, [node for node in order if node.op == "state"])
+    if not any(node.matrices for node in recurrent):  # `nonfinite` relies on a product with the state
+        return None
     try:
-        step = _Step(scope, h, c, recurrent)
-        name, parts, activations, inner_bias = next(found for found in step.matches() if None not in found[1])
+        with np.errstate(all="ignore"):
+            step = _Step(scope, h, c, recurrent)
+            name, parts, activations, inner_bias = next(
+                each for each in step.matches() if None not in each[1]
+            )
     except (Mismatch, StopIteration):
         return None
     g, hidden = scope.g, step.hidden

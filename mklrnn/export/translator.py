@@ -57,12 +57,14 @@ def optimised(inputs: Sequence[Variable], outputs: Sequence[Variable], mode: Any
 class Translator:
     """`values` has what is known so far. Within a subgraph, use a `child`."""
 
-    def __init__(self, g: Graph, rules: Mapping[type, Rule], values: Mapping[Variable, Any]) -> None:
-        self.g, self._rules, self.values = g, rules, dict(values)
+    def __init__(
+        self, g: Graph, rules: Mapping[type, Rule], values: Mapping[Variable, Any], loops: bool
+    ) -> None:
+        self.g, self._rules, self.values, self.loops = g, rules, dict(values), loops
         self._needs: dict[gof.Apply, list[Variable]] = {}
 
     def child(self, values: Mapping[Variable, Any]) -> Translator:
-        return Translator(self.g, self._rules, values)
+        return Translator(self.g, self._rules, values, self.loops)
 
     def translate(self, roots: Sequence[Variable]) -> list[Value]:
         certain = set(self._certain(roots))

@@ -1,15 +1,17 @@
 """Exports a graph, and compares ONNX Runtime's results with Theano's."""
 
 import importlib.util
+import os
 import sys
 
 import numpy as np
 import onnx
-import onnxruntime
 import theano
 from rewrite_support import TOLERANCE, stock_function
 
 import mklrnn
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 
 def unlinked(inputs, outputs, optimizer="fast_run", **options):
@@ -22,6 +24,8 @@ def unlinked(inputs, outputs, optimizer="fast_run", **options):
 
 
 def runner(model):
+    import onnxruntime
+
     onnx.checker.check_model(model, full_check=True)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
@@ -72,3 +76,10 @@ def check(inputs, outputs, *calls, optimizer="fast_run", in_openvino=False):
         for values in calls:
             assert_same(run(*values), expected(*values))
     return model
+
+
+def sprinkled(x, rng, count):
+    """A copy with a NaN or an infinity at so many places."""
+    x = x.copy()
+    x.flat[rng.randint(x.size, size=count)] = rng.choice([np.nan, np.inf, -np.inf], count)
+    return x

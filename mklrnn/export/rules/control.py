@@ -20,7 +20,8 @@ from ..translator import Rule, Translator, dtype_of, optimised, rank_of
 
 def _cell(t: Translator, node: gof.Apply, *args: Value) -> Sequence[Value | None]:
     wanted = [i for i, y in enumerate(node.outputs) if y.clients]
-    found = dict(zip(wanted, export_cell(t.g, node.op.layout_for(node.inputs), args, wanted), strict=True))
+    values = export_cell(t.g, node.op.layout_for(node.inputs), args, wanted, t.loops)
+    found = dict(zip(wanted, values, strict=True))
     return [found.get(i) for i in range(len(node.outputs))]
 
 

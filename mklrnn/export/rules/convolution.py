@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from theano import gof
@@ -27,8 +29,7 @@ def _convolve(g: Graph, x: Value, w: Value, options: Options) -> Value:
     _, strides, gaps, groups, flip = options
     rank = len(strides)
     w = g.cast(w, x.dtype)
-    for axis in range(2, 2 + rank) if flip else ():
-        w = g.flip(w, axis)
+    w = functools.reduce(g.flip, range(2, 2 + rank), w) if flip else w
     filters, channels, *kernel = g.dimensions(w, 2 + rank)
     spans = [(size - 1) * gap + 1 for size, gap in zip(kernel, gaps, strict=True)]
     x = g.pad(x, [(0, 0), (0, 0), *options.margins(kernel)])
@@ -51,34 +52,95 @@ def _convolution(t: Translator, node: gof.Apply, x: Value, w: Value) -> Value:
     return _convolve(t.g, t.g.cast(x, node.out.dtype), w, options)
 
 
+def _transposed(g: Graph, y: Value, w: Value, lengths: Sequence[Integer], options: Options) -> Value:
+    """The gradient of `_convolve` for an x whose pixels have these `lengths`."""
+    _, strides, gaps, groups, flip = options
+    rank, w = len(strides), g.cast(w, y.dtype)
+    filters, channels, *kernel = g.dimensions(w, 2 + rank)
+    if y.dtype != "float64":
+        w = functools.reduce(g.flip, range(2, 2 + rank), w) if flip else w
+        x = g.op("ConvTranspose", y, w, strides=list(strides), dilations=list(gaps), group=groups)
+    else:  # A full convolution, with zeros between the pixels.
+        for axis, stride in enumerate(strides, 2):
+            shape = g.dimensions(y, 2 + rank)
+            shape[axis] *= stride
+            widths = [(0, stride - 1 if i == axis + 1 else 0) for i in range(3 + rank)]
+            y = g.reshape(g.pad(g.unsqueeze(y, [axis + 1]), widths), shape)
+        w = g.reshape(w, [groups, filters // groups, channels, *kernel])
+        w = g.transpose(w, [0, 2, 1, *range(3, 3 + rank)])
+        w = g.reshape(w, [groups * channels, filters // groups, *kernel])
+        x = _convolve(g, y, w, Options("full", (1,) * rank, gaps, groups, not flip))
+    # The border is cut off, and the pixels that no stride reaches are zeros.
+    for axis, ((before, _), length) in enumerate(zip(options.margins(kernel), lengths, strict=True), 2):
+        x = g.cut(x, axis, before, before + length)
+    missing = [(0, length - g.dimension(x, axis)) for axis, length in enumerate(lengths, 2)]
+    return g.pad(x, [(0, 0), (0, 0), *missing])
+
+
+def _transposed_convolution(t: Translator, node: gof.Apply, w: Value, y: Value, *shape: Value) -> Value:
+    """The shape is a vector, or a number for each axis, or left out if there are no strides."""
+    g, rank = t.g, node.out.ndim - 2
+    if (options := options_of(node.op)) is None:
+        raise Unsupported("its filters are not shared")
+    if len(shape) == 1:
+        lengths: list[Integer] = [g.take(g.integers(shape[0]), axis) for axis in range(-rank, 0)]
+    elif shape:
+        lengths = list(map(g.integer, shape))
+    else:
+        kernel, counts = (g.dimensions(each, 2 + rank)[2:] for each in (w, y))
+        axes = zip(counts, kernel, options.dilations, options.margins(kernel), strict=True)
+        lengths = [n + (size - 1) * gap - before - after for n, size, gap, (before, after) in axes]
+    return _transposed(g, g.cast(y, node.out.dtype), w, lengths, options)
+
+
 def _pool(t: Translator, node: gof.Apply, x: Value, *options: Value) -> Value:
     g, op, rank = t.g, node.op, node.out.ndim
     sizes, strides, pads = (
         [g.take(g.integers(each), i) if each.data is None else int(each.data[i]) for i in range(op.ndim)]
         for each in options
     )
+    axes = list(zip(range(rank - op.ndim, rank), sizes, strides, pads, strict=True))
     is_fixed = all(each.data is not None for each in options)
-    if is_fixed and op.ignore_border and x.dtype == "float32" and op.mode != "sum" and rank == op.ndim + 2:
-        window: dict[str, Any] = {"kernel_shape": sizes, "strides": strides, "pads": pads * 2}
-        if op.mode == "max":
-            return g.op("MaxPool", x, **window)
-        return g.op("AveragePool", x, count_include_pad=int(op.mode == "average_inc_pad"), **window)
+    if not (
+        is_fixed and op.ignore_border and x.dtype == "float32" and op.mode != "sum" and rank == op.ndim + 2
+    ):
+        return _pooled(g, op, x, rank, axes)
 
-    # One axis after another. Without ignore_border, the last window may reach beyond the end.
-    x = g.cast(x, "float32" if x.dtype == "float32" else "float64")
-    for axis, size, stride, pad in zip(range(rank - op.ndim, rank), sizes, strides, pads, strict=True):
+    # ONNX's own operators need an element and a whole window, and MaxPool needs finite numbers.
+    window: dict[str, Any] = {"kernel_shape": sizes, "strides": strides, "pads": pads * 2}
+    needed = [1, 1, *(max(size - 2 * pad, 1) for _, size, _, pad in axes)]
+    suits = ~g.any(g.shape(x) < g.integers(needed))
+    if op.mode == "max":
+        kind, suits = "MaxPool", suits & g.all_finite(x)
+    else:
+        kind, window["count_include_pad"] = "AveragePool", int(op.mode == "average_inc_pad")
+    return g.either(
+        suits, lambda: [(g.op(kind, x, **window), rank)], lambda: [(_pooled(g, op, x, rank, axes), rank)]
+    )[0]
+
+
+def _pooled(g: Graph, op: Pool, x: Value, rank: int, axes: Sequence[tuple[int, Any, Any, Any]]) -> Value:
+    """Along one axis after another, each with the size, the stride and the padding of its windows."""
+    x = firsts = g.cast(x, "float32" if x.dtype == "float32" else "float64")
+    is_max = op.mode == "max"
+    x = g.where(g.is_nan(x), -math.inf, x) if is_max else x
+    for axis, size, stride, pad in axes:
         length = g.dimension(x, axis)
-        count = (length + 2 * pad - size) // stride + 1
-        if not op.ignore_border:
-            count = g.larger(length - 1 - g.larger(size - stride, 0), 0) // stride + 1
+        if op.ignore_border:
+            count = g.larger((length + 2 * pad - size) // stride + 1, 0)
+        else:  # the last window may reach beyond the end
+            count = (g.larger(length - g.larger(size - stride, 0), g.smaller(length, 1)) - 1) // stride + 1
+        starts = g.arange(count) * stride - pad
+        firsts = g.take(firsts, g.larger(starts, 0), axis)
         widths = [(pad, pad + size) if i == axis else (0, 0) for i in range(rank)]
-        x = _windows(g, g.pad(x, widths, -math.inf if op.mode == "max" else 0), axis, count, size, stride)
-        x = g.reduce("Max" if op.mode == "max" else "Sum", x, [axis + 1])
+        x = _windows(g, g.pad(x, widths, -math.inf if is_max else 0), axis, count, size, stride)
+        x = g.reduce("Max" if is_max else "Sum", x, [axis + 1])
         if op.mode.startswith("average"):
-            starts, margin = g.arange(count) * stride - pad, pad * (op.mode == "average_inc_pad")
+            margin = pad if op.mode == "average_inc_pad" else 0
             held = g.integer(g.smaller(starts + size, length + margin)) - g.larger(starts, 0 - margin)
             x = x / g.unsqueeze(g.cast(held, x.dtype), range(1, rank - axis))
-    return x
+    # In Theano, a NaN is the maximum only of a window that begins with it.
+    return g.where(g.is_nan(firsts), firsts, x) if is_max else x
 
 
 def _normalise(t: Translator, node: gof.Apply, *args: Value) -> Value:
@@ -88,6 +150,10 @@ def _normalise(t: Translator, node: gof.Apply, *args: Value) -> Value:
 
 RULES: dict[type, Rule] = {
     **dict.fromkeys([abstract_conv.AbstractConv, corr.CorrMM, corr3d.Corr3dMM, conv.ConvOp], _convolution),
+    **dict.fromkeys(
+        [abstract_conv.AbstractConv_gradInputs, corr.CorrMM_gradInputs, corr3d.Corr3dMM_gradInputs],
+        _transposed_convolution,
+    ),
     Pool: _pool,
     bn.AbstractBatchNormInference: _normalise,
 }

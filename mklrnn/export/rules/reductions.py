@@ -92,7 +92,7 @@ def _cumulative(t: Translator, node: gof.Apply, x: Value) -> Value:
 def _sort(t: Translator, node: gof.Apply, x: Value, axis: Value) -> Value:
     g, along = t.g, axis_of(node, 1, node.out.ndim)
     x = _widened(g, x, x.dtype)
-    places = g.smallest(x, g.dimension(x, along), along, node.inputs[0].dtype)
+    places = g.smallest(x, g.dimension(x, along), along, node.out.ndim, node.inputs[0].dtype)
     return places if isinstance(node.op, ArgSortOp) else g.op("GatherElements", x, places, axis=along)
 
 

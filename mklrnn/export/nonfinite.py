@@ -1,0 +1,84 @@
+"""Gives the results of an LSTM, GRU or RNN node the NaNs and infinities that the cell would have.
+
+A runtime's node turns a NaN into a number, and multiplies an infinity by the zeros that fill its matrices. So
+it gets finite stand-ins. Where it did, or overflowed, the cell's own step is applied to the node's states, at
+all tokens at once. That shows the first NaN of each sequence, which the next product spreads to every unit.
+Only the signs of the weights bear on this, so only they are stored again.
+"""
+
+from __future__ import annotations
+
+import copy
+import itertools
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from .graph import Graph, Value
+from .operators import Operator, Visits
+from .scope import CellScope
+
+_INFINITY = 1e30  # its stand-in, which saturates any gate
+_FROM_INFINITY = 1e20  # what weights may leave of that
+_TINY = 1e-10  # a weight with which no finite sum overflows
+_SIGNS_PER_BYTE = 5
+
+# Given a scope and the states before each token, the states after it.
+Step = Callable[[CellScope, Sequence[Value]], list[Value]]
+
+
+def run(
+    scope: CellScope, visits: Visits, operator: Operator, firsts: Sequence[Value], step: Step, needs_c: bool
+) -> tuple[Value, Value | None, Value]:
+    """The gathered h, the last c if it is needed, and whether the node stopped each sequence at its end."""
+    g, x, (h0, *c0) = scope.g, operator.x, firsts
+    weights = [w for w in (operator.w, operator.r, operator.b) if w.data is None]
+    is_finite = g.all_finite(x, *firsts, *weights)
+    finite_x, finite_h0 = g.either(
+        is_finite, lambda: [(x, 3), (h0, 3)], lambda: [(_stand_in(g, x), 3), (_stand_in(g, h0), 3)]
+    )
+    h, (last_h, *last_c) = visits.run(operator._replace(x=finite_x), [finite_h0, *c0], needs_c)
+    heeds_lengths = ~g.any(~g.op("Equal", last_h, visits.held(finite_h0, h)[2]))
+    results = [h, *last_c] if needs_c else [h]
+    is_ordinary = is_finite if operator.is_bounded else is_finite & g.all_finite(*results)
+
+    def restored() -> list[tuple[Value, int]]:
+        sums = g.reduce("Sum", x, [0, 2]) + g.reduce("Sum", h0, [0, 2])
+        stood_in = g.unsqueeze(~g.is_finite(sums), [1])
+        found = [g.where(stood_in & (g.op("Abs", y) > _FROM_INFINITY), y * math.inf, y) for y in results]
+        states = step(_with_signs(scope, ~is_ordinary), [visits.held(h0, found[0])[0], *c0])
+        states = [visits.gathered(y) for y in states]
+        nans = g.reduce("Sum", g.cast(g.is_nan(states[0]), "float32"), [2])
+        is_later = g.unsqueeze(g.op("CumSum", nans, g.integer(0), exclusive=1) > 0, [2])
+        new_h, *new_c = (g.where(is_later, math.nan, y) for y in states)
+        marks = [new_h, *(visits.held(c0[0], y)[2] for y in new_c)]
+        return [(g.where(g.is_finite(mark), y, mark), 3) for y, mark in zip(found, marks, strict=False)]
+
+    h, *last_c = g.either(is_ordinary, lambda: [(y, 3) for y in results], restored)
+    return h, next(iter(last_c), None), heeds_lengths
+
+
+def _stand_in(g: Graph, x: Value) -> Value:
+    """A NaN counts as negative, since a relu that is written as a `switch` gives 0 for it."""
+    return g.where(g.is_finite(x), x, g.where(x > 0, g.constant(_INFINITY, x.dtype), -_INFINITY))
+
+
+def _with_signs(scope: CellScope, true: Value) -> CellScope:
+    """With tiny numbers of the same sign for constant weights. `true` keeps a runtime from folding them."""
+    g, other = scope.g, copy.copy(scope)
+    digits = np.array(list(itertools.product((-1, 0, 1), repeat=_SIGNS_PER_BYTE)))
+    table = g.constant(digits * _TINY, "float32") * g.cast(true, "float32")
+
+    def signs(data: np.ndarray) -> Value:
+        flat = (np.sign(data) + 1).astype("uint8").reshape(-1)
+        groups = np.pad(flat, (0, -data.size % _SIGNS_PER_BYTE)).reshape(-1, _SIGNS_PER_BYTE)
+        codes = g.constant(np.ravel_multi_index(tuple(groups.T), (3,) * _SIGNS_PER_BYTE), "uint8")
+        unpacked = g.op("Gather", table, g.converted(codes, "int32"))
+        return g.reshape(g.cut(g.reshape(unpacked, [-1]), 0, 0, data.size), data.shape)
+
+    other.arrays = {
+        operand: signs(x.data) if operand.axes == "mm" and x.data is not None else x
+        for operand, x in scope.arrays.items()
+    }
+    return other
