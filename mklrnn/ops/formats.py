@@ -15,18 +15,24 @@ _HALF_EXPONENT = 16  # every float16 is below 2**16
 _LARGEST = np.float32(65504 * 2.0**112)  # of the float32s that have 11 significant bits
 _LARGEST_BFLOAT16 = np.float32(255 * 2.0**120)
 
-# Rows whose sizes are within this factor of each other need no scales of their own.
-_EVEN_ROWS = 4
-_BALANCING_ROUNDS = 12
+# Below this, the scales of int8 and the products of bfloat16 come near the denormals, and lose digits.
+SMALLEST_CODED = 2.0**-110
 
 
-class CodedConstant(T.TensorConstant):
+class _Rounded(T.TensorConstant):
+    """What it knows beside its data is in its tag, which `clone` keeps and Theano's deep copy would drop."""
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        return self.clone()
+
+
+class CodedConstant(_Rounded):
     """A float32 matrix as int8s, with `scales` for its rows and columns, or as the bits of bfloat16s."""
 
     @classmethod
     def of(cls, matrix: Any, codes: NDArray[Any], *scales: NDArray[Any]) -> CodedConstant:
         constant = cls(matrix.type.clone(dtype=codes.dtype.name), codes, matrix.name)
-        constant.tag.scales = scales  # a clone keeps only the tag
+        constant.tag.scales = scales
         return constant
 
     @property
@@ -55,43 +61,34 @@ def _in_bfloat16(matrix: Any, summed_axis: int) -> CodedConstant:
     return CodedConstant.of(matrix, (bits >> 16).astype("uint16"))
 
 
-def _in_int8(matrix: Any, summed_axis: int) -> CodedConstant:
-    """The largest number of each line along `summed_axis` becomes 127."""
+def in_int8(matrix: Any, summed_axis: int, headroom: float = 1) -> CodedConstant:
+    """The largest number of each line along `summed_axis` becomes 127.
+
+    The other lines, here called rows, are first scaled up by powers of two until they are within `headroom`
+    of that. So no weight is rounded further than with an infinite headroom, which scales no row. A row of
+    zeros has the scale 0, so its input does not set the scale of the others.
+    """
     values = np.swapaxes(matrix.data, 0, summed_axis).astype("float64")
-    rows = _row_scales(np.abs(values)).astype("float32")
-    if np.abs(values / rows[:, None]).max(initial=0) > np.finfo("float32").max:
-        rows[:] = 1  # or a column's scale would overflow
-    values /= rows[:, None]
+    sizes = row_sizes(values)
+    rows = np.zeros(len(values), "float32")
+    # The left side is multiplied by these. At most 1, they cannot overflow it.
+    rows[sizes > 0] = np.exp2(np.ceil(np.log2(sizes[sizes > 0] * headroom)).clip(-100, 0))
     columns = (np.abs(values).max(0, initial=0) / 127).astype("float32")
     # Rounded up, the largest float32 would decode to infinity.
     columns = np.where(columns > 1e36, np.nextafter(columns, np.float32(0)), columns)
+    values /= np.where(rows, rows, 1)[:, None]
     values /= np.where(columns, columns, 1)
     codes = np.swapaxes(np.rint(values).clip(-127, 127).astype("int8"), 0, summed_axis)
     return CodedConstant.of(matrix, codes, *((columns, rows) if summed_axis else (rows, columns)))
 
 
-def _row_scales(sizes: NDArray[Any]) -> NDArray[Any]:
-    """What to divide each row by, so that a column's scale does not round the small rows away.
-
-    Rows and columns are brought to equal sums in turn, as in Sinkhorn's method.
-    """
-
-    def inverse(x: NDArray[Any]) -> NDArray[Any]:
-        return np.divide(1, x, out=np.zeros_like(x), where=x > 0)
-
-    rows = np.ones(len(sizes))
-    for _ in range(_BALANCING_ROUNDS):
-        columns = inverse(inverse(rows) @ sizes)
-        rows = sizes @ columns
-    rows = (sizes * columns).max(1, initial=0)
-    used = rows[rows > 0]
-    if not used.size or used.max() <= _EVEN_ROWS * used.min():
-        return np.ones(len(sizes))
-    # The left side is multiplied by these. At most 1, they cannot overflow it.
-    return np.maximum(rows / used.max(), 2.0**-100)
+def row_sizes(values: NDArray[Any]) -> NDArray[Any]:
+    """The largest share that a weight of each row has of the largest in its column."""
+    columns = np.abs(values).max(0, initial=0)
+    return np.asarray((np.abs(values) / np.where(columns, columns, 1)).max(1, initial=0))
 
 
-class HalfConstant(T.TensorConstant):
+class HalfConstant(_Rounded):
     """A float32 matrix whose values have the 11 significant bits of a float16, at any scale."""
 
     @classmethod
@@ -142,7 +139,14 @@ class _HalfValues:
 FORMATS: Mapping[str, Callable[[Any, int], Any]] = {
     "float16": HalfConstant.of,
     "bfloat16": _in_bfloat16,
-    "int8": _in_int8,
+    "int8": in_int8,
 }
 # Those that give a `CodedConstant`, which can be a lookup table too.
 CODED = ("bfloat16", "int8")
+
+
+def format_of(matrix: Any) -> str | None:
+    """The key of `FORMATS` that gave this constant, if any."""
+    if isinstance(matrix, CodedConstant):
+        return "int8" if matrix.dtype == "int8" else "bfloat16"
+    return "float16" if isinstance(matrix, HalfConstant) else None

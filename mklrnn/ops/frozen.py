@@ -17,7 +17,7 @@ from ..kernel.build import engines, instructions, libraries
 from ..kernel.build.toolchain import Library
 from ..kernel.call import NativeCall
 from . import native
-from .formats import CodedConstant
+from .formats import CodedConstant, format_of
 from .recurrence import Application, Recurrence, Variable
 
 
@@ -42,7 +42,9 @@ def _in_float32(inputs: Sequence[Variable]) -> list[Variable]:
 
 
 class FrozenRecurrence(Recurrence):
-    """`number_format` is a key of `FORMATS`, in which its constant matrices are, or None.
+    """`number_format` is the key of `FORMATS` that was asked for, or None.
+
+    Its constant matrices are all in one format: in that one, or in more bits.
 
     The layout is that of floats, though a `CodedConstant` may stand for a matrix or a table. The copies of a
     function have their Ops and their constants' arrays in common, and so the packed matrices.
@@ -80,8 +82,7 @@ class FrozenRecurrence(Recurrence):
 
     def get_params(self, node: gof.Apply) -> NativeCall:
         matrices = constant_matrices(node)
-        # With no matrix, only its tables are in fewer bits.
-        engine = engines.for_frozen(self.number_format if matrices else None)
+        engine = engines.for_frozen(next(map(format_of, matrices.values()), None))
         key = engine, *(id(x.data) for x in matrices.values())
         keeper = self._engines.setdefault(
             key, _Engine(engine, _dtype(node), len(self.layout.operands), matrices)

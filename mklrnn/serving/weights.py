@@ -12,23 +12,22 @@ from theano.scan_module.scan_op import Scan
 from theano.tensor.basic import Dot
 from theano.tensor.blas import Dot22, Gemm, Gemv
 
-from ..cell.passes.codes import filters_of, tables_of
-from ..ops.formats import CODED, FORMATS, CodedConstant
+from ..cell.passes.codes import tables_of
+from ..ops.formats import CODED, CodedConstant
 from ..ops.frozen import FrozenRecurrence, constant_matrices, is_frozen
 from ..ops.recurrence import CellOp, Recurrence, Variable
 from ..ops.segments import InSegments
 from ..rewrite.report import all_nodes
 from . import products
+from .rounding import Rounding
 
 
 def freeze_graph(fgraph: gof.FunctionGraph, number_format: str | None) -> None:
     """Inputs change their dtypes behind the back of `fgraph`, which is then good only for copying."""
-    prepare = functools.cache(functools.partial(_prepared, number_format))
+    rounding = Rounding(number_format)
     for node in fgraph.toposort():
-        if isinstance(node.op, (CellOp, InSegments)) and (weights := _weights(node, number_format)):
-            for position, summed_axis in weights.items():
-                node.inputs[position] = prepare(node.inputs[position], summed_axis)
-            _set_cell_op(node, FrozenRecurrence(node.op.layout_for(node.inputs), number_format))
+        if isinstance(node.op, (CellOp, InSegments)):
+            _freeze_cell(node, rounding)
         elif number_format and isinstance(node.op, Scan):
             _change_step(node, functools.partial(_freeze_step, number_format=number_format))
         elif number_format and isinstance(node.op, (Dot, Dot22, Gemm, Gemv)):
@@ -68,29 +67,28 @@ def _set_cell_op(node: gof.Apply, op: Recurrence) -> None:
     node.op = InSegments(op, node.op.kept, node.op.draws) if isinstance(node.op, InSegments) else op
 
 
-def _weights(node: gof.Apply, number_format: str | None) -> dict[int, int]:
-    """The positions of a cell's constant matrices and tables, each with the axis that shares a scale."""
-    layout = node.op.layout_for(node.inputs)
-    transposed = {m.operand: m.transposed for x in layout.cell.nodes for m in x.matrices}
-    transposed |= dict.fromkeys(filters_of(layout.cell), True)
-    found = {i: int(transposed.get(layout.operands[i], 0)) for i in constant_matrices(node)}
+def _freeze_cell(node: gof.Apply, rounding: Rounding) -> None:
+    layout, number_format = node.op.layout_for(node.inputs), rounding.number_format
+    matrices, tables = constant_matrices(node), {}
     if number_format in CODED and getattr(node.inputs[0], "dtype", None) == "float32":
         positions = map(layout.operands.index, tables_of(layout.cell))
-        found |= {i: 1 for i in positions if products.is_large_table(node.inputs[i])}
-    return found
+        tables = {i: node.inputs[i] for i in positions if products.is_large_table(node.inputs[i])}
+    if not matrices and not tables:
+        return
+    if number_format:
+        for matrix in (*matrices.values(), *tables.values()):
+            _check(matrix, number_format)
+    for i, rounded in (rounding.matrices(node) | {i: rounding.table(x) for i, x in tables.items()}).items():
+        node.inputs[i] = rounded
+    _set_cell_op(node, FrozenRecurrence(layout, number_format))
 
 
-def _prepared(number_format: str | None, matrix: Variable, summed_axis: int) -> Variable:
-    if not number_format:
-        # The runtime would copy an array with gaps at each call.
-        has_gaps = not matrix.data.flags.forc
-        return T.TensorConstant(matrix.type, matrix.data.copy(), matrix.name) if has_gaps else matrix
+def _check(matrix: Variable, number_format: str) -> None:
     _check_dtype(matrix, matrix.dtype, number_format)
     if (unfit := matrix.data[~np.isfinite(matrix.data)]).size:
         raise ValueError(
             f"{_name(matrix)} holds {unfit[0]}, and weights={number_format!r} needs finite weights"
         )
-    return FORMATS[number_format](matrix, summed_axis)
 
 
 def _check_dtype(matrix: Variable, product_dtype: str, number_format: str) -> None:

@@ -45,9 +45,25 @@ MKLRNN_INLINE Vec load(const Half* p) {
 class Float16 : public Plain {
  public:
   using Stored = Half;
-  static constexpr bool kScalesColumns = true;
+  static constexpr bool kConverts = true, kScalesRows = true, kScalesColumns = true;
 
   static MKLRNN_INLINE Vec right(const Half* numbers, int) { return load(numbers); }
+
+  // The sums of a slab can be 2^26 times the largest number of a row, so a huge row is scaled down.
+  static MKLRNN_INLINE real convert(const real* row, i64 depth, const real*, real* to) {
+    constexpr real kHuge = 0x1p101f, kScale = 0x1p27f;
+    Vec top = {}, bottom = {};
+    for_vectors(
+        depth, MKLRNN_BODY {
+          const Vec x = load(row + j, lanes);
+          top = x > top ? x : top;
+          bottom = x < bottom ? x : bottom;
+          store(to + j, x);
+        });
+    if (!any((top > kHuge) | (bottom < -kHuge))) return 1;
+    for (i64 k = 0; k < depth; ++k) to[k] /= kScale;
+    return kScale;
+  }
 
   explicit Float16(const Matrix& matrix) : scales_(round_up(matrix.columns, kLanes)) {
     const auto at = [&](i64 k, i64 j) { return matrix.at<real>(k, j); };

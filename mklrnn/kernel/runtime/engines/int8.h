@@ -23,14 +23,19 @@ MKLRNN_INLINE real quantise(const real* row, i64 depth, const real* weights, Int
   const int bits = reduce_lanes(sizes, larger);
   real size;
   __builtin_memcpy(&size, &bits, sizeof size);
-  const real largest = larger(0x1p-120f, size), factor = 127 / largest;
-  constexpr real kRounder = 0x1.8p23 + kOffset;  // adding it leaves the nearest integer in the lowest bits
-  for_vectors(
-      depth, MKLRNN_BODY {
-        const Vec rounded = load(row + j, lanes) * load(weights + j, lanes) * factor + kRounder;
-        store(to + j, lowest_bits<Integer>((Ints)rounded), Whole<kLanes>{});
-      });
-  return bits >= 0x7f800000 ? __builtin_nanf("") : bits ? largest * (1.0f / 127) : 0;
+  const auto write = [&](real boost) __attribute__((always_inline)) {
+    constexpr real kRounder = 0x1.8p23 + kOffset;  // adding it leaves the nearest integer in the lowest bits
+    const real factor = 127 / (size * boost);
+    for_vectors(
+        depth, MKLRNN_BODY {
+          const Vec rounded = load(row + j, lanes) * load(weights + j, lanes) * boost * factor + kRounder;
+          store(to + j, lowest_bits<Integer>((Ints)rounded), Whole<kLanes>{});
+        });
+  };
+  // For a tiny row the factor would overflow. For one of zeros it does, but then the integers do not count.
+  if (size < 0x1p-120f) write(0x1p64f);
+  else write(1);
+  return bits >= 0x7f800000 ? __builtin_nanf("") : size * (1.0f / 127);
 }
 
 // `vpdpbusd` takes its left side unsigned, so that has 128 added, and the sums start from what makes up for
@@ -63,7 +68,8 @@ class Int8 : public Plain {
 
   static MKLRNN_INLINE real convert(const real* row, i64 depth, const real* weights, Left* to) {
     using Integer = std::conditional_t<kInPairs, int16, int8>;
-    return quantise < kHasStarts ? 128 : 0 > (row, depth, weights, reinterpret_cast<Integer*>(to));
+    constexpr int kOffset = kHasStarts ? 128 : 0;
+    return quantise<kOffset>(row, depth, weights, reinterpret_cast<Integer*>(to));
   }
 
   explicit Int8(const Matrix& matrix)
