@@ -250,7 +250,7 @@ class RandomModel:
 
     def step(self, x, mask, zeros, target, *states):
         self.zeros, target = T.shape_padright(zeros), T.shape_padright(target)
-        values = [(x, self.inputs), *zip(states, self.widths, strict=True)]
+        values = [(x, self.input_width), *zip(states, self.widths, strict=True)]
         for _ in range(self.rng.randint(2, 6)):
             values.append(self.grow(values))
         blend = self.pick([lambda m, new, old: new, T.switch, lambda m, new, old: m * new + (1 - m) * old])
@@ -264,10 +264,10 @@ class RandomModel:
 
     def build(self):
         k, rng = self.k, self.rng
-        self.inputs = rng.randint(1, 9)
-        x = k.data("x", self.steps + rng.randint(2), *self.batch, self.inputs)
+        self.input_width = rng.randint(1, 9)
+        x = k.data("x", self.steps + rng.randint(2), *self.batch, self.input_width)
         if rng.rand() < 0.5:
-            x = T.dot(x, self.weight(self.inputs, self.inputs)) + self.weight(self.inputs)
+            x = T.dot(x, self.weight(self.input_width, self.input_width)) + self.weight(self.input_width)
         mask = k.feed("mask", rng.choice([0, 0.5, 1, 1], (self.steps, *self.batch)).astype(k.dtype))
         zeros = k.feed("mask_of_zeros", rng.choice([0, 1], (self.steps, *self.batch)).astype(k.dtype))
         target = k.feed("target", rng.choice([np.nan, 0, 1], (self.steps, *self.batch)).astype(k.dtype))
