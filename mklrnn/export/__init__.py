@@ -5,6 +5,7 @@ translator  walks a Theano graph, with one of rules/ for each op
 cells       a cell as a Loop, from `primitives`, `pointwise` and `spellings`
 loopless    a cell as one of the `operators` LSTM, GRU and RNN, which `builtin` or `recognition` finds
 nonfinite   the NaNs and infinities that those operators lose
+reduce      sums, extrema and sorting
 graph       the ONNX graph that all of them add to
 """
 

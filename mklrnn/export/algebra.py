@@ -12,7 +12,7 @@ import numpy as np
 
 from ..cell.ir.nodes import Node
 
-_MOST_TERMS = 64
+_MAX_TERMS = 64
 
 
 class Mismatch(Exception):
@@ -57,7 +57,7 @@ class Polynomial:
 
     @staticmethod
     def summed(terms: Sequence[tuple[frozenset[tuple[Any, int]], float]]) -> Polynomial:
-        if len(terms) > _MOST_TERMS:
+        if len(terms) > _MAX_TERMS:
             raise Mismatch
         sums: Counter[Any] = Counter()
         for atoms, coefficient in terms:

@@ -14,7 +14,7 @@ from ..cell.ir.layout import Layout
 from ..cell.ir.nodes import Node, Operand
 from ..cell.ir.sizes import BATCH, STEPS, Size, Unknown, volume
 from ..cell.primitives import only_steers_gradient, primitive
-from . import builtin, loopless
+from . import builtin, loopless, reduce
 from .graph import END, Graph, Value
 from .primitives import EXPORTS
 from .scope import TIME, CellScope, Part
@@ -171,6 +171,6 @@ def _stored(scope: CellScope, operand: Operand, part: Part) -> Value:
     else:
         if "t" in axes and (room := operand.shape[axes.index("t")]) not in (time, STEPS) and time != _TAKEN:
             x = g.pad(x, [(0, scope.size(room - time)), *[(0, 0)] * (1 + len(columns))])
-        x = g.reduce("Sum", x, [i for i, axis in enumerate("tb") if axis not in axes])
+        x = reduce.total(x, [i for i, axis in enumerate("tb") if axis not in axes])
     order = sorted(range(len(axes)), key=lambda i: "tnkbc".index(axes[i]))
     return g.transpose(x, [order.index(i) for i in range(len(axes))])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import hashlib
 import itertools
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -29,6 +30,10 @@ class Value:
     depth: int = 0
     data: NDArray[Any] | None = None
 
+    @property
+    def is_float(self) -> bool:
+        return self.dtype.startswith("float")
+
     def __add__(self, other: Operand) -> Value:
         return self if isinstance(other, int) and other == 0 else self.graph.op("Add", self, other)
 
@@ -44,7 +49,7 @@ class Value:
     def __truediv__(self, other: Operand) -> Value:
         """ONNX Runtime rewrites 1 / x * y, also for integers, and may lose y as it does."""
         if isinstance(other, Value) and self.data is not None and not self.data.ndim and self.data == 1:
-            if self.dtype.startswith("float"):
+            if self.is_float:
                 return self.graph.op("Reciprocal", other)
             if self.dtype == "int64":
                 return self.graph.where((other > -2) & (other < 2), other, 0)
@@ -78,6 +83,10 @@ class Value:
 Operand = Value | float
 Integer = Value | int  # a scalar int64
 Integers = Value | Sequence[Integer]  # a vector of int64
+
+
+def volume(sizes: Iterable[Integer]) -> Integer:
+    return math.prod(sizes)  # type: ignore[type-var]
 
 
 @dataclass
@@ -235,10 +244,10 @@ class Graph:
     def arange(self, length: Integer) -> Value:
         return self.op("Range", 0, self.integer(length), 1)
 
-    def smaller(self, a: Integer, b: Integer) -> Integer:
+    def min(self, a: Integer, b: Integer) -> Integer:
         return min(a, b) if isinstance(a, int) and isinstance(b, int) else self.op("Min", a, b)
 
-    def larger(self, a: Integer, b: Integer) -> Integer:
+    def max(self, a: Integer, b: Integer) -> Integer:
         return max(a, b) if isinstance(a, int) and isinstance(b, int) else self.op("Max", a, b)
 
     # Tensors. What only moves the elements of a constant gives a constant.
@@ -329,67 +338,6 @@ class Graph:
         """`widths` has what to add before and after each axis."""
         amounts = self.integers([pair[side] for side in (0, 1) for pair in widths])
         return x if amounts.data is not None and not amounts.data.any() else self.op("Pad", x, amounts, fill)
-
-    def reduce(self, kind: str, x: Value, axes: Iterable[int], dtype: str = "") -> Value:
-        """`kind` is Sum, Prod, Mean, Max or Min. As in Theano, floats are accumulated in float64, and the
-        extremum of a NaN is a NaN. An int64 may hold the bits of the `dtype` uint64."""
-        if not (axes := tuple(axes)):
-            return x
-
-        def reduced(operator: str, values: Value) -> Value:
-            return self.op(f"Reduce{operator}", values, self.integers(axes), keepdims=0)
-
-        if dtype == "uint64" and kind in ("Max", "Min"):
-            return self.op("BitwiseXor", reduced(kind, self.op("BitwiseXor", x, -(2**63))), -(2**63))
-        # ONNX Runtime takes the sum and the product of integers in float64.
-        if x.dtype == "int64" and kind == "Sum":
-            for axis in sorted(axes, reverse=True):
-                sums = self.op(
-                    "CumSum",
-                    self.op("Pad", x, self.integers([1, 0]), 0, self.integers([axis])),
-                    self.integer(axis),
-                )
-                x = self.take(sums, -1, axis)
-            return x
-        if x.dtype == "int64" and kind == "Prod":
-            return reduced(kind, x) + self.zero_unless(
-                self.op("Abs", self.cast(reduced(kind, x), "float64")) > 2.0**53
-            )
-        if x.dtype == "int64":
-            return reduced(kind, x)
-        if kind in ("Max", "Min"):
-            return reduced(kind, x) + reduced("Sum", self.where(self.op("Equal", x, x), 0, x))
-        return self.cast(reduced(kind, self.cast(x, "float64")), x.dtype)
-
-    def argmax(self, x: Value, axis: int) -> Value:
-        """The first place of the maximum, or of a NaN."""
-
-        def first_largest(values: Value) -> Value:
-            return self.op("ArgMax", values, dtype="int64", axis=axis, keepdims=0)
-
-        if not x.dtype.startswith("float"):
-            return first_largest(x)
-        nans = self.cast(~self.op("Equal", x, x), "float32")
-        has_nan = self.op("ReduceMax", nans, self.integers([axis]), keepdims=0)
-        return self.where(has_nan, first_largest(nans), first_largest(x))
-
-    def smallest(self, x: Value, count: Integer, axis: int, rank: int, dtype: str) -> Value:
-        """The places of so many numbers, from the smallest. A NaN counts as the largest."""
-
-        def first(values: Value, n: Integer) -> Value:
-            return self.ops(
-                "TopK", [values, self.integers([n])], [values.dtype, "int64"], axis=axis, largest=0
-            )[1]
-
-        def with_nans_last() -> list[tuple[Value, int]]:
-            is_nan = self.is_nan(x)
-            order = first(self.where(is_nan, np.inf, x), self.dimension(x, axis))
-            nans = self.op("GatherElements", self.cast(is_nan, "float32"), order, axis=axis)
-            return [(self.op("GatherElements", order, first(nans, count), axis=axis), rank)]
-
-        if not x.dtype.startswith("float"):
-            return first(self.op("BitwiseXor", x, -(2**63)) if dtype == "uint64" else x, count)
-        return self.either(self.all_finite(x), lambda: [(first(x, count), rank)], with_nans_last)[0]
 
     def zero_unless(self, fault: Value) -> Value:
         """An int64 0, or an error if any of `fault` is true. A bad index stands in for an assertion."""

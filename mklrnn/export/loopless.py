@@ -16,6 +16,7 @@ from ..cell.ir.description import Cell, Output, State
 from ..cell.ir.nodes import Node
 from ..cell.ir.sizes import BATCH
 from ..cell.passes.masks import with_masks_known
+from ..cell.primitives import primitive
 from . import nonfinite
 from .graph import Value
 from .operators import Operator, Visits
@@ -79,12 +80,11 @@ def _export(scope: CellScope, cell: Cell, mask: Node | None, built_in: Operator 
     finals, holders, shape = {}, dict[Node, Part](), (TIME, BATCH, *new.shape)
 
     def step(other: CellScope, olds: Sequence[Value]) -> list[Value]:
-        given = {s.node: Part(x, (n, *shape[1:])) for s, x, n in zip(core, olds, (TIME, 1), strict=False)}
-        given |= parts
+        given = parts | {s.node: Part(x, shape) for s, x in zip(core, olds, strict=True)}
         return [other.filled(_evaluated(other, given, s.update), shape) for s in core]
 
     if operator:
-        values, end, heeded = nonfinite.run(scope, visits, operator, [*map(first, core)], step, bool(last_c))
+        values, ends, heeded = nonfinite.run(scope, visits, operator, [*map(first, core)], step, bool(last_c))
     else:
         values = visits.gathered(scope.filled(known(new), shape))
     for s in (s for s in states if s is not c):
@@ -101,9 +101,7 @@ def _export(scope: CellScope, cell: Cell, mask: Node | None, built_in: Operator 
         return [(visits.summed(first(c), sums - terms, terms), 3)]
 
     if c and last_c:
-        assert end is not None
-        if lives:
-            (end,) = g.either(heeded, lambda: [(end, 3)], c_by_formula)
+        (end,) = g.either(heeded, lambda: [(ends[0], 3)], c_by_formula) if lives else ends
         finals[c.node] = Part(end, (1, *shape[1:]))
 
     def history(x: Node) -> Part:
@@ -161,10 +159,9 @@ def _is_only_tested(cell: Cell, mask: Node) -> bool:
     carriers = {mask}
     for node in cell.nodes:
         uses = [i for i, x in enumerate(node.args) if x in carriers]
-        if uses and node.op in ("copy", "view", "reshape"):
+        is_test = node.op == "switch" or (node.op == "ne" and node.args[1].number == 0)
+        if uses and (primitive(node).is_alias or node.op == "copy"):
             carriers.add(node)
-        elif uses and not (
-            uses == [0] and (node.op == "switch" or (node.op == "ne" and node.args[1].number == 0))
-        ):
+        elif uses and not (is_test and uses == [0]):
             return False
     return carriers.isdisjoint(cell.roots)

@@ -38,11 +38,13 @@ def model_of(maker: Any, inputs: Sequence[Any], outputs: Sequence[Any], loops: b
     if not (results or updates):
         raise ValueError("fn has no outputs and no updates, and an ONNX model needs one")
 
-    wished = [given.name or f"{'state' if given.shared else 'input'}_{i}" for i, given in enumerate(inputs)]
-    names = dict(zip(inputs, _distinct(wished), strict=True))
+    preferred = [
+        given.name or f"{'state' if given.shared else 'input'}_{i}" for i, given in enumerate(inputs)
+    ]
+    names = dict(zip(inputs, _distinct(preferred), strict=True))
     keys = maker.output_keys or [out.variable.name or f"output_{i}" for i, out in enumerate(maker.outputs)]
-    wished = [*map(str, keys), *(f"next_{names[given]}" for given in updates)]
-    all_names = _distinct([*names.values(), *wished])
+    preferred = [*map(str, keys), *(f"next_{names[given]}" for given in updates)]
+    all_names = _distinct([*names.values(), *preferred])
 
     g = Graph(all_names)
     arrays = {leaves[given]: name for given, name in names.items() if is_array(leaves[given])}

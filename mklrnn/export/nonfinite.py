@@ -15,6 +15,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from . import reduce
 from .graph import Graph, Value
 from .operators import Operator, Visits
 from .scope import CellScope
@@ -30,7 +31,7 @@ Step = Callable[[CellScope, Sequence[Value]], list[Value]]
 
 def run(
     scope: CellScope, visits: Visits, operator: Operator, firsts: Sequence[Value], step: Step, needs_c: bool
-) -> tuple[Value, Value | None, Value]:
+) -> tuple[Value, list[Value], Value]:
     """The gathered h, the last c if it is needed, and whether the node stopped each sequence at its end."""
     g, x, (h0, *c0) = scope.g, operator.x, firsts
     weights = [w for w in (operator.w, operator.r, operator.b) if w.data is None]
@@ -44,19 +45,22 @@ def run(
     is_ordinary = is_finite if operator.is_bounded else is_finite & g.all_finite(*results)
 
     def restored() -> list[tuple[Value, int]]:
-        sums = g.reduce("Sum", x, [0, 2]) + g.reduce("Sum", h0, [0, 2])
+        sums = sum((reduce.total(y, [0, 2]) for y in firsts), reduce.total(x, [0, 2]))
         stood_in = g.unsqueeze(~g.is_finite(sums), [1])
         found = [g.where(stood_in & (g.op("Abs", y) > _FROM_INFINITY), y * math.inf, y) for y in results]
-        states = step(_with_signs(scope, ~is_ordinary), [visits.held(h0, found[0])[0], *c0])
-        states = [visits.gathered(y) for y in states]
-        nans = g.reduce("Sum", g.cast(g.is_nan(states[0]), "float32"), [2])
+        signs, h_before = _with_signs(scope, ~is_ordinary), visits.held(h0, found[0])[0]
+        states = [visits.gathered(y) for y in step(signs, [h_before, *(g.expand(c, g.shape(h)) for c in c0)])]
+        if c0 and not operator.is_bounded:  # once c is infinite, it stays so or becomes a NaN
+            c = c0[0] + g.op("CumSum", g.where(g.is_finite(states[1]), 0, states[1]), g.integer(0))
+            states = [visits.gathered(y) for y in step(signs, [h_before, visits.held(c0[0], c)[0]])]
+        nans = reduce.total(g.cast(g.is_nan(states[0]), "float32"), [2])
         is_later = g.unsqueeze(g.op("CumSum", nans, g.integer(0), exclusive=1) > 0, [2])
         new_h, *new_c = (g.where(is_later, math.nan, y) for y in states)
         marks = [new_h, *(visits.held(c0[0], y)[2] for y in new_c)]
         return [(g.where(g.is_finite(mark), y, mark), 3) for y, mark in zip(found, marks, strict=False)]
 
     h, *last_c = g.either(is_ordinary, lambda: [(y, 3) for y in results], restored)
-    return h, next(iter(last_c), None), heeds_lengths
+    return h, last_c, heeds_lengths
 
 
 def _stand_in(g: Graph, x: Value) -> Value:

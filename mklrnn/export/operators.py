@@ -13,6 +13,7 @@ import numpy as np
 
 from ..cell.ir.sizes import BATCH
 from ..cell.library.activations import Activation
+from . import reduce
 from .graph import END, Value
 from .scope import TIME, CellScope
 
@@ -81,7 +82,7 @@ class Visits:
         self._steps, self._batch = scope.shape((TIME, BATCH))
         self._reverse = reverse
         self._live = live and g.integer(self._in_order(live))
-        self._counts = self._live and g.reduce("Sum", self._live, [0])
+        self._counts = self._live and reduce.total(self._live, [0])
 
     def _in_order(self, x: Value) -> Value:
         return self._g.flip(x, 0) if self._reverse else x
@@ -115,7 +116,7 @@ class Visits:
         """The gathered h, and the last states, if the runtime heeds `sequence_lens`."""
         g, steps, batch = self._g, self._steps, self._batch
         # ONNX Runtime ends the process on an empty input, so an axis of length 0 is padded, and cut again.
-        widths = [(0, g.larger(1 - steps, 0)), (0, g.larger(1 - batch, 0)), (0, 0)]
+        widths = [(0, g.max(1 - steps, 0)), (0, g.max(1 - batch, 0)), (0, 0)]
         lengths = None
         if self._counts is not None and needs_c:
             lengths = g.cast(g.op("Max", g.pad(self._counts, widths[1:2]), 1), "int32")
@@ -135,4 +136,4 @@ class Visits:
         logs = g.where(live, g.op("Log", g.op("Max", self._in_order(factors), 0)), 0)
         terms = g.concatenate([first, g.where(live, self._in_order(terms), 0)], 0)
         later = g.op("CumSum", g.pad(logs, [(0, 1), (0, 0), (0, 0)]), g.integer(0), reverse=1)
-        return g.unsqueeze(g.reduce("Sum", g.op("Exp", later) * terms, [0]), [0])
+        return g.unsqueeze(reduce.total(g.op("Exp", later) * terms, [0]), [0])

@@ -10,13 +10,11 @@ from collections.abc import Callable, Mapping, Sequence
 
 from ..cell.ir import nodes
 from ..cell.ir.dtypes import is_float
-from ..cell.ir.nodes import COMPARISONS, SELECTIONS, Node, apply
+from ..cell.ir.nodes import Node
 from ..cell.primitives import POINTWISE
-from . import spellings
+from ..cell.primitives.pointwise import Cast
+from . import reduce, spellings
 from .graph import Graph, Value
-
-# An operator's name, or the function in terms of others.
-Spelling = str | Callable[..., Node]
 
 
 def holder(dtype: str) -> str:
@@ -38,21 +36,25 @@ def is_known(function: str) -> bool:
 def call(g: Graph, node: Node, args: Sequence[Value]) -> Value:
     """The function of `node` on held values, which broadcast as in NumPy. No dtype of it is `REAL`."""
     function, dtype = node.op, node.dtype
-    if function == "cast":
+    if isinstance(POINTWISE[function], Cast):
         (x,) = args
         return held(g, g.cast(g.cast(x, "uint64") if node.args[0].dtype == "uint64" else x, dtype))
-    if not is_float(dtype) and function in ("div", "fmod"):
-        return wrapped(g, _divided(g, function, args[0], args[1], dtype), dtype)
-    if dtype == "uint64" and function in ("lt", "le"):
-        args = [g.op("BitwiseXor", x, -(2**63)) for x in args]
-    if function in _DIRECT and (result := _DIRECT[function](g, *args)):
+    if not is_float(dtype) and (divide := _OF_INTEGERS.get(function)):
+        return wrapped(g, divide(g, args[0], args[1], dtype), dtype)
+    if node.is_comparison:
+        args = [reduce.in_order(x, dtype) for x in args]
+    if (direct := _DIRECT.get(function)) and (result := direct(g, *args)):
         return g.cast(result, holder(dtype))
-    spelling = _spelling(function, dtype)
+    spelling = (
+        spellings.BY_DTYPE.get(dtype, {}).get(function)
+        or POINTWISE[function].onnx
+        or spellings.FUNCTIONS[function]
+    )
     if callable(spelling):
         leaves = [leaf(i, x, arg.dtype) for i, (x, arg) in enumerate(zip(args, node.args, strict=True))]
         return evaluate(g, [spelling(*leaves)], dict(zip(leaves, args, strict=True)))[0]
     result = g.cast(g.op(spelling, *args), holder(dtype))
-    return result if function in (*COMPARISONS, *SELECTIONS) else wrapped(g, result, dtype)
+    return result if node.is_comparison else wrapped(g, result, dtype)
 
 
 def leaf(position: int, x: Value, dtype: str) -> Node:
@@ -72,34 +74,28 @@ def evaluate(g: Graph, roots: Sequence[Node], leaves: Mapping[Node, Value]) -> l
     return [values[root] for root in roots]
 
 
-def _spelling(function: str, dtype: str) -> Spelling:
-    if dtype == "float32" and function in spellings.IN_FLOAT32:
-        return spellings.IN_FLOAT32[function]
-    if dtype == "float32" and function in spellings.BY_FLOAT64:
-        return lambda *args: nodes.cast(apply(function, *(nodes.cast(x, "float64") for x in args)), dtype)
-    if dtype == "uint64" and function == "abs":
-        return lambda x: x
-    return POINTWISE[function].onnx or spellings.FUNCTIONS[function]
-
-
 def wrapped(g: Graph, x: Value, dtype: str) -> Value:
     return x if dtype in ("bool", "uint64") else held(g, g.cast(x, dtype))
 
 
-def _divided(g: Graph, function: str, a: Value, b: Value, dtype: str) -> Value:
+def _quotient(g: Graph, a: Value, b: Value, dtype: str) -> Value:
     """As in C. A runtime may crash where the processor cannot divide, so it gets no such divisor."""
     is_plain = b.data is not None and bool((b.data > 0).all())
     if not is_plain:
         is_zero = g.op("Equal", b, 0)
         b = g.where(is_zero, g.constant(1, "int64"), b) + g.zero_unless(is_zero)
     if dtype == "uint64":
-        quotient = held(g, g.cast(a, dtype) / g.cast(b, dtype))
-    elif is_plain:
-        quotient = a / b
-    else:
-        negates = g.op("Equal", b, -1)
-        quotient = g.where(negates, 0 - a, a / g.where(negates, g.constant(1, "int64"), b))
-    return quotient if function == "div" else a - quotient * b
+        return held(g, g.cast(a, dtype) / g.cast(b, dtype))
+    if is_plain:
+        return a / b
+    negates = g.op("Equal", b, -1)
+    return g.where(negates, 0 - a, a / g.where(negates, g.constant(1, "int64"), b))
+
+
+_OF_INTEGERS: Mapping[str, Callable[..., Value]] = {
+    "div": _quotient,
+    "fmod": lambda g, a, b, dtype: a - _quotient(g, a, b, dtype) * b,
+}
 
 
 def _clip(g: Graph, x: Value, low: Value, high: Value) -> Value | None:

@@ -12,7 +12,7 @@ from ..cell.ir.nodes import Node
 from ..cell.ir.sizes import Shape, Size, volume
 from ..cell.ir.windows import Window
 from ..cell.primitives import POINTWISE, ROUTINES
-from . import pointwise
+from . import pointwise, reduce
 from .graph import Value
 from .scope import CellScope, Part, widest
 
@@ -44,16 +44,17 @@ def _state(scope: CellScope, node: Node) -> Part:
 
 def _pointwise(scope: CellScope, node: Node, *args: Part) -> Part:
     g, rank = scope.g, 2 + node.rank
-    if node.op == "unless_zero" or all(arg.number is not None for arg in node.args):
-        numbers = [False] * len(args)
-    else:  # Bare numbers are what ONNX's Clip takes, and what a runtime's fast paths look for.
-        numbers = [arg.number is not None for arg in node.args]
+    # Bare numbers are what ONNX's Clip takes, and what a runtime's fast paths look for.
+    has_array = any(arg.number is None for arg in node.args)
+    numbers = [has_array and arg.number is not None for arg in node.args]
     values = [
         g.squeeze(x.value, [0, 1]) if bare else g.unsqueeze(x.value, range(len(x.shape), rank))
         for x, bare in zip(args, numbers, strict=True)
     ]
     shapes = [(*x.shape, *[1] * (rank - len(x.shape))) for x in args]
     value = pointwise.call(g, node, values)
+    if value.data is not None and not value.data.ndim:
+        return Part(g.reshape(value, [1] * rank), (1,) * rank)
     return Part(value, shapes[values.index(value)] if value in values else widest(*shapes))
 
 
@@ -144,7 +145,7 @@ def _join(scope: CellScope, node: Node, *args: Part) -> Part:
 
 def _reduction(scope: CellScope, node: Node, x: Part) -> Part:
     g, value = scope.g, _whole(scope, x, node.args[0])
-    value = g.reduce(node.op.title(), value, [2 + i for i in node.detail], node.dtype)
+    value = reduce.BY_NAME[node.op](value, [2 + i for i in node.detail], node.dtype)
     return Part(pointwise.wrapped(g, value, node.dtype), (*_lead(x), *node.shape))
 
 
@@ -196,7 +197,9 @@ def _cumsum(scope: CellScope, node: Node, x: Part) -> Part:
 
 def _argsort(scope: CellScope, node: Node, x: Part) -> Part:
     g, end = scope.g, scope.size(node.detail + node.shape[-1])
-    places = g.smallest(_whole(scope, x, node.args[0]), end, 1 + node.rank, 2 + node.rank, node.args[0].dtype)
+    places = reduce.argsort(
+        _whole(scope, x, node.args[0]), end, 1 + node.rank, 2 + node.rank, node.args[0].dtype
+    )
     return Part(g.cut(places, 1 + node.rank, scope.size(node.detail), end), (*_lead(x), *node.shape))
 
 
@@ -225,7 +228,7 @@ EXPORTS: Mapping[str, Callable[..., Part]] = {
     "reshape": _reshape,
     "view": _view,
     "join": _join,
-    **dict.fromkeys(("sum", "max", "prod"), _reduction),
+    **dict.fromkeys(reduce.BY_NAME, _reduction),
     "take": _take,
     **dict.fromkeys(("put", "replace"), _put),
     "cumsum": _cumsum,

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,16 +18,19 @@ from ..cell.ir.description import State
 from ..cell.ir.nodes import Node
 from ..cell.ir.sizes import BATCH, Size
 from ..cell.library.activations import SIGMOID, Activation
+from ..cell.primitives import primitive
 from .algebra import Affine, Mismatch, Polynomial
 from .graph import Value
 from .operators import Operator
 from .scope import TIME, CellScope, Part
 
 _RELU, _HARD_SIGMOID = Activation("relu"), Activation("hard_sigmoid", (1.0, 0.0))
-_MOST_GATES = 4
-
-
+_MAX_GATES = 4
+# The sums, with the sign of each argument.
+_SIGNS = {"add": (1, 1), "sub": (1, -1), "neg": (-1,)}
 _ONE = Polynomial.of()
+
+_Activated = tuple[Activation, Node] | None
 
 
 class _Gate(NamedTuple):
@@ -58,8 +61,17 @@ class _Squashed(NamedTuple):
     argument: Polynomial
 
 
+def _uncopied(node: Node) -> Node:
+    return node.args[0] if node.op == "copy" else node
+
+
 def _number(node: Node) -> float | None:
-    return node.args[0].number if node.op == "copy" else node.number
+    return _uncopied(node).number
+
+
+def _factors(node: Node) -> tuple[Node, ...]:
+    """Its two arguments, if it is their elementwise product."""
+    return node.args if node.op == "mul" else ()
 
 
 class _Step:
@@ -84,24 +96,25 @@ class _Step:
 
     def _start(self, node: Node) -> int | None:
         """Where a row lies in its argument, if it is only a run of that, whose width is known."""
-        if node.op not in ("view", "copy", "reshape") or node.args[0].rank != 1:
+        is_alias = primitive(node).is_alias or _uncopied(node) is not node
+        if (
+            not is_alias
+            or node.args[0].rank != 1
+            or not isinstance(self._scope.size(node.args[0].shape[0]), int)
+        ):
             return None
-        if not isinstance(self._scope.size(node.args[0].shape[0]), int):
-            return None
-        if node.op != "view":
+        if not node.detail:  # it has no window
             return 0
         ((start, steps),) = node.detail
         return self._integer(start) if [self._scope.size(step) for _, step in steps] == [1] else None
 
     def _constant(self, node: Node) -> Any:
         """The numbers of a value that is the same at every token, if they are at hand."""
-        if (number := _number(node)) is not None:
-            return np.float32(number)
-        if node.op == "copy":
-            return self._constant(node.args[0])
-        data = (
-            self._scope.arrays[node.detail].data if node.operand and set(node.detail.axes) <= {"c"} else None
-        )
+        node = _uncopied(node)
+        if node.number is not None:
+            return np.float32(node.number)
+        is_fixed = node.operand and set(node.detail.axes) <= {"c"}
+        data = self._scope.arrays[node.detail].data if is_fixed else None
         return data if data is None else data.reshape([-1] * node.rank)
 
     def _reduced(self, node: Node) -> Affine:
@@ -111,17 +124,17 @@ class _Step:
         def part(x: Node) -> Affine:
             if (constant := self._constant(x)) is not None:
                 return Affine({}, zeros + constant)
+            if not x.rank and x in self._recurrent:  # one number that the whole state decides
+                raise Mismatch
             return self._affine(nodes.spread(x, node.shape))
 
         if self._constant(node) is not None:
             return part(node)
         if (start := self._start(node)) is not None:
             return self._affine(args[0]).columns(start, width)
-        if node.op in ("add", "sub"):
-            return part(args[0]) + part(args[1]) * (1 if node.op == "add" else -1)
-        if node.op == "neg":
-            return part(args[0]) * -1
-        if node.op == "mul" and (fixed := [i for i, x in enumerate(args) if self._constant(x) is not None]):
+        if signs := _SIGNS.get(node.op):
+            return sum((part(x) * sign for x, sign in zip(args, signs, strict=True)), Affine({}, zeros))
+        if fixed := [i for i, x in enumerate(_factors(node)) if self._constant(x) is not None]:
             return part(args[1 - fixed[0]]) * part(args[fixed[0]]).bias
         if node.matrices and (matrix := self._scope.matrix(node.matrices[0]).data) is not None:
             return Affine({args[0]: matrix}, zeros)
@@ -137,19 +150,21 @@ class _Step:
             return Polynomial.of(None, number)
         if node.rank != 1 or node.dtype != "float32":
             raise Mismatch
-        if node.op == "state" and not start:
+        if node in self._scope.cell.state_of and not start:
             return Polynomial.of(node)
         if (offset := self._start(node)) is not None:
             return self._polynomial(node.args[0], start + offset)
         if node.op == "abs":
-            return self._gate(_RELU, node.args[0], start) * Polynomial.of(None, 2) - self._polynomial(
-                node.args[0], start
-            )
-        if found := _activation_of(node):
+            (x,) = node.args
+            return self._gate(_RELU, x, start) * Polynomial.of(None, 2) - self._polynomial(x, start)
+        if (read := _ACTIVATIONS.get(node.op)) and (found := read(*node.args)):
             return self._gate(*found, start)
-        if node.op in ("add", "sub", "mul", "neg"):
-            left, right = [Polynomial.of(None, 0), *(self._polynomial(x, start) for x in node.args)][-2:]
-            return left + right if node.op == "add" else left * right if node.op == "mul" else left - right
+        if signs := _SIGNS.get(node.op):
+            pairs = zip(node.args, signs, strict=True)
+            terms = (self._polynomial(x, start) * Polynomial.of(None, sign) for x, sign in pairs)
+            return sum(terms, Polynomial.of(None, 0))
+        if factors := _factors(node):
+            return self._polynomial(factors[0], start) * self._polynomial(factors[1], start)
         return Polynomial.of(_Columns(node, start))
 
     def _gate(self, activation: Activation, argument: Node, start: int) -> Polynomial:
@@ -159,7 +174,7 @@ class _Step:
         for gate in self._choices():
             if gate.activation == activation and gate.argument.equals(affine):
                 return gate.value
-        if len(self._gates) == _MOST_GATES:
+        if len(self._gates) == _MAX_GATES:
             raise Mismatch
         self._gates.append(_Gate(Polynomial.of(len(self._gates)), activation, affine))
         return self._gates[-1].value
@@ -182,14 +197,10 @@ class _Step:
     def _reset_after(self, affine: Affine, reset: _Gate) -> tuple[Affine, Affine] | None:
         """The rest of a GRU's candidate, and the product with h that `reset` multiplies."""
         products = list(self._recurrent.intersection(affine.terms))
-        if (
-            len(products) != 1
-            or products[0].op != "mul"
-            or not np.array_equal(affine.terms[products[0]], np.eye(self.hidden))
-        ):
+        if len(products) != 1 or not np.array_equal(affine.terms[products[0]], np.eye(self.hidden)):
             return None
         rest = Affine({x: own for x, own in affine.terms.items() if x not in products}, affine.bias)
-        for gate, other in itertools.permutations(products[0].args):
+        for gate, other in itertools.permutations(_factors(products[0]), 2):
             if other.rank == 1 and self._polynomial(gate, 0) == reset.value:
                 return rest, self._affine(other).columns(0, self.hidden)
         return None
@@ -237,27 +248,43 @@ def _placed(start: int, width: int, array: Any) -> Any:
     return np.pad(array, [(0, 0)] * (array.ndim - 1) + [(start, width - start - array.shape[-1])])
 
 
-def _activation_of(node: Node) -> tuple[Activation, Node] | None:
-    args, numbers = node.args, list(map(_number, node.args))
-    if node.op == "sigmoid" and args[0].op == "overflow":  # Theano's gives 1 from where that is within 3e-7
-        return SIGMOID, args[0].args[0]
-    if node.op in ("sigmoid", "tanh", "softsign"):
-        return Activation(node.op), args[0]
-    if node.op == "clip" and numbers[1:] == [0, 1]:
-        return _HARD_SIGMOID, args[0]
-    if node.op == "maximum" and 0 in numbers:
-        return _RELU, args[1 - numbers.index(0)]
-    if node.op == "switch" and args[0].op in ("lt", "le") and 0 in numbers[1:]:
-        x, lower, upper = args[3 - numbers.index(0, 1)], *args[0].args
-        other, zero = (lower, upper) if numbers[1] == 0 else (upper, lower)
-        return (_RELU, x) if other is x and _number(zero) == 0 else None
-    return None
+def _sigmoid(x: Node) -> _Activated:
+    # Theano's has an overflow, to give 1 from where that is within 3e-7.
+    return SIGMOID, x.args[0] if x.op == "overflow" else x
+
+
+def _clip(x: Node, low: Node, high: Node) -> _Activated:
+    return (_HARD_SIGMOID, x) if (_number(low), _number(high)) == (0, 1) else None
+
+
+def _maximum(a: Node, b: Node) -> _Activated:
+    return (_RELU, a) if _number(b) == 0 else (_RELU, b) if _number(a) == 0 else None
+
+
+def _switch(test: Node, yes: Node, no: Node) -> _Activated:
+    if test.op not in ("lt", "le"):
+        return None
+    lower, upper = test.args
+    if yes is upper and _number(lower) == _number(no) == 0:
+        return _RELU, yes
+    return (_RELU, no) if no is lower and _number(upper) == _number(yes) == 0 else None
+
+
+# Given the arguments of such a node: the activation that it is, if any, and the argument of that.
+_ACTIVATIONS: Mapping[str, Callable[..., _Activated]] = {
+    "sigmoid": _sigmoid,
+    "tanh": lambda x: (Activation("tanh"), x),
+    "softsign": lambda x: (Activation("softsign"), x),
+    "clip": _clip,
+    "maximum": _maximum,
+    "switch": _switch,
+}
 
 
 def recognise(scope: CellScope, h: State, c: State | None, known: Callable[[Node], Part]) -> Operator | None:
     """`known` gives a value that needs no state, for all tokens."""
     order = nodes.walk([h.update, *([c.update] if c else [])])
-    recurrent = nodes.descendants(order, [node for node in order if node.op == "state"])
+    recurrent = nodes.descendants(order, scope.cell.state_of)
     if not any(node.matrices for node in recurrent):  # `nonfinite` relies on a product with the state
         return None
     try:

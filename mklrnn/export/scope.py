@@ -10,6 +10,7 @@ from ..cell.ir.dtypes import resolved
 from ..cell.ir.layout import Layout
 from ..cell.ir.nodes import Block, Node, Operand
 from ..cell.ir.sizes import ARITHMETIC, BATCH, STEPS, Shape, Size, Unknown, evaluate
+from . import reduce
 from .graph import END, Graph, Integer, Value
 from .pointwise import holder
 
@@ -32,14 +33,14 @@ def _arithmetic(g: Graph) -> Mapping[str, Callable[[Any, Any], Any]]:
         return g.integer(g.op("Equal", a, b))
 
     def bound(index: Integer, length: Integer) -> Integer:
-        return g.smaller(g.larger(index + length * g.integer(g.integer(index) < 0), 0), length)
+        return g.min(g.max(index + length * g.integer(g.integer(index) < 0), 0), length)
 
     symbolic: dict[str, Callable[[Any, Any], Any]] = {
         **ARITHMETIC,
         "//": lambda a, b: a // (b or 1 if isinstance(b, int) else b + is_equal(b, 0)),
         "==": is_equal,
-        "min": g.smaller,
-        "max": g.larger,
+        "min": g.min,
+        "max": g.max,
         "bound": bound,
     }
 
@@ -70,7 +71,7 @@ class CellScope:
         if self.cell.schedule == "starts":
             firsts = g.cut(self.schedule, 0, 0, -1)
             lengths = g.cut(self.schedule, 0, 1, END) - firsts
-            self.sizes[TIME] = g.larger(g.reduce("Max", lengths, [0]), 0)
+            self.sizes[TIME] = g.max(reduce.maximum(lengths, [0]), 0)
             self.live = Part(self._times < lengths, (TIME, BATCH))
             self._rows = g.where(self.live.value, self._times + firsts, 0)
             return
@@ -142,12 +143,12 @@ class CellScope:
         live = self.live.value if self.live else g.expand(g.constant(True), [steps, batch])
         counts = g.integer(live)
         place = g.op("CumSum", counts, g.integer(0)) + (step - 1)
-        exists = live & (place > -1) & (place < g.reduce("Sum", counts, [0]))
+        exists = live & (place > -1) & (place < reduce.total(counts, [0]))
         # The live tokens come one sequence after another in `rows`.
         rows = g.unsqueeze(g.arange(steps), [1]) * batch + g.arange(batch)
         rows = g.op("Compress", g.transpose(rows, [1, 0]), g.reshape(g.transpose(live, [1, 0]), [-1]))
         rows = g.concatenate([rows, g.integers([0])], 0)
-        firsts = g.op("CumSum", g.reduce("Sum", counts, [0]), g.integer(0), exclusive=1)
+        firsts = g.op("CumSum", reduce.total(counts, [0]), g.integer(0), exclusive=1)
         shape = (*grid, *part.shape[2:])
         flat = self.reshaped(self.filled(part, shape), shape, (time * BATCH, *shape[2:]))
         moved = g.take(flat, g.take(rows, g.where(exists, firsts + place, -1)))

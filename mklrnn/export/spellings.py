@@ -77,7 +77,8 @@ def _arccosh(x: Node) -> Node:
 def _arctan2(y: Node, x: Node) -> Node:
     slope = _if_equal(apply("abs", y), apply("abs", x), _sign(y), y / apply("abs", x))
     angle = apply("arctan", slope)
-    return _if_less(x, 0, _if_less(y, 0, -math.pi - angle, math.pi - angle), angle)
+    # A number plus its reciprocal has its sign, also if it is a zero.
+    return _if_less(x + 1 / x, 0, _if_less(y + 1 / y, 0, -math.pi - angle, math.pi - angle), angle)
 
 
 def _bell(start: Value, length: Node) -> Node:
@@ -99,6 +100,10 @@ def _erfc(x: Node) -> Node:
 def _cos_in_float32(x: Node) -> Node:
     """Older runtimes have no cosine in float64."""
     return cast(1 - 2 * apply("sqr", apply("sin", 0.5 * cast(x, "float64"))), "float32")
+
+
+def _by_float64(function: str) -> Callable[[Node], Node]:
+    return lambda x: cast(apply(function, cast(x, "float64")), "float32")
 
 
 FUNCTIONS: Mapping[str, str | Callable[..., Node]] = {
@@ -125,15 +130,18 @@ FUNCTIONS: Mapping[str, str | Callable[..., Node]] = {
     "erfc": _erfc,
 }
 
-# What serves better in float32, and the functions that are computed in float64 and then rounded.
-IN_FLOAT32: Mapping[str, str | Callable[..., Node]] = {
-    "cos": _cos_in_float32,
-    "tan": "Tan",
-    "arcsin": "Asin",
-    "arccos": "Acos",
-    "arcsinh": "Asinh",
-    "arccosh": "Acosh",
-    "arctanh": "Atanh",
-    "erf": "Erf",
+# What serves better in one dtype.
+BY_DTYPE: Mapping[str, Mapping[str, str | Callable[..., Node]]] = {
+    "float32": {
+        "cos": _cos_in_float32,
+        "tan": "Tan",
+        "arcsin": "Asin",
+        "arccos": "Acos",
+        "arcsinh": "Asinh",
+        "arccosh": "Acosh",
+        "arctanh": "Atanh",
+        "erf": "Erf",
+        **{name: _by_float64(name) for name in ("sin", "sinh", "cosh", "log2", "log10", "erfc")},
+    },
+    "uint64": {"abs": lambda x: x},
 }
-BY_FLOAT64 = ("sin", "sinh", "cosh", "log2", "log10", "erfc")

@@ -25,6 +25,7 @@ MUTATIONS = [
     lambda y, state: T.roll(y, 1, 1),
     lambda y, state: y[:, :1].repeat(H, 1),
     lambda y, state: y - y.mean(1, keepdims=True),
+    lambda y, state: y + state.sum(1)[:, None],
     lambda y, state: abs(y),
     lambda y, state: T.tanh(y),
     lambda y, state: T.clip(y, -0.3, 0.6),

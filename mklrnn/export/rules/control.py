@@ -100,8 +100,8 @@ def _scan(t: Translator, node: gof.Apply, steps: Value, *args: Value) -> Sequenc
         else:
             room = g.integer(lengths[k - len(buffers)])
         filled = g.dimension(stack, 0)
-        spare = g.larger(room - filled - (steps - taken), 0)
-        stack = g.cut(stack, 0, g.larger(filled - room, 0), END)
+        spare = g.max(room - filled - (steps - taken), 0)
+        stack = g.cut(stack, 0, g.max(filled - room, 0), END)
         outputs.append(g.pad(stack, [(0, spare), *[(0, 0)] * (rank - 1)]))
     return outputs + lasts[len(lasts) - len(shared) :]
 

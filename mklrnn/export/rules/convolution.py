@@ -12,7 +12,8 @@ from theano.tensor.nnet import abstract_conv, bn, conv, corr, corr3d
 from theano.tensor.signal.pool import Pool
 
 from ...ops.convolutions import Options, options_of
-from ..graph import Graph, Integer, Value
+from .. import reduce
+from ..graph import Graph, Integer, Value, volume
 from ..refusal import Unsupported
 from ..translator import Rule, Translator
 
@@ -41,8 +42,8 @@ def _convolve(g: Graph, x: Value, w: Value, options: Options) -> Value:
     for i in reversed(range(rank)):
         x = _windows(g, x, 2 + i, counts[i], kernel[i], strides[i], gaps[i])
     x = g.transpose(x, [0, 1, *range(3, 2 + 2 * rank, 2), *range(2, 2 + 2 * rank, 2)])
-    depth = channels * math.prod(kernel)  # type: ignore[type-var]
-    x = g.reshape(x, [batch, groups, depth, math.prod(counts)])  # type: ignore[type-var]
+    depth = channels * volume(kernel)
+    x = g.reshape(x, [batch, groups, depth, volume(counts)])
     return g.reshape(g.reshape(w, [groups, filters // groups, depth]) @ x, [batch, filters, *counts])
 
 
@@ -108,7 +109,7 @@ def _pool(t: Translator, node: gof.Apply, x: Value, *options: Value) -> Value:
 
     # ONNX's own operators need an element and a whole window, and MaxPool needs finite numbers.
     window: dict[str, Any] = {"kernel_shape": sizes, "strides": strides, "pads": pads * 2}
-    needed = [1, 1, *(max(size - 2 * pad, 1) for _, size, _, pad in axes)]
+    needed = [1, 1, *(g.max(size - 2 * pad, 1) for _, size, _, pad in axes)]
     suits = ~g.any(g.shape(x) < g.integers(needed))
     if op.mode == "max":
         kind, suits = "MaxPool", suits & g.all_finite(x)
@@ -127,17 +128,17 @@ def _pooled(g: Graph, op: Pool, x: Value, rank: int, axes: Sequence[tuple[int, A
     for axis, size, stride, pad in axes:
         length = g.dimension(x, axis)
         if op.ignore_border:
-            count = g.larger((length + 2 * pad - size) // stride + 1, 0)
+            count = g.max((length + 2 * pad - size) // stride + 1, 0)
         else:  # the last window may reach beyond the end
-            count = (g.larger(length - g.larger(size - stride, 0), g.smaller(length, 1)) - 1) // stride + 1
+            count = (g.max(length - g.max(size - stride, 0), g.min(length, 1)) - 1) // stride + 1
         starts = g.arange(count) * stride - pad
-        firsts = g.take(firsts, g.larger(starts, 0), axis)
+        firsts = g.take(firsts, g.max(starts, 0), axis)
         widths = [(pad, pad + size) if i == axis else (0, 0) for i in range(rank)]
         x = _windows(g, g.pad(x, widths, -math.inf if is_max else 0), axis, count, size, stride)
-        x = g.reduce("Max" if is_max else "Sum", x, [axis + 1])
+        x = (reduce.maximum if is_max else reduce.total)(x, [axis + 1])
         if op.mode.startswith("average"):
             margin = pad if op.mode == "average_inc_pad" else 0
-            held = g.integer(g.smaller(starts + size, length + margin)) - g.larger(starts, 0 - margin)
+            held = g.integer(g.min(starts + size, length + margin)) - g.max(starts, 0 - margin)
             x = x / g.unsqueeze(g.cast(held, x.dtype), range(1, rank - axis))
     # In Theano, a NaN is the maximum only of a window that begins with it.
     return g.where(g.is_nan(firsts), firsts, x) if is_max else x

@@ -101,7 +101,7 @@ def _write(t: Translator, node: gof.Apply, x: Value, values: Value, *index: Any)
 def _diagonal(t: Translator, node: gof.Apply, x: Value) -> Value:
     g, op, rank = t.g, node.op, node.inputs[0].ndim
     axes, firsts = [op.axis1 % rank, op.axis2 % rank], [max(-op.offset, 0), max(op.offset, 0)]
-    length = g.smaller(*(g.dimension(x, axis) - first for axis, first in zip(axes, firsts, strict=True)))
+    length = g.min(*(g.dimension(x, axis) - first for axis, first in zip(axes, firsts, strict=True)))
     x = g.transpose(x, [*(axis for axis in range(rank) if axis not in axes), *axes])
     entries: list[Entry] = [slice(None)] * (rank - 2)
     return indexed(g, x, rank, entries + [(g.arange(length) + first, 1) for first in firsts])

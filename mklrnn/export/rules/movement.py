@@ -13,7 +13,8 @@ from theano.tensor import extra_ops
 from ...layers.state import CheckCells
 from ...ops.distinct import Distinct
 from ...rewrite.graphs import constant_of
-from ..graph import END, Value
+from .. import reduce
+from ..graph import END, Value, volume
 from ..refusal import Unsupported
 from ..translator import Rule, Translator, dtype_of, rank_of
 
@@ -35,7 +36,8 @@ def _dimshuffle(t: Translator, node: gof.Apply, x: Value) -> Value:
 
 
 def _flatten(t: Translator, node: gof.Apply, x: Value) -> Value:
-    return t.g.reshape(x, [*t.g.dimensions(x, node.op.outdim - 1), -1])
+    sizes, kept = t.g.dimensions(x, node.inputs[0].ndim), node.op.outdim - 1
+    return t.g.reshape(x, [*sizes[:kept], volume(sizes[kept:])])
 
 
 def _join(t: Translator, node: gof.Apply, axis: Value, *parts: Value) -> Value:
@@ -68,8 +70,8 @@ def _repeat(t: Translator, node: gof.Apply, x: Value, counts: Value) -> Value:
     g, axis = t.g, node.op.axis
     x, axis = (g.reshape(x, [-1]), 0) if axis is None else (x, axis % node.out.ndim)
     counts = g.expand(g.integers(counts), [g.dimension(x, axis)])
-    ends, places = g.op("CumSum", counts, g.integer(0)), g.arange(g.reduce("Sum", counts, [0]))
-    return g.take(x, g.reduce("Sum", g.integer(~(g.unsqueeze(places, [1]) < ends)), [1]), axis)
+    ends, places = g.op("CumSum", counts, g.integer(0)), g.arange(reduce.total(counts, [0]))
+    return g.take(x, reduce.total(g.integer(~(g.unsqueeze(places, [1]) < ends)), [1]), axis)
 
 
 def _difference(t: Translator, node: gof.Apply, x: Value) -> Value:

@@ -11,19 +11,18 @@ from theano.tensor.elemwise import CAReduce
 from theano.tensor.sort import ArgSortOp, SortOp
 
 from ...outside.maps import Fold
-from ..graph import Graph, Value
+from .. import reduce
+from ..graph import Graph, Value, volume
 from ..refusal import Unsupported
 from ..translator import Rule, Translator
 from . import elementwise
 from .movement import axis_of
 
-_KINDS = {
-    scalar.Add: "Sum",
-    scalar.Mul: "Prod",
-    scalar.Maximum: "Max",
-    scalar.Minimum: "Min",
-    scalar.OR: "Max",
-    scalar.AND: "Min",
+_REDUCTIONS = {
+    scalar.Add: reduce.total,
+    scalar.Mul: reduce.product,
+    scalar.Maximum: reduce.maximum,
+    scalar.Minimum: reduce.minimum,
 }
 
 
@@ -38,14 +37,13 @@ def _axes(node: gof.Apply) -> list[int]:
 
 def _reduce(t: Translator, node: gof.Apply, x: Value) -> Value:
     g, kind = t.g, type(node.op.scalar_op)
-    is_logic = kind in (scalar.OR, scalar.AND)
-    if kind not in _KINDS or (is_logic and node.out.dtype != "bool"):
-        raise Unsupported(f"ONNX has no reduction by {node.op.scalar_op}")
-    if is_logic:
+    if kind in (scalar.OR, scalar.AND) and node.out.dtype == "bool":
         x = g.cast(x, "bool")
-        found = g.reduce("Sum", g.integer(x if kind is scalar.OR else ~x), _axes(node)) > 0
+        found = reduce.total(g.integer(x if kind is scalar.OR else ~x), _axes(node)) > 0
         return found if kind is scalar.OR else ~found
-    return g.reduce(_KINDS[kind], _widened(g, x, node.out.dtype), _axes(node), node.out.dtype)
+    if kind not in _REDUCTIONS:
+        raise Unsupported(f"ONNX has no reduction by {node.op.scalar_op}")
+    return _REDUCTIONS[kind](_widened(g, x, node.out.dtype), _axes(node), node.out.dtype)
 
 
 def _fold(t: Translator, node: gof.Apply, *args: Value) -> Value:
@@ -55,7 +53,7 @@ def _fold(t: Translator, node: gof.Apply, *args: Value) -> Value:
         if op.scalar_op
         else args
     )
-    return t.g.reduce("Sum" if op.is_sum else "Max", x, op.axes)
+    return (reduce.total if op.is_sum else reduce.maximum)(x, op.axes)
 
 
 def _argmax(t: Translator, node: gof.Apply, x: Value) -> Value:
@@ -63,13 +61,14 @@ def _argmax(t: Translator, node: gof.Apply, x: Value) -> Value:
     x = _widened(g, x, x.dtype)
     if len(gone) != 1:
         kept = [axis for axis in range(rank) if axis not in gone]
-        x = g.reshape(g.transpose(x, kept + gone), [*(g.dimension(x, axis) for axis in kept), -1])
+        sizes = [g.dimension(x, axis) for axis in kept + gone]
+        x = g.reshape(g.transpose(x, kept + gone), [*sizes[: len(kept)], volume(sizes[len(kept) :])])
         gone = [len(kept)]
-    return g.argmax(x, gone[0])
+    return reduce.argmax(x, gone[0], node.inputs[0].dtype)
 
 
 def _max_and_argmax(t: Translator, node: gof.Apply, x: Value) -> Sequence[Value]:
-    return t.g.reduce("Max", _widened(t.g, x, x.dtype), _axes(node), x.dtype), _argmax(t, node, x)
+    return reduce.maximum(_widened(t.g, x, x.dtype), _axes(node), x.dtype), _argmax(t, node, x)
 
 
 def _cumulative(t: Translator, node: gof.Apply, x: Value) -> Value:
@@ -92,14 +91,20 @@ def _cumulative(t: Translator, node: gof.Apply, x: Value) -> Value:
 def _sort(t: Translator, node: gof.Apply, x: Value, axis: Value) -> Value:
     g, along = t.g, axis_of(node, 1, node.out.ndim)
     x = _widened(g, x, x.dtype)
-    places = g.smallest(x, g.dimension(x, along), along, node.out.ndim, node.inputs[0].dtype)
+    places = reduce.argsort(x, g.dimension(x, along), along, node.out.ndim, node.inputs[0].dtype)
     return places if isinstance(node.op, ArgSortOp) else g.op("GatherElements", x, places, axis=along)
+
+
+def _log_softmax(g: Graph, x: Value) -> Value:
+    if x.dtype != "float64":
+        return g.op("LogSoftmax", x, axis=-1)
+    x = x - g.op("ReduceMax", x, g.integers([-1]))  # in float64, ONNX Runtime's operator loses a NaN
+    return x - g.op("Log", g.op("ReduceSum", g.op("Exp", x), g.integers([-1])))
 
 
 def _softmax(t: Translator, node: gof.Apply, x: Value, bias: Value | None = None) -> Value:
     x = t.g.cast(x, node.outputs[0].dtype)
-    kind = "LogSoftmax" if isinstance(node.op, nnet.LogSoftmax) else "Softmax"
-    return t.g.op(kind, x + t.g.cast(bias, x.dtype) if bias else x, axis=-1)
+    return t.g.op("Softmax", x + t.g.cast(bias, x.dtype) if bias else x, axis=-1)
 
 
 def _picked(g: Graph, x: Value, labels: Value) -> Value:
@@ -110,19 +115,20 @@ def _softmax_and_loss(
     t: Translator, node: gof.Apply, x: Value, bias: Value, labels: Value
 ) -> Sequence[Value]:
     g, x = t.g, x + t.g.cast(bias, x.dtype)
-    loss = 0 - _picked(g, g.op("LogSoftmax", x, axis=-1), labels)
-    return loss, g.op("Softmax", x, axis=-1), g.argmax(x, 1)
+    loss = 0 - _picked(g, _log_softmax(g, x), labels)
+    return loss, g.op("Softmax", x, axis=-1), reduce.argmax(x, 1)
 
 
 RULES: dict[type, Rule] = {
     CAReduce: _reduce,
     Fold: _fold,
-    T.basic.Mean: lambda t, node, x: t.g.reduce("Mean", t.g.cast(x, "float64"), _axes(node)),
+    T.basic.Mean: lambda t, node, x: reduce.mean(x, _axes(node)),
     T.MaxAndArgmax: _max_and_argmax,
     T.basic.Argmax: _argmax,
     extra_ops.CumOp: _cumulative,
     **dict.fromkeys([SortOp, ArgSortOp], _sort),
-    **dict.fromkeys([nnet.Softmax, nnet.SoftmaxWithBias, nnet.LogSoftmax], _softmax),
+    **dict.fromkeys([nnet.Softmax, nnet.SoftmaxWithBias], _softmax),
+    nnet.LogSoftmax: lambda t, node, x: _log_softmax(t.g, t.g.cast(x, node.out.dtype)),
     nnet.CrossentropySoftmaxArgmax1HotWithBias: _softmax_and_loss,
     nnet.CrossentropyCategorical1Hot: lambda t, node, x, labels: 0 - t.g.op("Log", _picked(t.g, x, labels)),
 }
