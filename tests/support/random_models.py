@@ -24,7 +24,9 @@ class Model:
     """`may_draw` says that a flag may leave its dropout on, and that a step may draw."""
 
     is_wild = False  # it has singular functions, whose results are compared only where they are finite
-    has_integers = False  # which overflow
+    is_mixed = False  # it has integers that overflow, and may draw
+    has_products = True  # with constant matrices, for certain
+    suits_openvino = True  # within the limits that docs/export.md gives
     max_steps = 130
     operator = None  # of ONNX, which an export of all the outputs must have
 
@@ -126,7 +128,8 @@ class Step(Model, RandomModel):
         self.batch = (BATCH,) if self.chance(0.8) else ()
         self.widths = list(self.rng.randint(2, 8, size=1 + self.chance(0.3)))
         self.is_wild = self.dtype == "float64" and self.chance(0.5)
-        self.is_mixed = self.has_integers = self.chance(0.4)
+        self.is_mixed = self.chance(0.4)
+        self.has_products, self.suits_openvino = False, not self.is_mixed
         self.input_width = self.rng.randint(1, 9)
         x = self.data("x", STEPS, *self.batch, self.input_width)
         if self.chance(0.5):
@@ -185,7 +188,7 @@ class Cell(Model):
             self.weight(gates * width),
         )
         is_hoisted, carried = self.chance(0.6), self.carried(width)
-        zeros = T.zeros((x.shape[1], width), self.dtype)
+        zeros = T.unbroadcast(T.zeros((x.shape[1], width), self.dtype), 1)
         starts = [lambda: zeros, lambda: zeros + self.weight(width), lambda: zeros + carried]
         initial = [
             self.pick([*starts, lambda name=name: self.data(name, BATCH, width)])()
@@ -204,7 +207,8 @@ class Cell(Model):
         )
         if carried in theano.gof.graph.inputs(initial):
             self.updates[carried] = h[-1, 0]
-        if self.flaw is None and self.dtype == "float32":
+        self.has_products, self.suits_openvino = width > 1, self.flaw != "odd_activation"
+        if self.flaw is None and self.dtype == "float32" and width > 1:
             self.operator = self.kind
             return [self.read(h), *(c[-1] for c in others if self.chance(0.5))]
         return [self.read(y) for y in (h, *others) if self.chance(0.7)] or [[h, *others][-1]]

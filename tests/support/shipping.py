@@ -174,7 +174,11 @@ class Trial:
 
     def source(self):
         """The function, or now and then a duplicate with the same answers."""
-        return self.duplicate(self.function, "function") if self.chance(0.2) else self.function
+        if not self.chance(0.2):
+            return self.function
+        duplicate = self.duplicate(self.function, "function")
+        # A copy has only the optimised graph, from which no flag removes a draw.
+        return self.function if self.model.flags and duplicate.maker.accept_inplace else duplicate
 
     def duplicate(self, function, title):
         way = self.pick(list(DUPLICATES))
@@ -198,11 +202,11 @@ class Trial:
             self.spoil_the_last_request()
         frozen = mklrnn.freeze(self.source(), weights=number_format, outputs=self.outputs)
         assert not scans_in(frozen) and all(given.update for given in frozen.maker.inputs if given.implicit)
-        if not self.model.has_integers and not any(flag.get_value() for flag in self.model.flags):
+        if not self.model.is_mixed and not any(flag.get_value() for flag in self.model.flags):
             assert all(state.name == "carried" for state in frozen.get_shared()), "a draw is left"
         nodes = frozen.maker.fgraph.apply_nodes
         products = [node for node in nodes if isinstance(node.op, CellOp) and constant_matrices(node)]
-        assert all(map(is_frozen, products)) and (products or type(self.model) is Step or self.outputs)
+        assert all(map(is_frozen, products)) and (products or not self.model.has_products or self.outputs)
         assert not (products and number_format) or mklrnn.explain(frozen).arithmetic
         if self.is_native and products:
             assert all(
@@ -231,8 +235,7 @@ class Trial:
             assert self.model.operator in operators(model)
         self.ways |= {f"ONNX {name}" for name in {"LSTM", "GRU", "RNN", "Loop"} & set(operators(model))}
         count = len(self.outputs or self.model.outputs)
-        # OpenVINO's integers have 32 bits.
-        in_openvino = self.route == "openvino" and not self.model.has_integers
+        in_openvino = self.route == "openvino" and self.model.suits_openvino
         for way, run in zip(["ONNX Runtime", "OpenVINO"], runners(model, in_openvino), strict=False):
             names = [x.name for x in model.graph.input[len(self.model.inputs) :]]
             states, answers = (
