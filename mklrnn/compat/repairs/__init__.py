@@ -8,12 +8,14 @@ from .python_stack import PYTHON_STACK
 from .removed import REMOVED
 from .scan_checkpoints import SCAN_CHECKPOINTS
 from .scan_derivatives import SCAN_DERIVATIVES
+from .scan_merge import SCAN_MERGE
 from .scan_steps import INNER_MODE, UNTIL_GRADIENT
 from .threads import THREADS
 
 THEANO = (
     *PYTHON_STACK,
     SCAN_DERIVATIVES,
+    SCAN_MERGE,
     UNTIL_GRADIENT,
     INNER_MODE,
     FUNCTION_COPIES,

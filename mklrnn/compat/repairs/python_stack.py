@@ -47,6 +47,14 @@ LIST_INDEX = Repair(
     },
 )
 
+# NumPy's sum of no terms is a float. So the C code that writes to `x[()]` declared an array of 2.0 elements.
+EMPTY_INDEX = Repair(
+    "empty-index",
+    edits={
+        "theano.tensor.subtensor": {"np.sum([not isinstance(idx, slice)": "sum([not isinstance(idx, slice)"}
+    },
+)
+
 DISTUTILS = Repair(
     "distutils",
     edits={
@@ -159,6 +167,7 @@ WARNINGS = Repair(
 PYTHON_STACK = (
     NUMPY_ALIASES,
     LIST_INDEX,
+    EMPTY_INDEX,
     DISTUTILS,
     PKG_RESOURCES,
     IMP,

@@ -212,3 +212,12 @@ def test_keras_trains_saves_and_loads(tmp_path):
         for loaded in (fresh, keras.models.load_model(tmp_path / "model.h5")):
             assert_array_equal(loaded.predict(x), model.predict(x))
     assert losses[-1] < losses[0]
+
+
+@pytest.mark.parametrize("is_set", [False, True])
+def test_a_write_with_an_empty_index_compiles(is_set):
+    """Rewrites leave such an index where they drop whole slices, as in the gradient of causal attention."""
+    x, y = T.dmatrices("x", "y")
+    written = T.IncSubtensor([], set_instead_of_inc=is_set)(x, y)
+    function = theano.function([x, y], written, mode=theano.Mode("c", None))
+    assert_array_equal(function([[1, 2]], [[3, 5]]), [[3, 5]] if is_set else [[4, 7]])
