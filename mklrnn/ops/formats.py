@@ -55,6 +55,13 @@ class CodedConstant(_Rounded):
         return isinstance(other, CodedConstant) and self.merge_signature() == other.merge_signature()
 
 
+def _without_gaps(matrix: Any, summed_axis: int) -> Any:
+    """The runtime would copy an array with gaps at each call."""
+    return (
+        matrix if matrix.data.flags.forc else T.TensorConstant(matrix.type, matrix.data.copy(), matrix.name)
+    )
+
+
 def _in_bfloat16(matrix: Any, summed_axis: int) -> CodedConstant:
     bits = matrix.data.clip(-_LARGEST_BFLOAT16, _LARGEST_BFLOAT16).view("uint32")
     bits += np.uint32(0x7FFF) + (bits >> 16 & 1)  # to the nearest, or to the even one of two
@@ -137,6 +144,7 @@ class _HalfValues:
 
 # Each rounds a finite float32 constant. `summed_axis` is 0 for a matrix on the right of a product.
 FORMATS: Mapping[str, Callable[[Any, int], Any]] = {
+    "float32": _without_gaps,
     "float16": HalfConstant.of,
     "bfloat16": _in_bfloat16,
     "int8": in_int8,
@@ -145,8 +153,8 @@ FORMATS: Mapping[str, Callable[[Any, int], Any]] = {
 CODED = ("bfloat16", "int8")
 
 
-def format_of(matrix: Any) -> str | None:
-    """The key of `FORMATS` that gave this constant, if any."""
-    if isinstance(matrix, CodedConstant):
-        return "int8" if matrix.dtype == "int8" else "bfloat16"
-    return "float16" if isinstance(matrix, HalfConstant) else None
+def format_of(matrix: Any) -> str:
+    """The key of `FORMATS` that gave this constant, or else its dtype."""
+    if isinstance(matrix, HalfConstant):
+        return "float16"
+    return "bfloat16" if matrix.dtype == "uint16" else str(matrix.dtype)

@@ -11,6 +11,7 @@ from typing import Any
 from theano import gof
 
 from ..cell import reference
+from ..cell.ir.dtypes import FLOATS
 from ..cell.ir.layout import Layout
 from ..cell.passes.codes import filters_of, in_codes, tables_of
 from ..kernel.build import engines, instructions, libraries
@@ -82,7 +83,8 @@ class FrozenRecurrence(Recurrence):
 
     def get_params(self, node: gof.Apply) -> NativeCall:
         matrices = constant_matrices(node)
-        engine = engines.for_frozen(next(map(format_of, matrices.values()), None))
+        rounded = set(map(format_of, matrices.values())).difference(FLOATS)
+        engine = engines.for_frozen(next(iter(rounded), None))
         key = engine, *(id(x.data) for x in matrices.values())
         keeper = self._engines.setdefault(
             key, _Engine(engine, _dtype(node), len(self.layout.operands), matrices)

@@ -10,7 +10,7 @@ from theano import gof
 from ..kernel.build import engines
 from ..kernel.build.instructions import instructions
 from ..ops import native
-from ..ops.formats import format_of
+from ..ops.formats import CODED, format_of
 from ..ops.frozen import constant_matrices, is_frozen
 
 
@@ -26,7 +26,9 @@ def is_rounded(nodes: list[gof.Apply]) -> bool:
 def describe(nodes: list[gof.Apply], is_compiled: bool) -> str:
     """Nothing, for a function that has not asked for fewer bits."""
     if number_format := frozen_format(nodes):
-        if number_format == "float16" or not is_compiled:
+        if number_format == "float32":
+            return "float32"
+        if number_format not in CODED or not is_compiled:
             line = f"weights in {number_format}, multiplied in float32"
         else:
             line = f"products with weights in {number_format}, by {_means(engines.for_frozen(number_format))}"
@@ -42,7 +44,7 @@ def _exceptions(nodes: list[gof.Apply], number_format: str) -> str:
     kept = defaultdict(list)
     for x in matrices.values():
         if format_of(x) != number_format:
-            kept[format_of(x) or "float32"].append(f"{x.name or 'a matrix'} {x.data.shape}")
+            kept[format_of(x)].append(f"{x.name or 'a matrix'} {x.data.shape}")
     if not kept:
         return ""
     lists = (f"{', '.join(sorted(names))} in {name}" for name, names in sorted(kept.items()))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -14,7 +15,8 @@ from ..compat.repairs.function_copies import ONLY_ONCE
 from ..ops.formats import FORMATS
 from ..rewrite import report
 from . import products, snapshot
-from .weights import freeze_graph
+from .narrowing import narrow
+from .weights import ProductInFloat64, freeze_graph
 
 
 def freeze(fn: Any, *, weights: str | None = None, outputs: Sequence[int | str] | None = None) -> Any:
@@ -22,7 +24,8 @@ def freeze(fn: Any, *, weights: str | None = None, outputs: Sequence[int | str] 
 
     fn       a function made by `theano.function` or by Keras, or a Keras model, which gives its prediction
     weights  "int8" or "bfloat16" multiplies by the weights in that format, and holds lookup tables in it;
-             "float16" rounds the matrices of products to that precision, and still computes in float32
+             "float16" rounds the matrices of products to that precision, and still computes in float32;
+             with these, or with "float32", a float64 model computes in float32 and keeps its dtypes
     outputs  the positions or keys of the only outputs to keep, with the updates that they need
 
     Each shared variable that `fn` does not update is copied as it is now. What depends on those alone is
@@ -33,8 +36,7 @@ def freeze(fn: Any, *, weights: str | None = None, outputs: Sequence[int | str] 
     with theano.change_flags(compute_test_value="off"):
         maker, inputs, results = snapshot.of(fn, outputs)
         mode = theano.compile.get_mode(maker.mode)
-        optimised = _optimised(inputs, results, mode, maker.accept_inplace, weights)
-        freeze_graph(optimised, weights)
+        optimised = _in_format(inputs, results, mode, maker.accept_inplace, weights)
         _share_c_code(optimised)
 
         # The graph as written, and what the rewrites noted, hold the weights as they were before folding.
@@ -59,6 +61,18 @@ def freeze(fn: Any, *, weights: str | None = None, outputs: Sequence[int | str] 
     return frozen
 
 
+def _in_format(
+    inputs: list[Any], outputs: list[Any], mode: Any, accept_inplace: bool, number_format: str | None
+) -> gof.FunctionGraph:
+    """A model whose products are in float32 keeps whatever else it does in float64, unless that is asked."""
+    if number_format != "float32":
+        with contextlib.suppress(ProductInFloat64):
+            return _optimised(inputs, outputs, mode, accept_inplace, number_format)
+    if not accept_inplace:  # or the graph is optimised already, and its Ops have their dtypes built in
+        narrow(inputs, outputs)
+    return _optimised(inputs, outputs, mode, accept_inplace, number_format)
+
+
 def _optimised(
     inputs: list[Any], outputs: list[Any], mode: Any, accept_inplace: bool, number_format: str | None
 ) -> gof.FunctionGraph:
@@ -68,7 +82,9 @@ def _optimised(
         if accept_inplace:
             optimizer = optimizer.excluding(*ONLY_ONCE)
     mode = theano.Mode("vm", optimizer)  # it is never linked
-    return FunctionMaker(inputs, outputs, mode, accept_inplace, on_unused_input="ignore").fgraph
+    fgraph = FunctionMaker(inputs, outputs, mode, accept_inplace, on_unused_input="ignore").fgraph
+    freeze_graph(fgraph, number_format)
+    return fgraph
 
 
 def _share_c_code(fgraph: gof.FunctionGraph) -> None:

@@ -8,7 +8,6 @@ from collections import defaultdict
 from typing import Any, NamedTuple
 
 import numpy as np
-import theano.tensor as T
 from theano import gof
 
 from ..cell.ir.layout import Layout
@@ -54,7 +53,7 @@ class Rounding:
         matrices, number_format = constant_matrices(node), self.number_format
         uses = _uses(node)
         if number_format in CODED and any(uses[i].reads_pixels or _is_tiny(x) for i, x in matrices.items()):
-            number_format = None
+            number_format = "float32"
         if number_format == "int8":
             accurate = {i: self._accurate_int8(x, uses[i]) for i, x in matrices.items()}
             if all(x is not None for x in accurate.values()):
@@ -63,6 +62,8 @@ class Rounding:
         return {i: self._rounded(number_format, x, uses[i].summed_axis) for i, x in matrices.items()}
 
     def _accurate_int8(self, matrix: Variable, use: _Use) -> Variable | None:
+        if any(part.columns[1] is None for part in use.parts):
+            return None  # any few of its columns may be a product of their own
         unscaled = None
         for headroom in _HEADROOMS:
             coded = self._in_int8(matrix, use.summed_axis, headroom)
@@ -75,11 +76,7 @@ class Rounding:
 
 
 def _rounded(number_format: str | None, matrix: Variable, summed_axis: int) -> Variable:
-    if number_format:
-        return FORMATS[number_format](matrix, summed_axis)
-    # The runtime would copy an array with gaps at each call.
-    has_gaps = not matrix.data.flags.forc
-    return T.TensorConstant(matrix.type, matrix.data.copy(), matrix.name) if has_gaps else matrix
+    return FORMATS[number_format or "float32"](matrix, summed_axis)
 
 
 def _is_tiny(matrix: Variable) -> bool:
@@ -87,7 +84,7 @@ def _is_tiny(matrix: Variable) -> bool:
 
 
 def _uses(node: gof.Apply) -> dict[int, _Use]:
-    """For each constant matrix. An axis that is cut where only a call can tell is taken whole."""
+    """For each constant matrix. An axis that is cut where only a call can tell has no stop."""
     layout = node.op.layout_for(node.inputs)
     known = _known_sizes(layout, node.inputs)
 

@@ -22,6 +22,10 @@ from . import products
 from .rounding import Rounding
 
 
+class ProductInFloat64(ValueError):
+    """Each number format is for products in float32."""
+
+
 def freeze_graph(fgraph: gof.FunctionGraph, number_format: str | None) -> None:
     """Inputs change their dtypes behind the back of `fgraph`, which is then good only for copying."""
     rounding = Rounding(number_format)
@@ -85,7 +89,7 @@ def _freeze_cell(node: gof.Apply, rounding: Rounding) -> None:
 
 def _check(matrix: Variable, number_format: str) -> None:
     _check_dtype(matrix, matrix.dtype, number_format)
-    if (unfit := matrix.data[~np.isfinite(matrix.data)]).size:
+    if number_format != "float32" and (unfit := matrix.data[~np.isfinite(matrix.data)]).size:
         raise ValueError(
             f"{_name(matrix)} holds {unfit[0]}, and weights={number_format!r} needs finite weights"
         )
@@ -94,8 +98,9 @@ def _check(matrix: Variable, number_format: str) -> None:
 def _check_dtype(matrix: Variable, product_dtype: str, number_format: str) -> None:
     if product_dtype != "float32":
         culprit = _name(matrix) if matrix.dtype == product_dtype else f"the product with {_name(matrix)}"
-        raise ValueError(
-            f"weights is {number_format!r}, which is for float32 models, and {culprit} is {product_dtype}"
+        raise ProductInFloat64(
+            f"weights is {number_format!r}, and {culprit} is {product_dtype} in a graph that cannot be "
+            "converted to float32, such as that of an OpFromGraph, a copy or a frozen function"
         )
 
 

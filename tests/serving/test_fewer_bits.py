@@ -200,10 +200,12 @@ def test_what_cannot_be_rounded_is_named(weights):
     attempts = {
         "W holds nan": lambda: product_with(np.full((2, 2), np.nan), weights),
         "E holds inf": lambda: theano.function([words], theano.shared(table, "E")[words]),
-        "float32 models, and W is float64": lambda: theano.function(
+        "W is float64 in a graph that cannot be converted": lambda: theano.function(
             [x], x.dot(theano.shared(np.eye(2), "W"))
+        ).copy(),
+        r"W holds 1e\+300, which is too large": lambda: theano.function(
+            [x], x.dot(theano.shared(np.eye(2) * 1e300, "W"))
         ),
-        "float32 models, and .* is float64": lambda: theano.function([x], x.dot(theano.shared(random(2, 2)))),
     }
     for message, attempt in attempts.items():
         with pytest.raises(ValueError, match=message):

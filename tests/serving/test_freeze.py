@@ -226,9 +226,8 @@ def test_empty_and_single_matrices(shape):
         (
             lambda: product_with(random(2, 2), weights="int4"),
             ValueError,
-            "'int4'; it must be None or one of 'float16', 'bfloat16', 'int8'",
+            "'int4'; it must be None or one of 'float32', 'float16', 'bfloat16', 'int8'",
         ),
-        (lambda: product_with(np.eye(2), weights="float16"), ValueError, "float32 models, and W is float64"),
         (lambda: product_with(np.full((2, 2), -np.inf, "f"), weights="float16"), ValueError, "W holds -inf"),
         (lambda: product_with(np.full((2, 2), np.nan, "f"), weights="float16"), ValueError, "W holds nan"),
         (lambda: product_with(random(2, 2))(random(2, 3)), ValueError, r"the matrix has shape \(2, 2\)"),
