@@ -101,6 +101,14 @@ def test_each_call_has_its_own_step_of_a_scan_that_is_left_to_theano(copies, in_
     assert side_by_side(in_a_call, lambda k: functions[k](vector(k))[0][0]) == [0, 9, 18]
 
 
+@pytest.mark.parametrize("linker", ["cvm", "py"])
+def test_a_copy_has_its_own_step_of_a_gradient_scan_too(linker):
+    h = theano.scan(lambda x, h: h * x, x, x[0] ** 0, mode=theano.Mode(linker))[0]
+    function = theano.function([x], [T.grad(h[-1], x)], mode=theano.Mode(linker).excluding("mklrnn"))
+    for each in (function, function.copy()):
+        np.testing.assert_allclose(each(vector(2, 3, 5))[0], [15, 10, 6])
+
+
 @pytest.mark.parametrize("trust_input", [False, True])
 def test_defaults_keywords_and_keys_hold_in_every_thread(trust_input, in_a_call):
     frozen = mklrnn.freeze(theano.function([x, theano.In(y, value=vector(10))], {"sum": paused(x) + y}))

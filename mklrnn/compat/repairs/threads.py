@@ -147,11 +147,12 @@ def _replica(function: Any, input_storage: list[list[Any]]) -> Any:
 
 def with_own_step(scan: Any) -> Any:
     """A scan's Op keeps its compiled step, and is shared by a function's copies and replicas."""
-    if vars(scan.fn).get("is_in_use"):
-        scan = copy.copy(scan)
-        scan.fn = _replica(scan.fn, [[None] for _ in scan.fn.input_storage])
-    scan.fn.is_in_use = True
-    return scan
+    if not vars(scan.fn).get("is_in_use"):
+        scan.fn.is_in_use = True
+        return scan
+    own = object.__new__(type(scan))  # `copy` would have it forget which outputs its step writes in place
+    vars(own).update(vars(scan), fn=_replica(scan.fn, [[None] for _ in scan.fn.input_storage]))
+    return own
 
 
 def _after_fork() -> None:
