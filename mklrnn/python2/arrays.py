@@ -76,16 +76,37 @@ def _regular(value: Any) -> Any:
     return value
 
 
-def _encoded(value: Any) -> Any:
-    return type(value)(map(_encoded, value)) if type(value) in (list, tuple) else to_bytes(value)
+def _encoded(value: Any, dtype: np.dtype[Any]) -> Any:
+    """With bytes in place of the strings that go into an array or a field of bytes."""
+    if dtype.names and type(value) is tuple and len(value) == len(dtype):
+        return tuple(_encoded(field, dtype[i].base) for i, field in enumerate(value))
+    if isinstance(value, list | tuple):
+        return [_encoded(item, dtype) for item in value]
+    return to_bytes(value) if dtype.kind == "S" else value
+
+
+def _holds_bytes(dtype: np.dtype[Any]) -> bool:
+    return dtype.base.kind == "S" or any(_holds_bytes(dtype[name]) for name in dtype.names or ())
+
+
+# The places of the values and of the dtype among a function's arguments.
+_TAKE_A_DTYPE = {"array": (0, 1), "asarray": (0, 1), "asanyarray": (0, 1), "full": (1, 2)}
+
+
+def _with_bytes(name: str, arguments: tuple[Any, ...], options: dict[str, Any]) -> tuple[Any, ...]:
+    values, place = _TAKE_A_DTYPE[name]
+    dtype = arguments[place] if place < len(arguments) else options.get("dtype")
+    if dtype is None or values >= len(arguments) or not _holds_bytes(dtype := np.dtype(dtype)):
+        return arguments
+    return *arguments[:values], _encoded(arguments[values], dtype), *arguments[values + 1 :]
 
 
 def of_ragged(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
     """Call a function that makes arrays of its arguments."""
+    if function.__name__ in _TAKE_A_DTYPE:
+        arguments = _with_bytes(function.__name__, arguments, options)
     try:
         return as_strings(function(*arguments, **options))
-    except UnicodeEncodeError:  # Byte strings, for an array of bytes.
-        return as_strings(function(_encoded(arguments[0]), *arguments[1:], **options))
     except ValueError as error:
         if not _is_ragged(error):
             raise

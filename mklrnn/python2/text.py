@@ -10,7 +10,6 @@ import re
 from typing import Any
 
 _HIGH_BYTE = re.compile("[\udc80-\udcff]")
-_WIDE = re.compile("[^\0-\x7f\udc80-\udcff]")
 _BYTE_CODECS = ("base64", "bz2", "hex", "zip", "zlib")
 
 
@@ -38,8 +37,7 @@ def encode(text: str, encoding: str = "utf-8", errors: str = "strict") -> str:
 
 
 def decode(text: str, encoding: str = "utf-8", errors: str = "strict") -> str:
-    if _WIDE.search(text):
-        return to_bytes(text).decode("utf-8", errors)
+    """Text that is decoded already, such as a file's name, stands for its bytes in UTF-8."""
     if encoding.replace("-", "_") == "string_escape":
         return from_bytes(codecs.escape_decode(to_bytes(text))[0])
     return from_bytes(codecs.decode(to_bytes(text), encoding, errors))
