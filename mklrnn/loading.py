@@ -2,35 +2,43 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import gzip
 import io
 import os
 import re
+import tempfile
 import weakref
 import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pickle import UnpicklingError
 from typing import IO, Any
 
 import numpy as np
 
 from .compat.pickles.data_only import DataUnpickler
-from .compat.pickles.old_pickles import Unpickler
+from .compat.pickles.limits import LimitedUnpickler
+from .compat.pickles.npy import read_array
+from .compat.pickles.streams import MAX_COMPRESSION, Stream, remaining_size
 
-Reader = Callable[[IO[bytes]], Unpickler]
+Unpickle = Callable[..., Any]
 
-_GZIP, _ZIP = b"\x1f\x8b", b"PK\x03\x04"
+_GZIP, _ZIP = b"\x1f\x8b", (b"PK\x03\x04", b"PK\x05\x06")
+_MAX_GZIPS = 4  # One in another: a web server may pack a file again.
 _HEAD = 512
 _CONTAINER_ERRORS = (EOFError, gzip.BadGzipFile, zipfile.BadZipFile, zlib.error)
 
-# A protocol's number; or in protocols 0 and 1, a container, a class, or a single value and its end.
-_PICKLE = re.compile(rb"\x80[\x02-\x05]|[(\]})]|c[\w.]+\r?\n|[ILF][-\d]|S['\"]|N\.|[KMJGUTXV].*\.", re.S)
+# A protocol's number; or in protocols 0 and 1, a container, a class, or a single value that ends or is long.
+_PICKLE = re.compile(
+    rb"\x80[\x02-\x05]|[(\]})]|c[\w.]+\r?\n|[ILF][-\d]|S['\"]|N\.|[KMJGUTXV](?:.*\.|.{%d})" % (_HEAD - 1),
+    re.S,
+)
 
 _OTHER_FILES = {
     rb"\Z": "empty",
-    rb"\x93NUMPY": "a .npy file; numpy.load opens it",
+    re.escape(_GZIP): f"gzipped more than {_MAX_GZIPS} times",
     rb"\x89HDF": "an HDF5 file; keras.models.load_model or h5py opens it",
     rb"(?s).{257}ustar": "a tar archive; blocks.serialization.load opens the checkpoints of Blocks",
     rb"ZF0x|\x78[\x01\x5e\x9c\xda]": "compressed with zlib, as by joblib; joblib.load opens such files",
@@ -41,20 +49,21 @@ _OTHER_FILES = {
 }
 
 
-# For an open file that is gzipped or a pipe: its unread contents, and where it stood when they were taken.
-_rests: weakref.WeakKeyDictionary[Any, tuple[io.BytesIO, int | None]] = weakref.WeakKeyDictionary()
+# For each open file: the stream that has read ahead in it, and where that left the file.
+_streams: weakref.WeakKeyDictionary[Any, tuple[Stream, int | None]] = weakref.WeakKeyDictionary()
 
 
 def load(
     path_or_file: str | os.PathLike[str] | IO[bytes], *, trusted: bool = False, encoding: str = "utf-8"
 ) -> Any:
-    """Open a pickle that Python 2 or 3 wrote with Theano 0.7 to 1.0, on a CPU or a GPU.
+    """Open what Python 2 or 3 stored with NumPy, or with Theano 0.7 to 1.0 on a CPU or a GPU.
 
-    The file may be plain, gzipped, or made by `theano.misc.pkl_utils.dump`. `encoding` is that of Python 2's
-    strings. A file that cannot be read raises `pickle.UnpicklingError`, which says why.
+    The file is a pickle, an archive of `theano.misc.pkl_utils.dump`, a .npy or an .npz file, and may be
+    gzipped. `encoding` is that of Python 2's strings. A file that cannot be read raises
+    `pickle.UnpicklingError`, which says why.
 
-    By default it may hold only data: arrays, numbers, containers, random states, options and shared
-    variables. If it is `trusted`, it can run code, like any pickle; each function is compiled again.
+    By default it may hold only data: arrays, sparse matrices, numbers, containers, random states, options and
+    shared variables. If it is `trusted`, it can run code, like any pickle; each function is compiled again.
     """
     if not isinstance(trusted, bool):
         raise TypeError(f"trusted is {trusted!r}; it must be True or False")
@@ -66,96 +75,125 @@ def load(
         raise TypeError(
             f"path_or_file is a {type(path_or_file).__name__}; it must be a path, or a file opened with 'rb'"
         )
-    name = getattr(path_or_file, "name", None)
+    unpickle = functools.partial(_unpickle, _Reader if trusted else DataUnpickler, encoding)
+    file = path_or_file
+    stream, left_at = _streams.pop(file, (None, None))
+    with _naming_the_fault(file):
+        if stream is None or left_at != _position(file):
+            is_first, stream = not _position(file), _unpacked(file)
+        else:
+            is_first = False
+        has_ended = not is_first and not stream.head(1)
+        result = None if has_ended else _load(file, stream, unpickle)
+        if stream.is_unpacked:
+            stream.head(1)  # At the end, the checksum is tested.
+        else:
+            stream.hand_back()
+    if stream.is_unpacked or not file.seekable():
+        _streams[file] = stream, _position(file)
+    if has_ended:
+        raise EOFError("the file holds no further pickle")  # As `pickle.load` ends a loop over several.
+    return result
+
+
+def _position(file: IO[bytes]) -> int | None:
+    return file.tell() if file.seekable() else None
+
+
+@contextlib.contextmanager
+def _naming_the_fault(file: IO[bytes]) -> Iterator[None]:
     try:
-        file = _contents(path_or_file)
-        if not file.tell() or _head(file):
-            return _load(file, functools.partial(_Reader if trusted else _DataReader, encoding=encoding))
-    except (UnpicklingError, *_CONTAINER_ERRORS) as error:
-        fault = error if isinstance(error, UnpicklingError) else f"it is truncated or damaged ({error})"
+        yield
+    except Exception as error:
+        if isinstance(error, UnpicklingError):
+            fault = str(error)
+        elif isinstance(error, _CONTAINER_ERRORS):
+            fault = f"it is truncated or damaged ({error})"
+        elif isinstance(error, OSError | MemoryError):
+            raise
+        else:
+            fault = f"it is damaged, or an object in it cannot be restored ({error!r:.300})"
+        name = getattr(file, "name", None)
         raise UnpicklingError(
             f"cannot load {name if isinstance(name, str) else 'the file'}: {fault}"
         ) from error
-    raise EOFError("the file holds no further pickle")  # As `pickle.load` ends a loop over several.
 
 
-def _contents(source: IO[bytes]) -> IO[bytes]:
-    """Unpacked, and open to seeking. A checksum is tested before anything runs."""
-
-    def position() -> int | None:
-        return source.tell() if source.seekable() else None
-
-    if source in _rests and _rests[source][1] == position():
-        return _rests[source][0]
-    if source.seekable() and not _head(source).startswith(_GZIP):
-        return source
-    data = source.read()
-    while data.startswith(_GZIP):
-        data = gzip.decompress(data)
-    _rests[source] = io.BytesIO(data), position()
-    return _rests[source][0]
+def _unpacked(file: IO[bytes]) -> Stream:
+    size = remaining_size(file)
+    stream = Stream(weakref.proxy(file), size)
+    for _ in range(_MAX_GZIPS):
+        if stream.head(2) == _GZIP:
+            source = gzip.GzipFile(fileobj=io.BufferedReader(stream), mode="rb")
+            stream = Stream(source, size and size * MAX_COMPRESSION, is_unpacked=True)
+    return stream
 
 
-def _head(file: IO[bytes]) -> bytes:
-    start = file.tell()
-    head = file.read(_HEAD)
-    file.seek(start)
-    return head
-
-
-def _load(file: IO[bytes], reader: Reader) -> Any:
-    head = _head(file)
+def _load(file: IO[bytes], stream: Stream, unpickle: Unpickle) -> Any:
+    head = stream.head(_HEAD)
     if head.startswith(_ZIP):
-        return _load_archive(file, reader)
+        return _load_archive(file, stream, unpickle)
+    if head.startswith(np.lib.format.MAGIC_PREFIX):
+        return read_array(stream, unpickle)
     for pattern, kind in _OTHER_FILES.items():
         if re.match(pattern, head):
             raise UnpicklingError(f"it is {kind}")
     if not _PICKLE.match(head):
         raise UnpicklingError(f"it is not a pickle; it begins with {head[:20]!r}")
-    return reader(file).load()
+    return unpickle(stream)
 
 
-def _load_archive(file: IO[bytes], reader: Reader) -> Any:
-    with zipfile.ZipFile(file) as archive:
-        if "pkl" not in archive.namelist():
-            arrays = all(name.endswith(".npy") for name in archive.namelist())
-            raise UnpicklingError(
-                "it is an .npz file; numpy.load opens it"
-                if arrays
-                else "it is a zip archive without the entry 'pkl' that pkl_utils.dump writes"
-            )
-        unpickler = reader(io.BytesIO(archive.read("pkl")))
-        vars(unpickler)["persistent_load"] = functools.cache(functools.partial(_array_of, archive, reader))
-        return unpickler.load()
+def _load_archive(file: IO[bytes], stream: Stream, unpickle: Unpickle) -> Any:
+    """Its index is at its end, so one that is gzipped or comes through a pipe is copied first."""
+    with contextlib.ExitStack() as stack:
+        if stream.is_unpacked or not file.seekable():
+            file = stack.enter_context(tempfile.TemporaryFile())
+            while block := stream.read():
+                stream.check_size(stream.position)
+                file.write(block)
+        stream.hand_back()
+        size = file.seek(0, os.SEEK_END)
+        stack.callback(file.seek, size)
+        archive = stack.enter_context(zipfile.ZipFile(file))
+        if sum(entry.compress_size for entry in archive.infolist()) > size:
+            raise UnpicklingError("it is damaged: its entries declare more bytes than it has")
+        if "pkl" in (names := archive.namelist()):
+            arrays = functools.cache(functools.partial(_stored_array, archive, unpickle))
+            with _entry(archive, "pkl") as entry:
+                return unpickle(entry, arrays)
+        if not all(name.endswith(".npy") for name in names):
+            raise UnpicklingError("it is a zip archive without the entry 'pkl' that pkl_utils.dump writes")
+        return {
+            name.removesuffix(".npy"): _stored_array(archive, unpickle, f"ndarray.{name}")
+            for name in dict.fromkeys(names)
+        }
 
 
-def _array_of(archive: zipfile.ZipFile, reader: Reader, key: str) -> np.ndarray:
+@contextlib.contextmanager
+def _entry(archive: zipfile.ZipFile, name: str) -> Iterator[Stream]:
+    info = archive.getinfo(name)
+    if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise UnpicklingError(f"its entry {name} is compressed in another way than NumPy's and Theano's")
+    with archive.open(info) as file:
+        stream = Stream(file, info.compress_size * (MAX_COMPRESSION if info.compress_type else 1), True)
+        stream.check_size(info.file_size)
+        stream.max_size = info.file_size
+        yield stream
+        stream.head(1)  # At the end, the checksum is tested.
+
+
+def _stored_array(archive: zipfile.ZipFile, unpickle: Unpickle, key: str) -> np.ndarray:
     """`pkl_utils.dump` stores each array as an entry of its own, and leaves `KIND.ENTRY` in the pickle."""
-    kind, entry = key.split(".", 1)
-    with archive.open(entry) as file:
+    kind, name = key.split(".", 1)
+    if kind not in ("ndarray", "cuda_ndarray", "gpuarray"):
+        raise UnpicklingError(f"it is damaged: it refers to an array of the kind {kind[:20]!r}")
+    with _entry(archive, name) as entry:
         if kind == "gpuarray":
-            reader(file).load()  # The name of the GPU.
-        start, is_short = file.tell(), np.lib.format.read_magic(file) == (1, 0)
-        read_header = np.lib.format.read_array_header_1_0 if is_short else np.lib.format.read_array_header_2_0
-        if read_header(file)[2].hasobject:
-            return reader(file).load()
-        file.seek(start)
-        return np.lib.format.read_array(file)
+            unpickle(entry)  # The name of the GPU.
+        return read_array(entry, unpickle)
 
 
-class _Reader(Unpickler):
-    """Turns whatever stops the reading into an error that names its cause."""
-
-    def load(self) -> Any:
-        try:
-            return super().load()
-        except (UnpicklingError, OSError, MemoryError, *_CONTAINER_ERRORS):
-            raise
-        except Exception as error:
-            raise UnpicklingError(
-                f"it is damaged, or an object in it cannot be restored ({error!r})"
-            ) from error
-
+class _Reader(LimitedUnpickler):
     def find_class(self, module: str, name: str) -> Any:
         try:
             return super().find_class(module, name)
@@ -166,5 +204,8 @@ class _Reader(Unpickler):
             raise UnpicklingError(f"it needs {module}.{name} ({error}); {remedy}") from error
 
 
-class _DataReader(_Reader, DataUnpickler):
-    """The same, for data alone."""
+def _unpickle(kind: type[LimitedUnpickler], encoding: str, stream: Stream, arrays: Any = None) -> Any:
+    unpickler = kind(stream, encoding)
+    if arrays:
+        vars(unpickler)["persistent_load"] = arrays
+    return unpickler.load()

@@ -35,15 +35,15 @@ class _Undecoded(str):
     """A string that is no text in the file's encoding, with one character for each byte."""
 
 
-class _NotPlain(Exception):
-    pass
+class NotPlain(Exception):
+    """The unpickler that is written in C cannot read this pickle."""
 
 
 class _PlainUnpickler(pickle.Unpickler):
     """Reads only what names no class, so that an attempt that fails has had no effect."""
 
     def find_class(self, module: str, name: str) -> Any:
-        raise _NotPlain
+        raise NotPlain
 
 
 class Unpickler(pickle._Unpickler):
@@ -73,10 +73,10 @@ class Unpickler(pickle._Unpickler):
         self._start = True
         try:
             return self._load_plain_data()
-        except _NotPlain:
+        except NotPlain:
             pass
         try:
-            result = super().load()
+            result = self._interpret()
             for text in self._undecoded.values():
                 self._refuse(text.encode("latin1"))
             if "_theano" in vars(self):
@@ -85,6 +85,9 @@ class Unpickler(pickle._Unpickler):
         finally:
             vars(self).pop("_theano", None)
 
+    def _interpret(self) -> Any:
+        return super().load()
+
     def _load_plain_data(self) -> Any:
         """A corpus of millions of numbers needs none of the repairs, and is read ten times as fast in C."""
         if (
@@ -92,17 +95,17 @@ class Unpickler(pickle._Unpickler):
             or not isinstance(self._file, io.BufferedReader | io.BytesIO)
             or not self._file.seekable()
         ):
-            raise _NotPlain
+            raise NotPlain
         start = self._file.tell()
         try:
             if self._file.readline(80).endswith(b"\r\n"):
-                raise _NotPlain
+                raise NotPlain
             self._file.seek(start)
             reader = _PlainUnpickler(self._file, encoding=self.encoding, errors=self.errors)
             result = reader.load()
         except Exception:
             self._file.seek(start)
-            raise _NotPlain from None
+            raise NotPlain from None
         self.memo.update(reader.memo.copy())
         return result
 
@@ -113,10 +116,11 @@ class Unpickler(pickle._Unpickler):
         self._start = False
         return data
 
-    def _read_line(self) -> bytes:
-        line = self._file.readline()
+    def _read_line(self, limit: int = -1) -> bytes:
+        line = self._file.readline(limit)
         if not line.endswith(b"\n"):
-            raise pickle.UnpicklingError("the pickle is truncated")
+            too_long = f"it has a number or a name of more than {limit:,} bytes"
+            raise pickle.UnpicklingError(too_long if len(line) == limit else "the pickle is truncated")
         # Python 2 on Windows ended lines with CR LF, if the file was opened as text.
         if self._windows is None:
             self._windows = line.endswith(b"\r\n")

@@ -242,8 +242,6 @@ def write_zip(file):
 
 FAULTY = {
     "empty": b"",
-    "a .npy file": saved(lambda file: np.save(file, [1])),
-    "an .npz file": saved(lambda file: np.savez(file, [1])),
     "an HDF5 file": b"\x89HDF\r\n\x1a\n" + bytes(100),
     "a tar archive": saved(write_tar),
     "without the entry 'pkl'": saved(write_zip),

@@ -1,0 +1,269 @@
+"""What a file of data may name, and with which arguments it may call it.
+
+Each name is listed exactly. Where the real thing is not safe with all arguments of the listed types, as
+NumPy's arrays and dtypes trust their states and Theano's types reach the compiler, a stand-in checks the
+fields and builds the object anew.
+"""
+
+import argparse
+import array
+import collections
+import copyreg
+import datetime
+import decimal
+import fractions
+import importlib
+import optparse
+import pathlib
+import pickle
+import random
+import re
+import types
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import numpy as np
+
+from .old_pickles import GPU_ARRAYS
+from .sparse import is_sparse
+
+MAX_FIELDS = 100_000
+
+
+def refuse(what: str) -> NoReturn:
+    raise pickle.UnpicklingError(
+        f"it holds {what}, which is more than data. If you trust the file to run code, pass trusted=True"
+    )
+
+
+def _empty_array(kind: type, shape: object, dtype: object) -> np.ndarray:
+    if kind not in (np.ndarray, np.matrix, np.recarray, np.memmap, np.char.chararray):
+        refuse("an array of another class")
+    return np.ndarray.__new__(kind, (0,), "S1" if kind is np.char.chararray else "b")
+
+
+def _empty_masked_array(kind: type, base: type, shape: object, dtype: object) -> np.ndarray:
+    return np.ma.MaskedArray(np.empty(0, "b"), np.empty(0, bool))
+
+
+def _from_buffer(data: bytes, dtype: np.dtype[Any], shape: tuple[int, ...], order: str) -> np.ndarray:
+    return np.frombuffer(data, dtype).reshape(shape, order=order)  # type: ignore[call-overload]
+
+
+def _on_host(values: np.ndarray, context: object = None) -> np.ndarray:
+    return values
+
+
+def _latin1(text: str, encoding: str) -> bytes:
+    return text.encode("latin1") if encoding in ("latin1", "latin-1") else refuse(f"the codec {encoding}")
+
+
+def _bit_generator(name: str = "MT19937") -> Any:
+    if name not in ("MT19937", "PCG64", "PCG64DXSM", "SFC64"):
+        refuse(f"the generator {name}")
+    return getattr(np.random, name)(0)
+
+
+def _random_state(name: str = "MT19937", constructor: object = None) -> Any:
+    return np.random.RandomState(_bit_generator(name))
+
+
+def _generator(name: str, constructor: object = None) -> Any:
+    return np.random.Generator(_bit_generator(name))
+
+
+def _count_fields(dtype: np.dtype[Any], room: int = MAX_FIELDS, depth: int = 0) -> int:
+    """Returns the room that is left."""
+    if room <= 0 or depth > 32:
+        raise pickle.UnpicklingError(f"a dtype in it has more than 32 levels or {MAX_FIELDS:,} fields")
+    for part in [dtype.base] if dtype.subdtype else [dtype[name] for name in dtype.names or ()]:
+        room = _count_fields(part, room - 1, depth + 1)
+    return room
+
+
+def built_dtype(plain: np.dtype[Any], state: Any) -> np.dtype[Any]:
+    """From its description alone. The state also has sizes and flags, which NumPy would believe."""
+    _, order, subarray, names, fields, size, *rest = state
+    if subarray is None and names is None:
+        if plain.kind in "mM":
+            unit, count = rest[-1][1][:2]
+            unit = str(unit, "ascii") if isinstance(unit, bytes) else unit
+            plain = plain if unit == "generic" else np.dtype(f"{plain.kind}8[{count:d}{unit:s}]")
+        return plain.newbyteorder(order)
+    parts = [subarray] if subarray else [fields[str.__str__(name)] for name in names]
+    room = MAX_FIELDS
+    for part in parts:
+        room = (
+            _count_fields(part[0], room - 1, 1)
+            if isinstance(part[0], np.dtype)
+            else refuse("a field of no dtype")
+        )
+    if subarray:
+        return np.dtype((subarray[0], tuple(map(int, subarray[1]))))
+    formats, offsets, titles = ([(*part, None)[i] for part in parts] for i in range(3))
+    layout = {"names": names, "formats": formats, "offsets": offsets, "titles": titles, "itemsize": size}
+    return np.dtype((plain.type, layout))
+
+
+class Fields:
+    """The type, the container or the tag of a shared variable. It stays inert."""
+
+
+class Shared:
+    """Gives way to the shared variable, of whose state only the name, the type and the value are read."""
+
+
+def built_shared(state: dict[str, Any]) -> Any:
+    import theano
+
+    kind, container, name = vars(state["type"]), vars(state["container"]), state.get("name")
+    (value,) = container["storage"]
+    if not isinstance(name, str | None):
+        refuse("a shared variable whose name is no text")
+    if is_sparse(type(value)):
+        return importlib.import_module("theano.sparse").shared(value, name, borrow=True)
+    if "broadcastable" in kind:
+        pattern = tuple(map(bool, kind["broadcastable"]))
+        is_array = isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufc"
+        if not is_array or value.dtype.name != kind.get("dtype", "float32"):
+            refuse("a shared variable whose value is not of its type")
+        downcasts = container.get("allow_downcast")
+        options = {"strict": bool(container.get("strict")), "allow_downcast": downcasts and True}
+        if not pattern:
+            return theano.shared(value[()], name, **options)
+        return theano.shared(value, name, borrow=True, broadcastable=pattern, **options)
+    return theano.shared(value, name)
+
+
+_NUMBERS = (
+    "bool_ float16 float32 float64 complex64 complex128 int8 int16 int32 int64 uint8 uint16 uint32 uint64"
+)
+AS_THEY_ARE = {
+    "builtins": "bool bytearray bytes complex dict float frozenset int list object range set slice str tuple",
+    "collections": "Counter OrderedDict defaultdict deque",
+    "copyreg": "_reconstructor",
+    "argparse": "Namespace",
+    "optparse": "Values",
+    "types": "SimpleNamespace",
+    "datetime": "date datetime time timedelta timezone",
+    "decimal": "Decimal",
+    "fractions": "Fraction",
+    "array": "array _array_reconstructor",
+    "random": "Random",
+    "numpy": f"chararray dtype matrix memmap ndarray recarray record {_NUMBERS}",
+    "numpy.core.multiarray": "scalar",
+    "numpy.ma.core": "MaskedArray",
+}
+_PATHS = {
+    "PosixPath": pathlib.PosixPath,
+    "PurePosixPath": pathlib.PurePosixPath,
+    "WindowsPath": pathlib.PureWindowsPath,  # The other cannot be made here.
+    "PureWindowsPath": pathlib.PureWindowsPath,
+}
+_GPU_MODULES = ("theano.sandbox.gpuarray.type", "theano.gpuarray.type")
+STAND_INS: dict[tuple[str, str], Callable[..., Any]] = {
+    ("_codecs", "encode"): _latin1,
+    **{
+        (module, name): _PATHS[name]
+        for module in ("pathlib", "pathlib._local", "pathlib2")
+        for name in _PATHS
+    },
+    ("numpy.matrixlib.defmatrix", "matrix"): np.matrix,
+    ("numpy.core.memmap", "memmap"): np.memmap,
+    ("numpy.core.records", "record"): np.record,
+    **{(module, "recarray"): np.recarray for module in ("numpy.core.records", "numpy.rec")},
+    **{(module, "chararray"): np.char.chararray for module in ("numpy.core.defchararray", "numpy.char")},
+    ("numpy.ma", "MaskedArray"): np.ma.MaskedArray,
+    ("numpy.core.multiarray", "_reconstruct"): _empty_array,
+    ("numpy.core.numeric", "_frombuffer"): _from_buffer,
+    ("numpy.ma.core", "_mareconstruct"): _empty_masked_array,
+    ("numpy.random", "__RandomState_ctor"): _random_state,
+    ("numpy.random._pickle", "__bit_generator_ctor"): _bit_generator,
+    ("numpy.random._pickle", "__randomstate_ctor"): _random_state,
+    ("numpy.random._pickle", "__generator_ctor"): _generator,
+    **dict.fromkeys(GPU_ARRAYS, _on_host),
+    **dict.fromkeys(
+        [
+            ("theano.compile.sharedvalue", "SharedVariable"),
+            ("theano.tensor.sharedvar", "TensorSharedVariable"),
+            ("theano.tensor.sharedvar", "ScalarSharedVariable"),
+            ("theano.tensor.shared_randomstreams", "RandomStateSharedVariable"),
+            ("theano.sparse.sharedvar", "SparseTensorSharedVariable"),
+            ("theano.sandbox.cuda.var", "CudaNdarraySharedVariable"),
+            *((module, "GpuArraySharedVariable") for module in _GPU_MODULES),
+        ],
+        Shared,
+    ),
+    **dict.fromkeys(
+        [
+            ("theano.gof.link", "Container"),
+            ("theano.gof.type", "Generic"),
+            ("theano.gof.utils", "scratchpad"),
+            ("theano.gof.utils", "ValidatingScratchpad"),
+            ("theano.sparse.type", "SparseType"),
+            ("theano.tensor.basic", "TensorType"),
+            ("theano.tensor.type", "TensorType"),
+            ("theano.tensor.raw_random", "RandomStateType"),
+            ("theano.sandbox.cuda.type", "CudaNdarrayType"),
+            *((module, "GpuArrayType") for module in _GPU_MODULES),
+        ],
+        Fields,
+    ),
+}
+WITH_FIELDS = (Fields, argparse.Namespace, optparse.Values, types.SimpleNamespace, collections.OrderedDict)
+_BLANK = (object, Shared, Fields, argparse.Namespace, optparse.Values, types.SimpleNamespace)
+
+_RAW, _ITEMS, _NONE = (bytes, str), (list, tuple), type(None)
+_INDEX = (int, float, str, np.generic, _NONE)
+
+# For each argument, its types or the pattern of its text. None of them stands for a size, or for more items
+# than it holds, as a `range` does. What is not here may be mentioned, and not called.
+_SIGNATURES: dict[Any, tuple[Any, ...]] = {
+    **dict.fromkeys([*_BLANK, random.Random], ()),
+    **dict.fromkeys([set, frozenset, collections.OrderedDict], (_ITEMS,)),
+    **dict.fromkeys([bytes, bytearray], (_RAW, re.compile("latin-?1"))),
+    **dict.fromkeys([datetime.date, datetime.datetime, datetime.time], (_RAW, datetime.tzinfo)),
+    **dict.fromkeys([range, datetime.timedelta], (int, int, int)),
+    **dict.fromkeys(_PATHS.values(), (str,) * 1000),
+    **dict.fromkeys([_bit_generator, _random_state, _generator], (str, object)),
+    complex: (float, float),
+    slice: (_INDEX, _INDEX, _INDEX),
+    collections.Counter: (dict,),
+    collections.defaultdict: (object,),
+    collections.deque: (_ITEMS, (int, _NONE)),
+    copyreg._reconstructor: (type, type, (dict, _NONE)),  # type: ignore[attr-defined]
+    datetime.timezone: (datetime.timedelta, str),
+    decimal.Decimal: (str,),
+    fractions.Fraction: ((int, re.compile(r"-?\d+(/\d+)?")), int),
+    array.array: (str, (list, *_RAW)),
+    array._array_reconstructor: (type, str, int, bytes),  # type: ignore[attr-defined]
+    np.dtype: ((re.compile(r"[a-zA-Z]\d*"), type), int, int),
+    np.float32(0).__reduce__()[0]: (np.dtype, (*_RAW, np.ndarray)),
+    _latin1: (str, str),
+    _empty_array: (type, object, object),
+    _empty_masked_array: (type, type, object, object),
+    _from_buffer: ((bytes, bytearray), np.dtype, tuple, str),
+    _on_host: (np.ndarray, object),
+}
+
+
+def _fits(value: object, kind: Any) -> bool:
+    if type(kind) is tuple:
+        return any(_fits(value, choice) for choice in kind)
+    if type(kind) is re.Pattern:
+        return isinstance(value, str) and bool(kind.fullmatch(value))
+    return isinstance(value, kind)
+
+
+def check_call(function: Any, arguments: Any) -> None:
+    if not callable(function) or type(arguments) not in _ITEMS:
+        raise pickle.UnpicklingError(f"it is damaged: it calls a {type(function).__name__}")
+    signature = _SIGNATURES.get(function)
+    if signature is None and not (isinstance(function, type) and is_sparse(function) and not arguments):
+        refuse(f"a call of {function.__name__}")
+    if len(arguments) > len(signature or ()) or not all(map(_fits, arguments, signature or ())):
+        refuse(f"a call of {function.__name__} that could fill the memory")
+    if function is copyreg._reconstructor:  # type: ignore[attr-defined]
+        kind, base, _ = arguments
+        if not (kind in _BLANK or is_sparse(kind)) or base not in (object, dict):
+            refuse(f"a {kind.__name__} that is made from a {base.__name__}")

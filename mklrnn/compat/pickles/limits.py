@@ -1,0 +1,135 @@
+"""An unpickler that refuses, early and cheaply, a file that would exhaust the stack or the memory."""
+
+import io
+import pickle
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pickle import UnpicklingError
+from typing import Any
+
+from .old_pickles import Unpickler
+from .plain import load_plain
+from .sparse import is_sparse, restore_sparse, sparse_class
+from .streams import BLOCK, Stream
+
+MAX_DEPTH = 10_000  # Python hashes a tuple, and frees some objects, by unchecked recursion in C.
+MAX_OPEN = 100_000  # Containers that are begun and not finished. Stock Theano's graphs take a few a node.
+MAX_REPEATS = 10_000_000  # Hashing a tuple visits a part as often as it is referred to.
+
+Handler = Callable[[Any], None]
+
+
+@dataclass(slots=True)
+class Nest:
+    value: object  # Kept, so that its id stays its own.
+    depth: int = 0
+    size: int = 0  # Of a tuple or a frozen set, with those in it.
+    is_placed: bool = False  # In another. Its depth is then fixed, or each turn of a cycle would add to it.
+
+
+def _measuring(stock: Handler) -> Handler:
+    def load(self: "LimitedUnpickler") -> None:
+        stock(self)
+        self._measure_tuple(self.stack[-1])
+
+    return load
+
+
+class LimitedUnpickler(Unpickler):
+    """Reads one pickle of a stream, and leaves the stream at its end."""
+
+    dispatch: dict[int, Handler] = dict(Unpickler.dispatch)  # type: ignore[assignment]
+    metastack: list[list[Any]]
+
+    def __init__(self, stream: Stream, encoding: str) -> None:
+        super().__init__(stream, encoding=encoding)  # type: ignore[arg-type]
+        self._stream = stream
+        self._nests: dict[int, Nest] = {}
+        self._opcode = b""
+
+    def find_class(self, module: str, name: str) -> Any:
+        return sparse_class(module, name) or super().find_class(module, name)
+
+    def _load_plain_data(self) -> Any:
+        return load_plain(self._stream, self.encoding, MAX_DEPTH)
+
+    def _interpret(self) -> Any:
+        file = self._file = io.BufferedReader(self._stream, BLOCK)
+        self.read, self.readline = self._read, self._read_line
+        self.stack, self.metastack = [], []
+        self.append, read, dispatch = self.stack.append, file.read, self.dispatch
+        outermost = self.stack
+        try:
+            while len(self.metastack) <= MAX_OPEN and len(outermost) <= MAX_OPEN:
+                for _ in range(1000):
+                    self._opcode = opcode = read(1) or self._read(1)
+                    dispatch[opcode[0]](self)
+            raise UnpicklingError(f"it nests more than {MAX_OPEN:,} levels deep")
+        except pickle._Stop as stop:  # type: ignore[attr-defined]
+            self._stream.put_back(bytearray(read(self._stream.position - file.tell())))
+            return stop.value
+        finally:
+            file.detach()
+            del self.read, self.readline  # They make a cycle, which would keep the memo.
+
+    def _read(self, size: int) -> bytes:
+        if size > BLOCK:
+            self._stream.check_size(size)
+        data = self._file.read(size)
+        if len(data) < size:
+            raise UnpicklingError("the pickle is truncated")
+        return data
+
+    def _read_line(self, limit: int = BLOCK) -> bytes:
+        return super()._read_line(-1 if self._opcode in b"SV" else limit)
+
+    def _read_size(self) -> int:
+        size = int.from_bytes(self._read(8), "little")
+        self._stream.check_size(size)
+        return size
+
+    def _load_bytearray(self) -> None:
+        """It grows as its bytes arrive."""
+        size, data = self._read_size(), bytearray()
+        while len(data) < size:
+            data += self._read(min(size - len(data), 4 * BLOCK))
+        self.append(data)
+
+    def _load_build(self) -> None:
+        instance = self.stack[-2]
+        if not is_sparse(type(instance)):
+            super()._load_build()
+            return
+        state = self.stack.pop()
+        restore_sparse(instance, state)
+        self._keep_own_attributes(instance, state)
+
+    def _keep_own_attributes(self, matrix: Any, state: dict[str, Any]) -> None:
+        vars(matrix).update({name: state[name] for name in state if not hasattr(matrix, name)})
+
+    def _place(self, items: Iterable[object]) -> list[Nest]:
+        """Those of `items` that hold others."""
+        nests = self._nests
+        inner = [nests[key] for key in map(id, items) if key in nests]
+        for nest in inner:
+            nest.is_placed = True
+        return inner
+
+    def _check_depth(self, depth: int) -> None:
+        if depth > MAX_DEPTH:
+            raise UnpicklingError(f"it nests more than {MAX_DEPTH:,} levels deep")
+
+    def _measure_tuple(self, items: Any) -> None:
+        depth, size = 1, len(items)
+        for nest in self._place(items):
+            depth, size = max(depth, nest.depth + 1), size + nest.size
+        self._check_depth(depth)
+        if size > MAX_REPEATS + self._stream.position:
+            raise UnpicklingError(f"a tuple in it repeats its parts more than {MAX_REPEATS:,} times")
+        self._nests[id(items)] = Nest(items, depth, size)
+
+    dispatch[pickle.BUILD[0]] = _load_build
+    dispatch[pickle.FRAME[0]] = _read_size  # type: ignore[assignment]
+    dispatch[pickle.BYTEARRAY8[0]] = _load_bytearray
+    for _code in pickle.TUPLE + pickle.TUPLE1 + pickle.TUPLE2 + pickle.TUPLE3 + pickle.FROZENSET:
+        dispatch[_code] = _measuring(dispatch[_code])

@@ -1,0 +1,48 @@
+"""NumPy's .npy format, read with a check of what its header declares."""
+
+import io
+import math
+import warnings
+from collections.abc import Callable
+from pickle import UnpicklingError
+from typing import Any
+
+import numpy as np
+from numpy.lib import format as npy
+
+from .streams import Stream
+
+MAX_HEADER = 65_535
+
+
+def _read_header(stream: Stream) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    version, _ = npy.read_magic(stream)
+    if version not in (1, 2, 3):
+        raise UnpicklingError(f"it is a .npy file of version {version}; versions 1 to 3 are known")
+    size = int.from_bytes(stream.read_up_to(2 if version == 1 else 4), "little")
+    if size > MAX_HEADER:
+        raise UnpicklingError(f"it declares a .npy header of {size:,} bytes; the limit is {MAX_HEADER:,}")
+    header = bytes(stream.read_up_to(size))
+    if not header.endswith(b"\n"):
+        raise UnpicklingError("it is truncated or damaged, in the header of an array")
+    if version == 3:  # It differs from 2 in its encoding alone.
+        header = header.decode().encode("ascii", "backslashreplace")
+    with warnings.catch_warnings(action="ignore"):  # That Python 2 wrote it.
+        file = io.BytesIO(len(header).to_bytes(4, "little") + header)
+        return npy.read_array_header_2_0(file, max_header_size=len(header))
+
+
+def read_array(stream: Stream, unpickle: Callable[[Stream], Any]) -> np.ndarray:
+    shape, is_fortran, dtype = _read_header(stream)
+    if dtype.hasobject:
+        array = unpickle(stream)
+        if not isinstance(array, np.ndarray) or array.shape != shape:
+            raise UnpicklingError(f"it is damaged: its header declares an array of shape {shape}")
+        return array
+    stream.check_size(size := math.prod(shape) * dtype.itemsize)
+    data, filled = np.empty(size, np.uint8), 0
+    while filled < size:
+        filled += (count := stream.readinto(data.data[filled:]))
+        if not count:
+            raise UnpicklingError("it is truncated, in the data of an array")
+    return np.ndarray(shape, dtype, data, order="F" if is_fortran else "C")
