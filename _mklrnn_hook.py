@@ -13,9 +13,18 @@ class _FirstImport:
     """A finder that waits for one of the repaired libraries, and then hands over to `mklrnn.compat`."""
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> object:
-        if name in _REPAIRED and "mklrnn.compat" not in sys.modules:
-            return load_repairs().find_spec(name, path)  # type: ignore[attr-defined]
-        return None
+        if name not in _REPAIRED or "mklrnn.compat" in sys.modules:
+            return None
+        try:
+            finder = load_repairs()
+        except Exception as error:  # the import may well work without the repairs
+            if name == "theano" and sys.stderr:
+                print(
+                    f"mklrnn: cannot load Theano's repairs ({error!r}). Install mklrnn again.",
+                    file=sys.stderr,
+                )
+            return None
+        return finder.find_spec(name, path)  # type: ignore[attr-defined]
 
 
 def load_repairs() -> object:
@@ -32,7 +41,8 @@ def load_alone(name: str) -> object:
     if (full_name := f"mklrnn.{name}") not in sys.modules:
         folder = os.path.join(os.path.dirname(__file__), "mklrnn")
         spec = importlib.machinery.PathFinder.find_spec(full_name, [folder])
-        assert spec is not None and spec.loader is not None
+        if spec is None or spec.loader is None:
+            raise ModuleNotFoundError(f"No module named {full_name!r} in {folder}")
         module = sys.modules[full_name] = importlib.util.module_from_spec(spec)
         try:
             spec.loader.exec_module(module)

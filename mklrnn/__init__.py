@@ -8,7 +8,11 @@ if not _command_is_starting():
 
     stored_names.install()
     compat.install()
-    compat.speed_up_compiling()
+    compat.require_theano()
+
+    from . import speedups as _speedups
+
+    _speedups.register()
 
     from . import layers
     from . import outside as _outside
@@ -17,6 +21,7 @@ if not _command_is_starting():
     from .layers import state as _state
     from .loading import load
     from .ops import fusion as _fusion
+    from .ops import native as _native
     from .ops.named import (
         GRU,
         LSTM,
@@ -32,6 +37,7 @@ if not _command_is_starting():
     from .rewrite.report import explain
     from .serving.freezing import freeze
 
+    _native.register()
     _fusion.register()
     _segmenting.register()
     _optimizer.register()

@@ -7,13 +7,16 @@ The start-up hook loads this package without its parent, so its modules import e
 `from .module import name`; any other form would import `mklrnn`.
 """
 
+import importlib.util
 import sys
 import warnings
+from pathlib import Path
 
 from .build import BUILD
 from .importer import RepairFinder
 from .libraries import LIBRARIES
 from .pickles import PICKLING
+from .releases import numpy_fault, theano_fault
 from .repairs import THEANO
 
 # Repairs of one module apply in this order; a function that a later one wraps runs inside it.
@@ -36,15 +39,11 @@ def install() -> RepairFinder:
     return _finder
 
 
-def speed_up_compiling() -> None:
-    """For `import mklrnn`, which may come before or after `import theano`."""
-    from .build.compile_speed import COMPILE_SPEED
-    from .build.compile_together import COMPILE_TOGETHER
-    from .build.graph_speed import GRAPH_SPEED
-
-    _finder.add(COMPILE_SPEED)
-    _finder.add(COMPILE_TOGETHER)
-    _finder.add(GRAPH_SPEED)
+def require_theano() -> None:
+    """Raise an ImportError that says why, if the installed Theano is one that the repairs leave alone."""
+    spec = importlib.util.find_spec("theano")
+    if spec and (fault := theano_fault(Path(spec.origin or "theano").parent) or numpy_fault()):
+        raise ImportError(fault)
 
 
 def restore_old_names() -> None:

@@ -5,9 +5,11 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.machinery import ModuleSpec, SourceFileLoader
+from pathlib import Path
 from types import CodeType, ModuleType
 
 from .fallbacks import report_fallback
+from .releases import is_repaired
 
 
 @dataclass(frozen=True)
@@ -90,11 +92,12 @@ class RepairFinder:
     ) -> ModuleSpec | None:
         if name not in self._repairs:
             return None
-        for finder in sys.meta_path:
-            spec = None if finder is self else finder.find_spec(name, path, target)
-            if spec is not None:
-                # A finder that asks all the others, as that of `run` does, has been here already.
-                if spec.origin and spec.origin.endswith(".py") and type(spec.loader) is not RepairLoader:
-                    spec.loader = RepairLoader(name, spec.origin, self._repairs[name])
-                return spec
-        return None
+        others = [finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec")]
+        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
+        # A finder that asks all the others, as that of `run` does, has been here already.
+        if spec and spec.origin and spec.origin.endswith(".py") and type(spec.loader) is not RepairLoader:
+            depth = name.count(".") - (spec.submodule_search_locations is None)
+            source = Path(spec.origin)  # which is no file if it is in an archive
+            if source.is_file() and is_repaired(name.partition(".")[0], source.parents[max(depth, 0)]):
+                spec.loader = RepairLoader(name, spec.origin, self._repairs[name])
+        return spec

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn
 
 from ..cell.ir.layout import Layout
-from ..cell.ir.sizes import BATCH, evaluate
+from ..cell.ir.sizes import BATCH, STEPS, evaluate
 from .build import machine
+from .build.toolchain import NotBuilt
 from .lower.plan import Plan, make_plan
 from .variants import Variants
 
 _MAX_PLANS = 512
+_MANY_STEPS = 1 << 20
 
 
 class Bound(NamedTuple):
@@ -27,6 +30,10 @@ class Bound(NamedTuple):
 
 
 class Binder:
+    """If it `looks_ahead`, its next plan also compiles the variant for one long sequence of those widths."""
+
+    looks_ahead = False
+
     def __init__(self, layout: Layout, dtype: str, variants: Variants) -> None:
         self._layout, self._dtype, self._variants = layout, dtype, variants
         self._plans: dict[tuple[int, ...], tuple[Layout, Plan]] = {}
@@ -38,6 +45,10 @@ class Binder:
             self._layout.check_widths(sizes)
             if len(self._plans) >= _MAX_PLANS:
                 self._plans.clear()
+            if self.looks_ahead and STEPS in sizes and STEPS not in self._layout.row_unknowns:
+                self.looks_ahead = False
+                with contextlib.suppress(NotBuilt):
+                    self._variants.choose(sizes | {STEPS: _MANY_STEPS, BATCH: 1})
             layout, program, kernels = self._variants.choose(sizes)
             plan = make_plan(program, layout.arrays, kernels, sizes, machine.has_slow_denormals())
             planned = self._plans[key] = layout, plan

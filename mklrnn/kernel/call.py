@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -13,9 +13,11 @@ from ..cell.ir.dtypes import resolved
 from ..cell.ir.layout import Layout
 from . import binding
 from .binder import Binder, Bound
-from .build import engines, libraries, settings
+from .build import engines, instructions, libraries, settings
 from .build.toolchain import Library, Toolchain
 from .variants import Variants
+
+Storage = tuple[list[Any], ...]  # a list of length 1 for each array
 
 
 class Setup(NamedTuple):
@@ -48,34 +50,41 @@ class NativeCall:
         self._layout, self._dtype, self._tools = layout, dtype, tools
         self._engine, self._threads, self._last_operands = engine, threads, last_operands
         self._variants = Variants(layout, dtype, tools)
+        self._binder = Binder(layout, dtype, self._variants)
 
     def __call__(self, *inputs: Any) -> tuple[Any, ...]:
         module, setup = self._compiled
         return tuple(module.call_cell(setup, *self._completed(inputs, self._last_operands)))
 
-    def on_storage(self, inputs: Sequence[list[Any]], outputs: Sequence[list[Any]]) -> tuple[ModuleType, Any]:
-        """The binding, and a thunk of the binding's. Each argument and each result has a list of length 1."""
+    def on_storage(
+        self, inputs: Storage, outputs: Storage, on_miss: Callable[[Exception], None]
+    ) -> tuple[ModuleType, Any]:
+        """The binding, and a thunk of the binding's. `on_miss` takes over a call that raises `NotBuilt`."""
         module, setup = self._compiled
         inputs = self._completed(inputs, [[array] for array in self._last_operands])
-        return module, module.cell_thunk([None] * 3, setup, inputs, outputs)
+        return module, module.cell_thunk([None] * 3, setup, inputs, outputs, on_miss)
+
+    def build_for_any_size(self) -> None:
+        """Compile now what only a later call, or `explain`, might need."""
+        self._binder.looks_ahead = True
+        self._tools.build(*self._libraries(), instructions.LIBRARY, *self._variants.libraries_for_any_size())
 
     def _completed(self, given: Sequence[Any], rest: Sequence[Any]) -> tuple[Any, ...]:
         place = len(self._layout.operands) - len(rest)
         return (*given[:place], *rest, *given[place:])
 
+    def _libraries(self) -> list[Library]:
+        """Those of every call. Asked for at once, they are compiled side by side."""
+        engine = self._engine or engines.usual()
+        return [binding.LIBRARY, libraries.LOOP, engine.library(self._dtype), self._variants.usual_library()]
+
     @functools.cached_property
     def _compiled(self) -> tuple[ModuleType, Setup]:
-        layout, dtype, tools = self._layout, self._dtype, self._tools
+        layout, dtype = self._layout, self._dtype
         threads, engine = self._threads or settings.thread_count(), self._engine or engines.usual()
-        module, loop, *_ = tools.build(
-            binding.LIBRARY,
-            libraries.LOOP,
-            engine.library(dtype),
-            self._variants.usual_library(),  # so that it is compiled beside the others
-            *(() if tools.recorded_stamp else self._libraries_for_later()),
-        )
+        module, loop, *_ = self._tools.build(*self._libraries())
         return binding.load(module), Setup(
-            Binder(layout, dtype, self._variants),
+            self._binder,
             {},
             tuple(np.dtype(name).num for name in layout.dtypes(dtype)),
             tuple(np.dtype(resolved(out.operand.dtype, dtype)).num for out in layout.cell.outputs),
@@ -83,9 +92,6 @@ class NativeCall:
             self._engine_address(engine),
             threads,
         )
-
-    def _libraries_for_later(self) -> list[Library]:
-        return []
 
     def _engine_address(self, engine: engines.Engine) -> int:
         return engine.address(self._tools, self._dtype)

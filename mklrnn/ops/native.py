@@ -15,13 +15,17 @@ import theano
 from theano import gof
 
 from ..compat.build import no_compiler
-from ..kernel.build import engines, settings
-from ..kernel.build.toolchain import NotBuilt, Toolchain
+from ..compat.fallbacks import report_fallback
+from ..kernel.build import engines, instructions, settings
+from ..kernel.build.toolchain import NotBuilt, NotWritten, SetupError, Toolchain
+from ..kernel.call import Storage
 
 Thunk = Callable[[], None]
 
 # The tag of a node whose large products may round their operands to bfloat16.
 ROUNDS = "mklrnn_bfloat16"
+# The tag of each node of a frozen function.
+SERVED = "mklrnn_served"
 
 
 def toolchain() -> Toolchain:
@@ -36,17 +40,60 @@ def _toolchain(compiler: str, flags: str, folder: str) -> Toolchain:
         compiler.strip('"'), tuple(shlex.split(flags)), Path(folder, "mklrnn"), record and record.stamp
     )
     if compiler and not record:
-        no_compiler.leave_record(tools)
+        with contextlib.suppress(OSError):  # only another machine needs it
+            _leave_record(tools)
     return tools
 
 
+def register() -> None:
+    """Let any function leave a record of the compiler, though it may have no Op of ours."""
+    stock = gof.vm.VM_Linker.make_all
+
+    def make_all(linker: Any, *arguments: Any, **options: Any) -> Any:
+        if linker.c_thunks is not False:
+            toolchain()
+        return stock(linker, *arguments, **options)
+
+    gof.vm.VM_Linker.make_all = make_all
+
+
+def _leave_record(tools: Toolchain) -> None:
+    if not no_compiler.read_record(path := tools.folder / f"compiler-{tools.fingerprint}.json"):
+        features = instructions.required_features(tools)
+        if tools.is_native:  # an old kernel does not name all that the processor has
+            features &= no_compiler.processor_features()
+        tools.publish(path, no_compiler.new_record(tools.stamp, features))
+
+
+def builds_for_any_size(node: gof.Apply) -> bool:
+    """Whether the cache may be meant for a server with no compiler.
+
+    That is so if the function is frozen, or if the flags name a processor. Any other function compiles only
+    what its calls need, and so gives its first result sooner.
+    """
+    tools = toolchain()
+    return not tools.recorded_stamp and (getattr(node.tag, SERVED, False) or not tools.is_native)
+
+
 @contextlib.contextmanager
-def reporting_misses() -> Iterator[None]:
+def linking() -> Iterator[None]:
+    """Around the making of a C thunk. On a `NotImplementedError`, Theano takes the Op's `perform`."""
+    if not theano.config.cxx:
+        raise NotImplementedError("no C++ compiler")
     try:
         yield
-    except NotBuilt:
-        no_compiler.report_miss()
+    except NotWritten as error:
+        raise SetupError(*error.args) from None
+    except NotBuilt as error:
+        report_miss(error)
         raise
+
+
+def report_miss(error: Exception) -> None:
+    if no_compiler.adopted():
+        no_compiler.report_miss()
+    else:
+        report_fallback("not-in-the-cache", f"a part of this function runs slowly in Python: {error}")
 
 
 def engine_name() -> str:
@@ -57,34 +104,68 @@ def engine_name() -> str:
 
 def rounding_engine(node: Any) -> engines.Engine | None:
     """That of a node which the `mklrnn_bfloat16` mode has marked, where it is faster than float32."""
-    is_marked = getattr(node.tag, ROUNDS, False) and theano.config.cxx
-    return engines.for_bfloat16_training(toolchain()) if is_marked else None
+    if getattr(node.tag, ROUNDS, False) and theano.config.cxx:
+        with contextlib.suppress(NotBuilt):
+            return engines.for_bfloat16_training(toolchain())
+    return None
 
 
 def thunk_of(
     compiled: Callable[..., tuple[ModuleType, Any]],
-    node: Any,
+    node: gof.Apply,
     storage_map: Mapping[Any, Any],
     compute_map: Mapping[Any, Any],
     at_first_call: bool = False,
 ) -> Thunk:
     """A thunk as Theano makes them: its C virtual machine calls `cthunk` with no Python in between.
 
-    `compiled(input storage, output storage)` gives the binding, and a thunk of the binding's.
+    `compiled` is as `NativeCall.on_storage`. A call for which the cache lacks a library takes `perform`.
     """
-    inputs, outputs = ([storage_map[x] for x in side] for side in (node.inputs, node.outputs))
-    ready = functools.cache(lambda: compiled(tuple(inputs), tuple(outputs)))
+    inputs, outputs = (tuple(storage_map[x] for x in side) for side in (node.inputs, node.outputs))
+    in_python = SpareThunk(python_thunk, node, inputs, outputs)
+
+    def on_miss(error: Exception) -> None:
+        if not isinstance(error, NotBuilt):
+            raise error
+        report_miss(error)
+        in_python()
+
+    ready = functools.cache(lambda: compiled(inputs, outputs, on_miss))
 
     def thunk() -> None:
-        module, cthunk = ready()
-        module.call_thunk(cthunk)
+        try:
+            module, cthunk = ready()
+            module.call_thunk(cthunk)
+        except NotBuilt as error:
+            on_miss(error)
         for output in node.outputs:
             compute_map[output][0] = True
 
-    vars(thunk).update(inputs=inputs, outputs=outputs, lazy=False)
+    vars(thunk).update(inputs=list(inputs), outputs=list(outputs), lazy=False)
     if not at_first_call:
         vars(thunk).update(cthunk=ready()[1])
     return thunk
+
+
+def python_thunk(node: gof.Apply, storage_map: Any, compute_map: Any) -> Any:
+    return node.op.make_thunk(node, storage_map, compute_map, [], impl="py")
+
+
+class SpareThunk:
+    """Another thunk for a node, on the same storage. `make`, as `python_thunk`, runs at the first call."""
+
+    def __init__(self, make: Callable[..., Any], node: gof.Apply, inputs: Storage, outputs: Storage) -> None:
+        self._make, self._node, self._inputs, self._outputs = make, node, inputs, outputs
+
+    @functools.cached_property
+    def _thunk(self) -> Any:
+        storage = dict(zip(self._node.inputs + self._node.outputs, self._inputs + self._outputs, strict=True))
+        return self._make(self._node, storage, {variable: [True] for variable in storage})
+
+    def __call__(self) -> None:
+        for stored in self._outputs:  # which may hold an input of the last call
+            stored[0] = None
+        self._thunk()
 
 
 @dataclass(frozen=True)

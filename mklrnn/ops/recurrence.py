@@ -8,7 +8,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import theano
 import theano.tensor as T
 from theano import gof
 from theano.gradient import DisconnectedType
@@ -169,10 +168,10 @@ class CellOp(Versioned, native.CallsParams, gof.Op):
             cell[0] = result
 
     def make_c_thunk(self, node: gof.Apply, storage_map: Any, compute_map: Any, no_recycling: Any) -> Any:
-        if not theano.config.cxx:
-            raise NotImplementedError("no C++ compiler")
-        call, is_rare = self.get_params(node), self.layout_for(node.inputs).rare
-        with native.reporting_misses():
+        with native.linking():
+            call, is_rare = self.get_params(node), self.layout_for(node.inputs).rare
+            if native.builds_for_any_size(node):
+                call.build_for_any_size()
             return native.thunk_of(call.on_storage, node, storage_map, compute_map, at_first_call=is_rare)
 
 

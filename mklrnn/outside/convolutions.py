@@ -14,6 +14,8 @@ _BORDERS = {"half": -1, "full": -2}  # as in runtime/convolutions.h
 
 
 class NativeConvolution(Native):
+    multiplies = True
+
     def details(self, node: gof.Apply) -> Sequence[int]:
         options = options_of(node.op)
         assert options is not None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import uuid
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -106,11 +107,14 @@ def address(kernel: MapSource, dtype: str, others: Iterable[MapSource]) -> int:
     """If it is not in the cache, it is compiled with the `others` of its function, all in one run.
     A link in the name of each lets any other function find it."""
     tools = toolchain()
-    if not (path := tools.path_of(_library([kernel], dtype))).exists():
-        links = {each: tools.path_of(_library([each], dtype)) for each in sorted({kernel, *others})}
-        links = {each: link for each, link in links.items() if each == kernel or not link.exists()}
-        (path,) = tools.build(_library(links, dtype))
-        for link in links.values():
+    if tools.has(own := _library([kernel], dtype)):
+        path = tools.path_of(own)
+    else:
+        missing = [each for each in sorted({kernel, *others}) if not tools.has(_library([each], dtype))]
+        (path,) = tools.build(_library(sorted({kernel, *missing}), dtype))
+        for link in {tools.path_of(_library([each], dtype)) for each in missing} - {path}:
             with contextlib.suppress(OSError):
-                link.symlink_to(path.name)
+                temporary = link.with_name(f"{uuid.uuid4().hex}.part")
+                temporary.symlink_to(path.name)
+                temporary.replace(link)
     return libraries.address_of(path, _name(kernel))

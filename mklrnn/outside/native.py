@@ -11,18 +11,20 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import numpy as np
 import theano
 from theano import gof
 
 from ..cell.ir.dtypes import FLOATS
+from ..compat.build import no_compiler
 from ..kernel import binding
 from ..kernel.build import engines, libraries, settings
-from ..kernel.build.toolchain import Library, Toolchain, source_version
+from ..kernel.build.toolchain import Library, NotBuilt, Toolchain, source_version
+from ..kernel.call import Storage
 from ..ops import native
 from ..storage import Versioned
 
 Variable = Any  # Theano has no type annotations
-Storage = tuple[list[Any], ...]
 
 ABSENT = -1
 
@@ -68,18 +70,26 @@ def _routine(toolchain: Toolchain, node: gof.Apply) -> tuple[Path, int]:
 
 def _engine_finder(toolchain: Toolchain, node: gof.Apply) -> Callable[[bool], int]:
     """From whether a product is large to the address of its engine, which is compiled at that time."""
-    rounding = native.rounding_engine(node)
-    chosen = {False: rounding or engines.usual(), True: rounding or engines.for_large_products()}
-    dtype = _dtype(node)
-    if toolchain.recorded_stamp and not toolchain.path_of(chosen[True].library(dtype)).exists():
-        chosen[True] = chosen[False]  # the cache was filled on another make of processor
-    return functools.cache(lambda is_large: chosen[is_large].address(toolchain, dtype))
+    rounding, dtype = native.rounding_engine(node), _dtype(node)
+    usual, large = rounding or engines.usual(), rounding or engines.for_large_products()
+    if node.op.multiplies and native.builds_for_any_size(node):
+        toolchain.build(usual.library(dtype), large.library(dtype))
+
+    @functools.cache
+    def address(is_large: bool) -> int:
+        if is_large:
+            with contextlib.suppress(NotBuilt):  # the cache may be from another make of processor
+                return large.address(toolchain, dtype)
+        return usual.address(toolchain, dtype)
+
+    return address
 
 
 class Native(Versioned):
     """Put before an Op class, it makes the C linkers run `routine`: a header of runtime/ and its function."""
 
     routine: str
+    multiplies = False  # whether the routine may ask for an engine
 
     def details(self, node: gof.Apply) -> Sequence[int]:
         return ()
@@ -93,44 +103,43 @@ class Native(Versioned):
         raise NotImplementedError
 
     def make_c_thunk(self, node: gof.Apply, storage_map: Any, compute_map: Any, no_recycling: Any) -> Any:
-        if not theano.config.cxx:
-            raise NotImplementedError("no C++ compiler")
-        with native.reporting_misses():
+        def compiled(inputs: Storage, outputs: Storage, on_miss: Any) -> tuple[ModuleType, Any]:
             toolchain, details = native.toolchain(), array.array("q", self.details(node)).tobytes()
             path, address = _routine(toolchain, node)
-        engine = _engine_finder(toolchain, node)
-
-        def compiled(inputs: Storage, outputs: Storage) -> tuple[ModuleType, Any]:
-            module, stock = binding.load(path), _Stock(self._stock_thunk, node, inputs, outputs)
+            module, stock = binding.load(path), _Stock(node, inputs, outputs)
+            engine = _engine_finder(toolchain, node)
             setup = binding.RoutineSetup(address, details, settings.thread_count(), engine, stock)
-            return module, module.routine_thunk([None] * 3, setup, inputs, outputs)
+            return module, module.routine_thunk([None] * 3, setup, inputs, outputs, on_miss)
 
-        return native.thunk_of(compiled, node, storage_map, compute_map)
-
-    def _stock_thunk(self: Any, node: gof.Apply, storage_map: Any, compute_map: Any) -> Any:
-        if not isinstance(self, NewOp):
-            with contextlib.suppress(NotImplementedError, gof.utils.MethodNotDefined):
-                return gof.Op.make_c_thunk(self, node, storage_map, compute_map, [])
-        self.prepare_node(node, storage_map, compute_map, "py")
-        return self.make_py_thunk(node, storage_map, compute_map, [])
+        with native.linking():
+            return native.thunk_of(compiled, node, storage_map, compute_map)
 
 
 class _Stock:
-    """The thunk that Theano would have made, compiled when it is first needed."""
+    """Takes the calls that a routine declines, as Theano would have."""
 
-    def __init__(self, make: Any, node: gof.Apply, inputs: Storage, outputs: Storage) -> None:
-        self._make, self._node, self._inputs, self._outputs = make, node, inputs, outputs
-
-    @functools.cached_property
-    def _thunk(self) -> Any:
-        storage = dict(zip(self._node.inputs + self._node.outputs, self._inputs + self._outputs, strict=True))
-        return self._make(self._node, storage, {variable: [True] for variable in storage})
+    def __init__(self, node: gof.Apply, inputs: Storage, outputs: Storage) -> None:
+        self._node, self._inputs = node, inputs
+        self._compiled = native.SpareThunk(_stock_thunk, node, inputs, outputs)
+        self._in_python = native.SpareThunk(native.python_thunk, node, inputs, outputs)
 
     def __call__(self) -> None:
+        # An empty array costs nothing in Python, so it is no cause to warn of a missing compiler.
+        if no_compiler.adopted() and not all(np.size(stored[0]) for stored in self._inputs):
+            return self._in_python()
         handed_back.add(self._node)
-        for cell in self._outputs:  # which may hold an input of the last call
-            cell[0] = None
-        self._thunk()
+        return self._compiled()
+
+
+def _stock_thunk(node: gof.Apply, storage_map: Any, compute_map: Any) -> Any:
+    if not isinstance(node.op, NewOp):
+        try:
+            return gof.Op.make_c_thunk(node.op, node, storage_map, compute_map, [])
+        except (NotImplementedError, gof.utils.MethodNotDefined):
+            pass
+        except Exception as error:  # Theano has no class for a compiler that failed, as on a full disk
+            native.report_miss(error)
+    return native.python_thunk(node, storage_map, compute_map)
 
 
 class NewOp(Native, native.CallsParams, gof.Op):

@@ -19,6 +19,7 @@ class NativeProduct(Native):
     """beta z + alpha x y"""
 
     routine = "products.h:product"
+    multiplies = True
     arguments: tuple[str, ...]
 
     def axes(self, node: gof.Apply) -> tuple[int, ...]:

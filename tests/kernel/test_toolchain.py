@@ -1,6 +1,9 @@
 """The cache of compiled libraries, and the messages for a set-up that is wrong."""
 
+import dataclasses
+import errno
 import os
+import platform
 import runpy
 import shutil
 import signal
@@ -10,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
 import pytest
 import theano
 import theano.tensor as T
@@ -18,7 +22,7 @@ from packaging.requirements import Requirement
 import mklrnn
 from mklrnn.cell.ir import nodes
 from mklrnn.cell.ir.description import Cell, per_token, write
-from mklrnn.kernel.build import libraries, machine, settings, toolchain
+from mklrnn.kernel.build import instructions, libraries, machine, settings, toolchain
 from mklrnn.kernel.build.toolchain import Library, SetupError, Toolchain
 from mklrnn.kernel.lower.codegen import write_kernels
 from mklrnn.kernel.lower.stages import lower
@@ -195,3 +199,46 @@ def test_the_mkl_of_conda_comes_first(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "prefix", str(tmp_path))
     expected = libraries.Mkl(tmp_path / "lib/libmkl_rt.so.2", tmp_path / "include", "2025.3.1")
     assert libraries.find_mkl.__wrapped__() == expected
+
+
+@pytest.mark.parametrize("length", [0, 2000, None])
+def test_a_damaged_library_is_built_again(length, tmp_path):
+    tools = Toolchain("g++", (), tmp_path)
+    (path,) = tools.build(ANSWER)
+    content = path.read_bytes()
+    path.write_bytes(content[:length].replace(b"\0", b"\1", 50))
+    assert not tools.has(ANSWER) and libraries.load(*tools.build(ANSWER)).answer() == 42
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="names a processor of Intel's")
+def test_the_instructions_that_a_cache_needs_are_the_targets_and_not_the_builders(tmp_path):
+    def features(target):
+        return instructions.required_features(Toolchain("g++", (f"-march={target}",), tmp_path))
+
+    assert features("nehalem") == {"pni", "ssse3", "sse4_1", "sse4_2", "popcnt"}
+    assert {"avx512_vnni", "abm", "bmi1"} <= features("cascadelake")
+    if "__AMX_TILE__" in Toolchain("g++", ("-march=sapphirerapids",), tmp_path).macros():  # g++ 11 or later
+        assert {"amx_tile", "amx_bf16", "avx512_bf16"} <= features("sapphirerapids")
+
+
+def test_a_full_disk_stops_no_call_of_a_function_that_has_answered(monkeypatch, caplog):
+    x, c = T.fmatrices(2)
+    sums, _ = theano.scan(lambda x, h: T.tanh(x + T.tanh(c + h).mean(0)), x, c[0])
+    tools = dataclasses.replace(native.toolchain())
+    monkeypatch.setattr(native, "toolchain", lambda: tools)
+    function, rng = theano.function([x, c], [sums, c.T.dot(c)]), np.random.default_rng(0)
+    function(*np.ones((2, 2, 40), "float32"))
+
+    attempts = mock.Mock(side_effect=OSError(errno.ENOSPC, "No space left on device"))
+    monkeypatch.setattr(Toolchain, "has", lambda tools, library: False)
+    monkeypatch.setattr(Toolchain, "publish", attempts)
+    for _ in range(2):
+        steps, rows = (rng.standard_normal((n, 40), "float32") for n in (1, 900))
+        states, gram = function(steps, rows)
+        np.testing.assert_allclose(states, np.tanh(steps + np.tanh(rows + rows[0]).mean(0)), atol=1e-5)
+        np.testing.assert_allclose(gram, rows.T @ rows, atol=1e-3)
+    assert attempts.call_count == 2  # wide sums, and an engine
+    (warning,) = caplog.messages
+    assert "runs slowly in Python" in warning and "No space left on device" in warning
+    with pytest.raises(SetupError, match="cannot write to its cache folder"):
+        compile_rnn()

@@ -39,3 +39,16 @@ def test_cells_and_kernels_know_nothing_of_theano():
         if name.startswith(("mklrnn.cell", "mklrnn.kernel")):
             outside = [x for x in imported if x.startswith(("theano", "mklrnn.ops", "mklrnn.rewrite"))]
             assert not outside, name
+
+
+def test_the_repairs_import_nothing_else_of_the_package():
+    """The start-up hook loads them alone. `from . import module` would run mklrnn/__init__.py too."""
+    found = imports()
+    for name, imported in found.items():
+        if name.startswith("mklrnn.compat"):
+            assert not [
+                x for x in imported if x.startswith("mklrnn") and not x.startswith("mklrnn.compat")
+            ], name
+    for path in ROOT.glob("mklrnn/compat/**/*.py"):
+        nodes = ast.walk(ast.parse(path.read_text("utf-8")))
+        assert not [x for x in nodes if isinstance(x, ast.ImportFrom) and x.level and not x.module], path

@@ -1,11 +1,12 @@
-"""How Theano compiles its C code. `BUILD` repairs that; `import mklrnn` adds the `compile_speed`,
-`compile_together` and `graph_speed` modules, which make it faster."""
+"""Repairs of how Theano compiles its C code, and keeps it."""
 
 from ..importer import Repair
 from .compile_cache import COMPILE_CACHE
 from .compile_lock import COMPILE_LOCK
+from .damaged_files import DAMAGED_MODULES, DAMAGED_PACKAGES
 from .no_compiler import NO_COMPILER
 from .portability import PORTABILITY
+from .python_forms import PYTHON_FORMS
 from .scan_extension import SCAN_EXTENSION
 from .setup_faults import SETUP_FAULTS
 
@@ -20,4 +21,15 @@ RUN_COMPILER = Repair(
     },
 )
 
-BUILD = (RUN_COMPILER, SCAN_EXTENSION, *COMPILE_CACHE, COMPILE_LOCK, *PORTABILITY, *SETUP_FAULTS, NO_COMPILER)
+BUILD = (
+    RUN_COMPILER,
+    SCAN_EXTENSION,
+    *COMPILE_CACHE,
+    COMPILE_LOCK,
+    *PORTABILITY,
+    DAMAGED_MODULES,
+    NO_COMPILER,
+    DAMAGED_PACKAGES,
+    PYTHON_FORMS,
+    *SETUP_FAULTS,
+)

@@ -5,12 +5,15 @@ import hashlib
 import os
 import pickle
 import sys
+import tempfile
 import uuid
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from types import ModuleType
 from typing import IO, Any
 
 from ..importer import Repair
+from .damaged_files import append_seal
 
 
 @contextlib.contextmanager
@@ -41,6 +44,7 @@ def _link_atomically(cmodule: ModuleType) -> None:
         with _temporary_name(command[at]) as partial:
             output, errors, status = run([*command[:at], partial, *command[at + 1 :]])
             if status == 0:
+                append_seal(partial)
                 os.replace(partial, command[at])
         return output, errors, status
 
@@ -98,4 +102,32 @@ STABLE_VERSIONS = Repair(
     names={"digest": digest},
 )
 
-COMPILE_CACHE = (ATOMIC_FILES, FOREIGN_KEYS, EMPTY_PROPS, STABLE_VERSIONS)
+
+def is_writable(cache: Path) -> bool:
+    try:
+        tempfile.TemporaryFile(dir=cache).close()
+    except OSError:
+        return False
+    return True
+
+
+def new_module_folder(cache: str) -> str:
+    folder = os.path.join(cache, f"tmp{uuid.uuid4().hex[:16]}")
+    os.mkdir(folder, 0o775)
+    return folder
+
+
+# Theano closes its folders to other users whatever the umask, and stops at one that is closed to it.
+OTHER_USERS = Repair(
+    "other-users",
+    edits={
+        "theano.configdefaults": {"os.makedirs(path, 0o770)": "os.makedirs(path, 0o775)"},
+        "theano.gof.cmodule": {
+            "tempfile.mkdtemp(dir=basedir)": "new_module_folder(basedir)",
+            "if not os.path.isdir(root):": "if not (os.path.isdir(root) and os.access(root, os.R_OK)):",
+        },
+    },
+    names={"new_module_folder": new_module_folder},
+)
+
+COMPILE_CACHE = (ATOMIC_FILES, OTHER_USERS, FOREIGN_KEYS, EMPTY_PROPS, STABLE_VERSIONS)

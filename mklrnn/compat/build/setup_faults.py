@@ -1,5 +1,6 @@
 """Repairs that answer each fault of the set-up with one message, which gives the remedy."""
 
+import contextlib
 import ctypes
 import os
 import shutil
@@ -11,25 +12,24 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+from ..fallbacks import first_error
 from ..importer import Repair
+from ..releases import numpy_fault
+from .compile_cache import is_writable
+from .no_compiler import adopted
 
 
 def _check_numpy(_theano: ModuleType) -> None:
-    import numpy
-
-    if not numpy.__version__.startswith("1.26."):
-        raise ImportError(
-            f"Theano 1.0.5 with mklrnn needs NumPy 1.26, and this is NumPy {numpy.__version__}."
-            " Run: python -m pip install 'numpy>=1.26,<2'"
-        )
+    if fault := numpy_fault():
+        raise ImportError(fault)
 
 
 NUMPY_VERSION = Repair("numpy-version", before={"theano": _check_numpy})
 
 
 def _check_compiler(configdefaults: ModuleType) -> None:
-    compiler = configdefaults.config.cxx
-    if not compiler:
+    compiler, flags = configdefaults.config.cxx, configdefaults.config.gcc.cxxflags
+    if not compiler or adopted():
         return
     if not shutil.which(compiler):
         raise ImportError(
@@ -37,14 +37,19 @@ def _check_compiler(configdefaults: ModuleType) -> None:
             " Correct it in THEANO_FLAGS or ~/.theanorc, or remove it to use g++."
         )
     include = sysconfig.get_path("include")
-    if (
-        not os.path.exists(os.path.join(include, "Python.h"))
-        and "-I" not in configdefaults.config.gcc.cxxflags
-    ):
+    if not os.path.exists(os.path.join(include, "Python.h")) and "-I" not in flags:
         raise ImportError(
             f"Theano compiles against Python.h, which is not in {include}. Install Python's headers"
             f" (on Debian and Ubuntu: apt install python3.{sys.version_info.minor}-dev)."
         )
+    if targets := [flag for flag in flags.split() if flag.startswith(("-march=", "-mcpu=", "-mtune="))]:
+        result = subprocess.run([compiler, *targets, "-E", "-x", "c++", os.devnull], capture_output=True)
+        if result.returncode:
+            raise ImportError(
+                f"Theano's flag gcc.cxxflags names a processor that {compiler} does not know"
+                f" ({first_error(result.stderr)}). Name an older one or a level such as x86-64-v3, or"
+                " install a newer compiler."
+            )
 
 
 # Theano warns twice about a missing compiler, and once when it was turned off on purpose.
@@ -62,29 +67,33 @@ COMPILER = Repair(
 )
 
 
-def writable(prepare: Callable[[str], str]) -> Callable[[str], str]:
-    """Wrap the function that creates Theano's compile folder, so that it proves the folder can be written."""
+def if_possible(prepare: Callable[[str], str]) -> Callable[[str], str]:
+    """Wrap the function that creates Theano's compile folder. A process that compiles nothing needs none."""
 
-    def prepare_and_try(path: str) -> str:
-        if not sys.modules["theano.configdefaults"].config.cxx and os.path.isdir(path):
-            return os.path.realpath(os.path.expanduser(path))  # With no compiler, it is only read.
-        try:
-            folder = prepare(path)
-            tempfile.TemporaryFile(dir=folder).close()
-        except (OSError, ValueError):
-            raise ImportError(
-                f"Theano cannot write to its compile cache, {path}. Make that folder writable, or choose"
-                " another with THEANO_FLAGS=base_compiledir=FOLDER."
-            ) from None
+    def try_to_prepare(path: str) -> str:
+        folder = os.path.realpath(os.path.expanduser(path))
+        if sys.modules["theano.configdefaults"].config.cxx or not os.path.isdir(folder):
+            with contextlib.suppress(OSError, ValueError):
+                prepare(path)
         return folder
 
-    return prepare_and_try
+    return try_to_prepare
+
+
+def _check_cache(configdefaults: ModuleType) -> None:
+    config = configdefaults.config
+    if config.cxx and not adopted() and not is_writable(config.compiledir):
+        raise ImportError(
+            f"Theano cannot write to its compile cache, {config.compiledir}. Make that folder writable, or"
+            " choose another with THEANO_FLAGS=base_compiledir=FOLDER."
+        )
 
 
 WRITABLE_CACHE = Repair(
     "writable-cache",
-    edits={"theano.configdefaults": {"filter=filter_compiledir": "filter=writable(filter_compiledir)"}},
-    names={"writable": writable},
+    edits={"theano.configdefaults": {"filter=filter_compiledir": "filter=if_possible(filter_compiledir)"}},
+    names={"if_possible": if_possible},
+    after={"theano.configdefaults": _check_cache},
 )
 
 
@@ -93,7 +102,7 @@ def blas_fault() -> str | None:
     import theano
     from theano.tensor.blas import ldflags
 
-    if not (theano.config.blas.ldflags and shutil.which(theano.config.cxx)):
+    if adopted() or not (theano.config.blas.ldflags and shutil.which(theano.config.cxx)):
         return None
     flags = [*ldflags(libs=False, flags=True), *(f"-L{folder}" for folder in ldflags(False, libs_dir=True))]
     flags += [f"-l{name}" for name in ldflags()]

@@ -9,14 +9,24 @@ using Runner = bool (*)(PyObject* setup, PyObject* input_storage, PyObject* outp
 
 // The virtual machine expects the first member to be a list for an exception.
 struct Thunk {
-  PyObject *error, *setup, *input_storage, *output_storage;
-  Owned owner;  // of all four
+  PyObject *error, *setup, *input_storage, *output_storage, *on_miss;
+  Owned owner;  // of all five
   Runner runner;
 
   bool call() const try {
-    return runner(setup, input_storage, output_storage);
+    return runner(setup, input_storage, output_storage) || recover();
   } catch (const std::exception&) {
     return PyErr_NoMemory();
+  }
+
+  // A call may need a library that the cache lacks. `on_miss` then does the work, or raises the error again.
+  bool recover() const {
+    if (!PyErr_ExceptionMatches(PyExc_NotImplementedError)) return false;
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    PyErr_NormalizeException(&type, &value, &traceback);
+    const Owned owned[] = {Owned(type), Owned(value), Owned(traceback)};
+    return bool(Owned(PyObject_CallOneArg(on_miss, value)));
   }
 
   static int call_from_vm(void* self) {
@@ -32,14 +42,15 @@ struct Thunk {
   static Thunk* in(PyObject* capsule) { return static_cast<Thunk*>(PyCapsule_GetContext(capsule)); }
 };
 
-// (a list for an exception, setup, input storage, output storage) -> capsule
+// (a list for an exception, setup, input storage, output storage, on_miss) -> capsule
 template <Runner kRunner>
 PyObject* make_thunk(PyObject*, PyObject* args) {
   const auto destroy = [](PyObject* capsule) { delete Thunk::in(capsule); };
   Owned capsule(PyCapsule_New(reinterpret_cast<void*>(Thunk::call_from_vm), nullptr, destroy));
   if (!capsule) return nullptr;
   PyObject** const items = PySequence_Fast_ITEMS(args);
-  Thunk* const thunk = new (std::nothrow) Thunk{items[0], items[1], items[2], items[3], hold(args), kRunner};
+  Thunk* const thunk =
+      new (std::nothrow) Thunk{items[0], items[1], items[2], items[3], items[4], hold(args), kRunner};
   if (!thunk) return PyErr_NoMemory();
   PyCapsule_SetContext(capsule.get(), thunk);
   return capsule.release();

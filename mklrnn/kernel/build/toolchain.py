@@ -2,20 +2,23 @@
 
 A library's file name is a hash of all that went into it, and the file appears by an atomic rename. So there
 are no locks, and neither a second process nor a killed one can leave anything that a later run misreads.
+Each library ends in a checksum, because loading one that was damaged later would end the process.
 """
 
 from __future__ import annotations
 
+import errno
 import functools
 import hashlib
 import os
 import platform
-import re
 import shutil
 import subprocess
 import tempfile
+import uuid
+import zlib
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ...parallel import side_by_side
@@ -27,12 +30,8 @@ _NATIVE = "-mcpu=native" if platform.machine() == "aarch64" else "-march=native"
 _AFTER_USER_FLAGS = ("-std=c++17", "-fno-fast-math", "-fno-math-errno", "-ffp-contract=fast", "-Wno-psabi")
 _LIBRARY_FLAGS = ("-shared", "-fPIC", "-fvisibility=hidden", "-pthread", "-pipe")
 
-_FEATURE = re.compile(
-    r"#define __(?:ARM_FEATURE_)?"
-    r"((?:S?SSE|AVX|AMX|FMA|F16C|BMI|LZCNT|POPCNT|MOVBE|GFNI|XOP|DOTPROD|SVE|ATOMICS|MATMUL|BF16)"
-    r"\w*?)(?:__)? "
-)
-_FEATURE_NAMES = {"SSE3": "pni", "BMI": "bmi1", "LZCNT": "abm", "DOTPROD": "asimddp", "MATMUL_INT8": "i8mm"}
+_DISK_IS_FULL = [os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
+_SEAL_BYTES = 4
 
 
 class SetupError(RuntimeError):
@@ -40,7 +39,11 @@ class SetupError(RuntimeError):
 
 
 class NotBuilt(SetupError, NotImplementedError):
-    """The cache lacks a library, and there is no compiler. Theano then runs the Op in Python."""
+    """The cache lacks a library, and cannot get it. The Op then runs in Python."""
+
+
+class NotWritten(NotBuilt):
+    """There is a compiler, but the disk is full or the cache is read-only."""
 
 
 @dataclass(frozen=True)
@@ -61,15 +64,17 @@ class Toolchain:
     flags: tuple[str, ...]
     folder: Path
     recorded_stamp: str | None = None
+    _not_written: dict[Library, str] = field(default_factory=dict, init=False, compare=False)
 
     @property
-    def _is_native(self) -> bool:
+    def is_native(self) -> bool:
         targets = [flag for flag in self.flags if flag.startswith(("-march=", "-mcpu="))]
         return not targets or targets[-1].endswith("=native")
 
     @property
     def _options(self) -> tuple[str, ...]:
-        return ("-O2", *[_NATIVE] * self._is_native, *self.flags, *_AFTER_USER_FLAGS, *_LIBRARY_FLAGS)
+        flags = (_NATIVE, *self.flags) if self.is_native else self.flags
+        return ("-O2", *flags, *_AFTER_USER_FLAGS, *_LIBRARY_FLAGS)
 
     @functools.cached_property
     def stamp(self) -> str:
@@ -83,74 +88,100 @@ class Toolchain:
                 "with THEANO_FLAGS=cxx=/path/to/compiler."
             )
         compiler = Path(found).resolve()
-        return _digest([f"{compiler} {compiler.stat().st_mtime_ns}", _processor() * self._is_native])
+        return _digest([f"{compiler} {compiler.stat().st_mtime_ns}", _processor() if self.is_native else ""])
 
     @functools.cached_property
     def fingerprint(self) -> str:
         """Changes also with the flags and the runtime's source."""
         return _digest([self.stamp, *self._options, source_version(RUNTIME)])
 
-    def features(self) -> set[str]:
-        """The instructions that its code may use, as /proc/cpuinfo names them, but with no underscores."""
-        command = [self.compiler, *self._options, "-dM", "-E", "-x", "c++", os.devnull]
-        macros = _FEATURE.findall(subprocess.run(command, capture_output=True, text=True, check=False).stdout)
-        return {_FEATURE_NAMES.get(name, name.lower().replace("_", "")) for name in macros}
+    def macros(self) -> list[str]:
+        """The names of those that the compiler defines."""
+        result = self._run("-dM", "-E", "-x", "c++", os.devnull)
+        return [line.split()[1] for line in result.stdout.splitlines()]
 
     def path_of(self, library: Library) -> Path:
         digest = _digest([self.fingerprint, library.source, *library.flags, library.version])
         return self.folder / f"{library.name}-{digest}.so"
 
+    def has(self, library: Library) -> bool:
+        """Whether the cache holds it, undamaged."""
+        path = self.path_of(library)
+        try:
+            status = path.stat()
+            return _is_sealed(path, status.st_ino, status.st_size, status.st_mtime_ns)
+        except OSError:
+            return False
+
     def build(self, *libraries: Library) -> list[Path]:
-        """The files of `libraries`; missing ones are compiled side by side."""
-        paths = list(map(self.path_of, libraries))
-        missing = {path: library for path, library in zip(paths, libraries, strict=True) if not path.exists()}
+        """The files of `libraries`; missing and damaged ones are compiled side by side."""
+        missing = [library for library in dict.fromkeys(libraries) if not self.has(library)]
         if missing and self.recorded_stamp:
             raise NotBuilt(
-                f"there is no compiler, and the cache lacks {next(iter(missing))}. Install g++, or make "
-                "such a call once where the cache is filled."
+                f"{self.path_of(missing[0])} is missing or damaged, and there is no compiler to build it. "
+                "Install g++, or make such a call once where the cache is filled."
             )
-        jobs = [functools.partial(self._compile, library, path) for path, library in missing.items()]
+        jobs = [functools.partial(self._add, library) for library in missing]
         list(side_by_side(jobs, threads=len(jobs)))
-        return paths
+        return list(map(self.path_of, libraries))
 
     def publish(self, path: Path, content: bytes) -> None:
         """Create or replace a file of the cache folder in one step."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        partial = self.folder / f"{uuid.uuid4().hex}.part"
         try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            with tempfile.NamedTemporaryFile(dir=self.folder, suffix=".part", delete=False) as file:
+            with partial.open("xb") as file:
                 file.write(content)
                 file.flush()
                 os.fsync(file.fileno())
-            os.chmod(file.name, 0o644)
-            os.replace(file.name, path)
-        except OSError as error:
-            raise SetupError(
-                f"mklrnn cannot write to its cache folder {self.folder} ({error.strerror}). Make it "
-                "writable, or choose another with THEANO_FLAGS=base_compiledir=/some/folder."
-            ) from error
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
 
-    def _compile(self, library: Library, path: Path) -> None:
+    def _add(self, library: Library) -> None:
+        # A full disk is often found only after the compiler has run, which must not happen at every call.
+        if library not in self._not_written:
+            try:
+                return self._compile(library)
+            except OSError as error:
+                self._not_written[library] = str(error)
+        raise NotWritten(
+            f"mklrnn cannot write to its cache folder {self.folder} ({self._not_written[library]}). Make it "
+            "writable, free some space, or choose another with THEANO_FLAGS=base_compiledir=/some/folder."
+        )
+
+    def _compile(self, library: Library) -> None:
+        path = self.path_of(library)
         source = path.with_suffix(".cpp")
         self.publish(source, library.source.encode())
         with tempfile.TemporaryDirectory(prefix="mklrnn-") as folder:
             output = Path(folder, path.name)
-            command = [
-                self.compiler,
-                *self._options,
-                f"-I{RUNTIME}",
-                str(source),
-                "-o",
-                str(output),
-                *library.flags,
-            ]
-            result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
-            if result.returncode:
-                raise SetupError(
-                    f"mklrnn could not compile {source}. It needs a C++17 compiler (g++ 9 or later) and "
-                    "Python's headers; check also THEANO_FLAGS=gcc.cxxflags. The compiler said:\n"
-                    f"{result.stderr[:4000]}"
-                )
-            self.publish(path, output.read_bytes())
+            result = self._run(f"-I{RUNTIME}", str(source), "-o", str(output), *library.flags)
+            if not result.returncode:
+                content = output.read_bytes()
+                return self.publish(path, content + _seal(content))
+        for cause in _DISK_IS_FULL:
+            if cause in result.stderr:
+                raise OSError(f"{cause}, in {tempfile.gettempdir()}")
+        raise SetupError(
+            f"mklrnn could not compile {source}. It needs a C++17 compiler (g++ 9 or later) and "
+            "Python's headers; check also THEANO_FLAGS=gcc.cxxflags. The compiler said:\n"
+            f"{result.stderr[:4000]}"
+        )
+
+    def _run(self, *arguments: str) -> subprocess.CompletedProcess[str]:
+        command, in_english = [self.compiler, *self._options, *arguments], os.environ | {"LC_ALL": "C"}
+        return subprocess.run(command, env=in_english, capture_output=True, text=True, errors="replace")
+
+
+def _seal(content: bytes) -> bytes:
+    return zlib.crc32(content, 1).to_bytes(_SEAL_BYTES)
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_sealed(path: Path, *version: int) -> bool:
+    content = path.read_bytes()
+    return content[-_SEAL_BYTES:] == _seal(content[:-_SEAL_BYTES])
 
 
 def source_version(folder: Path) -> str:

@@ -383,3 +383,56 @@ def test_an_unsupported_numpy_is_named():
 def test_a_bad_switch_is_named():
     error = only_error(run("import mklrnn", MKLRNN_PRECOMPILED_HEADER="maybe"))
     assert "MKLRNN_PRECOMPILED_HEADER is 'maybe'; set it to 1" in error
+
+
+def test_with_no_compiler_and_default_settings_a_program_runs_even_with_no_home(tmp_path):
+    for home in tmp_path, Path(os.devnull):
+        output, errors, status = run(PROGRAM, THEANO_FLAGS=None, PATH=tmp_path, HOME=home)
+        assert (output, errors.count("\n"), status) == (ANSWER, 1, 0)
+
+
+def test_a_processor_that_the_compiler_does_not_know_is_named():
+    error = only_error(run("import theano", flags="gcc.cxxflags=-march=znver99"))
+    assert "does not know" in error and "znver99" in error and "x86-64-v3" in error
+
+
+def write_packages(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+    return os.pathsep.join([str(folder), str(ROOT)])
+
+
+@pytest.mark.parametrize(("version", "quote"), [("1.0.4", "'"), ("1.0.5", '"')], ids=["earlier", "PyMC"])
+def test_another_theano_is_left_alone_and_mklrnn_says_why_it_cannot_work(version, quote, tmp_path):
+    files = {
+        "theano/__init__.py": "from . import configdefaults",
+        "theano/version.py": f'FALLBACK_VERSION = "{version}+unknown"',
+        "theano/configdefaults.py": f"warning = {quote}g++ not detected{quote}",
+    }
+    output, errors, _ = run(
+        "import theano; print('imported'); import mklrnn", PYTHONPATH=write_packages(tmp_path, files)
+    )
+    assert output == "imported\n" and errors.startswith("Traceback")
+    assert f"mklrnn needs Theano 1.0.5, and {tmp_path}/theano is another release, or a fork" in errors
+
+
+def test_other_packages_of_the_same_names_are_left_alone_beside_an_old_finder(tmp_path):
+    modules = ["keras.callbacks", "lasagne", "blocks.algorithms", "fuel.schemes"]
+    files = {f"{name.replace('.', '/')}/__init__.py": "" for name in ["keras", "blocks", "fuel", *modules]}
+    code = f"""
+import importlib, sys
+class OldFinder:
+    def find_module(self, name, path=None): pass
+sys.meta_path.insert(1, OldFinder())
+print({{type(importlib.import_module(name).__loader__).__name__ for name in {modules}}})
+"""
+    assert run(code, PYTHONPATH=write_packages(tmp_path, files)) == ("{'SourceFileLoader'}\n", "", 0)
+
+
+@pytest.mark.parametrize("damage", [{}, {"mklrnn/stored_names.py": "def ("}], ids=["gone", "damaged"])
+def test_the_hook_of_a_broken_install_breaks_no_import(damage, tmp_path):
+    files = {"_mklrnn_hook.py": (ROOT / "_mklrnn_hook.py").read_text(), "keras.py": "", "theano.py": ""}
+    _, errors, status = run("import keras, theano", PYTHONPATH=write_packages(tmp_path, files | damage))
+    (warning,) = errors.splitlines()
+    assert status == 0 and "Install mklrnn again" in warning

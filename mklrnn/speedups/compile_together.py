@@ -19,12 +19,12 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from ...kernel.build import settings
-from ...parallel import side_by_side
-from ..fallbacks import first_error, report_fallback
-from ..importer import Repair
+from ..compat.build.no_compiler import adopted
+from ..compat.fallbacks import first_error, report_fallback
+from ..compat.importer import Repair
+from ..kernel.build import settings
+from ..parallel import side_by_side
 from .compile_speed import enabled
-from .no_compiler import adopted
 
 _MAX_MODULES_PER_LIBRARY = 16
 _SECONDS_BEFORE_PROGRESS = 2
@@ -89,7 +89,7 @@ def _request_of(node: Any) -> tuple[Any, ...] | None:
         return None
     if any(getattr(v.type, "dtype", "") == "float16" for v in variables):  # which prints a warning
         return None
-    token = _collecting.set(True)
+    token, inputs = _collecting.set(True), list(node.inputs)
     try:
         storage = {v: [getattr(v, "data", None)] for v in variables}
         node.op.make_thunk(node, storage, {v: [False] for v in variables}, [], impl=None)
@@ -97,6 +97,9 @@ def _request_of(node: Any) -> tuple[Any, ...] | None:
         return request.args
     finally:
         _collecting.reset(token)
+        node.inputs[:] = (
+            inputs  # an old pickle's node gains some here, to which only the linker can give storage
+        )
     return None
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
-from ..importer import Repair
+from ..compat.importer import Repair
 
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
 

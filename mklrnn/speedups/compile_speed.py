@@ -17,8 +17,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from ..fallbacks import first_error, report_fallback
-from ..importer import Repair
+from ..compat.fallbacks import first_error, report_fallback
+from ..compat.importer import Repair
 
 _FIRST_LINES = '#include <Python.h>\n#include <iostream>\n#include "theano_mod_helper.h"\n'
 _TENSOR_LINES = "#include <math.h>\n#include <numpy/arrayobject.h>\n#include <numpy/arrayscalars.h>\n"

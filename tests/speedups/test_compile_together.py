@@ -14,7 +14,7 @@ from numpy.testing import assert_array_equal
 from theano.gof import cmodule
 
 import mklrnn  # noqa: F401
-from mklrnn.compat.build import compile_together
+from mklrnn.speedups import compile_together
 
 
 class Plus(theano.Op):
