@@ -27,10 +27,10 @@ def run(layout: Layout, arguments: Sequence[Array], dtype: str) -> list[Array]:
     schedule = None if cell.schedule == "dense" else arguments[count - 1]
     times = token_times(cell.schedule, schedule, sizes[cell.extent], sizes[BATCH])
     with np.errstate(all="ignore"):
-        return _Run(layout, arguments, sizes, dtype).over(times)
+        return _Reference(layout, arguments, sizes, dtype).over(times)
 
 
-class _Run:
+class _Reference:
     """Step k handles the k-th token of every sequence that has one; a value has a row for each in front."""
 
     def __init__(self, layout: Layout, arguments: Sequence[Array], sizes: dict[Unknown, int], real: str):

@@ -13,6 +13,7 @@ from .ir.nodes import Block, Node, Operand, Shift
 from .ir.windows import Pick
 from .primitives import PRIMITIVES
 from .primitives.base import Fit, row_of
+from .primitives.leaves import PreviousState
 from .primitives.product import product_fits
 
 
@@ -40,7 +41,7 @@ def verify(cell: Cell) -> Cell:
     faults += [
         f"{node.detail} is no state"
         for node in cell.nodes
-        if node.op == "state" and node not in cell.state_of
+        if isinstance(PRIMITIVES[node.op], PreviousState) and node not in cell.state_of
     ]
     for names in ([s.node.detail for s in cell.states], [operand.name for operand in cell.operands]):
         faults += [f"{name} names two things" for name, count in Counter(names).items() if count > 1]
@@ -88,10 +89,10 @@ def _spell(item: Any) -> str:
         return f"{item.name}{{{item.axes}}}"
     if isinstance(item, Block):
         block = f"{item.row}:+{item.rows}, {item.column}:+{item.columns}"
-        return f"{item.operand.name}{'.T' * item.transposed}[{block}]"
+        return f"{item.operand.name}.T[{block}]" if item.transposed else f"{item.operand.name}[{block}]"
     if isinstance(item, Shift):
         return f"{_spell(item.sequence or 0)} by {item.step}, else {_spell(item.edge or 0)}"
     if isinstance(item, Pick):
         terms = [f"i{axis}" if step == 1 else f"({step}) i{axis}" for axis, step in item.steps]
-        return " + ".join([str(item.start)] * (item.start != 0 or not terms) + terms)
+        return " + ".join(terms if terms and item.start == 0 else [str(item.start), *terms])
     return f"({', '.join(map(_spell, item))})" if isinstance(item, tuple) else str(item)

@@ -83,7 +83,8 @@ def _power(x: Node, exponent: Node) -> Node:
         # Theano's rewrite multiplies in the dtype of x, even if the result has a wider one.
         square, factors = cast(x, "int8" if x.dtype == "bool" else x.dtype), []
         for bit in reversed(f"{abs(int(count)):b}"):
-            factors += [square] * int(bit)
+            if bit == "1":
+                factors.append(square)
             square = apply("sqr", square)
         product = functools.reduce(_times, reversed(factors))
         return product if count > 0 else 1 / product

@@ -5,6 +5,8 @@ import graphlib
 import importlib.util
 from pathlib import Path
 
+from mklrnn.cell.primitives import PRIMITIVES
+
 ROOT = Path(__file__).parents[2]
 
 
@@ -52,3 +54,24 @@ def test_the_repairs_import_nothing_else_of_the_package():
     for path in ROOT.glob("mklrnn/compat/**/*.py"):
         nodes = ast.walk(ast.parse(path.read_text("utf-8")))
         assert not [x for x in nodes if isinstance(x, ast.ImportFrom) and x.level and not x.module], path
+
+
+def test_few_lines_branch_on_the_name_of_a_primitive():
+    """A pass asks for a trait, so that a new primitive needs no change to it."""
+
+    def is_op(node):
+        return any(getattr(x, "attr", "") == "op" for x in [node, *getattr(node, "elts", ())])
+
+    def is_names(node):
+        is_table = getattr(node, "id", "").isupper()
+        return is_table or any(
+            getattr(x, "value", None) in PRIMITIVES for x in [node, *getattr(node, "elts", ())]
+        )
+
+    lines = {
+        f"{path.relative_to(ROOT)}:{node.lineno}"
+        for path in ROOT.glob("mklrnn/**/*.py")
+        for node in ast.walk(ast.parse(path.read_text("utf-8")))
+        if isinstance(node, ast.Compare) and is_op(node.left) and is_names(node.comparators[0])
+    }
+    assert 0 < len(lines) <= 50, sorted(lines)

@@ -66,7 +66,7 @@ class _Sweep:
             if slope is None or arg.number is not None or not arg.is_float:
                 continue
             if callable(slope):
-                found = [Contribution(slope(g.node), g.switched or node.op == "switch")]
+                found = [Contribution(slope(g.node), g.switched or POINTWISE[node.op].selects)]
             else:
                 found = self._chain.times(terms, slope)
             for term in found:
@@ -83,7 +83,7 @@ class _Sweep:
         for arg, term in zip(node.args, primitive(node).adjoint(node, g.node), strict=True):
             if term is None:
                 continue
-            if node.op == "view" and term.pieces and term is not g.node:
+            if node.window is not None and term.pieces and term is not g.node:
                 self._pieces[arg] += [(window, g._replace(node=x)) for window, x in term.pieces]
             elif primitive(node).repeated(node):
                 self._terms[arg].append(self._chain.summed(g, node, arg, functools.partial(_adjoint, node)))

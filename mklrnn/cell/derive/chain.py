@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ..ir.nodes import Node, Value, apply, constant, walk
-from ..primitives import POINTWISE, is_pointwise
+from ..primitives import POINTWISE, Pointwise
 
 # The power of each factor. Those of a gradient begin with the one that it is linear in.
 Factors = dict[Node, int]
@@ -46,7 +46,7 @@ class Chain:
                 list(terms) if slope == 1 and len(terms) == 1 else [g._replace(node=_scaled(g.node, slope))]
             )
         if not any(self._cancels(term.node, slope) for term in terms):
-            is_quotient = slope.op == "div" and slope.args[0].number == 1
+            is_quotient = _traits(slope).powers == (1, -1) and slope.args[0].number == 1
             product = g.node / slope.args[1] if is_quotient else g.node * slope
             return [self._guarded(g, self._sunk(slope, product))]
         products = (_merged([(self.factors(term.node), 1), (self.factors(slope), 1)]) for term in terms)
@@ -69,9 +69,9 @@ class Chain:
     def factors(self, root: Node) -> Factors:
         for node in walk([root], self._factors):
             if node not in self._factors:
-                powers = POINTWISE[node.op].powers if is_pointwise(node) else ()
+                powers = _traits(node).powers
                 parts = [(self._factors[arg], power) for arg, power in zip(node.args, powers, strict=False)]
-                if node.op == "neg":
+                if _traits(node).negates:
                     parts.append(({_MINUS_ONE: 1}, 1))
                 found = _merged(parts)
                 count = sum(map(abs, found.values()))
@@ -85,13 +85,18 @@ class Chain:
     def _sunk(self, slope: Node, product: Node) -> Node:
         """A switch with a branch of 0 may be a factor of the slope too."""
         for x, power in self.factors(slope).items():
-            if power > 0 and x.op == "switch" and any(arg.number == 0 for arg in x.args[1:]):
+            if power > 0 and _traits(x).selects and any(arg.number == 0 for arg in x.args[1:]):
                 product = apply("unless_zero", x, product) if x in self.factors(product) else product
         return product
 
     def _guarded(self, g: Contribution, product: Node) -> Contribution:
         origin = next(iter(self.factors(g.node)))
         return g._replace(node=apply("unless_zero", origin, product) if g.switched else product)
+
+
+def _traits(node: Node) -> Pointwise:
+    """Any other op has those of a function that is no product and selects nothing."""
+    return POINTWISE.get(node.op, POINTWISE["copy"])
 
 
 def _scaled(g: Node, number: float) -> Node:

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable
 from ..ir.description import Cell
 from ..ir.nodes import Node, descendants, walk
 from ..primitives import is_costly, is_pointwise, primitive
+from ..primitives.reductions import MAX
 
 
 def choose_saved(cell: Cell, wanted: Collection[Node], known: Iterable[Node]) -> list[Node]:
@@ -57,7 +58,9 @@ def _bulky(cell: Cell) -> set[Node]:
     rank = min(ranks, default=1)
 
     # A vocabulary shows by a product that feeds no state, by a softmax or an argmax, or by one-hot rows.
-    scores = {node.args[0] for node in cell.nodes if node.op == "max" and node.detail == (node.rank,)}
+    scores = {
+        node.args[0] for node in cell.nodes if primitive(node).reducer is MAX and node.detail == (node.rank,)
+    }
     for node in reversed(cell.nodes):
         if node in scores and is_pointwise(node):
             scores.update(arg for arg in node.args if arg.shape)

@@ -14,13 +14,15 @@ from typing import Any
 
 from . import windows
 from .dtypes import REAL, converted, is_float
-from .sizes import Shape, Size, volume
+from .sizes import Shape, Size, Symbolic, volume
 from .windows import Window, along
 
 # Pointwise functions whose first argument is a test, which may have any dtype.
 SELECTIONS = ("switch", "unless_zero")
 # Those that give 0 or 1, in the dtype of their arguments.
 COMPARISONS = ("lt", "le", "eq", "ne")
+# The positions and values of the arguments that leave the other one as it is.
+_NEUTRAL = {"add": [(1, 0), (0, 0)], "sub": [(1, 0)], "mul": [(1, 1), (0, 1)], "div": [(1, 1)]}
 
 
 @dataclass(frozen=True)
@@ -47,9 +49,12 @@ class Operand:
         return is_float(self.dtype)
 
     @property
+    def row_shape(self) -> Shape:
+        return tuple(size for axis, size in zip(self.axes, self.shape, strict=True) if axis == "c")
+
+    @property
     def width(self) -> Size | None:
-        columns = [size for axis, size in zip(self.axes, self.shape, strict=True) if axis == "c"]
-        return volume(columns) if columns else None
+        return volume(self.row_shape) if self.row_shape else None
 
     @property
     def per_token(self) -> bool:
@@ -155,6 +160,16 @@ class Node:
         if self.op != "constant":
             return None
         return float.fromhex(self.detail) if self.is_float else self.detail
+
+    @property
+    def size(self) -> Size | None:
+        """The size that it is the value of, if that is not a constant."""
+        return self.detail if isinstance(self.detail, Symbolic) and not self.args else None
+
+    @property
+    def window(self) -> Window | None:
+        """Where it lies in its argument, if it is a view."""
+        return self.detail if self.op == "view" else None
 
     @property
     def is_comparison(self) -> bool:
@@ -270,12 +285,9 @@ def apply(function: str, *values: Value) -> Node:
         return constant(x, dtype) if not isinstance(x, Node) else cast(x, dtype) if _is_number(x) else x
 
     args = (*(_tested(x) for x in values[:tests]), *map(typed, values[tests:]))
-    neutral = {"add": 0, "sub": 0, "mul": 1, "div": 1}.get(function)
-    if neutral is not None:
-        if args[1].number == neutral:
-            return spread(args[0], shape)
-        if args[0].number == neutral and function in ("add", "mul"):
-            return spread(args[1], shape)
+    for position, neutral in _NEUTRAL.get(function, ()):
+        if args[position].number == neutral:
+            return spread(args[1 - position], shape)
     return spread(Node(function, args, next((arg.shape for arg in args if arg.shape), ())), shape)
 
 
@@ -284,39 +296,36 @@ def cast(x: Node, dtype: str) -> Node:
     if x.dtype == dtype:
         return x
     shape, x = x.shape, _unspread(x)
-    if x.op == "cast" and (is_truth(x) or (x.args[0].dtype, x.dtype) == ("float32", "float64")):
-        x = x.args[0]
+    if is_truth(x) or (_uncast(x).dtype, x.dtype) == ("float32", "float64"):
+        x = _uncast(x)
     if x.dtype == dtype:
         return spread(x, shape)
     if x.number is not None:
         return spread(constant(x.number, dtype), shape)
-    if x.op == "size" and x.dtype == "int64" and dtype != "bool":
-        return spread(size_of(x.detail, dtype), shape)
+    if x.size is not None and x.dtype == "int64" and dtype != "bool":
+        return spread(size_of(x.size, dtype), shape)
     if dtype == "bool" and not is_truth(x):
         x = apply("ne", x, 0)
     return spread(Node("cast", (x,), x.shape, None, dtype), shape)
 
 
-def reapplied(node: Node, args: Sequence[Node]) -> Node:
-    """The pointwise function of `node` on other arguments, simplified as when it is first applied."""
-    if node.op == "from_bfloat16":
-        return Node(node.op, tuple(args), args[0].shape, None, node.dtype)
-    return cast(args[0], node.dtype) if node.op == "cast" else apply(node.op, *args)
-
-
 def is_truth(x: Node) -> bool:
     """Whether `x` is plainly 0 or 1."""
-    return x.dtype == "bool" or x.is_comparison or (x.op == "cast" and is_truth(x.args[0]))
+    return x.dtype == "bool" or x.is_comparison or (_uncast(x) is not x and is_truth(_uncast(x)))
+
+
+def _uncast(x: Node) -> Node:
+    return x.args[0] if x.op == "cast" else x
 
 
 def _tested(x: Value) -> Node:
     if not isinstance(x, Node):
         return constant(x)
-    return x.args[0] if x.op == "cast" and is_truth(x) else x
+    return _uncast(x) if is_truth(x) else x
 
 
 def _is_number(x: Node) -> bool:
-    return x.op in ("constant", "size")
+    return x.number is not None or x.size is not None
 
 
 def spread(x: Node, shape: Shape) -> Node:
@@ -332,9 +341,9 @@ def view(x: Node, shape: Shape, window: Window) -> Node:
     """The part of `x` that has `shape` and lies at `window`, which must be within `x`."""
     if not _unspread(x).shape:
         return spread(_unspread(x), shape)
-    if x.op == "view":
-        x, window = x.args[0], windows.compose(x.detail, window)
-    if x.op == "reshape" and x.args[0].rank == 1:
+    if x.window is not None:
+        window, x = windows.compose(x.window, window), x.args[0]
+    if unreshaped(x) is not x and unreshaped(x).rank == 1:
         flat = (windows.Pick(0, tuple(enumerate(windows.strides_of(x.shape)))),)
         return view(x.args[0], shape, windows.compose(flat, window))
     if shape == x.shape and window == windows.shifted_by(x.rank):
@@ -361,8 +370,13 @@ def columns(x: Node, offset: Size, width: Size) -> Node:
     return view(x, (width,), (along(0, offset),))
 
 
+def unreshaped(x: Node) -> Node:
+    """What `x` is a reshape of, or else `x`."""
+    return x.args[0] if x.op == "reshape" else x
+
+
 def reshape(x: Node, shape: Shape) -> Node:
-    x = x.args[0] if x.op == "reshape" else _unspread(x)
+    x = unreshaped(_unspread(x))
     if not x.shape:
         return spread(x, shape)
     return x if x.shape == shape else Node("reshape", (x,), shape)
@@ -405,6 +419,16 @@ def argsort(x: Node, first: Size = 0, count: Size | None = None) -> Node:
 def matmul(left: Node, right: Node) -> Node:
     """The products of the matrices in the last two axes. For weights there is `left @ matrix`."""
     return Node("matmul", (left, right), (*left.shape[:-1], right.shape[-1]))
+
+
+def contract(
+    left: Node, left_axes: Sequence[int], right: Node, right_axes: Sequence[int], summed: Iterable[int]
+) -> Node:
+    """A product without an engine: both sides are broadcast to these axes of one shape, multiplied, and added
+    up along some."""
+    sizes = dict(zip(right_axes, right.shape, strict=True)) | dict(zip(left_axes, left.shape, strict=True))
+    shape = tuple(sizes[axis] for axis in range(len(sizes)))
+    return reduce("sum", broadcast(left, shape, left_axes) * broadcast(right, shape, right_axes), summed)
 
 
 def walk(roots: Iterable[Node], leaves: Container[Node] = ()) -> list[Node]:

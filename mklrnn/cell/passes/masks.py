@@ -9,7 +9,8 @@ import numpy as np
 
 from ..ir import nodes
 from ..ir.nodes import Node, Operand
-from ..primitives import POINTWISE, is_pointwise, primitive
+from ..primitives import primitive
+from ..primitives.pointwise import Cast, Copy, Pointwise
 
 
 def with_masks_known(roots: Sequence[Node], masks: Mapping[Operand, int]) -> dict[Node, Node]:
@@ -19,18 +20,21 @@ def with_masks_known(roots: Sequence[Node], masks: Mapping[Operand, int]) -> dic
         numbers = [arg.number for arg in args]
         if node.operand in masks:
             return nodes.constant(masks[node.detail], node.dtype)
-        if node.op == "copy" or (primitive(node).is_alias and numbers[0] is not None):
+        entry = primitive(node)
+        if isinstance(entry, Copy) or (entry.is_alias and numbers[0] is not None):
             return args[0]
-        if not is_pointwise(node):
+        if not isinstance(entry, Pointwise):
             return node.with_args(args)
-        if node.op != "cast" and None not in numbers:
+        if isinstance(entry, Cast):
+            return nodes.cast(args[0], node.dtype)
+        if None not in numbers:
             values = (np.array(arg.number, arg.dtype) for arg in args)
             with np.errstate(all="ignore"), contextlib.suppress(ZeroDivisionError):
-                return nodes.constant(POINTWISE[node.op].meaning(*values), node.dtype)
-        if node.op == "mul" and 0 in numbers:
+                return nodes.constant(entry.meaning(*values), node.dtype)
+        if entry.powers == (1, 1) and 0 in numbers:
             return nodes.constant(0, node.dtype)
-        if node.op == "switch" and numbers[0] is not None:
+        if entry.selects and numbers[0] is not None:
             return args[1] if numbers[0] else args[2]
-        return nodes.reapplied(node, args)
+        return nodes.apply(node.op, *args)
 
     return nodes.rebuild(roots, simplify)

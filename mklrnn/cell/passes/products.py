@@ -13,7 +13,7 @@ from ..ir import nodes, windows
 from ..ir.description import Cell, Output, outer
 from ..ir.nodes import Node
 from ..ir.sizes import Size
-from ..primitives import PRIMITIVES
+from ..primitives import PRIMITIVES, is_pointwise, primitive
 from ..primitives.base import Same
 
 
@@ -94,7 +94,7 @@ def fuse_sums(cell: Cell) -> Cell:
     new: dict[Node, Node] = {}
     for node in cell.nodes:
         new[node] = node.with_args([new[arg] for arg in node.args])
-        if node.op == "add":
+        if is_pointwise(node) and primitive(node).sums_rows:
             terms[node] = [
                 t for arg in node.args for t in (terms.get(arg, [arg]) if uses[arg] == 1 else [arg])
             ]

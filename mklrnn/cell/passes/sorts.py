@@ -10,7 +10,7 @@ from ..ir.windows import Pick
 
 def select_ranks(cell: Cell) -> Cell:
     def make(node: Node, args: list[Node]) -> Node:
-        return (_selected(node, args[0]) if node.op == "view" else None) or node.with_args(args)
+        return (_selected(node, args[0]) if node.window else None) or node.with_args(args)
 
     return cell.rebuilt(make)
 

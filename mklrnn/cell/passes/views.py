@@ -22,7 +22,7 @@ def push_views(cell: Cell) -> Cell:
     for node in reversed(cell.nodes):
         if not is_pointwise(node) or is_costly(node) or not node.shape or len(parts[node]) > _MAX_PARTS:
             whole.add(node)
-        if node.op == "view" and not _repeats(node):
+        if node.window is not None and not _repeats(node):
             parts[node.args[0]][node.shape, node.detail] = None
         elif node in whole:
             whole.update(node.args)
@@ -39,7 +39,7 @@ def push_views(cell: Cell) -> Cell:
         return nodes.view(new[node], *part) if node in whole else pieces[node, part]
 
     for node in cell.nodes:
-        if node.op == "view" and node.args[0].shape:
+        if node.window is not None and node.args[0].shape:
             new[node] = piece(node.args[0], (node.shape, node.detail))
         elif node in whole:
             new[node] = node.with_args([new[arg] for arg in node.args])

@@ -25,15 +25,25 @@ class Fit(NamedTuple):
     window: Window | None = None
 
 
-class FoldStep(NamedTuple):
-    """The pointwise `function` combines `value` with the part of a result that lies at `window`."""
+class Reducer(NamedTuple):
+    """Combines numbers with the pointwise `function`, starting from `identity(dtype)`."""
+
+    function: str
+    identity: Callable[[str], float]
+
+
+SUM = Reducer("add", lambda dtype: 0)
+
+
+class Term(NamedTuple):
+    """`reducer` combines `value` with the part of a result that lies at `window`."""
 
     value: Node
     window: Window
-    function: str = "add"
+    reducer: Reducer = SUM
 
 
-class ReferenceRun(Protocol):
+class Reference(Protocol):
     """The NumPy reference, at one step. A value there has an axis for the step's tokens in front."""
 
     def size(self, size: Size) -> int: ...
@@ -65,6 +75,10 @@ class Primitive:
     scatters = False
     # As a flat row, the result is the sum of its arguments.
     sums_rows = False
+    # It is the row 0, 1, 2 and so on, which a kernel makes up from the indices of its loops.
+    counts = False
+    # How it combines the elements along some axes, if it is a reduction.
+    reducer: Reducer | None = None
     # The gradients of its arguments are linear in that of the result, so they may be added up in any order.
     has_linear_gradient = True
 
@@ -76,7 +90,7 @@ class Primitive:
         """The arguments that have the dtype of the result: all but tests and indices."""
         return node.args
 
-    def compute(self, run: ReferenceRun, node: Node, *args: Array) -> Any:
+    def compute(self, reference: Reference, node: Node, *args: Array) -> Any:
         """The meaning, in NumPy."""
         raise NotImplementedError
 
@@ -102,9 +116,13 @@ class Primitive:
         """For an alias: its offset in its argument, and its strides, given those of the argument."""
         raise NotImplementedError
 
-    def folds(self, node: Node) -> list[FoldStep]:
-        """The work that makes the result, if it is gathered piece by piece."""
+    def terms(self, node: Node) -> list[Term]:
+        """What the result is made of, if it is gathered piece by piece."""
         return []
+
+    def rebuilt(self, node: Node, args: Sequence[Node]) -> Node:
+        """The op on other arguments, simplified as when it is first applied."""
+        return node.with_args(args)
 
     def spelt_out(self, node: Node) -> Node:
         """The same value by simpler primitives, if it has a routine of its own only for speed."""

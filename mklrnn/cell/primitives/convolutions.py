@@ -21,7 +21,7 @@ from ..ir import nodes
 from ..ir.nodes import Node, Operand
 from ..ir.sizes import Shape, Size, volume
 from ..ir.windows import Pick, Window, along
-from .base import Array, Fit, ReferenceRun, Same, in_place
+from .base import Array, Fit, Reference, Same, in_place
 from .routines import Routine
 
 _MAX_AXES = 3  # as in runtime/images.h
@@ -61,6 +61,7 @@ class Convolving(Routine):
     """`roles` names the two arguments and the result: x, y, or w for the filters."""
 
     multiplies = contracts = True
+    is_light = False
     header = "convolution/routines.h"
     code = "routines::{op}({arrays}, {{{sizes}}}, {filters}tools);"
 
@@ -112,11 +113,13 @@ class Convolving(Routine):
         lead = node.detail.split(node.args[0].shape)[0]
         return [in_place(range(len(lead))) if self.takes_filters else {}, {}]
 
-    def compute(self, run: ReferenceRun, node: Node, *args: Array) -> Any:
+    def compute(self, reference: Reference, node: Node, *args: Array) -> Any:
         geometry, tokens = node.detail, len(args[0])
         shapes = {role: value.shape for role, value in self._named(node).items()}
-        (lead, channels, x), (_, filters, y) = (geometry.split(run.shape(shapes[role])) for role in "xy")
-        places = _places(x, y, run.shape(geometry.kernel), run.shape(geometry.before), geometry)
+        (lead, channels, x), (_, filters, y) = (
+            geometry.split(reference.shape(shapes[role])) for role in "xy"
+        )
+        places = _places(x, y, reference.shape(geometry.kernel), reference.shape(geometry.before), geometry)
         images, groups = int(volume(lead)), geometry.groups  # type: ignore[arg-type]
         # Tokens, images, pixels, groups and channels; or tokens, groups, filters, taps and channels.
         grouped = {
@@ -135,7 +138,7 @@ class Convolving(Routine):
         a, b, c = ({"x": "tnpkgc", "y": "tnpgf", "w": "tgfkc"}[role] for role in self.roles)
         result = np.einsum(f"{a},{b}->{c}", *given.values(), optimize=True)
         if self.roles[2] == "w":
-            return result.reshape(tokens, *run.shape(node.shape))
+            return result.reshape(tokens, *reference.shape(node.shape))
         if self.roles[2] == "x":
             sums = np.pad(np.zeros(grouped["x"], result.dtype), with_zero)
             index: Any = slice(None), slice(None), places
@@ -224,9 +227,8 @@ class _Patches:
 
 def fixed_filters(node: Node) -> Operand | None:
     """The array that holds the filters of a convolution, if they are the same for every token."""
-    operand = (
-        node.args[1].operand if node.op in CONVOLUTIONS and CONVOLUTIONS[node.op].takes_filters else None
-    )
+    entry = CONVOLUTIONS.get(node.op)
+    operand = node.args[1].operand if entry and entry.takes_filters else None
     return operand if operand and operand.axes == "cc" else None
 
 

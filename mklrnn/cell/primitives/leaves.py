@@ -18,11 +18,11 @@ import numpy as np
 
 from ..ir.description import Output, write
 from ..ir.nodes import Node, Operand, operands_of, read, shifted
-from .base import Array, Fit, Primitive, ReferenceRun, row_of
+from .base import Array, Fit, Primitive, Reference, row_of
 
 
 class Constant(Primitive):
-    def compute(self, run: ReferenceRun, node: Node, *args: Array) -> Any:
+    def compute(self, reference: Reference, node: Node, *args: Array) -> Any:
         return node.number
 
 
@@ -30,18 +30,18 @@ class SizeAsNumber(Primitive):
     def fits(self, node: Node) -> Iterator[Fit]:
         yield Fit("a size", (node.detail,), (node.detail,))
 
-    def compute(self, run: ReferenceRun, node: Node, *args: Array) -> Any:
-        return run.size(node.detail)
+    def compute(self, reference: Reference, node: Node, *args: Array) -> Any:
+        return reference.size(node.detail)
 
 
 class Iota(Primitive):
-    spans_indices = True
+    spans_indices = counts = True
 
     def fits(self, node: Node) -> Iterator[Fit]:
         yield Fit("a size", node.shape, node.shape)
 
-    def compute(self, run: ReferenceRun, node: Node, *args: Array) -> Any:
-        return np.arange(run.size(node.shape[0]))
+    def compute(self, reference: Reference, node: Node, *args: Array) -> Any:
+        return np.arange(reference.size(node.shape[0]))
 
 
 class Loaded(Primitive):
@@ -56,8 +56,8 @@ class Loaded(Primitive):
 
 
 class Input(Loaded):
-    def compute(self, run: ReferenceRun, node: Node, *args: Array) -> Any:
-        return run.load(node.detail, node)
+    def compute(self, reference: Reference, node: Node, *args: Array) -> Any:
+        return reference.load(node.detail, node)
 
     def tangent_by_operands(self, node: Node, directions: Mapping[Operand, Operand]) -> list[Node]:
         return [read(directions[node.detail], node.shape)] if node.detail in directions else []
@@ -67,10 +67,12 @@ class Input(Loaded):
 
 
 class Shifted(Loaded):
-    def compute(self, run: ReferenceRun, node: Node, *args: Array) -> Any:
+    def compute(self, reference: Reference, node: Node, *args: Array) -> Any:
         shift = node.detail
-        at_edge = run.at_edge(shift.step).reshape(-1, *[1] * node.rank)
-        return np.where(at_edge, run.load(shift.edge, node), run.load(shift.sequence, node, shift.step))
+        at_edge = reference.at_edge(shift.step).reshape(-1, *[1] * node.rank)
+        return np.where(
+            at_edge, reference.load(shift.edge, node), reference.load(shift.sequence, node, shift.step)
+        )
 
     def tangent_by_operands(self, node: Node, directions: Mapping[Operand, Operand]) -> list[Node]:
         sequence, edge = directions.get(node.detail.sequence), directions.get(node.detail.edge)
@@ -86,8 +88,8 @@ class Shifted(Loaded):
 
 
 class PreviousState(Loaded):
-    def compute(self, run: ReferenceRun, node: Node, *args: Array) -> Any:
-        return run.state(node)
+    def compute(self, reference: Reference, node: Node, *args: Array) -> Any:
+        return reference.state(node)
 
 
 LEAVES: dict[str, Primitive] = {

@@ -17,15 +17,15 @@ from ..ir import nodes, windows
 from ..ir.nodes import Node
 from ..ir.sizes import Shape, Size, volume
 from ..ir.windows import Window
-from .base import Array, Fit, FoldStep, Primitive, ReferenceRun, Same, dropped, row_of
+from .base import Array, Fit, Primitive, Reference, Same, Term, dropped, row_of
 
 
-def _index(run: ReferenceRun, part: Shape, window: Window) -> tuple[Any, ...]:
+def _index(reference: Reference, part: Shape, window: Window) -> tuple[Any, ...]:
     """NumPy's index for a window."""
-    shape = run.shape(part)
+    shape = reference.shape(part)
     grids = np.indices(shape, sparse=True)
     offsets = (
-        sum((run.size(step) * grids[axis] for axis, step in pick.steps), run.size(pick.start))
+        sum((reference.size(step) * grids[axis] for axis, step in pick.steps), reference.size(pick.start))
         for pick in window
     )
     return slice(None), *(np.broadcast_to(offset, shape) for offset in offsets)
@@ -56,8 +56,8 @@ class Reshape(Primitive):
     def fits(self, node: Node) -> Iterator[Fit]:
         yield Fit("a reshaped value", row_of(node), row_of(node.args[0]))
 
-    def compute(self, run: ReferenceRun, node: Node, *args: Array) -> Any:
-        return args[0].reshape(len(args[0]), *run.shape(node.shape))
+    def compute(self, reference: Reference, node: Node, *args: Array) -> Any:
+        return args[0].reshape(len(args[0]), *reference.shape(node.shape))
 
     def adjoint(self, node: Node, g: Node) -> Sequence[Node]:
         return [nodes.reshape(g, node.args[0].shape)]
@@ -83,11 +83,14 @@ class View(Primitive):
     def place(self, node: Node, strides: Shape) -> tuple[Size, Shape]:
         return windows.flattened(node.detail, strides, node.rank)
 
+    def rebuilt(self, node: Node, args: Sequence[Node]) -> Node:
+        return nodes.view(args[0], node.shape, node.detail)
+
     def fits(self, node: Node) -> Iterator[Fit]:
         yield Fit("a slice", node.shape, node.args[0].shape, node.detail)
 
-    def compute(self, run: ReferenceRun, node: Node, *args: Array) -> Any:
-        return args[0][_index(run, node.shape, node.detail)]
+    def compute(self, reference: Reference, node: Node, *args: Array) -> Any:
+        return args[0][_index(reference, node.shape, node.detail)]
 
     def adjoint(self, node: Node, g: Node) -> Sequence[Node]:
         kept, whole = sorted(set(windows.mentioned(node.detail))), node.args[0].shape
@@ -108,16 +111,16 @@ class View(Primitive):
 class Join(Primitive):
     scatters = True
 
-    def folds(self, node: Node) -> list[FoldStep]:
-        return [FoldStep(piece, window) for window, piece in node.pieces]
+    def terms(self, node: Node) -> list[Term]:
+        return [Term(piece, window) for window, piece in node.pieces]
 
     def fits(self, node: Node) -> Iterator[Fit]:
         return (Fit("a piece of a row", x.shape, node.shape, window) for window, x in node.pieces)
 
-    def compute(self, run: ReferenceRun, node: Node, *args: Array) -> Any:
-        whole = np.zeros((len(args[0]), *run.shape(node.shape)), args[0].dtype)
+    def compute(self, reference: Reference, node: Node, *args: Array) -> Any:
+        whole = np.zeros((len(args[0]), *reference.shape(node.shape)), args[0].dtype)
         for (window, piece), value in zip(node.pieces, args, strict=True):
-            np.add.at(whole, _index(run, piece.shape, window), value)
+            np.add.at(whole, _index(reference, piece.shape, window), value)
         return whole
 
     def adjoint(self, node: Node, g: Node) -> Sequence[Node]:

@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 import scipy.special
 
-from ..ir.nodes import Node, Value, apply, cast, leading_tests
-from .base import Array, Fit, Primitive, ReferenceRun, Same, in_place
+from ..ir.nodes import Node, Value, apply, cast, leading_tests, spread
+from .base import Array, Fit, Primitive, Reference, Same, in_place
 
 # A factor, a function of the gradient, or None for zero.
 Slope = Value | Callable[[Node], Node] | None
@@ -41,12 +41,17 @@ class Pointwise(Primitive):
     costly: bool = False
     # An engine has code of its own for it.
     engine: bool = False
+    # Its code may take one element at a time.
+    by_lane: bool = False
     # Its value is that of its first argument, and only its gradient is another.
     steers_gradient: bool = False
     has_linear_gradient: bool = True
     sums_rows: bool = False
-    # The power of each argument, if the result is their product.
+    # The power of each argument, if the result is their product, or with `negates` minus that.
     powers: tuple[int, ...] = ()
+    negates: bool = False
+    # The result is the second argument where the first is not 0, and elsewhere the third.
+    selects: bool = False
     # The rest is for `denormals`. The arguments in which the step from a denormal to 0 can change the
     # result greatly, and those among them for which that holds in a vanishing gradient too.
     magnifies: tuple[int, ...] = ()
@@ -58,18 +63,16 @@ class Pointwise(Primitive):
 
     keeps_elements = True
 
-    @property
-    def by_lane(self) -> bool:
-        """Whether its code may take one element at a time."""
-        return self.code.startswith("each_")
-
     def fits(self, node: Node) -> Iterator[Fit]:
         return (Fit(f"an argument of {node.op}", arg.shape, node.shape) for arg in node.args if arg.shape)
 
     def numbers(self, node: Node) -> Sequence[Node]:
         return node.args[leading_tests(node.op) :]
 
-    def compute(self, run: ReferenceRun, node: Node, *args: Array) -> Any:
+    def rebuilt(self, node: Node, args: Sequence[Node]) -> Node:
+        return spread(apply(node.op, *args), node.shape)
+
+    def compute(self, reference: Reference, node: Node, *args: Array) -> Any:
         return self.meaning(*(x.reshape(x.shape + (1,) * (1 + node.rank - x.ndim)) for x in args))
 
     def tangent(self, node: Node, moved: Mapping[Node, Node]) -> list[Node]:
@@ -88,14 +91,29 @@ class Pointwise(Primitive):
         return range(node.rank)
 
 
+class Copy(Pointwise):
+    """It puts a value in memory, or repeats a single number, so it is never simplified away."""
+
+    def rebuilt(self, node: Node, args: Sequence[Node]) -> Node:
+        return node.with_args(args)
+
+
 class Cast(Pointwise):
     """To the dtype of the node."""
+
+    def rebuilt(self, node: Node, args: Sequence[Node]) -> Node:
+        return spread(cast(args[0], node.dtype), node.shape)
 
     def numbers(self, node: Node) -> Sequence[Node]:
         return ()
 
     def tangent(self, node: Node, moved: Mapping[Node, Node]) -> list[Node]:
         return [cast(moved[x], node.dtype) for x in node.args if x in moved]
+
+
+class FromBits(Cast):
+    def rebuilt(self, node: Node, args: Sequence[Node]) -> Node:
+        return spread(Node(node.op, tuple(args), args[0].shape, None, node.dtype), node.shape)
 
 
 def truncated(x: Node) -> Node:
@@ -170,8 +188,8 @@ def _beside_a_constant(node: Node) -> bool:
 def _of_a_sum(node: Node) -> bool:
     """As in a gate. The tanh of a state alone may decay as the state does."""
     (x,) = node.args
-    x = x.args[0] if x.op == "view" else x
-    return x.op == "add" or len(x.matrices) > 1
+    x = x if x.window is None else x.args[0]
+    return len(x.matrices) > 1 or x.op == "add"
 
 
 def _comparison(meaning: np.ufunc, symbol: str, onnx: Any) -> Pointwise:
@@ -189,11 +207,17 @@ def _libm(name: str, arguments: str = "{0}") -> str:
     return f"each_lane(MKLRNN_LIBM({name}), lanes, {arguments})"
 
 
+def _from_libm(
+    meaning: Callable[..., Any], name: str, slope: Callable[..., Node], **traits: Any
+) -> Pointwise:
+    return _costly(meaning, _libm(name), slope, by_lane=True, **traits)
+
+
 POINTWISE: dict[str, Pointwise] = {
-    "copy": Pointwise(lambda x: x, "{0}", lambda y, x: (1,), onnx=lambda x: x),
+    "copy": Copy(lambda x: x, "{0}", lambda y, x: (1,), onnx=lambda x: x),
     "cast": Cast(lambda x: x, "convert<{type}>({0})", lambda y, x: (lambda g: cast(g, x.dtype),)),
     # From the bits in a uint16. Only a frozen table has it, once it is past gradients and the exporter.
-    "from_bfloat16": Cast(from_bfloat16, "from_bfloat16({0})"),
+    "from_bfloat16": FromBits(from_bfloat16, "from_bfloat16({0})"),
     "stop_grad": Pointwise(lambda x: x, "{0}", onnx=lambda x: x, steers_gradient=True),
     "clip_grad": Pointwise(
         lambda x, low, high: x,
@@ -236,10 +260,11 @@ POINTWISE: dict[str, Pointwise] = {
         _remainder,
         "each_lane(Remainder{{tools}}, lanes, {0}, {1})",
         lambda y, a, b: (1, -truncated(a / b)),
+        by_lane=True,
         costly=True,
         magnifies=(0, 1),
     ),
-    "neg": Pointwise(np.negative, "-{0}", lambda y, x: (-1,), onnx="Neg", powers=(1,)),
+    "neg": Pointwise(np.negative, "-{0}", lambda y, x: (-1,), onnx="Neg", powers=(1,), negates=True),
     "sqr": Pointwise(np.square, "{0} * {0}", lambda y, x: (2 * x,), onnx=lambda x: x * x, powers=(2,)),
     "sqrt": Pointwise(np.sqrt, "sqrt_of({0})", lambda y, x: (0.5 / y,), onnx="Sqrt", magnifies=(0,)),
     "abs": Pointwise(np.abs, "magnitude({0})", lambda y, x: (apply("sign", x),), onnx="Abs"),
@@ -258,7 +283,9 @@ POINTWISE: dict[str, Pointwise] = {
         lambda y, x, bound: (1, None),
         onnx=lambda x, bound: apply("switch", apply("lt", bound, x), math.inf, x),
     ),
-    "switch": Pointwise(np.where, "choose({0}, {1}, {2})", _switch, magnifies=(0,), magnifies_gradient=()),
+    "switch": Pointwise(
+        np.where, "choose({0}, {1}, {2})", _switch, selects=True, magnifies=(0,), magnifies_gradient=()
+    ),
     "lt": _comparison(np.less, "<", "Less"),
     "le": _comparison(np.less_equal, "<=", "LessOrEqual"),
     "eq": _comparison(np.equal, "==", "Equal"),
@@ -283,29 +310,37 @@ POINTWISE: dict[str, Pointwise] = {
     "log1p": _costly(np.log1p, "log1p_of({0})", lambda y, x: 1 / (1 + x)),
     # Users floor and compare the next four, so they are exact where the C library's are.
     "pow": Pointwise(
-        _by_libm(np.power), "each_power({0}, {1}, lanes)", _power, costly=True, onnx="Pow", magnifies=(0, 1)
+        _by_libm(np.power),
+        "each_power({0}, {1}, lanes)",
+        _power,
+        costly=True,
+        by_lane=True,
+        onnx="Pow",
+        magnifies=(0, 1),
     ),
-    "exp2": _costly(
+    "exp2": _from_libm(
         _by_libm(np.exp2),
-        _libm("exp2"),
+        "exp2",
         lambda y, x: y * math.log(2),
         onnx=lambda x: apply("pow", 2, x),
         absorbs=_always,
     ),
-    "log2": _costly(_by_libm(np.log2), _libm("log2"), lambda y, x: (1 / math.log(2)) / x, magnifies=(0,)),
-    "log10": _costly(_by_libm(np.log10), _libm("log10"), lambda y, x: (1 / math.log(10)) / x, magnifies=(0,)),
-    "sin": _costly(np.sin, _libm("sin"), lambda y, x: apply("cos", x), onnx="Sin"),
-    "cos": _costly(np.cos, _libm("cos"), lambda y, x: -apply("sin", x), absorbs=_always, onnx="Cos"),
-    "tan": _costly(np.tan, _libm("tan"), lambda y, x: 1 / apply("sqr", apply("cos", x))),
-    "sinh": _costly(np.sinh, _libm("sinh"), lambda y, x: apply("cosh", x)),
-    "cosh": _costly(np.cosh, _libm("cosh"), lambda y, x: apply("sinh", x), absorbs=_always),
-    "arcsin": _costly(np.arcsin, _libm("asin"), lambda y, x: 1 / apply("sqrt", 1 - x * x)),
-    "arccos": _costly(np.arccos, _libm("acos"), lambda y, x: -1 / apply("sqrt", 1 - x * x)),
-    "arctan": _costly(np.arctan, _libm("atan"), lambda y, x: 1 / (1 + x * x)),
-    "arctan2": Pointwise(np.arctan2, _libm("atan2", "{0}, {1}"), _arctan2, costly=True, magnifies=(0, 1)),
-    "arcsinh": _costly(np.arcsinh, _libm("asinh"), lambda y, x: 1 / apply("sqrt", x * x + 1)),
-    "arccosh": _costly(np.arccosh, _libm("acosh"), lambda y, x: 1 / apply("sqrt", x * x - 1)),
-    "arctanh": _costly(np.arctanh, _libm("atanh"), lambda y, x: 1 / (1 - x * x)),
-    "erf": _costly(scipy.special.erf, _libm("erf"), _slope_of_erf),
-    "erfc": _costly(scipy.special.erfc, _libm("erfc"), lambda y, x: -_slope_of_erf(y, x)),
+    "log2": _from_libm(_by_libm(np.log2), "log2", lambda y, x: (1 / math.log(2)) / x, magnifies=(0,)),
+    "log10": _from_libm(_by_libm(np.log10), "log10", lambda y, x: (1 / math.log(10)) / x, magnifies=(0,)),
+    "sin": _from_libm(np.sin, "sin", lambda y, x: apply("cos", x), onnx="Sin"),
+    "cos": _from_libm(np.cos, "cos", lambda y, x: -apply("sin", x), absorbs=_always, onnx="Cos"),
+    "tan": _from_libm(np.tan, "tan", lambda y, x: 1 / apply("sqr", apply("cos", x))),
+    "sinh": _from_libm(np.sinh, "sinh", lambda y, x: apply("cosh", x)),
+    "cosh": _from_libm(np.cosh, "cosh", lambda y, x: apply("sinh", x), absorbs=_always),
+    "arcsin": _from_libm(np.arcsin, "asin", lambda y, x: 1 / apply("sqrt", 1 - x * x)),
+    "arccos": _from_libm(np.arccos, "acos", lambda y, x: -1 / apply("sqrt", 1 - x * x)),
+    "arctan": _from_libm(np.arctan, "atan", lambda y, x: 1 / (1 + x * x)),
+    "arctan2": Pointwise(
+        np.arctan2, _libm("atan2", "{0}, {1}"), _arctan2, costly=True, by_lane=True, magnifies=(0, 1)
+    ),
+    "arcsinh": _from_libm(np.arcsinh, "asinh", lambda y, x: 1 / apply("sqrt", x * x + 1)),
+    "arccosh": _from_libm(np.arccosh, "acosh", lambda y, x: 1 / apply("sqrt", x * x - 1)),
+    "arctanh": _from_libm(np.arctanh, "atanh", lambda y, x: 1 / (1 - x * x)),
+    "erf": _from_libm(scipy.special.erf, "erf", _slope_of_erf),
+    "erfc": _from_libm(scipy.special.erfc, "erfc", lambda y, x: -_slope_of_erf(y, x)),
 }

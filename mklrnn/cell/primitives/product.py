@@ -10,7 +10,7 @@ from typing import Any
 
 from ..ir.nodes import Block, Node, Operand
 from ..ir.windows import along
-from .base import Array, Fit, Primitive, ReferenceRun, Same, in_place
+from .base import Array, Fit, Primitive, Reference, Same, in_place
 
 
 def product_fits(left: Node, result: Node, matrix: Block) -> Iterator[Fit]:
@@ -28,8 +28,8 @@ class Product(Primitive):
         for left, matrix in zip(node.args, node.detail, strict=True):
             yield from product_fits(left, node, matrix)
 
-    def compute(self, run: ReferenceRun, node: Node, *args: Array) -> Any:
-        return sum(left @ run.matrix(matrix) for left, matrix in zip(args, node.detail, strict=True))
+    def compute(self, reference: Reference, node: Node, *args: Array) -> Any:
+        return sum(left @ reference.matrix(matrix) for left, matrix in zip(args, node.detail, strict=True))
 
     def adjoint(self, node: Node, g: Node) -> Sequence[Node]:
         return [g @ matrix.T for matrix in node.detail]

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
-
-import numpy as np
 
 from ..ir import nodes
 from ..ir.dtypes import lowest
 from ..ir.nodes import Node, Value, apply
 from ..ir.windows import along
-from .base import Array, Fit, FoldStep, Primitive, ReferenceRun, Same
+from .base import SUM, Array, Fit, Primitive, Reducer, Reference, Same, Term
+from .pointwise import POINTWISE
 
 
 def _kept(node: Node) -> list[int]:
@@ -24,32 +22,31 @@ def _repeated(node: Node, value: Node) -> Node:
     return nodes.broadcast(value, node.args[0].shape, _kept(node))
 
 
-@dataclass(frozen=True)
 class Reduction(Primitive):
-    """Folds with the pointwise `function`, from `identity(dtype)`. `slope` takes the node and its argument.
+    """`slope` takes the node and its argument.
 
     As in Theano, floats are summed in float64. A kernel does so only for long sums.
     """
 
-    function: str
-    identity: Callable[[str], float]
-    ufunc: np.ufunc
-    slope: Callable[[Node, Node], Value]
-
     contracts = True
+    reducer: Reducer
 
-    def folds(self, node: Node) -> list[FoldStep]:
-        return [FoldStep(node.args[0], tuple(map(along, _kept(node))), self.function)]
+    def __init__(self, reducer: Reducer, slope: Callable[[Node, Node], Value]) -> None:
+        self.reducer, self.slope = reducer, slope
+
+    def terms(self, node: Node) -> list[Term]:
+        return [Term(node.args[0], tuple(map(along, _kept(node))), self.reducer)]
 
     def fits(self, node: Node) -> Iterator[Fit]:
         yield Fit(f"a {node.op}", node.shape, tuple(node.args[0].shape[axis] for axis in _kept(node)))
 
     def numbers(self, node: Node) -> Sequence[Node]:
-        return () if (self.function, node.dtype) == ("add", "float64") else node.args
+        return () if self.reducer is SUM and node.dtype == "float64" else node.args
 
-    def compute(self, run: ReferenceRun, node: Node, *args: Array) -> Any:
+    def compute(self, reference: Reference, node: Node, *args: Array) -> Any:
         axes, dtype = tuple(axis + 1 for axis in node.detail), "float64" if node.is_float else node.dtype
-        return self.ufunc.reduce(args[0], axes, dtype, initial=self.identity(node.dtype))
+        ufunc: Any = POINTWISE[self.reducer.function].meaning
+        return ufunc.reduce(args[0], axes, dtype, initial=self.reducer.identity(node.dtype))
 
     def adjoint(self, node: Node, g: Node) -> Sequence[Node]:
         return [_repeated(node, g) * self.slope(node, node.args[0])]
@@ -76,9 +73,11 @@ def _product_of_the_others(node: Node, x: Node) -> Node:
     return apply("switch", apply("eq", zeros, is_zero), rest / divisor, 0)
 
 
+MAX = Reducer("maximum", lowest)
+
 REDUCTIONS: dict[str, Reduction] = {
-    "sum": Reduction("add", lambda dtype: 0, np.add, lambda node, x: 1),
+    "sum": Reduction(SUM, lambda node, x: 1),
     # As in Theano, each of the values that tie for the maximum gets the whole gradient.
-    "max": Reduction("maximum", lowest, np.maximum, lambda node, x: apply("eq", _repeated(node, node), x)),
-    "prod": Reduction("mul", lambda dtype: 1, np.multiply, _product_of_the_others),
+    "max": Reduction(MAX, lambda node, x: apply("eq", _repeated(node, node), x)),
+    "prod": Reduction(Reducer("mul", lambda dtype: 1), _product_of_the_others),
 }

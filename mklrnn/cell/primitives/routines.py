@@ -16,27 +16,27 @@ from typing import Any
 
 import numpy as np
 
+from .. import costs
 from ..ir import nodes
 from ..ir.nodes import Node
 from ..ir.sizes import Shape, Size, volume
 from ..ir.windows import along
-from .base import Array, Fit, Primitive, ReferenceRun, Same, dropped, in_place
-
-# To read an element and write it takes as long as so many multiply-adds of a product.
-MOVE_COST = 6
+from .base import Array, Fit, Primitive, Reference, Same, dropped, in_place
 
 
 class Routine(Primitive):
     takes_rows = True
     # Whether it writes only some of its result, which must start as zeros.
     needs_zeros = False
+    # Whether its code is short enough to be unrolled with the rest of a narrow step.
+    is_light = True
     # Where its function is, and a call of that.
     header = "routines.h"
     code = "routines::{op}({arrays}, {sizes}, tools);"
 
     def cost(self, node: Node) -> Size:
         """For one token, in multiply-adds."""
-        return volume(node.shape) * MOVE_COST
+        return volume(node.shape) * costs.MOVE
 
     def sizes(self, node: Node) -> Shape:
         """What the function takes after the addresses of the result and of the arguments."""
@@ -66,9 +66,9 @@ class Indexing(Routine):
         x, index = node.args
         return [node.with_args([moved[x], index])] if x in moved else []
 
-    def _places(self, run: ReferenceRun, node: Node, index: Array) -> tuple[tuple[int, int, int], Any]:
+    def _places(self, reference: Reference, node: Node, index: Array) -> tuple[tuple[int, int, int], Any]:
         """The shape of the table with three axes, and NumPy's index into that."""
-        outer, length, count, inner = run.shape(self.sizes(node))
+        outer, length, count, inner = reference.shape(self.sizes(node))
         for bad in index[~((index >= -length) & (index < length))][:1]:
             raise IndexError(f"index {bad} is out of bounds for an axis of size {length} in the scan")
         outer *= len(index)
@@ -87,9 +87,9 @@ class Take(Indexing):
     def sides(self, node: Node) -> tuple[Node, Node]:
         return node.args[0], node
 
-    def compute(self, run: ReferenceRun, node: Node, *args: Array) -> Any:
-        shape, places = self._places(run, node, args[1])
-        return args[0].reshape(shape)[places].reshape(len(args[0]), *run.shape(node.shape))
+    def compute(self, reference: Reference, node: Node, *args: Array) -> Any:
+        shape, places = self._places(reference, node, args[1])
+        return args[0].reshape(shape)[places].reshape(len(args[0]), *reference.shape(node.shape))
 
     def adjoint(self, node: Node, g: Node) -> Sequence[Node | None]:
         return [nodes.put(g, node.args[1], node.detail, node.args[0].shape[node.detail]), None]
@@ -105,19 +105,19 @@ class Put(Indexing):
         self.scatters = adds
 
     def cost(self, node: Node) -> Size:
-        return volume(node.args[0].shape) * MOVE_COST
+        return volume(node.args[0].shape) * costs.MOVE
 
     def sides(self, node: Node) -> tuple[Node, Node]:
         return node, node.args[0]
 
-    def compute(self, run: ReferenceRun, node: Node, *args: Array) -> Any:
-        shape, places = self._places(run, node, args[1])
+    def compute(self, reference: Reference, node: Node, *args: Array) -> Any:
+        shape, places = self._places(reference, node, args[1])
         table, values = np.zeros(shape, args[0].dtype), args[0].reshape(*places[1].shape, shape[2])
         if self.scatters:
             np.add.at(table, places, values)
         else:
             table[places] = values
-        return table.reshape(len(args[0]), *run.shape(node.shape))
+        return table.reshape(len(args[0]), *reference.shape(node.shape))
 
     def adjoint(self, node: Node, g: Node) -> Sequence[Node | None]:
         # As in Theano, a value that was replaced gets the gradient too.
@@ -137,9 +137,9 @@ class Cumsum(Routine):
     def fits(self, node: Node) -> Iterator[Fit]:
         yield Fit("a cumulative sum", node.shape, node.args[0].shape)
 
-    def compute(self, run: ReferenceRun, node: Node, *args: Array) -> Any:
+    def compute(self, reference: Reference, node: Node, *args: Array) -> Any:
         axis, backwards = node.detail
-        flipped = (axis + 1,) * backwards
+        flipped = (axis + 1,) if backwards else ()
         sums = np.cumsum(np.flip(args[0], flipped), axis + 1, "float64" if node.is_float else node.dtype)
         return np.flip(sums, flipped)
 
@@ -168,7 +168,7 @@ class Matmul(Routine):
         yield Fit("the left side of a product", left, (*node.shape[:-1], right[-2]))
         yield Fit("the right side of a product", right, (*node.shape[:-2], left[-1], node.shape[-1]))
 
-    def compute(self, run: ReferenceRun, node: Node, *args: Array) -> Any:
+    def compute(self, reference: Reference, node: Node, *args: Array) -> Any:
         return args[0] @ args[1]
 
     def adjoint(self, node: Node, g: Node) -> Sequence[Node]:
@@ -187,13 +187,14 @@ class Matmul(Routine):
 
 class Argsort(Routine):
     contracts = True
+    is_light = False
     header = "sorting.h"
 
     def numbers(self, node: Node) -> Sequence[Node]:
         return ()
 
     def cost(self, node: Node) -> Size:
-        return (volume(node.args[0].shape) + volume(node.shape) * 16) * 4 * MOVE_COST
+        return (volume(node.args[0].shape) + volume(node.shape) * 16) * 4 * costs.MOVE
 
     def sizes(self, node: Node) -> Shape:
         return volume(node.shape[:-1]), node.args[0].shape[-1], node.detail, node.shape[-1]
@@ -202,8 +203,8 @@ class Argsort(Routine):
         yield Fit("a sorted value", node.shape[:-1], node.args[0].shape[:-1])
         yield Fit("a slice", node.shape[-1:], node.args[0].shape[-1:], (along(0, node.detail),))
 
-    def compute(self, run: ReferenceRun, node: Node, *args: Array) -> Any:
-        first, count = run.shape((node.detail, node.shape[-1]))
+    def compute(self, reference: Reference, node: Node, *args: Array) -> Any:
+        first, count = reference.shape((node.detail, node.shape[-1]))
         return np.argsort(args[0], kind="stable")[..., first : first + count]
 
     def carried(self, node: Node, same: Same) -> list[dict[int, int]]:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 from ...cell.ir.dtypes import is_float
 from ...cell.ir.nodes import Node
+from ...cell.primitives.base import Reducer
 from ...cell.primitives.pointwise import POINTWISE
 
 
@@ -27,6 +28,16 @@ def literal(number: float, dtype: str) -> str:
 
 def expression(node: Node, arguments: Iterable[str]) -> str:
     return POINTWISE[node.op].code.format(*arguments, type=c_type(node.dtype))
+
+
+def identity(reducer: Reducer | None, dtype: str) -> str:
+    assert reducer is not None
+    return literal(reducer.identity(dtype), dtype)
+
+
+def combined(reducer: Reducer | None, old: str, new: str) -> str:
+    """With no reducer, the new value replaces the old one."""
+    return POINTWISE[reducer.function].code.format(old, new) if reducer else new
 
 
 def block(head: str, body: Iterable[str], tail: str = "") -> list[str]:

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ...cell import costs
 from ...cell.denormals import flushable
 from ...cell.ir.description import Output
 from ...cell.ir.dtypes import is_float, item_size, resolved
@@ -16,16 +17,13 @@ from ...cell.ir.nodes import Block, Node, Operand
 from ...cell.ir.sizes import Shape, Size, Unknown, evaluate
 from ...cell.passes.products import blocks_of
 from ...cell.primitives import is_costly, routine
-from ...cell.primitives.routines import MOVE_COST
 from . import abi
 from .abi import NONE, Location, Phase, Role, TaskKind
-from .codegen import KernelSource, may_be_covered
+from .codegen import KernelSource
 from .prepare import access, is_stored_in_place
-from .stages import Program, Stage, is_hoisted
+from .stages import Program, Stage, StageKind, is_hoisted
+from .symbols import Argument, IsTiled, may_be_tiled
 from .work import Target, Work
-
-# For one element, in the time of as many multiply-adds of a product.
-_COSTLY, _CHEAP = 16, 2
 
 _NOWHERE = Location(NONE, 0, 0, NONE, 0)
 
@@ -88,7 +86,7 @@ class _Planner:
             len(self._inputs) - 1,
             self._inputs[cell.keys] if cell.keys else NONE,
             cell.reverse,
-            self._program.in_runs,
+            self._program.strategy.in_runs,
             max(map(self._bytes, rows), default=1),
             self._locate(cell.until) if cell.until else _NOWHERE,
             span(uses),
@@ -157,7 +155,7 @@ class _Planner:
             storage, offset = self._homes[node]
             if storage >= first_buffer:
                 self._buffers[storage - first_buffer].lifetime |= lifetimes[node]
-            if may_be_covered(node) and self._is_tiled(node):
+            if may_be_tiled(node) and self._is_tiled(node):
                 for at, piece in blocks_of(node):
                     if piece in lifetimes:
                         self._homes.setdefault(
@@ -186,7 +184,7 @@ class _Planner:
     def _add_stages(self, kernels: Sequence[tuple[KernelSource, int]]) -> None:
         compiled, ahead = iter(kernels), []
         for stage in self._program.stages:
-            if stage.is_kernel:
+            if stage.kind == StageKind.KERNEL:
                 self._add_kernel(stage, *next(compiled))
                 continue
             rest = []
@@ -205,12 +203,12 @@ class _Planner:
 
     def _add_transfer(self, phase: Phase, kind: TaskKind, to: Location, source: Location, like: Node) -> None:
         width = self._size(like.width)
-        task = abi.Task(kind, width, MOVE_COST * width, 1, locations=self._memory.span([to, source]))
+        task = abi.Task(kind, width, costs.MOVE * width, 1, locations=self._memory.span([to, source]))
         task.number = self._number(like)
         self._tasks[phase].append(task)
 
     def _add_kernel(self, stage: Stage, kernel: KernelSource, address: int) -> None:
-        sizes = list(map(self._argument, kernel.sizes))
+        sizes = list(map(self._argument, kernel.arguments))
         sums = [self._cell.outputs[target] for target in kernel.targets if isinstance(target, int)]
         task = abi.Task(
             TaskKind.KERNEL,
@@ -221,24 +219,25 @@ class _Planner:
             sizes=self._memory.span([ctypes.c_int64(size) for size in sizes]),
             scratch=self._size(kernel.scratch),
             # Only within a step are all the tokens of different sequences.
-            serial=self._program.in_runs
+            serial=self._program.strategy.in_runs
             or any(stage.phase != Phase.STEP or "b" not in out.operand.axes for out in sums),
             flushes=self._flushable.issuperset(work.value for work in stage.work),
         )
         self._tasks[stage.phase].append(task)
 
-    def _argument(self, size: Size | Node | Operand) -> int:
-        if isinstance(size, Operand):
-            return self._inputs[size]
-        return self._is_tiled(size) if isinstance(size, Node) else self._size(size)
+    def _argument(self, argument: Argument) -> int:
+        if isinstance(argument, Operand):
+            return self._inputs[argument]
+        return self._is_tiled(argument.join) if isinstance(argument, IsTiled) else self._size(argument)
 
     def _cost(self, work: Work) -> int:
         node = work.value
         if not work.is_loop:
             return self._size(routine(node).cost(node))
         is_stored = work.window is not None or node in self._program.lifetimes
-        own = _COSTLY if work.window is None and is_costly(node) else 1
-        return self._count(node.shape) * (own + _CHEAP * (is_stored + sum(not x.args for x in work.reads)))
+        own = costs.COSTLY if work.window is None and is_costly(node) else 1
+        accesses = is_stored + sum(not x.args for x in work.reads)
+        return self._count(node.shape) * (own + costs.CHEAP * accesses)
 
     def _term(self, left: Node, array: int, matrix: Block) -> abi.Term:
         bounds = map(self._size, (matrix.row, matrix.column, matrix.rows, matrix.columns))
@@ -305,15 +304,7 @@ class _Planner:
                     Location(storage, 0, 0, NONE, 0) for storage in (array, self._inputs[state.initial])
                 )
                 self._add_transfer(Phase.NO_STEPS, TaskKind.ADD, to, initial, value)
-        to = (
-            Location(NONE, 0, step, array, 0)
-            if out.kind in ("final", "edge")
-            else Location(array, 0, step, NONE, 0)
-        )
-        self._add_transfer(
-            Phase.AFTER,
-            TaskKind.ADD_LAST if out.kind == "tail" else TaskKind.ADD,
-            to,
-            self._locate(value),
-            value,
-        )
+        is_at_edge = out.kind in ("final", "edge")
+        to = Location(NONE, 0, step, array, 0) if is_at_edge else Location(array, 0, step, NONE, 0)
+        kind = TaskKind.ADD_LAST if out.kind == "tail" else TaskKind.ADD
+        self._add_transfer(Phase.AFTER, kind, to, self._locate(value), value)

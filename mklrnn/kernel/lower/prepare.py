@@ -12,8 +12,10 @@ from ...cell.ir.nodes import Node
 from ...cell.ir.sizes import Shape, Size
 from ...cell.passes.products import drop_repeated_joins, fuse_sums
 from ...cell.passes.views import push_views
-from ...cell.primitives import is_pointwise, only_steers_gradient, primitive
+from ...cell.primitives import only_steers_gradient, primitive
+from ...cell.primitives.base import SUM
 from ...cell.primitives.leaves import Loaded
+from .strategy import Strategy
 
 
 class Access(NamedTuple):
@@ -53,18 +55,16 @@ def drop_gradient_marks(cell: Cell) -> Cell:
     def make(node: Node, args: list[Node]) -> Node:
         if only_steers_gradient(node):
             return nodes.spread(args[0], node.shape)
-        if is_pointwise(node) and node.op != "copy":  # which takes single numbers as they are
-            return nodes.spread(nodes.reapplied(node, args), node.shape)
-        return nodes.view(args[0], node.shape, node.detail) if node.op == "view" else node.with_args(args)
+        return primitive(node).rebuilt(node, args)
 
     return cell.rebuilt(make)
 
 
 def widen_sums(cell: Cell) -> Cell:
-    """Adds floats up in float64, as Theano does. That is slower, so it is only for sums that are long."""
+    """Adds floats up in float64, as Theano does."""
 
     def make(node: Node, args: list[Node]) -> Node:
-        if (node.op, node.dtype) != ("sum", "float32"):
+        if primitive(node).reducer is not SUM or node.dtype != "float32":
             return node.with_args(args)
         return nodes.cast(Node("sum", tuple(args), node.shape, node.detail, "float64"), "float32")
 
@@ -93,7 +93,7 @@ def insert_copies(cell: Cell) -> Cell:
         if not is_stored_in_place(out):
             return replace(out, values=tuple(map(row, out.values)))
         (value,) = out.values
-        value = own(value.args[0] if value.op == "reshape" else value)
+        value = own(nodes.unreshaped(value))
         if value in placed:
             value = Node("copy", (value,), value.shape, next(serial))
         placed.add(value)
@@ -104,6 +104,14 @@ def insert_copies(cell: Cell) -> Cell:
     outputs = tuple(map(output, cell.outputs))
     until = cell.until and own(nodes.cast(cell.until, "bool"))
     return replace(cell, states=states, outputs=outputs, until=until)
+
+
+def prepared(cell: Cell, strategy: Strategy) -> Cell:
+    if strategy.wide_sums:
+        cell = widen_sums(cell)
+    for rewrite in PASSES:
+        cell = rewrite(cell)
+    return cell
 
 
 PASSES = (drop_repeated_joins, drop_gradient_marks, fuse_sums, push_views, insert_copies)

@@ -17,18 +17,17 @@ from ...cell.ir.nodes import Block, Node, Operand
 from ...cell.ir.sizes import BATCH, STEPS, Size, Unknown, evaluate, unknowns, volume
 from ...cell.ir.windows import Window, along
 from ...cell.primitives import primitive, routine
+from ...cell.primitives.routines import Matmul
 from .stages import Program
 
 # A shorter call would not repay the compiler, and a larger batch keeps the usual kernels busy.
-_MIN_STEPS, _LARGEST_BATCH = 128, 8
+_MIN_STEPS, _MAX_BATCH = 128, 8
 # The numbers along one axis, in one value, and in all that a step computes.
-_LONGEST_AXIS, MAX_NUMBERS, _MAX_WORK = 64, 256, 2048
-
-Fixed = tuple[tuple[Size, int], ...]
+_MAX_AXIS, MAX_NUMBERS, _MAX_WORK = 64, 256, 2048
 
 
 def is_long(sizes: Mapping[Unknown, int]) -> bool:
-    return sizes.get(STEPS, 0) >= _MIN_STEPS and sizes[BATCH] <= _LARGEST_BATCH
+    return sizes.get(STEPS, 0) >= _MIN_STEPS and sizes[BATCH] <= _MAX_BATCH
 
 
 def may_take_runs(layout: Layout, real: str, sizes: dict[Unknown, int]) -> bool:
@@ -42,26 +41,27 @@ def may_take_runs(layout: Layout, real: str, sizes: dict[Unknown, int]) -> bool:
     return is_small and all(resolved(matrix.operand.dtype, real) == real for matrix in matrices)
 
 
-def fixed_sizes(program: Program, sizes: dict[Unknown, int]) -> Fixed | None:
+def literal_sizes(program: Program, sizes: dict[Unknown, int]) -> tuple[tuple[Size, int], ...] | None:
     """The sizes to compile for, or None if the step is not narrow. Those of a table stay arguments."""
     shapes = []
     for work in (work for stage in program.stages for work in stage.work):
-        if not work.is_loop and routine(work.value).header != "routines.h":
+        if not work.is_loop and not routine(work.value).is_light:
             return None
         is_scattered = not work.is_loop and isinstance(work.target, int)
-        shapes += [(work.value.args[0] if is_scattered else work.value).shape]
-        shapes += [work.target.shape] if isinstance(work.target, Node) and work.window is not None else []
+        shapes.append(work.value.args[0].shape if is_scattered else work.value.shape)
+        if isinstance(work.target, Node) and work.window is not None:
+            shapes.append(work.target.shape)
     axes = [size for shape in shapes for size in shape]
     volumes = [evaluate(volume(shape), sizes) for shape in shapes]
     if not volumes or not 0 < min(volumes) <= max(volumes) <= MAX_NUMBERS or sum(volumes) > _MAX_WORK:
         return None
-    if any(evaluate(size, sizes) > _LONGEST_AXIS for size in axes):
+    if any(evaluate(size, sizes) > _MAX_AXIS for size in axes):
         return None
     # A sum over the steps is kept in float64 if its size is known.
     for array in (out.operand for out in program.cell.outputs if "t" not in out.operand.axes):
         if evaluate(array.width or 1, sizes) <= MAX_NUMBERS:
-            axes += [size for axis, size in zip(array.axes, array.shape, strict=True) if axis == "c"]
-    small = [unknown for unknown in unknowns(*axes) if sizes[unknown] <= _LONGEST_AXIS]
+            axes += array.row_shape
+    small = [unknown for unknown in unknowns(*axes) if sizes[unknown] <= _MAX_AXIS]
     return tuple((size, evaluate(size, sizes)) for size in dict.fromkeys([*small, *axes]))
 
 
@@ -74,8 +74,7 @@ def without_products(layout: Layout) -> Layout:
                 _matmul(x, _block(matrix, node.dtype)) for x, matrix in zip(args, node.matrices, strict=True)
             ]
             return sum(terms[1:], terms[0])
-        is_matmul = primitive(node).multiplies and routine(node).header == "routines.h"
-        return _matmul(*args) if is_matmul else node.with_args(args)
+        return _matmul(*args) if isinstance(primitive(node), Matmul) else node.with_args(args)
 
     def output(out: Output) -> Output:
         if out.kind != "outer":
@@ -104,13 +103,10 @@ def _block(block: Block, dtype: str) -> Node:
 
 def _matmul(left: Node, right: Node) -> Node:
     """`right` is one matrix, or has the axes that `left` has in front."""
-    shape, inner = (*left.shape, right.shape[-1]), left.rank - 1
-    a = nodes.broadcast(left, shape, range(left.rank))
-    b = nodes.broadcast(right, shape, [*range(right.rank - 2), inner, inner + 1])
-    return nodes.reduce("sum", a * b, [inner])
+    inner, columns = left.rank - 1, left.rank
+    return nodes.contract(left, range(left.rank), right, [*range(right.rank - 2), inner, columns], [inner])
 
 
 def _outer(left: Node, right: Node) -> Node:
-    shape, lead = (*left.shape, right.shape[-1]), range(left.rank - 1)
-    terms = nodes.broadcast(left, shape, range(left.rank)) * nodes.broadcast(right, shape, [*lead, left.rank])
-    return nodes.reduce("sum", terms, lead)
+    leading = range(left.rank - 1)
+    return nodes.contract(left, range(left.rank), right, [*leading, left.rank], leading)

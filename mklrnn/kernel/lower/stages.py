@@ -6,52 +6,61 @@ registers; between the nests of a kernel, through scratch that stays in the cach
 
 from __future__ import annotations
 
+import enum
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from ...cell.ir.description import Cell
 from ...cell.ir.equalities import Equalities
 from ...cell.ir.nodes import Node, descendants, walk
-from ...cell.ir.sizes import Size
 from ...cell.primitives import is_pointwise
 from ...cell.verify import fits
 from .abi import Lifetime, Phase
-from .prepare import PASSES, access, is_computed, is_stored_in_place, widen_sums
+from .prepare import access, is_computed, is_stored_in_place, prepared
+from .strategy import Strategy
 from .work import Addend, Target, Work, list_work, phases_of
 
 
-class Slot(NamedTuple):
-    """Even stages of a phase are products, and odd ones kernels, whose nests go by `level`."""
+class StageKind(enum.IntEnum):
+    PRODUCTS, KERNEL = range(2)
 
-    stage: int
+
+class Slot(NamedTuple):
+    """When some work is done. A phase has rounds of products and then a kernel, whose nests go by `level`."""
+
+    round: int
+    kind: StageKind
     level: int = 0
 
 
 class Stage(NamedTuple):
-    """Products, in one list, or the nests of a kernel."""
+    """Products, in one group; or a kernel, with a group for each loop nest and for each routine."""
 
     phase: Phase
-    nests: list[list[Work]]
+    kind: StageKind
+    groups: list[list[Work]]
 
     @property
     def work(self) -> list[Work]:
-        return [work for nest in self.nests for work in nest]
-
-    @property
-    def is_kernel(self) -> bool:
-        return not self.nests[0][0].is_product
+        return [work for group in self.groups for work in group]
 
 
 @dataclass(frozen=True)
 class Program:
-    """`lifetimes` has the values that pass between stages, and `local` those that pass only between the nests
-    of one kernel. Nothing but the next step reads `for_next_step`. `real` is the engine's dtype.
-    A program `in_runs` is one kernel; see `runs`."""
+    """A cell, lowered for an engine that works in the dtype `real`.
+
+    lifetimes      the values that pass between stages
+    local          those that pass only between the nests of one kernel
+    recurrent      those that depend on a state
+    for_next_step  those that nothing but the next step reads
+    sizes          the sizes that are equal in any call that passes the checks
+    """
 
     cell: Cell
     real: str
+    strategy: Strategy
     stages: Sequence[Stage]
     addends: Sequence[Addend]
     lifetimes: Mapping[Node, Lifetime]
@@ -59,11 +68,34 @@ class Program:
     recurrent: frozenset[Node]
     for_next_step: frozenset[Node]
     sizes: Equalities
-    in_runs: bool
 
     @property
     def kernels(self) -> list[Stage]:
-        return [stage for stage in self.stages if stage.is_kernel]
+        return [stage for stage in self.stages if stage.kind == StageKind.KERNEL]
+
+
+class _Read(NamedTuple):
+    """`value` must be in memory when `phase` comes."""
+
+    value: Node
+    phase: Phase
+
+
+def lower(cell: Cell, real: str, strategy: Strategy = Strategy()) -> Program:  # noqa: B008
+    cell = cell.in_dtype(real)
+    shapes = ((fit.part, fit.whole) for _, fit in fits(cell) if fit.window is None)
+    equal = [pair for part, whole in shapes for pair in zip(part, whole, strict=True)]
+    sizes = Equalities([*equal, *strategy.literal_sizes])
+    cell = prepared(cell, strategy)
+    phases = dict.fromkeys(cell.nodes, Phase.STEP) if strategy.in_runs else phases_of(cell)
+    work, addends = list_work(cell, phases, adds_after=not strategy.in_runs)
+    stages = _stages(work, sizes)
+    recurrent = frozenset(descendants(cell.nodes, (s.node for s in cell.states)))
+    own, reads = _reads_of_stages(stages, recurrent)
+    lifetimes = _lifetimes(cell, [*_reads_of_the_loop(cell, addends, phases), *reads], phases)
+    local = frozenset(own.difference(lifetimes))
+    for_next_step = recurrent.difference(walk(_results(cell)))
+    return Program(cell, real, strategy, stages, addends, lifetimes, local, recurrent, for_next_step, sizes)
 
 
 def is_hoisted(work: Work, left: Node, recurrent: frozenset[Node]) -> bool:
@@ -71,117 +103,123 @@ def is_hoisted(work: Work, left: Node, recurrent: frozenset[Node]) -> bool:
     return work.is_product and work.phase == Phase.STEP and left not in recurrent
 
 
-def lower(
-    cell: Cell, real: str, wide_sums: bool = False, fixed: Sequence[tuple[Size, int]] | None = None
-) -> Program:
-    """With sizes that are `fixed`, the program is in runs."""
-    in_runs = fixed is not None
-    cell = widen_sums(cell.in_dtype(real)) if wide_sums else cell.in_dtype(real)
-    pairs = (zip(fit.part, fit.whole, strict=True) for _, fit in fits(cell) if fit.window is None)
-    sizes = Equalities([*(pair for some in pairs for pair in some), *(fixed or ())])
-    for rewrite in PASSES:
-        cell = rewrite(cell)
-    phases = dict.fromkeys(cell.nodes, Phase.STEP) if in_runs else phases_of(cell)
-    work, addends = list_work(cell, phases, adds_after=not in_runs)
-    stages = _stages(work, sizes)
-    recurrent = frozenset(descendants(cell.nodes, (s.node for s in cell.states)))
-
-    # What the loop itself reads, and in which phase.
-    kept = [(s.node, Phase.STEP) for s in cell.states] + [(addend.value, Phase.AFTER) for addend in addends]
-    kept += [(cell.until, Phase.STEP)] if cell.until else []
-    written = [cell.until] if cell.until else []
-    for out in cell.outputs:
-        for value in out.values:
-            value = cell.state_of[value].update if out.kind == "final" else value
-            written.append(value)
-            if is_stored_in_place(out) or out.kind != "write":
-                kept.append((value, phases[value] if is_stored_in_place(out) else Phase.AFTER))
-    lifetimes, local = _lifetimes(cell, stages, kept, phases, recurrent)
-    for_next_step = recurrent.difference(walk(written))
-    return Program(cell, real, stages, addends, lifetimes, local, recurrent, for_next_step, sizes, in_runs)
+def _results(cell: Cell) -> list[Node]:
+    """The values that are written to an output, or that end the loop."""
+    written = [value for out in cell.outputs if out.kind != "final" for value in out.values]
+    last = [cell.state_of[out.values[0]].update for out in cell.outputs if out.kind == "final"]
+    return written + last + ([cell.until] if cell.until else [])
 
 
-def _flows(arg: Node, maker: Work, reader: Work) -> bool:
-    """Whether `reader` could take `arg` from a register."""
-    alike = arg.rank == reader.value.rank and maker.item_size == reader.item_size
-    return reader.is_loop and is_pointwise(arg) and alike
+class _Edge(NamedTuple):
+    """`reader` takes what `maker` makes: from a register, if they get into one nest and it `can_fuse`."""
+
+    maker: Work
+    reader: Work
+    can_fuse: bool
+
+    def earliest_for_reader(self, made: Slot) -> Slot:
+        if self.reader.is_product:
+            return Slot(made.round + 1, StageKind.PRODUCTS)
+        if self.maker.is_product:
+            return Slot(made.round, StageKind.KERNEL)
+        return made if self.can_fuse else made._replace(level=made.level + 1)
+
+    def latest_for_maker(self, made: Slot, read: Slot) -> Slot:
+        """For a maker that is in a nest."""
+        if self.can_fuse:
+            return read
+        last_round = read.round - 1 if self.reader.is_product else read.round
+        if last_round == made.round:
+            return made
+        return Slot(last_round, StageKind.KERNEL, 0 if self.reader.is_product else read.level - 1)
+
+
+def _edges(reader: Work, makers: Mapping[Target, Sequence[Work]]) -> Iterator[_Edge]:
+    for arg in reader.reads:
+        for maker in makers.get(access(arg).base, ()):
+            if maker.phase == reader.phase:
+                is_alike = arg.rank == reader.value.rank and maker.item_size == reader.item_size
+                yield _Edge(maker, reader, reader.is_loop and is_pointwise(arg) and is_alike)
 
 
 def _slots(listed: Sequence[Work]) -> dict[Work, Slot]:
     """All as early as can be, but pointwise values as late, so that few have to go through memory."""
     slots: dict[Work, Slot] = {}
     makers: dict[Target, list[Work]] = defaultdict(list)
-    readers: dict[Work, list[tuple[Work, bool]]] = defaultdict(list)
+    uses: dict[Work, list[_Edge]] = defaultdict(list)
     for work in listed:
-        earliest = Slot(0)
-        for arg in work.reads:
-            for maker in makers[access(arg).base]:
-                if maker.phase == work.phase:
-                    flows = _flows(arg, maker, work)
-                    readers[maker].append((work, flows))
-                    stage, level = slots[maker]
-                    apart = work.is_product or maker.is_product
-                    earliest = max(earliest, Slot(stage + 1) if apart else Slot(stage, level + (not flows)))
-        slots[work] = earliest if earliest.stage % 2 != work.is_product else Slot(earliest.stage + 1)
+        slots[work] = Slot(0, StageKind.PRODUCTS if work.is_product else StageKind.KERNEL)
+        for edge in _edges(work, makers):
+            slots[work] = max(slots[work], edge.earliest_for_reader(slots[edge.maker]))
+            uses[edge.maker].append(edge)
         makers[work.target].append(work)
-
-    def latest(own: Slot, reader: Work, flows: bool) -> Slot:
-        stage, level = slots[reader]
-        before = Slot(stage - 1) if reader.is_product else Slot(stage, level - 1)
-        return slots[reader] if flows else own if own.stage == before.stage else before
-
     for work in reversed(listed):
-        if work.window is None and work.is_loop and readers[work]:
-            slots[work] = min(latest(slots[work], *reader) for reader in readers[work])
+        if work.window is None and work.is_loop and uses[work]:
+            slots[work] = min(edge.latest_for_maker(slots[work], slots[edge.reader]) for edge in uses[work])
     return slots
 
 
 def _stages(listed: Sequence[Work], sizes: Equalities) -> list[Stage]:
     slots = _slots(listed)
-    groups: dict[tuple[Phase, int], dict[object, list[Work]]] = defaultdict(lambda: defaultdict(list))
+
+    def group_of(work: Work) -> object:
+        if work.is_loop:
+            return slots[work].level, tuple(map(sizes.simplest, work.value.shape)), work.item_size
+        return "products" if work.is_product else work
+
+    stages: dict[tuple[Phase, int, StageKind], dict[object, list[Work]]] = defaultdict(dict)
     for work in sorted(listed, key=lambda work: (work.phase, slots[work])):
-        domain = tuple(map(sizes.simplest, work.value.shape))
-        nest = (
-            None if work.is_product else (slots[work].level, domain, work.item_size) if work.is_loop else work
-        )
-        groups[work.phase, slots[work].stage][nest].append(work)
-    return [Stage(phase, list(nests.values())) for (phase, _), nests in groups.items()]
+        groups = stages[work.phase, slots[work].round, slots[work].kind]
+        groups.setdefault(group_of(work), []).append(work)
+    return [Stage(phase, kind, list(groups.values())) for (phase, _, kind), groups in stages.items()]
 
 
-def _lifetimes(
-    cell: Cell,
-    stages: Sequence[Stage],
-    kept: list[tuple[Node, Phase]],
-    phases: Mapping[Node, Phase],
-    recurrent: frozenset[Node],
-) -> tuple[dict[Node, Lifetime], frozenset[Node]]:
-    made: dict[Target, set[int]] = defaultdict(set)
+def _reads_of_the_loop(
+    cell: Cell, addends: Sequence[Addend], phases: Mapping[Node, Phase]
+) -> Iterator[_Read]:
+    yield from (_Read(s.node, Phase.STEP) for s in cell.states)
+    yield from (_Read(addend.value, Phase.AFTER) for addend in addends)
+    if cell.until:
+        yield _Read(cell.until, Phase.STEP)
+    for out in cell.outputs:
+        if is_stored_in_place(out):
+            yield _Read(out.values[0], phases[out.values[0]])
+        elif out.kind == "final":
+            yield _Read(cell.state_of[out.values[0]].update, Phase.AFTER)
+        elif out.kind != "write":
+            yield from (_Read(value, Phase.AFTER) for value in out.values)
+
+
+def _reads_of_stages(stages: Sequence[Stage], recurrent: frozenset[Node]) -> tuple[set[Node], list[_Read]]:
+    """The values that a kernel reads from its own nests, and what stages read from elsewhere."""
+    made_in: dict[Target, set[int]] = defaultdict(set)
     for i, stage in enumerate(stages):
         for work in stage.work:
-            made[work.target].add(i)
-    local = set()
+            made_in[work.target].add(i)
+    local, reads = set(), []
     for i, stage in enumerate(stages):
-        for nest in stage.nests:
-            registers = {work.value for work in nest if work.window is None and work.is_loop}
-            for work in nest:
-                for arg in (arg for arg in work.reads if arg not in registers):
-                    base = access(arg).base
-                    if stage.is_kernel and made[base] == {i}:
-                        local.add(base)
-                    else:
-                        kept.append((base, Phase.BEFORE if is_hoisted(work, arg, recurrent) else stage.phase))
-                if any(is_hoisted(work, left, recurrent) for left in work.reads):
-                    kept.append((work.value, Phase.BEFORE))
+        for group in stage.groups:
+            registers = {work.value for work in group if work.window is None and work.is_loop}
+            pairs = [(work, arg) for work in group for arg in work.reads if arg not in registers]
+            for work, arg in pairs:
+                base = access(arg).base
+                if stage.kind == StageKind.KERNEL and made_in[base] == {i}:
+                    local.add(base)
+                elif is_hoisted(work, arg, recurrent):
+                    reads += [_Read(base, Phase.BEFORE), _Read(work.value, Phase.BEFORE)]
+                else:
+                    reads.append(_Read(base, stage.phase))
+    return local, reads
 
-    lifetimes: dict[Node, Lifetime] = defaultdict(lambda: Lifetime(0))
-    for node, reader in kept:
-        node, lifetime = access(node).base, Lifetime(0)
+
+def _lifetimes(cell: Cell, reads: Sequence[_Read], phases: Mapping[Node, Phase]) -> dict[Node, Lifetime]:
+    lifetimes: dict[Node, Lifetime] = {}
+    for value, phase in reads:
+        node, lifetime = access(value).base, Lifetime(0)
         if state := cell.state_of.get(node):
             node, lifetime = state.update, Lifetime.UNTIL_NEXT_STEP
+        if (phase, phases[node]) != (Phase.STEP, Phase.STEP):
+            lifetime |= Lifetime.WHOLE_CHUNK
         if is_computed(node):
-            lifetimes[node] |= (
-                lifetime
-                if (reader, phases[node]) == (Phase.STEP, Phase.STEP)
-                else lifetime | Lifetime.WHOLE_CHUNK
-            )
-    return dict(lifetimes), frozenset(local.difference(lifetimes))
+            lifetimes[node] = lifetimes.get(node, lifetime) | lifetime
+    return lifetimes

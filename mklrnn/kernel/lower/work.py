@@ -15,6 +15,7 @@ from ...cell.ir.sizes import Shape, Size
 from ...cell.ir.windows import Window
 from ...cell.passes.products import blocks_of
 from ...cell.primitives import is_pointwise, primitive
+from ...cell.primitives.base import SUM, Reducer
 from .abi import Phase
 from .prepare import is_computed, is_row, is_stored_in_place
 
@@ -24,15 +25,15 @@ Target = Node | int
 
 @dataclass(frozen=True, eq=False)
 class Work:
-    """Computes `value` for `target`. With a `window` the value is found, not computed, and the pointwise
-    function `fold` adds it to that part of the target, which has the shape `whole`."""
+    """Computes `value` for `target`. With a `window` the value is found, not computed, and `reducer`
+    combines it with that part of the target, which has the shape `whole`."""
 
     phase: Phase
     value: Node
     target: Target
     window: Window | None = None
     whole: Shape = ()
-    fold: str = "add"
+    reducer: Reducer = SUM
 
     @property
     def reads(self) -> tuple[Node, ...]:
@@ -41,9 +42,8 @@ class Work:
     @property
     def item_size(self) -> int:
         """That of its widest numbers, or of a float32. It settles how many lanes a vector has."""
-        return (
-            max(4, *(item_size(node.dtype) for node in (self.value, *self.reads))) if self.value.shape else 0
-        )
+        sizes = [item_size(node.dtype) for node in (self.value, *self.reads)]
+        return max(4, *sizes) if self.value.shape else 0
 
     @property
     def is_product(self) -> bool:
@@ -78,8 +78,10 @@ def phases_of(cell: Cell) -> dict[Node, Phase]:
 
 
 def list_work(cell: Cell, phases: Mapping[Node, Phase], adds_after: bool) -> tuple[list[Work], list[Addend]]:
-    """The work in an order in which it can be done, and the rows that are left to add to outputs. Only if it
-    `adds_after` does what all sequences add to wait until after the steps."""
+    """The work in an order in which it can be done, and the rows that are left to add to outputs.
+
+    If it `adds_after`, a sum over all sequences waits until after the steps.
+    """
     uses = Counter(cell.roots + [arg for node in cell.nodes for arg in node.args])
     sums: list[Work] = []
     addends: list[Addend] = []
@@ -87,22 +89,23 @@ def list_work(cell: Cell, phases: Mapping[Node, Phase], adds_after: bool) -> tup
     for i, out in enumerate(cell.outputs):
         if out.kind == "write" and not is_stored_in_place(out):
             for item in _summed(i, out, uses, phases, adds_after and "b" not in out.operand.axes):
-                (sums if isinstance(item, Work) else addends).append(item)  # type: ignore[arg-type]
+                if isinstance(item, Work):
+                    sums.append(item)
+                else:
+                    addends.append(item)
         else:
             needed += out.values
     needed += [addend.value for addend in addends] + [node for work in sums for node in work.reads]
     return [work for node in walk(needed) for work in _work_for(node, phases[node])] + sums, addends
 
 
-def _folds(node: Node, phase: Phase, target: Target) -> list[Work]:
-    return [
-        Work(phase, value, target, window, node.shape, how)
-        for value, window, how in primitive(node).folds(node)
-    ]
+def _terms(node: Node, phase: Phase, target: Target) -> list[Work]:
+    terms = primitive(node).terms(node)
+    return [Work(phase, value, target, window, node.shape, reducer) for value, window, reducer in terms]
 
 
 def _work_for(node: Node, phase: Phase) -> list[Work]:
-    return _folds(node, phase, node) or ([Work(phase, node, node)] if is_computed(node) else [])
+    return _terms(node, phase, node) or ([Work(phase, node, node)] if is_computed(node) else [])
 
 
 def _summed(
@@ -124,7 +127,7 @@ def _summed(
             if is_small and (blocks := blocks_of(node)) and all(map(is_row, node.args)):
                 yield from (Addend(index, offset, piece) for offset, piece in blocks)
             else:
-                yield from _folds(node, phase, index) or [Work(Phase.AFTER if shared else phase, node, index)]
+                yield from _terms(node, phase, index) or [Work(Phase.AFTER if shared else phase, node, index)]
         elif is_small and is_row(node):
             yield Addend(index, 0, node)
         else:

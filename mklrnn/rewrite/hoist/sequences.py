@@ -16,20 +16,24 @@ def known_ahead(step: Step) -> set[Variable]:
     """The sequences, and what `for_all_steps` can compute from them."""
     ready = set(step.sequences)
     for node in step.nodes:
-        output = node.outputs[0]
-        if output in step.varying and all(x in ready or x in step.fixed for x in node.inputs):
-            if made_by(output, T.Elemwise, T.DimShuffle, T.elemwise.Any, T.elemwise.All):
-                ready.add(output)
+        is_stackable = made_by(node.outputs[0], T.Elemwise, T.DimShuffle, T.elemwise.Any, T.elemwise.All)
+        if is_stackable and _follows_from(ready, step, node):
+            ready.add(node.outputs[0])
     return ready
 
 
+def _follows_from(ready: set[Variable], step: Step, node: gof.Apply) -> bool:
+    return node.outputs[0] in step.varying and all(x in ready or x in step.fixed for x in node.inputs)
+
+
 def hoist_sequences(step: Step) -> Step:
-    ready, chosen = known_ahead(step), []
-    for node in step.nodes:
-        output = node.outputs[0]
-        if output in step.varying and all(x in ready or x in step.fixed for x in node.inputs):
-            if (output in ready and _is_better_outside(step, node)) or _is_projected_lookup(step, node):
-                chosen.append(output)
+    ready = known_ahead(step)
+    chosen = [
+        node.outputs[0]
+        for node in step.nodes
+        if _follows_from(ready, step, node)
+        and (_is_better_outside(step, node) or _is_projected_lookup(step, node))
+    ]
     # A mask that is known before the loop lets the cell skip padding.
     used = (x for node in step.nodes if node.outputs[0] not in ready for x in node.inputs if x in ready)
     chosen += [

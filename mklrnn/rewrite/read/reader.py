@@ -135,7 +135,7 @@ class Reader:
         """The operand, the shape of a token's value, and which axes of `variable` that leaves out."""
         if array.dtype not in DTYPES:
             raise unknown_op(f"the dtype {array.dtype}")
-        leading = "t" * (exact is not None) + "b" * (variable in self.step.batched)
+        leading = ("" if exact is None else "t") + ("b" if variable in self.step.batched else "")
         first = len(leading)
         name = self.name_for(array, variable, "a sequence" if "t" in leading else "a non-sequence")
         axes = dict(enumerate(pattern_of(variable), first))

@@ -141,6 +141,6 @@ def _completed(
             declined[backward] = reason
     new.update(output_replacements(loop, replacement))
     *summary, dtype = replacement.summary
-    return Proposal(
-        loop, new, declined, [*summary, *["input projection included"] * loop.has_projections, dtype]
-    )
+    if loop.has_projections:
+        summary.append("input projection included")
+    return Proposal(loop, new, declined, [*summary, dtype])

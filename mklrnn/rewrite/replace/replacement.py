@@ -92,7 +92,11 @@ def replace_step(step: Step, guarded: bool, differentiated: Collection[Variable]
         finals[x] = as_variable(unbatched(results[out], out, s.node), x, reading.units[x], 0)
     taken = results[stops[0]].shape[0] if stops else step.steps
     finals |= {x: last(taken) for x, last in reading.draws.items()}
-    summary = _summary(cell, bool(axes)) + ["lookup included"] * tabulated + ["skips padding"] * bool(padding)
+    summary = _summary(cell, bool(axes))
+    if tabulated:
+        summary.append("lookup included")
+    if padding:
+        summary.append("skips padding")
     guards = [T.eq(*map(reading.sizes.outside, pair)) for pair in reading.sizes.guards]
     return Replacement([histories.get(x) for x in step.results], finals, [*summary, reading.dtype], guards)
 
@@ -111,7 +115,9 @@ def _summary(cell: Cell, batched: bool) -> list[str]:
     }
     parts = [f"{count} {noun}{'s' * (count != 1)}" for noun, count in counts.items()]
     parts += sorted({node.op for node in recurrence if is_costly(node)})
-    return parts + ["as a batch of one"] * (not batched and any(s.node.rank > 1 for s in cell.states))
+    if not batched and any(s.node.rank > 1 for s in cell.states):
+        parts.append("as a batch of one")
+    return parts
 
 
 def _with_batch(array: Variable, old: Operand, new: Operand) -> Variable:

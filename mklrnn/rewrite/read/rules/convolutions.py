@@ -35,7 +35,7 @@ def _geometry(
     reader: Reader, options: Options, given: Node, pixels: Shape, kernel: Shape
 ) -> tuple[Geometry, Shape]:
     """With the pixels of the result. The channels stay where the `given` images have them in memory."""
-    is_transposed = given.op == "view" and windows.mentioned(given.detail)[-1:] == [1]
+    is_transposed = windows.mentioned(given.window or ())[-1:] == [1]
     margins = options.margins(kernel)
     before = tuple(start for start, _ in margins)
     geometry = Geometry(kernel, options.strides, options.dilations, before, options.groups, not is_transposed)

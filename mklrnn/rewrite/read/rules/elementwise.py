@@ -43,7 +43,7 @@ def _before_reshape(
     others must be single numbers, or rows that the reshape leaves alone."""
     wide = [x for x, pattern in terms if x.shape and (x.rank > 1 or pattern[max(sizes)])]
     wide = wide or [x for x, _ in terms if x.shape]
-    if len(wide) != 1 or wide[0].op != "reshape" or wide[0].rank != len(sizes):
+    if len(wide) != 1 or nodes.unreshaped(wide[0]) is wide[0] or wide[0].rank != len(sizes):
         return []
     (source,), rows = wide[0].args, [x for x, _ in terms if x.shape and x is not wide[0]]
     if rows and not reader.same(source.shape[-1], wide[0].shape[-1]):

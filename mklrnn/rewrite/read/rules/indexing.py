@@ -145,7 +145,7 @@ def _gathering(reader: Reader, selection: Selection, x: Variable, arrays: dict[i
 
     # The table keeps the order that it has in memory, as far as can be, so that it is not copied.
     part = nodes.view(reader.read(x), selection.shape, selection.window)
-    mentioned = windows.mentioned(part.detail) if part.op == "view" else []
+    mentioned = windows.mentioned(part.window or ())
     axes = list(lengths)
     stored = sorted(axes, key=lambda axis: [*mentioned, axes.index(axis)].index(axes.index(axis)))
     indexed.sort(key=stored.index)

@@ -71,7 +71,7 @@ def _reshape(reader: Reader, node: gof.Apply) -> Node:
     for size, unit in zip(shape, output.broadcastable, strict=True):
         reader.require(size, 1 if unit else size, "an axis of size {0} is declared broadcastable")
     wide = tuple(size for size, unit in zip(shape, output.broadcastable, strict=True) if not unit)
-    value = value.args[0] if value.op == "reshape" else value
+    value = nodes.unreshaped(value)
     old = [axis for axis, size in enumerate(value.shape) if reader.simplest(size) != 1]
     new = [axis for axis, size in enumerate(wide) if size != 1]
     if [reader.simplest(value.shape[axis]) for axis in old] != [wide[axis] for axis in new]:

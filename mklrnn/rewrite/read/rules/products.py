@@ -54,6 +54,11 @@ def _is_column(reader: Reader, matrix: Block) -> bool:
     return reader.simplest(matrix.columns) == 1 or (isinstance(origin, tuple) and present_size(*origin) == 1)
 
 
+def _by_vector(rows: Node, vector: Node) -> Node:
+    last = rows.rank - 1
+    return nodes.contract(rows, range(rows.rank), vector, [last], [last])
+
+
 def _by_weights(reader: Reader, x: Variable, weights: Variable, on_left: bool) -> Node:
     """With the axes of x but the inner one, then the free axis of the weights."""
     matrix, inner = _matrix(reader, weights), 0 if on_left else x.ndim - 1
@@ -74,15 +79,12 @@ def _by_weights(reader: Reader, x: Variable, weights: Variable, on_left: bool) -
         last = rows.rank - 1
         columns = nodes.transpose(reader.read(weights, reader.dtype), [1, 0] if on_left else [0, 1])
         if reader.simplest(matrix.columns) == 1:
-            total = nodes.reduce(
-                "sum", rows * nodes.view(columns, rows.shape, (along(last), Pick(0))), [last]
-            )
+            column = nodes.view(columns, rows.shape[-1:], (along(0), Pick(0)))
+            total = _by_vector(rows, column)
             return nodes.spread(nodes.broadcast(total, (*total.shape, 1), range(last)), (1,))
-        shape = (matrix.columns, *rows.shape)
-        terms = nodes.broadcast(rows, shape, range(1, last + 2)) * nodes.broadcast(
-            columns, shape, [last + 1, 0]
-        )
-        return nodes.transpose(nodes.reduce("sum", terms, [last + 1]), [*range(1, last + 1), 0])
+        # The columns are outermost, so that each is a sum along a row.
+        total = nodes.contract(rows, range(1, last + 2), columns, [last + 1, 0], [last + 1])
+        return nodes.transpose(total, [*range(1, last + 1), 0])
 
     return on_rows(reader, rows, by_elements)
 
@@ -107,20 +109,10 @@ def _contraction(reader: Reader, left: Variable, right: Variable, batch: str, ou
     if for_engine:
         result = nodes.matmul(a, b)
     elif wide[-1:] == ["k"] and not batch and not b.rank - 1:
-        result = on_rows(
-            reader,
-            a,
-            lambda rows: nodes.reduce(
-                "sum", rows * nodes.broadcast(b, rows.shape, [rows.rank - 1]), [rows.rank - 1]
-            ),
-        )
+        result = on_rows(reader, a, lambda rows: _by_vector(rows, b))
     else:
-        shape = tuple(sizes[axis] for axis in wide)
-        a, b = (
-            nodes.broadcast(x, shape, [wide.index(axis) for axis in axes if axis in wide])
-            for x, axes in zip((a, b), named, strict=True)
-        )
-        result = nodes.reduce("sum", a * b, [i for i, axis in enumerate(wide) if axis == "k"])
+        a_axes, b_axes = ([wide.index(axis) for axis in axes if axis in wide] for axes in named)
+        result = nodes.contract(a, a_axes, b, b_axes, [wide.index("k")] if "k" in wide else [])
     return reader.as_pattern(
         result, [axis not in wide for axis in "bmn" if axis in sizes], output.broadcastable
     )
@@ -135,7 +127,7 @@ def _dot(reader: Reader, node: gof.Apply) -> Node:
         )
 
     if type(node.op) is BatchedDot or not (is_weights(left) or is_weights(right)):
-        result = _contraction(reader, left, right, "b" * (type(node.op) is BatchedDot), output)
+        result = _contraction(reader, left, right, "b" if type(node.op) is BatchedDot else "", output)
     elif is_weights(right):
         result = reader.as_pattern(
             _by_weights(reader, left, right, False), (*left.broadcastable[:-1], False), output.broadcastable

@@ -20,9 +20,10 @@ from ..reader import Reader, Rule
 
 def on_rows(reader: Reader, x: Node, function: Callable[[Node], Node]) -> Node:
     """A function of the last axis, applied before any reshape of the others, which would hide the batch."""
-    if x.op == "reshape" and x.rank and reader.same(x.shape[-1], x.args[0].shape[-1]):
-        result = function(x.args[0])
-        return nodes.reshape(result, x.shape[:-1] + result.shape[x.args[0].rank - 1 :])
+    source = nodes.unreshaped(x)
+    if source is not x and x.rank and reader.same(x.shape[-1], source.shape[-1]):
+        result = function(source)
+        return nodes.reshape(result, x.shape[:-1] + result.shape[source.rank - 1 :])
     return function(x)
 
 

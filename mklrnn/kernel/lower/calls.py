@@ -1,0 +1,26 @@
+"""The C++ that calls a routine for one token."""
+
+from __future__ import annotations
+
+from ...cell.primitives import routine
+from ...cell.primitives.convolutions import fixed_filters
+from .expressions import block
+from .prepare import access
+from .symbols import Symbols
+from .work import Work
+
+
+def call_code(work: Work, symbols: Symbols) -> list[str]:
+    node, entry = work.value, routine(work.value)
+    result = symbols.pointer(work.target)
+    arguments = [f"{symbols.pointer(at.base)} + {symbols.size(at.offset)}" for at in map(access, node.args)]
+    sizes = ", ".join(map(symbols.size, entry.sizes(node)))
+    lines, filters = [], ""
+    if array := fixed_filters(node):  # they are packed once for all tokens
+        name = f"filters{len(symbols.head)}"
+        symbols.head.append(f"Filters {name};")
+        filters = f"{name}, {symbols.argument(array)}, "
+    elif entry.takes_filters:
+        lines, filters = ["Filters filters;"], "filters, kNone, "
+    call = entry.code.format(op=node.op, arrays=", ".join([result, *arguments]), sizes=sizes, filters=filters)
+    return block("", [*lines, call])

@@ -1,0 +1,18 @@
+"""The choices that lowering leaves open. `kernel/variants.py` makes them by the sizes of a call."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ...cell.ir.sizes import Size
+
+
+class Strategy(NamedTuple):
+    # Floats are added up in float64. That is slower, so it is only for sums that are long.
+    wide_sums: bool = False
+    # These sizes are compiled in. Any other is an argument, so that one library serves all its values.
+    literal_sizes: tuple[tuple[Size, int], ...] = ()
+    # Loops are unrolled, so that small values can be registers.
+    unrolled: bool = False
+    # The whole step is one kernel, which takes many steps of one sequence at a time; see `runs`.
+    in_runs: bool = False
