@@ -58,9 +58,9 @@ def test_long_calls_and_short_ones_give_the_numbers_of_stock(model, dtype):
     def values(steps, width):
         return [(rng.normal(size=shape) / 3).astype(dtype) for shape in [(steps, 2, width), (width, width)]]
 
-    with mock.patch.object(runs, "fixed_sizes", wraps=runs.fixed_sizes) as fixed_sizes:
+    with mock.patch.object(runs, "literal_sizes", wraps=runs.literal_sizes) as literal_sizes:
         function = check(inputs, values(333, 3), outputs, dtype)
-    assert fixed_sizes.called
+    assert literal_sizes.called
     stock = stock_function(inputs, outputs)
     for arguments in (values(130, 3), values(30, 4)):
         assert_close(function(*arguments), stock(*arguments), dtype)
