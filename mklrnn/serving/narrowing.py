@@ -70,6 +70,8 @@ def _applied(
     node: gof.Apply, inputs: list[Variable], narrowed: Callable[[Variable], Variable]
 ) -> list[Variable]:
     op = node.op
+    if isinstance(op, theano.OpFromGraph):
+        return _rebuilt(op.local_outputs, dict(zip(op.local_inputs, inputs, strict=True)), narrowed)
     if isinstance(op, Scan):
         leaves = {x: x.type.clone(dtype="float32")(x.name) if _is_wide(x) else x.clone() for x in op.inputs}
         results = map(narrowed, _rebuilt(op.outputs, leaves, narrowed))

@@ -22,6 +22,9 @@ from .trials import Part
 # No row scales, and then ever closer ones. Each rounds the weights more finely, and the inputs less so.
 _HEADROOMS = (math.inf, 2, 1)
 
+# A smaller matrix gains next to nothing from bfloat16.
+_MIN_WEIGHTS, _MIN_COLUMNS = 4096, 16
+
 # Filters of so few weights read an image's own pixels. Those are nearly equal, and the network goes by their
 # differences, which rounding blurs. Converting such short rows also takes the time that it would save.
 _MAX_PIXEL_CHANNELS, _MAX_PIXEL_WEIGHTS = 4, 36
@@ -58,7 +61,8 @@ class Rounding:
             accurate = {i: self._accurate_int8(x, uses[i]) for i, x in matrices.items()}
             if all(x is not None for x in accurate.values()):
                 return accurate
-            number_format = "bfloat16"
+            gains = any(_is_large(x, uses[i]) for i, x in matrices.items())
+            number_format = "bfloat16" if gains else "float32"
         return {i: self._rounded(number_format, x, uses[i].summed_axis) for i, x in matrices.items()}
 
     def _accurate_int8(self, matrix: Variable, use: _Use) -> Variable | None:
@@ -77,6 +81,10 @@ class Rounding:
 
 def _rounded(number_format: str | None, matrix: Variable, summed_axis: int) -> Variable:
     return FORMATS[number_format or "float32"](matrix, summed_axis)
+
+
+def _is_large(matrix: Variable, use: _Use) -> bool:
+    return bool(matrix.data.size >= _MIN_WEIGHTS and matrix.data.shape[1 - use.summed_axis] >= _MIN_COLUMNS)
 
 
 def _is_tiny(matrix: Variable) -> bool:

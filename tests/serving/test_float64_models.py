@@ -87,6 +87,7 @@ def test_layers_draws_sizes_gradients_and_the_users_own_ops():
     h, _ = theano.scan(lambda x, h: T.tanh(x + h.dot(w)), x, x[0])
     outputs = [
         T.grad(h[-1].sum(), x),
+        theano.OpFromGraph([x], [T.tanh(x.dot(w))], inline=True)(x),
         mklrnn.lstm(own(x), weights(6, 20), weights(5, 20), lengths=[10, 3]).h,
         T.nnet.softmax(T.nnet.conv2d(x[None, :, :, :], weights(7, 10, 2, 2)).flatten(2)),
         (x * noise).dot(w)[: T.cast(x.shape[0] * (0.7 - 1e-12), "int64")],

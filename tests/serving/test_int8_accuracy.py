@@ -133,6 +133,20 @@ def test_each_block_and_the_transpose_of_one_matrix_are_accurate_by_themselves(c
 
 
 @SLOW
+def test_columns_that_are_cut_by_an_argument_keep_more_bits():
+    random, x, count = np.random.RandomState(0), T.ftensor3(), T.lscalar()
+    matrix = structured_weights(random, (100, 100), "gaussian")
+    matrix[5, :50] = 0
+    w, value = theano.shared(matrix), random.standard_normal((1, 8, 100)).astype("float32")
+    (_, y), _ = theano.scan(
+        lambda x, h: (x + h / 2, (x + h).dot(w[:, :count])), x, [T.zeros_like(x[0]), None]
+    )
+    function, value[:, :, 5] = frozen([x, count], y), HUGE
+    assert "int8" not in formats(function)
+    assert error_of(function(value, 50), value @ matrix[:, :50]) < 0.02
+
+
+@SLOW
 def test_a_channel_that_one_group_does_not_use_has_no_effect_on_it():
     random, x = np.random.RandomState(0), T.ftensor4()
     filters = structured_weights(random, (64, 16, 3, 3), "gaussian")
@@ -195,6 +209,13 @@ def test_inputs_and_weights_at_the_ends_of_the_range(weights, of_input, of_matri
     matrix = np.float32(random.standard_normal((70, 30)) * of_matrix)
     error = error_of(product_with(matrix, weights)(x), x.astype("float64") @ matrix)
     assert error < {"int8": 0.02, "float16": 1e-3}[weights]
+
+
+def test_a_small_matrix_that_int8_cannot_hold_stays_as_it_is():
+    random = np.random.RandomState(0)
+    matrix, x = structured_weights(random, (300, 1), "heavy_tailed"), np.full((2, 300), 1e-38, "float32")
+    function = product_with(matrix)
+    assert formats(function) == {"float32"} and error_of(function(x), x.astype("float64") @ matrix) < 1e-3
 
 
 @pytest.mark.parametrize("weights", ["int8", pytest.param("float16", marks=SLOW)])
