@@ -1,6 +1,7 @@
 """Every scalar op gives what stock Theano's C code does, element by element, wherever we compute it."""
 
 import functools
+import math
 from collections import OrderedDict
 from unittest import mock
 
@@ -11,7 +12,7 @@ import stock_elementwise
 import theano
 import theano.tensor as T
 from outside_support import slow
-from rewrite_support import fused_function, scans_in, theano_ops_in_python
+from rewrite_support import fused_function, runs_taken, scans_in, theano_ops_in_python
 from scalar_cases import EXACT, EXACT_IF_WHOLE, FLOATS, applied, cases, grid, is_defined
 
 import mklrnn
@@ -95,7 +96,36 @@ def test_in_a_step(dtypes):
     arguments = variables(dtypes)
     function = fused_function(arguments, in_a_step(results, arguments))
     assert not scans_in(function), mklrnn.explain(function)
-    assert_stocks_values(dtypes, function(*grid(dtypes)))
+    with runs_taken() as taken:
+        assert_stocks_values(dtypes, function(*grid(dtypes)))
+    assert taken == [False]
+
+
+@each_signature
+def test_in_the_runs_of_a_narrow_scan(dtypes, row=(5,)):
+    """Each step takes the next few of the grid into its states."""
+    values = grid(dtypes)
+    shape = max(200, len(values[0]) // math.prod(row) + 2), *row
+    sequences, holds = [T.TensorType(dtype, [False] * len(shape))() for dtype in dtypes], T.bvector()
+
+    def step(hold, *arguments):
+        new, states = arguments[:3], arguments[3:]
+        return [*(T.switch(hold, *pair) for pair in zip(states, new, strict=True)), *results(states)]
+
+    initial = [*(x[0] for x in sequences), *[None] * len(list(cases(dtypes)))]
+    outputs, _ = theano.scan(step, [holds, *(x[1:] for x in sequences)], initial)
+    function = fused_function([holds, *sequences], outputs[3:])
+    assert not scans_in(function), mklrnn.explain(function)
+    with runs_taken() as taken:
+        found = function(np.zeros(shape[0] - 1, "int8"), *(np.resize(x, shape) for x in values))
+    assert taken == [True]
+    assert_stocks_values(dtypes, [y.ravel()[: len(values[0])] for y in found])
+
+
+@pytest.mark.slow
+@each([(dtype,) * 3 for dtype in FLOATS])
+def test_in_the_runs_of_a_scan_of_single_numbers(dtypes):
+    test_in_the_runs_of_a_narrow_scan(dtypes, row=())
 
 
 @each([(dtype,) * 3 for dtype in FLOATS])
@@ -108,7 +138,7 @@ def test_in_a_step_on_mkl(dtypes, engine):
 def test_in_a_step_without_a_compiler(dtypes):
     arguments = variables(dtypes)
     function = fused_function(arguments, in_a_step(results, arguments), native=False)
-    assert not scans_in(function), mklrnn.explain(function)
+    assert not scans_in(function) and mklrnn.explain(function)[0].engine == "numpy"
     assert_stocks_values(dtypes, function(*grid(dtypes)))
 
 

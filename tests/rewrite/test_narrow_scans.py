@@ -1,15 +1,11 @@
 """A long scan of a few numbers a step is compiled for its sizes, and gives the same."""
 
-from unittest import mock
-
 import numpy as np
 import pytest
 import theano
 import theano.tensor as T
 from outside_support import slow
-from rewrite_support import assert_close, check, stock_function, with_gradients
-
-from mklrnn.kernel.lower import runs
+from rewrite_support import assert_close, check, runs_taken, stock_function, with_gradients
 
 
 def variance(x, W):
@@ -58,9 +54,11 @@ def test_long_calls_and_short_ones_give_the_numbers_of_stock(model, dtype):
     def values(steps, width):
         return [(rng.normal(size=shape) / 3).astype(dtype) for shape in [(steps, 2, width), (width, width)]]
 
-    with mock.patch.object(runs, "literal_sizes", wraps=runs.literal_sizes) as literal_sizes:
+    with runs_taken() as taken:
         function = check(inputs, values(333, 3), outputs, dtype)
-    assert literal_sizes.called
+    assert len(taken) >= 2 and all(taken), "the scan and its gradient"
     stock = stock_function(inputs, outputs)
     for arguments in (values(130, 3), values(30, 4)):
-        assert_close(function(*arguments), stock(*arguments), dtype)
+        with runs_taken() as taken:
+            assert_close(function(*arguments), stock(*arguments), dtype)
+    assert taken and not any(taken)

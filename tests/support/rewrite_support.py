@@ -10,6 +10,7 @@ import theano.tensor as T
 from theano.scan_module.scan_op import Scan
 
 import mklrnn
+from mklrnn.kernel import binder
 
 TOLERANCE = {"float32": 1e-4, "float64": 1e-9}
 PLAIN = theano.Mode(linker="py", optimizer=None).excluding("mklrnn")
@@ -28,6 +29,19 @@ def theano_ops_in_python():
     """Spares g++ a run for each of Theano's own nodes. Cells and routines are still compiled."""
     with mock.patch.object(theano.gof.Op, "make_c_thunk", side_effect=NotImplementedError):
         yield
+
+
+@contextlib.contextmanager
+def runs_taken():
+    """Gives a list with an entry for each plan that a cell's call makes: whether it goes in runs."""
+    taken, make_plan = [], binder.make_plan
+
+    def record(program, *arguments, **options):
+        taken.append(program.strategy.in_runs)
+        return make_plan(program, *arguments, **options)
+
+    with mock.patch.object(binder, "make_plan", record):
+        yield taken
 
 
 def fused_function(inputs, outputs, native=True, optimizer="fast_run", **options):
