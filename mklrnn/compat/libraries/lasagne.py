@@ -1,4 +1,4 @@
-"""Repairs for Lasagne 0.1. Its master branch needs none."""
+"""Repairs for Lasagne 0.1 and its master branch."""
 
 import os
 from types import ModuleType
@@ -23,4 +23,21 @@ VERSION = Repair(
     },
 )
 
-LASAGNE = (DOWNSAMPLE, VERSION)
+# These modules refuse to load without a GPU, in other words from commit to commit. Their Ops are in gpu/.
+_ON_CPU = {
+    'not theano.config.device.startswith("gpu")': "False",
+    "not theano.sandbox.cuda.cuda_enabled": "False",
+    "not dnn.dnn_available()": "False",
+    "= gpu.cuda_enabled": "= True",
+    "= gpu.dnn.dnn_available": "= lambda: True",
+    "theano.config.floatX == 'float64'": "False",
+    "pylearn2.sandbox.cuda_convnet.filter_acts": "theano.sandbox.cuda",
+    "pylearn2.sandbox.cuda_convnet.pool": "theano.sandbox.cuda",
+    "range(input.ndim - 1) + ['x']": "[*range(input.ndim - 1), 'x']",
+}
+GPU_LAYERS = Repair(
+    "lasagne-gpu-layers",
+    edits={f"lasagne.layers.{name}": _ON_CPU for name in ("corrmm", "cuda_convnet", "dnn")},
+)
+
+LASAGNE = (DOWNSAMPLE, VERSION, GPU_LAYERS)

@@ -39,6 +39,13 @@ def _restore_in_numpy(np: ModuleType) -> None:
             np.sctypeDict.setdefault(name, np.sctypeDict[name.lower()])
 
 
+class _Tester:
+    """A package made its `test` of this as it was imported."""
+
+    def __init__(self, *arguments: object, **options: object) -> None:
+        self.test = self.bench = functools.partial(_refuse, "numpy.testing.Tester", "pytest")
+
+
 def _each(names: str, module: str) -> dict[str, str]:
     return {name: f"{module}:{name}" for name in names.split()}
 
@@ -148,5 +155,10 @@ def restore_in_python() -> None:
 
 
 OLD_NAMES = Repair(
-    "old-names", after={"numpy": _restore_in_numpy, **dict.fromkeys(_MOVED | _DELETED, _forward_names)}
+    "old-names",
+    after={
+        "numpy": _restore_in_numpy,
+        "numpy.testing": lambda testing: vars(testing).update(Tester=_Tester),
+        **dict.fromkeys(_MOVED | _DELETED, _forward_names),
+    },
 )

@@ -16,8 +16,6 @@ from theano.tensor.slinalg import Cholesky
 _DOWNSAMPLE = "theano.tensor.signal.downsample"
 
 MOVED = {
-    (_DOWNSAMPLE, "DownsampleFactorMax"): (pool.__name__, "Pool"),
-    (_DOWNSAMPLE, "DownsampleFactorMaxGrad"): (pool.__name__, "MaxPoolGrad"),
     (_DOWNSAMPLE, "DownsampleFactorMaxGradGrad"): (pool.__name__, "DownsampleFactorMaxGradGrad"),
     ("theano.compat.python2x", "DefaultOrderedDict"): ("theano.compat", "DefaultOrderedDict"),
     ("theano.sandbox.rng_mrg", "GPUA_mrg_uniform"): ("theano.sandbox.rng_mrg", "mrg_uniform"),

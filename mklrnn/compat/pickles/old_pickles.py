@@ -140,7 +140,7 @@ class Unpickler(pickle._Unpickler):
         if (module, name) in GPU_ARRAYS:
             return _keep_on_host
         self._check_format(module)
-        if module.partition(".")[0] in ("theano", "pygpu", "cuda_ndarray"):
+        if module.partition(".")[0] in ("theano", "pygpu", "cuda_ndarray") or ".cuda_convnet." in module:
             return self._theano.find(module, name, super().find_class)
         return super().find_class(module, name)
 

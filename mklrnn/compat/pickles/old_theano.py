@@ -18,11 +18,12 @@ from theano.tensor import TensorConstant, TensorType, TensorVariable, fscalar, t
 from theano.tensor.sharedvar import TensorSharedVariable
 from theano.tensor.var import TensorConstantSignature
 
+from ..gpu import NAMES, GpuDnnConvDesc, StandIn, expand
 from ..repairs.function_copies import ONLY_ONCE
 from .old_ops import MOVED, inner_outputs, upgrade_node, upgrade_op
 
 _GPU_MODULES = ("theano.sandbox.cuda", "theano.sandbox.gpuarray", "theano.gpuarray", "pygpu", "cuda_ndarray")
-_TRANSFERS = ("HostFromGpu", "GpuFromHost", "GpuToGpu", "GpuContiguous")
+_TRANSFERS = ("HostFromGpu", "GpuFromHost", "GpuToGpu")
 
 
 class MissingOp(gof.Op):
@@ -70,6 +71,7 @@ class Upgrader:
         self._makers: list[Any] = []
         self._transfers: set[gof.Apply] = set()
         self._gpu_draws: list[gof.Apply] = []
+        self._stand_ins: list[gof.Apply] = []
 
     def find(self, module: str, name: str, lookup: Callable[[str, str], Any]) -> Any:
         """What a name of an old Theano means now."""
@@ -79,8 +81,9 @@ class Upgrader:
             return lambda arguments: SimpleNamespace(**arguments)
         if (module, name) in MOVED:
             return lookup(*MOVED[module, name])
-        if module.startswith(_GPU_MODULES) or name.upper().startswith("GPU"):
-            return _ON_CPU.get(name) or _missing_op(name, f"{module}.{name}, which runs only on a GPU")
+        if module.startswith(_GPU_MODULES) or "cuda_convnet" in module or name.upper().startswith("GPU"):
+            found = _ON_CPU.get(name) or NAMES.get(name)
+            return found or _missing_op(name, f"{module}.{name}, which runs only on a GPU")
         try:
             return lookup(module, name)
         except (ImportError, AttributeError):
@@ -106,6 +109,9 @@ class Upgrader:
     def finish(self) -> None:
         for node in self._gpu_draws:
             _draw_on_cpu(node)
+        with theano.change_flags(compute_test_value="off"):
+            for node in self._stand_ins:
+                expand(node)
         unused = {
             maker.fgraph for maker in self._makers if hasattr(maker, "fgraph") and not _is_frozen(maker)
         }
@@ -147,6 +153,8 @@ class Upgrader:
             self._transfers.add(node)
         elif missing == "GPU_mrg_uniform":
             self._gpu_draws.append(node)
+        elif isinstance(node.op, StandIn) and not isinstance(node.op, GpuDnnConvDesc):
+            self._stand_ins.append(node)
         else:
             upgrade_node(node)
 

@@ -19,8 +19,6 @@ _MODULES = {
     "theano.compat.six.moves": "bundled_six",
     "theano.compile.profilemode": "profilemode",
     "theano.sandbox.scan": "buffered_scan",
-    "theano.sandbox.cuda": "cuda",
-    **{f"theano.sandbox.cuda.{name}": "cuda" for name in ("basic_ops", "dnn", "rng_curand", "type", "var")},
 }
 
 
@@ -32,7 +30,6 @@ class _ModuleFinder:
         return importlib.util.spec_from_file_location(name, file, submodule_search_locations=[])
 
 
-# It goes first, since Theano still has a `sandbox.cuda`, which only raises.
 MODULES = Repair("removed-modules", after={"theano": lambda _: sys.meta_path.insert(0, _ModuleFinder())})
 
 _PROFILE_MODE = {"ProfileMode": "theano.compile.profilemode:ProfileMode"}

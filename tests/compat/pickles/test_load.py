@@ -274,10 +274,10 @@ def test_a_file_opened_as_text_is_refused():
 
 def test_an_op_that_is_gone_is_named_and_spares_the_weights():
     stored = contents("functions-0.8.pkl.gz").replace(
-        b"theano.tensor.basic\nDot\n", b"theano.sandbox.cuda.dnn\nGpuDnnConv\n"
+        b"theano.tensor.basic\nDot\n", b"theano.sandbox.cuda.blas\nGpuConv\n"
     )
     with pytest.raises(
-        pickle.UnpicklingError, match="GpuDnnConv, which runs only on a GPU; .*unpickle_function"
+        pickle.UnpicklingError, match="GpuConv, which runs only on a GPU; .*unpickle_function"
     ):
         loads(stored)
     with theano.change_flags(unpickle_function=False):

@@ -103,8 +103,8 @@ def test_the_cuda_module_says_that_there_is_no_gpu():
     assert not (cuda_available or cuda_enabled or theano.sandbox.cuda.dnn.dnn_available())
     x = theano.shared(1.0)
     assert basic_ops.gpu_from_host(x) is x and not isinstance(x, CudaNdarraySharedVariable)
-    with pytest.raises(AttributeError, match="there is no GPU"):
-        _ = theano.sandbox.cuda.dnn.dnn_conv
+    with pytest.raises(AttributeError, match="only on a GPU"):
+        _ = theano.sandbox.cuda.dnn.RNNBlock
     with pytest.raises(pickle.UnpicklingError, match="mklrnn.load"):
         pickle.loads(b"\x80\x02ctheano.sandbox.cuda.var\nCudaNdarraySharedVariable\n)\x81}U\x01aK\x01sb.")
 

@@ -5,7 +5,11 @@ from typing import Any
 
 from theano.tensor.signal.pool import max_pool_2d_same_size, pool_2d
 
-__all__ = ["max_pool_2d", "max_pool_2d_same_size"]
+from mklrnn.compat.gpu import NAMES
+
+__all__ = ["DownsampleFactorMax", "DownsampleFactorMaxGrad", "max_pool_2d", "max_pool_2d_same_size"]
+
+DownsampleFactorMax, DownsampleFactorMaxGrad = NAMES["DownsampleFactorMax"], NAMES["DownsampleFactorMaxGrad"]
 
 
 def max_pool_2d(

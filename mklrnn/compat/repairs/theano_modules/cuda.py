@@ -1,11 +1,16 @@
 """`theano.sandbox.cuda` and each of its modules, on a machine with no GPU."""
 
+import functools
 import importlib
 import pickle
 from typing import Any, NoReturn
 
 import theano
 from theano.sandbox.rng_mrg import MRG_RandomStreams
+
+from mklrnn.compat.gpu import NAMES
+
+globals().update(NAMES)
 
 cuda_available = cuda_enabled = False
 cuda_initialization_error_message = "there is no GPU"
@@ -29,29 +34,25 @@ use.device_number = None  # type: ignore[attr-defined]
 dnn_available.msg = cuda_initialization_error_message  # type: ignore[attr-defined]
 
 
-def _stay_on_host(value: Any) -> Any:
-    return value
-
-
-gpu_from_host = host_from_gpu = gpu_contiguous = _stay_on_host
-as_cuda_ndarray_variable = CudaNdarray_unpickler = _stay_on_host
+def CudaNdarray_unpickler(array: Any) -> Any:
+    return array
 
 
 class _OnGpu:
-    """Programs ask whether a value is one of these. None is."""
+    """Programs import these, and ask whether a value is one. None is."""
 
     def __init__(self, *arguments: object, **options: object) -> None:
-        raise RuntimeError("there is no GPU; use theano.tensor and NumPy arrays")
+        raise RuntimeError(f"{type(self).__name__} runs only on a GPU, and there is none")
 
     def __setstate__(self, state: object) -> NoReturn:
         raise pickle.UnpicklingError("the file holds variables of a GPU; open it with mklrnn.load")
 
 
-CudaNdarray = CudaNdarrayType = CudaNdarrayVariable = CudaNdarraySharedVariable = _OnGpu
-
-
+@functools.cache
 def __getattr__(name: str) -> Any:
+    if name.startswith(("Cuda", "Gpu", "gpu_", "HostFromGpu")):
+        return type(name, (_OnGpu,), {})
     try:
         return importlib.import_module(f"{__name__}.{name}")
-    except ModuleNotFoundError:
-        raise AttributeError(f"{__name__} has no {name}, since there is no GPU") from None
+    except ModuleNotFoundError as error:
+        raise AttributeError(*error.args) from None
