@@ -20,7 +20,7 @@ from unittest import mock
 
 import numpy as np
 import theano
-from random_models import KINDS, Dense, Step
+from random_models import KINDS, Dense, Recurrent, Step
 from rewrite_support import TOLERANCE, scans_in, sigmoid_as_compiled, theano_ops_in_python
 
 import mklrnn
@@ -29,14 +29,14 @@ from mklrnn.ops.recurrence import CellOp
 from mklrnn.outside.maps import Map
 
 # How far a format may move a weight, as a share of the largest in its matrix. It covers the other side too.
-ROUNDING = {"float16": 2.0**-11, "bfloat16": 2.0**-8, "int8": 2.0**-7}
+ROUNDING = {"float32": 0, "float16": 2.0**-11, "bfloat16": 2.0**-8, "int8": 2.0**-7}
 SIZES = [(3, 2), (1, 1), (6, 5)]  # steps and batch
 SERVER_SIZES = [(2, 1), (7, 33), (130, 3)]  # it is warmed at the first
 
 
 def route_of(seed):
     """Few seeds compile their own kernels, and those go on to a server."""
-    return "server" if seed % 101 == 100 else ["freeze", "export", "freeze", "openvino"][seed % 4]
+    return "server" if seed % 47 == 46 else ["freeze", "export", "freeze", "openvino"][seed % 4]
 
 
 def kind_of(seed):
@@ -44,8 +44,8 @@ def kind_of(seed):
 
 
 def is_native(seed, route):
-    """Whether its cells are compiled. All the products of dense models have one kernel."""
-    return route == "server" or (route == "freeze" and kind_of(seed) is Dense)
+    """Whether its cells are compiled. Dense models have one kernel among them, and our layers a few."""
+    return route == "server" or (route == "freeze" and kind_of(seed) in (Dense, Recurrent))
 
 
 class Trial:
@@ -80,6 +80,9 @@ class Trial:
             self.ways.add("outputs=")
         if model.flags:
             self.ways.add("flags")
+        self.format, self.precision = None, self.dtype
+        if route in ("freeze", "server") and not model.is_wild and self.chance(0.75):
+            self.format, self.precision = self.pick(list(ROUNDING)[not is_double :]), "float32"
 
     def chance(self, share):
         return self.random.uniform() < share
@@ -112,19 +115,20 @@ class Trial:
         places = self.outputs or range(len(self.model.outputs))
         return self.answers(lambda *request: map(self.function(*request).__getitem__, places), requests)
 
-    def disturbed(self, number_format):
+    def disturbed(self):
         """The function's answers, with its weights and inputs moved as far as rounding may move them."""
 
         def moved(value, rounding=0.0):
             sizes = (
-                8 * np.finfo(self.dtype).eps * abs(value) + rounding * abs(value[np.isfinite(value)]).max()
+                8 * np.finfo(self.precision).eps * abs(value)
+                + rounding * abs(value[np.isfinite(value)]).max()
             )
             noise = np.nan_to_num(sizes, posinf=0) * self.random.uniform(-1, 1, value.shape)
             return (value + noise).astype(self.dtype)
 
         weights = {w: w.get_value() for w in self.model.params}
         for w, value in weights.items():
-            w.set_value(moved(value, ROUNDING.get(number_format, 0) if value.ndim > 1 else 0))
+            w.set_value(moved(value, ROUNDING.get(self.format, 0) if value.ndim > 1 else 0))
         requests = [
             [
                 moved(value) if x.name.startswith("data") else value
@@ -137,7 +141,7 @@ class Trial:
             w.set_value(value)
         return results
 
-    def assert_right(self, answers, way, number_format=None):
+    def assert_right(self, answers, way):
         """They are the function's, or within three times as far off as rounding its arguments takes it.
 
         So the bound follows the model, which may magnify an error or have a threshold.
@@ -145,14 +149,12 @@ class Trial:
         expected = self.expected()
         errors = np.array(list(map(self.error, answers, expected)))
         assert len(answers) == len(expected), way
-        bounds = np.full(len(errors), TOLERANCE[self.dtype])
+        bounds = np.full(len(errors), TOLERANCE[self.precision])
         for _ in range(100):
             if (errors <= bounds).all():
                 self.ways.add(way)
                 return
-            bounds = np.maximum(
-                bounds, 3 * np.array(list(map(self.error, self.disturbed(number_format), expected)))
-            )
+            bounds = np.maximum(bounds, 3 * np.array(list(map(self.error, self.disturbed(), expected))))
         i = np.argmax(errors > bounds)
         raise AssertionError(
             f"{way}: answer {i} is off by {errors[i]:.2g}, and may be by {bounds[i]:.2g}:"
@@ -174,11 +176,12 @@ class Trial:
 
     def source(self):
         """The function, or now and then a duplicate with the same answers."""
-        if not self.chance(0.2):
+        if self.route == "server" or not self.chance(0.2):
             return self.function
         duplicate = self.duplicate(self.function, "function")
-        # A copy has only the optimised graph, from which no flag removes a draw.
-        return self.function if self.model.flags and duplicate.maker.accept_inplace else duplicate
+        # A copy has only the optimised graph, which loses no draw to a flag, and cannot change its dtype.
+        needs_written_graph = self.model.flags or self.precision != self.dtype
+        return self.function if needs_written_graph and duplicate.maker.accept_inplace else duplicate
 
     def duplicate(self, function, title):
         way = self.pick(list(DUPLICATES))
@@ -196,34 +199,31 @@ class Trial:
         return duplicate
 
     def frozen(self):
-        """In a random format, which is returned too."""
-        number_format = self.pick([None, *ROUNDING]) if self.dtype == "float32" else None
-        if not number_format and self.chance(0.5):
-            self.spoil_the_last_request()
-        frozen = mklrnn.freeze(self.source(), weights=number_format, outputs=self.outputs)
+        frozen = mklrnn.freeze(self.source(), weights=self.format, outputs=self.outputs)
         assert not scans_in(frozen) and all(given.update for given in frozen.maker.inputs if given.implicit)
         if not self.model.is_mixed and not any(flag.get_value() for flag in self.model.flags):
             assert all(state.name == "carried" for state in frozen.get_shared()), "a draw is left"
-        nodes = frozen.maker.fgraph.apply_nodes
-        products = [node for node in nodes if isinstance(node.op, CellOp) and constant_matrices(node)]
-        assert all(map(is_frozen, products)) and (products or not self.model.has_products or self.outputs)
-        assert not (products and number_format) or mklrnn.explain(frozen).arithmetic
-        if self.is_native and products:
-            assert all(
-                hasattr(t, "cthunk")
-                for n, t in zip(frozen.fn.nodes, frozen.fn.thunks, strict=True)
-                if n in products
-            )
-            self.ways.add("in the kernels")
-        way = f"frozen in {number_format}" if number_format and products else "frozen"
-        self.assert_right(self.answers(frozen), way, number_format)
-        return frozen, number_format
+        products = {
+            node: thunk
+            for node, thunk in zip(frozen.fn.nodes, frozen.fn.thunks, strict=True)
+            if isinstance(node.op, CellOp) and constant_matrices(node)
+        }
+        assert products or not self.model.has_products or self.outputs
+        for node, thunk in products.items():
+            assert is_frozen(node) and self.precision in (y.dtype for y in node.inputs + node.outputs)
+            assert node.op.number_format == self.format
+            assert hasattr(thunk, "cthunk") == self.is_native
+            self.ways |= {f"{self.format or self.dtype} in {'the kernels' if self.is_native else 'NumPy'}"}
+        return frozen
 
     def freeze(self):
-        frozen, number_format = self.frozen()
+        if not self.format and self.chance(0.5):
+            self.spoil_the_last_request()
+        frozen = self.frozen()
+        self.assert_right(self.answers(frozen), "freeze")
         duplicate = self.duplicate(frozen, "frozen function")
         if self.chance(0.15):
-            self.assert_right(self.answers(mklrnn.freeze(duplicate)), "frozen again", number_format)
+            self.assert_right(self.answers(mklrnn.freeze(duplicate)), "freeze again")
 
     def export(self):
         from export_support import operators, runners
@@ -299,17 +299,15 @@ pickle.dump((results, bool(mklrnn.compat.build.no_compiler.adopted())), open("an
 
 def serve(seeds):
     """One process warms the cache with one request for each model, and one with no compiler gets all."""
-    trials = []
+    trials, stored = [], []
     for seed in seeds:
         with settings(0, "server"):
-            trial = Trial(seed, "server")
-            # Its own calls at other sizes would fill the cache, so they come last.
-            number_format = trial.pick([None, *ROUNDING]) if trial.dtype == "float32" else None
-            frozen = mklrnn.freeze(trial.function, weights=number_format, outputs=trial.outputs)
-            trials.append((trial, number_format, pickle.dumps(frozen)))
+            # Its own calls would fill the cache for other sizes, so they come last.
+            trials.append(trial := Trial(seed, "server"))
+            stored.append((pickle.dumps(trial.frozen()), trial.requests))
     flags = f"compiledir={theano.config.compiledir}"
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "requests").write_bytes(pickle.dumps([(stored, x.requests) for x, _, stored in trials]))
+        Path(folder, "requests").write_bytes(pickle.dumps(stored))
         for count, path in [(1, os.environ["PATH"]), (len(SERVER_SIZES), folder)]:
             command = [sys.executable, "-W", "ignore", "-c", SERVER, str(count)]
             subprocess.run(
@@ -317,11 +315,11 @@ def serve(seeds):
             )
         results, had_no_compiler = pickle.loads(Path(folder, "answers").read_bytes())
     assert had_no_compiler
-    for (trial, number_format, _), (answers, machine, fallbacks) in zip(trials, results, strict=True):
+    for trial, (answers, machine, fallbacks) in zip(trials, results, strict=True):
         with settings(0, "server"):
             assert (machine, fallbacks) == ("CVM", ())
-            trial.assert_right(answers, "no compiler", number_format)
-    return [trial.ways for trial, *_ in trials]
+            trial.assert_right(answers, "no compiler")
+    return [trial.ways for trial in trials]
 
 
 def main(first, last, route=None):
