@@ -179,6 +179,17 @@ class TestEitherKind:
             barrier.wait()
         assert (os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), result.result()) == (7, 23)
 
+    def test_a_copy_or_a_pickle_that_is_made_during_a_call_has_none_of_its_arguments(
+        self, prepare, in_a_call
+    ):
+        function, made = prepare(theano.function([x, theano.In(y, value=vector(10))], [paused(x) + y])), []
+        in_a_call(lambda value: made.extend([function.copy(), pickle.dumps(function)]))
+        function(secret := vector(1.2345), vector(20))
+        in_a_call(lambda value: None)
+        duplicate, stored = made
+        assert secret.tobytes() not in stored
+        assert duplicate(vector(1)) == pickle.loads(stored)(vector(1)) == [13]
+
     def test_a_borrowed_output_outlasts_the_calls_of_other_threads(self, prepare):
         total = theano.shared(vector(0))
         outputs = [theano.Out(y, borrow=True) for y in (T.nnet.softmax(x[None, :]), total + x[:1])]

@@ -52,6 +52,17 @@ def keep_frozen(function: Any, duplicate: Any) -> None:
         duplicate._calls = Calls(duplicate)
 
 
+def inputs_at_rest(function: Any) -> list[Any]:
+    """Its containers, without the arguments of a call that may be under way."""
+    containers = list(function.input_storage)
+    for i, (required, refeed, default) in enumerate(function.defaults):
+        if required or refeed:
+            containers[i] = copy.copy(containers[i])
+            containers[i].storage = [None]
+            containers[i].data = default
+    return containers
+
+
 def _may_overlap(maker: Any) -> bool:
     def is_state(given: Any, refeed: bool) -> bool:
         is_written = given.mutable or not (given.implicit or refeed)
@@ -122,10 +133,7 @@ def _idle_replica(function: Any) -> Any:
             return replicas.pop()  # one may have come back meanwhile
         except IndexError:
             pass
-        pairs = zip(function.input_storage, function.defaults, strict=True)
-        return _replica(
-            function, [[None] if required or refeed else x.storage for x, (required, refeed, _) in pairs]
-        )
+        return _replica(function, [container.storage for container in inputs_at_rest(function)])
 
 
 def _replica(function: Any, input_storage: list[list[Any]]) -> Any:
@@ -192,6 +200,9 @@ THREADS = Repair(
             "self.accept_inplace = accept_inplace\n        self.function_builder": (
                 "self.accept_inplace = accept_inplace; self.is_frozen = False\n        self.function_builder"
             ),
+            "ins = list(f.input_storage)": "ins = inputs_at_rest(f)",
+            "[x.data for x in f.input_storage]": "[x.data for x in input_storage]",
+            "self.input_storage,\n" + " " * 44 + "f_cpy.": "inputs_at_rest(self),\nf_cpy.",
             "f_cpy.name = name": "f_cpy.name = name; keep_frozen(self, f_cpy)",
         },
         "theano.scan_module.scan_op": {
@@ -200,6 +211,7 @@ THREADS = Repair(
     },
     names={
         "Calls": Calls,
+        "inputs_at_rest": inputs_at_rest,
         "keep_frozen": keep_frozen,
         "restore_defaults": restore_defaults,
         "with_own_step": with_own_step,
