@@ -10,9 +10,11 @@ endif
 
 SUPPORTED := import sys; sys.exit(not (3, 11) <= sys.version_info[:2] <= (3, 12))
 COMPLETE := import ensurepip, os, sysconfig; os.stat(sysconfig.get_path("include") + "/Python.h")
+HAS_COMPILER := version=$$(g++ -dumpversion 2>/dev/null) && test "$${version%%.*}" -ge 9
+CAN_FETCH := import sys; sys.exit(sys.version_info < (3, 8))
 OWN_PYTHON := .python/bin/python3.12
 ifndef PYTHON
-PYTHON := $(shell command -v g++ >/dev/null && for python in python3 python3.11 python3.12; do \
+PYTHON := $(shell $(HAS_COMPILER) && for python in python3 python3.11 python3.12; do \
 	$$python -c '$(COMPLETE); $(SUPPORTED)' 2>/dev/null && echo $$python && exit; done; echo $(OWN_PYTHON))
 endif
 ifeq ($(PYTHON),$(OWN_PYTHON))
@@ -57,7 +59,9 @@ bench-quick: $(VENV)/.extra-bench
 	$(RUN) -m benchmarks --quick $(ARGS)
 
 $(OWN_PYTHON):
-	"$$(command -v python3 || command -v python3.14 || command -v python3.13 || echo python)" tools/get_python.py .python
+	@for python in python3 python3.14 python3.13 python3.12 python3.11 python3.10 python3.9 python3.8 python; do \
+		$$python -c '$(CAN_FETCH)' 2>/dev/null && exec $$python tools/get_python.py .python $$($(HAS_COMPILER) || echo gxx); done; \
+	echo 'mklrnn needs Python 3.11 or 3.12 and g++ 9 or later. Install those, or any Python from 3.8 on, with which make fetches them.' >&2; exit 1
 
 $(VENV)/.theano: | $(filter $(OWN_PYTHON),$(PYTHON))
 	@"$(PYTHON)" -c '$(SUPPORTED)' || \
@@ -68,9 +72,9 @@ $(VENV)/.theano: | $(filter $(OWN_PYTHON),$(PYTHON))
 	@touch $@
 
 $(VENV)/.base: $(VENV)/.theano pyproject.toml setup.py
-	$(RUN) -m pip install --quiet --editable .
+	$(RUN) -m pip install --quiet --prefer-binary --editable .
 	@touch $@
 
 $(VENV)/.extra-%: $(VENV)/.theano pyproject.toml setup.py
-	$(RUN) -m pip install --quiet --editable '.[$*]'
+	$(RUN) -m pip install --quiet --prefer-binary --editable '.[$*]'
 	@touch $@

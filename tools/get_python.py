@@ -1,6 +1,6 @@
-"""Put Python 3.12 from conda-forge into a folder, with g++ if the machine has none: `get_python.py FOLDER`.
+"""Put Python 3.12 from conda-forge into a folder: `get_python.py FOLDER [MORE PACKAGES...]`.
 
-The Makefile runs this on whatever Python 3 it finds, which may have no pip. Nothing else is changed.
+The Makefile runs this on any Python from 3.8 on, which may have no pip. Nothing else is changed.
 """
 
 from __future__ import annotations
@@ -39,7 +39,7 @@ async def create(prefix: Path, packages: list[str], cache: Path) -> None:
 
 
 def main() -> int:
-    prefix, packages = Path(sys.argv[1]).resolve(), ["python 3.12.*", *["gxx"] * (not shutil.which("g++"))]
+    prefix, packages = Path(sys.argv[1]).resolve(), ["python 3.12.*", *sys.argv[2:]]
     print(f"Fetching {' and '.join(packages)} from conda-forge into {sys.argv[1]}", flush=True)
     with tempfile.TemporaryDirectory(dir=prefix.parent, prefix=prefix.name) as folder:
         try:
@@ -51,7 +51,7 @@ def main() -> int:
         except Exception as error:
             shutil.rmtree(prefix, ignore_errors=True)
             print(
-                f"That failed ({error}). Install Python 3.11 or 3.12, with its headers and g++.",
+                f"That failed ({error}). Install Python 3.11 or 3.12, with its headers and g++ 9 or later.",
                 file=sys.stderr,
             )
             return 1

@@ -56,7 +56,7 @@ def compare(function: Any, original: Graph | None = None) -> str:
         worst = updated[int(np.argmax(updates))]
         parts.append(f"{max(updates):.1e} in updates" + (f" ({worst.name})" if worst.name else ""))
     if is_rounded:
-        reference = "float32" + " on the same rounded weights" * bool(thawed)
+        reference = "float32 on the same rounded weights" if thawed else "float32"
         found = f"difference from stock Theano in {reference} {' and '.join(parts)}"
         return f"in {number_format or 'bfloat16'}, {found}; speed-up {speed}"
     tolerance = _tolerance(maker.fgraph)
@@ -66,9 +66,10 @@ def compare(function: Any, original: Graph | None = None) -> str:
             parts[-1] += ", which may be the rounding of a gradient near zero, or Adam's magnifying of it"
         else:
             is_above = in_gradients > tolerance
-            parts[-1] += ", whose rule magnifies rounding," * (not is_above)
+            if not is_above:
+                parts[-1] += ", whose rule magnifies rounding,"
             parts.append(f"{in_gradients:.1e} in gradients")
-    mark = f"ABOVE THE TOLERANCE of {tolerance:.0e}: " * is_above
+    mark = f"ABOVE THE TOLERANCE of {tolerance:.0e}: " if is_above else ""
     return f"{mark}difference from stock Theano {' and '.join(parts)}; speed-up {speed}"
 
 

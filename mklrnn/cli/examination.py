@@ -14,6 +14,7 @@ import numpy as np
 import theano
 import theano.tensor as T
 
+from ..compat.build.no_compiler import adopted
 from ..compat.build.setup_faults import blas_fault
 from ..kernel.build import libraries, machine, settings
 from ..kernel.build.instructions import instructions
@@ -36,6 +37,8 @@ def _compiler() -> str:
             "Theano has no C++ compiler, so everything runs slowly in NumPy. Install g++ (on Debian and "
             "Ubuntu: apt install g++), and remove any empty cxx from THEANO_FLAGS and ~/.theanorc."
         )
+    if record := adopted():
+        return f"none is run; the cache was filled by {record.compiler} {record.version} {record.flags}"
     compiler = native.toolchain().compiler
     version = subprocess.check_output([compiler, "--version"], text=True).partition("\n")[0]
     return f"{compiler}: {version}"

@@ -12,11 +12,11 @@ from unittest import mock
 
 import numpy as np
 import theano
-from threadpoolctl import threadpool_limits
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from ..kernel.build import machine
 
-_MOST_CALLS = 5
+_MAX_CALLS = 5
 _ENOUGH_SECONDS = 2.0
 _BUSY = 0.5  # CPUs that other processes keep working
 
@@ -27,9 +27,14 @@ class Timing(NamedTuple):
     ours: float
     stock: float
     busy: bool
+    stock_on_one_thread: bool = False  # since it is slower on more
 
     def __str__(self) -> str:
-        method = " of CPU time on one thread, since the machine is busy" if self.busy else ""
+        method = ""
+        if self.busy:
+            method = " of CPU time on one thread, since the machine is busy"
+        elif self.stock_on_one_thread:
+            method = ", with stock on one thread, where it is faster"
         both = f"{1e3 * self.ours:.2f} ms against {1e3 * self.stock:.2f} ms"
         return f"{self.stock / self.ours:.1f}x ({both}{method})"
 
@@ -71,22 +76,30 @@ def measure(ours: Rehearsal, stock: Rehearsal) -> Timing:
     time.sleep(0.1)  # the kernel counts in hundredths of a second
     times = _best_times([ours, stock], time.perf_counter)
     busy = _seconds_of_others() - before > _BUSY * (time.perf_counter() - start)
+    results = copy.deepcopy((ours.results, stock.results))  # one thread may round differently
+    timing = Timing(times[0], times[1], busy)
     if busy:
-        results = copy.deepcopy((ours.results, stock.results))  # one thread may round differently
         # A short call then fits into a time slice where a long one does not, and OpenBLAS's threads wait for
         # each other. Both flatter us, and neither shows in the CPU time of a single thread.
         with mock.patch.dict(os.environ, MKLRNN_NUM_THREADS="1"):
             ours.link()
         with threadpool_limits(1):
             times = _best_times([ours, stock], time.thread_time)
-        ours.results, stock.results = results
-    return Timing(times[0], times[1], busy)
+        timing = Timing(times[0], times[1], busy)
+    elif any(pool["num_threads"] > 1 for pool in threadpool_info()):
+        # NumPy and SciPy each bring an OpenBLAS, whose idle threads spin against those of the other.
+        with threadpool_limits(1):
+            (alone,) = _best_times([stock], time.perf_counter)
+        if alone < timing.stock:
+            timing = timing._replace(stock=alone, stock_on_one_thread=True)
+    ours.results, stock.results = results
+    return timing
 
 
 def _best_times(rehearsals: Sequence[Rehearsal], clock: Callable[[], float]) -> list[float]:
     """They take turns, so that a change of the machine's pace reaches both. A first call is slow."""
     rounds: list[list[float]] = []
-    while len(rounds) < 2 or (len(rounds) < _MOST_CALLS and np.sum(rounds) < _ENOUGH_SECONDS):
+    while len(rounds) < 2 or (len(rounds) < _MAX_CALLS and np.sum(rounds) < _ENOUGH_SECONDS):
         rounds.append([rehearsal.seconds(clock) for rehearsal in rehearsals])
     return list(np.min(rounds, axis=0).clip(1e-9))
 

@@ -13,7 +13,7 @@ from typing import Any
 import theano
 from theano.compile.function_module import FunctionMaker
 
-from ..rewrite.report import explain
+from ..rewrite.report import all_nodes, explain
 from ..serving import snapshot
 from ..serving.freezing import freeze
 from . import check
@@ -84,7 +84,8 @@ def _report(function: Any, checking: bool, original: check.Graph | None = None) 
         _say(scan)
     if scans.arithmetic:
         _say(f"arithmetic: {scans.arithmetic}")
-    if checking and (scans.arithmetic or any(scan.fused for scan in scans)):
+    ops = (node.op for node in all_nodes(function.maker.fgraph.apply_nodes))
+    if checking and any(type(op).__module__.startswith("mklrnn.") for op in ops):
         # Theano names a function after the file and line that compiled it, unless the user names it.
         title = f"check of {function.name or 'a function'}".replace(os.getcwd() + os.sep, "")
         compare = _unreported(check.compare)

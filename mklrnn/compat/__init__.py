@@ -42,8 +42,9 @@ def install() -> RepairFinder:
 def require_theano() -> None:
     """Raise an ImportError that says why, if the installed Theano is one that the repairs leave alone."""
     spec = importlib.util.find_spec("theano")
-    if spec and (fault := theano_fault(Path(spec.origin or "theano").parent) or numpy_fault()):
-        raise ImportError(fault)
+    for folder in (spec and spec.submodule_search_locations) or ():
+        if fault := theano_fault(Path(folder)) or numpy_fault():
+            raise ImportError(fault)
 
 
 def restore_old_names() -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import functools
 import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -24,8 +25,8 @@ Thunk = Callable[[], None]
 
 # The tag of a node whose large products may round their operands to bfloat16.
 ROUNDS = "mklrnn_bfloat16"
-# The tag of each node of a frozen function.
-SERVED = "mklrnn_served"
+
+_links_frozen_function = contextvars.ContextVar("links_frozen_function", default=False)
 
 
 def toolchain() -> Toolchain:
@@ -46,15 +47,19 @@ def _toolchain(compiler: str, flags: str, folder: str) -> Toolchain:
 
 
 def register() -> None:
-    """Let any function leave a record of the compiler, though it may have no Op of ours."""
-    stock = gof.vm.VM_Linker.make_all
+    stock = theano.compile.FunctionMaker.create
 
-    def make_all(linker: Any, *arguments: Any, **options: Any) -> Any:
-        if linker.c_thunks is not False:
-            toolchain()
-        return stock(linker, *arguments, **options)
+    @functools.wraps(stock)
+    def create(maker: Any, *arguments: Any, **options: Any) -> Any:
+        toolchain()  # so that a function with no Op of ours leaves a record too
+        # The step of a scan is linked within its function.
+        token = _links_frozen_function.set(_links_frozen_function.get() or getattr(maker, "is_frozen", False))
+        try:
+            return stock(maker, *arguments, **options)
+        finally:
+            _links_frozen_function.reset(token)
 
-    gof.vm.VM_Linker.make_all = make_all
+    theano.compile.FunctionMaker.create = create
 
 
 def _leave_record(tools: Toolchain) -> None:
@@ -65,14 +70,14 @@ def _leave_record(tools: Toolchain) -> None:
         tools.publish(path, no_compiler.new_record(tools.stamp, features))
 
 
-def builds_for_any_size(node: gof.Apply) -> bool:
+def builds_for_any_size() -> bool:
     """Whether the cache may be meant for a server with no compiler.
 
     That is so if the function is frozen, or if the flags name a processor. Any other function compiles only
     what its calls need, and so gives its first result sooner.
     """
     tools = toolchain()
-    return not tools.recorded_stamp and (getattr(node.tag, SERVED, False) or not tools.is_native)
+    return not tools.recorded_stamp and (_links_frozen_function.get() or not tools.is_native)
 
 
 @contextlib.contextmanager

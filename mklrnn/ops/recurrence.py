@@ -170,7 +170,7 @@ class CellOp(Versioned, native.CallsParams, gof.Op):
     def make_c_thunk(self, node: gof.Apply, storage_map: Any, compute_map: Any, no_recycling: Any) -> Any:
         with native.linking():
             call, is_rare = self.get_params(node), self.layout_for(node.inputs).rare
-            if native.builds_for_any_size(node):
+            if native.builds_for_any_size():
                 call.build_for_any_size()
             return native.thunk_of(call.on_storage, node, storage_map, compute_map, at_first_call=is_rare)
 

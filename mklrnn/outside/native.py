@@ -72,7 +72,7 @@ def _engine_finder(toolchain: Toolchain, node: gof.Apply) -> Callable[[bool], in
     """From whether a product is large to the address of its engine, which is compiled at that time."""
     rounding, dtype = native.rounding_engine(node), _dtype(node)
     usual, large = rounding or engines.usual(), rounding or engines.for_large_products()
-    if node.op.multiplies and native.builds_for_any_size(node):
+    if node.op.multiplies and native.builds_for_any_size():
         toolchain.build(usual.library(dtype), large.library(dtype))
 
     @functools.cache

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import theano
 import theano.tensor as T
+import threadpoolctl
 
 from mklrnn.cli import check, doctor, examination, timing
 from mklrnn.kernel.build import machine
@@ -43,6 +44,34 @@ def test_on_a_busy_machine_the_check_counts_the_cpu_time_of_one_thread(others, m
     milliseconds = float(said.partition(" against ")[2].split()[0])
     assert ("since the machine is busy" in said) == (milliseconds < 50) == bool(others)
     assert (Waits.threads[-1], os.environ["MKLRNN_NUM_THREADS"]) == ("1" if others else "7", "7")
+
+
+class SlowerOnSome(theano.Op):
+    """As two pools of threads are that spin against each other, or as a large product is on one thread."""
+
+    itypes = otypes = [T.dvector]
+
+    def __init__(self, seconds):
+        self.seconds = seconds
+
+    def perform(self, node, inputs, outputs):
+        threads = max(pool["num_threads"] for pool in threadpoolctl.threadpool_info())
+        time.sleep(self.seconds[threads])
+        outputs[0][0] = inputs[0] * threads
+
+
+@pytest.mark.parametrize("seconds", [{1: 0, 2: 0.1}, {1: 0.1, 2: 0}])
+def test_stock_is_timed_at_its_better_number_of_threads(seconds, monkeypatch):
+    monkeypatch.setattr(timing, "_seconds_of_others", lambda: 0)
+    monkeypatch.setattr(timing, "_MAX_CALLS", 2)
+    x = T.dvector()
+    functions = (
+        theano.function([x], y, mode=theano.Mode("py", None)) for y in (-x, SlowerOnSome(seconds)(x))
+    )
+    ours, stock = (timing.Rehearsal.of(function, np.ones(1)) for function in functions)
+    with threadpoolctl.threadpool_limits(2):
+        found = timing.measure(ours, stock)
+    assert ("stock on one thread" in str(found)) == (not seconds[1]) and stock.results == [2]
 
 
 class CountsThreads(theano.Op):

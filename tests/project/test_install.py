@@ -151,15 +151,28 @@ def test_another_system_gets_one_sentence(platform):
     )
 
 
-def test_make_brings_its_own_python_and_compiler(source, tmp_path):
-    (tools := tmp_path / "bin").mkdir()
-    subprocess.run([find_python("3.13"), "-m", "venv", "--without-pip", tmp_path / "bare"], check=True)
-    (tools / "python3").write_text(f'#!/bin/sh\nexec {tmp_path}/bare/bin/python "$@"\n')
-    (tools / "python3").chmod(0o755)
+def old_machine(folder, python):
+    """The variables of one whose only Python is the command `python`, and whose g++ is 4.8."""
+    (tools := folder / "bin").mkdir()
+    for name, body in {"python3": f'exec {python} "$@"', "g++": "echo 4.8.5"}.items():
+        (tools / name).write_text(f"#!/bin/sh\n{body}\n")
+        (tools / name).chmod(0o755)
     for name in ("ln", "make", "sh", "test", "touch", "uname"):
         (tools / name).symlink_to(shutil.which(name))
     variables = {name: value for name, value in os.environ.items() if not name.startswith(("MAKE", "PYTHON"))}
-    variables |= {"PATH": str(tools), "THEANO_FLAGS": f"base_compiledir={tmp_path / 'cache'}"}
+    return variables | {"PATH": str(tools), "THEANO_FLAGS": f"base_compiledir={folder / 'cache'}"}
+
+
+def test_make_says_in_one_line_what_it_needs_where_it_can_fetch_nothing(source, tmp_path):
+    variables = old_machine(tmp_path, find_python("3.6"))
+    result = subprocess.run(["make", "demo"], cwd=source, env=variables, capture_output=True, text=True)
+    needs, _error_of_make = result.stderr.splitlines()
+    assert result.returncode and needs.startswith("mklrnn needs Python 3.11 or 3.12 and g++ 9 or later")
+
+
+def test_make_brings_its_own_python_and_compiler(source, tmp_path):
+    subprocess.run([find_python("3.13"), "-m", "venv", "--without-pip", tmp_path / "bare"], check=True)
+    variables = old_machine(tmp_path, tmp_path / "bare/bin/python")
     subprocess.run(["make", ".venv-3.12/.base"], cwd=source, env=variables, check=True)
     variables["PATH"] = str(source / ".venv-3.12" / "bin")
     assert (

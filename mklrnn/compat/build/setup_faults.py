@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import os
 import shutil
 import subprocess
@@ -124,6 +125,10 @@ def blas_fault() -> str | None:
     )
 
 
+class _NoBlas(ImportError):
+    """Raised some twenty calls deep in Theano, none of which concerns the user."""
+
+
 def _explain_missing_blas(cmodule: ModuleType) -> None:
     run: Callable[[list[str]], Any] = cmodule.run_compiler
     load: Callable[..., ModuleType] = cmodule.dlimport
@@ -132,7 +137,7 @@ def _explain_missing_blas(cmodule: ModuleType) -> None:
         output, errors, status = run(command)
         names_blas = not set(command).isdisjoint(cmodule.config.blas.ldflags.split())
         if status and names_blas and (fault := blas_fault()):
-            raise ImportError(fault)
+            raise _NoBlas(fault)
         return output, errors, status
 
     def dlimport(*arguments: Any, **keywords: Any) -> ModuleType:
@@ -141,9 +146,22 @@ def _explain_missing_blas(cmodule: ModuleType) -> None:
         except ImportError:
             if not (fault := blas_fault()):
                 raise
-        raise ImportError(fault)
+        raise _NoBlas(fault)
 
     vars(cmodule).update(run_compiler=run_compiler, dlimport=dlimport)
+
+
+def _shorten_traceback(function_module: ModuleType) -> None:
+    stock = function_module.orig_function
+
+    @functools.wraps(stock)
+    def orig_function(*arguments: Any, **keywords: Any) -> Any:
+        try:
+            return stock(*arguments, **keywords)
+        except _NoBlas as error:
+            raise ImportError(error.msg) from None
+
+    vars(function_module)["orig_function"] = orig_function
 
 
 # A .theanorc often outlives the library that it names. A program that needs no product never meets the fault.
@@ -152,9 +170,14 @@ MISSING_BLAS = Repair(
     edits={
         "theano.tensor.blas": {
             "for d in dirs:": "for d in (dirs := [d for d in dirs if os.path.isdir(d.strip('\"'))]):"
-        }
+        },
+        "theano.gof.cmodule": {
+            "print_command_line_error()\n            raise": (
+                "isinstance(sys.exc_info()[1], ImportError) or print_command_line_error()\n            raise"
+            )
+        },
     },
-    after={"theano.gof.cmodule": _explain_missing_blas},
+    after={"theano.gof.cmodule": _explain_missing_blas, "theano.compile.function_module": _shorten_traceback},
 )
 
 SETUP_FAULTS = (NUMPY_VERSION, COMPILER, WRITABLE_CACHE, MISSING_BLAS)

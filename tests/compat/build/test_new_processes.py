@@ -305,7 +305,7 @@ theano.function([x], x.dot(x))
 @pytest.mark.parametrize("flags", ["-lgone", "-L/no/such/folder -lgone"])
 def test_a_blas_that_is_gone_is_named_in_place_of_the_linkers_output(flags):
     result = run(PRODUCT, flags=f"blas.ldflags={flags}")
-    assert result[0] == ""
+    assert result[0] == "" and result[1].startswith("Traceback") and result[1].count("\n") < 20
     assert f"blas.ldflags is '{flags}', which gives no BLAS" in only_error(result)
 
 
