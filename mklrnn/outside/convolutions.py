@@ -2,27 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from theano import gof
 from theano.tensor.nnet import conv, corr, corr3d
 
 from ..ops.convolutions import options_of
-from .native import ABSENT, Native, all_real, recast, swap_ops
-
-_BORDERS = {"half": -1, "full": -2}  # as in runtime/convolutions.h
+from .abi import ABSENT, ConvolutionAxis, ConvolutionOptions, Padding
+from .layouts import is_private
+from .native import Native, all_real, recast, swap_ops
 
 
 class NativeConvolution(Native):
     multiplies = True
 
-    def details(self, node: gof.Apply) -> Sequence[int]:
-        options = options_of(node.op)
-        assert options is not None
-        border, rank = options.border, len(options.strides)
-        margins = [(_BORDERS[border],) * 2] * rank if isinstance(border, str) else border
-        axes = zip(options.strides, options.dilations, margins, strict=True)
-        return rank, options.groups, *(n for stride, gap, pair in axes for n in (stride, gap, *pair))
+    def options(self, node: gof.Apply) -> ConvolutionOptions:
+        given = options_of(node.op)
+        assert given is not None
+        border, rank = given.border, len(given.strides)
+        margins = [(Padding[border.upper()],) * 2] * rank if isinstance(border, str) else border
+        axes = tuple(
+            ConvolutionAxis(stride=stride, dilation=dilation, before=before, after=after)
+            for stride, dilation, (before, after) in zip(given.strides, given.dilations, margins, strict=True)
+        )
+        return ConvolutionOptions(
+            image_axes=rank, groups=given.groups, is_private=is_private(node), axes=axes
+        )
 
 
 class NativeCorrMM(NativeConvolution, corr.CorrMM):
@@ -52,10 +55,14 @@ class NativeCorr3dMMGradWeights(NativeConvolution, corr3d.Corr3dMM_gradWeights):
 class NativeConvOp(NativeConvolution, conv.ConvOp):
     routine = "convolutions.h:convolve_flipped"
 
-    def details(self, node: gof.Apply) -> Sequence[int]:
-        stated = self.bsize, *self.imshp, self.nkern, None, *self.kshp
-        is_for_filters = self.direction_hint == "bprop weights"
-        return *super().details(node), is_for_filters, *(ABSENT if n is None else int(n) for n in stated)
+    def options(self, node: gof.Apply) -> ConvolutionOptions:
+        options = super().options(node)
+        options.is_for_filters = self.direction_hint == "bprop weights"
+        shapes = (self.bsize, *self.imshp), (self.nkern, None, *self.kshp)
+        options.stated_sizes = tuple(
+            tuple(ABSENT if n is None else int(n) for n in shape) for shape in shapes
+        )
+        return options
 
 
 _NATIVE = {kind.__bases__[1]: kind for kind in NativeConvolution.__subclasses__()}

@@ -11,6 +11,7 @@ from theano import gof
 from theano.gradient import DisconnectedType
 from theano.sandbox.rng_mrg import mrg_uniform
 
+from .abi import DrawOptions
 from .native import Native, NewOp, Variable, all_real, swap_ops
 
 DRAWN = "the random numbers"  # the name of all that a scan draws from one generator
@@ -21,8 +22,8 @@ _MODULI = 2**31 - 1, 2**31 - 21069
 class NativeUniform(Native, mrg_uniform):
     routine = "draws.h:draw"
 
-    def details(self, node: gof.Apply) -> Sequence[int]:
-        return self.ndim, False, self.inplace
+    def options(self, node: gof.Apply) -> DrawOptions:
+        return DrawOptions(rank=self.ndim, in_place=self.inplace)
 
 
 class DrawAhead(NewOp):
@@ -42,8 +43,8 @@ class DrawAhead(NewOp):
     def make_node(self, state: Variable, sizes: Variable) -> gof.Apply:
         return gof.Apply(self, [state, sizes], [state.type(), self.outtype()])
 
-    def details(self, node: gof.Apply) -> Sequence[int]:
-        return self.ndim, True, False
+    def options(self, node: gof.Apply) -> DrawOptions:
+        return DrawOptions(rank=self.ndim, has_steps=True)
 
     def infer_shape(self, node: gof.Apply, shapes: Sequence[Any]) -> list[Any]:
         return [shapes[0], [node.inputs[1][axis] for axis in range(self.ndim)]]

@@ -12,7 +12,7 @@ from theano.ifelse import IfElse
 from theano.tensor.elemwise import Elemwise
 
 from . import kernels
-from .maps import MOST_OPERANDS, is_mappable
+from .maps import MAX_OPERANDS, is_mappable
 from .native import Variable, applied
 
 Group = tuple[gof.Apply, ...]  # readers first
@@ -47,7 +47,7 @@ def _groups(fgraph: gof.FunctionGraph) -> list[Group]:
             others = {group_of[reader] for reader in inner}
             joined = tuple(sorted({node}.union(*others), key=position.__getitem__, reverse=True))
             private = len(others) == 1 and inner == readers
-            fits = len(_inputs(joined) + _outputs(joined)) <= MOST_OPERANDS
+            fits = len(_inputs(joined) + _outputs(joined)) <= MAX_OPERANDS
             if fits and (private or all(map(_is_last, others))):
                 group = joined
         group_of.update(dict.fromkeys(group, group))

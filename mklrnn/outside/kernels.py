@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from theano import gof, scalar
 
+from ..cell import costs
 from ..cell.ir import nodes
 from ..cell.ir.dtypes import item_size
 from ..cell.ir.nodes import Node
@@ -26,9 +27,6 @@ from .native import Variable, library
 _READABLE = {"bool", "int8", "uint8", "int16", "int32", "int64", "float32", "float64"}
 _SMALL = {"bool", "int8", "uint8", "int16", "float32"}
 _EXACT = {"float32": _SMALL, "float64": _SMALL | {"int32", "float64"}}
-
-# In multiply-adds for an element, as in runtime/request.h.
-_OPERAND_COST, _CHEAP_COST, _COSTLY_COST = 8, 2, 24
 
 
 class MapSource(NamedTuple):
@@ -64,10 +62,10 @@ def write(op: Any, inputs: Sequence[Variable], dtypes: Sequence[str]) -> MapSour
             return None
 
     count, single = len(inputs) + len(results), [all(x.broadcastable) for x in inputs]
-    before = [f"real* const p{i} = operands[{i}];" for i in range(count)]
+    before = [f"real* const p{i} = arrays[{i}];" for i in range(count)]
     before += [f"const Vec x{i} = splat(*p{i});" for i in range(len(inputs)) if single[i]]
     loop = [f"const Vec x{i} = load(p{i} + j, lanes);" for i in range(len(inputs)) if not single[i]]
-    cost = _OPERAND_COST * (count - sum(single))
+    cost = costs.MOVE * (count - sum(single))
     names = {node: f"y{i}" for i, node in enumerate(order)}
     for node in order:
         if node in leaves:
@@ -78,7 +76,7 @@ def write(op: Any, inputs: Sequence[Variable], dtypes: Sequence[str]) -> MapSour
             code = node.args[0].detail
         else:
             code = expression(node, (names[x] for x in node.args))
-            cost += _COSTLY_COST if is_costly(node) or node.op in ("div", "sqrt") else _CHEAP_COST
+            cost += costs.COSTLY if is_costly(node) or node.op in ("div", "sqrt") else costs.CHEAP
         loop.append(f"[[maybe_unused]] const auto {names[node]} = {code};")
     loop += [f"store(p{i} + j, {names[result]}, lanes);" for i, result in enumerate(results, len(inputs))]
     lines = ["[[maybe_unused]] Tools tools;", *before, *block("for_vectors(count, MKLRNN_BODY", loop, ");")]
@@ -96,7 +94,7 @@ def _name(kernel: MapSource) -> str:
 
 def _library(kernels: Iterable[MapSource], dtype: str) -> Library:
     functions = "".join(
-        f"\nMKLRNN_EXPORT void {_name(each)}(real* const* operands, i64 count) {{\n{each.body}}}\n"
+        f"\nMKLRNN_EXPORT void {_name(each)}(real* const* arrays, i64 count) {{\n{each.body}}}\n"
         for each in kernels
     )
     source = f'#include "functions.h"\n#include "real.h"\n\nnamespace mklrnn {{\n{functions}\n}}\n'

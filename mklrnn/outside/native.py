@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import array
 import contextlib
 import functools
 import weakref
@@ -23,10 +22,9 @@ from ..kernel.build.toolchain import Library, NotBuilt, Toolchain, source_versio
 from ..kernel.call import Storage
 from ..ops import native
 from ..storage import Versioned
+from . import abi
 
 Variable = Any  # Theano has no type annotations
-
-ABSENT = -1
 
 # The nodes whose routine has left a call to Theano's code, for `explain`.
 handed_back: weakref.WeakSet[gof.Apply] = weakref.WeakSet()
@@ -47,7 +45,7 @@ def _dtype(node: gof.Apply) -> str:
 def _routine_library(node: gof.Apply) -> Library:
     """Each routine is compiled by itself, so that a program waits only for those that it has."""
     header, function = node.op.routine.split(":")
-    source = f'#include "{header}"\nMKLRNN_ROUTINE({function})\n'
+    source = f'#include "{header}"\nMKLRNN_ROUTINE({function})\n{abi.assertions()}'
     return library(function, source, _dtype(node))
 
 
@@ -91,8 +89,8 @@ class Native(Versioned):
     routine: str
     multiplies = False  # whether the routine may ask for an engine
 
-    def details(self, node: gof.Apply) -> Sequence[int]:
-        return ()
+    def options(self, node: gof.Apply) -> abi.Options:
+        return abi.Options()
 
     def reusable(self, node: gof.Apply) -> Mapping[int, Sequence[int]]:
         """For each output, the inputs whose memory it could take."""
@@ -104,11 +102,11 @@ class Native(Versioned):
 
     def make_c_thunk(self, node: gof.Apply, storage_map: Any, compute_map: Any, no_recycling: Any) -> Any:
         def compiled(inputs: Storage, outputs: Storage, on_miss: Any) -> tuple[ModuleType, Any]:
-            toolchain, details = native.toolchain(), array.array("q", self.details(node)).tobytes()
+            toolchain, options = native.toolchain(), bytes(self.options(node))
             path, address = _routine(toolchain, node)
             module, stock = binding.load(path), _Stock(node, inputs, outputs)
             engine = _engine_finder(toolchain, node)
-            setup = binding.RoutineSetup(address, details, settings.thread_count(), engine, stock)
+            setup = binding.RoutineSetup(address, options, settings.thread_count(), engine, stock)
             return module, module.routine_thunk([None] * 3, setup, inputs, outputs, on_miss)
 
         with native.linking():

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import theano
 from theano import gof
 from theano.tensor import blas, blas_scipy
 
-from .native import ABSENT, Native, all_real, swap_ops
+from .abi import ABSENT, MatrixAxes, ProductOptions
+from .native import Native, all_real, swap_ops
 
-# The axes that an array has, as in runtime/products.h.
-_BATCH, _ROWS, _COLUMNS = 1, 2, 4
+_BATCH, _ROWS, _COLUMNS = MatrixAxes.BATCH, MatrixAxes.ROWS, MatrixAxes.COLUMNS
 _MATRICES = (_ROWS | _COLUMNS,) * 3
 
 
@@ -26,10 +24,11 @@ class NativeProduct(Native):
         """Of x, of y and of the result."""
         return _MATRICES
 
-    def details(self, node: gof.Apply) -> Sequence[int]:
-        places = {name: i for i, name in enumerate(self.arguments)}
-        names = "x", "y", "z", "alpha", "beta"
-        return *(places.get(name, ABSENT) for name in names), *self.axes(node), hasattr(self, "destroy_map")
+    def options(self, node: gof.Apply) -> ProductOptions:
+        places = dict.fromkeys(["z", "alpha", "beta"], ABSENT) | {x: i for i, x in enumerate(self.arguments)}
+        x_axes, y_axes, out_axes = self.axes(node)
+        in_place = hasattr(self, "destroy_map")
+        return ProductOptions(**places, x_axes=x_axes, y_axes=y_axes, out_axes=out_axes, in_place=in_place)
 
 
 class NativeDot22(NativeProduct, blas.Dot22):
@@ -62,7 +61,8 @@ class NativeBatchedDot(NativeProduct, blas.BatchedDot):
     arguments = "x", "y"
 
     def axes(self, node: gof.Apply) -> tuple[int, ...]:
-        rows, columns = (axis * (v.ndim == 3) for axis, v in zip((_ROWS, _COLUMNS), node.inputs, strict=True))
+        rows = _ROWS if node.inputs[0].ndim == 3 else 0
+        columns = _COLUMNS if node.inputs[1].ndim == 3 else 0
         return _BATCH | rows | _COLUMNS, _BATCH | _ROWS | columns, _BATCH | rows | columns
 
 

@@ -12,7 +12,8 @@ from theano import gof, scalar
 from theano.tensor.elemwise import Elemwise, Sum
 from theano.tensor.subtensor import AdvancedIncSubtensor1
 
-from .native import Native, NewOp, Variable, all_real, applied, are_indices, swap_ops
+from .abi import RowsOptions
+from .native import Native, NewOp, Variable, all_real, applied, are_indices, recast, swap_ops
 
 
 class NativeAlloc(Native, T.Alloc):
@@ -22,8 +23,8 @@ class NativeAlloc(Native, T.Alloc):
 class NativeAdvancedIncSubtensor1(Native, AdvancedIncSubtensor1):
     routine = "rows.h:increment_rows"
 
-    def details(self, node: gof.Apply) -> Sequence[int]:
-        return [self.inplace]
+    def options(self, node: gof.Apply) -> RowsOptions:
+        return RowsOptions(in_place=self.inplace, sign=0 if self.set_instead_of_inc else 1)
 
 
 class SumRows(NewOp):
@@ -60,8 +61,8 @@ class AddRows(NewOp):
     def make_node(self, *inputs: Variable) -> gof.Apply:
         return gof.Apply(self, list(inputs), [inputs[0].type()])
 
-    def details(self, node: gof.Apply) -> Sequence[int]:
-        return self.inplace, self.sign
+    def options(self, node: gof.Apply) -> RowsOptions:
+        return RowsOptions(in_place=self.inplace, sign=self.sign)
 
     def reusable(self, node: gof.Apply) -> Mapping[int, Sequence[int]]:
         return {0: [0]}
@@ -80,8 +81,8 @@ class AddRows(NewOp):
         storage[0][0] = np.add(table, self.sign * change, out=table if self.inplace else None)
 
 
-def _adds_rows(node: gof.Apply | None) -> bool:
-    if node is None or type(node.op) is not AdvancedIncSubtensor1 or node.op.set_instead_of_inc:
+def _writes_rows(node: gof.Apply | None) -> bool:
+    if node is None or type(node.op) is not AdvancedIncSubtensor1:
         return False
     table, rows, indices = node.inputs
     plain = table.broadcastable == rows.broadcastable == (False, False)
@@ -99,7 +100,7 @@ def is_zeros(x: Variable) -> bool:
 def _native_op(node: gof.Apply) -> gof.Op | None:
     if _fills(node) and all_real(node.outputs) and are_indices(node.inputs[1:]):
         return NativeAlloc()
-    return NativeAdvancedIncSubtensor1(inplace=node.op.inplace) if _adds_rows(node) else None
+    return recast(node.op, NativeAdvancedIncSubtensor1) if _writes_rows(node) else None
 
 
 def native_rows(fgraph: gof.FunctionGraph) -> None:
@@ -116,7 +117,7 @@ class _Sparse(NamedTuple):
 def _read_gradient(x: Variable) -> list[Variable] | None:
     """The inputs of `SumRows`, if x is zeros with rows added."""
     terms: list[Variable] = []
-    while _adds_rows(x.owner) and (not terms or len(x.clients) == 1):
+    while _writes_rows(x.owner) and not x.owner.op.set_instead_of_inc and (not terms or len(x.clients) == 1):
         x, rows, indices = x.owner.inputs
         terms = [rows, indices, *terms]
     if not terms or not is_zeros(x):

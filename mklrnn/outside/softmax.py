@@ -13,7 +13,8 @@ import theano.tensor as T
 from theano import gof
 from theano.tensor.nnet import nnet
 
-from .native import ABSENT, Native, NewOp, Variable, all_real, applied, are_indices, swap_ops
+from .abi import ABSENT, SoftmaxOptions
+from .native import Native, NewOp, Variable, all_real, applied, are_indices, swap_ops
 from .rows import is_zeros
 
 
@@ -26,8 +27,8 @@ class _Rowwise(Native):
         self.overwritten = overwritten
         self.destroy_map = {} if overwritten == ABSENT else {self.result: [overwritten]}
 
-    def details(self, node: gof.Apply) -> Sequence[int]:
-        return self.overwritten, isinstance(self, nnet.LogSoftmax)
+    def options(self, node: gof.Apply) -> SoftmaxOptions:
+        return SoftmaxOptions(overwritten=self.overwritten, gives_logarithm=isinstance(self, nnet.LogSoftmax))
 
     def reusable(self, node: gof.Apply) -> Mapping[int, Sequence[int]]:
         return {self.result: self.matrices}
@@ -97,8 +98,8 @@ class PickedSoftmaxGrad(NewOp):
     def make_node(self, *inputs: Variable) -> gof.Apply:
         return gof.Apply(self, list(inputs), [inputs[0].type()])
 
-    def details(self, node: gof.Apply) -> Sequence[int]:
-        return [self.inplace]
+    def options(self, node: gof.Apply) -> SoftmaxOptions:
+        return SoftmaxOptions(overwritten=0 if self.inplace else ABSENT)
 
     def reusable(self, node: gof.Apply) -> Mapping[int, Sequence[int]]:
         return {0: [0]}

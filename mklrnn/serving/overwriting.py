@@ -7,7 +7,7 @@ from theano import gof
 from theano.compile.ops import DeepCopyOp
 from theano.scan_module.scan_op import Scan
 
-from ..outside.native import ABSENT
+from ..outside.abi import ABSENT
 from ..storage import Versioned
 
 # The properties by which ops are told to work in place, each with the value that says no.

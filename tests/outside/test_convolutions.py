@@ -1,4 +1,4 @@
-"""Convolutions, pooling, draws and batch normalisation outside a scan give the numbers of Theano's C code."""
+"""Convolutions outside a scan give the numbers of Theano's C code."""
 
 import tracemalloc
 
@@ -6,22 +6,10 @@ import numpy as np
 import pytest
 import theano
 import theano.tensor as T
-from outside_support import LAYOUTS, Pair, assert_same, ours, random, slow
-from theano.sandbox.rng_mrg import MRG_RandomStreams, mrg_uniform
-from theano.tensor.nnet import bn, conv
-from theano.tensor.signal import pool
+from outside_support import IN_C, LAYOUTS, Pair, assert_same, channels_last, ours, random, with_gradients
+from theano.tensor.nnet import conv
 
 import mklrnn
-
-IN_C = theano.Mode("vm", "fast_run").excluding("mklrnn")
-
-
-def channels_last(x):
-    return np.moveaxis(np.moveaxis(x, 1, -1).copy(), -1, 1)
-
-
-def with_gradients(y, *inputs):
-    return [y, *T.grad(T.sin(y).sum(), inputs)]
 
 
 def correlated(x, w, border_mode="valid", subsample=1, filter_dilation=1, num_groups=1, filter_flip=True):
@@ -51,6 +39,16 @@ CONVOLUTIONS = [
     ((4, 40, 30, 1), (33, 40, 5, 1), {}),
     ((5, 17, 6, 6), (9, 17, 1, 1), {"subsample": (2, 2)}),
     ((3, 32, 20, 21), (48, 32, 3, 3), {"border_mode": "half"}),
+    # A lane for each group.
+    ((2, 17, 6, 5), (51, 1, 3, 2), {"border_mode": "half", "num_groups": 17, "subsample": (1, 2)}),
+    ((2, 54, 5, 6), (36, 3, 3, 3), {"border_mode": "full", "num_groups": 18, "filter_flip": False}),
+    # More filters than pixels, so the filters are read where they lie.
+    ((1, 70, 1, 1), (90, 70, 1, 1), {}),
+    ((2, 6, 3, 4), (60, 3, 3, 2), {"num_groups": 2}),
+    ((1, 9, 2, 3), (50, 9, 3, 2), {"border_mode": (1, 0), "filter_flip": False}),
+    # Bands along the second axis.
+    ((1, 24, 2, 9001), (40, 24, 2, 5), {"border_mode": (0, 7), "subsample": (1, 2)}),
+    ((1, 30, 1, 6000), (20, 30, 1, 2), {"subsample": (1, 3)}),
     ((2, 3, 4, 5, 6), (5, 3, 2, 3, 2), {"border_mode": "half", "subsample": (1, 2, 1)}),
     ((2, 20, 3, 6, 6), (1, 20, 3, 3, 3), {"border_mode": "full", "filter_dilation": (1, 2, 1)}),
 ]
@@ -90,6 +88,15 @@ def test_the_old_interface(border_mode, stated, dtype):
     pair.check(*(random(*shape) for shape in shapes), slack=20)
 
 
+def test_the_old_interface_does_not_multiply_its_padding(theanos_c_code):
+    x, w = T.ftensor4(), T.ftensor4()
+    with pytest.warns(UserWarning, match="deprecated"):
+        function = theano.function([x, w], conv.conv2d(x, w, border_mode="full"))
+    assert ours(function) == ["NativeConvOp"]
+    for odd in (np.inf, np.nan):
+        np.testing.assert_array_equal(function([[[[1, 2]]]], [[[[odd, 1]]]]), [[[[odd, odd, 2]]]])
+
+
 @pytest.mark.parametrize("images, filters", [((2, 3, 5, 5), (2, 4, 3, 3)), ((2, 3, 2, 5), (2, 3, 4, 3))])
 def test_a_bad_shape_gets_the_error_of_stock(images, filters, theanos_c_code):
     x, w, messages = T.ftensor4(), T.ftensor4(), []
@@ -123,54 +130,3 @@ def test_frozen_filters(weights, bound):
     expected = correlated(values, filters, **options)
     error = np.abs(mklrnn.freeze(function, weights=weights)(values) - expected).max() / np.abs(expected).max()
     assert bound / 30 < error < bound or (weights is None and error < bound)
-
-
-WINDOWS = [
-    {"ws": (2, 2), "ignore_border": True},
-    {"ws": (3, 2), "ignore_border": False, "stride": (2, 3)},
-    {"ws": (3, 3), "ignore_border": True, "stride": (1, 2), "pad": (1, 2)},
-    *slow({"ws": (2, 2, 3), "ignore_border": False}),
-]
-
-
-@pytest.mark.parametrize("mode", ["max", "average_exc_pad", *slow("sum", "average_inc_pad")])
-@pytest.mark.parametrize("options", WINDOWS)
-def test_pooling_and_its_gradient(options, mode, theanos_c_code):
-    x, g = T.ftensor4(), T.ftensor4()
-    y = (pool.pool_2d if len(options["ws"]) == 2 else pool.pool_3d)(x, mode=mode, **options)
-    has_gradient = mode != "average_exc_pad" or "pad" not in options
-    outputs = [y, *[T.Lop(y, x, g) for _ in range(has_gradient)]]
-    function, stock = (
-        theano.function([x, g], outputs, mode=m, on_unused_input="ignore") for m in (None, IN_C)
-    )
-    assert sum("Pool" in name for name in ours(function)) == len(outputs)
-    values = np.round(2 * random(2, 19, 7, 9, dtype="float32"))  # with ties
-    values[0, 0, 0, :2], values[1, 2, 3, 3] = (np.nan, -np.inf), np.nan
-    slopes = random(*y.shape.eval({x: values}), dtype="float32")
-    for layout in (*LAYOUTS, channels_last):
-        assert_same(function(layout(values), layout(slopes)), stock(values, slopes))
-
-
-@pytest.mark.parametrize("streams, shape", [(1, (3, 5)), (60, (7, 9)), (15360, (300, 211)), (50, (2, 3))])
-def test_a_draw_gives_the_bits_of_stock(streams, shape, dtype, theanos_c_code, monkeypatch):
-    # Theano's C code counts on signed sums that wrap, at which a sanitizer would stop.
-    monkeypatch.setattr(mrg_uniform, "c_compile_args", lambda op: ["-fwrapv"])
-
-    def drawing(mode):
-        sizes = T.lvector()
-        sample = MRG_RandomStreams(3).uniform(sizes, ndim=2, nstreams=streams, dtype=dtype)
-        return theano.function([sizes], sample, mode=mode)
-
-    function, stock = drawing(None), drawing(IN_C)
-    assert "NativeUniform" in ours(function)
-    for _ in range(3):
-        np.testing.assert_array_equal(function(shape), stock(shape))
-
-
-def test_batch_normalisation(dtype):
-    x, scale, shift = T.tensor4(), *(T.TensorType(dtype, [True, False, True, True])() for _ in range(2))
-    y, mean, inverse = bn.batch_normalization_train(x, scale, shift, "spatial")
-    pair = Pair([x, scale, shift], [mean, inverse, *with_gradients(y, x, scale, shift)])
-    assert "Map" in pair.ops
-    values = random(4, 9, 20, 21) + 3, random(1, 9, 1, 1), random(1, 9, 1, 1) + 1
-    pair.check(*values, slack=100, layouts=(np.copy, channels_last))

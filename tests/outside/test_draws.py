@@ -1,10 +1,11 @@
-"""The Op that draws the numbers of all steps at once gives those of Theano's generator."""
+"""Our draws, also those for all steps at once, are those of Theano's generator."""
 
 import numpy as np
 import pytest
 import theano
 import theano.tensor as T
-from theano.sandbox.rng_mrg import MRG_RandomStreams
+from outside_support import IN_C, ours
+from theano.sandbox.rng_mrg import MRG_RandomStreams, mrg_uniform
 
 from mklrnn.outside.draws import DrawAhead
 
@@ -25,3 +26,19 @@ def test_the_numbers_and_the_last_state_are_those_of_one_call_for_each_step(link
         samples, np.array([one_step() for _ in range(4)]), 2 * (dtype == "float32")
     )
     np.testing.assert_array_equal(last, generator.get_value())
+
+
+@pytest.mark.parametrize("streams, shape", [(1, (3, 5)), (60, (7, 9)), (15360, (300, 211)), (50, (2, 3))])
+def test_a_draw_gives_the_bits_of_stock(streams, shape, dtype, theanos_c_code, monkeypatch):
+    # Theano's C code counts on signed sums that wrap, at which a sanitizer would stop.
+    monkeypatch.setattr(mrg_uniform, "c_compile_args", lambda op: ["-fwrapv"])
+
+    def drawing(mode):
+        sizes = T.lvector()
+        sample = MRG_RandomStreams(3).uniform(sizes, ndim=2, nstreams=streams, dtype=dtype)
+        return theano.function([sizes], sample, mode=mode)
+
+    function, stock = drawing(None), drawing(IN_C)
+    assert "NativeUniform" in ours(function)
+    for _ in range(3):
+        np.testing.assert_array_equal(function(shape), stock(shape))

@@ -65,12 +65,12 @@ def test_each_function_gives_what_theanos_c_code_gives_at_the_edges(dtype, thean
 
 
 @pytest.mark.parametrize("pattern", [(0, 1, 0), *slow((0, 0, 0), (1, 0, 0), (0, 0, 1), (1, 1, 0), (1, 1, 1))])
-def test_maps_and_folds_of_any_shape_and_layout(dtype, pattern):
+def test_maps_and_reductions_of_any_shape_and_layout(dtype, pattern):
     x, y = T.tensor3(), T.TensorType(dtype, pattern)()
     subsets = [axes for n in (1, 2, 3) for axes in itertools.combinations(range(3), n)]
     outputs = [(x - y * (2 + i)).sum(axes) for i, axes in enumerate(subsets)]
     function = theano.function([x, y], [*outputs, (y - x).cumsum(0) - y])
-    assert ours(function).count("Fold") >= 7 and "Map" in ours(function)
+    assert ours(function).count("Reduce") >= 7 and "Map" in ours(function)
     for shape in [*SHAPES, LARGE]:
         a, b = random(*shape), random(*np.where(pattern, 1, shape)) + 1
         expected = [(a - b * (2 + i)).sum(axes, "float64").astype(dtype) for i, axes in enumerate(subsets)]
@@ -81,12 +81,12 @@ def test_maps_and_folds_of_any_shape_and_layout(dtype, pattern):
 def test_plain_sums_and_maxima(dtype):
     x = T.tensor3()
     subsets = [axes for n in (1, 2, 3) for axes in itertools.combinations(range(3), n)]
-    function = theano.function([x], [fold(x, list(axes)) for fold in (T.sum, T.max) for axes in subsets])
-    assert ours(function) == ["Fold"] * 14
+    function = theano.function([x], [reduce(x, list(axes)) for reduce in (T.sum, T.max) for axes in subsets])
+    assert ours(function) == ["Reduce"] * 14
     for shape, layout, odd in itertools.product([*SHAPES[:-2], LARGE], LAYOUTS[:3], [-9, np.nan, np.inf]):
         a = (100 * random(*shape)).round() - 500  # whose sums are exact in float64
         a.flat[a.size // 3] = odd
-        expected = [fold(a.astype("float64"), axes) for fold in (np.sum, np.max) for axes in subsets]
+        expected = [reduce(a.astype("float64"), axes) for reduce in (np.sum, np.max) for axes in subsets]
         for actual, wanted in zip(function(layout(a)), expected, strict=True):
             assert_array_equal(actual, wanted.astype(dtype), strict=True)
     with pytest.raises(ValueError, match="zero-size"):

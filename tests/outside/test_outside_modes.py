@@ -45,7 +45,7 @@ MODES = {
 @pytest.mark.parametrize("name", MODES)
 def test_every_linker_gives_stocks_numbers(dtype, name):
     function = _check(MODES[name])
-    assert {"AddRows", "Fold", "Map", "NativeCrossentropy", "NativeDot22", "NativeSoftmax"} <= set(
+    assert {"AddRows", "Reduce", "Map", "NativeCrossentropy", "NativeDot22", "NativeSoftmax"} <= set(
         ours(function)
     )
 
@@ -56,7 +56,7 @@ def test_the_linker_that_compiles_a_whole_graph():
     x, words = T.dmatrix(), T.lvector()
     outputs = [x - 2 * T.grad(T.tanh(x[words]).sum(), x), T.sqr(T.nnet.softmax(x) - x).sum(0)]
     function, stock = (theano.function([x, words], outputs, mode=mode) for mode in (theano.Mode("c"), STOCK))
-    assert {"AddRows", "Fold", "Map", "NativeSoftmax"} <= set(ours(function))
+    assert {"AddRows", "Reduce", "Map", "NativeSoftmax"} <= set(ours(function))
     for width in (3, 20):
         table = random(7, width, dtype="float64")
         assert_same(function(table, WORDS), stock(table, WORDS), 20)

@@ -114,3 +114,16 @@ def test_auto_gives_only_large_products_to_mkl_and_the_same_bits_wherever_they_l
                 np.concatenate([np.zeros(offset, "f"), v.ravel()])[offset:].reshape(v.shape) for v in (a, b)
             ]
             np.testing.assert_array_equal(functions["auto"](*moved), wanted)
+
+
+@pytest.mark.parametrize(
+    "left, right, rate", [(1e-30, 1e30, 1e-20), (1e30, 1e-30, 1e20), (1e-30, 1e30, 1e-12)]
+)
+def test_a_scale_applies_to_the_product_and_not_to_a_factor(left, right, rate):
+    x, y, z, a = *T.fmatrices("xyz"), T.fscalar()
+    function = theano.function([x, y, z, a], z + a * x.dot(y))
+    assert ours(function) == ["NativeGemm"]
+    for m, k, n in [(2, 20, 30), (30, 20, 2), (1100, 7, 1300)]:
+        for first, second in [(left, right), (right, left)]:
+            values = np.full((m, k), first, "f"), np.full((k, n), second, "f"), np.full((m, n), rate, "f")
+            np.testing.assert_allclose(function(*values, np.float32(rate)), (k + 1) * rate, rtol=1e-5)

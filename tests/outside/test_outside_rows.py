@@ -90,3 +90,12 @@ def test_an_array_full_of_one_number(dtype):
         pair.check(2.5, *shape)
     with pytest.raises(ValueError, match="negative"):
         pair.function(0, -1, 2)
+
+
+def test_the_last_row_that_is_set_at_a_place_stays(dtype):
+    x, y, places = *T.matrices("xy"), T.lvector()
+    pair = Pair([x, y, places], [T.set_subtensor(x[places], y), T.set_subtensor(T.tanh(x)[places], y)])
+    assert pair.ops.count("NativeAdvancedIncSubtensor1") == 2
+    pair.check(random(5, 19), random(4, 19), np.array([1, -1, 1, 4]))
+    many = np.random.default_rng(0).integers(-500, 500, 2400)
+    pair.check(random(500, 130), random(2400, 130), many, layouts=[np.copy])

@@ -5,12 +5,14 @@ import pickle
 import numpy as np
 import pytest
 import theano
+import theano.tensor as T
 from numpy.testing import assert_allclose, assert_array_equal
 
 import mklrnn  # noqa: F401
 from mklrnn.outside.native import Native
 
 STOCK = theano.Mode("py", "fast_run").excluding("mklrnn")
+IN_C = theano.Mode("vm", "fast_run").excluding("mklrnn")
 TOLERANCE = {"float32": 2e-6, "float64": 1e-14}
 
 
@@ -24,6 +26,14 @@ def _spread(x):
 
 # Each gives the same numbers in another place.
 LAYOUTS = (np.copy, lambda x: x.T.copy().T, lambda x: np.flip(np.flip(x).copy()), _padded, _spread)
+
+
+def channels_last(x):
+    return np.moveaxis(np.moveaxis(x, 1, -1).copy(), -1, 1)
+
+
+def with_gradients(y, *inputs):
+    return [y, *T.grad(T.sin(y).sum(), inputs)]
 
 
 def random(*shape, dtype=None):

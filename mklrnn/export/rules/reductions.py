@@ -10,7 +10,7 @@ from theano.tensor import extra_ops, nnet
 from theano.tensor.elemwise import CAReduce
 from theano.tensor.sort import ArgSortOp, SortOp
 
-from ...outside.maps import Fold
+from ...outside.maps import Reduce
 from .. import reduce
 from ..graph import Graph, Value, volume
 from ..refusal import Unsupported
@@ -121,7 +121,7 @@ def _softmax_and_loss(
 
 RULES: dict[type, Rule] = {
     CAReduce: _reduce,
-    Fold: _fold,
+    Reduce: _fold,
     T.basic.Mean: lambda t, node, x: reduce.mean(x, _axes(node)),
     T.MaxAndArgmax: _max_and_argmax,
     T.basic.Argmax: _argmax,

@@ -30,7 +30,7 @@ class RoutineSetup(NamedTuple):
     """What routines.h needs to know of a node. `stock_thunk` takes the calls that the routine declines."""
 
     address: int
-    details: bytes  # of int64s
+    options: bytes  # a struct of outside/runtime/options.h
     threads: int
     find_engine: Callable[[bool], int]
     stock_thunk: Callable[[], None]

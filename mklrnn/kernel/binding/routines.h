@@ -1,6 +1,7 @@
 // From NumPy arrays to a routine outside the time loop.
 #pragma once
 
+#include "cells.h"
 #include "host.h"
 #include "python.h"
 
@@ -12,7 +13,7 @@ static_assert(kBool == int(NPY_BOOL) && kInt8 == int(NPY_INT8) && kUint8 == int(
               kFloat64 == int(NPY_DOUBLE));
 
 // The fields of RoutineSetup in __init__.py.
-enum { kRoutineAddress, kDetails, kRoutineThreads, kFindEngine, kStockThunk };
+enum { kRoutineAddress, kOptions, kRoutineThreads, kFindEngine, kStockThunk };
 
 // Python has an exception.
 struct Raised {};
@@ -21,9 +22,7 @@ class PythonHost final : public Host {
  public:
   PythonHost(PyObject* setup, PyObject* input_storage, PyObject* output_storage)
       : setup_(setup), inputs_(input_storage), outputs_(output_storage) {
-    PyObject* const packed = PyTuple_GET_ITEM(setup, kDetails);
-    details = {reinterpret_cast<const i64*>(PyBytes_AS_STRING(packed)),
-               i64(PyBytes_GET_SIZE(packed) / sizeof(i64))};
+    options = PyBytes_AS_STRING(PyTuple_GET_ITEM(setup, kOptions));
     input_count = PyTuple_GET_SIZE(input_storage);
     max_threads = integer_at(setup, kRoutineThreads);
   }
@@ -74,20 +73,26 @@ class PythonHost final : public Host {
     return *static_cast<const Engine*>(PyLong_AsVoidPtr(address.get()));
   }
 
-  void share(i64 parts, i64 threads, Job job, const void* context) override {
+  void share(i64 parts, i64 threads, Workers::Job job, const void* context) override {
+    // A signal handler or another thread may meanwhile give a shared variable a new array.
+    for (PyObject* const storage : {inputs_, outputs_})
+      for (i64 i = 0; i < PyTuple_GET_SIZE(storage); ++i) kept_.push_back(hold(stored_at(storage, i)));
+    PyThreadState* state;
     Call call = {};
-    call.cancelled = [](void*) { return false; };
+    call.cancelled = interrupted;
+    call.context = &state;
     const auto callers_mode = FloatMode::get();
-    const i64 claims = min(parts, kMaxParts);
     Control control(call);
-    PyThreadState* const state = PyEval_SaveThread();
-    Team(control, shared_pool, min(threads, kMaxThreads)).run(claims, true, 0, [=](i64 claim, i64) {
-      const FloatMode mode(callers_mode);
-      for (i64 part = claim; part < parts; part += claims) job(context, part);
-    });
+    control_ = &control;
+    state = PyEval_SaveThread();
+    Team(control, shared_pool, min(threads, kMaxThreads)).share(parts, job, context, callers_mode);
     PyEval_RestoreThread(state);
+    control_ = nullptr;
+    if (PyErr_Occurred()) throw Raised{};
     if (control.stopped()) throw std::bad_alloc();
   }
+
+  bool stop_after(double cost) override { return control_ && control_->stop_after(cost); }
 
   char* scratch(i64 bytes) const override { return thread_scratch<Host>().reserve(bytes); }
 
@@ -104,6 +109,7 @@ class PythonHost final : public Host {
     found.item_size = PyArray_ITEMSIZE(array);
     found.is_writable = PyArray_ISWRITEABLE(array);
     found.in_c_order = PyArray_IS_C_CONTIGUOUS(array);
+    found.in_fortran_order = PyArray_IS_F_CONTIGUOUS(array);
     return found;
   }
 
@@ -125,6 +131,7 @@ class PythonHost final : public Host {
 
   PyObject *const setup_, *const inputs_, *const outputs_;
   std::vector<Owned> kept_;
+  Control* control_ = nullptr;  // while it shares work
 };
 
 // False, with an exception set, on a fault.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import enum
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 NONE = -1
@@ -27,57 +27,57 @@ class Role(enum.IntEnum):
     INPUT, TOKEN_OUTPUT, ROW_SUM, SHARED_SUM, COVERED_SUM = range(5)
 
 
-def _integers(names: str) -> list[tuple[str, Any]]:
+def integers(names: str) -> list[tuple[str, Any]]:
     return [(name, ctypes.c_int64) for name in names.split()]
 
 
 class Span(ctypes.Structure):
-    _fields_ = [("items", ctypes.c_void_p), *_integers("size")]
+    _fields_ = [("items", ctypes.c_void_p), *integers("size")]
 
 
 class Number(ctypes.Structure):
-    _fields_ = _integers("size is_float")
+    _fields_ = integers("size is_float")
 
 
 class Location(ctypes.Structure):
-    _fields_ = _integers("storage offset step edge edge_offset")
+    _fields_ = integers("storage offset step edge edge_offset")
 
 
 class Block(ctypes.Structure):
-    _fields_ = _integers("array row column rows columns transposed")
+    _fields_ = integers("array row column rows columns transposed")
 
 
 class Term(ctypes.Structure):
-    _fields_ = [("left", Location), *_integers("block")]
+    _fields_ = [("left", Location), *integers("block")]
 
 
 class Product(ctypes.Structure):
-    _fields_ = [("location", Location), *_integers("width"), ("terms", Span), *_integers("accumulate")]
+    _fields_ = [("location", Location), *integers("width"), ("terms", Span), *integers("accumulate")]
 
 
 class Task(ctypes.Structure):
     _fields_ = [
-        *_integers("kind width cost repeats"),
+        *integers("kind width cost repeats"),
         ("products", Span),
         ("locations", Span),
         ("kernel", ctypes.c_void_p),
         ("sizes", Span),
-        *_integers("scratch serial for_next_step flushes"),
+        *integers("scratch serial for_next_step flushes"),
         ("number", Number),
     ]
 
 
 class Buffer(ctypes.Structure):
-    _fields_ = _integers("bytes lifetime lag")
+    _fields_ = integers("bytes lifetime lag")
 
 
 class ArrayUse(ctypes.Structure):
-    _fields_ = [*_integers("role row_bytes keyed"), ("number", Number)]
+    _fields_ = [*integers("role row_bytes keyed"), ("number", Number)]
 
 
 class Plan(ctypes.Structure):
     _fields_ = [
-        *_integers("schedule schedule_array keys_array reverse in_runs widest"),
+        *integers("schedule schedule_array keys_array reverse in_runs widest"),
         ("until", Location),
         ("arrays", Span),
         ("buffers", Span),
@@ -88,14 +88,20 @@ class Plan(ctypes.Structure):
 
 def assertions() -> str:
     """C++ that compiles only if these structs and enums are laid out as those of plan.h."""
-    tests = []
-    for struct in (Number, Location, Block, Term, Product, Task, Buffer, ArrayUse, Plan):
+    constants = {str(member.name): member.value for member in (*TaskKind, *Phase, *Lifetime, *Role)}
+    constants |= {name: i for i, name in enumerate(SCHEDULES)}
+    return layout_assertions(
+        (Number, Location, Block, Term, Product, Task, Buffer, ArrayUse, Plan), constants
+    )
+
+
+def layout_assertions(structs: Iterable[type[ctypes.Structure]], constants: Mapping[str, int]) -> str:
+    """A struct has the same name in C++, and a constant such as `ADD_LAST` is `kAddLast`."""
+    tests = [f"mklrnn::k{name.title().replace('_', '')} == {int(value)}" for name, value in constants.items()]
+    for struct in structs:
         name = f"mklrnn::{struct.__name__}"
         tests.append(f"sizeof({name}) == {ctypes.sizeof(struct)}")
         tests += [f"offsetof({name}, {f}) == {getattr(struct, f).offset}" for f, *_ in struct._fields_]
-    for member in (*TaskKind, *Phase, *Lifetime, *Role):
-        tests.append(f"mklrnn::k{str(member.name).title().replace('_', '')} == {member.value}")
-    tests += [f"mklrnn::k{name.title()} == {i}" for i, name in enumerate(SCHEDULES)]
     return "#include <stddef.h>\n" + "".join(f"static_assert({test});\n" for test in tests)
 
 

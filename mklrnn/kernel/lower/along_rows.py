@@ -33,7 +33,7 @@ def ordered(nest: Nest) -> Nest:
 
 
 def float32_terms(nest: Nest) -> list[Size]:
-    """For each sum in float32, how many terms are added in turn. Along the innermost axis, a `Total` keeps
+    """For each sum in float32, how many terms are added in turn. Along the innermost axis, a `RowSum` keeps
     the digits."""
     nest, counts = ordered(nest), []
     for _, place, reducer in nest.stores:
@@ -215,7 +215,7 @@ class _Writer:
         name = self._totals[store]
         if store.reducer is SUM:
             return (
-                f"Total<{c_type(self._symbols.dtype(store.place.target))}, {self._lanes}> {name}({width});"
+                f"RowSum<{c_type(self._symbols.dtype(store.place.target))}, {self._lanes}> {name}({width});"
             )
         return f"auto {name} = {self._filled(store.value, identity(store.reducer, store.value.dtype))};"
 

@@ -43,6 +43,19 @@ using Memory = Span<char>;
 
 struct Range {
   i64 first, size;
+
+  static Range between(i64 first, i64 stop) { return {first, stop - first}; }
+  i64 stop() const { return first + size; }
+
+  // For a loop over its numbers.
+  struct Iterator {
+    i64 number;
+    i64 operator*() const { return number; }
+    void operator++() { ++number; }
+    bool operator!=(Iterator end) const { return number < end.number; }
+  };
+  Iterator begin() const { return {first}; }
+  Iterator end() const { return {stop()}; }
 };
 
 // Part `part` of `total` things cut into `parts` near-equal ranges, at multiples of `unit`.
@@ -63,6 +76,27 @@ enum Status { kDone, kCancelled, kOutOfMemory, kBadSchedule, kBadIndex, kZeroDiv
 
 class Engine;
 
+// The threads that a kernel or a routine can call on.
+class Workers {
+ public:
+  using Job = void (*)(const void* context, i64 part);
+
+  // Calls body(part) for each part, on so many threads.
+  template <class Body>
+  void for_each_part(i64 parts, i64 threads, const Body& body) {
+    const auto job = [](const void* context, i64 part) { (*static_cast<const Body*>(context))(part); };
+    share(parts, threads, job, &body);
+  }
+
+  // A long part tells now and then the cost of what it has done. True if it should give up, as after Ctrl-C.
+  // Signal handlers may run meanwhile, and call us again on this thread.
+  virtual bool stop_after(double cost) = 0;
+
+ protected:
+  virtual void share(i64 parts, i64 threads, Job job, const void* context) = 0;
+  ~Workers() = default;
+};
+
 // What a kernel works with, and where it reports a fault.
 struct Tools {
   const Engine* engine;
@@ -70,19 +104,9 @@ struct Tools {
   Status status;
   i64 index, length;  // for kBadIndex
   i64 steps;          // of a run: those that it took, if `until` ended them
-  // A kernel that is not shared by its tokens can have `threads` call job(context, part) for some parts.
-  i64 threads;
-  void* team;
-  void (*share)(void* team, i64 parts, void (*job)(const void* context, i64 part), const void* context);
+  i64 threads;        // that the kernel may ask for; 1 if its tokens are shared among threads
+  Workers* workers;
 };
-
-// Calls body(part) for each part, on the threads of `tools` if that `is_worth_it`.
-template <class Body>
-void share_parts(Tools& tools, bool is_worth_it, i64 parts, const Body& body) {
-  const auto job = [](const void* context, i64 part) { (*static_cast<const Body*>(context))(part); };
-  if (is_worth_it && parts > 1) return tools.share(tools.team, parts, job, &body);
-  for (i64 part = 0; part < parts; ++part) job(&body, part);
-}
 
 // A cell's generated code. rows[location * count + r] is where row r of a location starts. A kernel for
 // runs takes `count` steps, and has only the rows of the first two.

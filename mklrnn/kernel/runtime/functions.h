@@ -13,6 +13,8 @@ constexpr Item<V> by_size(long double single, long double twice) {
 template <class V>
 constexpr Item<V> kInfinity = __builtin_inf();
 template <class V>
+constexpr Item<V> kSmallestNormal = by_size<V>(0x1p-126, 0x1p-1022);
+template <class V>
 constexpr int kFractionBits = by_size<V>(23, 52);
 
 // ln 2 in two parts, the first short enough that its product with an exponent is exact.
@@ -230,7 +232,7 @@ template <class V>
 MKLRNN_INLINE V log_of(V x, V error = V{}) {
   using Bits = MaskOf<V>;
   // x = 2^n m, with m from sqrt(1/2) to sqrt(2). A denormal is scaled up first.
-  const Bits small = x < by_size<V>(0x1p-126, 0x1p-1022);
+  const Bits small = x < kSmallestNormal<V>;
   const Bits size = (Bits)magnitude(small ? x * Item<V>(0x1p64) : x);
   const Bits n = (size - (Bits)filled<V>(0.70710678118654752440)) >> kFractionBits<V>;
   const V m = (V)(size - n * ((Bits{} + 1) << kFractionBits<V>)),

@@ -30,14 +30,12 @@ struct HostArray {
   char* data;
   const Extent *sizes, *strides;  // the strides are in bytes
   int axes, dtype, item_size;
-  bool is_writable, in_c_order;
+  bool is_writable, in_c_order, in_fortran_order;
 };
 
 class Host {
  public:
-  using Job = void (*)(const void* context, i64 part);
-
-  Span<const i64> details;  // each routine says what they are
+  const void* options;  // one of the structs of outside/runtime/options.h
   i64 input_count, max_threads;
 
   virtual HostArray input(i64 i) = 0;
@@ -56,10 +54,13 @@ class Host {
   virtual const Engine& engine(bool for_large_product) = 0;
 
   // Calls job(context, part) for each part, without the GIL. The threads take the caller's floating-point
-  // mode.
-  virtual void share(i64 parts, i64 threads, Job job, const void* context) = 0;
+  // mode. If a signal handler raises an exception meanwhile, so does this.
+  virtual void share(i64 parts, i64 threads, Workers::Job job, const void* context) = 0;
 
-  // Memory that is the calling thread's own until its next request.
+  // For a part, as in `Workers`.
+  virtual bool stop_after(double cost) = 0;
+
+  // Memory that is the calling thread's own until its next request, or its next `stop_after`.
   virtual char* scratch(i64 bytes) const = 0;
 
  protected:

@@ -14,9 +14,37 @@ struct Images {
   i64 count, channels, sizes[kImageAxes];
   i64 step, channel_stride, strides[kImageAxes];
 
+  // Sizes alone, with one pixel so far.
+  static Images of_size(i64 count, i64 channels) { return {nullptr, count, channels, {1, 1, 1}, 0, 0, {}}; }
+
   i64 pixels() const { return sizes[0] * sizes[1] * sizes[2]; }
   i64 volume() const { return count * channels * pixels(); }
   bool has_channels_last() const { return channel_stride == 1 || channels == 1; }
+
+  bool has_sizes_of(const Images& other) const {
+    for (int axis = 0; axis < kImageAxes; ++axis)
+      if (sizes[axis] != other.sizes[axis]) return false;
+    return count == other.count && channels == other.channels;
+  }
+
+  // Whether they lie as `laid_out` would put them.
+  bool has_no_gaps(bool channels_first) const {
+    const Images wanted = laid_out(data, channels_first);
+    for (int axis = 0; axis < kImageAxes; ++axis)
+      if (sizes[axis] > 1 && strides[axis] != wanted.strides[axis]) return false;
+    return (count == 1 || step == wanted.step) && (channels == 1 || channel_stride == wanted.channel_stride);
+  }
+
+  // Whether the channels of all the images lie evenly apart, as `as_one_image` needs.
+  bool has_even_planes() const { return count == 1 || channels == 1 || step == channels * channel_stride; }
+
+  Images as_one_image() const {
+    Images result = *this;
+    result.count = 1;
+    result.channels = count * channels;
+    if (channels == 1) result.channel_stride = step;
+    return result;
+  }
 
   real* at(i64 image, i64 i, i64 j, i64 k) const {
     return data + image * step + i * strides[0] + j * strides[1] + k * strides[2];
@@ -37,6 +65,15 @@ struct Images {
     Images result = *this;
     result.data += images.first * step;
     result.count = images.size;
+    return result;
+  }
+
+  // So many channels from the first, which are `apart` from each other.
+  Images some_channels(Range range, i64 apart = 1) const {
+    Images result = *this;
+    result.data += range.first * channel_stride;
+    result.channels = range.size;
+    result.channel_stride *= apart;
     return result;
   }
 
@@ -127,9 +164,9 @@ class ImageCopy {
         for_vectors(
             inner.size, MKLRNN_BODY { store(to + j, load(from + j, lanes), lanes); });
     } else if (inner.to == 1 && outer.from == 1) {
-      constexpr i64 kRun = 2 * kLine;  // so that what is written stays in the first-level cache
-      for (i64 first = 0; first < outer.size; first += kRun)
-        transpose(to + first * outer.to, outer.to, inner.size, min(kRun, outer.size - first),
+      constexpr i64 kAtOnce = 2 * kLine;  // so that what is written stays in the first-level cache
+      for (i64 first = 0; first < outer.size; first += kAtOnce)
+        transpose(to + first * outer.to, outer.to, inner.size, min(kAtOnce, outer.size - first),
                   [=](i64 i) { return from + i * inner.from + first; });
     } else {
       for (i64 i = 0; i < outer.size; ++i, to += outer.to, from += outer.from)

@@ -2,6 +2,7 @@
 #pragma once
 #include "functions.h"
 #include "routines.h"
+#include "sums.h"
 
 namespace mklrnn {
 

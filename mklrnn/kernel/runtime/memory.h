@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <new>
+#include <utility>
 
 #include "base.h"
 
@@ -55,6 +56,11 @@ class Scratch {
     return static_cast<char*>(data_);
   }
 
+  void swap(Scratch& other) {
+    std::swap(data_, other.data_);
+    std::swap(bytes_, other.bytes_);
+  }
+
   void release() {
     free(data_);
     data_ = nullptr;
@@ -72,6 +78,16 @@ Scratch& thread_scratch() {
   static thread_local Scratch scratch;
   return scratch;
 }
+
+// The same, for as long as this object lives, even if a signal handler calls us again meanwhile. An unusually
+// large block is then freed.
+template <class Purpose>
+struct BorrowedScratch : Scratch {
+  BorrowedScratch() { swap(thread_scratch<Purpose>()); }
+  ~BorrowedScratch() {
+    if (bytes() <= kMaxKept / 16) swap(thread_scratch<Purpose>());
+  }
+};
 
 // The stride of rows of `bytes`: an odd number of cache lines, so that a column spreads over the cache's
 // sets.

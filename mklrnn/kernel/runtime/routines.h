@@ -1,6 +1,7 @@
 // The primitives of cell/primitives/routines.py, for one token. Arrays are in C order.
 #pragma once
 
+#include "costs.h"
 #include "engines/dense.h"
 
 namespace mklrnn::routines {
@@ -83,16 +84,15 @@ void cumsum(T* sums, const T* x, i64 outer, i64 length, i64 inner, bool backward
 
 inline void matmul(real* out, real* left, real* right, i64 outer, i64 rows, i64 depth, i64 columns,
                    Tools& tools) {
-  constexpr i64 kWorthSharing = 200'000;
   if (!depth) __builtin_memset(out, 0, outer * rows * columns * sizeof(real));
   if (!depth || !outer) return;
   const MatrixBatch x = MatrixBatch::in_c_order(left, outer, rows, depth),
                     y = MatrixBatch::in_c_order(right, outer, depth, columns);
   const MatrixBatch result = MatrixBatch::in_c_order(out, outer, rows, columns);
-  const i64 parts = clamp(outer * rows * depth * columns / kWorthSharing, 1, tools.threads);
+  const i64 parts = threads_for(result.volume() * depth, kWorthAPart, tools.threads);
   const Blocks blocks(result, parts, tools.engine->column_unit);
-  share_parts(tools, true, parts, [&](i64 part) {
-    blocks.each(share(blocks.count(), part, parts), [&](i64 matrix, Range down, Range across) {
+  tools.workers->for_each_part(parts, parts, [&](i64 part) {
+    blocks.visit(share(blocks.count(), part, parts), [&](i64 matrix, Range down, Range across) {
       const Range all = {0, depth};
       multiply_block(*tools.engine, result.block(matrix, down, across), x.block(matrix, down, all),
                      y.block(matrix, all, across), false);

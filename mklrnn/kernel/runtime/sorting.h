@@ -50,14 +50,14 @@ void sort_by_digits(std::vector<Ranked<T>>& items, std::vector<Ranked<T>>& spare
 template <class T>
 void argsort(i64* places, const T* x, i64 rows, i64 length, i64 first, i64 count, Tools&) {
   using Item = Ranked<T>;
-  // The ranks are counted from the nearer end. From the far one, keys and places are both turned round.
+  // The ranks are counted from the nearer end. From the far one, keys and places are both reversed.
   const bool from_end = length - first < first + count;
   const i64 wanted = from_end ? length - first : first + count;
-  const typename Item::Key turn = from_end ? -1 : 0;
+  const typename Item::Key flip = from_end ? -1 : 0;
   std::vector<Item> items, spare;
   for (i64 row = 0; count && row < rows; ++row, x += length, places += count) {
     const auto item = [&](i64 i) {
-      return Item{typename Item::Key(Item::key_of(x[from_end ? length - 1 - i : i]) ^ turn), i};
+      return Item{typename Item::Key(Item::key_of(x[from_end ? length - 1 - i : i]) ^ flip), i};
     };
     const i64 held = 16 * wanted < length ? wanted : length;
     items.resize(held);

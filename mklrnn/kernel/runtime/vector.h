@@ -206,54 +206,6 @@ MKLRNN_INLINE bool any(Mask test) {
   return reduce_lanes(test, [](auto a, auto b) { return a | b; });
 }
 
-// The running sum, in T, of vectors of N lanes.
-template <class T, int N, bool kInHalves = (N * sizeof(T) > kVectorBytes)>
-struct LaneSums {
-  Vector<T, N> sum = {};
-
-  template <class V>
-  MKLRNN_INLINE void add(V v) {
-    sum += convert<T>(v);
-  }
-  MKLRNN_INLINE T value() const { return total(sum); }
-};
-
-// GCC would keep a vector that is wider than a register in memory.
-template <class T, int N>
-struct LaneSums<T, N, true> {
-  LaneSums<T, N / 2> low, high;
-
-  template <class V>
-  MKLRNN_INLINE void add(V v) {
-    low.add(half_of<0>(v));
-    high.add(half_of<1>(v));
-  }
-  MKLRNN_INLINE T value() const { return total(low.sum + high.sum); }
-};
-
-// The sum of a row of `width` elements, which come a vector at a time.
-template <class T, int N>
-struct Total : LaneSums<T, N> {
-  explicit Total(i64 /*width*/) {}
-};
-
-// A long row of floats is added up in doubles, as in Theano.
-template <int N>
-struct Total<float, N> {
-  const bool is_long;
-  LaneSums<float, N> floats;
-  LaneSums<double, N> doubles;
-
-  explicit Total(i64 width) : is_long(width > 64 * N) {}
-
-  template <class V>
-  MKLRNN_INLINE void add(V v) {
-    if (is_long) doubles.add(v);
-    else floats.add(v);
-  }
-  MKLRNN_INLINE float value() const { return is_long ? doubles.value() : floats.value(); }
-};
-
 // at += v, where `at` may be of a wider type.
 template <class T, class V, int N, template <int> class Lanes>
 MKLRNN_INLINE void add_to(T* at, V v, Lanes<N> lanes) {

@@ -1,5 +1,5 @@
-// Theano's convolutions and their gradients. Results have their channels last in memory, as the engine writes
-// them, and the Ops that follow keep to that.
+// Theano's convolutions and their gradients. A private result has its channels last in memory, as the engine
+// writes them, and the Ops that follow keep to that.
 #pragma once
 
 #include "convolution/convolution.h"
@@ -7,155 +7,169 @@
 
 namespace mklrnn {
 
-// Details: the axes of an image; the groups; then for each axis the stride, the dilation, and the padding
-// before and after, which may be one of these.
-constexpr i64 kHalf = -1, kFull = -2;
-
 class ConvolutionCall {
  public:
-  const int axes;
-
-  explicit ConvolutionCall(Request& request) : axes(request.detail(0)), request_(request) {
-    c_.groups = request.detail(1);
+  ConvolutionCall(Request& request, const ConvolutionOptions& options)
+      : request_(request), options_(options), axes_(options.image_axes) {
+    c_.groups = options.groups;
   }
 
   Images input(i64 i) {
-    const Images images = images_of(request_.reals(i, 2 + axes), axes);
+    const Images images = images_of(request_.reals(i, 2 + axes_), axes_);
     require(images.volume() > 0);
     return images;
   }
 
-  // Of the image or the kernel that a gradient is for.
-  Images stated_sizes() {
-    require(request_.inputs() == 2 + axes);
-    Images images = {nullptr, 1, 1, {1, 1, 1}, 0, 0, {}};
-    for (int axis = 0; axis < axes; ++axis)
-      require((images.sizes[axis] = request_.integers(2 + axis)[0]) > 0);
+  // The sizes of the images or the filters that a gradient is for. Those of one image follow the two arrays.
+  Images stated_sizes(i64 count, i64 channels) {
+    require(request_.inputs() == 2 + axes_);
+    Images images = Images::of_size(count, channels);
+    for (int axis = 0; axis < axes_; ++axis) {
+      images.sizes[axis] = request_.integers(2 + axis)[0];
+      require(images.sizes[axis] > 0);
+    }
     return images;
   }
 
-  Images output(const Images& like, bool channels_last) {
-    const Extent shape[] = {like.count, like.channels, like.sizes[0], like.sizes[1], like.sizes[2]};
-    return images_of(new_images(request_, 2 + axes, shape, axes, channels_last), axes);
-  }
-
-  // The sizes of the result, for those of the images and the filters.
-  Images settle(const Images& x, const Images& filters) {
+  // Sets the convolution up for these sizes, and returns those of its result.
+  Images result_sizes(const Images& x, const Images& filters) {
     require(x.channels == filters.channels * c_.groups && filters.count % c_.groups == 0);
-    Images y = {nullptr, x.count, filters.count, {1, 1, 1}, 0, 0, {}};
+    Images y = Images::of_size(x.count, filters.count);
     for (int axis = 0; axis < kImageAxes; ++axis) {
-      const auto detail = [&](int i) { return axis < axes ? request_.detail(2 + 4 * axis + i) : i < 2; };
+      const ConvolutionAxis given = axis < axes_ ? options_.axes[axis] : kAxisOfOnePixel;
+      require(given.stride > 0 && given.dilation > 0);
       c_.kernel[axis] = filters.sizes[axis];
-      c_.strides[axis] = detail(0);
-      c_.dilations[axis] = detail(1);
-      require(detail(0) > 0 && detail(1) > 0);
+      c_.strides[axis] = given.stride;
+      c_.dilations[axis] = given.dilation;
       const i64 span = c_.span(axis, 1);
-      const auto margin = [&](i64 stated) {
-        return stated == kHalf ? span / 2 : stated == kFull ? span - 1 : stated;
-      };
-      c_.before[axis] = margin(detail(2));
-      const i64 room = c_.before[axis] + x.sizes[axis] + margin(detail(3)) - span;
-      require(room >= 0);
-      y.sizes[axis] = room / c_.strides[axis] + 1;
+      c_.before[axis] = padding(given.before, span);
+      const i64 padded = c_.before[axis] + x.sizes[axis] + padding(given.after, span);
+      require(padded >= span);
+      y.sizes[axis] = (padded - span) / given.stride + 1;
     }
     return y;
   }
 
-  void require_sizes(const Images& y, const Images& expected) const {
-    require(y.count == expected.count && y.channels == expected.channels);
-    for (int axis = 0; axis < kImageAxes; ++axis) require(y.sizes[axis] == expected.sizes[axis]);
-  }
+  // Few channels would leave most of a vector empty for the next Op.
+  Images new_images(const Images& sizes) { return output(sizes, options_.is_private && sizes.channels >= 4); }
+  Images new_filters(const Images& sizes) { return output(sizes, false); }
 
   // For a convolution of the gradient, in which the kernel and the result have changed places.
-  void exchange(const Images& kernel) {
+  void exchange_kernel(const Images& kernel) {
     for (int axis = 0; axis < kImageAxes; ++axis) {
-      const i64 stride = c_.strides[axis];
-      c_.strides[axis] = c_.dilations[axis];
-      c_.dilations[axis] = stride;
+      std::swap(c_.strides[axis], c_.dilations[axis]);
       c_.kernel[axis] = kernel.sizes[axis];
     }
   }
 
-  void run(const Images& x, const Images& y, const Images& weights, bool backwards) {
-    Tools tools = start(x, y);
-    const Images matrix = temporary_matrix(weights);
-    copy_images(matrix, weights);
-    Filters filters;
-    filters.prepare(c_, *tools.engine, matrix.data, backwards);
-    (backwards ? convolve_to_images : convolve)(c_, filters, tools);
+  // Writes y, or if `backwards` x.
+  void convolve(const Images& x, const Images& y, const Images& weights, bool backwards) {
+    const Images matrix = start(x, y, weights);
+    if (matrix.data != weights.data) copy_images(matrix, weights);
+    RoutineWorkers workers(request_.host, c_.cost());
+    Tools tools = workers.tools();
+    Filters filters(c_.pixels() > 2 * kMinPatches);
+    filters.prepare(c_, *tools.engine, first_number(matrix), backwards);
+    if (backwards) convolve_to_images(c_, filters, tools);
+    else mklrnn::convolve(c_, filters, tools);
   }
 
-  void run_to_filters(const Images& x, const Images& y, const Images& gradient) {
-    Tools tools = start(x, y);
-    const Images matrix = temporary_matrix(gradient);
+  void convolve_to_filters(const Images& x, const Images& y, const Images& gradient) {
+    const Images matrix = start(x, y, gradient);
     matrix.clear();
-    convolve_to_filters(c_, matrix.data, tools);
-    copy_images(gradient, matrix);
+    RoutineWorkers workers(request_.host, c_.cost());
+    Tools tools = workers.tools();
+    mklrnn::convolve_to_filters(c_, matrix.data, tools);
+    if (matrix.data != gradient.data) copy_images(gradient, matrix);
   }
 
  private:
-  Tools start(const Images& x, const Images& y) {
-    c_.x = x;
-    c_.y = y;
-    return request_.tools(c_.cost());
+  static constexpr ConvolutionAxis kAxisOfOnePixel = {.stride = 1, .dilation = 1, .before = 0, .after = 0};
+
+  static i64 padding(i64 stated, i64 span) {
+    if (stated == kHalf) return span / 2;
+    return stated == kFull ? span - 1 : stated;
   }
 
-  Images temporary_matrix(const Images& filters) {
+  Images output(const Images& sizes, bool channels_last) {
+    const Extent shape[] = {sizes.count, sizes.channels, sizes.sizes[0], sizes.sizes[1], sizes.sizes[2]};
+    return images_of(image_output(request_, 2 + axes_, shape, axes_, channels_last), axes_);
+  }
+
+  // Returns the filters as the matrix that the convolution works with: where they lie, or else a temporary.
+  Images start(const Images& x, const Images& y, const Images& filters) {
+    c_.x = x;
+    c_.y = y;
+    if (filters.has_no_gaps(false)) return filters;
+    // It takes about twice as long to put a patch in the order of the filters as a filter in that of a patch.
+    if (c_.has_narrow_groups() || 2 * c_.pixels() < c_.group_filters()) {
+      if (filters.has_no_gaps(true)) c_.order = TermOrder::taps_last;
+      else if (filters.flipped().has_no_gaps(true)) c_.order = TermOrder::taps_reversed;
+    }
+    if (c_.order != TermOrder::channels_last) return filters;
     const Extent size = filters.volume();
     return filters.laid_out(request_.temporary(1, &size).reals(), false);
   }
 
+  const real* first_number(const Images& matrix) const {
+    return c_.order == TermOrder::taps_reversed ? matrix.flipped().data : matrix.data;
+  }
+
   Request& request_;
+  const ConvolutionOptions& options_;
+  const int axes_;
   Convolution c_ = {};
 };
 
-// Few channels would leave most of a vector empty for the next Op.
-inline bool is_best_last(const Images& images) { return images.channels >= 4; }
-
 // (images, filters) -> their correlation
-inline void correlate(Request& request) {
-  ConvolutionCall call(request);
-  const Images x = call.input(0), filters = call.input(1), y = call.settle(x, filters);
-  call.run(x, call.output(y, is_best_last(y)), filters, false);
+inline void correlate(Request& request, const ConvolutionOptions& options) {
+  ConvolutionCall call(request, options);
+  const Images x = call.input(0), filters = call.input(1);
+  call.convolve(x, call.new_images(call.result_sizes(x, filters)), filters, false);
 }
 
 // (filters, gradient for the result, sizes of an image) -> the gradient for the images
-inline void correlate_to_images(Request& request) {
-  ConvolutionCall call(request);
+inline void correlate_to_images(Request& request, const ConvolutionOptions& options) {
+  ConvolutionCall call(request, options);
   const Images filters = call.input(0), y = call.input(1);
-  Images x = call.stated_sizes();
-  x.count = y.count;
-  x.channels = filters.channels * request.detail(1);
-  call.require_sizes(y, call.settle(x, filters));
-  call.run(call.output(x, is_best_last(x)), y, filters, true);
+  const Images x = call.stated_sizes(y.count, filters.channels * options.groups);
+  require(y.has_sizes_of(call.result_sizes(x, filters)));
+  call.convolve(call.new_images(x), y, filters, true);
 }
 
 // (images, gradient for the result, sizes of the kernel) -> the gradient for the filters
-inline void correlate_to_filters(Request& request) {
-  ConvolutionCall call(request);
+inline void correlate_to_filters(Request& request, const ConvolutionOptions& options) {
+  ConvolutionCall call(request, options);
   const Images x = call.input(0), y = call.input(1);
-  Images filters = call.stated_sizes();
-  filters.count = y.channels;
-  filters.channels = x.channels / request.detail(1);
-  call.require_sizes(y, call.settle(x, filters));
-  call.run_to_filters(x, y, call.output(filters, false));
+  const Images filters = call.stated_sizes(y.channels, x.channels / options.groups);
+  require(y.has_sizes_of(call.result_sizes(x, filters)));
+  call.convolve_to_filters(x, y, call.new_filters(filters));
 }
 
-// (images, filters) -> their convolution, for ConvOp. Further details: whether it is a gradient for filters;
-// the four sizes of each input that the Op was told, or kAbsent.
-inline void convolve_flipped(Request& request) {
-  constexpr i64 kFirst = 10;
-  ConvolutionCall call(request);
+inline bool is_finite(Request& request, Tensor x) {
+  const real* const numbers = (x.in_c_order ? x : request.copy(x)).reals();
+  Vec zeros = {};
+  for_vectors(
+      x.count(), MKLRNN_BODY { zeros += 0 * load(numbers + j, lanes); });
+  return total(zeros) == 0;
+}
+
+// (images, filters) -> their convolution, for ConvOp
+inline void convolve_flipped(Request& request, const ConvolutionOptions& options) {
+  ConvolutionCall call(request, options);
   const Images x = call.input(0), filters = call.input(1).flipped();
-  for (int i = 0; i < 8; ++i) {
-    const i64 stated = request.detail(kFirst + 1 + i);
-    require(stated == kAbsent || stated == request.input(i / 4).size(i % 4));
-  }
-  const Images y = call.settle(x, filters);
-  if (!request.detail(kFirst)) return call.run(x, call.output(y, is_best_last(y)), filters, false);
+  for (int input = 0; input < 2; ++input)
+    for (int axis = 0; axis < 4; ++axis) {
+      const i64 stated = options.stated_sizes[input][axis];
+      require(stated == kAbsent || stated == request.input(input).size(axis));
+    }
+  // ConvOp skips the padding, where we multiply its zeros.
+  require(options.axes[0].before != kFull || is_finite(request, request.input(1)));
+  const Images y = call.result_sizes(x, filters);
+  if (!options.is_for_filters) return call.convolve(x, call.new_images(y), filters, false);
   // Its kernels are whole images, so its patches would be many times their size.
-  call.exchange(y);
-  call.run_to_filters(x.exchanged(), filters.exchanged(), call.output(y, false).exchanged());
+  call.exchange_kernel(y);
+  call.convolve_to_filters(x.exchanged(), filters.exchanged(), call.new_filters(y).exchanged());
 }
 
 }  // namespace mklrnn

@@ -61,13 +61,13 @@ class Streams {
 };
 
 // (state, sizes) -> (the next state, uniform numbers). Sample i of a step comes from stream i mod their
-// number. Details: the rank; whether the first size counts steps; whether the state may be overwritten.
-inline void draw(Request& request) {
+// number.
+inline void draw(Request& request, const DrawOptions& options) {
   const Tensor given = request.input(0);
   const Span<const i64> sizes = request.integers(1);
-  const bool has_steps = request.detail(1), in_place = request.detail(2);
+  const bool has_steps = options.has_steps;
   require(given.type() == kInt32 && given.rank() == 2 && given.size(0) && given.size(1) == Streams::kNumbers);
-  require(sizes.size == request.detail(0));
+  require(sizes.size == options.rank);
   Extent shape[kMaxRank];
   double numbers = 1;
   for (i64 axis = 0; axis < sizes.size; ++axis) {
@@ -75,14 +75,16 @@ inline void draw(Request& request) {
     if (axis || !has_steps) require((numbers *= sizes[axis]) < 0x1p31);
   }
   real* const samples = request.output(1, sizes.size, shape, false).reals();
-  const bool overwrites = in_place && given.in_c_order && given.can_write();
+  const bool overwrites = options.in_place && given.in_c_order && given.can_write();
   const Tensor state =
       overwrites ? request.output(0, given) : request.output(0, 2, given.shape(), true, kInt32);
   if (!overwrites) request.host.copy(state, given);
 
   const i64 steps = has_steps ? sizes[0] : 1, count = numbers, streams = min(state.size(0), count);
-  request.run_ranges(divide_up(streams, kLanes), 16 * numbers * steps + 200. * streams, [&](Range range) {
-    for (i64 first = range.first * kLanes; first < (range.first + range.size) * kLanes; first += kLanes) {
+  const double cost = (2 * numbers * steps + 4.0 * Streams::kNumbers * streams) * kMoveCost;
+  request.share_ranges(divide_up(streams, kLanes), cost, [&](Range range) {
+    for (const i64 vector : range) {
+      const i64 first = vector * kLanes;
       int* const states = reinterpret_cast<int*>(state.bytes()) + first * Streams::kNumbers;
       const i64 width = min(kLanes, streams - first);
       Streams own(states, width);

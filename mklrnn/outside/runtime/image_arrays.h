@@ -6,10 +6,12 @@
 
 namespace mklrnn {
 
-// Any axes before the channels must run on from each other.
-inline Images images_of(const Tensor& x, int axes) {
+// Any axes before the channels must continue each other in memory. The last `axes` become those of an image,
+// from its axis `first` on.
+inline Images images_of(const Tensor& x, int axes, int first = 0) {
   const int lead = x.rank() - axes;
-  Images images = {x.reals(), 1, 1, {1, 1, 1}, 0, 0, {}};
+  Images images = Images::of_size(1, 1);
+  images.data = x.reals();
   for (int axis = 0; axis < lead - 1; ++axis) {
     images.count *= x.size(axis);
     if (x.size(axis) > 1) images.step = x.stride(axis) / kItem;
@@ -19,19 +21,20 @@ inline Images images_of(const Tensor& x, int axes) {
     images.channel_stride = x.stride(lead - 1) / kItem;
   }
   for (int axis = 0; axis < axes; ++axis) {
-    images.sizes[axis] = x.size(lead + axis);
-    images.strides[axis] = x.stride(lead + axis) / kItem;
+    images.sizes[first + axis] = x.size(lead + axis);
+    images.strides[first + axis] = x.stride(lead + axis) / kItem;
   }
   return images;
 }
 
 // The routine's result, whose last `axes` are those of an image.
-inline Tensor new_images(Request& request, int rank, const Extent* shape, int axes, bool channels_last) {
+inline Tensor image_output(Request& request, int rank, const Extent* shape, int axes, bool channels_last) {
+  if (!channels_last) return request.output(0, rank, shape, false);
   int order[kMaxRank];
   const int channels = rank - axes - 1;
-  for (int place = 0; place < rank; ++place)
-    order[place] = place < channels ? place : place < rank - 1 ? place + 1 : channels;
-  return request.output(0, rank, shape, false, kReal, channels_last ? order : nullptr);
+  for (int place = 0; place < rank - 1; ++place) order[place] = place < channels ? place : place + 1;
+  order[rank - 1] = channels;
+  return request.output(0, rank, shape, false, kReal, order);
 }
 
 }  // namespace mklrnn

@@ -5,66 +5,61 @@
 
 namespace mklrnn {
 
-// Each thread folds whole blocks of the result.
-template <Fold kFold>
-void fold_by_results(Request& request, const Tiling& tiling, double cost) {
-  request.run_ranges(tiling.kept_blocks, cost, [&](Range range) {
+inline void map_blocks(Request& request, const Tiling& tiling, double cost) {
+  request.share_ranges(tiling.kept_blocks, cost, [&](Range range) {
     BlockCursor cursor(tiling, request.host);
-    for (i64 kept = range.first; kept < range.first + range.size; ++kept) {
-      for (i64 block = 0; block < tiling.folded_blocks; ++block) {
-        cursor.go_to(kept * tiling.folded_blocks + block);
-        if (!block)
-          fill_items(cursor.results, cursor.target().rows * cursor.target().width, Folder<kFold>::kStart);
-        cursor.fold<kFold>(cursor.results);
+    for (const i64 block : range) {
+      cursor.go_to(block);
+      cursor.compute();
+    }
+  });
+}
+
+// For a single piece: a thread finishes one block of results after another.
+template <Reduction kHow>
+void reduce_whole(Request& request, const Tiling& tiling, double cost) {
+  const Range all = tiling.piece(0);
+  const i64 blocks = tiling.blocks_in(all);
+  request.share_ranges(tiling.kept_blocks, cost, [&](Range range) {
+    BlockCursor cursor(tiling, request.host);
+    for (const i64 kept : range) {
+      fill_items(cursor.results, tiling.block_results(), Reducer<kHow>::kIdentity);
+      for (i64 block = 0; block < blocks; ++block) {
+        cursor.go_to(kept, all, block);
+        cursor.reduce<kHow>(cursor.results);
       }
       cursor.target().scatter(cursor.results);
     }
   });
 }
 
-// Each thread folds a piece of all the results, and so reads long rows from end to end.
-template <Fold kFold>
-void fold_by_pieces(Request& request, const Tiling& tiling, double cost, i64 pieces) {
-  const i64 size = tiling.kept_blocks * pieces * kMapBlock;
-  double* const memory = request.zeros<double>(size);
-  if (kFold != kSum) fill_items(memory, size, Folder<kFold>::kStart);
-  const auto partial = [=](i64 kept, i64 piece) { return memory + (kept * pieces + piece) * kMapBlock; };
-  request.run(pieces, cost, [&](i64 piece) {
+// The threads share the partial results of all the pieces, which are then combined in their order.
+template <Reduction kHow>
+void reduce_in_pieces(Request& request, const Tiling& tiling, double cost) {
+  const i64 kept_blocks = tiling.kept_blocks, size = tiling.block_results();
+  const i64 together = tiling.cuts_kept_rows() ? kept_blocks : 1;
+  double* const partials = request.zeros<double>(tiling.pieces * kept_blocks * size);
+  if (kHow != Reduction::sum)
+    fill_items(partials, tiling.pieces * kept_blocks * size, Reducer<kHow>::kIdentity);
+  request.share_ranges(tiling.pieces * kept_blocks, cost, [&](Range range) {
     BlockCursor cursor(tiling, request.host);
-    const Range blocks = share(tiling.folded_blocks, piece, pieces);
-    for (i64 block = blocks.first; block < blocks.first + blocks.size; ++block)
-      for (i64 kept = 0; kept < tiling.kept_blocks; ++kept) {
-        cursor.go_to(kept * tiling.folded_blocks + block);
-        cursor.fold<kFold>(partial(kept, piece));
-      }
+    for (i64 first = range.first, stop; first < range.stop(); first = stop) {
+      stop = min(round_up(first + 1, together), range.stop());
+      const Range piece = tiling.piece(first / kept_blocks);
+      for (i64 block = 0, blocks = tiling.blocks_in(piece); block < blocks; ++block)
+        for (i64 n = first; n < stop; ++n) {
+          cursor.go_to(n % kept_blocks, piece, block);
+          cursor.reduce<kHow>(partials + n * size);
+        }
+    }
   });
   BlockCursor cursor(tiling, request.host);
-  for (i64 kept = 0; kept < tiling.kept_blocks; ++kept) {
-    double* const results = partial(kept, 0);
-    for (i64 piece = 1; piece < pieces; ++piece)
-      for (i64 j = 0; j < kMapBlock; ++j)
-        results[j] = Folder<kFold>::join(results[j], partial(kept, piece)[j]);
-    cursor.go_to(kept * tiling.folded_blocks);
+  for (i64 kept = 0; kept < kept_blocks; ++kept) {
+    double* const results = partials + kept * size;
+    for (i64 piece = 1; piece < tiling.pieces; ++piece)
+      Reducer<kHow>::take_columns(results, results + piece * kept_blocks * size, 1, size);
+    cursor.go_to(kept);
     cursor.target().scatter(results);
-  }
-}
-
-template <Fold kFold>
-void run_blocks(Request& request, const Tiling& tiling, double cost) {
-  if constexpr (kFold == kNoFold) {
-    request.run_ranges(tiling.kept_blocks, cost, [&](Range range) {
-      BlockCursor cursor(tiling, request.host);
-      for (i64 block = range.first; block < range.first + range.size; ++block) {
-        cursor.go_to(block);
-        cursor.compute();
-      }
-    });
-  } else {
-    const i64 threads = request.threads(cost), pieces = min(threads, tiling.folded_blocks);
-    const bool has_few_results = tiling.kept_blocks < 4 * threads && pieces > 1;
-    const bool has_long_rows = tiling.kept_blocks <= 32 && tiling.cuts_kept_rows();
-    if (has_few_results || has_long_rows) fold_by_pieces<kFold>(request, tiling, cost, pieces);
-    else fold_by_results<kFold>(request, tiling, cost);
   }
 }
 
@@ -73,26 +68,23 @@ class MapCall {
  public:
   double size = 1;  // the elements that the kernel is applied to
 
-  // Details: the kernel; its cost for an element; the rank; the folded axes, as bits; for each input the axes
-  // along which it is broadcast, as bits; for each output the input that it may overwrite, or kAbsent.
-  MapCall(Request& request, Fold fold)
-      : kernel_(reinterpret_cast<MapKernel>(request.detail(0))),
-        fold_(fold),
-        rank_(request.detail(2)),
+  MapCall(Request& request, const MapOptions& options, Reduction reduction)
+      : options_(options),
+        kernel_(reinterpret_cast<MapKernel>(options.kernel)),
+        reduction_(reduction),
+        rank_(options.rank),
         input_count_(request.inputs()),
-        array_count_(request.host.details.size - 4),
-        folded_axes_(request.detail(3)),
-        array_details_(&request.host.details[4]) {
+        array_count_(input_count_ + options.output_count) {
     read_inputs(request);
-    require(size || fold != kMaximum);
+    require(size || reduction != Reduction::max);
     make_outputs(request);
   }
 
   // Calls the kernel once, if all the arrays are reals of one shape without gaps.
-  bool run_if_flat() const {
+  bool compute_if_flat() const {
     real* values[kMaxArrays];
     for (int i = 0; i < array_count_; ++i) {
-      const bool is_repeated = i < input_count_ && array_details_[i] && !is_single_number(i);
+      const bool is_repeated = i < input_count_ && options_.broadcast_axes[i] && !is_single_number(i);
       if (is_repeated || tensors_[i].type() != kReal || !tensors_[i].in_c_order) return false;
       values[i] = tensors_[i].reals();
     }
@@ -102,31 +94,31 @@ class MapCall {
 
   void describe(Tiling& tiling) const {
     tiling.kernel = kernel_;
-    tiling.fold = fold_;
+    tiling.reduction = reduction_;
     tiling.input_count = input_count_;
     tiling.array_count = array_count_;
     for (int i = 0; i < array_count_; ++i)
       tiling.arrays[i] = {tensors_[i].bytes(), tensors_[i].type(), i < input_count_ && is_single_number(i)};
     int axes[kMaxAxes];
-    sort_axes(tensors_[fold_ ? fullest_input_ : input_count_], axes);
+    sort_axes(reduction_ == Reduction::none ? input_count_ : fullest_input_, axes);
     for (const int a : Span<int>{axes, rank_}) {
-      if (shape_[a] == 1) continue;
+      if (always_broadcast_ >> a & 1) continue;
       Axis& axis = tiling.next_axis();
       axis.size = shape_[a];
-      axis.folded = is_folded(a);
+      axis.is_reduced = is_reduced(a);
       for (int i = 0; i < input_count_; ++i) axis.strides[i] = is_broadcast(i, a) ? 0 : tensors_[i].stride(a);
       for (int i = input_count_; i < array_count_; ++i)
-        axis.strides[i] = axis.folded ? 0 : tensors_[i].stride(output_axes_[a]);
+        axis.strides[i] = axis.is_reduced ? 0 : tensors_[i].stride(output_axes_[a]);
       tiling.add_axis();
     }
     tiling.plan();
   }
 
  private:
-  bool is_folded(int axis) const { return folded_axes_ >> axis & 1; }
-  bool is_broadcast(int input, int axis) const { return array_details_[input] >> axis & 1; }
-  bool is_single_number(int input) const { return array_details_[input] == (1 << rank_) - 1; }
-  int broadcast_axes(int input) const { return __builtin_popcountll(array_details_[input]); }
+  bool is_reduced(int axis) const { return options_.reduced_axes >> axis & 1; }
+  bool is_broadcast(int input, int axis) const { return options_.broadcast_axes[input] >> axis & 1; }
+  int broadcast_count(int input) const { return __builtin_popcountll(options_.broadcast_axes[input]); }
+  bool is_single_number(int input) const { return broadcast_count(input) == rank_; }
 
   void read_inputs(Request& request) {
     fill_items(shape_, rank_, kAbsent);
@@ -138,7 +130,8 @@ class MapCall {
         if (!is_broadcast(i, axis) && shape_[axis] == kAbsent) shape_[axis] = x.size(axis);
         require(x.size(axis) == (is_broadcast(i, axis) ? 1 : shape_[axis]));
       }
-      if (broadcast_axes(i) < broadcast_axes(fullest_input_)) fullest_input_ = i;
+      if (broadcast_count(i) < broadcast_count(fullest_input_)) fullest_input_ = i;
+      always_broadcast_ &= options_.broadcast_axes[i];
     }
     for (int axis = 0; axis < rank_; ++axis) {
       if (shape_[axis] == kAbsent) shape_[axis] = 1;
@@ -147,25 +140,34 @@ class MapCall {
   }
 
   void make_outputs(Request& request) {
-    int order[kMaxAxes];
-    const bool follows_input =
-        !fold_ && is_transposed(tensors_[fullest_input_]) && tensors_[fullest_input_].has_shape(shape_);
-    if (follows_input) sort_axes(tensors_[fullest_input_], order);
+    int sorted[kMaxAxes];
+    const int* order = nullptr;
+    if (reduction_ == Reduction::none && follows_fullest_input()) {
+      sort_axes(fullest_input_, sorted);
+      order = sorted;
+    }
     Extent shape[kMaxAxes];
     int rank = 0;
     for (int axis = 0; axis < rank_; ++axis) {
       output_axes_[axis] = rank;
-      if (!is_folded(axis)) shape[rank++] = shape_[axis];
+      if (!is_reduced(axis)) shape[rank++] = shape_[axis];
     }
-    for (int i = input_count_; i < array_count_; ++i) {
-      const i64 output = i - input_count_, reused = array_details_[i];
-      if (reused != kAbsent && tensors_[reused].can_write())
-        tensors_[i] = request.output(output, tensors_[reused]);
-      else
-        tensors_[i] =
-            request.output(output, rank, shape, reused != kAbsent, kReal, follows_input ? order : nullptr);
-      if (!size && fold_) tensors_[i].clear();
+    for (int i = 0; i < options_.output_count; ++i) {
+      const i64 reused = options_.overwritten[i];
+      Tensor& output = tensors_[input_count_ + i];
+      if (reused != kAbsent && tensors_[reused].can_write()) output = request.output(i, tensors_[reused]);
+      else output = request.output(i, rank, shape, reused != kAbsent, kReal, order);
+      if (!size && reduction_ != Reduction::none) output.clear();
     }
+  }
+
+  // Whether new outputs lie as that does, and not in C order. Theano's do if all inputs are in Fortran order.
+  bool follows_fullest_input() const {
+    if (!is_transposed(tensors_[fullest_input_]) || !tensors_[fullest_input_].has_shape(shape_)) return false;
+    if (options_.is_private) return true;
+    for (int i = 0; i < input_count_; ++i)
+      if (!is_single_number(i) && (tensors_[i].in_c_order || !tensors_[i].in_fortran_order)) return false;
+    return true;
   }
 
   // Whether its rows run along another axis than the last, as in a transposed matrix or in images that have
@@ -178,43 +180,57 @@ class MapCall {
     return false;
   }
 
-  // From the largest stride of `model` to the smallest.
-  void sort_axes(const Tensor& model, int* axes) const {
-    const auto distance = [&](int axis) {
-      return model.size(axis) == 1 ? __LONG_LONG_MAX__ : __builtin_llabs(model.stride(axis));
-    };
+  // From the largest stride of an array to the smallest. An axis of length 1 goes where a longer one would
+  // lie: inside one of the same stride, or if it has no stride, inside the axis before it.
+  void sort_axes(int array, int* axes) const {
+    const Tensor& x = tensors_[array];
+    constexpr i64 kOutermost = __LONG_LONG_MAX__;
+    i64 keys[kMaxAxes];
     for (int axis = 0; axis < rank_; ++axis) {
+      const i64 key = 2 * __builtin_llabs(x.stride(axis));
+      if (array < input_count_ && is_broadcast(array, axis)) keys[axis] = kOutermost;
+      else if (x.size(axis) > 1) keys[axis] = key;
+      else if (key) keys[axis] = key - 1;
+      else keys[axis] = axis ? keys[axis - 1] : kOutermost;
       int place = axis;
-      for (; place && distance(axes[place - 1]) < distance(axis); --place) axes[place] = axes[place - 1];
+      for (; place && keys[axes[place - 1]] < keys[axis]; --place) axes[place] = axes[place - 1];
       axes[place] = axis;
     }
   }
 
+  const MapOptions& options_;
   const MapKernel kernel_;
-  const Fold fold_;
+  const Reduction reduction_;
   const int rank_, input_count_, array_count_;
-  const i64 folded_axes_;
-  const i64* const array_details_;
   Tensor tensors_[kMaxArrays];
   Extent shape_[kMaxAxes];
   int output_axes_[kMaxAxes];
   int fullest_input_ = 0;
+  i64 always_broadcast_ = -1;  // the axes along which all the inputs are
 };
 
-template <Fold kFold>
-void map(Request& request) {
-  const MapCall call(request, kFold);
+template <Reduction kHow>
+void map(Request& request, const MapOptions& options) {
+  const MapCall call(request, options, kHow);
   if (!call.size) return;
-  const double cost = call.size * request.detail(1);
+  const double cost = call.size * options.cost;
   // To plan the blocks takes longer than a small array does.
-  if (kFold == kNoFold && cost < kWorthAThread && call.run_if_flat()) return;
+  if (kHow == Reduction::none && cost < kWorthWaking && call.compute_if_flat()) return;
   Tiling tiling;
   call.describe(tiling);
-  run_blocks<kFold>(request, tiling, cost);
+  if constexpr (kHow == Reduction::none) map_blocks(request, tiling, cost);
+  else if (tiling.pieces > 1 || tiling.cuts_kept_rows()) reduce_in_pieces<kHow>(request, tiling, cost);
+  else reduce_whole<kHow>(request, tiling, cost);
 }
 
-inline void map_elements(Request& request) { map<kNoFold>(request); }
-inline void sum_elements(Request& request) { map<kSum>(request); }
-inline void largest_element(Request& request) { map<kMaximum>(request); }
+inline void map_elements(Request& request, const MapOptions& options) {
+  map<Reduction::none>(request, options);
+}
+inline void sum_elements(Request& request, const MapOptions& options) {
+  map<Reduction::sum>(request, options);
+}
+inline void max_element(Request& request, const MapOptions& options) {
+  map<Reduction::max>(request, options);
+}
 
 }  // namespace mklrnn

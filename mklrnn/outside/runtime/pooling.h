@@ -1,54 +1,69 @@
-// Theano's pooling and its gradients. Where the channels lie last in memory, they go in vectors.
+// Theano's pooling and its gradients. Each lane of a vector takes a plane, which is one channel of one image.
 #pragma once
 
 #include "image_arrays.h"
+#include "memory.h"
 
 namespace mklrnn {
 
-enum PoolMode { kMax, kSumOfWindow, kAverageWithPadding, kAverageWithoutPadding };
+// In place of the lanes of a vector, where planes go one at a time.
+struct Scalar {};
+MKLRNN_INLINE real load(const real* p, Scalar) { return *p; }
+MKLRNN_INLINE void store(real* p, real x, Scalar) { *p = x; }
+MKLRNN_INLINE void add_to(real* p, real x, Scalar) { *p += x; }
 
-// Details: the axes of an image; the mode; whether a window must lie within the padded image.
+// The rows of x that a window covers along each axis, and its own place.
+struct Window {
+  Range rows[kImageAxes];
+  i64 place[kImageAxes];
+
+  real* own(const Images& pooled) const { return pooled.at(0, place[0], place[1], place[2]); }
+  real* corner(const Images& x) const { return x.at(0, rows[0].first, rows[1].first, rows[2].first); }
+
+  // Calls body(offset in a, offset in b) for each element, from the corner. There is one at least.
+  template <class Body>
+  MKLRNN_INLINE void for_elements(const Images& a, const Images& b, Body body) const {
+    if (rows[0].size < 1 || rows[1].size < 1 || rows[2].size < 1) __builtin_unreachable();
+    for (i64 i = 0; i < rows[0].size; ++i)
+      for (i64 j = 0; j < rows[1].size; ++j) {
+        const i64 in_a = i * a.strides[0] + j * a.strides[1], in_b = i * b.strides[0] + j * b.strides[1];
+        for (i64 k = 0; k < rows[2].size; ++k) body(in_a + k * a.strides[2], in_b + k * b.strides[2]);
+      }
+  }
+};
+
+// An image of fewer axes has those of length 1 first, so that the innermost loops are its own.
 class Pooling {
  public:
-  const PoolMode mode;
   Images x;
 
   // The window, the strides and the padding are the last three inputs.
-  explicit Pooling(Request& request)
-      : mode(PoolMode(request.detail(1))), request_(request), axes_(request.detail(0)), whole_(input(0)) {
-    x = images_of(whole_, axes_);
+  Pooling(Request& request, const PoolOptions& options)
+      : request_(request), options_(options), axes_(options.image_axes), whole_(input(0)) {
+    x = images(whole_);
     require(x.volume() > 0);
-    in_vectors_ = x.channel_stride == 1 && x.channels > 1;
-    const bool ignores_border = request.detail(2);
-    const auto given = [&](i64 from_end, int axis, i64 otherwise) {
-      const Span<const i64> numbers = request.integers(request.inputs() - from_end);
-      require(numbers.size == axes_);
-      return axis < axes_ ? numbers[axis] : otherwise;
-    };
-    for (int axis = 0; axis < kImageAxes; ++axis) {
-      const i64 size = window_[axis] = given(3, axis, 1), stride = strides_[axis] = given(2, axis, 1),
-                padding = padding_[axis] = given(1, axis, 0), length = x.sizes[axis] + 2 * padding;
-      require(stride > 0 && padding >= 0 && padding < size && (ignores_border ? length >= size : !padding));
-      counts_[axis] =
-          1 + (ignores_border ? length - size : max(length - 1 - max(size - stride, 0), 0)) / stride;
-    }
-    divides_by_window_ = mode == kAverageWithPadding && ignores_border;
+    has_channels_last_ = x.channel_stride == 1 && x.channels > 1;
+    read_sizes(request.inputs() - 3, 1, window_);
+    read_sizes(request.inputs() - 2, 1, strides_);
+    read_sizes(request.inputs() - 1, 0, padding_);
+    for (int axis = 0; axis < kImageAxes; ++axis) counts_[axis] = count_windows(axis);
   }
 
   bool is_padded() const { return padding_[0] || padding_[1] || padding_[2]; }
 
   // Whether each element lies in exactly one window.
   bool tiles() const {
-    for (int axis = 0; axis < kImageAxes; ++axis)
-      if (strides_[axis] != window_[axis] || counts_[axis] * window_[axis] - padding_[axis] < x.sizes[axis])
-        return false;
+    for (int axis = 0; axis < kImageAxes; ++axis) {
+      const bool reaches_end = counts_[axis] * window_[axis] - padding_[axis] >= x.sizes[axis];
+      if (strides_[axis] != window_[axis] || !reaches_end) return false;
+    }
     return true;
   }
 
   Images output(bool is_pooled) {
     Extent shape[kMaxRank];
-    return images_of(new_images(request_, whole_.rank(), shape_of(is_pooled, shape), axes_, in_vectors_),
-                     axes_);
+    const bool channels_last = has_channels_last_ && options_.is_private;
+    return images(image_output(request_, whole_.rank(), shape_of(is_pooled, shape), axes_, channels_last));
   }
 
   // An input with a number for each window.
@@ -56,65 +71,34 @@ class Pooling {
     Extent shape[kMaxRank];
     const Tensor given = input(i);
     require(given.rank() == whole_.rank() && given.has_shape(shape_of(true, shape)));
-    const Images images = images_of(given, axes_);
-    if (!in_vectors_ || images.channel_stride == 1) return images;
-    const Images copy = images.laid_out(request_.temporary(given.rank(), shape).reals(), false);
-    copy_images(copy, images);
-    return copy;
+    return images(given);
   }
-
-  // What a thread takes at a time: an image, or one of its channels.
-  struct Part {
-    i64 image, channel;
-    real* in(const Images& images) const {
-      return images.data + image * images.step + channel * images.channel_stride;
-    }
-  };
-
-  // The rows of x that a window covers along each axis, and its own place.
-  struct Window {
-    Range rows[kImageAxes];
-    i64 place[kImageAxes];
-
-    i64 own(const Images& pooled) const { return pooled.at(0, place[0], place[1], place[2]) - pooled.data; }
-    i64 first(const Images& x) const { return x.at(0, rows[0].first, rows[1].first, rows[2].first) - x.data; }
-
-    // Calls body(offset in a, offset in b) for each element, from the first.
-    template <class Body>
-    MKLRNN_INLINE void each(const Images& a, const Images& b, Body body) const {
-      for (i64 i = 0; i < rows[0].size; ++i)
-        for (i64 k = 0; k < rows[2].size; ++k)
-          for (i64 j = 0, in_a = i * a.strides[0] + k * a.strides[2],
-                   in_b = i * b.strides[0] + k * b.strides[2];
-               j < rows[1].size; ++j, in_a += a.strides[1], in_b += b.strides[1])
-            body(in_a, in_b);
-    }
-  };
 
   real divisor(const Window& window) const {
-    if (mode == kSumOfWindow) return 1;
-    return divides_by_window_ ? window_[0] * window_[1] * window_[2]
-                              : window.rows[0].size * window.rows[1].size * window.rows[2].size;
+    if (options_.mode == kSum) return 1;
+    if (options_.mode == kAverageIncPad && options_.ignores_border) return taps();
+    return window.rows[0].size * window.rows[1].size * window.rows[2].size;
   }
 
-  // Calls body(part, window, first channel within the part, lanes) for all windows. Each part of `cleared`,
-  // if there is one, is first set to 0.
-  template <class Body>
-  void run(const Images* cleared, Body body) const {
-    const i64 planes = in_vectors_ ? 1 : x.channels, width = x.channels / planes;
-    const double cost = double(x.volume()) * kMoveCost * (in_vectors_ ? 2 : 8);
-    request_.run_ranges(x.count * planes, cost, [&](Range range) {
-      for (i64 n = range.first; n < range.first + range.size; ++n) {
-        const Part part = {n / planes, n % planes};
-        if (cleared) __builtin_memset(part.in(*cleared), 0, x.pixels() * width * kItem);
-        if (in_vectors_)
-          each_window([&](const Window& window) __attribute__((always_inline)) {
-            for_vectors(
-                width, MKLRNN_BODY { body(part, window, j, lanes); });
-          });
-        else
-          each_window([&](const Window& window)
-                          __attribute__((always_inline)) { body(part, window, 0, Whole<1>{}); });
+  // Calls body(arrays, window, plane, lanes) for all windows, with some planes of the arrays at a time. The
+  // last array is the output, which starts at 0 if it `adds`.
+  template <int N, class Body>
+  void for_planes(const Images (&given)[N], bool adds, Body body) const {
+    bool joins = !has_channels_last_;
+    for (const Images& array : given) joins = joins && array.has_even_planes();
+    Images arrays[N];
+    for (int i = 0; i < N; ++i) arrays[i] = joins ? given[i].as_one_image() : given[i];
+    const i64 planes = arrays[0].channels, width = planes_at_once(planes), strips = divide_up(planes, width);
+    const double reads = double(x.count) * x.channels * counts_[0] * counts_[1] * counts_[2] * taps();
+    const double cost = (2.0 * x.volume() + (width == 1 ? reads : reads / kLanes)) * kMoveCost;
+    request_.share_ranges(arrays[0].count * strips, cost, [&](Range range) {
+      BorrowedScratch<Pooling> scratch;
+      for (const i64 n : range) {
+        const i64 first = n % strips * width;
+        Images part[N];
+        for (int i = 0; i < N; ++i)
+          part[i] = arrays[i].some({n / strips, 1}).some_channels({first, min(width, planes - first)});
+        pool_part(part, adds, scratch, body);
       }
     });
   }
@@ -129,102 +113,155 @@ class Pooling {
     return given;
   }
 
+  Images images(const Tensor& array) const { return images_of(array, axes_, kImageAxes - axes_); }
+  i64 taps() const { return window_[0] * window_[1] * window_[2]; }
+
+  void read_sizes(i64 input, i64 otherwise, i64* sizes) {
+    const Span<const i64> numbers = request_.integers(input);
+    require(numbers.size == axes_);
+    fill_items(sizes, kImageAxes, otherwise);
+    copy_items(sizes + kImageAxes - axes_, numbers.items, axes_);
+  }
+
+  i64 count_windows(int axis) const {
+    const i64 size = window_[axis], stride = strides_[axis], length = x.sizes[axis] + 2 * padding_[axis];
+    require(stride > 0 && padding_[axis] >= 0 && padding_[axis] < size);
+    require(options_.ignores_border ? length >= size : !padding_[axis]);
+    const i64 last_start =
+        options_.ignores_border ? length - size : max(length - 1 - max(size - stride, 0), 0);
+    return 1 + last_start / stride;
+  }
+
   const Extent* shape_of(bool is_pooled, Extent* shape) const {
-    const int lead = whole_.rank() - axes_;
-    for (int axis = 0; axis < whole_.rank(); ++axis)
-      shape[axis] = is_pooled && axis >= lead ? counts_[axis - lead] : whole_.size(axis);
+    copy_items(shape, whole_.shape(), whole_.rank());
+    if (is_pooled) copy_items(shape + whole_.rank() - axes_, counts_ + kImageAxes - axes_, axes_);
     return shape;
   }
 
-  template <class Body>
-  MKLRNN_INLINE void each_window(Body body) const {
-    Window window;
-    const auto along = [&](int axis, auto inner) __attribute__((always_inline)) {
-      for (i64 i = 0, start = -padding_[axis]; i < counts_[axis]; ++i, start += strides_[axis]) {
-        window.place[axis] = i;
-        window.rows[axis] = {max(start, 0), min(start + window_[axis], x.sizes[axis]) - max(start, 0)};
-        inner();
+  // Planes that lie apart are transposed for the lanes, unless they are too few or too large to repay it.
+  i64 planes_at_once(i64 planes) const {
+    if (has_channels_last_) return planes;
+    if (planes < 4 || x.pixels() * kVectorBytes > 8 * kCacheBytes) return 1;
+    return kLanes * max(256 / x.pixels(), 1);
+  }
+
+  // Arrays that do not have their channels last pass through `scratch`.
+  template <int N, class Body>
+  void pool_part(const Images (&given)[N], bool adds, Scratch& scratch, Body body) const {
+    Images arrays[N];
+    measure_and_place(scratch, [&](Arena& arena) {
+      for (int i = 0; i < N; ++i) {
+        arrays[i] = given[i];
+        if (!given[i].has_channels_last())
+          arrays[i] = given[i].laid_out(arena.take<real>(given[i].volume()), false);
       }
+    });
+    for (int i = 0; i < N - 1; ++i)
+      if (arrays[i].data != given[i].data) copy_images(arrays[i], given[i]);
+    if (adds) arrays[N - 1].clear();
+    const i64 width = arrays[0].channels;
+    if (width == 1)
+      for_windows(
+          1, [=](const Window& window) __attribute__((always_inline)) { body(arrays, window, 0, Scalar{}); });
+    else
+      for_windows(
+          width, [=](const Window& window) __attribute__((always_inline)) {
+            for_vectors(
+                width, MKLRNN_BODY { body(arrays, window, j, lanes); });
+          });
+    if (arrays[N - 1].data != given[N - 1].data) copy_images(given[N - 1], arrays[N - 1]);
+  }
+
+  template <class Body>
+  __attribute__((noinline)) void for_windows(i64 planes, Body body) const {
+    Window window;
+    const auto move = [&](int axis, i64 place) __attribute__((always_inline)) {
+      const i64 start = place * strides_[axis] - padding_[axis];
+      window.place[axis] = place;
+      window.rows[axis] = Range::between(max(start, 0), min(start + window_[axis], x.sizes[axis]));
     };
-    along(
-        0, [&]() __attribute__((always_inline)) {
-          along(
-              2, [&]() __attribute__((always_inline)) {
-                along(
-                    1, [&]() __attribute__((always_inline)) { body(window); });
-              });
-        });
+    const double row_cost = double(counts_[2]) * taps() * planes;
+    for (i64 i = 0; i < counts_[0]; ++i) {
+      move(0, i);
+      for (i64 j = 0; j < counts_[1]; ++j) {
+        move(1, j);
+        for (i64 k = 0; k < counts_[2]; ++k) {
+          move(2, k);
+          body(window);
+        }
+        if (row_cost > kTaskCost && request_.host.stop_after(row_cost)) return;
+      }
+    }
   }
 
   Request& request_;
+  const PoolOptions& options_;
   const int axes_;
   const Tensor whole_;
   i64 window_[kImageAxes], strides_[kImageAxes], padding_[kImageAxes], counts_[kImageAxes];
-  bool in_vectors_, divides_by_window_;
+  bool has_channels_last_;
 };
 
 template <class V, class Lanes>
-MKLRNN_INLINE void put(bool is_only_term, real* to, V term, Lanes lanes) {
-  if (is_only_term) store(to, term, lanes);
-  else add_to(to, term, lanes);
+MKLRNN_INLINE void put(bool adds, real* to, V term, Lanes lanes) {
+  if (adds) add_to(to, term, lanes);
+  else store(to, term, lanes);
 }
 
-#define MKLRNN_WINDOW_BODY                                                        \
-  [&](Pooling::Part part, const Pooling::Window& window, i64 channel, auto lanes) \
-      __attribute__((always_inline))
+#define MKLRNN_WINDOW_BODY \
+  [&](const auto& arrays, const Window& window, i64 plane, auto lanes) __attribute__((always_inline))
 
 // (x, window, strides, padding) -> a number for each window
-inline void pool(Request& request) {
-  Pooling pooling(request);
-  const Images x = pooling.x, y = pooling.output(true);
-  pooling.run(
-      nullptr, MKLRNN_WINDOW_BODY {
-        const real* const first = part.in(x) + window.first(x) + channel;
-        auto result = load(first, lanes);
-        if (pooling.mode == kMax) {
+inline void pool(Request& request, const PoolOptions& options) {
+  Pooling pooling(request, options);
+  pooling.for_planes(
+      {pooling.x, pooling.output(true)}, false, MKLRNN_WINDOW_BODY {
+        const Images &x = arrays[0], &y = arrays[1];
+        const real* const corner = window.corner(x) + plane;
+        auto result = load(corner, lanes);
+        if (options.mode == kMax) {
           // As in Theano, a NaN wins only if it comes first.
-          window.each(x, x, [&](i64 at, i64) {
-            const auto value = load(first + at, lanes);
+          window.for_elements(x, x, [&](i64 at, i64) {
+            const auto value = load(corner + at, lanes);
             result = value > result ? value : result;
           });
         } else {
           result = decltype(result){};
-          window.each(x, x, [&](i64 at, i64) { result += load(first + at, lanes); });
+          window.for_elements(x, x, [&](i64 at, i64) { result += load(corner + at, lanes); });
           result /= pooling.divisor(window);
         }
-        store(part.in(y) + window.own(y) + channel, result, lanes);
+        store(window.own(y) + plane, result, lanes);
       });
 }
 
 // (x, the maxima, their gradient, window, strides, padding) -> the gradient for x. Ties each get all of it.
-inline void unpool_maxima(Request& request) {
-  Pooling pooling(request);
-  const Images x = pooling.x, y = pooling.pooled_input(1), g = pooling.pooled_input(2),
-               dx = pooling.output(false);
-  const bool tiles = pooling.tiles();
-  pooling.run(
-      tiles ? nullptr : &dx, MKLRNN_WINDOW_BODY {
-        const real* const from = part.in(x) + window.first(x) + channel;
-        real* const to = part.in(dx) + window.first(dx) + channel;
-        const auto top = load(part.in(y) + window.own(y) + channel, lanes),
-                   gradient = load(part.in(g) + window.own(g) + channel, lanes);
-        window.each(x, dx, [&](i64 in_x, i64 in_dx) {
-          put(tiles, to + in_dx, load(from + in_x, lanes) == top ? gradient : decltype(top){}, lanes);
+inline void unpool_maxima(Request& request, const PoolOptions& options) {
+  Pooling pooling(request, options);
+  const Images all[] = {pooling.x, pooling.pooled_input(1), pooling.pooled_input(2), pooling.output(false)};
+  const bool adds = !pooling.tiles();
+  pooling.for_planes(
+      all, adds, MKLRNN_WINDOW_BODY {
+        const Images &x = arrays[0], &y = arrays[1], &dy = arrays[2], &dx = arrays[3];
+        const real* const from = window.corner(x) + plane;
+        real* const to = window.corner(dx) + plane;
+        const auto top = load(window.own(y) + plane, lanes), gradient = load(window.own(dy) + plane, lanes);
+        window.for_elements(x, dx, [&](i64 in_x, i64 in_dx) {
+          put(adds, to + in_dx, load(from + in_x, lanes) == top ? gradient : decltype(top){}, lanes);
         });
       });
 }
 
 // (x, the gradient for the sums or averages, window, strides, padding) -> the gradient for x
-inline void unpool_sums(Request& request) {
-  Pooling pooling(request);
-  require(pooling.mode != kAverageWithoutPadding || !pooling.is_padded());
-  const Images g = pooling.pooled_input(1), dx = pooling.output(false);
-  const bool tiles = pooling.tiles();
-  pooling.run(
-      tiles ? nullptr : &dx, MKLRNN_WINDOW_BODY {
-        real* const to = part.in(dx) + window.first(dx) + channel;
-        const auto gradient = load(part.in(g) + window.own(g) + channel, lanes) / pooling.divisor(window);
-        window.each(dx, dx, [&](i64 at, i64) { put(tiles, to + at, gradient, lanes); });
+inline void unpool_sums(Request& request, const PoolOptions& options) {
+  Pooling pooling(request, options);
+  require(options.mode != kAverageExcPad || !pooling.is_padded());
+  const bool adds = !pooling.tiles();
+  pooling.for_planes(
+      {pooling.pooled_input(1), pooling.output(false)}, adds, MKLRNN_WINDOW_BODY {
+        const Images &dy = arrays[0], &dx = arrays[1];
+        real* const to = window.corner(dx) + plane;
+        const auto gradient = load(window.own(dy) + plane, lanes) / pooling.divisor(window);
+        window.for_elements(dx, dx, [&](i64 at, i64) { put(adds, to + at, gradient, lanes); });
       });
 }
 

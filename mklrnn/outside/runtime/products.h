@@ -3,13 +3,12 @@
 
 #include "engines/deep.h"
 #include "engines/dense.h"
+#include "functions.h"
 #include "request.h"
 
 namespace mklrnn {
 
-// Which of a stack's axes an array has. One that it lacks has length 1.
-enum BatchAxes { kBatch = 1, kRows = 2, kColumns = 4 };
-
+// `axes` are MatrixAxes.
 inline MatrixBatch batch_of(Tensor x, i64 axes) {
   i64 sizes[3], strides[3];
   for (int i = 0, axis = 0; i < 3; ++i) {
@@ -20,9 +19,8 @@ inline MatrixBatch batch_of(Tensor x, i64 axes) {
   return {x.reals(), sizes[0], sizes[1], sizes[2], strides[0], strides[1], strides[2]};
 }
 
-// A copy of factor * x that lies by rows, or by columns if it is `transposed`.
-inline MatrixBatch scaled(Request& request, const MatrixBatch& x, real factor, bool transposed = false) {
-  if (transposed) return scaled(request, x.transposed(), factor).transposed();
+// A copy without gaps that lies by rows.
+inline MatrixBatch copy_by_rows(Request& request, const MatrixBatch& x) {
   constexpr i64 kWidth = 256;  // so that the lines of a transposed matrix stay in the cache
   const Extent shape[] = {x.count, x.rows, x.columns};
   const MatrixBatch copy = batch_of(request.temporary(3, shape), kBatch | kRows | kColumns);
@@ -30,11 +28,28 @@ inline MatrixBatch scaled(Request& request, const MatrixBatch& x, real factor, b
     for (i64 first = 0; first < x.columns; first += kWidth)
       for (i64 i = 0, width = min(kWidth, x.columns - first); i < x.rows; ++i) {
         real *const to = copy.at(matrix, i, first), *const from = x.at(matrix, i, first);
-        if (x.column_stride == 1) scale_row(to, from, factor, width);
+        if (x.column_stride == 1) scale_row(to, from, 1, width);
         else
-          for (i64 j = 0; j < width; ++j) to[j] = from[j * x.column_stride] * factor;
+          for (i64 j = 0; j < width; ++j) to[j] = from[j * x.column_stride];
       }
   return copy;
+}
+
+// Replaces x by a copy of factor * x, unless that could make a sum overflow or has made a number underflow.
+inline bool try_to_scale(Request& request, MatrixBatch& x, real factor) {
+  if (!(factor >= -1 && factor <= 1)) return false;
+  const MatrixBatch copy =
+      x.by_rows() ? copy_by_rows(request, x) : copy_by_rows(request, x.transposed()).transposed();
+  Mask underflows = {};
+  for_vectors(
+      copy.volume(), MKLRNN_BODY {
+        const Vec given = load(copy.data + j, lanes), scaled = given * factor;
+        underflows |= (given != 0) & (magnitude(scaled) < kSmallestNormal<Vec>);
+        store(copy.data + j, scaled, lanes);
+      });
+  if (any(underflows)) return false;
+  x = copy;
+  return true;
 }
 
 // As `multiply_block`, where y lies by rows, and has too few of them, or too short ones, to repay packing.
@@ -66,99 +81,160 @@ void multiply_thin(const MatrixBatch& out, const MatrixBatch& x, const MatrixBat
     if (first < out.rows) multiply_thin<kHeight / 2>(out, x, y, accumulate, first);
 }
 
-// out (+)= x y, on `engine`, or by `multiply_thin` if that is null.
-inline void multiply_any_depth(const Engine* engine, const MatrixBatch& out, const MatrixBatch& x,
-                               const MatrixBatch& y, bool accumulate) {
-  const auto multiply = [&](const MatrixBatch& to, Range terms, bool adds) {
-    // Short runs keep the sums accurate, and the lines of a transposed x in the cache.
-    const i64 run = engine ? terms.size : x.by_rows() ? 256 : 32;
-    for (i64 done = 0; done < terms.size || !done; done += run) {
-      const Range own = {terms.first + done, min(run, terms.size - done)};
-      const MatrixBatch left = x.block(0, {0, x.rows}, own), right = y.block(0, own, {0, y.columns});
-      if (engine) multiply_block(*engine, to, left, right, adds);
-      else multiply_thin(to, left, right, adds || done);
+// Products of single matrices: on `engine`, or by `multiply_thin` if that is null.
+struct Multiplier {
+  Host& host;
+  const Engine* engine;
+
+  // out (+)= x y
+  void multiply(const MatrixBatch& out, const MatrixBatch& x, const MatrixBatch& y, bool accumulate) const {
+    if (y.rows <= (engine ? kDeep : 2 * kDeepBlock))
+      return void(add_terms(out, x, y, {0, y.rows}, accumulate));
+    const auto row = [&](i64 i) { return out.at(0, i, 0); };
+    multiply_in_blocks(row, out.rows, out.columns, accumulate, y.rows,
+                       [&](Range terms, real* rows, i64 stride) {
+                         return add_terms({rows, 1, out.rows, out.columns, 0, stride, 1}, x, y, terms, false);
+                       });
+  }
+
+  // out += alpha (x y), a strip of columns at a time
+  void add_scaled(const MatrixBatch& out, real alpha, const MatrixBatch& x, const MatrixBatch& y) const {
+    const i64 width = min(out.columns, max(kCacheBytes / kItem / out.rows, 256));
+    BorrowedScratch<Multiplier> scratch;
+    real* const memory = reals(scratch.reserve(out.rows * width * kItem));
+    for (i64 first = 0; first < out.columns && !host.stop_after(0); first += width) {
+      const Range columns = {first, min(width, out.columns - first)};
+      const MatrixBatch strip = MatrixBatch::in_c_order(memory, 1, out.rows, columns.size);
+      multiply(strip, x, y.block(0, {0, y.rows}, columns), false);
+      for (i64 i = 0; i < out.rows; ++i) add_row(out.at(0, i, first), strip.at(0, i, 0), alpha, columns.size);
     }
-  };
-  if (y.rows <= (engine ? kDeep : 2 * kPieceDepth)) return multiply(out, {0, y.rows}, accumulate);
-  const auto row = [&](i64 i) { return out.at(0, i, 0); };
-  add_up_pieces(row, out.rows, out.columns, accumulate, y.rows, [&](Range terms, real* rows, i64 stride) {
-    multiply({rows, 1, out.rows, out.columns, 0, stride, 1}, terms, false);
-  });
-}
-
-// Such a product may have an engine of its own. It is long enough to repay loading that.
-inline bool is_large(const MatrixBatch& out, i64 depth) {
-  return out.rows >= 64 && out.columns >= 512 && depth >= 64 &&
-         double(out.rows) * out.columns * depth >= 1.5e8;
-}
-
-// Details: the inputs that are x, y, z, alpha and beta, or kAbsent; the axes of x, of y and of the result;
-// whether z may be overwritten.
-inline void product(Request& request) {
-  const i64 z_index = request.detail(2), out_axes = request.detail(7);
-  const auto number = [&](i64 i, real absent) {
-    return i == kAbsent ? absent : *request.reals(i, 0).reals();
-  };
-  const real alpha = number(request.detail(3), 1), beta = number(request.detail(4), z_index != kAbsent);
-  const auto input = [&](i64 i, i64 axes) { return request.reals(i, __builtin_popcountll(axes)); };
-  MatrixBatch x = batch_of(input(request.detail(0), request.detail(5)), request.detail(5));
-  MatrixBatch y = batch_of(input(request.detail(1), request.detail(6)), request.detail(6));
-  // Whether a NaN outlives an alpha of 0 depends on the Op.
-  require(x.count == y.count && x.columns == y.rows && alpha != 0);
-
-  Extent shape[3];
-  int rank = 0;
-  if (out_axes & kBatch) shape[rank++] = x.count;
-  if (out_axes & kRows) shape[rank++] = x.rows;
-  if (out_axes & kColumns) shape[rank++] = y.columns;
-  Tensor start = {};
-  bool in_place = false;
-  if (z_index != kAbsent) {
-    start = input(z_index, out_axes);
-    require(start.has_shape(shape));
-    const MatrixBatch z = batch_of(start, out_axes);
-    const bool like_new = z.columns == 1 ? z.by_columns() : z.by_rows();
-    in_place = request.detail(8) && start.can_write() && (like_new || z.by_columns());
-    if (!in_place && !like_new && beta != 0) start = request.copy(start);
   }
-  const Tensor result =
-      in_place ? request.output(0, start) : request.output(0, rank, shape, request.detail(8));
-  MatrixBatch out = batch_of(result, out_axes), z = batch_of(beta != 0 ? start : result, out_axes);
-  if (!out.volume()) return;
 
-  // The engine writes rows, and a long one is better than many of one number.
-  if (!out.by_rows() || (out.columns == 1 && out.rows > 1)) {
-    const MatrixBatch left = y.transposed();
-    y = x.transposed();
-    x = left;
-    z = z.transposed();
-    out = out.transposed();
+ private:
+  // For a thin product, few terms keep the sums accurate, and the lines of a transposed x in the cache. An
+  // engine takes as many as let us hear Ctrl-C.
+  i64 terms_at_once(const MatrixBatch& out, const MatrixBatch& x) const {
+    if (!engine) return x.by_rows() ? 256 : 32;
+    return round_up(1 + 16 * kLongestPart / out.volume(), 256);
   }
-  if (!x.by_rows() && !x.by_columns()) x = scaled(request, x, 1);
-  if (!y.by_rows() && !y.by_columns()) y = scaled(request, y, 1);
-  MatrixBatch& smaller = x.volume() < y.volume() ? x : y;
-  const bool scales_result = alpha != 1 && beta == 0;
-  if (alpha != 1 && !scales_result) smaller = scaled(request, smaller, alpha, !smaller.by_rows());
-  const bool thin = y.rows <= 4 || (y.columns <= kLanes && (x.rows >= 4 || y.rows * y.columns <= 64));
-  if (thin && !y.by_rows()) y = scaled(request, y, 1);
-  if (!x.by_rows() && !y.by_rows()) smaller = scaled(request, smaller, 1);
 
-  const double cost =
-      double(out.count) * out.columns * (max(out.rows, kMoveCost) * double(y.rows) + out.rows * kMoveCost);
-  const Engine* const engine = thin ? nullptr : &request.host.engine(is_large(out, y.rows));
-  const Blocks blocks(out, request.threads(cost), engine ? engine->column_unit : kLine);
-  request.run_ranges(blocks.count(), cost, [&](Range range) {
-    blocks.each(range, [&](i64 matrix, Range rows, Range columns) {
-      const MatrixBatch to = out.block(matrix, rows, columns);
-      const auto scale = [&](const MatrixBatch& from, real factor) {
-        for (i64 i = 0; i < to.rows; ++i) scale_row(to.at(0, i, 0), from.at(0, i, 0), factor, to.columns);
-      };
-      const Range all = {0, y.rows};
-      if (beta != 0 && (!in_place || beta != 1)) scale(z.block(matrix, rows, columns), beta);
-      multiply_any_depth(engine, to, x.block(matrix, rows, all), y.block(matrix, all, columns), beta != 0);
-      if (scales_result) scale(to, alpha);
+  // False if the call was stopped.
+  bool add_terms(const MatrixBatch& out, const MatrixBatch& x, const MatrixBatch& y, Range terms,
+                 bool accumulate) const {
+    const i64 step = terms_at_once(out, x);
+    for (i64 done = 0; done < terms.size || !done; done += step) {
+      const Range own = {terms.first + done, min(step, terms.size - done)};
+      const MatrixBatch left = x.block(0, {0, x.rows}, own), right = y.block(0, own, {0, y.columns});
+      if (engine) multiply_block(*engine, out, left, right, accumulate || done);
+      else multiply_thin(out, left, right, accumulate || done);
+      if (host.stop_after(out.volume() * own.size)) return false;
+    }
+    return true;
+  }
+};
+
+// The arrays of one call, checked and allocated, and then put in a form that the engine takes.
+class ProductCall {
+ public:
+  ProductCall(Request& request, const ProductOptions& options) : request_(request) {
+    alpha_ = number(options.alpha, 1);
+    beta_ = number(options.beta, options.z != kAbsent);
+    x_ = batch_of(input(options.x, options.x_axes), options.x_axes);
+    y_ = batch_of(input(options.y, options.y_axes), options.y_axes);
+    // Whether a NaN outlives an alpha of 0 depends on the Op.
+    require(x_.count == y_.count && x_.columns == y_.rows && alpha_ != 0);
+    make_output(options);
+  }
+
+  void compute() {
+    if (!out_.volume()) return;
+    // The engine writes rows, and a long one is better than many of one number.
+    if (!out_.by_rows() || (out_.columns == 1 && out_.rows > 1)) transpose_all();
+    const bool is_thin =
+        y_.rows <= 4 || (y_.columns <= kLanes && (x_.rows >= 4 || y_.rows * y_.columns <= 64));
+    prepare_operands(is_thin);
+    const Multiplier multiplier = {request_.host, is_thin ? nullptr : &request_.host.engine(is_large())};
+    const double column_cost = max(out_.rows, kMoveCost) * double(y_.rows) + out_.rows * kMoveCost;
+    const double cost = column_cost * out_.count * out_.columns;
+    const Blocks blocks(out_, request_.threads(cost), is_thin ? kLine : multiplier.engine->column_unit);
+    request_.share_ranges(blocks.count(), cost, [&](Range range) {
+      blocks.visit(range, [&](i64 matrix, Range rows, Range columns) {
+        if (!request_.host.stop_after(0)) compute_block(multiplier, matrix, rows, columns);
+      });
     });
-  });
+  }
+
+ private:
+  real number(i64 i, real if_absent) { return i == kAbsent ? if_absent : *request_.reals(i, 0).reals(); }
+  Tensor input(i64 i, i64 axes) { return request_.reals(i, __builtin_popcountll(axes)); }
+
+  void make_output(const ProductOptions& options) {
+    Extent shape[3];
+    int rank = 0;
+    if (options.out_axes & kBatch) shape[rank++] = x_.count;
+    if (options.out_axes & kRows) shape[rank++] = x_.rows;
+    if (options.out_axes & kColumns) shape[rank++] = y_.columns;
+    Tensor start = {};
+    if (options.z != kAbsent) {
+      start = input(options.z, options.out_axes);
+      require(start.has_shape(shape));
+      const MatrixBatch z = batch_of(start, options.out_axes);
+      const bool lies_like_new = z.columns == 1 ? z.by_columns() : z.by_rows();
+      in_place_ = options.in_place && start.can_write() && (lies_like_new || z.by_columns());
+      if (!in_place_ && !lies_like_new && beta_ != 0) start = request_.copy(start);
+    }
+    const Tensor result =
+        in_place_ ? request_.output(0, start) : request_.output(0, rank, shape, options.in_place);
+    out_ = batch_of(result, options.out_axes);
+    z_ = beta_ != 0 ? batch_of(start, options.out_axes) : out_;
+  }
+
+  void transpose_all() {
+    std::swap(x_, y_);
+    for (MatrixBatch* const array : {&x_, &y_, &z_, &out_}) *array = array->transposed();
+  }
+
+  void prepare_operands(bool is_thin) {
+    if (!x_.by_rows() && !x_.by_columns()) x_ = copy_by_rows(request_, x_);
+    if (!y_.by_rows() && !y_.by_columns()) y_ = copy_by_rows(request_, y_);
+    MatrixBatch& smaller = x_.volume() < y_.volume() ? x_ : y_;
+    // The engine can then add to the result.
+    if (alpha_ != 1 && beta_ != 0 && try_to_scale(request_, smaller, alpha_)) alpha_ = 1;
+    if (is_thin && !y_.by_rows()) y_ = copy_by_rows(request_, y_);
+    if (!x_.by_rows() && !y_.by_rows()) smaller = copy_by_rows(request_, smaller);
+  }
+
+  // Such a product may have an engine of its own. It is long enough to repay loading that.
+  bool is_large() const {
+    return out_.rows >= 64 && out_.columns >= 512 && y_.rows >= 64 &&
+           double(out_.rows) * out_.columns * y_.rows >= 1.5e8;
+  }
+
+  void compute_block(const Multiplier& multiplier, i64 matrix, Range rows, Range columns) const {
+    const Range all = {0, y_.rows};
+    const MatrixBatch out = out_.block(matrix, rows, columns);
+    const MatrixBatch x = x_.block(matrix, rows, all), y = y_.block(matrix, all, columns);
+    const auto set_scaled = [&](const MatrixBatch& from, real factor) {
+      for (i64 i = 0; i < out.rows; ++i) scale_row(out.at(0, i, 0), from.at(0, i, 0), factor, out.columns);
+    };
+    if (beta_ == 0) {
+      multiplier.multiply(out, x, y, false);
+      if (alpha_ != 1) set_scaled(out, alpha_);
+      return;
+    }
+    if (!in_place_ || beta_ != 1) set_scaled(z_.block(matrix, rows, columns), beta_);
+    if (alpha_ == 1) multiplier.multiply(out, x, y, true);
+    else multiplier.add_scaled(out, alpha_, x, y);
+  }
+
+  Request& request_;
+  MatrixBatch x_, y_, z_, out_;
+  real alpha_, beta_;
+  bool in_place_ = false;
+};
+
+inline void product(Request& request, const ProductOptions& options) {
+  ProductCall(request, options).compute();
 }
 
 }  // namespace mklrnn

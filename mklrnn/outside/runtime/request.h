@@ -1,25 +1,19 @@
 // One call of a routine, in the terms of its dtype: its arrays, the memory for its results, and its threads.
 #pragma once
 
+#include "costs.h"
 #include "host.h"
+#include "options.h"
 #include "real.h"
 
 // Makes `routine` the entry point of the library.
-#define MKLRNN_ROUTINE(routine)                           \
-  MKLRNN_EXPORT void mklrnn_routine(mklrnn::Host& host) { \
-    mklrnn::Request request(host);                        \
-    mklrnn::routine(request);                             \
-  }
+#define MKLRNN_ROUTINE(routine) \
+  MKLRNN_EXPORT void mklrnn_routine(mklrnn::Host& host) { mklrnn::call_routine(mklrnn::routine, host); }
 
 namespace mklrnn {
 
 constexpr int kReal = kSingle ? kFloat32 : kFloat64, kMaxRank = 32;
-constexpr i64 kItem = sizeof(real), kAbsent = -1;
-
-// Costs are in multiply-adds, as in threads/tuning.h. A thread takes this much at least.
-constexpr double kWorthAThread = 2e6;
-// What it costs to read or write a number that is not in the nearest caches.
-constexpr i64 kMoveCost = 8;
+constexpr i64 kItem = sizeof(real);
 
 inline void require(bool condition) {
   if (!condition) throw Declined{};
@@ -59,13 +53,39 @@ struct Tensor : HostArray {
   void clear() const { __builtin_memset(data, 0, count() * item_size); }
 };
 
+// The threads for work of some cost. Unless it is brief, they release the GIL and hear Ctrl-C.
+class RoutineWorkers final : public Workers {
+ public:
+  RoutineWorkers(Host& host, double cost) : host_(host), cost_(cost) {}
+
+  // What a routine of a cell works with.
+  Tools tools() {
+    Tools tools = {};
+    tools.engine = &host_.engine(false);
+    tools.threads = threads_for(cost_, kWorthWaking, host_.max_threads);
+    tools.workers = this;
+    return tools;
+  }
+
+  bool stop_after(double cost) override { return host_.stop_after(cost); }
+
+ private:
+  // Not inlined, so that a body is compiled once.
+  __attribute__((noinline)) void share(i64 parts, i64 threads, Job job, const void* context) override {
+    if (cost_ >= kWorthWaking) return host_.share(parts, min(parts, threads), job, context);
+    for (i64 part = 0; part < parts; ++part) job(context, part);
+  }
+
+  Host& host_;
+  const double cost_;
+};
+
 class Request {
  public:
   Host& host;
 
   explicit Request(Host& host) : host(host) {}
 
-  i64 detail(i64 i) const { return host.details[i]; }
   i64 inputs() const { return host.input_count; }
   Tensor input(i64 i) { return {host.input(i)}; }
 
@@ -117,49 +137,51 @@ class Request {
     return x;
   }
 
-  i64 threads(double cost) const {
-    return cost >= host.max_threads * kWorthAThread ? host.max_threads : max(1, cost / kWorthAThread);
-  }
-
-  // What a routine of a cell works with.
-  Tools tools(double cost) {
-    const auto share = [](void* team, i64 parts, Host::Job job, const void* context) {
-      const Request& request = *static_cast<Request*>(team);
-      request.host.share(parts, min(parts, request.host.max_threads), job, context);
-    };
-    Tools tools = {};
-    tools.engine = &host.engine(false);
-    tools.threads = threads(cost);
-    tools.team = this;
-    tools.share = share;
-    return tools;
-  }
+  i64 threads(double cost) const { return threads_for(cost, kWorthWaking, host.max_threads); }
 
   // Calls body(part) for each part. It must not ask the host for arrays.
   template <class Body>
-  void run(i64 parts, double cost, const Body& body) const {
-    const auto job = [](const void* context, i64 part) { (*static_cast<const Body*>(context))(part); };
-    run_job(parts, cost, job, &body);
+  void share_parts(i64 parts, double cost, const Body& body) const {
+    RoutineWorkers(host, cost).for_each_part(parts, threads(cost), [&](i64 part) {
+      body(part);
+      if (parts > 1) host.stop_after(cost / parts);
+    });
   }
 
   // Calls body(range) for shares of `count` things. Cores are not equally fast, so each takes several.
   template <class Body>
-  void run_ranges(i64 count, double cost, const Body& body) const {
-    const i64 parts = threads(cost) == 1 ? 1 : clamp(count, 1, threads(cost) * clamp(cost / 2e7, 1, 8));
-    run(parts, cost, [&](i64 part) { body(share(count, part, parts)); });
-  }
-
- private:
-  // Not inlined, so that a body is compiled once.
-  __attribute__((noinline)) void run_job(i64 parts, double cost, Host::Job job, const void* context) const {
-    if (cost >= kWorthAThread) return host.share(parts, parts == 1 ? 1 : threads(cost), job, context);
-    for (i64 part = 0; part < parts; ++part) job(context, part);
+  void share_ranges(i64 count, double cost, const Body& body) const {
+    const i64 several = threads(cost) == 1 ? 1 : threads_for(cost, kLargePart, 8);
+    const i64 parts = clamp(count, 1, max(threads(cost) * several, cost / kLongestPart));
+    share_parts(parts, cost, [&](i64 part) { body(share(count, part, parts)); });
   }
 };
+
+inline void call_routine(void (*routine)(Request&), Host& host) {
+  Request request(host);
+  routine(request);
+}
+
+template <class Options>
+void call_routine(void (*routine)(Request&, const Options&), Host& host) {
+  Request request(host);
+  routine(request, *static_cast<const Options*>(host.options));
+}
+
+// to[:count] = from[:count], converted.
+template <class To, class From>
+MKLRNN_INLINE void copy_items(To* __restrict to, const From* __restrict from, i64 count) {
+  for (i64 i = 0; i < count; ++i) to[i] = from[i];
+}
 
 template <class T, class Value>
 MKLRNN_INLINE void fill_items(T* items, i64 count, Value value) {
   for (i64 i = 0; i < count; ++i) items[i] = value;
+}
+
+inline void add_row(real* to, const real* from, real factor, i64 width) {
+  for_vectors(
+      width, MKLRNN_BODY { store(to + j, load(to + j, lanes) + factor * load(from + j, lanes), lanes); });
 }
 
 inline void scale_row(real* to, const real* from, real factor, i64 width) {

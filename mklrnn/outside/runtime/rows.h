@@ -5,11 +5,6 @@
 
 namespace mklrnn {
 
-inline void add_row(real* to, const real* from, real factor, i64 width) {
-  for_vectors(
-      width, MKLRNN_BODY { store(to + j, load(to + j, lanes) + factor * load(from + j, lanes), lanes); });
-}
-
 // Rows to be added, and where. An index may count from the end.
 struct Increments {
   Tensor rows;
@@ -34,15 +29,18 @@ inline Tensor table_to_change(Request& request, bool in_place) {
   return copy;
 }
 
-// Adds each row to table[place(i)], in their order. A thread owns every so many rows of the table.
+// Adds each row to table[place(i)] with a sign, or with none puts it there. Rows go in their order, since a
+// thread owns every so many rows of the table.
 template <class Place>
-void scatter(Request& request, Tensor table, Tensor rows, real factor, Place place) {
+void scatter(Request& request, Tensor table, Tensor rows, i64 sign, Place place) {
   const double cost = 3.0 * kMoveCost * rows.size(0) * rows.size(1);
   const i64 parts = request.threads(cost);
-  request.run(parts, cost, [&](i64 part) {
-    for (i64 i = 0; i < rows.size(0); ++i)
-      if (parts == 1 || place(i) / 4 % parts == part)
-        add_row(table.row(place(i)), rows.row(i), factor, rows.size(1));
+  request.share_parts(parts, cost, [&](i64 part) {
+    for (i64 i = 0; i < rows.size(0); ++i) {
+      if (parts > 1 && place(i) / 4 % parts != part) continue;
+      if (sign) add_row(table.row(place(i)), rows.row(i), sign, rows.size(1));
+      else __builtin_memmove(table.row(place(i)), rows.row(i), rows.size(1) * kItem);
+    }
   });
 }
 
@@ -55,18 +53,18 @@ inline void full(Request& request) {
   const Tensor out = request.output(0, request.inputs() - 1, shape, false);
   const Vec number = splat(*value.reals());
   const i64 size = out.count();
-  request.run_ranges(size, double(size) * kMoveCost, [&](Range range) {
+  request.share_ranges(size, double(size) * kMoveCost, [&](Range range) {
     real* const to = out.reals() + range.first;
     for_vectors(
         range.size, MKLRNN_BODY { store(to + j, number, lanes); });
   });
 }
 
-// (table, rows, indices) -> the table with the rows added. Details: whether it may be overwritten.
-inline void increment_rows(Request& request) {
+// (table, rows, indices) -> the table with the rows added or set.
+inline void increment_rows(Request& request, const RowsOptions& options) {
   const Tensor table = request.reals(0, 2);
   const Increments added(request, 1, table.size(0), table.size(1));
-  scatter(request, table_to_change(request, request.detail(0)), added.rows, 1,
+  scatter(request, table_to_change(request, options.in_place), added.rows, options.sign,
           [&](i64 i) { return added.place(i); });
 }
 
@@ -108,12 +106,11 @@ inline void sum_rows(Request& request) {
 }
 
 // (table, rows, places, length, rest) -> table + sign * (the rows at their places, and `rest` elsewhere).
-// Details: whether the table may be overwritten; the sign.
-inline void add_rows(Request& request) {
+inline void add_rows(Request& request, const RowsOptions& options) {
   const Tensor table = request.reals(0, 2), rest = request.input(4);
   require(table.size(0) == request.integers(3)[0] && rest.type() == kReal && *rest.reals() == 0);
   const Increments added(request, 1, table.size(0), table.size(1));
-  scatter(request, table_to_change(request, request.detail(0)), added.rows, request.detail(1),
+  scatter(request, table_to_change(request, options.in_place), added.rows, options.sign,
           [&](i64 i) { return added.place(i); });
 }
 

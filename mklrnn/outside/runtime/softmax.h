@@ -3,23 +3,9 @@
 
 #include "functions.h"
 #include "request.h"
+#include "sums.h"
 
 namespace mklrnn {
-
-constexpr i64 kExpCost = 24;
-
-// The sum of term(j, lanes) over a row. Short runs are added in the dtype, and their sums as doubles.
-template <class Term>
-MKLRNN_INLINE double sum_row(i64 width, Term term) {
-  double sum = 0;
-  for (i64 first = 0; first < width; first += 16 * kLanes) {
-    Vec run = {};
-    for_vectors(
-        min(16 * kLanes, width - first), MKLRNN_BODY { run += only(term(first + j, lanes), lanes); });
-    sum += total(run);
-  }
-  return sum;
-}
 
 // x + bias, where the bias may be null.
 struct Logits {
@@ -58,7 +44,7 @@ struct Logits {
       store(out, e / sum, lanes);
       return sum;
     }
-    const double sum = sum_row(
+    const double sum = row_sum<real, real>(
         width, MKLRNN_BODY {
           __builtin_prefetch(next + j, 0, 2);
           const Vec e = exp_of(at(j, lanes) - top);
@@ -70,7 +56,8 @@ struct Logits {
   }
 };
 
-// Rows that would leave most of a vector empty go a lane each, kLanes of them at once.
+// Rows that would leave most of a vector empty go a lane each, kLanes of them at once. So do a few, since a
+// row's bits must not depend on the others.
 struct ShortRows {
   static constexpr i64 kWidest = 8;
 
@@ -103,29 +90,29 @@ struct ShortRows {
     }
   }
 
-  // Calls body(rows) for all of x, if its rows are short and many.
+  // Calls body(rows) for all of x, if its rows are short.
   template <class Body>
   static bool take(Request& request, Tensor x, const real* bias, const Body& body) {
-    if (x.size(1) > min(kWidest, kLanes / 2) || x.size(0) < kLanes / 2) return false;
-    request.run_ranges(divide_up(x.size(0), kLanes), 3.0 * kExpCost * x.size(0) * x.size(1),
-                       [&](Range range) {
-                         for (i64 n = range.first; n < range.first + range.size; ++n)
-                           body(ShortRows(x, bias, n * kLanes));
-                       });
+    if (x.size(1) > min(kWidest, kLanes / 2)) return false;
+    request.share_ranges(divide_up(x.size(0), kLanes), 3.0 * kExpCost * x.size(0) * x.size(1),
+                         [&](Range range) {
+                           for (const i64 n : range) body(ShortRows(x, bias, n * kLanes));
+                         });
     return true;
   }
 };
 
 // The output that has the shape of x: x itself if it may be overwritten.
-inline Tensor rows_like(Request& request, i64 output, Tensor x, bool in_place) {
-  return in_place && x.can_write() ? request.output(output, x)
-                                   : request.output(output, 2, x.shape(), in_place);
+inline Tensor rows_like(Request& request, i64 output, Tensor x, const SoftmaxOptions& options) {
+  const bool in_place = options.overwritten != kAbsent;
+  if (in_place && x.in_c_order && x.can_write()) return request.output(output, x);
+  return request.output(output, 2, x.shape(), in_place);
 }
 
 template <class Body>
 void for_rows(Request& request, Tensor x, i64 cost, const Body& body) {
-  request.run_ranges(x.size(0), double(x.size(0)) * max(x.size(1), 2 * kLanes) * cost, [&](Range range) {
-    for (i64 i = range.first; i < range.first + range.size; ++i) body(i);
+  request.share_ranges(x.size(0), double(x.size(0)) * max(x.size(1), 2 * kLanes) * cost, [&](Range range) {
+    for (const i64 i : range) body(i);
   });
 }
 
@@ -142,36 +129,36 @@ inline Span<const i64> targets_for(Request& request, Tensor x) {
   return targets;
 }
 
-// (x) or (x, bias). Details: the input that may be overwritten, or kAbsent; whether to give the logarithm.
-inline void softmax(Request& request) {
+// (x) or (x, bias)
+inline void softmax(Request& request, const SoftmaxOptions& options) {
   const Tensor x = request.rows(0, 2);
   const real* const bias = request.inputs() > 1 ? bias_for(request, x) : nullptr;
   const i64 width = x.size(1);
-  const bool logarithm = request.detail(1);
+  const bool logarithm = options.gives_logarithm;
   require(width > 0);
-  const Tensor out = rows_like(request, 0, x, request.detail(0) != kAbsent);
+  const Tensor out = rows_like(request, 0, x, options);
   if (ShortRows::take(request, x, bias, [&](const ShortRows& rows) { rows.write(out, logarithm); })) return;
   for_rows(request, x, kExpCost, [&](i64 i) {
     const Logits logits = {x.row(i), bias, width};
     const Vec top = logits.largest();
     real* const row = out.row(i);
     if (!logarithm) return void(logits.normalise(row, top, x.row(i + 1)));
-    const real shift = __builtin_log(sum_row(
+    const real shift = __builtin_log(row_sum<real, real>(
         width, MKLRNN_BODY { return exp_of(logits.at(j, lanes) - top); }));
     for_vectors(
         width, MKLRNN_BODY { store(row + j, logits.at(j, lanes) - top - shift, lanes); });
   });
 }
 
-// (the gradient of the softmax, the softmax). Details: the input that may be overwritten, or kAbsent.
-inline void softmax_gradient(Request& request) {
+// (the gradient of the softmax, the softmax)
+inline void softmax_gradient(Request& request, const SoftmaxOptions& options) {
   const Tensor dy = request.rows(0, 2), y = request.rows(1, 2);
   require(dy.has_shape(y.shape()));
-  const Tensor out = rows_like(request, 0, request.detail(0) == 0 ? dy : y, request.detail(0) != kAbsent);
+  const Tensor out = rows_like(request, 0, options.overwritten == 0 ? dy : y, options);
   for_rows(request, y, 3 * kMoveCost, [&](i64 i) {
     const real *const a = dy.row(i), *const b = y.row(i);
     real* const row = out.row(i);
-    const real mean = sum_row(
+    const real mean = row_sum<real, real>(
         y.size(1), MKLRNN_BODY { return load(a + j, lanes) * load(b + j, lanes); });
     for_vectors(
         y.size(1), MKLRNN_BODY {
@@ -181,8 +168,8 @@ inline void softmax_gradient(Request& request) {
 }
 
 // The same, where the gradient is zeros but for some slopes at places in the flattened softmax:
-// (softmax, slopes, places, size, shape). Details: whether the softmax may be overwritten.
-inline void picked_softmax_gradient(Request& request) {
+// (softmax, slopes, places, size, shape)
+inline void picked_softmax_gradient(Request& request, const SoftmaxOptions& options) {
   const Tensor y = request.rows(0, 2), slopes = request.reals(1, 1);
   const auto places = request.integers(2), shape = request.integers(4);
   const i64 width = y.size(1), size = y.size(0) * width;
@@ -196,20 +183,20 @@ inline void picked_softmax_gradient(Request& request) {
     terms[i] = *slopes.row(i) * y.row(row)[column];
     means[row] += terms[i];
   }
-  const Tensor out = rows_like(request, 0, y, request.detail(0));
+  const Tensor out = rows_like(request, 0, y, options);
   for_rows(request, y, 2 * kMoveCost, [&](i64 i) { scale_row(out.row(i), y.row(i), -means[i], width); });
   for (i64 i = 0; i < places.size; ++i) out.row(place(i) / width)[place(i) % width] += terms[i];
 }
 
-// (x, bias, targets) -> (losses, softmax, argmax). Details: the input that may be overwritten, or kAbsent.
-inline void cross_entropy(Request& request) {
+// (x, bias, targets) -> (losses, softmax, argmax)
+inline void cross_entropy(Request& request, const SoftmaxOptions& options) {
   const Tensor x = request.rows(0, 2);
   const real* const bias = bias_for(request, x);
   const auto targets = targets_for(request, x);
   require(x.size(1) <= __INT_MAX__);
   const Tensor losses = request.output(0, 1, x.shape(), false);
   const Tensor best = request.output(2, 1, x.shape(), false, request.input(2).type());
-  const Tensor out = rows_like(request, 1, x, request.detail(0) != kAbsent);
+  const Tensor out = rows_like(request, 1, x, options);
   const auto write_best = [best](i64 i, i64 place) {
     static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__);
     __builtin_memcpy(best.row(i), &place, best.item_size);
@@ -233,13 +220,13 @@ inline void cross_entropy(Request& request) {
   });
 }
 
-// (the gradient of each loss or of all, softmax, targets). Details: the input that may be overwritten.
-inline void cross_entropy_gradient(Request& request) {
+// (the gradient of each loss or of all, softmax, targets)
+inline void cross_entropy_gradient(Request& request, const SoftmaxOptions& options) {
   const Tensor slopes = request.input(0), y = request.rows(1, 2);
   const auto targets = targets_for(request, y);
   const bool single = slopes.count() == 1;
   require(slopes.type() == kReal && (single || (slopes.rank() == 1 && slopes.size(0) == y.size(0))));
-  const Tensor out = rows_like(request, 0, y, request.detail(0) != kAbsent);
+  const Tensor out = rows_like(request, 0, y, options);
   for_rows(request, y, 2 * kMoveCost, [&](i64 i) {
     const real slope = single ? *slopes.reals() : *slopes.row(i), right = y.row(i)[targets[i]];
     scale_row(out.row(i), y.row(i), slope, y.size(1));

@@ -3,7 +3,7 @@
 // A kernel sees reals without gaps. An array that is not so within a block passes through a buffer.
 #pragma once
 
-#include "folds.h"
+#include "reductions.h"
 #include "transpose.h"
 
 namespace mklrnn {
@@ -11,14 +11,7 @@ namespace mklrnn {
 // The arrays are the inputs and then the outputs. An input that is a single number is read once.
 using MapKernel = void (*)(real* const* arrays, i64 count);
 
-constexpr int kMaxArrays = 32, kMaxAxes = 8;
 constexpr i64 kMapBlock = 8192 / kItem;
-
-// to[:count] = from[:count], converted.
-template <class To, class From>
-MKLRNN_INLINE void copy_items(To* __restrict to, const From* __restrict from, i64 count) {
-  for (i64 i = 0; i < count; ++i) to[i] = from[i];
-}
 
 // Calls body(a value of the C type) for a NumPy type.
 template <class Body>
@@ -39,12 +32,13 @@ void with_type(int type, Body body) {
 
 struct Axis {
   i64 size;
-  bool folded;
+  bool is_reduced;
+  bool is_apart;            // whether a kept axis of length 1 lies between it and the one before
   i64 strides[kMaxArrays];  // in bytes
 };
 
 // Part of an array, of two axes.
-struct Patch {
+struct BlockView {
   char* data;
   i64 rows, width, row_stride, stride;
 
@@ -94,44 +88,66 @@ struct MapArray {
   bool is_single_number;
 };
 
-// The loops over blocks. Those along the axes that are kept lie outside those along the folded ones.
+// The loops over blocks. Those along the axes that are kept lie outside those along the reduced ones.
+//
+// The order in which a sum takes its terms goes by the reduced axes alone. So its bits depend neither on the
+// number of other sums, even if there are none, nor on the threads.
 class Tiling {
  public:
-  MapKernel kernel;  // null for a plain fold
-  Fold fold;
+  MapKernel kernel;  // null for a plain reduction
+  Reduction reduction;
   int input_count, array_count;
   MapArray arrays[kMaxArrays];
-  i64 kept_blocks = 1, folded_blocks = 1;
+  i64 kept_blocks = 1;
+  i64 pieces = 1;  // into which the outermost reduced axis is cut. Each has partial results of its own
 
   // Fill in `next_axis`, then call `add_axis`. Axes come from the outermost to the innermost, and are joined
   // where every array allows it.
   Axis& next_axis() { return axes_[rank_]; }
   void add_axis() {
-    if (!rank_ || !runs_on(axes_[rank_ - 1], axes_[rank_])) {
+    Axis& axis = axes_[rank_];
+    if (axis.size == 1) {
+      after_kept_axis_ = after_kept_axis_ || (!axis.is_reduced && reduction == Reduction::sum);
+      return;
+    }
+    axis.is_apart = after_kept_axis_ && axis.is_reduced;
+    after_kept_axis_ = false;
+    if (!rank_ || !continues(axes_[rank_ - 1], axis)) {
       ++rank_;
       return;
     }
-    axes_[rank_ - 1].size *= axes_[rank_].size;
-    copy_items(axes_[rank_ - 1].strides, axes_[rank_].strides, array_count);
+    axes_[rank_ - 1].size *= axis.size;
+    copy_items(axes_[rank_ - 1].strides, axis.strides, array_count);
   }
 
   void plan() {
     choose_block();
-    int loop = 0;
-    for (int folded = 0; folded < 2; ++folded)
-      for (int axis = 0; axis < rank_; ++axis) {
-        if (axes_[axis].folded != folded) continue;
-        const i64 size = axes_[axis].size;
-        const i64 step = axis == inner_ ? width_ : axis == outer_ ? rows_ : 1;
-        const i64 turns = step == size ? 1 : divide_up(size, step);
-        loops_[loop++] = {axis, step, turns};
-        if (folded) folded_blocks *= turns;
-        else kept_blocks *= turns;
-      }
+    for (int axis = 0; axis < rank_; ++axis)
+      if (!axes_[axis].is_reduced) kept_blocks *= add_loop(axis);
+    kept_loops_ = loop_count_;
+    for (int axis = 0; axis < rank_; ++axis)
+      if (axes_[axis].is_reduced) add_loop(axis);
+    if (loop_count_ > kept_loops_) choose_pieces();
   }
 
+  Range piece(i64 number) const {
+    return loop_count_ > kept_loops_ ? share(axes_[loops_[kept_loops_].axis].size, number, pieces)
+                                     : Range{0, 1};
+  }
+
+  // For each block of results.
+  i64 blocks_in(Range piece) const {
+    i64 blocks = loop_count_ > kept_loops_ ? divide_up(piece.size, loops_[kept_loops_].step) : 1;
+    for (int n = kept_loops_ + 1; n < loop_count_; ++n) blocks *= loops_[n].turns;
+    return blocks;
+  }
+
+  i64 block_results() const { return (how_.reduces_rows ? 1 : rows_) * (how_.reduces_width ? 1 : width_); }
+
+  // Whether long rows are cut into a few blocks, which are best read one after another.
   bool cuts_kept_rows() const {
-    return !axes_[inner_].folded && width_ < axes_[inner_].size && folded_blocks >= 16;
+    return !how_.reduces_width && width_ < axes_[inner_].size && kept_blocks <= 32 &&
+           blocks_in(piece(0)) >= 16;
   }
 
  private:
@@ -142,40 +158,76 @@ class Tiling {
     i64 step, turns;
   };
 
-  bool runs_on(const Axis& outer, const Axis& inner) const {
+  bool continues(const Axis& outer, const Axis& inner) const {
     for (int i = 0; i < array_count; ++i)
       if (outer.strides[i] != inner.strides[i] * inner.size) return false;
-    return outer.folded == inner.folded;
+    return outer.is_reduced == inner.is_reduced && !inner.is_apart;
   }
 
-  // A block spans the innermost axis and the next, or the longest other one if those two are short.
+  // Returns its turns.
+  i64 add_loop(int axis) {
+    const i64 size = axes_[axis].size, step = axis == inner_ ? width_ : axis == outer_ ? rows_ : 1;
+    loops_[loop_count_] = {axis, step, step == size ? 1 : divide_up(size, step)};
+    return loops_[loop_count_++].turns;
+  }
+
+  // A block spans the innermost axis and the next, or a longer one if those two are short.
   void choose_block() {
     inner_ = rank_ < 2 ? 0 : rank_ - 1;
     outer_ = rank_ < 2 ? 1 : rank_ - 2;
     for (; rank_ < 2; ++rank_) {
       axes_[rank_].size = 1;
-      axes_[rank_].folded = false;
+      axes_[rank_].is_reduced = false;
       fill_items(axes_[rank_].strides, array_count, 0);
     }
-    if (axes_[inner_].size * axes_[outer_].size < 64)
-      for (int axis = 0; axis < rank_ - 2; ++axis)
-        if (axes_[axis].size > axes_[outer_].size) outer_ = axis;
-    const i64 width = axes_[inner_].size, rows = axes_[outer_].size;
-    width_ = width <= kMapBlock ? width : round_up(divide_up(width, divide_up(width, kMapBlock)), kLine);
-    rows_ = width * rows <= kMapBlock ? rows : kMapBlock / width_;
+    const bool is_short = axes_[inner_].size * axes_[outer_].size < 64;
+    if (is_short) outer_ = longest_outer_axis();
+    const Axis &inner = axes_[inner_], &outer = axes_[outer_];
+    width_ = inner.size;
+    if (width_ > kMapBlock) width_ = round_up(divide_up(width_, divide_up(width_, kMapBlock)), kLine);
+    rows_ = inner.size * outer.size <= kMapBlock ? outer.size : kMapBlock / width_;
+
+    how_.reduces_rows = outer.is_reduced;
+    how_.reduces_width = inner.is_reduced;
+    if (inner.is_reduced) how_.as_one_row = outer.is_reduced && !inner.is_apart && !is_short;
+    else how_.as_one_row = !outer.is_reduced;
+    how_.in_order = after_kept_axis_ || (inner.size < kDoubleLanes && !how_.as_one_row);
+  }
+
+  // Of the reduced axes it can only be the last, or their terms would change places.
+  int longest_outer_axis() const {
+    int longest = outer_;
+    bool has_reduced = axes_[outer_].is_reduced;
+    for (int axis = rank_ - 3; axis >= 0; --axis) {
+      const bool may_serve = !axes_[axis].is_reduced || !has_reduced;
+      if (may_serve && axes_[axis].size > axes_[longest].size) longest = axis;
+      has_reduced = has_reduced || axes_[axis].is_reduced;
+    }
+    return longest;
+  }
+
+  // A power of two, for the threads to share evenly.
+  void choose_pieces() {
+    i64 terms = 1;
+    for (int n = kept_loops_; n < loop_count_; ++n) terms *= axes_[loops_[n].axis].size;
+    const i64 min_terms = how_.reduces_width && !after_kept_axis_ ? 8 * kMapBlock : 128;
+    const i64 limit = min(min(terms / min_terms, axes_[loops_[kept_loops_].axis].size), 64);
+    while (2 * pieces <= limit) pieces *= 2;
   }
 
   Axis axes_[kMaxAxes + 1];
   Loop loops_[kMaxAxes];
-  int rank_ = 0;
-  int inner_, outer_;  // the axes of a block
-  i64 rows_, width_;   // of a whole block
+  int rank_ = 0, loop_count_ = 0, kept_loops_;
+  bool after_kept_axis_ = false;  // of length 1, which is left out
+  int inner_, outer_;             // the axes of a block
+  i64 rows_, width_;              // of a whole block
+  BlockReduction how_;
 };
 
 // The block that one thread is at.
 class BlockCursor {
  public:
-  double* results;  // space for those of a fold
+  double* results;  // space for those of a reduction
 
   BlockCursor(const Tiling& tiling, const Host& host) : tiling_(tiling) {
     buffers_ = reinterpret_cast<real*>(host.scratch((tiling.array_count * kItem + sizeof(double)) * kBuffer));
@@ -183,48 +235,50 @@ class BlockCursor {
     fill_items(gathered_, tiling.input_count, Gathered{});
   }
 
-  void go_to(i64 block) {
-    const Tiling& tiling = tiling_;
-    rows_ = tiling.rows_;
-    width_ = tiling.width_;
-    for (int i = 0; i < tiling.array_count; ++i) corners_[i] = tiling.arrays[i].data;
-    for (int n = tiling.rank_ - 1; block; --n) {
-      const Tiling::Loop& loop = tiling.loops_[n];
-      const Axis& axis = tiling.axes_[loop.axis];
-      const i64 first = block % loop.turns * loop.step;
-      block /= loop.turns;
-      for (int i = 0; i < tiling.array_count; ++i) corners_[i] += first * axis.strides[i];
-      if (loop.axis == tiling.inner_) width_ = min(width_, axis.size - first);
-      if (loop.axis == tiling.outer_) rows_ = min(rows_, axis.size - first);
-    }
+  // To the first block that has these results.
+  void go_to(i64 kept) {
+    rows_ = tiling_.rows_;
+    width_ = tiling_.width_;
+    for (int i = 0; i < tiling_.array_count; ++i) corners_[i] = tiling_.arrays[i].data;
+    advance(0, tiling_.kept_loops_, kept);
+  }
+
+  // To one of their blocks within a piece.
+  void go_to(i64 kept, Range piece, i64 block) {
+    go_to(kept);
+    if (tiling_.loop_count_ == tiling_.kept_loops_) return;
+    const Tiling::Loop& loop = tiling_.loops_[tiling_.kept_loops_];
+    const i64 turn = advance(tiling_.kept_loops_ + 1, tiling_.loop_count_, block);
+    move(loop.axis, piece.first + turn * loop.step, piece.stop());
   }
 
   // Runs the kernel on the block, and returns the values of the last array.
   const real* compute() {
     const Tiling& tiling = tiling_;
+    const bool is_map = tiling.reduction == Reduction::none;
     real* values[kMaxArrays];
     for (int i = 0; i < tiling.input_count; ++i) values[i] = input(i);
     if (!tiling.kernel) return values[0];
     for (int i = tiling.input_count; i < tiling.array_count; ++i)
-      values[i] = !tiling.fold && patch(i).is_flat() ? patch(i).row(0) : buffer(i);
+      values[i] = is_map && view(i).is_flat() ? view(i).row(0) : buffer(i);
     tiling.kernel(values, rows_ * width_);
-    for (int i = tiling.input_count; !tiling.fold && i < tiling.array_count; ++i)
-      if (!patch(i).is_flat()) patch(i).scatter(values[i]);
+    for (int i = tiling.input_count; is_map && i < tiling.array_count; ++i)
+      if (!view(i).is_flat()) view(i).scatter(values[i]);
     return values[tiling.array_count - 1];
   }
 
   // Where the block's results go.
-  Patch target() const {
-    Patch own = patch(tiling_.array_count - 1);
-    if (inner().folded) own.width = 1;
-    if (outer().folded) own.rows = 1;
+  BlockView target() const {
+    BlockView own = view(tiling_.array_count - 1);
+    if (inner().is_reduced) own.width = 1;
+    if (outer().is_reduced) own.rows = 1;
     if (own.width > 1) return own;
     return {.data = own.data, .rows = 1, .width = own.rows, .row_stride = 0, .stride = own.row_stride};
   }
 
-  template <Fold kFold>
-  void fold(double* into) {
-    Folder<kFold>::take(into, compute(), rows_, width_, outer().folded, inner().folded);
+  template <Reduction kHow>
+  void reduce(double* into) {
+    Reducer<kHow>::take(into, compute(), rows_, width_, tiling_.how_);
   }
 
  private:
@@ -234,24 +288,41 @@ class BlockCursor {
   // What an input's buffer holds.
   struct Gathered {
     char* data;
-    i64 size;
+    i64 rows, width;
   };
+
+  // Moves on by so many blocks in the loops from `first` to `stop`, and returns how often they all go round.
+  i64 advance(int first, int stop, i64 blocks) {
+    for (int n = stop - 1; blocks && n >= first; --n) {
+      const Tiling::Loop& loop = tiling_.loops_[n];
+      move(loop.axis, blocks % loop.turns * loop.step, tiling_.axes_[loop.axis].size);
+      blocks /= loop.turns;
+    }
+    return blocks;
+  }
+
+  // Along an axis to `first`, where the block must end by `stop`.
+  void move(int axis, i64 first, i64 stop) {
+    for (int i = 0; i < tiling_.array_count; ++i) corners_[i] += first * tiling_.axes_[axis].strides[i];
+    if (axis == tiling_.inner_) width_ = min(width_, stop - first);
+    if (axis == tiling_.outer_) rows_ = min(rows_, stop - first);
+  }
 
   const Axis& inner() const { return tiling_.axes_[tiling_.inner_]; }
   const Axis& outer() const { return tiling_.axes_[tiling_.outer_]; }
   real* buffer(int i) const { return buffers_ + i * kBuffer; }
-  Patch patch(int i) const { return {corners_[i], rows_, width_, outer().strides[i], inner().strides[i]}; }
+  BlockView view(int i) const { return {corners_[i], rows_, width_, outer().strides[i], inner().strides[i]}; }
 
   // The block of an input, as reals without gaps.
   real* input(int i) {
     const MapArray& array = tiling_.arrays[i];
-    const Patch own = array.is_single_number ? Patch{array.data, 1, 1, 0, 0} : patch(i);
+    const BlockView own = array.is_single_number ? BlockView{array.data, 1, 1, 0, 0} : view(i);
     if (array.type == kReal && own.is_flat()) return own.row(0);
     // A bias, say, is still there from the last block.
-    const i64 size = own.rows * own.width;
-    if (gathered_[i].data != own.data || gathered_[i].size != size) {
+    Gathered& held = gathered_[i];
+    if (held.data != own.data || held.rows != own.rows || held.width != own.width) {
       own.gather(buffer(i), array.type);
-      gathered_[i] = {own.data, size};
+      held = {own.data, own.rows, own.width};
     }
     return buffer(i);
   }

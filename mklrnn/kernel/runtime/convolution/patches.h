@@ -1,83 +1,11 @@
-// Takes a convolution's images apart: into pieces for the threads, and those into blocks of patches that stay
-// in the cache. A patch is what one pixel of the result is computed from.
+// Takes a piece of a convolution apart, into blocks of patches that stay in the cache. A patch is what one
+// pixel of the result is computed from.
 #pragma once
 
-#include "engines/engine.h"
-#include "images.h"
+#include "convolution/pieces.h"
 #include "memory.h"
 
 namespace mklrnn {
-
-// y[n, f, i] = the sum over c and k of filters[f, k, c] x[n, c, i stride + k dilation - before], along each
-// axis, where x is 0 outside its bounds. A filter sees only the channels of its group.
-struct Convolution {
-  Images x, y;
-  i64 groups;
-  i64 kernel[kImageAxes], strides[kImageAxes], dilations[kImageAxes], before[kImageAxes];
-
-  i64 taps() const { return kernel[0] * kernel[1] * kernel[2]; }
-  i64 group_channels() const { return x.channels / groups; }
-  i64 group_filters() const { return y.channels / groups; }
-  i64 depth() const { return taps() * group_channels(); }
-  bool is_depthwise() const { return groups > 1 && groups == x.channels && groups == y.channels; }
-  double cost() const { return double(y.count) * y.pixels() * depth() * (y.channels + 8 * groups); }
-
-  // The rows of x that so many rows of y read.
-  i64 span(int axis, i64 rows) const {
-    return (rows - 1) * strides[axis] + (kernel[axis] - 1) * dilations[axis] + 1;
-  }
-};
-
-// Some images, and a band of them along the first axis. `x_rows` may reach into the padding.
-struct Piece {
-  Range images, x_rows, y_rows;
-  Range own_rows;  // of x, which lie within its bounds
-};
-
-// A piece has about so many numbers, in x and y together. A block has as many in its patches.
-constexpr i64 kPieceNumbers = (256 << 10) / sizeof(real);
-constexpr i64 kMinPatches = 48, kMaxPatches = 240;
-
-class Pieces {
- public:
-  // If they `write_x`, no two have a row of x in common, and otherwise no two have one of y.
-  Pieces(const Convolution& c, i64 threads, bool write_x) : c_(c), write_x_(write_x) {
-    const i64 numbers = c.x.channels * c.x.pixels() + c.y.channels * c.y.pixels();
-    const i64 enough = divide_up(2 * kMaxPatches, c.y.pixels());
-    const i64 images = clamp(kPieceNumbers / max(numbers, 1), 1, enough);
-    batches_ = min(round_up(divide_up(c.x.count, images), threads), c.x.count);
-    // Neighbouring bands overlap by a kernel.
-    const i64 for_cache = min(numbers / kPieceNumbers, c.x.sizes[0] / (4 * c.span(0, 1)));
-    const i64 for_threads = batches_ >= 4 * threads || batches_ % threads == 0 ? 1 : threads;
-    bands_ = clamp(round_up(max(for_cache, 1), for_threads), 1, (write_x ? c.x : c.y).sizes[0]);
-  }
-
-  i64 count() const { return batches_ * bands_; }
-
-  Piece operator[](i64 number) const {
-    const Range images = share(c_.x.count, number / bands_, batches_);
-    const Range band = share((write_x_ ? c_.x : c_.y).sizes[0], number % bands_, bands_);
-    const i64 stride = c_.strides[0], before = c_.before[0];
-    Range y_rows = band;
-    if (write_x_) {
-      const i64 first = divide_up(max(band.first + before - c_.span(0, 1) + 1, 0), stride);
-      const i64 end = min(divide_up(band.first + band.size + before, stride), c_.y.sizes[0]);
-      y_rows = {min(first, end), max(end - first, 0)};
-    }
-    i64 first = y_rows.first * stride - before, end = first + c_.span(0, y_rows.size);
-    if (write_x_) {
-      first = min(first, band.first);
-      end = max(end, band.first + band.size);
-    }
-    const i64 own_first = clamp(first, 0, c_.x.sizes[0]), own_end = clamp(end, 0, c_.x.sizes[0]);
-    return {images, {first, end - first}, y_rows, write_x_ ? band : Range{own_first, own_end - own_first}};
-  }
-
- private:
-  const Convolution& c_;
-  const bool write_x_;
-  i64 batches_, bands_;
-};
 
 // One piece of x with its padding, and of y, both with their channels last. Either is a copy if need be.
 class Patches {
@@ -88,46 +16,44 @@ class Patches {
     i64 count;
   };
 
-  Patches(const Convolution& c, const Piece& piece, bool write_x)
+  // With `groups_last`, a pixel has the first channel of every group, then the second, and so on.
+  Patches(const Convolution& c, const Piece& piece, bool write_x, bool groups_last)
       : c_(c),
-        own_x_(c.x.some(piece.images).cut(0, piece.own_rows)),
-        own_y_(c.y.some(piece.images).cut(0, piece.y_rows)),
-        x_(own_x_),
-        y_(own_y_),
-        row_stride_(padded_stride((c.depth() + kLanes) * sizeof(real)) / sizeof(real)),
-        block_size_(
-            min(clamp(kPieceNumbers / row_stride_, kMinPatches, kMaxPatches), y_.count * y_.pixels())) {
-    x_.sizes[0] = piece.x_rows.size;
-    for (int axis = 1; axis < kImageAxes; ++axis)
-      x_.sizes[axis] = max(c.span(axis, y_.sizes[axis]), c.before[axis] + x_.sizes[axis]);
-    const bool is_padded = x_.pixels() != own_x_.pixels();
-    copies_x_ = write_x || is_padded || !x_.has_channels_last();
-    measure_and_place(thread_scratch<Patches>(), [&](Arena& arena) {
-      if (copies_x_) x_ = x_.laid_out(arena.take<real>(x_.volume()), false);
-      if (!own_y_.has_channels_last()) y_ = y_.laid_out(arena.take<real>(y_.volume()), false);
-      find_runs();
-      rows_ = arena.take<real>(write_x || run_ < c.depth() ? block_size_ * row_stride_ : 0);
-    });
-    if (write_x || is_padded) x_.clear();
-    inside_ = x_.cut(0, {piece.own_rows.first - piece.x_rows.first, piece.own_rows.size});
-    for (int axis = 1; axis < kImageAxes; ++axis)
-      inside_ = inside_.cut(axis, {c.before[axis], c.x.sizes[axis]});
-    first_ = x_.at(0, piece.y_rows.first * c.strides[0] - c.before[0] - piece.x_rows.first, 0, 0);
+        groups_last_(groups_last),
+        own_x_(c.x.some(piece.images)),
+        own_y_(c.y.some(piece.images)),
+        row_stride_(padded_stride((c.depth() + kLanes) * sizeof(real)) / sizeof(real)) {
+    for (int axis = 0; axis < kImageAxes; ++axis) {
+      own_x_ = own_x_.cut(axis, piece.bands[axis].own_rows);
+      own_y_ = own_y_.cut(axis, piece.bands[axis].y_rows);
+    }
+    block_size_ =
+        min(clamp(kPieceNumbers / row_stride_, kMinPatches, kMaxPatches), own_y_.count * own_y_.pixels());
+    take_memory(piece, write_x);
+    inside_ = x_;
+    first_ = x_.data;
+    for (int axis = 0; axis < kImageAxes; ++axis) {
+      const Piece::Band& band = piece.bands[axis];
+      inside_ = inside_.cut(axis, {band.own_rows.first - band.x_rows.first, band.own_rows.size});
+      first_ += (band.y_rows.first * c.strides[axis] - c.before[axis] - band.x_rows.first) * x_.strides[axis];
+    }
+    if (offsets_) list_offsets();
   }
 
   void read_x() const {
-    if (copies_x_) copy_images(inside_, own_x_);
+    if (copies_x_) exchange(own_x_, inside_, true);
   }
-  void write_x() const { copy_images(own_x_, inside_); }
+  void write_x() const { exchange(own_x_, inside_, false); }
   void read_y() const {
-    if (y_.data != own_y_.data) copy_images(y_, own_y_);
+    if (copies_y_) exchange(own_y_, y_, true);
   }
   void write_y() const {
-    if (y_.data != own_y_.data) copy_images(own_y_, y_);
+    if (copies_y_) exchange(own_y_, y_, false);
   }
 
+  // Calls body(block) for each, unless the call is stopped.
   template <class Body>
-  void each_block(Body body) const {
+  void for_blocks(Workers& workers, Body body) const {
     const i64 pixels = y_.count * y_.pixels();
     if (!pixels) return;
     const i64 size = divide_up(pixels, divide_up(pixels, block_size_));
@@ -145,10 +71,15 @@ class Patches {
             --left;
             if (++block.count < size && left) continue;
             body(block);
+            if (workers.stop_after(block.count * c_.pixel_cost())) return;
             block.count = 0;
           }
         }
   }
+
+  // For each term of a filter of the first group, how far it lies from the start of a patch. There is no such
+  // list if both the pixels and the filters have their channels last.
+  const i64* offsets() const { return offsets_; }
 
   // The filters of a group at each pixel.
   void list_pixels(const Block& block, i64 group, char** table) const {
@@ -163,70 +94,123 @@ class Patches {
 
   // The channels of a group in each patch, as one row. Where they lie side by side, that is no copy.
   void gather(const Block& block, i64 group, char** table) const {
-    if (run_ == c_.depth()) {
+    if (is_patch_a_row()) {
       const i64 first = group * c_.group_channels();
       for (i64 r = 0; r < block.count; ++r) table[r] = reinterpret_cast<char*>(block.starts[r] + first);
       return;
     }
     list_rows(block, table);
-    each_vector(block, group, [](real* row, const real* x, auto lanes) { store(row, load(x, lanes)); });
+    if (offsets_) for_terms(block, group, [](real& row, real x) { row = x; });
+    else for_segments(block, group, [](real* row, const real* x, auto lanes) { store(row, load(x, lanes)); });
   }
 
   // Adds the rows of `list_rows` to the places that `gather` would take them from.
   void scatter(const Block& block, i64 group) const {
-    each_vector(block, group, [](const real* row, real* x, auto lanes) { add_to(x, load(row), lanes); });
-  }
-
-  // Calls body(number, offset from the start of a patch) for each tap.
-  template <class Body>
-  MKLRNN_INLINE void each_tap(Body body) const {
-    each_place(c_.kernel, body);
+    if (offsets_) for_terms(block, group, [](real row, real& x) { x += row; });
+    else
+      for_segments(block, group, [](const real* row, real* x, auto lanes) { add_to(x, load(row), lanes); });
   }
 
  private:
-  // A patch is so many runs of numbers that lie side by side.
-  void find_runs() {
-    run_ = c_.group_channels();
-    bool runs_on = true;
-    for (int axis = kImageAxes; axis--;) {
-      gaps_[axis] = c_.dilations[axis] * x_.strides[axis];
-      runs_on = runs_on && (c_.kernel[axis] == 1 || gaps_[axis] == run_);
-      runs_[axis] = runs_on ? 1 : c_.kernel[axis];
-      if (runs_on) run_ *= c_.kernel[axis];
+  void take_memory(const Piece& piece, bool write_x) {
+    x_ = own_x_;
+    y_ = own_y_;
+    for (int axis = 0; axis < kImageAxes; ++axis) x_.sizes[axis] = piece.bands[axis].x_rows.size;
+    const bool starts_at_zero = write_x || x_.pixels() != own_x_.pixels();
+    copies_x_ = starts_at_zero || !x_.has_channels_last() || sections(x_) > 1;
+    copies_y_ = !y_.has_channels_last() || sections(y_) > 1;
+    measure_and_place(scratch_, [&](Arena& arena) {
+      if (copies_x_) x_ = x_.laid_out(arena.take<real>(x_.volume()), false);
+      if (copies_y_) y_ = y_.laid_out(arena.take<real>(y_.volume()), false);
+      find_segments();
+      if (has_offsets()) offsets_ = arena.take<i64>(c_.depth());
+      if (!groups_last_ && (write_x || !is_patch_a_row()))
+        rows_ = arena.take<real>(block_size_ * row_stride_);
+    });
+    if (starts_at_zero) x_.clear();
+  }
+
+  bool has_offsets() const { return groups_last_ || c_.order != TermOrder::channels_last; }
+  bool is_patch_a_row() const { return !has_offsets() && segment_ == c_.depth(); }
+
+  // A pixel of a copy has so many sections, of which each takes every so many of the caller's channels.
+  i64 sections(const Images& images) const { return groups_last_ ? images.channels / c_.groups : 1; }
+
+  void exchange(const Images& own, const Images& copy, bool into_copy) const {
+    const i64 count = sections(own), width = own.channels / count;
+    for (i64 i = 0; i < count; ++i) {
+      const Images spread = own.some_channels({i, width}, count),
+                   section = copy.some_channels({i * width, width});
+      if (into_copy) copy_images(section, spread);
+      else copy_images(spread, section);
     }
   }
 
+  // A patch is so many segments of numbers that lie side by side.
+  void find_segments() {
+    segment_ = c_.group_channels();
+    bool is_adjacent = true;
+    for (int axis = kImageAxes; axis--;) {
+      gaps_[axis] = c_.dilations[axis] * x_.strides[axis];
+      is_adjacent = is_adjacent && (c_.kernel[axis] == 1 || gaps_[axis] == segment_);
+      segments_[axis] = is_adjacent ? 1 : c_.kernel[axis];
+      if (is_adjacent) segment_ *= c_.kernel[axis];
+    }
+  }
+
+  void list_offsets() const {
+    const i64 channels = c_.group_channels(), stride = groups_last_ ? c_.groups : 1;
+    for_places(c_.kernel, [&](i64 tap, i64 offset) {
+      const i64 first = c_.term(tap, 0), step = c_.term(tap, 1) - first;
+      for (i64 i = 0; i < channels; ++i) offsets_[first + i * step] = offset + i * stride;
+    });
+  }
+
+  // Calls body(number, offset from the start of a patch) for so many taps along each axis.
   template <class Body>
-  MKLRNN_INLINE void each_place(const i64* counts, Body body) const {
+  MKLRNN_INLINE void for_places(const i64* counts, Body body) const {
     for (i64 i = 0, number = 0; i < counts[0]; ++i)
       for (i64 j = 0; j < counts[1]; ++j)
         for (i64 k = 0; k < counts[2]; ++k) body(number++, i * gaps_[0] + j * gaps_[1] + k * gaps_[2]);
   }
 
   // Calls body(place in a row, place in x, lanes) for each vector of the block. A row has room for a whole
-  // vector after its end, and the runs of a row come in order.
+  // vector after its end, and the segments of a row come in order.
   template <class Body>
-  MKLRNN_INLINE void each_vector(const Block& block, i64 group, Body body) const {
-    const i64 run = run_, count = block.count, stride = row_stride_, first = group * c_.group_channels();
-    each_place(
-        runs_, [&](i64 number, i64 offset) __attribute__((always_inline)) {
-          real* row = rows_ + number * run;
+  MKLRNN_INLINE void for_segments(const Block& block, i64 group, Body body) const {
+    const i64 width = segment_, count = block.count, stride = row_stride_,
+              first = group * c_.group_channels();
+    for_places(
+        segments_, [&](i64 number, i64 offset) __attribute__((always_inline)) {
+          real* row = rows_ + number * width;
           for (i64 r = 0; r < count; ++r, row += stride) {
             real* const x = block.starts[r] + first + offset;
             for_vectors(
-                run, MKLRNN_BODY { body(row + j, x + j, lanes); });
+                width, MKLRNN_BODY { body(row + j, x + j, lanes); });
           }
         });
   }
 
+  // Calls body(number in a row, number in x) for each term of the block.
+  template <class Body>
+  void for_terms(const Block& block, i64 group, Body body) const {
+    for (i64 r = 0, depth = c_.depth(); r < block.count; ++r) {
+      real *const row = rows_ + r * row_stride_, *const x = block.starts[r] + group * c_.group_channels();
+      for (i64 k = 0; k < depth; ++k) body(row[k], x[offsets_[k]]);
+    }
+  }
+
   const Convolution& c_;
-  const Images own_x_, own_y_;  // in the caller's arrays
+  const bool groups_last_;
+  BorrowedScratch<Patches> scratch_;
+  Images own_x_, own_y_;  // in the caller's arrays
   Images x_, y_;
   Images inside_;  // the part of `x_` that stands for `own_x_`
-  real *first_, *rows_;
-  const i64 row_stride_, block_size_;
-  i64 run_, runs_[kImageAxes], gaps_[kImageAxes];
-  bool copies_x_;
+  bool copies_x_, copies_y_;
+  real *first_, *rows_ = nullptr;
+  i64* offsets_ = nullptr;
+  i64 row_stride_, block_size_;
+  i64 segment_, segments_[kImageAxes], gaps_[kImageAxes];
 };
 
 }  // namespace mklrnn

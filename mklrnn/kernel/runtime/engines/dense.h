@@ -98,8 +98,8 @@ class Blocks {
 
   // Calls body(matrix, rows, columns) for some of the blocks.
   template <class Body>
-  void each(Range blocks, Body body) const {
-    for (i64 n = blocks.first; n < blocks.first + blocks.size; ++n) {
+  void visit(Range blocks, Body body) const {
+    for (const i64 n : blocks) {
       const i64 matrix = cut_.parts() == 1 ? n : n / cut_.parts(), own = n - matrix * cut_.parts();
       const Range band = share(out_.rows, own ? own / cut_.columns : 0, cut_.rows);
       const Range columns = share(out_.columns, own ? own % cut_.columns : 0, cut_.columns, unit_);

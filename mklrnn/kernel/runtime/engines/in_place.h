@@ -6,8 +6,8 @@
 namespace mklrnn {
 
 constexpr int kInPlaceRows = 4;
-// A long sum starts again from 0 after about so many terms, as a BLAS's does.
-constexpr i64 kRunDepth = 256;
+// A product takes so many terms at a time, and each such sum starts from 0, as a BLAS's does.
+constexpr i64 kBlockDepth = 256;
 
 // With `rows` rows, this many lines of the matrix go at once: as many as the registers allow.
 constexpr int lines_at_once(int rows) { return rows == 1 ? 8 : rows == 2 || kTileSums > 12 ? 5 : 3; }
@@ -83,10 +83,10 @@ void add_in_place(const Factor& factor, Rows out, i64 count) {
   }
   Strip<kRows> strip;
   const i64 strips = divide_up(matrix.columns, strip.kColumns);
-  const i64 runs = matrix.rows <= 4 * kRunDepth ? 1 : divide_up(matrix.rows, kRunDepth);
-  for (i64 n = 0; n < strips * runs; ++n) {
-    const Range columns = share(matrix.columns, n / runs, strips, kLanes);
-    const Range lines = share(matrix.rows, n % runs, runs, kLines);
+  const i64 blocks = matrix.rows <= 4 * kBlockDepth ? 1 : divide_up(matrix.rows, kBlockDepth);
+  for (i64 n = 0; n < strips * blocks; ++n) {
+    const Range columns = share(matrix.columns, n / blocks, strips, kLanes);
+    const Range lines = share(matrix.rows, n % blocks, blocks, kLines);
     for (auto& row : strip.sums) __builtin_memset(row, 0, round_up(columns.size, kLanes) * sizeof(real));
     i64 k = lines.first;
     const i64 end = lines.first + lines.size;

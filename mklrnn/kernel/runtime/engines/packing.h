@@ -17,16 +17,16 @@ MKLRNN_INLINE Vec packed_words(const real* const* rows, i64 j, Lanes lanes) {
 // and later panels are fetched meanwhile, since the hardware cannot foresee such strides.
 template <class Format, class RowAt>
 MKLRNN_INLINE void pack_rows(real* panels, i64 count, i64 columns, RowAt row_at) {
-  constexpr i64 kRun = 4, kTerms = Format::kTerms;
+  constexpr i64 kAtOnce = 4, kTerms = Format::kTerms;
   const i64 depth = divide_up(count, kTerms), whole = columns / kPanel * kPanel, rest = columns - whole;
-  for (i64 first = 0; first < depth; first += kRun) {
-    const i64 run = min(kRun, depth - first);
-    const real* rows[kRun][kTerms] = {};
-    for (i64 k = 0; k < min(run * kTerms, count - first * kTerms); ++k)
+  for (i64 first = 0; first < depth; first += kAtOnce) {
+    const i64 height = min(kAtOnce, depth - first);
+    const real* rows[kAtOnce][kTerms] = {};
+    for (i64 k = 0; k < min(height * kTerms, count - first * kTerms); ++k)
       rows[k / kTerms][k % kTerms] = row_at(first * kTerms + k);
     real* to = panels + first * kPanel;
     for (i64 j = 0; j < whole; j += kPanel, to += depth * kPanel)
-      for (i64 k = 0; k < run; ++k) {
+      for (i64 k = 0; k < height; ++k) {
         MKLRNN_UNROLL
         for (int v = 0; v < kPanel; v += kLanes)
           store(to + k * kPanel + v, packed_words<Format>(rows[k], j + v, Whole<kLanes>{}));
@@ -34,7 +34,7 @@ MKLRNN_INLINE void pack_rows(real* panels, i64 count, i64 columns, RowAt row_at)
         MKLRNN_UNROLL
         for (int v = 0; v < kPanel; v += kLine) __builtin_prefetch(to + (3 * depth + k) * kPanel + v, 1);
       }
-    for (i64 k = 0; rest && k < run; ++k) {
+    for (i64 k = 0; rest && k < height; ++k) {
       to = panels + whole * depth + (first + k) * round_up(rest, kLanes);
       for_vectors(
           rest, MKLRNN_BODY { store(to + j, packed_words<Format>(rows[k], whole + j, lanes)); });

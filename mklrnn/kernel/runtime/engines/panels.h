@@ -67,8 +67,8 @@ class LeftSide {
   real* scales_ = nullptr;
 };
 
-// A matrix of `rows` by `columns` that is packed at `numbers`, slab after slab. A slab is a run of panels,
-// and any run of whole panels is a strip of the matrix.
+// A matrix of `rows` by `columns` that is packed at `numbers`, slab after slab. A slab is a row of panels,
+// and any adjacent panels are a strip of the matrix.
 template <class Format>
 struct Panels {
   using Stored = typename Format::Stored;

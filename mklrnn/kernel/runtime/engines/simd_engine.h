@@ -9,7 +9,7 @@ namespace mklrnn {
 namespace {
 
 // A right side that is used once is packed a block at a time, which stays in the second-level cache.
-constexpr i64 kBlockDepth = 256, kBlockColumns = round_up(768 / sizeof(real), kPanel);
+constexpr i64 kBlockColumns = round_up(768 / sizeof(real), kPanel);
 
 void compute_math(Math function, void* data, i64 count) {
   real* const values = static_cast<real*>(data);

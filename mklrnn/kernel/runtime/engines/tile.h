@@ -28,7 +28,7 @@ constexpr int kTurn = 4, kFetches = divide_up(kTurn * kPanel * sizeof(real), 3 *
 constexpr int kRowsAhead = kVectorBytes == kCacheLine ? 6 : 0;
 
 // out[i][column + j] (+)= the sum over k < depth of left[i][left_first + k] * right(k, j),
-// where `right` is a run of panels. A panel holds kPanel adjacent columns, packed row after packed row; the
+// where `right` is a row of panels. A panel holds kPanel adjacent columns, packed row after packed row; the
 // last one holds the rest, padded with zeros to whole vectors. `depth` counts packed rows.
 struct Tile {
   Rows left;

@@ -43,14 +43,15 @@ class VectorEngine : public Engine {
     for (const Factor& factor : sum.factors) {
       const Matrix& whole = *factor.matrix;
       const auto row = [&](i64 i) { return reals(whole.data) + i * whole.row_stride; };
-      add_up_pieces(row, whole.rows, whole.columns, sum.accumulate, count,
-                    [&](Range terms, real* rows, i64 stride) {
-                      Matrix piece = whole;
-                      piece.data = reinterpret_cast<char*>(rows);
-                      piece.row_stride = stride;
-                      const Factor part = {factor.left + terms.first, &piece};
-                      outer_shallow({sum.rows + terms.first, {&part, 1}, false}, terms.size);
-                    });
+      multiply_in_blocks(row, whole.rows, whole.columns, sum.accumulate, count,
+                         [&](Range terms, real* rows, i64 stride) {
+                           Matrix piece = whole;
+                           piece.data = reinterpret_cast<char*>(rows);
+                           piece.row_stride = stride;
+                           const Factor part = {factor.left + terms.first, &piece};
+                           outer_shallow({sum.rows + terms.first, {&part, 1}, false}, terms.size);
+                           return true;
+                         });
     }
   }
 
@@ -71,19 +72,20 @@ class VectorEngine : public Engine {
     char** const left = reinterpret_cast<char**>(tables.reserve(2 * count * sizeof(char*)));
     char** const out = left + count;
     const auto row = [&](i64 i) { return reals(sum.rows[i]); };
-    add_up_pieces(row, count, whole.columns, sum.accumulate, whole.rows,
-                  [&](Range terms, real* rows, i64 stride) {
-                    for (i64 i = 0; i < count; ++i) {
-                      left[i] = factor.left[i] + terms.first * sizeof(real);
-                      out[i] = reinterpret_cast<char*>(rows + i * stride);
-                    }
-                    Matrix piece = whole;
-                    piece.data += terms.first * whole.row_stride * sizeof(real);
-                    piece.rows = terms.size;
-                    const Factor part = {left, &piece};
-                    const Sum partial = {out, {&part, 1}, false};
-                    multiply_shallow({&partial, 1}, count, false);
-                  });
+    multiply_in_blocks(row, count, whole.columns, sum.accumulate, whole.rows,
+                       [&](Range terms, real* rows, i64 stride) {
+                         for (i64 i = 0; i < count; ++i) {
+                           left[i] = factor.left[i] + terms.first * sizeof(real);
+                           out[i] = reinterpret_cast<char*>(rows + i * stride);
+                         }
+                         Matrix piece = whole;
+                         piece.data += terms.first * whole.row_stride * sizeof(real);
+                         piece.rows = terms.size;
+                         const Factor part = {left, &piece};
+                         const Sum partial = {out, {&part, 1}, false};
+                         multiply_shallow({&partial, 1}, count, false);
+                         return true;
+                       });
   }
 };
 

@@ -4,9 +4,10 @@
 #include <optional>
 #include <vector>
 
+#include "loop/add_rows.h"
 #include "loop/runs.h"
-#include "loop/sums.h"
 #include "loop/weights.h"
+#include "sums.h"
 
 namespace mklrnn {
 
@@ -30,6 +31,23 @@ struct Shared {
   char* zeros;                           // a row as wide as any
 };
 
+// A kernel's threads. It has a team only if it takes all the tokens of its task.
+class KernelWorkers final : public Workers {
+ public:
+  KernelWorkers(Team* team, Control& control) : team_(team), control_(control) {}
+
+  bool stop_after(double cost) override { return control_.stop_after(cost); }
+
+ private:
+  void share(i64 parts, i64 threads, Job job, const void* context) override {
+    if (threads > 1) return team_->share(parts, job, context, FloatMode::get());
+    for (i64 part = 0; part < parts; ++part) job(context, part);
+  }
+
+  Team* const team_;
+  Control& control_;
+};
+
 // Takes a part of the batch through all its steps.
 class alignas(kCacheLine) Shard {
  public:
@@ -49,7 +67,7 @@ class alignas(kCacheLine) Shard {
       storages_.push_back({.data = own ? arena.take(array.bytes) : array.data,
                            .strides = {array.strides[0], array.strides[1]},
                            .indices = {kTime - 1, along, kTime + 1}});
-      if (plan_.arrays[i].is_shared()) guard_if_long(i, arena);
+      if (plan_.arrays[i].is_shared()) sum_in_blocks_if_long(i, arena);
     }
     for (const Buffer& buffer : plan_.buffers) {
       const i64 stride = padded_stride(buffer.bytes);
@@ -84,16 +102,18 @@ class alignas(kCacheLine) Shard {
         flushing.set(task.flushes);
         run_task(team, task, pass);
       }
-      if (pass.phase == kAfter) flushing.set(false);
-      has_summed_ |= pass.phase == kAfter;
-      for (size_t i = 0; pass.phase == kAfter && i < long_sums_.size(); ++i) long_sums_[i].count(pass.count);
+      if (pass.phase == kAfter) {
+        flushing.set(false);
+        has_summed_ = true;
+        for (LongSum& sum : long_sums_) sum.sums.count(pass.count, sum.block_tokens);
+      }
       if (pass.phase == kStep && runs_) tokens_[0] = runs_->token(steps_taken_ - 1);
       if (pass.phase == kStep && plan_.until.storage != kNone) stop_if_told();
     }
   }
 
   void finish_sums() const {
-    for (const LongSum& sum : long_sums_) sum.finish();
+    for (const LongSum& sum : long_sums_) sum.sums.finish();
   }
 
  private:
@@ -102,6 +122,12 @@ class alignas(kCacheLine) Shard {
     i64 strides[2];  // an array's; a buffer has only the first
     i64 indices[3];  // which of a token's goes with the first stride, for a step of -1, 0 and 1
     i64 period = 0;  // the steps that a ring holds. Its strides are those of the time and of the token's slot
+  };
+
+  // An output that a great many tokens add to.
+  struct LongSum {
+    BlockSums<float> sums;
+    i64 block_tokens;
   };
 
   using Tokens = Span<const Token>;
@@ -114,20 +140,21 @@ class alignas(kCacheLine) Shard {
     bool backwards;
   };
 
-  void guard_if_long(i64 array, Arena& arena) {
+  void sum_in_blocks_if_long(i64 array, Arena& arena) {
     i64 cost = 0, repeats = 1;
     for (const auto& tasks : plan_.tasks)
       for (const Task& task : tasks) {
         cost += task.cost;
         repeats = max(repeats, task.repeats);
       }
-    const i64 size = shared_.call.arrays[array].bytes / sizeof(float),
-              interval = LongSum::interval(size, cost);
+    const i64 size = shared_.call.arrays[array].bytes / sizeof(float);
+    // To end a block then takes about a hundredth of the time.
+    const i64 block_tokens = 1024 * kMoveCost * size / max(cost, 1);
     const i64 tokens = shared_.schedule.tokens;
-    if (plan_.arrays[array].number.size == sizeof(float) && tokens * repeats >= LongSum::kMinRows &&
-        tokens >= 2 * interval * tuning_.shards)
-      long_sums_.emplace_back(reinterpret_cast<float*>(data(array)), arena.take<double>(size), size,
-                              interval);
+    if (plan_.arrays[array].number.size == sizeof(float) && tokens * repeats >= kLongSumRows &&
+        tokens >= 2 * block_tokens * tuning_.shards)
+      long_sums_.push_back(
+          {{reinterpret_cast<float*>(data(array)), arena.take<double>(size), size}, block_tokens});
   }
 
   // Lists the passes of the next chunk, going on to the next group if need be. False if there is none.
@@ -230,7 +257,7 @@ class alignas(kCacheLine) Shard {
       if (task.kind == kAddLast) return add_last(task, tokens, columns, arguments);
       transfer(task, tokens, columns, arguments);
     };
-    team.run(cut.parts(), cost >= kWorthSharing, cost + kOverhead, run_part);
+    team.run(cut.parts(), cost >= kWorthSharing, cost + kTaskCost, run_part);
   }
 
   void multiply(const Task& task, Tokens tokens, i64 part, i64 parts, bool backwards,
@@ -251,17 +278,11 @@ class alignas(kCacheLine) Shard {
     if (count) engine_.multiply({arguments.sums, count}, tokens.size * task.repeats, backwards);
   }
 
-  static void share_out(void* team, i64 parts, void (*job)(const void*, i64), const void* context) {
-    const i64 claims = min(parts, kMaxParts);
-    static_cast<Team*>(team)->run(claims, true, 0, [=](i64 claim, i64) {
-      for (i64 part = claim; part < parts; part += claims) job(context, part);
-    });
-  }
-
   void run_kernel(const Task& task, Tokens tokens, Range rows, Team* idle, TaskArguments arguments) {
     const Rows table = arguments.rows;
     for (const Location& location : task.locations)
       locate(location, 0, {tokens.items + rows.first, rows.size}, arguments);
+    KernelWorkers workers(idle, shared_.control);
     Tools tools = {.engine = &engine_,
                    .scratch = arguments.scratch,
                    .status = kDone,
@@ -269,8 +290,7 @@ class alignas(kCacheLine) Shard {
                    .length = 0,
                    .steps = steps_taken_,
                    .threads = idle ? tuning_.team : 1,
-                   .team = idle,
-                   .share = share_out};
+                   .workers = &workers};
     task.kernel(table, runs_ ? steps_taken_ : rows.size, task.sizes.items, tools);
     if (runs_) steps_taken_ = tools.steps;
     if (tools.status == kDone) return;
@@ -381,8 +401,6 @@ class alignas(kCacheLine) Shard {
       });
     }
   }
-
-  static constexpr i64 kOverhead = 2'000;  // the cost of a task that has nothing to do
 
   const Shared& shared_;
   const Plan& plan_;

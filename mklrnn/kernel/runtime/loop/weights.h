@@ -61,7 +61,7 @@ class Weights {
     const i64 parts = min(threads, strips_.size());
     i64 cost = 0;
     for (const Strip& strip : strips_)
-      if (strip.bytes) cost += 16 * strip.matrix.rows * strip.matrix.columns;
+      if (strip.bytes) cost += 2 * kMoveCost * strip.matrix.rows * strip.matrix.columns;
     if (!cost) return;
     team.run(parts, cost >= kWorthSharing, cost / parts, [&](i64 part, i64) {
       for (size_t i = part; i < strips_.size(); i += parts)

@@ -1,10 +1,12 @@
 // What all threads of a call share: the floating-point mode, and the decision to stop.
 #pragma once
 
+#include <pthread.h>
 #include <time.h>
 
 #include <atomic>
 
+#include "costs.h"
 #include "loop/plan.h"
 
 namespace mklrnn {
@@ -67,8 +69,14 @@ class Control {
   void stop(Status status) { status_.store(status, std::memory_order_relaxed); }
 
   // The calling thread reports work here, so that the clock is read only every millisecond or so.
-  void worked(i64 cost) {
-    if ((unpolled_cost_ += cost) > 20'000'000) poll();
+  void worked(double cost) {
+    if ((unpolled_cost_ += cost) > kPollCost) poll();
+  }
+
+  // The same for any thread. True if the call is to end.
+  bool stop_after(double cost) {
+    if (pthread_equal(pthread_self(), caller_)) worked(cost);
+    return stopped();
   }
 
   // For the calling thread only.
@@ -87,7 +95,8 @@ class Control {
   std::atomic<Status> status_{kDone};
   const Call& call_;
   const FloatMode mode_;
-  alignas(kCacheLine) i64 unpolled_cost_ = 0;
+  const pthread_t caller_ = pthread_self();
+  alignas(kCacheLine) double unpolled_cost_ = 0;
   i64 next_poll_ = 0;
 };
 

@@ -1,6 +1,6 @@
 // A small fork-aware thread pool.
 //
-// Threads are numbered, the caller being 0. A leader's helpers are a run of numbers, and its board is known
+// Threads are numbered, the caller being 0. A leader's helpers are a range of numbers, and its board is known
 // by the first of them. So the caller's board is 1, and while it runs shards, each of those may have another.
 #pragma once
 

@@ -56,6 +56,15 @@ class Team {
     }
   }
 
+  // Calls job(context, part) for any number of parts, in the floating-point `mode`.
+  void share(i64 parts, Workers::Job job, const void* context, unsigned long mode) {
+    const i64 claims = min(parts, kMaxParts);
+    run(claims, true, 0, [=](i64 claim, i64) {
+      const FloatMode own(mode);
+      for (i64 part = claim; part < parts && !control_.stopped(); part += claims) job(context, part);
+    });
+  }
+
  private:
   bool is_whole() const { return helpers_.first == Pool::kCallersBoard; }
 

@@ -3,6 +3,7 @@
 
 #include <numeric>
 
+#include "costs.h"
 #include "engines/cut.h"
 #include "engines/engine.h"
 #include "loop/plan.h"
@@ -11,15 +12,6 @@
 #include "threads/team.h"
 
 namespace mklrnn {
-
-// Costs are in multiply-adds, of which a core does some 50,000 in a microsecond.
-constexpr i64 kWorthWaking = 5'000'000;    // a call that repays waking the workers
-constexpr i64 kWorthSharing = 120'000;     // a task that repays handing half of it to a waiting worker
-constexpr i64 kSmallPart = 150'000;        // more than two threads take at least this much each
-constexpr i64 kLargePart = 32'000'000;     // a team cuts larger parts further, for balance
-constexpr i64 kLongestPart = 500'000'000;  // so does a single thread, to hear Ctrl-C
-
-constexpr i64 kFetchCost = 4;  // of a byte of weights
 
 // Enough tokens to hide the reading of weights and of their gradients, and few enough to stay in the cache.
 constexpr i64 kChunkTokens = 192;
@@ -39,9 +31,6 @@ constexpr i64 kOuterPartColumns = 256;
 
 // A product that is too narrow for its team is cut by rows too, into parts of at least this many.
 constexpr i64 kPartRows = 6;
-
-// Handing a task out and waiting for its end, for each doubling of the threads that share it.
-constexpr i64 kHandover = 40'000;
 
 // What further shards may hold, as a share of the memory that the call's arrays take.
 constexpr double kShardsMemory = 0.25;
@@ -109,7 +98,7 @@ inline i64 max_shards(const Call& call) {
 
 // How many threads of a team share a task of this cost.
 inline i64 sharers(i64 cost, i64 team) {
-  return clamp(cost / kSmallPart, cost < kWorthSharing ? 1 : min(2, team), team);
+  return cost < kWorthSharing ? 1 : min(max(cost / kWorthAPart, 2), team);
 }
 
 // The time that one of so many shards takes with a team of its own, in multiply-adds.
@@ -121,82 +110,110 @@ inline double shard_time(const Plan& plan, const Schedule& schedule, i64 shards,
     for (const Task& task : plan.tasks[phase]) {
       const i64 cost = cost_of(task, divide_up(tokens, calls)),
                 threads = task.serial ? 1 : sharers(cost, team);
-      time += double(calls) * (cost / threads + kHandover * (63 - __builtin_clzll(threads)));
+      time += double(calls) * (cost / threads + kHandoverCost * (63 - __builtin_clzll(threads)));
     }
   }
   return time;
+}
+
+// The sizes of a call's work.
+struct Workload {
+  i64 batch, steps, chunk;                 // each at least 1; the last is in tokens
+  double cost = 0;                         // of the whole call
+  i64 costliest[kPhases] = {};             // of one task
+  i64 step_weights = 0, call_weights = 0;  // the bytes that a step reads, and that the call does
+
+  Workload(const Call& call, const Schedule& schedule)
+      : batch(max(call.batch, 1)), steps(max(schedule.longest(), 1)), chunk(chunk_tokens(call)) {
+    for (const Phase phase : {kBefore, kStep, kAfter}) {
+      const i64 calls = phase == kStep ? schedule.longest() : 1;
+      const i64 max_rows = phase == kStep ? batch : min(schedule.tokens, max(chunk, batch));
+      for (const Task& task : call.plan->tasks[phase]) {
+        cost += double(calls) * cost_of(task, divide_up(schedule.tokens, max(calls, 1)));
+        costliest[phase] = max(costliest[phase], cost_of(task, max_rows));
+        if (task.products.size) call_weights += weight_bytes(task, *call.engine);
+        if (task.products.size && phase == kStep) step_weights += weight_bytes(task, *call.engine);
+      }
+    }
+    // Weights come slowly from beyond the second-level cache, and each core has one of its own.
+    if (call_weights > kCacheBytes) cost += kFetchCost * call_weights;
+  }
+
+  bool has_wide_steps() const { return costliest[kStep] >= kWorthSharing; }
+
+ private:
+  static i64 weight_bytes(const Task& task, const Engine& engine) {
+    return task.cost / task.repeats * engine.item_size;
+  }
+};
+
+// The sequences that a shard needs. It reads all the weights at each step, and from beyond its own cache that
+// takes many rows to hide.
+inline i64 shard_rows(const Workload& work) {
+  if (work.step_weights > 8 * kCacheBytes) return 32;
+  if (work.step_weights > kCacheBytes) return 8;
+  return work.costliest[kStep] >= 1.5 * kWorthSharing ? 2 : 1;
+}
+
+// How many shards the batch has enough sequences and tokens for.
+inline i64 shards_to_fill(const Call& call, const Schedule& schedule, const Workload& work) {
+  const i64 mean_rows = schedule.tokens / work.steps;
+  return max(min(mean_rows / shard_rows(work), schedule.tokens / shard_tokens(call)), 1);
+}
+
+// Whether all the steps are best taken before the first outer product.
+inline bool should_sum_last(const Call& call, const Workload& work, i64 filled_shards) {
+  if (!work.step_weights || call.plan->until.storage != kNone) return false;
+  if (filled_shards > 1 && !work.has_wide_steps()) return false;
+  return gradients_outweigh(call, double(work.steps) * work.batch);
+}
+
+// Whether several threads gain from sharing each task.
+inline bool tasks_repay_a_team(const Plan& plan, const Workload& work, i64 filled_shards) {
+  if (work.has_wide_steps()) return true;
+  if (filled_shards > 1) return false;
+  return !plan.tasks[kStep].size || max(work.costliest[kBefore], work.costliest[kAfter]) >= kWorthWakingLate;
+}
+
+// So many shards, each with so many threads while the others run.
+struct Grid {
+  i64 shards, shard_threads;
+};
+
+// Of two grids that are as quick, the one with more shards waits less.
+inline Grid quickest_grid(const Plan& plan, const Schedule& schedule, i64 max_shards, i64 threads) {
+  const auto time = [&](i64 shards) { return shard_time(plan, schedule, shards, threads / shards); };
+  i64 best = max_shards;
+  for (i64 shards = max_shards - 1; shards; --shards)
+    if (time(shards) < time(best)) best = shards;
+  return {best, threads / best};
 }
 
 // The batch is cut into groups, and each shard takes its groups through the whole loop, one after another.
 // Shards never wait for each other. Where there are fewer shards than threads, each has a team, which shares
 // the columns of each product, so that each core reads only its part of the weights.
 // Cores are not equally fast, so the last of several shards to finish gets the threads of the others.
-struct Tuning {
-  i64 shards = 1, groups;
-  i64 shard_threads = 1;  // that each shard has while the others run
-  i64 team = 1;           // the threads for which tasks are cut
-  i64 rows, min_rows;     // the most sequences in a group, and the fewest
-  i64 capacity;           // the most tokens in a chunk
-  bool sums_last;         // whether all the steps come before the first outer product
-  bool
-      steps_at_once;  // whether the step is one kernel on one thread, which then takes a whole chunk in order
+struct Tuning : Grid {
+  i64 team;  // the threads for which tasks are cut
+  i64 groups;
+  i64 rows, min_rows;  // the most sequences in a group, and the fewest
+  i64 capacity;        // the most tokens in a chunk
+  bool sums_last;      // whether all the steps come before the first outer product
+  bool steps_at_once;  // whether the step is one kernel on one thread, which then takes a whole chunk
   Usage usage[kPhases];
 
   Tuning(const Call& call, const Schedule& schedule)
       : line_(kCacheLine / call.engine->item_size), unit_(std::lcm(line_, call.engine->column_unit)) {
     if (call.engine->keeps_copies) line_ = unit_;
-    const Plan& plan = *call.plan;
-    const i64 item = call.engine->item_size, batch = max(call.batch, 1);
-    i64 weights = 0, all_weights = 0;  // the bytes that a step reads, and that the call does
-    const i64 chunk = chunk_tokens(call);
-    double cost = 0;
-    i64 costliest[kPhases] = {};  // of one task
-    for (int phase = kBefore; phase <= kAfter; ++phase)
-      for (const Task& task : plan.tasks[phase]) {
-        const i64 calls = phase == kStep ? schedule.longest() : 1;
-        cost += double(calls) * cost_of(task, divide_up(schedule.tokens, max(calls, 1)));
-        const i64 rows = phase == kStep ? batch : min(schedule.tokens, max(chunk, batch));
-        costliest[phase] = max(costliest[phase], cost_of(task, rows));
-        const i64 bytes = task.products.size ? task.cost / task.repeats * item : 0;
-        weights += phase == kStep ? bytes : 0;
-        all_weights += bytes;
-      }
-    // Weights come slowly from beyond the second-level cache, and each core has one of its own.
-    if (all_weights > kCacheBytes) cost += kFetchCost * all_weights;
-
-    const i64 threads = std::clamp(2 * cost / kWorthWaking, 1.0, double(min(call.threads, kMaxThreads)));
-    // Workers fall asleep during steps that they have no part in.
-    const bool wide = costliest[kStep] >= kWorthSharing, very_wide = costliest[kStep] >= 1.5 * kWorthSharing;
-    const bool heavy = max(costliest[kBefore], costliest[kAfter]) >= 2 * kWorthWaking;
-    // Every shard reads all the weights at each step. From beyond its own cache, that takes many rows to
-    // hide.
-    const i64 shard_rows = weights <= kCacheBytes ? 1 + very_wide : weights <= 8 * kCacheBytes ? 8 : 32;
-    const i64 mean_rows = schedule.tokens / max(schedule.longest(), 1);
-    const i64 filled = clamp(min(mean_rows / shard_rows, schedule.tokens / shard_tokens(call)), 1, threads);
-    const i64 steps = max(schedule.longest(), 1);
-    sums_last = weights && plan.until.storage == kNone && (wide || filled == 1) &&
-                gradients_outweigh(call, double(steps) * batch);
-    const bool shards_leave_threads = filled < threads || sums_last;
-    const bool tasks_repay_a_team = wide || (filled == 1 && (heavy || !plan.tasks[kStep].size));
-    if (shards_leave_threads && tasks_repay_a_team) shard_threads = threads;
-    else shards = filled;
-    const i64 max_useful = min(filled, max_shards(call));
-    const bool needs_one_team = sums_last && shard_threads > 1;
-    if (!needs_one_team && max_useful > 1 && max_useful < threads)
-      choose_grid(plan, schedule, max_useful, threads);
+    const Workload work(call, schedule);
+    const i64 threads = threads_for(work.cost, kWorthWaking, min(call.threads, kMaxThreads));
+    const i64 filled_shards = min(shards_to_fill(call, schedule, work), threads);
+    sums_last = should_sum_last(call, work, filled_shards);
+    static_cast<Grid&>(*this) = choose_grid(call, schedule, work, filled_shards, threads);
     team = shard_threads > 1 ? shard_threads : min(shards, kLastShardsTeam);
-
-    const i64 group_rows = max_group_rows(call);
-    groups = sums_last ? 1 : shards * divide_up(batch, shards * group_rows);
-    rows = divide_up(batch, groups);
-    min_rows = max(batch / groups, 1);
-
-    const i64 chunks = sums_last ? 1 : divide_up(steps, max(chunk / rows, 1));
-    capacity = max(divide_up(steps, chunks) * rows, 2 * plan.in_runs);
-
-    usage[kStep] = {steps * groups, rows};
-    usage[kBefore] = usage[kAfter] = usage[kNoSteps] = {chunks * groups, capacity};
-    const Span<const Task> step = plan.tasks[kStep];
+    choose_groups(call, work);
+    choose_chunks(*call.plan, work);
+    const Span<const Task> step = call.plan->tasks[kStep];
     steps_at_once = step.size == 1 && step[0].kind == kKernel && cut(step[0], kStep).parts() == 1;
   }
 
@@ -233,17 +250,29 @@ struct Tuning {
   }
 
  private:
-  // For more threads than there can be shards. Of two grids that are as quick, the one with more shards waits
-  // less.
-  void choose_grid(const Plan& plan, const Schedule& schedule, i64 max_shards, i64 threads) {
-    double best = 0;
-    for (i64 count = max_shards; count; --count) {
-      const double time = shard_time(plan, schedule, count, threads / count);
-      if (best && time >= best) continue;
-      best = time;
-      shards = count;
-      shard_threads = threads / count;
-    }
+  Grid choose_grid(const Call& call, const Schedule& schedule, const Workload& work, i64 filled_shards,
+                   i64 threads) const {
+    const bool repays_a_team = tasks_repay_a_team(*call.plan, work, filled_shards);
+    if (repays_a_team && sums_last) return {1, threads};
+    const i64 useful_shards = min(filled_shards, max_shards(call));
+    if (useful_shards > 1 && useful_shards < threads)
+      return quickest_grid(*call.plan, schedule, useful_shards, threads);
+    if (repays_a_team && filled_shards < threads) return {1, threads};
+    return {filled_shards, 1};
+  }
+
+  void choose_groups(const Call& call, const Workload& work) {
+    groups = sums_last ? 1 : shards * divide_up(work.batch, shards * max_group_rows(call));
+    rows = divide_up(work.batch, groups);
+    min_rows = max(work.batch / groups, 1);
+  }
+
+  void choose_chunks(const Plan& plan, const Workload& work) {
+    const i64 chunks = sums_last ? 1 : divide_up(work.steps, max(work.chunk / rows, 1));
+    capacity = divide_up(work.steps, chunks) * rows;
+    if (plan.in_runs) capacity = max(capacity, 2);  // for the first two tokens of a run
+    usage[kStep] = {work.steps * groups, rows};
+    usage[kBefore] = usage[kAfter] = usage[kNoSteps] = {chunks * groups, capacity};
   }
 
   i64 line_, unit_;

@@ -1,4 +1,4 @@
-// Sums over tokens, such as the gradients of weights and biases.
+// Adds tokens' rows to those of an output, such as the gradient of a bias.
 #pragma once
 #include <string.h>
 
@@ -44,39 +44,5 @@ inline void add_rows(Number number, Rows to, Rows from, i64 count, i64 width) {
   for (i64 r = 0; r < count; ++r)
     if (to[r]) memcpy(to[r], from[r], width * number.size);
 }
-
-// An array of floats that a great many tokens add to. It is emptied into doubles from time to time, so that
-// the terms do not get lost in the rounding of a large sum.
-class LongSum {
- public:
-  // A call with fewer rows than this has none.
-  static constexpr i64 kMinRows = 8192;
-
-  // The tokens between two emptyings, which then take about a hundredth of the time.
-  static i64 interval(i64 size, i64 token_cost) { return 8192 * size / max(token_cost, 1); }
-
-  LongSum(float* recent, double* earlier, i64 size, i64 interval)
-      : recent_(recent), earlier_(earlier), size_(size), interval_(interval) {}
-
-  void count(i64 tokens) {
-    if ((tokens_ += tokens) < interval_) return;
-    if (!begun_) memset(earlier_, 0, size_ * sizeof(double));
-    for_lanes<kMaxLanes<float>>(
-        size_, MKLRNN_BODY { add_to(earlier_ + j, load(recent_ + j, lanes), lanes); });
-    memset(recent_, 0, size_ * sizeof(float));
-    tokens_ = 0;
-    begun_ = true;
-  }
-
-  void finish() const {
-    for (i64 j = 0; begun_ && j < size_; ++j) recent_[j] += earlier_[j];
-  }
-
- private:
-  float* recent_;
-  double* earlier_;
-  i64 size_, interval_, tokens_ = 0;
-  bool begun_ = false;
-};
 
 }  // namespace mklrnn

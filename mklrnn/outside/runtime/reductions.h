@@ -1,0 +1,84 @@
+// Sums and maxima of a block of reals. Sums are doubles, as in Theano. A NaN wins a maximum.
+#pragma once
+
+#include "functions.h"
+#include "request.h"
+#include "sums.h"
+
+namespace mklrnn {
+
+enum class Reduction { none, sum, max };
+
+constexpr int kDoubleLanes = kVectorBytes / sizeof(double);
+
+// What becomes of the rows and the columns of a block.
+struct BlockReduction {
+  bool reduces_rows, reduces_width;
+  bool as_one_row;  // whether all its rows are taken as one
+  bool in_order;    // whether the numbers of a row go to its result one by one, as those of a column do
+};
+
+template <Reduction kHow>
+struct Reducer {
+  static constexpr double kIdentity = kHow == Reduction::sum ? 0 : -__builtin_inf();
+
+  template <class T>
+  static MKLRNN_INLINE T combine(T a, T b) {
+    if constexpr (kHow == Reduction::sum) return a + b;
+    else return b != b ? b : b > a ? b : a;
+  }
+
+  // Combines a block with `results`, which lack its reduced axes.
+  static void take(double* results, const real* values, i64 rows, i64 width, BlockReduction how) {
+    if (how.as_one_row) {
+      width *= rows;
+      rows = 1;
+    }
+    if (!how.reduces_width) return take_columns(results, values, rows, width);
+    for (i64 i = 0; i < rows; ++i, values += width) {
+      double& result = results[how.reduces_rows ? 0 : i];
+      result = how.in_order ? in_order(result, values, width) : combine(result, of_row(values, width));
+    }
+  }
+
+  template <class T>
+  static MKLRNN_INLINE void take_columns(double* results, const T* values, i64 rows, i64 width) {
+    const i64 whole = width - width % kDoubleLanes;
+    constexpr Whole<kDoubleLanes> kAll;
+    for (i64 i = 0; whole && i < rows; ++i)
+      for (i64 j = 0; j < whole; j += kDoubleLanes)
+        store(results + j,
+              combine(load(results + j, kAll), convert<double>(load(values + i * width + j, kAll))), kAll);
+    if (whole == width) return;
+    const First<kDoubleLanes> rest = {width - whole};
+    auto last = load(results + whole, rest);
+    for (i64 i = 0; i < rows; ++i)
+      last = combine(last, convert<double>(load(values + i * width + whole, rest)));
+    store(results + whole, last, rest);
+  }
+
+ private:
+  static MKLRNN_INLINE double in_order(double result, const real* values, i64 count) {
+    for (i64 i = 0; i < count; ++i) result = combine<double>(result, values[i]);
+    return result;
+  }
+
+  static MKLRNN_INLINE double of_row(const real* values, i64 width) {
+    if constexpr (kHow == Reduction::sum) {
+      return row_sum<double, real>(
+          width, MKLRNN_BODY { return load(values + j, lanes); });
+    } else {
+      Vec top = splat(kIdentity);
+      Mask nans = {};
+      for_vectors(
+          width, MKLRNN_BODY {
+            const Vec v = only(load(values + j, lanes), lanes, kIdentity);
+            top = v > top ? v : top;
+            nans |= v != v;
+          });
+      return any(nans) ? __builtin_nan("") : reduce_lanes(top, [](auto a, auto b) { return a > b ? a : b; });
+    }
+  }
+};
+
+}  // namespace mklrnn
