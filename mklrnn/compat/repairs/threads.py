@@ -53,10 +53,10 @@ def keep_frozen(function: Any, duplicate: Any) -> None:
 
 
 def inputs_at_rest(function: Any) -> list[Any]:
-    """Its containers, without the arguments of a call that may be under way."""
-    containers = list(function.input_storage)
+    """Its containers, without the arguments of a call. Another function may share that of a default."""
+    containers, is_busy = list(function.input_storage), not hasattr(function._calls, "is_idle")
     for i, (required, refeed, default) in enumerate(function.defaults):
-        if required or refeed:
+        if required or (refeed and is_busy):
             containers[i] = copy.copy(containers[i])
             containers[i].storage = [None]
             containers[i].data = default
@@ -133,7 +133,10 @@ def _idle_replica(function: Any) -> Any:
             return replicas.pop()  # one may have come back meanwhile
         except IndexError:
             pass
-        return _replica(function, [container.storage for container in inputs_at_rest(function)])
+        inputs = zip(function.input_storage, function.defaults, strict=True)
+        return _replica(
+            function, [[None] if required or refeed else x.storage for x, (required, refeed, _) in inputs]
+        )
 
 
 def _replica(function: Any, input_storage: list[list[Any]]) -> Any:
