@@ -14,8 +14,7 @@ from ..cell import reference
 from ..cell.ir.dtypes import FLOATS
 from ..cell.ir.layout import Layout
 from ..cell.passes.codes import filters_of, in_codes, tables_of
-from ..kernel.build import engines, instructions, libraries
-from ..kernel.build.toolchain import Library
+from ..kernel.build import engines, libraries
 from ..kernel.call import NativeCall
 from . import native
 from .formats import CodedConstant, format_of
@@ -138,11 +137,6 @@ class _FrozenCall(NativeCall):
             in_codes(layout, dtypes), keeper.dtype, native.toolchain(), keeper.kind, last_operands=scales
         )
         self._keeper = keeper
-
-    def _libraries_for_later(self) -> list[Library]:
-        """A server may have no compiler."""
-        usual = engines.usual().library(self._dtype)
-        return [usual, instructions.LIBRARY, *self._variants.libraries_for_any_size()]
 
     def _engine_address(self, engine: engines.Engine) -> int:
         return self._keeper.address
