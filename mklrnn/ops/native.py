@@ -6,6 +6,7 @@ import contextlib
 import contextvars
 import functools
 import shlex
+import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -47,19 +48,27 @@ def _toolchain(compiler: str, flags: str, folder: str) -> Toolchain:
 
 
 def register() -> None:
-    stock = theano.compile.FunctionMaker.create
+    stock_create, stock_link = theano.compile.FunctionMaker.create, gof.LocalLinker.make_thunk
+    settings_of: weakref.WeakKeyDictionary[Any, dict[str, Any]] = weakref.WeakKeyDictionary()
 
-    @functools.wraps(stock)
+    @functools.wraps(stock_create)
     def create(maker: Any, *arguments: Any, **options: Any) -> Any:
         toolchain()  # so that a function with no Op of ours leaves a record too
+        settings_of.pop(maker.linker, None)
         # The step of a scan is linked within its function.
         token = _links_frozen_function.set(_links_frozen_function.get() or getattr(maker, "is_frozen", False))
         try:
-            return stock(maker, *arguments, **options)
+            return stock_create(maker, *arguments, **options)
         finally:
             _links_frozen_function.reset(token)
 
-    theano.compile.FunctionMaker.create = create
+    @functools.wraps(stock_link)
+    def make_thunk(linker: Any, *arguments: Any, **options: Any) -> Any:
+        # A function is linked again for each further thread that calls it, which must get the same bits.
+        with settings.settled_in(settings_of.setdefault(linker, {})):
+            return stock_link(linker, *arguments, **options)
+
+    theano.compile.FunctionMaker.create, gof.LocalLinker.make_thunk = create, make_thunk
 
 
 def _leave_record(tools: Toolchain) -> None:

@@ -242,3 +242,12 @@ def test_a_full_disk_stops_no_call_of_a_function_that_has_answered(monkeypatch, 
     assert "runs slowly in Python" in warning and "No space left on device" in warning
     with pytest.raises(SetupError, match="cannot write to its cache folder"):
         compile_rnn()
+
+
+def test_a_function_that_is_linked_again_keeps_its_settings_and_a_new_one_does_not(monkeypatch):
+    function = compile_rnn()
+    monkeypatch.setenv("MKLRNN_NUM_THREADS", "many")
+    monkeypatch.setenv("MKLRNN_ENGINE", "fast")
+    function.maker.linker.make_thunk()
+    with pytest.raises(SetupError, match="set it to"):
+        function.copy()

@@ -2,14 +2,44 @@
 
 from __future__ import annotations
 
+import contextlib
+import contextvars
+import functools
 import os
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any, TypeVar
 
 from . import machine
 from .libraries import ENGINES
 from .toolchain import SetupError
 
+_Value = TypeVar("_Value")
+_settled: contextvars.ContextVar[dict[str, Any]] = contextvars.ContextVar("settled")
 
+
+@contextlib.contextmanager
+def settled_in(known: dict[str, Any]) -> Iterator[None]:
+    """Within it, a setting is read only if `known` lacks it, and is kept there. An outer use prevails."""
+    token = _settled.set(_settled.get(known))
+    try:
+        yield
+    finally:
+        _settled.reset(token)
+
+
+def _setting(read: Callable[[], _Value]) -> Callable[[], _Value]:
+    @functools.wraps(read)
+    def value() -> _Value:
+        known: dict[str, _Value] = _settled.get({})
+        if read.__name__ not in known:
+            known[read.__name__] = read()
+        return known[read.__name__]
+
+    return value
+
+
+@_setting
 def requested_engine() -> str:
     name = os.environ.get("MKLRNN_ENGINE", "").strip().lower() or "auto"
     if name not in ("auto", *ENGINES):
@@ -17,6 +47,7 @@ def requested_engine() -> str:
     return name
 
 
+@_setting
 def thread_count() -> int:
     if text := os.environ.get("MKLRNN_NUM_THREADS", "").strip():
         if not (count := _positive(text)):
