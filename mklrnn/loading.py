@@ -130,7 +130,9 @@ def _unpacked(file: IO[bytes]) -> Stream:
 
 
 def _load(file: IO[bytes], stream: Stream, unpickle: Unpickle) -> Any:
-    head = stream.head(_HEAD)
+    head = stream.head(2)
+    if not head.startswith(b"\x80"):  # Waiting for more could block a pipe that brings short pickles.
+        head = stream.head(_HEAD)
     if head.startswith(_ZIP):
         return _load_archive(file, stream, unpickle)
     if head.startswith(np.lib.format.MAGIC_PREFIX):

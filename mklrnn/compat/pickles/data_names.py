@@ -27,8 +27,6 @@ import numpy as np
 from .old_pickles import GPU_ARRAYS
 from .sparse import is_sparse
 
-MAX_FIELDS = 100_000
-
 
 def refuse(what: str) -> NoReturn:
     raise pickle.UnpicklingError(
@@ -70,39 +68,6 @@ def _random_state(name: str = "MT19937", constructor: object = None) -> Any:
 
 def _generator(name: str, constructor: object = None) -> Any:
     return np.random.Generator(_bit_generator(name))
-
-
-def _count_fields(dtype: np.dtype[Any], room: int = MAX_FIELDS, depth: int = 0) -> int:
-    """Returns the room that is left."""
-    if room <= 0 or depth > 32:
-        raise pickle.UnpicklingError(f"a dtype in it has more than 32 levels or {MAX_FIELDS:,} fields")
-    for part in [dtype.base] if dtype.subdtype else [dtype[name] for name in dtype.names or ()]:
-        room = _count_fields(part, room - 1, depth + 1)
-    return room
-
-
-def built_dtype(plain: np.dtype[Any], state: Any) -> np.dtype[Any]:
-    """From its description alone. The state also has sizes and flags, which NumPy would believe."""
-    _, order, subarray, names, fields, size, *rest = state
-    if subarray is None and names is None:
-        if plain.kind in "mM":
-            unit, count = rest[-1][1][:2]
-            unit = str(unit, "ascii") if isinstance(unit, bytes) else unit
-            plain = plain if unit == "generic" else np.dtype(f"{plain.kind}8[{count:d}{unit:s}]")
-        return plain.newbyteorder(order)
-    parts = [subarray] if subarray else [fields[str.__str__(name)] for name in names]
-    room = MAX_FIELDS
-    for part in parts:
-        room = (
-            _count_fields(part[0], room - 1, 1)
-            if isinstance(part[0], np.dtype)
-            else refuse("a field of no dtype")
-        )
-    if subarray:
-        return np.dtype((subarray[0], tuple(map(int, subarray[1]))))
-    formats, offsets, titles = ([(*part, None)[i] for part in parts] for i in range(3))
-    layout = {"names": names, "formats": formats, "offsets": offsets, "titles": titles, "itemsize": size}
-    return np.dtype((plain.type, layout))
 
 
 class Fields:
@@ -213,15 +178,26 @@ STAND_INS: dict[tuple[str, str], Callable[..., Any]] = {
 WITH_FIELDS = (Fields, argparse.Namespace, optparse.Values, types.SimpleNamespace, collections.OrderedDict)
 _BLANK = (object, Shared, Fields, argparse.Namespace, optparse.Values, types.SimpleNamespace)
 
+
+def _text(pattern: str) -> type:
+    """A type whose instances are the strings that match."""
+
+    class Matching(type):
+        def __instancecheck__(cls, value: object) -> bool:
+            return isinstance(value, str) and bool(re.fullmatch(pattern, value))
+
+    return Matching("Text", (), {})
+
+
 _RAW, _ITEMS, _NONE = (bytes, str), (list, tuple), type(None)
 _INDEX = (int, float, str, np.generic, _NONE)
 
-# For each argument, its types or the pattern of its text. None of them stands for a size, or for more items
+# The types of each argument. None of them stands for a size, or for more items
 # than it holds, as a `range` does. What is not here may be mentioned, and not called.
 _SIGNATURES: dict[Any, tuple[Any, ...]] = {
     **dict.fromkeys([*_BLANK, random.Random], ()),
     **dict.fromkeys([set, frozenset, collections.OrderedDict], (_ITEMS,)),
-    **dict.fromkeys([bytes, bytearray], (_RAW, re.compile("latin-?1"))),
+    **dict.fromkeys([bytes, bytearray], (_RAW, _text("latin-?1"))),
     **dict.fromkeys([datetime.date, datetime.datetime, datetime.time], (_RAW, datetime.tzinfo)),
     **dict.fromkeys([range, datetime.timedelta], (int, int, int)),
     **dict.fromkeys(_PATHS.values(), (str,) * 1000),
@@ -234,10 +210,10 @@ _SIGNATURES: dict[Any, tuple[Any, ...]] = {
     copyreg._reconstructor: (type, type, (dict, _NONE)),  # type: ignore[attr-defined]
     datetime.timezone: (datetime.timedelta, str),
     decimal.Decimal: (str,),
-    fractions.Fraction: ((int, re.compile(r"-?\d+(/\d+)?")), int),
+    fractions.Fraction: ((int, _text(r"-?\d+(/\d+)?")), int),
     array.array: (str, (list, *_RAW)),
     array._array_reconstructor: (type, str, int, bytes),  # type: ignore[attr-defined]
-    np.dtype: ((re.compile(r"[a-zA-Z]\d*"), type), int, int),
+    np.dtype: ((_text(r"[a-zA-Z]\d{0,8}"), type), int, int),
     np.float32(0).__reduce__()[0]: (np.dtype, (*_RAW, np.ndarray)),
     _latin1: (str, str),
     _empty_array: (type, object, object),
@@ -247,21 +223,13 @@ _SIGNATURES: dict[Any, tuple[Any, ...]] = {
 }
 
 
-def _fits(value: object, kind: Any) -> bool:
-    if type(kind) is tuple:
-        return any(_fits(value, choice) for choice in kind)
-    if type(kind) is re.Pattern:
-        return isinstance(value, str) and bool(kind.fullmatch(value))
-    return isinstance(value, kind)
-
-
 def check_call(function: Any, arguments: Any) -> None:
     if not callable(function) or type(arguments) not in _ITEMS:
         raise pickle.UnpicklingError(f"it is damaged: it calls a {type(function).__name__}")
     signature = _SIGNATURES.get(function)
     if signature is None and not (isinstance(function, type) and is_sparse(function) and not arguments):
         refuse(f"a call of {function.__name__}")
-    if len(arguments) > len(signature or ()) or not all(map(_fits, arguments, signature or ())):
+    if len(arguments) > len(signature or ()) or not all(map(isinstance, arguments, signature or ())):
         refuse(f"a call of {function.__name__} that could fill the memory")
     if function is copyreg._reconstructor:  # type: ignore[attr-defined]
         kind, base, _ = arguments

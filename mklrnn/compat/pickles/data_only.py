@@ -19,13 +19,14 @@ from .data_names import (
     STAND_INS,
     WITH_FIELDS,
     Shared,
-    built_dtype,
     built_shared,
     check_call,
     refuse,
 )
+from .dtypes import built_dtype
 from .limits import Handler, LimitedUnpickler, Nest
-from .sparse import is_sparse, sparse_class
+from .old_pickles import Unpickler
+from .sparse import entries_of, is_sparse, sparse_class
 from .streams import Stream
 
 # Calls and states copy their arguments, and a file can refer to one argument many times.
@@ -34,6 +35,8 @@ _ITEM_BYTES = 32
 
 _LISTS = (list, collections.deque)
 _DICTS = (dict, collections.OrderedDict, collections.defaultdict, collections.Counter)
+_SIZED = (bytes, str, np.ndarray)
+_REBUILT = (np.dtype, Shared)
 _RANDOM = (np.random.RandomState, np.random.Generator, np.random.BitGenerator)
 _FREED_BY_RECURSION = (np.ndarray, collections.deque, collections.defaultdict)
 
@@ -52,7 +55,7 @@ def _filling(opcode: bytes, kinds: tuple[type, ...], count: int | None = None) -
     def load(self: "DataUnpickler") -> None:
         stack = self.stack
         holder, items = (stack[-count - 1], stack[-count:]) if count else (self.metastack[-1][-1], stack)
-        if type(holder) not in kinds:
+        if type(holder) not in kinds and type(entries_of(holder)) not in kinds:
             refuse(f"items for a {type(holder).__name__}")
         self._hold(holder, items)
         stock(self)
@@ -105,10 +108,9 @@ class DataUnpickler(LimitedUnpickler):
         return super().find_class(module, name)
 
     def _hold(self, holder: object, items: Iterable[object]) -> None:
-        depth = 1
-        for inner in self._place(items):
-            if inner.depth >= depth:
-                depth = inner.depth + 1
+        depth, _ = self._place(items)
+        if depth == 1 and type(holder) in (list, dict):
+            return
         nest = self._nests.get(id(holder))
         if nest is None:
             self._nests[id(holder)] = Nest(holder, depth)
@@ -116,10 +118,11 @@ class DataUnpickler(LimitedUnpickler):
                 self._measure_tuple(holder)
         elif not nest.is_placed:
             nest.depth = max(nest.depth, depth)
-        elif depth > nest.depth and isinstance(holder, _FREED_BY_RECURSION):
-            self._late_depth += depth - nest.depth
-            nest.depth = depth
-        self._check_depth(depth + self._late_depth)
+        elif isinstance(holder, _FREED_BY_RECURSION) and (added := depth - nest.depth - nest.late_depth) > 0:
+            nest.late_depth += added
+            self._late_depth += added
+        if depth > 1:
+            self._check_depth(depth + self._late_depth)
 
     def _spend(self, size: int) -> None:
         self._copied_bytes += size
@@ -128,15 +131,14 @@ class DataUnpickler(LimitedUnpickler):
 
     def _copied(self, arguments: Iterable[Any]) -> list[Any]:
         """Counts the bytes that a copy takes, and returns what it may hold."""
-        items, size = list(arguments), 0
+        items, size = [*arguments], 0
         for argument in arguments:
-            if isinstance(argument, (bytes, str)):
-                size += len(argument)
-            elif isinstance(argument, np.ndarray):
-                size += argument.nbytes
-            elif isinstance(argument, (list, tuple, dict)) and not is_sparse(type(argument)):
+            kind = type(argument)
+            if kind is tuple or kind is list or kind in _DICTS:
                 size += _ITEM_BYTES * len(argument)
                 items += argument
+            elif kind is not int and isinstance(argument, _SIZED):
+                size += argument.nbytes if isinstance(argument, np.ndarray) else len(argument)
         self._spend(size)
         return items
 
@@ -160,7 +162,10 @@ class DataUnpickler(LimitedUnpickler):
         if type(state) not in (tuple, dict):
             refuse(f"a {type(state).__name__} for a state")
         items = self._copied(state.values() if type(state) is dict else state)
-        if isinstance(instance, np.dtype | Shared):
+        if isinstance(instance, np.ndarray) and not instance.size:
+            self._check_array(state)
+            Unpickler._load_build(self)
+        elif isinstance(instance, _REBUILT):
             new = built_shared(state) if isinstance(instance, Shared) else built_dtype(instance, state)
             self.stack[-2:] = [new]
             key = next((key for key in reversed(self.memo) if self.memo[key] is instance), None)
@@ -170,14 +175,13 @@ class DataUnpickler(LimitedUnpickler):
         else:
             if isinstance(instance, _RANDOM):
                 _check_position(state)
-            elif isinstance(instance, np.ndarray) and not instance.size:
-                self._check_array(state)
             elif is_sparse(type(instance)):
                 self._spend(_ITEM_BYTES * sum(map(len, state.get("rows", ()))))  # Those of a `lil_matrix`.
             elif type(instance) is not random.Random:
                 refuse(f"a state for a {type(instance).__name__}")
             super()._load_build()
-        self._hold(self.stack[-1], items)
+        if not isinstance(instance, np.dtype):  # It has limits of its own.
+            self._hold(self.stack[-1], items)
 
     def _keep_own_attributes(self, matrix: Any, state: dict[str, Any]) -> None:
         """They could be among those that SciPy believes."""

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.lib import format as npy
 
+from .dtypes import check_dtype
 from .streams import Stream
 
 MAX_HEADER = 65_535
@@ -27,13 +28,17 @@ def _read_header(stream: Stream) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
         raise UnpicklingError("it is truncated or damaged, in the header of an array")
     if version == 3:  # It differs from 2 in its encoding alone.
         header = header.decode().encode("ascii", "backslashreplace")
-    with warnings.catch_warnings(action="ignore"):  # That Python 2 wrote it.
-        file = io.BytesIO(len(header).to_bytes(4, "little") + header)
-        return npy.read_array_header_2_0(file, max_header_size=len(header))
+    file = io.BytesIO(len(header).to_bytes(4, "little") + header)
+    try:
+        with warnings.catch_warnings(action="ignore"):  # That Python 2 wrote it.
+            return npy.read_array_header_2_0(file, max_header_size=len(header))
+    except MemoryError:  # Python's parser says so of deep nesting.
+        raise UnpicklingError("it is damaged: the header of an array nests too deep") from None
 
 
 def read_array(stream: Stream, unpickle: Callable[[Stream], Any]) -> np.ndarray:
     shape, is_fortran, dtype = _read_header(stream)
+    check_dtype(dtype)
     if dtype.hasobject:
         array = unpickle(stream)
         if not isinstance(array, np.ndarray) or array.shape != shape:

@@ -35,6 +35,9 @@ class _Undecoded(str):
     """A string that is no text in the file's encoding, with one character for each byte."""
 
 
+_STRINGS = {str, _Undecoded}
+
+
 class NotPlain(Exception):
     """The unpickler that is written in C cannot read this pickle."""
 
@@ -116,11 +119,12 @@ class Unpickler(pickle._Unpickler):
         self._start = False
         return data
 
-    def _read_line(self, limit: int = -1) -> bytes:
-        line = self._file.readline(limit)
+    def _read_line(self) -> bytes:
+        return self._whole(self._file.readline())
+
+    def _whole(self, line: bytes) -> bytes:
         if not line.endswith(b"\n"):
-            too_long = f"it has a number or a name of more than {limit:,} bytes"
-            raise pickle.UnpicklingError(too_long if len(line) == limit else "the pickle is truncated")
+            raise pickle.UnpicklingError("the pickle is truncated")
         # Python 2 on Windows ended lines with CR LF, if the file was opened as text.
         if self._windows is None:
             self._windows = line.endswith(b"\r\n")
@@ -186,7 +190,7 @@ class Unpickler(pickle._Unpickler):
         is_old = (
             isinstance(instance, np.ndarray)
             and isinstance(state, tuple)
-            and any(isinstance(x, str) for x in state[:5])
+            and not _STRINGS.isdisjoint(map(type, state[:5]))
         )
         if is_old:
             self.stack[-1] = tuple(map(self._raw, state))

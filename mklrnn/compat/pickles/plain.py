@@ -6,10 +6,12 @@ show that the pickle names no class and is within the limits. They may doubt a g
 whatever they doubt is left to `LimitedUnpickler`.
 """
 
+import contextlib
 import functools
 import gc
 import pickle
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from .old_pickles import NotPlain
@@ -19,10 +21,10 @@ _WINDOW = BLOCK // 4
 _MAX_LONG_STRINGS = 1 << 24  # in bytes. Beyond it they are not worth holding twice.
 
 _LINE = rb"[^\n]*+(?<!\r)\n"
-_SCALAR = rb"K.|M..|[U\x8cC\x8a](?:%s)|[XTB](?=.\0\0\0)(?:%s)|J....|G.{8}|[ISVFL]%s|[N)\x88\x89]" % (
-    *(b"|".join(b"\\x%02x.{%d}" % (size, size + zeros) for size in range(256)) for zeros in (0, 3)),
-    _LINE,
-)
+_SHORT, _LONG = (b"|".join(b"\\x%02x.{%d}" % (n, n + zeros) for n in range(256)) for zeros in (0, 3))
+# A choice that begins with a literal is the quickest to pass over.
+_NUMBER = rb"K.|M..|J....|G.{8}|I%s" % _LINE
+_OTHER_SCALAR = rb"[\x8cUC\x8a](?:%s)|[XTB](?=.\0\0\0)(?:%s)|[SVFL]%s|[N)\x88\x89]" % (_SHORT, _LONG, _LINE)
 _GET = rb"h.|j....|g\d{1,9}\n"
 _FRAME = rb"\x95.{8}"
 _OPEN, _TUPLES, _CLOSE = b"]}\x8f", b"\x85\x86\x87", b"eu\x90ldt\x91"
@@ -34,6 +36,7 @@ def _run(*choices: bytes) -> bytes:
     return rb"(?:%s|\b\B)*+" % b"|".join(choices)
 
 
+@functools.cache
 def _put(protocol: int, bits: int) -> bytes:
     """A store in the memo, at an index below about 2**bits."""
     if protocol >= 4:
@@ -45,10 +48,16 @@ def _put(protocol: int, bits: int) -> bytes:
 
 
 @functools.cache
-def _structure_pattern(put: bytes) -> re.Pattern[bytes]:
-    """Finds the opcodes that make or fill containers, and last whatever it cannot read."""
-    item = rb"(?:%s|%s)(?:%s|)[as]?+" % (_SCALAR, _GET, put)
-    return re.compile(rb"%s([%s]|.*)" % (_run(item, put, _FRAME), re.escape(_STRUCTURE)), re.S)
+def _structure_pattern(put: bytes, reads_gets: bool) -> re.Pattern[bytes]:
+    """Finds the opcodes that make or fill containers, and last whatever it cannot read.
+
+    Of APPEND and SETITEM it finds those that stand for the end of a list or a dict: all but one in each row
+    of them, and the one that follows a batch.
+    """
+    gets = [_GET] if reads_gets else []
+    empty = rb"\([ld](?:%s)[as](?![as])" % put
+    passed = _run(_NUMBER, *gets, put, rb"a(?![as])|s(?![as])", _OTHER_SCALAR, _FRAME, empty)
+    return re.compile(rb"%s([eu][as]|[%s]|.*)" % (passed, re.escape(_STRUCTURE)), re.S)
 
 
 @functools.cache
@@ -56,11 +65,11 @@ def _memo_patterns(put: bytes) -> tuple[re.Pattern[bytes], re.Pattern[bytes]]:
     """One finds the references that may end in a tuple. The other finds the stores, each with its value if
     that is no tuple."""
     other = rb"[%s]|%s" % (re.escape(_STRUCTURE), _FRAME)
-    batch = rb"\(%s[eu\x90]|(?:%s)[as]" % (_run(_GET, put, _SCALAR, _FRAME), _GET)
-    gets = rb"%s(%s|\Z)" % (_run(batch, put, _SCALAR, other), _GET)
-    value = rb"(?:%s|[\]}\x8fld])" % _SCALAR
-    unstored = _run(_GET, rb"%s(?!%s)" % (value, put), rb"(?![\]}\x8fld])(?:%s)" % other)
-    return re.compile(gets, re.S), re.compile(rb"%s(%s|%s(?:%s)|\Z)" % (unstored, put, value, put), re.S)
+    batch = rb"\(%s[eu\x90]|h.[as]|j....[as]|g\d+\n[as]" % _run(_GET, put, _NUMBER, _OTHER_SCALAR, _FRAME)
+    gets = rb"%s(%s|\Z)" % (_run(_NUMBER, put, batch, other, _OTHER_SCALAR), _GET)
+    stored = rb"(?:%s|[\]}\x8fld])" % _OTHER_SCALAR
+    unstored = _run(_GET, _NUMBER, rb"(?![\]}\x8fld])(?:%s)" % other, rb"%s(?!%s)" % (stored, put))
+    return re.compile(gets, re.S), re.compile(rb"%s(%s|%s(?:%s)|\Z)" % (unstored, put, stored, put), re.S)
 
 
 def _index(token: bytes) -> int:
@@ -75,11 +84,10 @@ class _Depth:
         self._limit = limit
         # For each mark: the containers that are open, their peak, the tuples, and the depth within.
         self._marks = [(0, 0, 0, 0)]
-        self._last = 0
         self.tuples = 0
 
     def follow(self, opcodes: bytes) -> None:
-        marks, last = self._marks, self._last
+        marks = self._marks
         opened, peak, tuples, inner = marks.pop()
         for opcode in opcodes:
             if opcode == 40:  # (
@@ -88,7 +96,7 @@ class _Depth:
             elif opcode in _TUPLES:
                 tuples += 1
             elif opcode in b"as":
-                opened -= opened > 0 and last not in b"\x85\x86\x87t\x91"
+                opened -= opened > 0
             else:
                 if opcode in _CLOSE:
                     depth = peak + tuples + inner + (opcode in b"t\x91")
@@ -99,11 +107,9 @@ class _Depth:
                 if opcode in b"]}\x8fld":
                     opened += 1
                     peak = opened if opened > peak else peak
-            last = opcode
         marks.append((opened, peak, tuples, inner))
-        self._last = last
-        self.tuples += sum(map(opcodes.count, _TUPLES + b"t\x91"))
-        if len(marks) > 100 or peak + tuples + inner > self._limit:
+        self.tuples += len(opcodes) - len(opcodes.translate(None, _TUPLES + b"t\x91"))
+        if len(marks) > 100 or max(sum(mark[1:]) for mark in marks) > self._limit:
             raise NotPlain
 
 
@@ -118,13 +124,14 @@ def _scan(stream: Stream, data: bytearray, depth: _Depth) -> int:
 
     fill(2)
     protocol, start = (data[1], 2) if data[0] == pickle.PROTO[0] else (0, 0)
-    position, spans, long_strings = start, [], 0
+    position, spans, long_strings, has_gets = start, [], 0, False
     while True:
         put = _put(protocol, max(position.bit_length() - 2, 20))
         end = min(len(data), position + _WINDOW)
-        tokens = _structure_pattern(put).findall(data, position, end)[:-1]
+        tokens = _structure_pattern(put, has_gets).findall(data, position, end)[:-1]
         rest = tokens.pop() if tokens and tokens[-1][0:1] not in _STRUCTURE else b""
-        depth.follow(b"".join(tokens))
+        if tokens:
+            depth.follow(b"".join(tokens))
         position = end - len(rest)
         if rest.startswith(pickle.STOP):
             break
@@ -136,11 +143,13 @@ def _scan(stream: Stream, data: bytearray, depth: _Depth) -> int:
             if long_strings > max(_MAX_LONG_STRINGS, position // 2):
                 raise NotPlain
             fill(position + 1)
+        elif not has_gets and rest[:1] in (pickle.BINGET, pickle.LONG_BINGET, pickle.GET):
+            has_gets = True
         elif len(rest) == _WINDOW or rest[:1] in (pickle.GLOBAL, pickle.STACK_GLOBAL, pickle.INST):
             raise NotPlain
         else:
             fill(end + 1)
-    if depth.tuples > 1:
+    if has_gets and depth.tuples > 1:
         _check_references(data, [*spans, (start, position)], put)
     return position + 1
 
@@ -158,21 +167,26 @@ def _check_references(data: bytearray, spans: list[tuple[int, int]], put: bytes)
             raise NotPlain
 
 
+@contextlib.contextmanager
+def paused_collector() -> Iterator[None]:
+    """It would go through the new containers again and again."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
 def load_plain(stream: Stream, encoding: str, max_depth: int) -> Any:
     """Or raise `NotPlain`, with the stream where it was."""
-    data, collects = bytearray(), gc.isenabled()
-    try:
+    data = bytearray()
+    with contextlib.suppress(NotPlain):
         size = _scan(stream, data, _Depth(max_depth))
-        gc.disable()  # It would go through the new containers again and again.
-        try:
+        with contextlib.suppress(Exception), paused_collector():
             result = pickle.loads(data, encoding=encoding)
-        except Exception:
-            raise NotPlain from None
-    except NotPlain:
-        stream.put_back(data)
-        raise
-    finally:
-        if collects:
-            gc.enable()
-    stream.put_back(data[size:])
-    return result
+            stream.put_back(data[size:])
+            return result
+    stream.put_back(data)
+    raise NotPlain

@@ -3,6 +3,7 @@
 SciPy's C++ code believes a matrix's indices, and unpickling does not check them.
 """
 
+import functools
 import re
 from pickle import UnpicklingError
 from typing import Any
@@ -21,8 +22,16 @@ def sparse_class(module: str, name: str) -> type | None:
     return getattr(scipy.sparse, name)
 
 
+@functools.lru_cache(256)
 def is_sparse(kind: type) -> bool:
     return sparse_class(kind.__module__, kind.__name__) is kind
+
+
+def entries_of(holder: Any) -> Any:
+    """Where a file's keys and values go. An old `dok_matrix` was given them before its shape."""
+    if type(holder) is not dict and is_sparse(type(holder)) and "_shape" not in vars(holder):
+        return vars(holder).setdefault("_dict", {})
+    return holder
 
 
 def _require(holds: Any, fault: str) -> None:
@@ -108,8 +117,8 @@ def restore_sparse(blank: Any, state: dict[str, Any]) -> None:
     _require(type(shape) is tuple, "no shape")
     _check_indices(list(shape), 1 << 63)
     _require(isinstance(state.get("dtype", np.dtype(float)), np.dtype), "no dtype")
-    if isinstance(blank, dict):  # An earlier `dok_matrix` was itself the dict of its entries.
-        state = {"_dict": dict(dict.items(blank))} | state
+    entries = dict(dict.items(blank)) if isinstance(blank, dict) else {}  # A `dok_matrix` was once that dict.
+    state = {"_dict": vars(blank).pop("_dict", entries)} | state
     build = _BUILDERS.get(type(blank).__name__[:3], _compressed)
     matrix = build(type(blank), tuple(map(int, shape)), state)
     vars(blank).update(vars(matrix))

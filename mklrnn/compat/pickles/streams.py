@@ -31,6 +31,7 @@ class Stream(io.RawIOBase):
         self.max_size = max_size
         self.position = 0
         self._source = source
+        self._fills_buffers = isinstance(source, io.BufferedReader | io.BytesIO)  # Others make a copy first.
         self._put_back = bytearray()
         self._peeked = 0  # Bytes that were passed on, and that the source still has before it.
 
@@ -41,6 +42,9 @@ class Stream(io.RawIOBase):
         return self.position
 
     def readinto(self, buffer: Any) -> int:
+        if len(buffer) > BLOCK and not (self._put_back or self._peeked) and self._fills_buffers:
+            self.position += (count := self._source.readinto(buffer))
+            return count
         data = self.read(len(buffer))
         buffer[: len(data)] = data
         return len(data)

@@ -1,11 +1,18 @@
 """By default `mklrnn.load` builds data, and calls nothing else."""
 
 import argparse
+import array
 import collections
+import copyreg
 import datetime
+import decimal
+import fractions
 import io
+import optparse
+import pathlib
 import pickle
 import random
+import types
 import zipfile
 
 import numpy as np
@@ -52,12 +59,20 @@ def test_containers_numbers_and_options(protocol):
         datetime.datetime(2016, 1, 2),
         np.str_("é"),
     ]
+    data += [pathlib.Path("/a/é b"), pathlib.PureWindowsPath("c:/a"), types.SimpleNamespace(a=[1]), b""]
+    data += [
+        decimal.Decimal("0.1"),
+        fractions.Fraction(-1, 3),
+        array.array("f", [1]),
+        optparse.Values({"a": 1}),
+    ]
+    data += [datetime.time(1, tzinfo=datetime.UTC), datetime.timedelta(1), np.ndarray, "x" * 100_000]
     loaded = loads(pickle.dumps(data, protocol))
     assert loaded == data and list(map(type, loaded)) == list(map(type, data))
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
-def test_arrays_and_random_states(protocol):
+def test_arrays_and_random_states(protocol, tmp_path):
     record = np.array([(1, [2, 3], "a", None)], [("i", ">i2"), ("v", "f4", 2), ("s", "U2"), ("o", "O")])
     arrays = [
         np.eye(2, 3).T,
@@ -72,10 +87,20 @@ def test_arrays_and_random_states(protocol):
         np.array(["2016-01-02"], "M8[D]"),
         np.arange(3).astype(">f8"),
     ]
+    titled = np.dtype([(("title", "a"), "i1"), ("b", [("c", "f8")])])
+    arrays += [
+        np.rec.array(record),
+        np.rec.array([(1, 2.0)], "i4,f8")[0],
+        np.ones(1, titled),
+        np.char.array(["a"]),
+    ]
+    np.eye(2).tofile(tmp_path / "mapped")
+    arrays += [np.memmap(tmp_path / "mapped", "f8", "r")]
     states = np.random.RandomState(1), np.random.default_rng(1), random.Random(1)
     stored = pickle.dumps((arrays, states), protocol)
     loaded, generators = loads(stored)
     assert list(map(repr, loaded)) == list(map(repr, pickle.loads(stored)[0]))
+    assert list(map(type, loaded)) == list(map(type, arrays))
     assert [x.random() for x in generators] == [x.random() for x in states]
 
 
@@ -111,6 +136,27 @@ def test_any_other_name_is_refused_before_it_is_called(module, name, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+CALLS = [b"%s(%stR", b"(%s%so", b"%s(%st\x81", b"%s(%st}\x92"]
+
+
+@pytest.mark.parametrize(
+    "name, arguments",
+    [
+        (b"builtins\nbytearray", b"I300000000\n"),
+        (b"builtins\nbytes", b"I300000000\n"),
+        (b"builtins\nset", b"cbuiltins\nrange\n(I300000000\ntR"),
+        (b"fractions\nFraction", b"V1e300000000\n"),
+        (b"numpy\nndarray", b"I300000000\n"),
+        (b"numpy\ndtype", b"V300000000f8,f8\n"),
+        (b"scipy.sparse\nlil_matrix", b"(I300000000\nI1\nt"),
+    ],
+)
+def test_no_opcode_calls_with_a_size(name, arguments):
+    for stored in [call % (b"c%s\n" % name, arguments) for call in CALLS] + [b"(%si%s\n" % (arguments, name)]:
+        with pytest.raises(pickle.UnpicklingError, match="more than data"):
+            loads(stored + b".")
+
+
 def test_a_graph_needs_trust():
     stored = pickle.dumps(T.dscalar("x") + 1)
     with pytest.raises(pickle.UnpicklingError, match="TensorVariable"):
@@ -142,6 +188,9 @@ FAULTY = {
     ),
     "not of its type": shared_with(dtype="float64; text for the compiler"),
     "fill the memory": Call(bytes, (10**12,)),
+    "a call of str": Call(str, (b"", "idna")),
+    "items for a ndarray": Call(*np.zeros(1).__reduce__(), None, iter([(0, 1)])),
+    "made from a bytearray": Call(copyreg._reconstructor, (bytearray, bytearray, None)),
 }
 
 
