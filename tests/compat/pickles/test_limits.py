@@ -122,7 +122,7 @@ def test_a_field_whose_end_overflows_32_bits():
 
 
 def test_an_array_of_records_that_declares_wide_fields():
-    empty = np.zeros(0, [("object", "O"), ("wide", "S99999999")])
+    empty = np.zeros(0, [("object", "O"), ("wide", "S50000000")])
     stored = pickle.dumps(empty, 0).replace(b"(I1\n(I0\nt", b"(I1\n(I1\nt").replace(b"(lp", b"((NVa\ntlp")
     assert "more than 64 times its size" in refusal(stored)
 
