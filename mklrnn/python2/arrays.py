@@ -144,22 +144,30 @@ def call_method(method: Any, *arguments: Any, **options: Any) -> Any:
     return with_whole_sizes(0, method, *arguments, **options)
 
 
+_SORTS_IN_VECTORS = np.core._multiarray_umath.__cpu_features__.get("AVX512_SKX")  # type: ignore[attr-defined]
+
+
 def argsort(
     function: Callable[..., Any], a: Any, axis: int | None = -1, kind: Any = "quicksort", order: Any = None
 ) -> Any:
     """Words are numbered by their counts, so the order of ties matters. NumPy now sorts in vectors where it
-    can, with other ties; in `longdouble` it still has its old quicksort."""
-    places = function(a, axis, kind, order)
-    if (
-        kind == "quicksort"
-        and type(places) is np.ndarray
-        and (a := np.asarray(a)).dtype.kind in "iuf"
-        and a.ndim
-    ):
-        ranked = np.moveaxis(np.take_along_axis(a, places, axis), axis or 0, 0)
-        if (ranked[1:] == ranked[:-1]).any():
-            return np.argsort(a.astype(np.longdouble), axis)
-    return places
+    can, with other ties; for `longdouble` and `timedelta64` it still has its old quicksort."""
+    a = np.asarray(a) if isinstance(a, list | tuple) else a
+    is_old = not _SORTS_IN_VECTORS or kind != "quicksort" or type(a) is not np.ndarray
+    if is_old or a.dtype.kind not in "iuf" or a.itemsize not in (4, 8):
+        return function(a, axis, kind, order)
+    if a.size < 500:
+        return a.astype(np.longdouble).argsort(axis)
+    ranked = np.moveaxis(np.sort(a, axis), axis or 0, 0)
+    if (ranked[1:] > ranked[:-1]).all():
+        return a.argsort(axis)
+    fits = a.dtype.isnative and (ranked[-1] <= (np.inf if a.dtype.kind == "f" else 2**62)).all()
+    if not fits or (a.dtype.kind == "i" and ranked[0].min() == -(2**63)):
+        return a.astype(np.longdouble).argsort(axis)
+    del ranked
+    if a.dtype.kind == "f":  # The bits of a magnitude, as an integer, are in its order.
+        a = np.abs(a).view(f"i{a.itemsize}") * (1 - 2 * (a < 0).view(np.int8))
+    return a.astype(np.int64, copy=False).view("m8").argsort(axis)
 
 
 def histogram(function: Callable[..., Any], *arguments: Any, normed: bool = False, **options: Any) -> Any:

@@ -5,8 +5,8 @@ import functools
 import io
 import logging
 import sys
-import weakref
 from collections.abc import Callable, Iterator
+from itertools import repeat
 from typing import Any
 
 from .text import as_str, from_bytes, to_bytes
@@ -18,19 +18,20 @@ class File:
     A library that calls `read` gets bytes. Translated code gets a byte string, as it does from any `read`.
     """
 
-    encoding = None
+    encoding, softspace = None, False
 
     def __init__(self, stream: Any) -> None:
         self.buffer = stream
 
     def write(self, data: Any) -> int:
+        self.softspace = False
         return self.buffer.write(to_bytes(data))
 
     def writelines(self, lines: Any) -> None:
         self.buffer.writelines(map(to_bytes, lines))
 
     def __iter__(self) -> Iterator[str]:
-        return self
+        return map(str, self.buffer, repeat("ascii"), repeat("surrogateescape"))
 
     def __next__(self) -> str:
         return from_bytes(next(self.buffer))
@@ -105,8 +106,9 @@ class MemoryFile(File):
 
 def write(stream: Any, method: Callable[[Any], Any], data: Any) -> Any:
     """A call of `write` by translated code, on a stream that may take only bytes or only text."""
-    _unfinished.pop(id(stream), None)
-    if isinstance(stream, io.BufferedIOBase | io.RawIOBase):
+    if getattr(stream, "softspace", False) is True:
+        stream.softspace = False
+    if type(stream) is not io.TextIOWrapper and isinstance(stream, io.BufferedIOBase | io.RawIOBase):
         return method(to_bytes(data))
     return method(_shown(from_bytes(data), stream))
 
@@ -120,31 +122,32 @@ def _shown(text: Any, stream: Any) -> Any:
 _prepared: list[Any] = []
 
 
-# The streams on which a `print` has left a line open, so that the next item comes after a space.
-_unfinished: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
-
-
 class Printer:
-    """`print >>stream, a, b` is `Printer(stream).item(a).item(b).end()`."""
+    """`print >>stream, a, b` is `Printer(stream).item(a).item(b).end()`.
+
+    A stream has `softspace` while a line is left open on it, so that the next item comes after a space.
+    """
 
     def __init__(self, stream: Any = None) -> None:
         self._stream = stream
 
-    @property
-    def stream(self) -> Any:
-        return sys.stdout if self._stream is None else self._stream
+    def _write(self, text: str, is_item: bool = False) -> None:
+        stream: Any = sys.stdout if self._stream is None else self._stream
+        if is_item and getattr(stream, "softspace", False) is True:
+            stream.write(" ") if type(stream) is File else write(stream, stream.write, " ")
+        stream.write(text) if type(stream) is File else write(stream, stream.write, text)
+        if is_item and (text[-1:] == " " or not text[-1:].isspace()):
+            try:  # noqa: SIM105 (`suppress` is slow)
+                stream.softspace = True
+            except AttributeError:
+                pass
 
     def item(self, value: object) -> "Printer":
-        stream, text = self.stream, as_str(value)
-        if id(stream) in _unfinished:
-            write(stream, stream.write, " ")
-        write(stream, stream.write, text)
-        if text[-1:] == " " or not text[-1:].isspace():
-            _unfinished[id(stream)] = stream
+        self._write(as_str(value), True)
         return self
 
     def end(self) -> None:
-        write(self.stream, self.stream.write, "\n")
+        self._write("\n")
 
 
 def print_function(*values: object, **options: Any) -> None:
@@ -163,5 +166,5 @@ def prepare_standard_streams() -> None:
 
 
 def _finish_line() -> None:
-    if id(sys.stdout) in _unfinished and not getattr(sys.stdout, "closed", False):
+    if getattr(sys.stdout, "softspace", False) is True and not getattr(sys.stdout, "closed", False):
         Printer().end()

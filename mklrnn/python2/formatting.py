@@ -5,14 +5,19 @@ from typing import Any
 
 from .text import as_str, from_bytes
 
+_PRECISE = re.compile(r"[a-zA-Z%]$|\.\d")
+
 
 class _Float(float):
     def __str__(self) -> str:
         return as_str(float(self))
 
     def __format__(self, specification: str) -> str:
-        is_plain = not re.search(r"[a-zA-Z%]$|\.\d", specification)
+        is_plain = not _PRECISE.search(specification)
         return format(float(self), specification + ".12" * is_plain)
+
+
+_AS_THEY_ARE = {str, int}
 
 
 def _shown(value: Any) -> Any:
@@ -28,14 +33,16 @@ class _Fields:
 
 
 def modulo(left: Any, right: Any) -> Any:
-    if not isinstance(left, str):
+    if not isinstance(left, str) or type(right) in _AS_THEY_ARE:
         return left % right
     if isinstance(right, tuple):
-        return left % tuple(map(_shown, right))
+        return left % (right if _AS_THEY_ARE.issuperset(map(type, right)) else tuple(map(_shown, right)))
     return left % (_Fields(right) if isinstance(right, dict) and "%(" in left else _shown(right))
 
 
 def format_fields(text: str, /, *values: Any, **named: Any) -> str:
+    if not named and _AS_THEY_ARE.issuperset(map(type, values)):
+        return text.format(*values)
     return text.format(*map(_shown, values), **{name: _shown(value) for name, value in named.items()})
 
 

@@ -1,30 +1,32 @@
 """`hash`, as CPython 2.7 computes it on 64-bit Linux."""
 
+import functools
 import math
 import numbers
-from collections.abc import Sequence
 from contextvars import ContextVar
 from typing import Any
 
-from .text import code_of
+from .text import code_of, from_bytes
 
 ALL_BITS = 2**64 - 1
 
 # It was the address of None, which differed from one build to the next.
 _OF_NONE = 0x7A4C00 >> 4
 
+_BY_VALUE = {str, int}
 _is_asking = ContextVar("is_asking", default=False)
 
 
 def old_hash(value: Any) -> int:
-    if isinstance(value, str):
-        return _of_codes(value.encode() if value.isascii() else [code_of(letter) for letter in value])
+    if type(value) is int and 0 <= value < 2**63:
+        return value
+    kind = type(value).__hash__
+    if kind in (str.__hash__, bytes.__hash__):
+        return _signed(of_text(from_bytes(value)))
+    if kind is tuple.__hash__:
+        return _of_tuple(value)
     if isinstance(value, int | numbers.Integral):
         return _of_integer(int(value))
-    if isinstance(value, bytes):
-        return _of_codes(value)
-    if isinstance(value, tuple) and type(value).__hash__ is tuple.__hash__:
-        return _of_tuple(value)
     if isinstance(value, frozenset):
         return _of_set(value)
     if isinstance(value, numbers.Real):
@@ -46,7 +48,7 @@ def hash_in_method(value: Any) -> int:
 def is_by_address(value: Any) -> bool:
     """Whether its hash, and so its place in a dict, changed from run to run."""
     if isinstance(value, tuple):
-        return any(map(is_by_address, value))
+        return not _BY_VALUE.issuperset(map(type, value)) and any(map(is_by_address, value))
     return type(value).__hash__ is object.__hash__ and value is not None
 
 
@@ -56,11 +58,14 @@ def _signed(bits: int, instead: int = -2) -> int:
     return instead if bits == ALL_BITS else bits - (bits >> 63 << 64)
 
 
-def _of_codes(codes: Sequence[int]) -> int:
+@functools.lru_cache(maxsize=2**14)
+def of_text(text: str) -> int:
+    """Without a sign."""
+    codes = text.encode() if text.isascii() else [code_of(letter) for letter in text]
     bits = codes[0] << 7 if codes else 0
     for code in codes:
         bits = (1000003 * bits ^ code) & ALL_BITS
-    return _signed(bits ^ len(codes))
+    return min(bits ^ len(codes), ALL_BITS - 1)
 
 
 def _of_integer(value: int) -> int:
@@ -79,10 +84,10 @@ def _of_float(value: float) -> int:
 
 
 def _of_tuple(items: tuple[Any, ...]) -> int:
-    bits, factor = 0x345678, 1000003
-    for left, item in zip(reversed(range(len(items))), items, strict=True):
-        bits = (bits ^ old_hash(item)) * factor & ALL_BITS
-        factor += 82520 + 2 * left
+    bits, factor, step = 0x345678, 1000003, 82518 + 2 * len(items)
+    for item in items:
+        bits = (bits ^ (of_text(item) if type(item) is str else old_hash(item))) * factor & ALL_BITS
+        factor, step = factor + step, step - 2
     return _signed(bits + 97531)
 
 

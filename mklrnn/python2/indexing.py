@@ -1,4 +1,7 @@
-"""NumPy before 1.12 took a float as an index or a size, and before 1.23 a list of slices as a tuple."""
+"""NumPy before 1.12 took a float as an index or a size, and before 1.23 a list of slices as a tuple.
+
+A class had other methods for `owner[i:j]` than for any other index, and an exception stood for its arguments.
+"""
 
 import numbers
 import sys
@@ -6,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .containers import OLD_KINDS
+from .objects import IS_CLASSIC, Sliced
 
 
 def _whole(value: Any) -> Any:
@@ -27,35 +31,46 @@ def _as_index(key: Any) -> Any:
 class _Array:
     """Tries an index as it is first, so what works today keeps its meaning."""
 
-    __slots__ = ("_array",)
-
-    def __init__(self, array: Any) -> None:
-        self._array = array
+    __slots__ = ("array",)
+    array: Any
 
     def __getitem__(self, key: Any) -> Any:
         try:
-            return self._array[key]
+            return self.array[key]
         except (IndexError, TypeError):
             pass
-        return self._array[_as_index(key)]
+        return self.array[_as_index(key)]
 
     def __setitem__(self, key: Any, value: Any) -> None:
         try:
-            self._array[key] = value
+            self.array[key] = value
             return
         except (IndexError, TypeError):
             pass
-        self._array[_as_index(key)] = value
+        self.array[_as_index(key)] = value
 
 
-_NOT_ARRAYS = {dict, list, str, tuple, *OLD_KINDS.values()}
+# The owners, and the parts of an index, that need no helper.
+PLAIN_OWNERS = {dict, list, str, tuple, *OLD_KINDS.values()}
+PLAIN_INDICES = {int, str}
 
 
 def indexed(owner: Any) -> Any:
     """`owner[key]` is `indexed(owner)[key]`."""
-    if type(owner) in _NOT_ARRAYS or (np := sys.modules.get("numpy")) is None:
+    if type(owner) in PLAIN_OWNERS:
         return owner
-    return _Array(owner) if isinstance(owner, np.ndarray) else owner
+    if (np := sys.modules.get("numpy")) and isinstance(owner, np.ndarray):
+        proxy = _Array()
+        proxy.array = owner
+        return proxy
+    return owner.args if isinstance(owner, BaseException) and not hasattr(owner, "__getitem__") else owner
+
+
+def sliced(owner: Any) -> Any:
+    """`owner[i:j]` is `sliced(owner)[i:j]`."""
+    if type(owner) in PLAIN_OWNERS:
+        return owner
+    return Sliced(owner, indexed(owner)) if id(type(owner)) in IS_CLASSIC else indexed(owner)
 
 
 def with_whole_sizes(first: int, function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:

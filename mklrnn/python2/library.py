@@ -1,5 +1,6 @@
 """The modules that Python 2 had, and the members of modules that are gone or have changed."""
 
+import hashlib
 import importlib
 import pkgutil
 import sys
@@ -9,12 +10,16 @@ from typing import Any
 
 from .dicts import Counter, Dict, defaultdict
 from .files import MemoryFile, open_file
+from .objects import InstanceType, is_method
 from .operators import divide
 from .sets import FrozenSet, Set
 from .syntax import RENAMED_MODULES, SPLIT_MODULES
 from .wrappers import ARRAYS, HEAPS, WRAPPED, each, on_bytes
 
 _CLASSES = f"{__package__}.classes:"
+_OF_STR = (
+    "count find index ljust lower lstrip replace rfind rjust rsplit rstrip split strip upper zfill".split()
+)
 
 # The members that are gone, or are replaced outright. Text is a name to import.
 _REPLACED: dict[tuple[str, str], Any] = {
@@ -34,9 +39,9 @@ _REPLACED: dict[tuple[str, str], Any] = {
     ("itertools", "izip"): zip,
     ("itertools", "izip_longest"): "itertools:zip_longest",
     **{("string", name): f"string:ascii_{name}" for name in ("letters", "lowercase", "uppercase")},
-    **{("string", name): getattr(str, name) for name in "find lower replace split strip upper zfill".split()},
+    **{("string", name): getattr(str, name) for name in _OF_STR},
     ("string", "atof"): float,
-    ("string", "atoi"): int,
+    **each("string", "atoi atol", int),
     ("string", "join"): lambda words, sep=" ": sep.join(words),
     ("string", "maketrans"): partial(on_bytes, bytes.maketrans),
     **{
@@ -54,6 +59,10 @@ _REPLACED: dict[tuple[str, str], Any] = {
     **{("types", f"{kind.__name__.title()}Type"): kind for kind in (float, int, list, slice, tuple, type)},
     **each("types", "DictType DictionaryType", Dict),
     **each("types", "ClassType", type),
+    **each("types", "InstanceType", InstanceType),
+    **each("inspect", "ismethod", is_method),
+    **each("md5", "md5 new", partial(on_bytes, hashlib.md5)),
+    **each("sha", "new sha", partial(on_bytes, hashlib.sha1)),
     **each("types", "BooleanType", bool),
     **each("types", "LongType", int),
     **each("types", "StringType UnicodeType", str),
@@ -79,7 +88,7 @@ _REPLACED: dict[tuple[str, str], Any] = {
 # The modules that are gone, each with the one that took its place. With None, it has only the members above.
 OLD_MODULES: dict[str, str | None] = {
     **RENAMED_MODULES,
-    **dict.fromkeys(["StringIO", "cStringIO", "UserDict", "imp", "sets", "urllib2"]),
+    **dict.fromkeys(["StringIO", "cStringIO", "UserDict", "imp", "md5", "sets", "sha", "urllib2"]),
     "exceptions": "builtins",
 }
 

@@ -14,7 +14,7 @@ from importlib.machinery import PathFinder
 from types import CodeType, FrameType, ModuleType
 from typing import Any
 
-from .attributes import get_attribute, has_attribute
+from .attributes import get_attribute, has_attribute, set_attribute
 from .containers import plain_kinds
 from .dicts import Dict, ordered
 from .files import file, open_file, print_function
@@ -22,11 +22,12 @@ from .formatting import format_value
 from .frames import HELPERS_NAME
 from .hashes import old_hash
 from .library import OLD_MODULES, for_import_from, old_module
+from .objects import StandardError
 from .operators import cmp, extreme, is_instance, round_to_float, sorted_list
 from .semantics import HELPERS, keep_meaning
 from .sets import FrozenSet, Set
 from .syntax import parse_python2
-from .text import as_str, character, code_of, to_bytes, unicode
+from .text import as_str, buffer, character, code_of, to_bytes, unicode
 
 # The `__future__` features of each file that has been translated.
 _features: dict[str, frozenset[str]] = {}
@@ -125,21 +126,20 @@ def _reload(module: ModuleType) -> ModuleType:
 
 
 def _range(*bounds: int) -> list[int]:
-    return list(range(*bounds))
+    return [*range(*bounds)]
 
 
 def _zip(*sequences: Iterable[Any]) -> list[Any]:
-    return list(zip(*map(ordered, sequences), strict=False))
+    return [*zip(*map(ordered, sequences))]  # noqa: B905 (the keyword is slow)
 
 
 def _map(function: Callable[..., Any] | None, *sequences: Iterable[Any]) -> list[Any]:
     """The shorter sequences are filled up with None."""
     function = as_str if function is str else function
-    sequences = tuple(map(ordered, sequences))
-    rows = itertools.zip_longest(*sequences)
-    if function is None:
-        return list(sequences[0] if len(sequences) == 1 else rows)
-    return [function(*row) for row in rows]
+    if len(sequences) == 1:
+        return [*(ordered(sequences[0]) if function is None else map(function, ordered(sequences[0])))]
+    rows = itertools.zip_longest(*map(ordered, sequences))
+    return [*(rows if function is None else itertools.starmap(function, rows))]
 
 
 def _filter(function: Callable[[Any], Any] | None, values: Iterable[Any]) -> Any:
@@ -148,9 +148,10 @@ def _filter(function: Callable[[Any], Any] | None, values: Iterable[Any]) -> Any
 
 
 OLD_NAMES = {
-    "StandardError": Exception,
+    "StandardError": StandardError,
     "apply": lambda function, arguments=(), keywords=None: function(*arguments, **keywords or {}),
     "basestring": str,
+    "buffer": buffer,
     "cmp": cmp,
     "execfile": _execfile,
     "file": file,
@@ -182,14 +183,16 @@ _CHANGED = {
     "isinstance": is_instance,
     "issubclass": lambda kind, kinds: issubclass(kind, plain_kinds(kinds)),
     "map": _map,
-    "max": functools.partial(extreme, max),
-    "min": functools.partial(extreme, min),
+    "max": extreme(max),
+    "min": extreme(min),
+    "oct": lambda number: oct(number).replace("o", "") if number else "0",
     "open": open_file,
     "ord": code_of,
     "print": print_function,
     "range": _range,
     "round": round_to_float,
     "set": Set,
+    "setattr": set_attribute,
     "sorted": sorted_list,
     "zip": _zip,
 }

@@ -10,15 +10,17 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from .containers import OLD_CLASSES, plain_kinds
+from .containers import plain_kinds
 from .dicts import ordered
 from .text import from_bytes
+
+_NUMBERS = {int, float, bool}
 
 
 def are_integers(left: Any, right: Any) -> bool:
     """Whether these are Python's or NumPy's integers."""
     if isinstance(left, int) and isinstance(right, int):
-        return True
+        return not (hasattr(left, "__div__") or hasattr(right, "__rdiv__"))
     if isinstance(left, float) or isinstance(right, float) or (np := sys.modules.get("numpy")) is None:
         return False
     arrays = np.ndarray | np.generic
@@ -32,16 +34,18 @@ def are_integers(left: Any, right: Any) -> bool:
 
 def divide(left: Any, right: Any) -> Any:
     """`left / right`. Theano's variables still have `__div__`, which floors integers."""
+    if type(left) in _NUMBERS and type(right) in _NUMBERS:
+        return left / right if type(left) is float or type(right) is float else left // right
     if are_integers(left, right):
         return left // right
     for first, name, second in (left, "__div__", right), (right, "__rdiv__", left):
         if hasattr(type(first), name) and (result := getattr(first, name)(second)) is not NotImplemented:
             return result
-    return left / right
+    return left // right if isinstance(left, int) and isinstance(right, int) else left / right
 
 
 def divide_in_place(left: Any, right: Any) -> Any:
-    if are_integers(left, right):
+    if type(left) not in _NUMBERS and are_integers(left, right):
         return operator.ifloordiv(left, right)
     if hasattr(type(left), "__idiv__"):
         return left.__idiv__(right)
@@ -89,11 +93,19 @@ def _rank(value: object) -> tuple[int, str]:
 
 
 def cmp(left: Any, right: Any) -> int:
+    if type(left) not in _SIMPLE and type(left) is type(right) and hasattr(type(left), "__cmp__"):
+        order = left.__cmp__(right)
+        if order is not NotImplemented:
+            return cmp(order, 0)
     try:
-        return int(left > right) - int(left < right)
+        return 0 if left == right else -1 if left < right else 1
     except TypeError as error:
         if not _is_about_order(error):
             raise
+    return _default_order(left, right)
+
+
+def _default_order(left: Any, right: Any) -> int:
     if _rank(left) != _rank(right):
         return cmp(_rank(left), _rank(right))
     if isinstance(left, list | tuple):
@@ -110,12 +122,12 @@ def _comparison(compare: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]
         except TypeError as error:
             if not _is_about_order(error):
                 raise
-        return compare(cmp(left, right), 0)
+        return compare(_default_order(left, right), 0)
 
     return compare_any
 
 
-_SIMPLE = frozenset([str, int, float, bool, type(None)])
+_SIMPLE = {str, int, float, bool, type(None), list, tuple}
 
 
 def _equality(compare: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
@@ -156,42 +168,41 @@ COMPARISONS = {
 ANY_ORDER = functools.cmp_to_key(cmp)
 
 
-def _in_order(choose: Callable[..., Any], values: Iterable[Any], key: Any, **options: Any) -> Any:
-    """`sorted`, `min` or `max`, for values of any types. Each key is computed once."""
-    values = ordered(values)
-    if key is None:
-        values = list(values)
-        try:
-            return choose(values, **options)
-        except TypeError as error:
-            if not _is_about_order(error):
-                raise
-        return choose(values, key=ANY_ORDER, **options)
-    pairs = [(key(value), value) for value in values]
-    try:
-        chosen = choose(pairs, key=operator.itemgetter(0), **options)
-    except TypeError as error:
-        if not _is_about_order(error):
-            raise
-        chosen = choose(pairs, key=lambda pair: ANY_ORDER(pair[0]), **options)
-    return [value for _, value in chosen] if choose is sorted else chosen[1]
-
-
 def sorted_list(values: Iterable[Any], cmp: Any = None, key: Any = None, reverse: Any = False) -> list[Any]:
-    if cmp is None:
-        return _in_order(sorted, values, key, reverse=bool(reverse))
-    by_cmp = functools.cmp_to_key(cmp)
-    return sorted(
-        ordered(values), key=by_cmp if key is None else lambda x: by_cmp(key(x)), reverse=bool(reverse)
-    )
+    if cmp is not None:
+        by_cmp = functools.cmp_to_key(cmp)
+        key = by_cmp if key is None else lambda value, key=key: by_cmp(key(value))
+    values = values if type(values) is list else list(ordered(values))
+    try:
+        return sorted(values, key=key, reverse=bool(reverse))
+    except TypeError as error:
+        return sorted(values, key=_in_any_order(key, error), reverse=bool(reverse))
+
+
+def _in_any_order(key: Any, error: TypeError) -> Any:
+    """A key for values of any types, after those that `key` gave could not be compared."""
+    if not _is_about_order(error):
+        raise error
+    return ANY_ORDER if key is None else lambda value: ANY_ORDER(key(value))
 
 
 def sort(values: list[Any], *arguments: Any, **options: Any) -> None:
     values[:] = sorted_list(values, *arguments, **options)
 
 
-def extreme(choose: Callable[..., Any], *values: Any, key: Any = None) -> Any:
-    return _in_order(choose, values[0] if len(values) == 1 else values, key)
+def extreme(choose: Callable[..., Any]) -> Callable[..., Any]:
+    """`min` or `max`."""
+
+    @functools.wraps(choose)
+    def choose_any(*values: Any, key: Any = None) -> Any:
+        if len(values) == 1:
+            values = values[0] if type(values[0]) is list else list(ordered(values[0]))  # type: ignore[assignment]
+        try:
+            return choose(values) if key is None else choose(values, key=key)
+        except TypeError as error:
+            return choose(values, key=_in_any_order(key, error))
+
+    return choose_any
 
 
 _EXACT = decimal.Context(decimal.MAX_PREC, decimal.ROUND_HALF_UP)
@@ -200,40 +211,19 @@ _EXACT = decimal.Context(decimal.MAX_PREC, decimal.ROUND_HALF_UP)
 def round_to_float(number: Any, ndigits: int = 0) -> float:
     """A half goes away from zero."""
     number = float(number)
-    if not math.isfinite(number):
-        return number
+    if not math.isfinite(number) or (0 <= ndigits < 50 and number * 2 ** (ndigits + 1) % 2 != 1):
+        return round(number, ndigits)
     return float(_EXACT.quantize(decimal.Decimal(number), decimal.Decimal(f"1e{-ndigits}")))
 
 
 def is_instance(value: object, kinds: Any) -> bool:
     """NumPy's int64 was an `int`, and the bytes that a library returns were a `str`."""
-    if isinstance(value, kinds) or isinstance(value, plain_kinds(kinds)):
+    if isinstance(value, kinds):
+        return True
+    if type(value) in _SIMPLE:
+        return False
+    if isinstance(value, plain_kinds(kinds)):
         return True
     if isinstance(value, bytes):
         return isinstance(from_bytes(value), kinds)
     return type(value).__name__ == "int64" and isinstance(0, kinds)
-
-
-_RENAMED = {"next": "__next__", "__nonzero__": "__bool__"}
-
-
-def old_class(cls: Any) -> Any:
-    """Give a class the special methods that mean what its old ones meant."""
-    if not isinstance(cls, type):
-        return cls
-    OLD_CLASSES.add(cls)
-    own = dict(vars(cls))
-    added = {new: own[old] for old, new in _RENAMED.items() if callable(own.get(old))}
-    if "__cmp__" in own:
-        for name in ("eq", "ne", "lt", "le", "gt", "ge"):
-            added[f"__{name}__"] = functools.partialmethod(_by_cmp, getattr(operator, name))
-    for name in added.keys() - own.keys():
-        setattr(cls, name, added[name])
-    if "__eq__" in own and own.get("__hash__") is None:  # Defining equality did not take the hash away.
-        del cls.__hash__
-    return cls
-
-
-def _by_cmp(left: Any, compare: Callable[[int, int], bool], right: Any) -> Any:
-    order = left.__cmp__(right)
-    return order if order is NotImplemented else compare(order, 0)

@@ -1,10 +1,11 @@
 """Python 2's regular expressions: ASCII by default, lenient, and with other rules for empty matches."""
 
 import functools
-import itertools
 import re
-from collections.abc import Callable, Iterator
-from re import _parser  # type: ignore[attr-defined]
+from collections.abc import Callable
+from itertools import islice
+from operator import itemgetter
+from re import _compiler, _parser  # type: ignore[attr-defined]
 from typing import Any
 
 from .text import from_bytes
@@ -41,43 +42,32 @@ def regular(
     name = function.__name__
     if len(arguments) > FLAGS_AT[name]:
         arguments, flags = arguments[: FLAGS_AT[name]], arguments[FLAGS_AT[name]]
-    compiled = _compiled(pattern, flags)
-    return compiled if name == "compile" else method(compiled, name)(*map(from_bytes, arguments), **options)
+    return _function(pattern, flags, name)(*map(from_bytes, arguments), **options)
+
+
+@functools.lru_cache(maxsize=512)
+def _function(source: Any, flags: int, name: str) -> Callable[..., Any]:
+    pattern = _compiled(source, flags)
+    return (lambda: pattern) if name == "compile" else method(pattern, name)
 
 
 @functools.lru_cache(maxsize=512)
 def method(pattern: re.Pattern[Any], name: str) -> Callable[..., Any]:
-    may_be_empty = not _parser.parse(pattern.pattern, pattern.flags).getwidth()[0]
+    """After an empty match, the search moved on by one character. In an atomic group, it still does."""
+    parsed = _parser.parse(pattern.pattern, pattern.flags)
+    if may_be_empty := name in METHODS and not parsed.getwidth()[0]:
+        pattern = _compiler.compile(_parser.SubPattern(parsed.state, [(_parser.ATOMIC_GROUP, parsed)]))
     if name in ("sub", "subn"):
         return functools.partial(_substitute, pattern, may_be_empty, name == "subn")
-    return (
-        functools.partial(METHODS[name], pattern)
-        if may_be_empty and name in METHODS
-        else getattr(pattern, name)
-    )
-
-
-def _finditer(
-    pattern: re.Pattern[Any], string: Any, pos: int = 0, endpos: int = 2**62
-) -> Iterator[re.Match[Any]]:
-    """After an empty match, the search moved on by one character."""
-    while pos <= min(len(string), endpos) and (match := pattern.search(string, pos, endpos)):
-        yield match
-        pos = match.end() + (match.start() == match.end())
-
-
-def _findall(pattern: re.Pattern[Any], string: Any, *bounds: int, **named: int) -> list[Any]:
-    found = [
-        match.groups(string[:0]) or (match[0],) for match in _finditer(pattern, string, *bounds, **named)
-    ]
-    return found if pattern.groups > 1 else [only for (only,) in found]
+    return functools.partial(_split, pattern) if may_be_empty and name == "split" else getattr(pattern, name)
 
 
 def _split(pattern: re.Pattern[Any], string: Any, maxsplit: int = 0) -> list[Any]:
     """An empty match did not split."""
-    parts, start = [], 0
-    for match in itertools.islice((m for m in _finditer(pattern, string) if m[0]), maxsplit or None):
-        parts += [string[start : match.start()], *match.groups()]
+    parts: list[Any] = []
+    start = 0
+    for match in islice(filter(itemgetter(0), pattern.finditer(string)), maxsplit or None):
+        parts += string[start : match.start()], *match.groups()
         start = match.end()
     return [*parts, string[start:]]
 
@@ -93,18 +83,19 @@ def _substitute(
 ) -> Any:
     """An empty match just after another was passed over."""
     repl = _template(repl) if isinstance(repl, str) else repl
-    if not may_be_empty:
+    if not may_be_empty or not (repl or count or counts):
         return (pattern.subn if counts else pattern.sub)(repl, string, count)
-    parts, start, done = [], 0, 0
-    for match in _finditer(pattern, string):
-        if (not done or match.end() > start) and (not count or done < count):
-            parts += [
-                string[start : match.start()],
-                (repl(match) or "") if callable(repl) else match.expand(repl),
-            ]
-            start, done = match.end(), done + 1
-    result = string[:0].join([*parts, string[start:]])
+    is_literal, end, done = isinstance(repl, str) and "\\" not in repl, -1, 0
+
+    def replace(match: re.Match[Any]) -> Any:
+        nonlocal end, done
+        if match.end() == end or 0 < count <= done:
+            return match[0]
+        end, done = match.end(), done + 1
+        return repl if is_literal else repl(match) if callable(repl) else match.expand(repl)
+
+    result = pattern.sub(replace, string)
     return (result, done) if counts else result
 
 
-METHODS: dict[str, Callable[..., Any]] = {"findall": _findall, "finditer": _finditer, "split": _split}
+METHODS = {"findall", "finditer", "split", "sub", "subn"}

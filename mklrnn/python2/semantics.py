@@ -2,24 +2,37 @@
 
 import ast
 from collections.abc import Iterator
-from types import SimpleNamespace
+from types import ModuleType
 from typing import Any, TypeVar
 
-from .attributes import NAMES, attribute
+from .attributes import ASSIGNED_NAMES, NAMES, Assigning, attribute, unordered
 from .containers import type_of
 from .dicts import grown, literal, ordered
 from .files import Printer
 from .formatting import modulo
 from .frames import HELPERS_NAME
 from .hashes import hash_in_method
-from .indexing import indexed
-from .operators import COMPARISONS, Dividing, divide, divide_in_place, is_among, old_class
+from .indexing import PLAIN_INDICES, PLAIN_OWNERS, indexed, sliced
+from .objects import STANDARD_ERRORS, make_class, old_class
+from .operators import COMPARISONS, Dividing, divide, divide_in_place, is_among
 from .sets import Set
-from .text import as_str
+from .text import STRING_METHODS, as_str, is_unicode, to_bytes
 
 Node = TypeVar("Node", bound=ast.AST)
 
-HELPERS = SimpleNamespace(
+# Python finds the members of a module fastest. Keras stores the bytecode of functions, which names them.
+HELPERS: Any = ModuleType(HELPERS_NAME)
+vars(HELPERS).update(
+    Assigning=Assigning,
+    is_unicode=is_unicode,
+    kind=type,
+    make_class=make_class,
+    PLAIN_INDICES=PLAIN_INDICES,
+    PLAIN_OWNERS=PLAIN_OWNERS,
+    sliced=sliced,
+    STANDARD_ERRORS=STANDARD_ERRORS,
+    to_bytes=to_bytes,
+    unordered=unordered,
     attribute=attribute,
     divide=divide,
     divide_in_place=divide_in_place,
@@ -46,7 +59,29 @@ _SCOPES = (*_FUNCTIONS, ast.ClassDef, ast.GeneratorExp, ast.SetComp, ast.DictCom
 # The functions and methods that go through their first argument, and that have no version of ours.
 _ITERATING = {"OrderedDict", "enumerate", "extend", "iter", "join", "list", "repr", "tuple"}
 # Members of modules that have changed, and far more often methods, which a helper would slow down.
-_COMMON = {"add", "append", "copy", "dot", "insert", "ndim", "shape", "size"}
+_COMMON = {"add", "copy", "dot", "ndim", "shape", "size", *dir(list), *dir(str)} - {
+    "sort",
+    "split",
+    *STRING_METHODS,
+    "format",
+}
+# The functions whose result does not depend on the order of strings or integers.
+_SUMMARIES = {"len", "max", "min", "sorted", "sum"}
+_EQUALS = {"Eq", "NotEq", "Is", "IsNot"}
+_VIEWS = {"items", "iteritems", "iterkeys", "itervalues", "keys", "values"}
+# What an index can be made of, if the types of its names are to tell its own.
+_ARITHMETIC = (
+    ast.Name,
+    ast.Load,
+    ast.Tuple,
+    ast.Slice,
+    ast.BinOp,
+    ast.UnaryOp,
+    ast.Add,
+    ast.Sub,
+    ast.Mult,
+    ast.USub,
+)
 _DISPLAYS = (ast.Constant, ast.List, ast.Tuple, ast.ListComp, ast.GeneratorExp)
 
 
@@ -57,8 +92,7 @@ def keep_meaning(tree: ast.Module, features: frozenset[str]) -> ast.Module:
             _hoist_globals(scope)
         if isinstance(scope, ast.FunctionDef):
             _end_on_stop_iteration(scope)
-    imported = {x.asname or x.name.partition(".")[0] for x in ast.walk(tree) if isinstance(x, ast.alias)}
-    return ast.fix_missing_locations(_Expressions(features, imported).visit(tree))
+    return ast.fix_missing_locations(_Expressions(tree, features).visit(tree))
 
 
 def _name(name: str) -> ast.Name:
@@ -87,6 +121,34 @@ def _is_number(node: ast.AST) -> bool:
 
 def _may_be_float(node: ast.AST) -> bool:
     return isinstance(node, ast.Name) or (isinstance(node, ast.Constant) and isinstance(node.value, float))
+
+
+def _is_from_exc_info(node: Any) -> bool:
+    return (
+        isinstance(node, ast.Subscript)
+        and getattr(getattr(node.value, "func", None), "attr", "") == "exc_info"
+    )
+
+
+def _have_kinds(names: list[Any], kinds: str) -> ast.expr:
+    tests: list[ast.expr] = [
+        ast.Compare(_call(_helper("kind"), x), [ast.In()], [_helper(kinds)]) for x in names
+    ]
+    return ast.BoolOp(ast.And(), tests) if len(tests) > 1 else tests[0]
+
+
+def _unordered(node: Any, is_iterated: bool = True) -> ast.expr:
+    """An argument whose order is not asked for."""
+    match node:
+        case ast.Call(ast.Call(ast.Attribute(attr="attribute"), [owner, ast.Constant(name)]), [], []) if (
+            name in _VIEWS
+        ):
+            return _call(_helper("unordered"), owner, ast.Constant(name))
+        case ast.Call(ast.Name("list"), [ast.Call(ast.Attribute(attr="ordered")) as inner], []):
+            inner.args[0] = _unordered(inner.args[0])
+            return node
+    is_kept = not is_iterated or isinstance(node, (*_DISPLAYS, ast.Starred))
+    return node if is_kept else _call(_helper("unordered"), node)
 
 
 def _within(scope: ast.AST, *closed: type) -> Iterator[Any]:
@@ -158,8 +220,12 @@ def _end_on_stop_iteration(function: ast.FunctionDef) -> None:
 
 
 class _Expressions(ast.NodeTransformer):
-    def __init__(self, features: frozenset[str], imported: set[str]) -> None:
-        self.features, self.imported = features, imported
+    def __init__(self, tree: ast.Module, features: frozenset[str]) -> None:
+        nodes: list[Any] = list(ast.walk(tree))
+        self.features = features
+        self.imported = {x.asname or x.name.partition(".")[0] for x in nodes if isinstance(x, ast.alias)}
+        self.caught = {x.name for x in nodes if isinstance(x, ast.ExceptHandler)}
+        self.summaries = _SUMMARIES - {getattr(x, "name", None) for x in nodes}
         self.scopes: list[ast.AST] = []
         # The reads of names that an `exec` in their function may have bound.
         self.uncertain: set[ast.Name] = set()
@@ -230,12 +296,22 @@ class _Expressions(ast.NodeTransformer):
         name, left, right = type(node.ops[0]).__name__, node.left, node.comparators[0]
         if len(node.ops) > 1 or (name in ("Eq", "NotEq") and (_is_number(left) or _is_number(right))):
             return None
+        match left, right:
+            case ast.Call(ast.Attribute(attr="type"), [_, value]), ast.Name("unicode") if name in _EQUALS:
+                found = _call(_helper("is_unicode"), value)
+                return ast.UnaryOp(ast.Not(), found) if "Not" in name else found
+            case _ if name in ("In", "NotIn"):
+                node.comparators[0] = _unordered(right, is_iterated=False)
         if name in ("In", "NotIn") and isinstance(right, ast.List | ast.Tuple):
             found = _call(_helper("is_among"), left, right)
             return found if name == "In" else ast.UnaryOp(ast.Not(), found)
         return _call(_helper(name), left, right) if name in COMPARISONS else None
 
     def _attribute(self, node: ast.Attribute) -> ast.AST | None:
+        if isinstance(node.ctx, ast.Store):
+            if node.attr in ASSIGNED_NAMES and not isinstance(self.scopes[-1], ast.AugAssign):
+                node.value = _call(_helper("Assigning"), node.value)
+            return None
         root = node.value
         while isinstance(root, ast.Attribute):
             root = root.value
@@ -249,8 +325,24 @@ class _Expressions(ast.NodeTransformer):
         return None
 
     def _subscript(self, node: ast.Subscript) -> None:
-        if any(map(_may_be_float, ast.walk(node.slice))):
-            node.value = _call(_helper("indexed"), node.value)
+        """The helper is only called if a look at the types of the names does not rule its need out."""
+        owner, parts = node.value, list(ast.walk(node.slice))
+        is_slice = isinstance(node.slice, ast.Slice) and node.slice.step is None
+        is_error = getattr(owner, "id", "") in self.caught or _is_from_exc_info(owner)
+        if not (is_slice or is_error or any(map(_may_be_float, parts))):
+            return
+        node.value, tests = _call(_helper("sliced" if is_slice else "indexed"), owner), []
+        is_arithmetic = all(
+            isinstance(x, _ARITHMETIC) or type(getattr(x, "value", 0.0)) is int for x in parts
+        )
+        if is_arithmetic and not (is_slice or is_error):
+            tests.append(_have_kinds(_names(node.slice, ast.Load), "PLAIN_INDICES"))
+        if isinstance(owner, ast.Name):
+            tests.append(_have_kinds([owner], "PLAIN_OWNERS"))
+        if tests and len(list(ast.walk(owner))) < 200:  # The owner is written twice.
+            node.value = ast.IfExp(
+                ast.BoolOp(ast.Or(), tests) if len(tests) > 1 else tests[0], owner, node.value
+            )
 
     def _call(self, node: ast.Call) -> ast.AST | None:
         name = getattr(node.func, "id", None) or getattr(node.func, "attr", None)
@@ -263,6 +355,13 @@ class _Expressions(ast.NodeTransformer):
         if _calls(node, "hash") and any(getattr(scope, "name", "") == "__hash__" for scope in self.scopes):
             node.func = _helper("hash")
         has_one = len(node.args) == 1 and not node.keywords and not isinstance(node.args[0], ast.Starred)
+        if isinstance(node.func, ast.Name) and name in self.summaries and len(node.args) == 1:
+            if all(keyword.arg == "reverse" for keyword in node.keywords):
+                node.args[0] = _unordered(node.args[0], is_iterated=name != "len")
+        if _calls(node, "bytearray") and has_one:
+            node.args[0] = _call(_helper("to_bytes"), node.args[0])
+        if _calls(node, "type") and len(node.args) == 3:
+            return _call(_helper("old_class"), node)
         if has_one and (_calls(node, "str") or _calls(node, "type")):
             return _call(_helper(str(name)), node.func, *node.args)
         if _calls(node, "print") and "print_function" not in self.features:
@@ -274,10 +373,16 @@ class _Expressions(ast.NodeTransformer):
         return None
 
     def _classdef(self, node: ast.ClassDef) -> None:
-        node.decorator_list.append(_helper("old_class"))
+        node.keywords.append(ast.keyword("metaclass", _helper("make_class")))
 
     def _excepthandler(self, node: ast.ExceptHandler) -> None:
         """The exception's name outlived the handler."""
+        if getattr(node.type, "id", "") == "StandardError":
+            node.type = _helper("STANDARD_ERRORS")
+        elif isinstance(node.type, ast.Tuple) and any(
+            getattr(x, "id", "") == "StandardError" for x in node.type.elts
+        ):
+            node.type.elts.append(ast.Starred(_helper("STANDARD_ERRORS"), ast.Load()))
         if node.name:
             node.body.insert(0, ast.Assign([ast.Name(node.name, ast.Store())], _name(f"{node.name}.caught")))
             node.name += ".caught"

@@ -1,11 +1,13 @@
-"""Sets in the order of Python 2. Each lists its new keys, for its `Table` to catch up with when needed."""
+"""Sets in the order of Python 2. They are Python 3's, and each keeps its `History`."""
 
 import copy
+import reprlib
 from collections.abc import Callable, Iterable, Iterator
 from itertools import filterfalse
 from typing import Any
 
-from .dicts import Dict, ordered
+from .dicts import Dict, ordered, source_of
+from .history import REMOVED, History, Step, merge, started
 from .table import Table
 
 _SETS = (set, frozenset)
@@ -21,64 +23,77 @@ def _as_operator(method: Callable[[Any, Any], Any], swapped: bool = False) -> Ca
     return operate
 
 
-class _Ordering:
-    """`_table` has all the keys but those that `_added` lists."""
+def _keys_of(other: Any) -> Any:
+    """The keys, in any order, of what Python 2 read as a table. None for what it only went through."""
+    if isinstance(other, _SETS):
+        return other
+    return dict.keys(other) if type(other) in (dict, Dict) else None
 
-    _table: Table | None = None
-    _added: list[Any]
+
+class _Ordering:
+    __slots__ = ()
+    _history: History
     _plain: Any
 
-    def _caught_up(self: Any) -> Table:
-        if self._table is None:
-            self._table = Table()
-        self._table.add(self._added)
-        self._added.clear()
-        return self._table
-
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._caught_up())
+        return iter(self._history.replayed())
 
+    @reprlib.recursive_repr("set(...)")
     def __repr__(self) -> str:
         return f"{type(self).__name__}({list(self)})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        state = {name: x for name, x in vars(self).items() if name not in ("_table", "_added")}
-        return self._plain if type(self) in (Set, FrozenSet) else type(self), (list(self),), state or None
+        kind = self._plain if type(self) in (Set, FrozenSet) else type(self)
+        return kind, (list(self),), getattr(self, "__dict__", None) or None
 
-    def _like(self: Any, keys: "Set") -> Any:
-        """A set of this class, which takes over the keys and their places."""
+    def _like(self: Any, keys: Any, history: History) -> Any:
+        """A set of this class."""
         new = self._plain.__new__(type(self), keys)
-        if isinstance(new, set):
+        if self._plain is set:
             set.update(new, keys)
-        new._table, new._added = keys._table, keys._added
+        new._history = history
         return new
 
+    def _part(self, source: Any, keys: set[Any]) -> Any:
+        """Some of the keys of `source`, added in its order."""
+        history = started(keys if len(keys) < 2 else ())
+        if len(keys) > 1:
+            history.borrow(Table.take, source_of(source), None if len(keys) == len(source) else tuple(keys))
+            history.limit(len(source))
+        return self._like(keys, history)
+
+    def union(self: Any, *others: Iterable[Any]) -> Any:
+        result = (self if self._plain is set else _MUTABLE)._like(self, started())
+        merge(result._history, self._history, len(self), None)
+        result._history.limit(len(self))
+        Set.update(result, *others)
+        return result if self._plain is set else self._like(result, result._history)
+
     def copy(self) -> Any:
-        return self._like(Set(self))
+        return _Ordering.union(self)
 
-    def union(self, *others: Iterable[Any]) -> Any:
-        result = Set(self)
-        result.update(*others)
-        return self._like(result)
+    def intersection(self: Any, other: Any = None, *others: Any) -> Any:
+        if other is None or other is self:
+            result = _Ordering.union(self)
+        elif isinstance(other, _SETS):
+            result = self._part(self if len(other) > len(self) else other, self._plain.__and__(self, other))
+        else:
+            keys = dict.fromkeys(filter(self._plain.__contains__.__get__(self), ordered(other)))
+            result = self._like(keys, started(keys))
+        return _Ordering.intersection(result, *others) if others else result
 
-    def intersection(self: Any, *others: Any) -> Any:
-        result = self if others else Set(self)
-        for other in others:
-            is_larger = isinstance(other, _SETS) and len(other) > len(result)
-            read, probed = (result, other) if is_larger else (ordered(other), result)
-            result = Set(result if other is result else filter(probed.__contains__, read))
-        return self._like(result)
-
-    def difference(self, *others: Any) -> Any:
-        is_probed = others and (isinstance(others[0], _SETS) or type(others[0]) in (dict, Dict))
-        result = Set(filterfalse(others[0].__contains__, self) if is_probed else self)
-        result.difference_update(*others[bool(is_probed) :])
-        return self._like(result)
+    def difference(self: Any, *others: Any) -> Any:
+        keys = _keys_of(others[0]) if others else None
+        if keys is not None and len(others) == 1:
+            return self._part(self, self._plain.difference(self, keys))
+        result = Set(self) if keys is None else _MUTABLE._part(self, self._plain.difference(self, keys))
+        result.difference_update(*others[keys is not None :])
+        return self._like(result, result._history)
 
     def symmetric_difference(self, other: Iterable[Any]) -> Any:
         result = Set(other)
         result.symmetric_difference_update(self)
-        return self._like(result)
+        return self._like(result, result._history)
 
     __or__, __ror__ = _as_operator(union), _as_operator(union, swapped=True)
     __and__, __rand__ = _as_operator(intersection), _as_operator(intersection, swapped=True)
@@ -87,34 +102,52 @@ class _Ordering:
 
 
 class Set(_Ordering, set[Any]):  # type: ignore[misc]
+    __slots__ = ("_history",)
     _plain = set
 
     def __new__(cls, *arguments: Any, **options: Any) -> "Set":
-        new = super().__new__(cls)
-        new._added = []
+        new = set.__new__(cls)
+        new._history = started()
         return new
 
     def __init__(self, keys: Iterable[Any] = ()) -> None:
+        if set.__len__(self):
+            Set.clear(self)
         Set.update(self, keys)
+
+    def _writable(self) -> History:
+        if self._history.shared:
+            self._history = self._history.continued()
+        self._history.limit(len(self))
+        return self._history
 
     def add(self, key: Any) -> None:
         if key not in self:
             set.add(self, key)
-            self._added.append(key)
+            (Set._writable(self) if self._history.shared else self._history).append(key)
 
     def update(self, *others: Any) -> None:
         for other in others:
-            if other is self:
-                continue
-            new_keys = list(filterfalse(self.__contains__, dict.fromkeys(iter(ordered(other)))))
-            set.update(self, new_keys)
-            if isinstance(other, _SETS) or type(other) in (dict, Dict):
-                self._caught_up().expect(len(other))
-            self._added += new_keys
+            if type(other) is list or (keys := _keys_of(other)) is None:
+                new_keys = (
+                    filterfalse(set.__contains__.__get__(self), ordered(other)) if self else ordered(other)
+                )
+                if keys := dict.fromkeys(iter(new_keys)):
+                    (Set._writable(self) if self._history.shared else self._history).extend(keys)
+            elif other is not self:
+                new = None
+                if self:
+                    new = tuple(
+                        set.difference(keys, self) if isinstance(keys, set) else set(keys).difference(self)
+                    )
+                merge(Set._writable(self), source_of(other), len(keys), new)
+            set.update(self, keys)
 
     def discard(self, key: Any) -> None:
         if key in self:
-            self._caught_up().remove(frozenset(key) if isinstance(key, set) else key)
+            history = Set._writable(self)
+            history += REMOVED, frozenset(key) if isinstance(key, set) else key
+            history.weight += 1
             set.discard(self, key)
 
     def remove(self, key: Any) -> None:
@@ -125,40 +158,52 @@ class Set(_Ordering, set[Any]):  # type: ignore[misc]
     def pop(self) -> Any:
         if not self:
             raise KeyError("pop from an empty set")
-        set.discard(self, key := self._caught_up().pop())
+        set.discard(self, key := Set._writable(self).replayed().pop())
         return key
 
     def clear(self) -> None:
         set.clear(self)
-        self._table, self._added = None, []
+        self._history = started()
 
     def difference_update(self, *others: Iterable[Any]) -> None:
         for other in others:
-            for key in list(other):
-                Set.discard(self, key)
-            self._caught_up().tidy()
+            lost, history = set.intersection(self, other), Set._writable(self)
+            history.append(Step((Table.subtract, tuple(lost))))
+            history.weight += 8 + len(lost)
+            set.difference_update(self, lost)
 
     def intersection_update(self, *others: Iterable[Any]) -> None:
-        kept = self.intersection(*others)
+        kept = _Ordering.intersection(self, *others)
         set.intersection_update(self, kept)
-        self._table, self._added = kept._table, kept._added
+        self._history = kept._history
 
-    def symmetric_difference_update(self, other: Iterable[Any]) -> None:
-        for key in list(other if isinstance(other, _SETS) or type(other) is Dict else Set(other)):
-            (Set.discard if key in self else Set.add)(self, key)
+    def symmetric_difference_update(self, other: Any) -> None:
+        other = Set(other) if _keys_of(other) is None else other
+        keys, source = set(_keys_of(other)), source_of(other)
+        source.shared = True  # It may be this set's own.
+        Set._writable(self).borrow(Table.toggle, source, tuple(set.intersection(self, keys)))
+        set.symmetric_difference_update(self, keys)
 
     __ior__, __iand__ = _as_operator(update), _as_operator(intersection_update)
     __isub__, __ixor__ = _as_operator(difference_update), _as_operator(symmetric_difference_update)
 
 
+_MUTABLE = Set()
+
+
 class FrozenSet(_Ordering, frozenset[Any]):  # type: ignore[misc]
+    __slots__ = ("_history",)
     _plain = frozenset
 
     def __new__(cls, keys: Iterable[Any] = ()) -> Any:
-        return keys if type(keys) is cls is FrozenSet else frozenset.__new__(cls, ())._like(Set(keys))
+        if type(keys) is cls is FrozenSet:
+            return keys
+        new = frozenset.__new__(cls, filled := Set(keys))
+        new._history = filled._history
+        return new
 
     def copy(self) -> Any:
-        return self
+        return self if type(self) is FrozenSet else super().copy()
 
 
 def _copied(keys: Any, memo: dict[int, Any] | None = None) -> Any:

@@ -28,7 +28,7 @@ from fissix.pgen2.tokenize import TokenError, generate_tokens  # noqa: E402
 __all__ = ["RENAMED_MODULES", "SPLIT_MODULES", "parse_python2"]
 
 # The fixers that need not guess at types. What the others would do is done as the program runs.
-_FIXERS = "except exec metaclass ne paren print raise repr sys_exc tuple_params".split()
+_FIXERS = "except exec ne paren print raise repr sys_exc tuple_params".split()
 
 # Names that have become keywords pass through Python 3's parser with this ending.
 _NOT_A_KEYWORD = "__name_in_python2"
@@ -146,6 +146,8 @@ def _is_python3(node: ast.AST) -> bool:
             ast.AnnAssign() | ast.NamedExpr() | ast.Nonlocal() | ast.YieldFrom() | ast.BinOp(op=ast.MatMult())
         ):
             return True
+        case ast.ClassDef():
+            return bool(node.keywords)
         case ast.FunctionDef():
             return bool(node.returns or node.args.kwonlyargs)
     return any(getattr(node, field, None) for field in ("annotation", "cause"))

@@ -7,9 +7,13 @@ Python 2's, and a byte string that is printed, written or used as a path gives i
 
 import codecs
 import re
+from collections.abc import Callable
 from typing import Any
 
+from .objects import name_of_class
+
 _HIGH_BYTE = re.compile("[\udc80-\udcff]")
+_UTF8 = {"utf-8", "utf8", "UTF-8", "UTF8"}
 _BYTE_CODECS = ("base64", "bz2", "hex", "zip", "zlib")
 
 
@@ -25,10 +29,12 @@ def to_bytes(value: Any) -> Any:
 
 def is_unicode(value: object) -> bool:
     """An ASCII string counts as both kinds."""
-    return isinstance(value, str) and not _HIGH_BYTE.search(value)
+    return isinstance(value, str) and (value.isascii() or not _HIGH_BYTE.search(value))
 
 
 def encode(text: str, encoding: str = "utf-8", errors: str = "strict") -> str:
+    if encoding in _UTF8 and text.isascii():
+        return text
     if encoding in _BYTE_CODECS:
         return from_bytes(codecs.encode(to_bytes(text), encoding))
     if encoding.replace("-", "_") == "string_escape":
@@ -38,6 +44,8 @@ def encode(text: str, encoding: str = "utf-8", errors: str = "strict") -> str:
 
 def decode(text: str, encoding: str = "utf-8", errors: str = "strict") -> str:
     """Text that is decoded already, such as a file's name, stands for its bytes in UTF-8."""
+    if encoding in _UTF8:
+        return text if text.isascii() else to_bytes(text).decode("utf-8", errors)
     if encoding.replace("-", "_") == "string_escape":
         return from_bytes(codecs.escape_decode(to_bytes(text))[0])
     return from_bytes(codecs.decode(to_bytes(text), encoding, errors))
@@ -49,8 +57,37 @@ def translate(text: str, table: Any, deleted: str = "") -> str:
     return text.translate(table)
 
 
+def _letter_by_letter(change: Callable[[str], str]) -> Callable[[str], str]:
+    """A letter became one letter, whatever stood around it: `ß` stayed, and `İ` became `i`."""
+
+    def changed(text: str) -> str:
+        if text.isascii() or (len(change(text)) == len(text) and "Σ" not in text):
+            return change(text)
+        return "".join(new if len(new := change(x)) == 1 else "i" if x == "İ" else x for x in text)
+
+    return changed
+
+
+def splitlines(text: str, keepends: bool = False) -> list[str]:
+    """Only in `unicode` did a form feed, for one, end a line."""
+    if not text.isascii() and is_unicode(text):
+        return text.splitlines(keepends)
+    return [line.decode("ascii", "surrogateescape") for line in to_bytes(text).splitlines(keepends)]
+
+
+STRING_METHODS: dict[str, Callable[..., Any]] = {
+    **{function.__name__: function for function in (decode, encode, splitlines, translate)},
+    "lower": _letter_by_letter(str.lower),
+    "upper": _letter_by_letter(str.upper),
+}
+
+
 def as_str(value: object) -> str:
     """What `str` and `print` made of a value: a float has 12 digits."""
+    if type(value) is str or type(value) is int:
+        return str(value)
+    if type(value) is type:
+        return name_of_class(value)
     if isinstance(value, float):
         return format(float(value), ".12")
     return str(from_bytes(value))
@@ -58,6 +95,10 @@ def as_str(value: object) -> str:
 
 def character(code: int) -> str:
     return from_bytes(bytes([code]))
+
+
+def buffer(data: Any, offset: int = 0, size: int = -1) -> str:
+    return from_bytes(bytes(memoryview(to_bytes(data)))[offset : None if size < 0 else offset + size])
 
 
 def code_of(character: str) -> int:

@@ -7,12 +7,12 @@ from functools import partial
 from typing import Any
 
 from .containers import adopted, as_plain
-from .dicts import ordered
+from .dicts import grown, ordered
 from .files import binary, open_any, open_compressed, open_file
 from .indexing import with_whole_sizes
 from .operators import is_instance
 from .patterns import FLAGS_AT, regular
-from .text import decode, from_bytes, to_bytes
+from .text import decode, from_bytes, is_unicode, to_bytes
 
 ARRAYS = f"{__package__}.arrays:"
 HEAPS = f"{__package__}.heaps:"
@@ -80,12 +80,12 @@ def _stream_codec(function: Callable[..., Any], encoding: str) -> Callable[..., 
 
 
 def _decoded(value: Any, encoding: str) -> Any:
+    if isinstance(value, str):
+        return value if is_unicode(value) else decode(value, encoding)
     if isinstance(value, dict):
         return {_decoded(key, encoding): _decoded(item, encoding) for key, item in ordered(value).items()}
     if isinstance(value, list | tuple):
-        return [_decoded(item, encoding) for item in value]
-    if isinstance(value, str):
-        return decode(value, encoding)
+        return value if {int, float}.issuperset(map(type, value)) else [_decoded(x, encoding) for x in value]
     return int(value) if is_instance(value, int) and not isinstance(value, int) else value
 
 
@@ -94,9 +94,13 @@ def _json(function: Callable[..., Any], *arguments: Any, encoding: str = "utf-8"
     return _on_first(partial(_decoded, encoding=encoding), function, *arguments, **options)
 
 
+_JSON = json.JSONDecoder(object_pairs_hook=grown)
+
+
 def _json_load(function: Callable[..., Any], source: Any, encoding: str | None = None, **options: Any) -> Any:
     text = source.read() if function.__name__ == "load" else source
-    return adopted(json.loads(decode(from_bytes(text), encoding or "utf-8"), **options))
+    text = _decoded(from_bytes(text), encoding or "utf-8")
+    return adopted(json.loads(text, **options)) if options else _JSON.decode(text)
 
 
 def _shuffle(function: Callable[..., None], x: Any, random: Callable[[], float] | None = None) -> None:

@@ -42,14 +42,17 @@ def write(tmp_path):
     return write
 
 
-@pytest.mark.parametrize("name", ["language", "files", "arrays", "order", "library", "old_numpy"])
+WITHOUT_NUMPY = ["language", "classes", "files", "order", "histories", "library"]
+
+
+@pytest.mark.parametrize("name", [*WITHOUT_NUMPY, "arrays", "old_numpy"])
 def test_a_program_prints_what_it_prints_under_python_2(run, name):
     result = run("--py2", SAMPLES / f"{name}.py2", "é", LC_ALL="C")
     assert result.stdout == (SAMPLES / f"{name}.out").read_text("utf-8"), result.stderr
     assert result.returncode == 0
 
 
-@pytest.mark.parametrize("name", ["language", "files", "order", "library"])
+@pytest.mark.parametrize("name", WITHOUT_NUMPY)
 def test_the_expected_outputs_are_those_of_python_2(run, name):
     pyenv = Path(os.environ.get("PYENV_ROOT", "~/.pyenv")).expanduser()
     for python in filter(None, [*pyenv.glob("versions/2.7*/bin/python"), shutil.which("python2.7")]):
