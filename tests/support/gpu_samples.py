@@ -26,6 +26,8 @@ def graphs(version, dnn, blas):
 
         results.append(DownsampleFactorMax((2, 2))(x))
     if version == "0.8":
+        square = T.concatenate([w, -w]) / 4
+        results.append(theano.scan(lambda h: T.tanh(dnn.dnn_conv(h, square, 1)), None, x, n_steps=2)[0])
         results.append(dnn.dnn_conv3d(v, v[:, :, :2, :2, :2], subsample=(1, 2, 1)))
         results.append(T.nnet.conv3D(v, v[:, :2, :2, :1], v[:, 0, 0, 0, 0], (1, 2, 1)))
     if version in ("0.9", "1.0"):

@@ -1,7 +1,7 @@
 """The convolutions of cuDNN, GpuCorrMM and cuda-convnet, and `conv3D`. Only cuDNN's can flip filters."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import theano.tensor as T
 from theano import gof, scalar
@@ -72,7 +72,7 @@ class GpuDnnConv(StandIn):
     workmem: object = None
     num_groups: int = 1
     get_out_shape = staticmethod(abstract_conv.get_conv_output_shape)
-    compute = staticmethod(lambda settings, images, filters, shape: settings.convolve(images, filters))
+    compute: ClassVar[Any] = staticmethod(lambda desc, images, filters, _: desc.convolve(images, filters))
 
     def __call__(self, left: Any, right: Any, output: Any, desc: Any, alpha: Any = 1, beta: Any = 0) -> Any:
         result = self.compute(desc.owner.op, left, right, output.shape)
@@ -98,8 +98,8 @@ class GpuCorrMM(StandIn):
     num_groups: int = 1
     pad: Any = None
 
-    def __call__(self, images: Any, filters: Any) -> Any:
-        return self.settings().convolve(images, filters)
+    def __call__(self, *inputs: Any, **named: Any) -> Any:
+        return self.settings().convolve(*inputs, **named)
 
     def settings(self) -> GpuDnnConvDesc:
         geometry = self.pad or self.border_mode, self.subsample, self.filter_dilation

@@ -28,6 +28,9 @@ class StandIn(gof.Op):
     def __init_subclass__(cls) -> None:
         provide(dataclass(cls, eq=False), re.sub("DnnConv|Corr", r"\g<0>3d", cls.__name__))
 
+    def make_thunk(self, *arguments: object, **options: object) -> None:
+        raise RuntimeError(f"the graph holds an old {type(self).__name__}; open its file with mklrnn.load")
+
 
 def expand(node: gof.Apply) -> None:
     """Give each output of a stored node the graph that its stand-in builds."""

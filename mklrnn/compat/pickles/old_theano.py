@@ -99,6 +99,8 @@ class Upgrader:
                 self._upgrade_node(instance)
         elif isinstance(instance, gof.PureOp):
             self._upgrade_op(instance, state)
+        elif isinstance(instance, gof.type.CDataType):  # Later releases added attributes.
+            vars(instance).update(vars(gof.type.CDataType(state["ctype"])) | state)
         elif isinstance(instance, gof.FunctionGraph):
             vars(instance).update(state)
             self._fgraphs.append(instance)
