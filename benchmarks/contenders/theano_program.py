@@ -33,7 +33,8 @@ def build(case: Case) -> tuple[Any, list[Any]]:
 
 
 def prepare(case: Case, threads: int) -> Job:
-    function, arguments = build(case)
+    with theano.change_flags(floatX=case.dtype):
+        function, arguments = build(case)
     scans = sum(isinstance(node.op, Scan) for node in function.maker.fgraph.apply_nodes)
     if scans and "mklrnn" not in theano.config.optimizer_excluding:
         print(f"{case.cell}: {scans} scans are left with the rewrite", file=sys.stderr)

@@ -22,8 +22,8 @@ def _trainer(program: Any, training: programs.Training, p: Any, d: Any) -> Job:
         optimizer.zero_grad()
         loss = program(p, d)
         loss.backward()
-        if training.most_norm:
-            torch.nn.utils.clip_grad_norm_(parameters, training.most_norm)
+        if training.max_norm:
+            torch.nn.utils.clip_grad_norm_(parameters, training.max_norm)
         optimizer.step()
         return [loss.detach()]
 
@@ -32,6 +32,7 @@ def _trainer(program: Any, training: programs.Training, p: Any, d: Any) -> Job:
 
 def prepare(case: Case, threads: int) -> Job:
     torch.set_num_threads(threads)
+    torch.set_default_dtype(getattr(torch, case.dtype))
     torch.set_flush_denormal(True)
     program = programs.program("torch", case)
     p, d = (

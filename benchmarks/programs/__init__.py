@@ -1,8 +1,8 @@
 """Steps that hold tensors, and whole models, each written three times: in Theano, in JAX and in PyTorch.
 
 A program is a function `(p, d)` of two namespaces: the arrays that are differentiated, and the others.
-`step_data` and `model_data` fill them, and their comments give the shapes: T steps, a batch of B, a state of
-width H, S places of width C, and V words.
+`Case.program` names its family, such as `step` or `fit`. The family's module `fit_data` fills the namespaces
+for T steps, a batch of B and a width of H, and `theano_fits`, `jax_fits` and `torch_fits` hold the programs.
 """
 
 import importlib
@@ -10,8 +10,8 @@ from collections.abc import Callable
 from typing import Any
 
 from ..cases import Case
-from .arrays import Data, Draw
-from .model_data import TRAININGS, Training
+from .arrays import Arrays, Data, Draw
+from .model_data import Training
 
 
 def _find(module: str, case: Case) -> Any:
@@ -24,8 +24,15 @@ def program(library: str, case: Case) -> Callable[[Any, Any], Any]:
 
 def training(case: Case) -> Training | None:
     """How a whole model is updated; None for a step, and for inference."""
-    return TRAININGS.get(case.cell) if case.program == "model" else None
+    if case.program == "step":
+        return None
+    return importlib.import_module(f"{__name__}.{case.program}_data").TRAININGS.get(case.cell)
 
 
 def data(case: Case) -> Data:
-    return _find(f"{case.program}_data", case)(Draw(), *case.shape)
+    def cast(arrays: Arrays) -> Arrays:
+        return {
+            name: x.astype(case.dtype, copy=False) if x.dtype.kind == "f" else x for name, x in arrays.items()
+        }
+
+    return Data(*map(cast, _find(f"{case.program}_data", case)(Draw(), *case.shape)))

@@ -3,7 +3,7 @@
 from typing import Any
 
 import jax.numpy as jnp
-from jax.lax import conv_general_dilated, scan
+from jax.lax import conv_general_dilated
 from jax.nn import logsumexp, relu, softmax
 
 from .jax_steps import (
@@ -14,6 +14,7 @@ from .jax_steps import (
     lstm_cell,
     normalise,
     normalised_lstm,
+    scan,
 )
 from .model_data import TIME_STEP, Training
 
@@ -189,9 +190,9 @@ def first_state(training: Training, parameters: Any) -> Any:
 
 def update(training: Training, parameters: Any, gradients: Any, state: Any) -> Any:
     """The new parameters and state."""
-    method, rate, most_norm = training
-    if most_norm:
-        scale = jnp.minimum(1, most_norm / jnp.sqrt(sum(jnp.vdot(g, g) for g in gradients.values())))
+    method, rate, max_norm = training
+    if max_norm:
+        scale = jnp.minimum(1, max_norm / jnp.sqrt(sum(jnp.vdot(g, g) for g in gradients.values())))
         gradients = {name: scale * g for name, g in gradients.items()}
     count, new, kept = state[0] + 1, {}, {}
     for name, g in gradients.items():

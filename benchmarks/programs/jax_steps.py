@@ -1,13 +1,20 @@
 """The steps under `jax.lax.scan`."""
 
+from contextvars import ContextVar
 from typing import Any
 
 import jax.numpy as jnp
-from jax.lax import scan
+from jax import lax
 from jax.nn import log_softmax, logsumexp, sigmoid, softmax, softplus
 
 from .arrays import NEVER
 from .step_data import SLOT_WIDTH
+
+UNROLL = ContextVar("UNROLL", default=1)
+
+
+def scan(*arguments: Any, **options: Any) -> Any:
+    return lax.scan(*arguments, **{"unroll": UNROLL.get()} | options)
 
 
 def lstm_cell(z: Any, c: Any) -> tuple[Any, Any]:

@@ -188,11 +188,11 @@ def runge_kutta(p: Any, d: Any) -> Any:
 
 
 def updates(training: Training, loss: Any, parameters: list[Any]) -> list[tuple[Any, Any]]:
-    method, rate, most_norm = training
+    method, rate, max_norm = training
     gradients = T.grad(loss, parameters)
-    if most_norm:
+    if max_norm:
         norm = T.sqrt(sum((g**2).sum() for g in gradients))
-        gradients = [T.switch(norm > most_norm, g / norm * most_norm, g) for g in gradients]
+        gradients = [T.switch(norm > max_norm, g / norm * max_norm, g) for g in gradients]
     result = []
 
     def state(like: Any) -> Any:
