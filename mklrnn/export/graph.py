@@ -184,7 +184,13 @@ class Graph:
             attributes[name], more = self._subgraph([], outputs)
             captured |= more
         dtypes = [y.dtype for y, _ in outputs]
-        return self._add(len(self._scopes) - 1, "If", [test], dtypes, captured, attributes)
+        found = self._add(len(self._scopes) - 1, "If", [test], dtypes, captured, attributes)
+        return [self._kept(y, rank, test) if rank else y for y, (_, rank) in zip(found, outputs, strict=True)]
+
+    def _kept(self, y: Value, rank: int, test: Value) -> Value:
+        """OpenVINO may free a result of an If too soon, unless it goes to a node whose shape is computed."""
+        same_sizes = self.where(test, *[self.constant([0] * rank, "int64")] * 2)
+        return self.op("Reshape", y, same_sizes)
 
     def _subgraph(
         self, inputs: Sequence[tuple[Value, int]], outputs: Sequence[tuple[Value, int]]

@@ -1,9 +1,9 @@
 """Gives the results of an LSTM, GRU or RNN node the NaNs and infinities that the cell would have.
 
-A runtime's node turns a NaN into a number, and multiplies an infinity by the zeros that fill its matrices. So
-it gets finite stand-ins. Where it did, or overflowed, the cell's own step is applied to the node's states, at
-all tokens at once. That shows the first NaN of each sequence, which the next product spreads to every unit.
-Only the signs of the weights bear on this, so only they are stored again.
+A runtime's node turns a NaN into a number, and multiplies an infinity by the zeros that fill its matrices,
+which finite stand-ins prevent. If a number is not finite, the cell's own step is applied to the node's
+states, at all tokens at once. That shows the first NaN of each sequence, which the next product spreads to
+every unit. Only the signs of the weights bear on this, so only they are stored again.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from . import reduce
-from .graph import Graph, Value
+from .graph import Value
 from .operators import Operator, Visits
 from .scope import CellScope
 
@@ -36,11 +36,12 @@ def run(
     g, x, (h0, *c0) = scope.g, operator.x, firsts
     weights = [w for w in (operator.w, operator.r, operator.b) if w.data is None]
     is_finite = g.all_finite(x, *firsts, *weights)
-    finite_x, finite_h0 = g.either(
-        is_finite, lambda: [(x, 3), (h0, 3)], lambda: [(_stand_in(g, x), 3), (_stand_in(g, h0), 3)]
+    finite_x, finite_h0 = (
+        _without_nonfinite(x, operator.w, is_finite),
+        _without_nonfinite(h0, operator.r, is_finite),
     )
     h, (last_h, *last_c) = visits.run(operator._replace(x=finite_x), [finite_h0, *c0], needs_c)
-    heeds_lengths = ~g.any(~g.op("Equal", last_h, visits.held(finite_h0, h)[2]))
+    heeds_lengths = ~g.any(g.op("Abs", last_h - visits.held(finite_h0, h)[2]) > 0)
     results = [h, *last_c] if needs_c else [h]
     is_ordinary = is_finite if operator.is_bounded else is_finite & g.all_finite(*results)
 
@@ -63,9 +64,16 @@ def run(
     return h, last_c, heeds_lengths
 
 
-def _stand_in(g: Graph, x: Value) -> Value:
-    """A NaN counts as negative, since a relu that is written as a `switch` gives 0 for it."""
-    return g.where(g.is_finite(x), x, g.where(x > 0, g.constant(_INFINITY, x.dtype), -_INFINITY))
+def _without_nonfinite(x: Value, matrix: Value, is_finite: Value) -> Value:
+    """`x`, with stand-ins if `matrix` has zeros."""
+    g = x.graph
+
+    def stand_ins() -> list[tuple[Value, int]]:
+        return [(g.where(g.is_nan(x), 0, g.op("Clip", x, -_INFINITY, _INFINITY)), 3)]
+
+    if matrix.data is None or matrix.data.all():
+        return x
+    return g.either(is_finite, lambda: [(x, 3)], stand_ins)[0]
 
 
 def _with_signs(scope: CellScope, true: Value) -> CellScope:

@@ -81,8 +81,13 @@ class Visits:
         g = self._g = scope.g
         self._steps, self._batch = scope.shape((TIME, BATCH))
         self._reverse = reverse
-        self._live = live and g.integer(self._in_order(live))
-        self._counts = self._live and reduce.total(self._live, [0])
+        self._is_live = live and self._in_order(live)
+        self._counts = self._is_live and reduce.total(g.integer(self._is_live), [0])
+
+    @property
+    def _live(self) -> Value | None:
+        """Cast where it is used, since ONNX Runtime warns of a subgraph that reads a value and its cast."""
+        return self._is_live and self._g.integer(self._is_live)
 
     def _in_order(self, x: Value) -> Value:
         return self._g.flip(x, 0) if self._reverse else x

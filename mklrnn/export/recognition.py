@@ -304,5 +304,8 @@ def recognise(scope: CellScope, h: State, c: State | None, known: Callable[[Node
     biases = np.concatenate([part.bias for part, _ in parts] + [np.zeros(hidden)] * len(parts))
     biases[-hidden:] = 0 if inner_bias is None else inner_bias
     arrays = w.T, np.hstack([matrix for _, matrix in parts]).T, biases
+    # A switch may turn a NaN into 0, as the node does. But the node's zeros would first spread it.
+    if any(x.op in nodes.SELECTIONS for x in recurrent) and not (arrays[0].all() and arrays[1].all()):
+        return None
     w_, r, b = (g.constant(array, "float32") for array in arrays)
     return Operator(name, hidden, x, w_, r, b, activations, resets_after=inner_bias is not None)

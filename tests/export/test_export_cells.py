@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 import theano
 import theano.tensor as T
-from export_support import assert_same, check, operators, runner
+from export_support import assert_same, check, operators, runner, runners, sprinkled, unlinked
 from random_cells import random_arguments, random_layout
+from theano.ifelse import ifelse
 
 import mklrnn
 from mklrnn.cell import reference
@@ -141,13 +142,13 @@ def test_a_function_becomes_the_operator_where_its_options_allow(function, optio
 @pytest.mark.parametrize("return_sequences", [True, False])
 def test_an_op_class_becomes_the_operator(op, return_sequences):
     gates, operator = {"S": (1, "RNN"), "G": (3, "GRU"), "L": (4, "LSTM")}[op.__name__[0]]
-    x, h0, turned = T.ftensor3("x"), T.fmatrix("h0"), op is mklrnn.GRU_Inference
-    wx = random(3 * H, D) if turned else random(gates * D, H)
+    x, h0, transposed = T.ftensor3("x"), T.fmatrix("h0"), op is mklrnn.GRU_Inference
+    wx = random(3 * H, D) if transposed else random(gates * D, H)
     states = [h0, 2 * h0][: 1 + (op is mklrnn.LSTM)]
     h = op(H, return_sequences=return_sequences)(
         x, wx, random(gates * H, H), *states, random(gates * H), return_list=True
     )[0]
-    values = (random(5, D, 2), random(H, 2)) if turned else (random(5, 2, D), random(2, H))
+    values = (random(5, D, 2), random(H, 2)) if transposed else (random(5, 2, D), random(2, H))
     assert operator in operators(check([x, h0], [h], values))
 
 
@@ -169,6 +170,52 @@ def test_a_sequence_without_steps_keeps_its_initial_state():
             [random(0, 2, D), random(2, H)],
             [random(3, 0, D), random(0, H)],
         )
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize(
+    ("function", "options"),
+    [
+        case if i < 3 else pytest.param(*case, marks=pytest.mark.slow)
+        for i, case in enumerate(NATIVE + LOOPED)
+    ],
+)
+def test_a_function_of_nans_and_infinities(function, options):
+    (gates, _), x, lengths = GATES[function], T.ftensor3("x"), T.lvector("lengths")
+    symbols = {"lengths": lengths, "mask": T.arange(x.shape[0])[:, None] < lengths}
+    weights = [random(*shape, gates * H) for shape in [(D,), (H,), ()]]
+    result = function(x, *weights, **{name: symbols.get(name, value) for name, value in options.items()})
+    calls = [(sprinkled(random(5, 20, D), RNG, count), RNG.randint(0, 6, 20)) for count in (1, 20, 100)]
+    check([x, lengths], [result.h, result.h_last, *result[3:]], *calls)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("is_input", [False, True])
+def test_a_nan_among_the_weights(is_input):
+    x, b, values = T.ftensor3("x"), T.fvector("b"), random(3 * H)
+    values[5] = np.nan
+    h = mklrnn.gru(x, random(D, 3 * H), random(H, 3 * H), b if is_input else values).h
+    assert ("GRU" in operators(check([x, b], [h], [random(3, 2, D), values]))) == is_input
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_state_that_overflows():
+    x, wh = T.ftensor3("x"), np.float32([[2**20, 1], [-1, 2**-3]])
+    h = mklrnn.simple_rnn(x, np.ones((1, 2), "float32"), wh, activation="relu").h
+    model = check([x], [h], [np.ones((12, 1, 1), "float32")])
+    assert np.isnan(runner(model)(np.ones((12, 1, 1), "float32"))[0][-1]).all()
+
+
+def test_with_loops_no_cell_becomes_an_operator():
+    x, wh = T.ftensor3("x"), random(H, H)
+    h = mklrnn.lstm(x, random(D, 4 * H), random(H, 4 * H), gate_activation="hard_sigmoid").h
+    y, _ = theano.scan(lambda u, y: T.tanh(u + y.dot(wh)), h, h[0])
+    function, values = unlinked([x], [ifelse(x[0, 0, 0] < 9, y, -x[:, :, :1].repeat(H, 2))]), random(5, 2, D)
+    assert {"LSTM", "RNN"} <= set(operators(mklrnn.to_onnx(function)))
+    model = mklrnn.to_onnx(function, loops=True)
+    assert [name for name in operators(model) if name in ("LSTM", "RNN", "Loop")] == ["Loop"] * 2
+    for run in runners(model):
+        assert_same(run(values), function(values))
 
 
 def test_a_stack_of_layers_in_both_directions(dtype):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import theano
 import theano.tensor as T
-from export_support import assert_same, operators, runner, sprinkled
+from export_support import assert_same, check, operators, runner, sprinkled
 from rewrite_support import fused_function, scans_in
 from theano.tensor.nnet import hard_sigmoid, relu, sigmoid
 
@@ -38,6 +38,10 @@ MUTATIONS = [
 ]
 
 
+def switched_relu(z):
+    return T.switch(z > 0, z, 0)
+
+
 class Case:
     """Without a mutation, its step is the operator that `kind` names."""
 
@@ -46,10 +50,11 @@ class Case:
         self.kind, self.is_exact = ["LSTM", "GRU", "RNN"][seed % 3], seed % 2 == 0
         self.mutated = None if self.is_exact else rng.randint({"LSTM": 11, "GRU": 8, "RNN": 3}[self.kind])
         self.gate = self.pick(sigmoid, sigmoid, hard_sigmoid)
-        self.squash = self.pick(T.tanh, T.tanh, relu, lambda z: T.maximum(z, 0))
+        self.squash = self.pick(T.tanh, T.tanh, relu, lambda z: T.maximum(z, 0), switched_relu)
         self.is_projected, self.masking = rng.rand() < 0.5, self.pick(None, None, "switch", "blend")
         self.width = 4 * H if self.is_projected else D
         self.inputs = x, mask, h0, c0 = T.ftensor3("x"), T.fmatrix("mask"), T.fmatrix("h0"), T.fmatrix("c0")
+        self.is_exact &= self.squash is not switched_relu
         firsts = [h0, c0] if self.kind == "LSTM" else [h0]
         (h, *c, extra), _ = theano.scan(self.step, [x, mask], [*firsts, None], go_backwards=rng.rand() < 0.3)
         self.outputs = [self.pick(h, h, h[-1]), *(y[-1] for y in c if rng.rand() < 0.7)]
@@ -113,6 +118,13 @@ class Case:
             arguments = self.arguments(4, 12)
             arguments[position] = sprinkled(arguments[position], self.rng, 6)
             yield arguments
+
+
+@pytest.mark.parametrize("of_state", [lambda h: h.sum(1)[:, None], lambda h: h[:, 0, None]])
+def test_one_number_from_the_state_is_no_input(of_state):
+    x, u = T.ftensor3("x"), np.float32(np.tri(H) - 0.4)
+    h, _ = theano.scan(lambda x, h: T.tanh(x + h.dot(u) + of_state(h)), x, x[0])
+    assert "Loop" in operators(check([x], [h], [Case(0).random(5, 2, H)]))
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")

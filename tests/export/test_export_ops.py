@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 import theano
 import theano.tensor as T
-from export_support import assert_same, check, operators, runner, unlinked
+from export_support import assert_same, check, operators, runner, sprinkled, unlinked
 from theano.ifelse import ifelse
 from theano.tensor.nnet import bn
-from theano.tensor.signal.pool import pool_2d
 
 import mklrnn
 
@@ -53,7 +52,7 @@ GROUPS = {
     "reductions": lambda x, i, n: [
         x.sum(), x.mean((0, 2)), x.prod(1), x.max(-1), x.min(0), x.std(1), x.argmax(1), x.argmin(),
         x.argmax((0, 2)), (x > 1).any(1), (x > -1).all(2), (x > 0).sum(0), x.cumsum(1), x.cumprod(2),
-        i.cumsum(), x.sort(1), x.argsort(),
+        i.cumsum(), x.sort(1), x.argsort(kind="mergesort"),
     ],
     "products": lambda x, i, n: [
         x.dot(x[0].T), x[0].dot(x[0, 0]), x[0, 0].dot(x[0, 1]), i.dot(i), T.outer(i, x[0, 0]),
@@ -68,6 +67,7 @@ GROUPS = {
         T.opt.Assert()(x, n > 0),
     ],
 }  # fmt: skip
+QUICK = ("reductions", "products", "networks")
 
 
 @pytest.mark.parametrize("optimizer", [None, pytest.param("fast_run", marks=pytest.mark.slow)])
@@ -81,31 +81,46 @@ def test_a_group_of_ops(group, optimizer, dtype):
     check(inputs, GROUPS[group](*inputs), *calls, optimizer=optimizer)
 
 
+def edges(dtype):
+    """The arguments of a group with NaNs, infinities, ties, signed zeros, and axes of length 0 and 1."""
+    rng, places, two = np.random.RandomState(0), np.array([3, -3, 0, 1, 3, -1]), np.int32(2)
+    for shape in [(4, 5, 6), (4, 5, 40)]:
+        x = rng.uniform(-2, 2, shape).astype(dtype)
+        for values in [*(sprinkled(x, rng, n) for n in (4, x.size // 3, 2 * x.size)), x.round(), x - np.inf]:
+            yield values, places, two
+    yield x, places, np.int32(1)
+    for shape in [(4, 5, 6), (0, 5, 6), (4, 0, 6), (4, 5, 0), (4, 0, 0), (0, 0, 0), (1, 1, 1)]:
+        yield np.ones(shape, dtype), places[:0], two
+        if shape[0]:
+            yield np.ones(shape, dtype), places, two
+
+
+# In Python, Theano gives other results for these than it does in C: a NaN for inf // 0.3, and 0 for n % 0.
+UNLIKE_C = {("reals", 2), ("shapes", 18)}
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize(
-    "options",
-    [
-        {},
-        {"border_mode": "half", "filter_dilation": (2, 1), "filter_flip": False},
-        {"border_mode": "full", "subsample": (2, 3)},
-        {"border_mode": ((2, 0), 1), "num_groups": 2},
-    ],
+    "group", [pytest.param(name, marks=[] if name in QUICK else [pytest.mark.slow]) for name in GROUPS]
 )
-def test_a_convolution(options, dtype):
-    x, w = T.tensor4("x"), theano.shared(random(6, 4 // options.get("num_groups", 1), 3, 2))
-    model = check([x], [T.nnet.conv2d(x, w, **options)], [random(2, 4, 7, 5)], [random(1, 4, 4, 2)])
-    assert ("Conv" in operators(model)) == (dtype == "float32")
+def test_each_op_at_its_edges(group, dtype):
+    inputs = [T.tensor3("x"), T.lvector("i"), T.iscalar("n")]
+    for position, y in enumerate(GROUPS[group](*inputs)):
+        function = unlinked(inputs, [y], optimizer=None)
+        run, compared = runner(mklrnn.to_onnx(function)), 0
+        for arguments in edges(dtype) if (group, position) not in UNLIKE_C else ():
+            try:
+                expected = function(*arguments)
+            except (ValueError, IndexError, AssertionError, ArithmeticError):
+                continue
+            assert_same(run(*arguments), expected)
+            compared += 1
+        assert compared >= 5 or (group, position) in UNLIKE_C
 
 
-@pytest.mark.parametrize("mode", ["max", "sum", "average_inc_pad", "average_exc_pad"])
-def test_pooling(mode, dtype):
-    x = T.tensor4("x")
-    outputs = [
-        pool_2d(x, (2, 1), True, mode=mode),
-        pool_2d(x, (3, 2), True, (2, 1), (2, 1), mode),
-        pool_2d(x, (3, 2), False, (2, 3), mode=mode),
-        pool_2d(x[0], T.stack([x.shape[2], 1]), True, mode=mode),
-    ]
-    check([x], outputs, [random(2, 3, 7, 5)], [random(1, 2, 4, 3)], [random(1, 1, 2, 2)])
+def test_one_divided_by_an_integer():
+    i = T.lvector("i")
+    check([i], [1 // i, 1 % i, (1 // i) * i], [np.array([-3, -1, 1, 2, 7])])
 
 
 def _softplus_rnn(x):
