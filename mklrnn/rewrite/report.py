@@ -80,7 +80,7 @@ def _fallbacks_outside_the_scans(fgraph: gof.FunctionGraph) -> list[str]:
 def _scans(maker: Any) -> list[ScanReport]:
     fgraph = maker.fgraph
     if not hasattr(fgraph, _ATTRIBUTE):
-        reason = "the rewrite did not run on this function, or the function is a copy"
+        reason = "the rewrite did not run on this function"
         remedy = (
             "import mklrnn before compiling, in a fast_run mode that does not exclude 'mklrnn'; "
             "open a pickled function with mklrnn.load, which compiles it again"

@@ -102,14 +102,14 @@ def _with_constants(maker: FunctionMaker, storage: Sequence[gof.Container]) -> t
             leaf.tag.stated_shape = getattr(
                 given.variable, "_keras_shape", getattr(leaf.tag, "stated_shape", ())
             )
-        # The outputs of a function that `copy` made start from the inner variables.
+        # The outputs of a copy that was pickled before format 4 start from the inner variables.
         leaves[given.variable] = leaves[inner] = leaf
         if leaf is kept.variable:
             inputs.append(kept)
     outputs = [copy.copy(out) for out in maker.outputs]
     roots = [out.variable for out in outputs] + [given.update for given in inputs if given.update is not None]
     point_to(inputs, outputs, roots, leaves)
-    # The graph of a copy is optimised already, and no op may overwrite what has become a constant.
+    # The graph of a frozen function is optimised already, and no op may overwrite what has become a constant.
     updates = [given.update for given in inputs if given.update is not None]
     for node in gof.graph.io_toposort([], [out.variable for out in outputs] + updates):
         spare_inputs(node)

@@ -100,7 +100,7 @@ def _check_dtype(matrix: Variable, product_dtype: str, number_format: str) -> No
         culprit = _name(matrix) if matrix.dtype == product_dtype else f"the product with {_name(matrix)}"
         raise ProductInFloat64(
             f"weights is {number_format!r}, and {culprit} is {product_dtype} in a graph that cannot be "
-            "converted to float32, such as that of a copy or of a frozen function; freeze the original"
+            "converted to float32, such as that of a frozen function; freeze the original"
         )
 
 

@@ -97,3 +97,12 @@ def test_the_pickle_of_a_decoder_holds_no_encoder():
     context = T.tanh(T.matrix().dot(weights(9000, 50)))
     frozen = mklrnn.freeze(theano.function([context], context.dot(weights(50, 3))))
     assert len(pickle.dumps(frozen)) < 500_000
+
+
+@pytest.mark.filterwarnings("ignore:MRG_RandomStreams")
+def test_a_copy_with_other_weights_is_frozen_as_the_function_would_be(stream):
+    x, flag, w, other = T.matrix(), theano.shared(np.float32(0)), weights(50, 3), weights(3, 50).get_value().T
+    function = theano.function([x], DROPOUTS["switch"](flag, stream, x).dot(w), mode=theano.Mode("py"))
+    frozen = mklrnn.freeze(function.copy(swap={w: theano.shared(other)}).copy(), weights="bfloat16")
+    assert not frozen.get_shared() and "bfloat16" in mklrnn.explain(frozen).arithmetic
+    np.testing.assert_allclose(frozen(X[0])[0], X[0] / 2 @ other, atol=0.01)

@@ -10,6 +10,7 @@ import pytest
 import theano
 import theano.tensor as T
 from api_support import STOCK, assert_close, only_our_ops_compile  # noqa: F401
+from rewrite_support import optimised_copy
 from scan_models import DECLINE, FUSABLE
 from theano.tensor.shared_randomstreams import RandomStreams
 
@@ -162,7 +163,7 @@ def test_a_copy_can_be_frozen_whatever_overwrites_a_value_made_of_weights():
     ]
     with theano.change_flags(cxx=""):
         function = theano.function([x], outputs, mode=theano.Mode("py", "fast_run"))
-        once, value = mklrnn.freeze(function.copy()), random(3, 3, scale=2)
+        once, value = mklrnn.freeze(optimised_copy(function)), random(3, 3, scale=2)
         for frozen in (once, once, mklrnn.freeze(once)):
             for found, expected in zip(frozen(value), function(value), strict=True):
                 assert_close(found, expected, "float32")

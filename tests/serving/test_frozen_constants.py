@@ -7,6 +7,7 @@ import onnxruntime
 import pytest
 import theano
 import theano.tensor as T
+from rewrite_support import optimised_copy
 
 import mklrnn
 
@@ -67,7 +68,7 @@ def assert_equal(results, expected):
 @pytest.mark.parametrize("terms", [rewritten, users, users_on_a_weight])
 def test_a_frozen_copy_gives_the_same_at_every_call(terms):
     function, expected = compiled(terms)
-    frozen = mklrnn.freeze(function.copy())
+    frozen = mklrnn.freeze(optimised_copy(function))
     stored = pickle.loads(pickle.dumps(frozen))
     for each in (frozen, stored, mklrnn.freeze(stored), frozen.copy(), mklrnn.freeze(function)):
         for _ in range(3):
@@ -76,6 +77,6 @@ def test_a_frozen_copy_gives_the_same_at_every_call(terms):
 
 def test_a_copy_is_exported():
     function, expected = compiled(rewritten)
-    session = onnxruntime.InferenceSession(mklrnn.to_onnx(function.copy()).SerializeToString())
+    session = onnxruntime.InferenceSession(mklrnn.to_onnx(optimised_copy(function)).SerializeToString())
     assert_equal(session.run(None, {"x": X}), expected)
     assert_equal(function(X), expected)

@@ -51,6 +51,12 @@ def fused_function(inputs, outputs, native=True, optimizer="fast_run", **options
         return theano.function(inputs, outputs, mode=mode, on_unused_input="ignore", **options)
 
 
+def optimised_copy(function):
+    """A copy with only the optimised graph, as in a pickle from before format 4."""
+    with mock.patch("theano.compile.function_module.keep_source"):
+        return function.copy()
+
+
 def stock_function(inputs, outputs, **options):
     """The graph as written, with no rewrite. For tame values that is what stock Theano gives."""
 

@@ -178,10 +178,7 @@ class Trial:
         """The function, or now and then a duplicate with the same answers."""
         if self.route == "server" or not self.chance(0.2):
             return self.function
-        duplicate = self.duplicate(self.function, "function")
-        # A copy has only the optimised graph, which loses no draw to a flag, and cannot change its dtype.
-        needs_written_graph = self.model.flags or self.precision != self.dtype
-        return self.function if needs_written_graph and duplicate.maker.accept_inplace else duplicate
+        return self.duplicate(self.function, "function")
 
     def duplicate(self, function, title):
         way = self.pick(list(DUPLICATES))

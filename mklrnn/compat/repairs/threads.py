@@ -48,7 +48,6 @@ def keep_frozen(function: Any, duplicate: Any) -> None:
     """A copy of a frozen function is frozen."""
     if is_frozen(function.maker):
         duplicate.maker.is_frozen = True
-        duplicate.maker.fgraph.mklrnn_report = function.maker.fgraph.mklrnn_report
         duplicate._calls = Calls(duplicate)
 
 
