@@ -173,6 +173,14 @@ def test_causal_attention_and_its_gradient(part):
     check([m, h0], [RNG.randn(6, 3), RNG.randn(3)], with_gradients([m, h0], [h], []), "float64")
 
 
+@pytest.mark.slow
+def test_causal_attention_without_a_state_compiles_theanos_own_code():
+    m, value = T.dmatrix("m"), RNG.randn(6, 4)
+    y, _ = theano.scan(lambda t: T.nnet.softmax(m[:t].dot(m[t]))[0].dot(m[:t]), T.arange(1, m.shape[0]))
+    outputs = [y, T.grad(y.sum(), m)]
+    assert_close(theano.function([m], outputs)(value), stock_function([m], outputs)(value), "float64")
+
+
 def test_a_divisor_of_zero_is_an_error_only_where_it_is_read():
     a, b = T.lvectors("a", "b")
     sums, _ = theano.scan(lambda t: (a[:t] // b[:t]).sum(), T.arange(3))

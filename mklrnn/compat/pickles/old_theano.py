@@ -20,6 +20,7 @@ from theano.tensor.var import TensorConstantSignature
 
 from ..gpu import NAMES, GpuDnnConvDesc, StandIn, expand
 from ..repairs.function_copies import ONLY_ONCE
+from ..repairs.threads import is_frozen
 from .old_ops import MOVED, inner_outputs, upgrade_node, upgrade_op
 
 _GPU_MODULES = ("theano.sandbox.cuda", "theano.sandbox.gpuarray", "theano.gpuarray", "pygpu", "cuda_ndarray")
@@ -114,15 +115,13 @@ class Upgrader:
         with theano.change_flags(compute_test_value="off"):
             for node in self._stand_ins:
                 expand(node)
-        unused = {
-            maker.fgraph for maker in self._makers if hasattr(maker, "fgraph") and not _is_frozen(maker)
-        }
+        unused = {maker.fgraph for maker in self._makers if hasattr(maker, "fgraph") and not is_frozen(maker)}
         for fgraph in self._fgraphs:
             if fgraph not in unused:
                 fgraph.__setstate__({})
         for function, (maker, storage, trust_input) in self._functions.items():
             with theano.change_flags(compute_test_value="off"):
-                new_maker = maker if _is_frozen(maker) else _rebuild_maker(maker)
+                new_maker = maker if is_frozen(maker) else _rebuild_maker(maker)
                 made = new_maker.create(storage)
             vars(function).update(vars(made), trust_input=trust_input)
 
@@ -180,11 +179,6 @@ def _ops_in_graph(variables: list[gof.Variable]) -> Iterator[Any]:
     for node in gof.graph.io_toposort([], variables):
         yield node.op
         yield from _ops_in_graph(inner_outputs(node.op, vars(node.op)))
-
-
-def _is_frozen(maker: Any) -> bool:
-    """`mklrnn.freeze` keeps no graph but the optimised one."""
-    return maker.accept_inplace and hasattr(getattr(maker, "fgraph", None), "mklrnn_report")
 
 
 def _variables_of(outputs: Any) -> list[gof.Variable]:

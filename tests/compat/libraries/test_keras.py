@@ -88,6 +88,18 @@ def test_weights_from_before_the_default_gates_changed_need_the_gates_named(kera
         model(recurrent_activation=name).load_weights(tmp_path / "weights.h5")
 
 
+def test_bare_arrays_give_the_old_features_once_the_old_gates_are_named(keras):
+    """They do not say which release wrote them, so `set_weights` takes them for either."""
+
+    def features(**options):
+        model = keras.Sequential([keras.layers.LSTM(1, input_shape=(1, 1), **options)])
+        model.set_weights([np.full((1, 4), 2), np.zeros((1, 4)), np.zeros(4)])
+        return model.predict(np.ones((1, 1, 1))).item()
+
+    for options, gate in ({"recurrent_activation": "hard_sigmoid"}, 0.9), ({}, 1 / (1 + np.exp(-2))):
+        assert features(**options) == pytest.approx(gate * np.tanh(gate * np.tanh(2)), rel=1e-5)
+
+
 def test_a_model_that_only_keras_1_reads_names_that_release(keras, tmp_path):
     layers = [{"class_name": "Merge", "config": {"layers": [], "mode": "sum"}}]
     with h5py.File(tmp_path / "model.h5", "w") as file:

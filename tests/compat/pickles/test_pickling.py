@@ -124,3 +124,16 @@ def test_an_outer_product_that_runs_in_python():
     )
     assert any(isinstance(node.op, T.blas_scipy.ScipyGer) for node in function.maker.fgraph.apply_nodes)
     assert_allclose(pickle.loads(pickle.dumps(function))(np.eye(2), [1, 2]), [[2, 2], [2, 5]])
+
+
+@pytest.mark.slow
+def test_a_function_that_pools_by_the_old_interface_opens_with_an_empty_cache(tmp_path):
+    """Its nodes gain inputs as they are linked. Theano ships the file."""
+    code = """
+import os, pickle, mklrnn, numpy as np, theano
+with open(os.path.join(theano.__path__[0], "tensor/signal/tests/old_pool_interface.pkl"), "rb") as file:
+    function = pickle.load(file, encoding="latin1")
+print([result.item() for result in function(np.float32([[[[1, 2], [3, 6]]]]))[:2]])
+"""
+    flags = {"THEANO_FLAGS": f"base_compiledir={tmp_path}"}
+    assert subprocess.check_output([sys.executable, "-c", code], env=os.environ | flags) == b"[6.0, 3.0]\n"
