@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import functools
 import gzip
 import io
@@ -109,9 +110,9 @@ def _naming_the_fault(file: IO[bytes]) -> Iterator[None]:
             fault = str(error)
         elif isinstance(error, _CONTAINER_ERRORS):
             fault = f"it is truncated or damaged ({error})"
-        elif isinstance(error, OSError | MemoryError):
+        elif isinstance(error, OSError | MemoryError) and getattr(error, "errno", 0) != errno.EINVAL:
             raise
-        else:
+        else:  # EINVAL is among these: a damaged archive asks for a place before the file's start.
             fault = f"it is damaged, or an object in it cannot be restored ({error!r:.300})"
         name = getattr(file, "name", None)
         raise UnpicklingError(

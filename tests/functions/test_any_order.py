@@ -47,14 +47,7 @@ def layer(**arrays):
         return [mklrnn.layers.LSTM(1, 2, num_layers=2, seed=0)(arrays["x"])[0]]
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "simple_rnn",
-        "GRU",
-        *(pytest.param(x, marks=pytest.mark.slow) for x in ("gru", "lstm", "LSTM", "layer")),
-    ],
-)
+@pytest.mark.parametrize("name", ["simple_rnn", *slow("gru", "lstm", "GRU", "LSTM", "layer")])
 def test_third_derivatives_by_grad_and_rop_match_finite_differences(name):
     arrays = Subject("lstm" if name == "layer" else name).arrays(steps=3, batch=1, inputs=1, hidden=2)
     build = layer if name == "layer" else Subject(name).build(hidden=2)

@@ -97,7 +97,7 @@ def built_shared(state: dict[str, Any]) -> Any:
         if not pattern:
             return theano.shared(value[()], name, **options)
         return theano.shared(value, name, borrow=True, broadcastable=pattern, **options)
-    return theano.shared(value, name)
+    return theano.shared(value, name, **({"borrow": True} if isinstance(value, np.ndarray) else {}))
 
 
 _NUMBERS = (
@@ -190,6 +190,7 @@ def _text(pattern: str) -> type:
 
 
 _RAW, _ITEMS, _NONE = (bytes, str), (list, tuple), type(None)
+_SCALAR = np.float32(0).__reduce__()[0]
 _INDEX = (int, float, str, np.generic, _NONE)
 
 # The types of each argument. None of them stands for a size, or for more items
@@ -197,7 +198,7 @@ _INDEX = (int, float, str, np.generic, _NONE)
 _SIGNATURES: dict[Any, tuple[Any, ...]] = {
     **dict.fromkeys([*_BLANK, random.Random], ()),
     **dict.fromkeys([set, frozenset, collections.OrderedDict], (_ITEMS,)),
-    **dict.fromkeys([bytes, bytearray], (_RAW, _text("latin-?1"))),
+    **dict.fromkeys([bytes, bytearray], ((list, *_RAW), _text("latin-?1"))),
     **dict.fromkeys([datetime.date, datetime.datetime, datetime.time], (_RAW, datetime.tzinfo)),
     **dict.fromkeys([range, datetime.timedelta], (int, int, int)),
     **dict.fromkeys(_PATHS.values(), (str,) * 1000),
@@ -214,7 +215,7 @@ _SIGNATURES: dict[Any, tuple[Any, ...]] = {
     array.array: (str, (list, *_RAW)),
     array._array_reconstructor: (type, str, int, bytes),  # type: ignore[attr-defined]
     np.dtype: ((_text(r"[a-zA-Z]\d{0,8}"), type), int, int),
-    np.float32(0).__reduce__()[0]: (np.dtype, (*_RAW, np.ndarray)),
+    _SCALAR: (np.dtype, (*_RAW, np.ndarray)),
     _latin1: (str, str),
     _empty_array: (type, object, object),
     _empty_masked_array: (type, type, object, object),
@@ -231,6 +232,8 @@ def check_call(function: Any, arguments: Any) -> None:
         refuse(f"a call of {function.__name__}")
     if len(arguments) > len(signature or ()) or not all(map(isinstance, arguments, signature or ())):
         refuse(f"a call of {function.__name__} that could fill the memory")
+    if function is _SCALAR and (len(arguments) < 2 or getattr(arguments[1], "size", 1) != 1):
+        refuse("a number without its value")
     if function is copyreg._reconstructor:  # type: ignore[attr-defined]
         kind, base, _ = arguments
         if not (kind in _BLANK or is_sparse(kind)) or base not in (object, dict):

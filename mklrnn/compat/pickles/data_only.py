@@ -24,7 +24,7 @@ from .data_names import (
     refuse,
 )
 from .dtypes import built_dtype
-from .limits import Handler, LimitedUnpickler, Nest
+from .limits import MAX_DEPTH, Handler, LimitedUnpickler, Nest
 from .old_pickles import Unpickler
 from .sparse import entries_of, is_sparse, sparse_class
 from .streams import Stream
@@ -91,6 +91,7 @@ def _calling(opcode: bytes) -> Handler:
 
 class DataUnpickler(LimitedUnpickler):
     dispatch = dict(LimitedUnpickler.dispatch)
+    max_open = MAX_DEPTH
 
     def __init__(self, stream: Stream, encoding: str) -> None:
         super().__init__(stream, encoding)
@@ -150,7 +151,7 @@ class DataUnpickler(LimitedUnpickler):
 
     def _check_array(self, state: Any) -> None:
         _, shape, dtype, _, data, *_ = state
-        if type(shape) is not tuple or len(shape) > 32 or not isinstance(dtype, np.dtype):
+        if type(shape) is not tuple or len(shape) > 32 or not isinstance(dtype, np.dtype) or dtype.shape:
             refuse("an array without a shape or a dtype")
         size = math.prod(map(int.__index__, shape))
         if dtype.hasobject and len(data) != size:
@@ -176,7 +177,8 @@ class DataUnpickler(LimitedUnpickler):
             if isinstance(instance, _RANDOM):
                 _check_position(state)
             elif is_sparse(type(instance)):
-                self._spend(_ITEM_BYTES * sum(map(len, state.get("rows", ()))))  # Those of a `lil_matrix`.
+                lists = state.get("rows", ())  # Those of a `lil_matrix`.
+                self._spend(_ITEM_BYTES * (len(lists) + sum(map(len, lists))))
             elif type(instance) is not random.Random:
                 refuse(f"a state for a {type(instance).__name__}")
             super()._load_build()

@@ -15,7 +15,8 @@ def check_dtype(dtype: object, room: int = MAX_FIELDS, level: int = 0) -> int:
         raise UnpicklingError("it is damaged: an array or a field in it has no dtype")
     if room < 0 or level > MAX_LEVELS:
         raise UnpicklingError(f"a dtype in it has more than {MAX_LEVELS} levels or {MAX_FIELDS:,} fields")
-    parts = [(dtype.base, 0)] if dtype.subdtype else [dtype.fields[name][:2] for name in dtype.names or ()]
+    fields: Any = dtype.fields
+    parts = [(dtype.base, 0)] if dtype.subdtype else [fields[name][:2] for name in dtype.names or ()]
     for part, offset in parts:
         if not 0 <= offset <= dtype.itemsize - part.itemsize * math.prod(dtype.shape):
             raise UnpicklingError("it is damaged: a field in it lies outside its record")

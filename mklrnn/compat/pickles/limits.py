@@ -6,7 +6,7 @@ import struct
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pickle import UnpicklingError
-from typing import Any
+from typing import Any, ClassVar
 
 from .old_pickles import Unpickler
 from .plain import load_plain, paused_collector
@@ -14,7 +14,6 @@ from .sparse import entries_of, is_sparse, restore_sparse, sparse_class
 from .streams import BLOCK, Stream
 
 MAX_DEPTH = 10_000  # Python hashes a tuple, and frees some objects, by unchecked recursion in C.
-MAX_OPEN = 100_000  # Containers that are begun and not finished. Stock Theano's graphs take a few a node.
 MAX_REPEATS = 10_000_000  # Hashing a tuple visits a part as often as it is referred to.
 
 # These have no `Nest` while they hold no container, unless they are tuples of more than a few items.
@@ -54,8 +53,10 @@ def _declaring(stock: Handler) -> Handler:
 class LimitedUnpickler(Unpickler):
     """Reads one pickle of a stream, and leaves the stream at its end."""
 
-    dispatch: dict[int, Handler] = dict(Unpickler.dispatch)  # type: ignore[assignment]
+    dispatch: ClassVar[dict[int, Handler]] = dict(Unpickler.dispatch)  # type: ignore[arg-type]
+    read: Callable[[int], bytes]
     metastack: list[list[Any]]
+    max_open = 100_000  # Containers that are begun and not finished. Stock Theano's graphs take a few a node.
 
     def __init__(self, stream: Stream, encoding: str) -> None:
         super().__init__(stream, encoding=encoding)  # type: ignore[arg-type]
@@ -77,11 +78,12 @@ class LimitedUnpickler(Unpickler):
         outermost = self.stack
         try:
             with paused_collector():
-                while len(self.metastack) <= MAX_OPEN and len(outermost) <= MAX_OPEN:
+                # A level that has no mark leaves at most three values on the stack.
+                while len(self.metastack) <= self.max_open and len(outermost) <= 3 * self.max_open:
                     for _ in range(1000):
                         self._opcode = opcode = read(1)
                         dispatch[opcode[0]](self)
-            raise UnpicklingError(f"it nests more than {MAX_OPEN:,} levels deep")
+            raise UnpicklingError(f"it nests more than {self.max_open:,} levels deep")
         except pickle._Stop as stop:  # type: ignore[attr-defined]
             self._stream.put_back(bytearray(read(self._stream.position - file.tell())))
             return stop.value

@@ -31,7 +31,7 @@ def _read_header(stream: Stream) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
     file = io.BytesIO(len(header).to_bytes(4, "little") + header)
     try:
         with warnings.catch_warnings(action="ignore"):  # That Python 2 wrote it.
-            return npy.read_array_header_2_0(file, max_header_size=len(header))
+            return npy.read_array_header_2_0(file, max_header_size=len(header))  # type: ignore[call-arg]
     except MemoryError:  # Python's parser says so of deep nesting.
         raise UnpicklingError("it is damaged: the header of an array nests too deep") from None
 
@@ -45,9 +45,10 @@ def read_array(stream: Stream, unpickle: Callable[[Stream], Any]) -> np.ndarray:
             raise UnpicklingError(f"it is damaged: its header declares an array of shape {shape}")
         return array
     stream.check_size(size := math.prod(shape) * dtype.itemsize)
-    data, filled = np.empty(size, np.uint8), 0
-    while filled < size:
-        filled += (count := stream.readinto(data.data[filled:]))
-        if not count:
+    array = np.ndarray(shape, dtype, order="F" if is_fortran else "C")
+    unfilled = array.ravel("K").view(np.uint8).data if size else b""
+    while unfilled:
+        if not (count := stream.readinto(unfilled)):
             raise UnpicklingError("it is truncated, in the data of an array")
-    return np.ndarray(shape, dtype, data, order="F" if is_fortran else "C")
+        unfilled = unfilled[count:]
+    return array

@@ -3,7 +3,6 @@
 SciPy's C++ code believes a matrix's indices, and unpickling does not check them.
 """
 
-import functools
 import re
 from pickle import UnpicklingError
 from typing import Any
@@ -22,9 +21,8 @@ def sparse_class(module: str, name: str) -> type | None:
     return getattr(scipy.sparse, name)
 
 
-@functools.lru_cache(256)
 def is_sparse(kind: type) -> bool:
-    return sparse_class(kind.__module__, kind.__name__) is kind
+    return "scipy" in kind.__module__ and sparse_class(kind.__module__, kind.__name__) is kind
 
 
 def entries_of(holder: Any) -> Any:

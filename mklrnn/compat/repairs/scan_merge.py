@@ -20,7 +20,8 @@ def stop_together(first: Any, second: Any) -> bool:
         return node.inputs[maps["outer_inp_from_inner_inp"][place]], maps["inner_out_from_inner_inp"][place]
 
     a, b = first.op, second.op
-    results, seen = [-1], set()
+    results = [-1]  # The condition is the last.
+    seen: set[int] = set()
     for result in results:
         if not equal_computations([a.outputs[result]], [b.outputs[result]], a.inputs, b.inputs):
             return False

@@ -139,3 +139,10 @@ def test_a_dict_of_keys_with_a_key_past_the_end_is_refused():
     matrix[70, 0] = 1
     with pytest.raises(pickle.UnpicklingError, match="an index out of range"):
         loads(pickle.dumps(matrix, 0).replace(b"I77\n", b"I70\n"))
+
+
+def test_an_archive_whose_index_points_before_its_start(tmp_path):
+    np.savez(file := io.BytesIO(), w=DENSE)
+    (tmp_path / "w.npz").write_bytes(file.getvalue()[:-6] + b"\xff\xff\0\0\0\0")
+    with pytest.raises(pickle.UnpicklingError, match="damaged"):
+        mklrnn.load(tmp_path / "w.npz")

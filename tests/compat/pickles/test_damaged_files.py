@@ -5,5 +5,5 @@ import damaged_files
 
 def test_damaged_files():
     files = damaged_files.good_files()
-    opened = [damaged_files.opens(damaged_files.damaged(seed, *files)) for seed in range(3000)]
-    assert 100 < sum(opened) < 2000
+    opened = [damaged_files.opens(damaged_files.damaged(seed, *files)) for seed in range(2000)]
+    assert 100 < sum(opened) < 1000

@@ -180,6 +180,7 @@ def shared_with(**fields):
 
 
 EMPTY = np.zeros(1).__reduce__()[:2]
+RECORD = np.dtype("O,O")
 FAULTY = {
     "a call of ndarray": Call(np.ndarray, ((1,), np.dtype(object), bytes(8))),
     "lacks some of its elements": Call(*EMPTY, (1, (9,), np.dtype(object), False, [])),
@@ -188,6 +189,7 @@ FAULTY = {
     ),
     "not of its type": shared_with(dtype="float64; text for the compiler"),
     "fill the memory": Call(bytes, (10**12,)),
+    "without its value": Call(np.float32(0).__reduce__()[0], (RECORD, np.zeros(0, RECORD))),
     "a call of str": Call(str, (b"", "idna")),
     "items for a ndarray": Call(*np.zeros(1).__reduce__(), None, iter([(0, 1)])),
     "made from a bytearray": Call(copyreg._reconstructor, (bytearray, bytearray, None)),
