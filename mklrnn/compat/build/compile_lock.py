@@ -10,6 +10,7 @@ import fcntl
 import logging
 import os
 import shutil
+import tempfile
 import time
 from collections.abc import Iterator
 from types import ModuleType
@@ -63,6 +64,20 @@ def _acquire(folder: str) -> None:
     os.ftruncate(descriptor, 1)
 
 
+def _require_room(cache: str) -> None:
+    """Where Theano cannot write its lock, it tries again for twenty minutes."""
+    try:
+        os.makedirs(cache, exist_ok=True)
+        with tempfile.TemporaryFile(dir=cache, buffering=0) as file:
+            file.write(b"\0")
+    except OSError as error:
+        raise OSError(
+            error.errno,
+            f"Theano cannot write to its compile cache, {cache} ({error.strerror}). Make it writable, free"
+            " some space, or choose another with THEANO_FLAGS=base_compiledir=FOLDER",
+        ) from None
+
+
 def _release(folder: str) -> None:
     if (descriptor := _held.pop(folder, None)) is not None:
         if not os.path.exists(folder):
@@ -75,6 +90,7 @@ def _guard_lock(compilelock: ModuleType) -> None:
     owned: set[str] = set()
 
     def lock(tmp_dir: str, **options: Any) -> None:
+        _require_room(os.path.dirname(tmp_dir))
         try:
             if options.get("timeout") != 0:  # `theano-cache unlock` takes the lock by force
                 _acquire(tmp_dir)

@@ -436,3 +436,12 @@ def test_the_hook_of_a_broken_install_breaks_no_import(damage, tmp_path):
     _, errors, status = run("import keras, theano", PYTHONPATH=write_packages(tmp_path, files | damage))
     (warning,) = errors.splitlines()
     assert status == 0 and "Install mklrnn again" in warning
+
+
+def test_a_full_disk_is_named_at_once_by_the_compile_lock(tmp_path):
+    code = """
+import resource, theano
+resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
+theano.gof.compilelock.get_lock()
+"""
+    assert "free some space" in only_error(run(code, flags=f"cxx=,compiledir={tmp_path}"))
