@@ -12,7 +12,7 @@ from . import report, scaling
 from .pool import Pool
 from .results import Results, Row, this_machine
 from .sections import QUICK, SECTIONS
-from .trials import Effort, beside, narrowed
+from .trials import Effort, Trial, beside, narrowed, with_stock
 
 _ROOT = Path(__file__).parents[1]
 
@@ -50,16 +50,21 @@ def _parse_arguments() -> argparse.Namespace:
     add(
         "--baseline", type=Path, metavar="FOLDER", help="also time the mklrnn of this checkout; saves nothing"
     )
+    add("--stock", action="store_true", help="also time stock Theano on the whole models that leave it out")
     add("--report", action="store_true", help="measure nothing; write the summary and the chart again")
     add("--rounds", type=int, default=60, help="the most rounds of a comparison (default: %(default)s)")
-    add("--seconds", type=float, help="the time after which a few rounds will do (default: 8; --quick: 1)")
+    add(
+        "--seconds",
+        type=float,
+        help="the time after which a few rounds will do (default: 1.5 to 8; --quick: 1)",
+    )
     add("--output", type=Path, help="default: benchmarks/results, or build/bench-quick with --quick")
     options = parser.parse_args()
     options.output = options.output or _ROOT / (
         "build/bench-quick" if options.quick else "benchmarks/results"
     )
-    if options.seconds is None:
-        options.seconds = 1 if options.quick else 8
+    if options.seconds is None and options.quick:
+        options.seconds = 1
     if options.rounds < 1:
         parser.error(f"--rounds is {options.rounds}; it must be 1 or more")
     options.is_part = bool(options.cells or options.contenders or options.baseline)
@@ -70,17 +75,27 @@ def _parse_arguments() -> argparse.Namespace:
     return options
 
 
+def _plan(name: str, options: argparse.Namespace) -> list[Trial]:
+    trials = SECTIONS[name].plan(options.quick)
+    return list(with_stock(trials) if options.stock else trials)
+
+
+def _rows(name: str, trials: list[Trial], title: str, pool: Pool, options: argparse.Namespace) -> list[Row]:
+    effort = Effort(options.rounds, SECTIONS[name].seconds if options.seconds is None else options.seconds)
+    return [
+        Row(trial.case, trial.run(pool, effort)) for trial in tqdm(trials, title, leave=False, disable=None)
+    ]
+
+
 def _measure(options: argparse.Namespace, results: Results, path: Path) -> list[str]:
     """Run the sections, saving after each. Return the names of those that failed."""
     names, failed = options.only or (QUICK if options.quick else SECTIONS), []
-    effort = Effort(options.rounds, options.seconds)
     with contextlib.closing(Pool()) as pool:
         for number, name in enumerate(names, 1):
             start, title = time.perf_counter(), f"{number}/{len(names)} {name}"
             results.sections.pop(name, None)
             try:
-                trials = tqdm(list(SECTIONS[name].plan(options.quick)), title, leave=False, disable=None)
-                results.sections[name] = [Row(trial.case, trial.run(pool, effort)) for trial in trials]
+                results.sections[name] = _rows(name, _plan(name, options), title, pool, options)
                 print(f"{title}: {time.perf_counter() - start:.0f} s", file=sys.stderr)
             except RuntimeError as error:
                 print(f"{title} failed: {error}", file=sys.stderr)
@@ -92,10 +107,8 @@ def _measure(options: argparse.Namespace, results: Results, path: Path) -> list[
 
 def _print_part(options: argparse.Namespace) -> None:
     """Measure the chosen cells and contenders, and print their tables."""
-    effort = Effort(options.rounds, options.seconds)
     plans = {
-        name: list(narrowed(SECTIONS[name].plan(options.quick), options.cells, options.contenders))
-        for name in options.only
+        name: list(narrowed(_plan(name, options), options.cells, options.contenders)) for name in options.only
     }
     if options.baseline:
         plans = {name: list(beside(trials, options.baseline.resolve())) for name, trials in plans.items()}
@@ -103,8 +116,7 @@ def _print_part(options: argparse.Namespace) -> None:
         sys.exit(f"Nothing in {', '.join(options.only)} has these cells and contenders.")
     with contextlib.closing(Pool()) as pool:
         for name, trials in plans.items():
-            rows = [Row(t.case, t.run(pool, effort)) for t in tqdm(trials, name, leave=False, disable=None)]
-            print(report.details(SECTIONS[name], rows))
+            print(report.details(SECTIONS[name], _rows(name, trials, name, pool, options)))
 
 
 def main() -> None:
@@ -127,6 +139,9 @@ def main() -> None:
 
     chart.draw(results, options.output / "chart.png")
     chart.draw_models(results, options.output / "models.png")
+    for name in options.only or ():
+        if rows := results.sections.get(name):
+            print(f"{report.details(SECTIONS[name], rows)}\n")
     print(f"{report.figures_table(results)}\n\nThe results are in {options.output}.")
     if options.quick and not (options.only or options.report):
         print()

@@ -61,6 +61,8 @@ def port_ratios(row: Row) -> Ratios:
             labels = [f"{rival}/{fewer}" for rival in rivals for fewer in THREADS if fewer <= n]
             if f"mklrnn/{n}" in values and (times := [values[label] for label in labels if label in values]):
                 ratios[f"vs {name}/{n}"] = min(times) / values[f"mklrnn/{n}"]
+    if "mklrnn/1" in values and "mklrnn/2" in values:
+        ratios["2 threads vs 1"] = values["mklrnn/1"] / values["mklrnn/2"]
     return ratios
 
 
@@ -123,9 +125,15 @@ def against_peers(rows: Sequence[Row]) -> Iterator[Figure]:
 
 def speeds(ratios: Callable[[Row], Ratios]) -> Summary:
     """For ratios of which more is better."""
-    return lambda rows: [
-        figure for name in ratios(rows[0]) for figure in _mean_and_worst(name, _column(rows, ratios, name))
-    ]
+
+    def summary(rows: Sequence[Row]) -> Iterator[Figure]:
+        for name in ratios(rows[0]):
+            mean, worst = _mean_and_worst(name, _column(rows, ratios, name))
+            case = next(row.case for row in rows if ratios(row).get(name) == worst.value)
+            yield mean
+            yield Figure(f"{worst.name} ({case.cell}, {' × '.join(map(str, case.shape))})", worst.value)
+
+    return summary
 
 
 def costs(ratios: Callable[[Row], Ratios]) -> Summary:

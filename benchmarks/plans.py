@@ -1,4 +1,7 @@
-"""What each section compares. A label that ends in /1 or /2 gives the number of threads."""
+"""What each section compares. A label that ends in /1 or /2 gives the number of threads.
+
+Of labels that differ only in what follows them in parentheses, the fastest counts.
+"""
 
 from __future__ import annotations
 
@@ -13,8 +16,8 @@ from mklrnn.kernel.build.settings import available_cpus
 
 from .cases import CELLS, INFERENCE, TASKS, TRAINING, Case, Shape
 from .pool import Contender
-from .programs import model_data, step_data
-from .trials import TOLERANCE, Entry, FirstCall, PeakMemory, Timing, Trial
+from .programs import model_data
+from .trials import TOLERANCE, Entry, FirstCall, PeakMemory, Timing, Trial, with_stock
 
 THREADS = (1, 2)
 PEERS = {"OpenVINO": "open_vino", "ONNX Runtime": "onnx_runtime", "PyTorch": "pytorch", "JAX": "jax_scan"}
@@ -95,11 +98,18 @@ def _race(case: Case, contenders: dict[str, Contender]) -> Timing:
     return Timing(case, {label: Entry(contender, case) for label, contender in contenders.items()})
 
 
+def _jax(module: str, threads: int) -> dict[str, Contender]:
+    jax = Contender(module, threads)
+    return {f"JAX/{threads}": jax, f"JAX/{threads} (default loops)": jax.using(SMALL_LOOP="")}
+
+
 def _with_peers(case: Case) -> dict[str, Contender]:
     contenders = {}
     for n in THREADS:
         contenders[f"mklrnn/{n}"] = _ours(n)
         contenders |= {f"{peer}/{n}": Contender(PEERS[peer], n) for peer in _PEERS_IN[case.task]}
+        if case.task == TRAINING:
+            contenders |= _jax(PEERS["JAX"], n)
     return contenders
 
 
@@ -173,30 +183,36 @@ def deepbench(quick: bool) -> Iterator[Trial]:
     return (_race(case, _with_peers(case)) for case in _DEEPBENCH[:: 3 if quick else 1])
 
 
-def _ports(threads: int) -> dict[str, Contender]:
-    ours = Contender("theano_program", threads)
-    return {
-        f"mklrnn/{threads}": ours,
-        f"stock/{threads}": ours.using("optimizer_excluding=mklrnn"),
-        f"JAX/{threads}": Contender("jax_program", threads),
-        f"PyTorch/{threads}": Contender("torch_program", threads),
-    }
+def _ports() -> dict[str, Contender]:
+    contenders = {}
+    for n in THREADS:
+        contenders[f"mklrnn/{n}"] = Contender("theano_program", n)
+        contenders |= _jax("jax_program", n) | {f"PyTorch/{n}": Contender("torch_program", n)}
+    return contenders
 
 
-def steps(quick: bool) -> Iterator[Trial]:
-    return (replace(_race(case, _ports(1)), fewest_rounds=2, tolerance=1e-3) for case in step_data.CASES)
-
-
-def models(cases: Sequence[Case], quick: bool) -> Iterator[Trial]:
+def against_ports(cases: Sequence[Case], quick: bool) -> Iterator[Trial]:
     """The losses of three updates in a row are compared, so the gradients and the optimizers are too."""
     for case in cases:
-        yield replace(_race(case, _ports(1) | _ports(2)), fewest_rounds=2, compared_calls=3)
+        trial = replace(_race(case, _ports()), fewest_rounds=2, drops_slow_peers=True)
+        yield replace(trial, tolerance=1e-3) if case.program == "step" else replace(trial, compared_calls=3)
+
+
+def against_ports_and_stock(cases: Sequence[Case], quick: bool) -> Iterator[Trial]:
+    return with_stock(against_ports(cases, quick))
+
+
+def table_growth(kind: type[Timing | PeakMemory], quick: bool) -> Iterator[Trial]:
+    """A recursive net's table has two rows for each step."""
+    case, ours = Case("recursive-net", TRAINING, 100, 1, 50, program="small_model"), _ports()["mklrnn/1"]
+    yield kind(case, {"usual": Entry(ours, case), "10 T": Entry(ours, replace(case, steps=10 * case.steps))})
 
 
 def model_memory(quick: bool) -> Iterator[Trial]:
-    ports = _ports(1)
+    ours = _ports()["mklrnn/1"]
+    stock = ours.using("optimizer_excluding=mklrnn")
     for case in model_data.CASES + model_data.CONVOLUTIONAL:
-        yield PeakMemory(case, {name: Entry(ports[f"{name}/1"], case) for name in ("mklrnn", "stock")})
+        yield PeakMemory(case, {"mklrnn": Entry(ours, case), "stock": Entry(stock, case)})
 
 
 def examples(quick: bool) -> Iterator[Trial]:

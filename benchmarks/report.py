@@ -59,6 +59,8 @@ def details(section: Section, rows: Sequence[Row]) -> str:
     for own, row in zip(cells, rows, strict=True):
         with contextlib.suppress(KeyError, ValueError):  # a contender was left out
             own |= section.ratios(row)
+        if "2 threads vs 1" in own:
+            own["time on 2 ÷ on 1"] = 1 / own.pop("2 threads vs 1")
     labels = dict.fromkeys(label for row in rows for label in row.values)
     columns = list(labels | dict.fromkeys(name for row in cells for name in row))
     lines = [

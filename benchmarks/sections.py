@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import NamedTuple
 
 from . import figures, plans
-from .cases import INFERENCE, TRAINING
-from .programs import model_data
+from .cases import INFERENCE, TRAINING, Case
+from .programs import compound_model_data, fit_data, model_data, small_model_data, step_data
 from .results import Row
-from .trials import Trial
+from .trials import PeakMemory, Timing, Trial
 
 
 class Section(NamedTuple):
@@ -19,6 +19,12 @@ class Section(NamedTuple):
     ratios: Callable[[Row], figures.Ratios]
     summary: Callable[[Callable[[Row], figures.Ratios]], figures.Summary] = figures.speeds
     unit: str = "ms"
+    seconds: float = 8  # for each row, unless the command line says otherwise
+
+
+def _ported(about: str, cases: Sequence[Case]) -> Section:
+    """Their calls are short, so that little time gives many rounds."""
+    return Section(about, partial(plans.against_ports, cases), figures.port_ratios, seconds=1.5)
 
 
 SECTIONS = {
@@ -67,23 +73,51 @@ SECTIONS = {
     ),
     "steps": Section(
         "Scans whose steps hold tensors, with their gradients in training, against JAX and PyTorch.",
-        plans.steps,
+        partial(plans.against_ports_and_stock, step_data.CASES),
         figures.port_ratios,
     ),
     "models": Section(
         "A whole update of each of seven models, against its ports to JAX and PyTorch.",
-        partial(plans.models, model_data.CASES),
+        partial(plans.against_ports_and_stock, model_data.CASES),
         figures.port_ratios,
     ),
     "convolutional-models": Section(
         "The same for three models with convolutions.",
-        partial(plans.models, model_data.CONVOLUTIONAL),
+        partial(plans.against_ports_and_stock, model_data.CONVOLUTIONAL),
         figures.port_ratios,
     ),
     "narrow-models": Section(
         "The same for four scans of a few numbers a step.",
-        partial(plans.models, model_data.NARROW),
+        partial(plans.against_ports_and_stock, model_data.NARROW),
         figures.port_ratios,
+    ),
+    "small-models": _ported(
+        "The same for models with short rows or large states, each at two sizes. Four are in float64.",
+        small_model_data.CASES + fit_data.CASES,
+    ),
+    "kalman": _ported(
+        "The same for Kalman filters with a Cholesky factor, in float64.", compound_model_data.KALMAN
+    ),
+    "nested-models": _ported(
+        "The same for four models with a scan within a scan.", compound_model_data.NESTED
+    ),
+    "compound-models": _ported(
+        "The same for a differentiable neural computer, and a critic with a gradient penalty.",
+        compound_model_data.OTHERS,
+    ),
+    "table-growth": Section(
+        "An update of a net that writes one row of a table a step, at ten times the rows and steps.",
+        partial(plans.table_growth, Timing),
+        figures.relative_to("usual"),
+        figures.costs,
+        seconds=1.5,
+    ),
+    "table-memory-growth": Section(
+        "Its peak memory.",
+        partial(plans.table_growth, PeakMemory),
+        figures.relative_to("usual"),
+        figures.costs,
+        "MB",
     ),
     "examples": Section(
         "An update of the networks of two of Keras's examples, its CTC loss, and a beam search.",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import statistics
 import tempfile
 import time
@@ -49,6 +50,18 @@ def check_agreement(
             raise RuntimeError(f"{name}: output {index} differs from ours by {error:.1e}")
 
 
+def _shown(label: str) -> str:
+    """Without the setting that follows it in parentheses."""
+    return label.partition(" (")[0]
+
+
+def _is_outrun(label: str, samples: Mapping[str, Sequence[float]]) -> bool:
+    """Whether a port is so much slower than another on 1 thread that more rounds would change no figure."""
+    ports = {name: min(times) for name, times in samples.items() if name.startswith(("JAX", "PyTorch"))}
+    on_one = [time for name, time in ports.items() if _shown(name).endswith("/1")]
+    return label in ports and ports[label] > 3 * min(on_one, default=math.inf)
+
+
 @dataclass(frozen=True)
 class Timing:
     """Seconds a call, over rounds in each of which every entry has one turn.
@@ -63,6 +76,7 @@ class Timing:
     statistic: Callable[[Sequence[float]], float] = min
     tolerance: float = TOLERANCE
     compared_calls: int = 1
+    drops_slow_peers: bool = False
 
     def run(self, pool: Pool, effort: Effort) -> dict[str, float]:
         self._load(pool)
@@ -78,7 +92,12 @@ class Timing:
                 requests = dict.fromkeys(entry.processes, (entry.case, self.turn_seconds))
                 samples[label].append(statistics.fmean(pool.ask_together("seconds", requests)))
             labels.reverse()
-        return {label: self.statistic(times) for label, times in samples.items()}
+            if self.drops_slow_peers and done + 1 >= self.fewest_rounds:
+                labels = [label for label in labels if not _is_outrun(label, samples)]
+        best: dict[str, float] = {}
+        for label, times in samples.items():
+            best[_shown(label)] = min(self.statistic(times), best.get(_shown(label), math.inf))
+        return best
 
     def _load(self, pool: Pool) -> None:
         cases: dict[Contender, list[Case]] = {}
@@ -158,6 +177,21 @@ def beside(trials: Iterable[Trial], checkout: Path) -> Iterator[Trial]:
             yield replace(trial, entries={**trial.entries, **twins})
 
 
+def with_stock(trials: Iterable[Trial]) -> Iterator[Trial]:
+    """Each timing of a whole program gains the same without our rewrites, labelled "stock"."""
+    for trial in trials:
+        if isinstance(trial, Timing):
+            twins = {
+                label.replace("mklrnn", "stock"): Entry(
+                    entry.contender.using("optimizer_excluding=mklrnn"), entry.case
+                )
+                for label, entry in trial.entries.items()
+                if label.startswith("mklrnn/") and entry.contender.module == "theano_program"
+            }
+            trial = replace(trial, entries={**trial.entries, **twins})
+        yield trial
+
+
 def narrowed(trials: Iterable[Trial], cells: Sequence[str], names: Sequence[str]) -> Iterator[Trial]:
     """The trials of some cells, between some contenders (`JAX`, or `JAX/1`). An empty choice is all."""
     for trial in trials:
@@ -165,5 +199,5 @@ def narrowed(trials: Iterable[Trial], cells: Sequence[str], names: Sequence[str]
             continue
         if not names or isinstance(trial, FirstCall):
             yield trial
-        elif kept := {k: v for k, v in trial.entries.items() if k in names or k.partition("/")[0] in names}:
+        elif kept := {k: v for k, v in trial.entries.items() if {_shown(k), k.partition("/")[0]} & {*names}}:
             yield replace(trial, entries=kept)

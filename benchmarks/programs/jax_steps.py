@@ -14,7 +14,8 @@ UNROLL = ContextVar("UNROLL", default=1)
 
 
 def scan(*arguments: Any, **options: Any) -> Any:
-    return lax.scan(*arguments, **{"unroll": UNROLL.get()} | options)
+    options.setdefault("unroll", UNROLL.get())
+    return lax.scan(*arguments, **options)
 
 
 def lstm_cell(z: Any, c: Any) -> tuple[Any, Any]:

@@ -13,10 +13,12 @@ import pytest
 ROOT = Path(__file__).parents[2]
 sys.path.insert(0, str(ROOT))
 
-from benchmarks import figures, plans, report, scaling, trials  # noqa: E402
+from benchmarks import figures, report, scaling, trials  # noqa: E402
 from benchmarks.cases import CELLS, Case  # noqa: E402
 from benchmarks.pool import Contender, Pool  # noqa: E402
+from benchmarks.programs import compound_model_data, fit_data, small_model_data  # noqa: E402
 from benchmarks.results import Results, Row  # noqa: E402
+from benchmarks.sections import SECTIONS  # noqa: E402
 
 CASE = Case("lstm", "inference", 50, 32, 256)
 OURS = Contender("theano_scan", 1).using("cxx=")
@@ -121,12 +123,43 @@ def test_each_peer_computes_what_we_do(pool, package, module, task):
 
 def test_a_port_may_use_fewer_threads_and_may_be_left_out():
     row = Row(CASE, {"mklrnn/1": 2, "mklrnn/2": 1, "JAX/1": 3, "JAX/2": 4, "PyTorch/1": 8})
-    assert figures.port_ratios(row) == {"vs best port/1": 1.5, "vs best port/2": 3}
+    assert figures.port_ratios(row) == {"vs best port/1": 1.5, "vs best port/2": 3, "2 threads vs 1": 2}
 
 
 def test_a_section_is_narrowed_to_cells_and_contenders():
-    (trial,) = trials.narrowed(plans.steps(False), ["crf"], ["JAX", "stock/1"])
-    assert (trial.case.cell, list(trial.entries)) == ("crf", ["stock/1", "JAX/1"])
+    (trial,) = trials.narrowed(SECTIONS["steps"].plan(False), ["crf"], ["JAX/2", "stock"])
+    assert (trial.case.cell, list(trial.entries)) == (
+        "crf",
+        ["JAX/2", "JAX/2 (default loops)", "stock/1", "stock/2"],
+    )
+
+
+def test_the_better_setting_of_a_port_counts_and_a_port_that_is_outrun_stops_early():
+    times = {"mklrnn/1": 20, "JAX/1": 3, "JAX/1 (default loops)": 2, "PyTorch/1": 7}
+    turns = []
+
+    class Clock:
+        def ask_together(self, method, arguments):
+            if method != "seconds":
+                return []
+            turns.extend(contender.module for contender in arguments)
+            return [times[turns[-1]]]
+
+    entries = {label: trials.Entry(Contender(label), CASE) for label in times}
+    timing = trials.Timing(CASE, entries, fewest_rounds=2, drops_slow_peers=True)
+    assert timing.run(Clock(), trials.Effort(5, 60)) == {"mklrnn/1": 20, "JAX/1": 2, "PyTorch/1": 7}
+    assert [turns.count(label) for label in times] == [5, 5, 5, 2]
+
+
+def test_the_summary_of_ported_models_names_the_worst_row_and_compares_the_threads():
+    rows = [
+        Row(replace(CASE, cell=cell), {"mklrnn/1": 2, "mklrnn/2": 1, "JAX/1": jax})
+        for cell, jax in [("dna", 16), ("renewal", 1)]
+    ]
+    summary = report.markdown(Results({}, {"small-models": rows}))
+    assert "vs best port/1: geometric mean | 2 |" in summary
+    assert "vs best port/1: worst case (renewal, 50 × 32 × 256) | 0.5 |" in summary
+    assert "| time on 2 ÷ on 1 |\n" in summary and "| 8 | 16 | 0.5 |\n" in summary
 
 
 @pytest.mark.slow
@@ -136,6 +169,21 @@ def test_the_ports_compute_what_theano_does(pool, cell, task):
     case = Case(cell, task, 5, 3, 7, program="step")
     entries = {n: trials.Entry(Contender(f"{n}_program", 1).using("cxx="), case) for n in ("theano", *ports)}
     assert set(trials.Timing(case, entries).run(pool, ONE_ROUND)) == set(entries)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("family", [small_model_data, fit_data, compound_model_data])
+def test_the_ports_of_whole_models_train_as_theano_does(pool, family):
+    ports = [name for name in ("torch", "jax") if find_spec(name)] or pytest.skip("no port is installed")
+    theano = Contender("theano_program", 1).using("cxx=", "optimizer=fast_compile")
+    contenders = {"theano": theano} | {name: Contender(f"{name}_program", 1) for name in ports}
+    for case in {case.cell: replace(case, steps=4, batch=3, width=6) for case in family.CASES}.values():
+        # Without a compiler, Theano has no convolution.
+        entries = {
+            n: trials.Entry(c, case) for n, c in contenders.items() if (case.cell, n) != ("dna", "theano")
+        }
+        timing = trials.Timing(case, entries, turn_seconds=1e-4, compared_calls=3, tolerance=1e-5)
+        assert set(timing.run(pool, ONE_ROUND)) == set(entries)
 
 
 @pytest.mark.slow
