@@ -200,9 +200,9 @@ def test_what_cannot_be_rounded_is_named(weights):
     attempts = {
         "W holds nan": lambda: product_with(np.full((2, 2), np.nan), weights),
         "E holds inf": lambda: theano.function([words], theano.shared(table, "E")[words]),
-        "W is float64 in a graph that cannot be converted": lambda: theano.function(
-            [x], x.dot(theano.shared(np.eye(2), "W"))
-        ).copy(),
+        "W is float64 in a graph that cannot be converted": lambda: mklrnn.freeze(
+            theano.function([x], x.dot(theano.shared(np.eye(2), "W")))
+        ),
         r"W holds 1e\+300, which is too large": lambda: theano.function(
             [x], x.dot(theano.shared(np.eye(2) * 1e300, "W"))
         ),

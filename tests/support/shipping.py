@@ -26,6 +26,7 @@ from rewrite_support import TOLERANCE, scans_in, sigmoid_as_compiled, theano_ops
 import mklrnn
 from mklrnn.ops.frozen import constant_matrices, is_frozen
 from mklrnn.ops.recurrence import CellOp
+from mklrnn.ops.segments import InSegments
 from mklrnn.outside.maps import Map
 
 # How far a format may move a weight, as a share of the largest in its matrix. It covers the other side too.
@@ -73,6 +74,8 @@ class Trial:
         self.states = {state: state.get_value() for state in updated}
         sizes = SERVER_SIZES if route == "server" else SIZES
         self.requests = [model.request(self.random, *size) for size in sizes]
+        if seed % 5 == 0 and route in ("freeze", "export"):
+            self.add_an_empty_request(np.random.default_rng(seed))
         self.outputs = None
         if len(model.outputs) > 1 and self.chance(0.4):
             count = self.random.integers(1, len(model.outputs) + 1)
@@ -90,12 +93,19 @@ class Trial:
     def pick(self, options):
         return options[self.random.integers(len(options))]
 
+    def add_an_empty_request(self, random):
+        """Of no steps or of no batch, if the function answers that."""
+        request = self.model.request(random, *random.permutation([0, 2]))
+        with contextlib.suppress(ValueError, IndexError, AssertionError, NotImplementedError):
+            self.answers(self.function, [request])
+            self.requests.insert(0, request)
+            self.ways.add("empty")
+
     def spoil_the_last_request(self):
         """With a NaN or an infinity."""
         pairs = zip(self.model.inputs, self.requests[-1], strict=True)
-        if (data := [value for x, value in pairs if x.name.startswith("data")]) and type(
-            self.model
-        ) is not Step:
+        data = [value for x, value in pairs if x.name.startswith("data")]
+        if data and not isinstance(self.model, Step):
             value = self.pick(data)
             value.flat[self.random.integers(value.size)] = self.pick([np.nan, np.inf, -np.inf])
             self.ways.add("not finite")
@@ -119,10 +129,9 @@ class Trial:
         """The function's answers, with its weights and inputs moved as far as rounding may move them."""
 
         def moved(value, rounding=0.0):
-            sizes = (
-                8 * np.finfo(self.precision).eps * abs(value)
-                + rounding * abs(value[np.isfinite(value)]).max()
-            )
+            sizes = 8 * np.finfo(self.precision).eps * abs(value) + rounding * abs(
+                value[np.isfinite(value)]
+            ).max(initial=0)
             noise = np.nan_to_num(sizes, posinf=0) * self.random.uniform(-1, 1, value.shape)
             return (value + noise).astype(self.dtype)
 
@@ -203,13 +212,13 @@ class Trial:
         products = {
             node: thunk
             for node, thunk in zip(frozen.fn.nodes, frozen.fn.thunks, strict=True)
-            if isinstance(node.op, CellOp) and constant_matrices(node)
+            if isinstance(node.op, (CellOp, InSegments)) and constant_matrices(node)
         }
         assert products or not self.model.has_products or self.outputs
         for node, thunk in products.items():
             assert is_frozen(node) and self.precision in (y.dtype for y in node.inputs + node.outputs)
-            assert node.op.number_format == self.format
-            assert hasattr(thunk, "cthunk") == self.is_native
+            assert getattr(node.op, "op", node.op).number_format == self.format
+            assert hasattr(thunk, "cthunk") == self.is_native or isinstance(node.op, InSegments)
             self.ways |= {f"{self.format or self.dtype} in {'the kernels' if self.is_native else 'NumPy'}"}
         return frozen
 
