@@ -54,15 +54,6 @@ struct RowSum<float, N> {
   MKLRNN_INLINE float value() const { return is_long ? doubles.value() : floats.value(); }
 };
 
-// The sum, in `Sum`, of term(j, lanes) over a row of `T`.
-template <class Sum, class T, class Term>
-MKLRNN_INLINE Sum row_sum(i64 width, Term term) {
-  RowSum<Sum, kMaxLanes<T>> sum(width);
-  for_lanes<kMaxLanes<T>>(
-      width, MKLRNN_BODY { sum.add(only(term(j, lanes), lanes)); });
-  return sum.value();
-}
-
 // Sums for each element of an array. A block of terms is added to `block` in its own type, and then moved on
 // to `totals`, which need not be cleared.
 template <class T>

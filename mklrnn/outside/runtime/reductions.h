@@ -41,23 +41,32 @@ struct Reducer {
     }
   }
 
+  // Each column goes to its result, from the top.
   template <class T>
   static MKLRNN_INLINE void take_columns(double* results, const T* values, i64 rows, i64 width) {
-    const i64 whole = width - width % kDoubleLanes;
-    constexpr Whole<kDoubleLanes> kAll;
-    for (i64 i = 0; whole && i < rows; ++i)
-      for (i64 j = 0; j < whole; j += kDoubleLanes)
-        store(results + j,
-              combine(load(results + j, kAll), convert<double>(load(values + i * width + j, kAll))), kAll);
-    if (whole == width) return;
-    const First<kDoubleLanes> rest = {width - whole};
-    auto last = load(results + whole, rest);
-    for (i64 i = 0; i < rows; ++i)
-      last = combine(last, convert<double>(load(values + i * width + whole, rest)));
-    store(results + whole, last, rest);
+    const i64 wide = width - width % (4 * kDoubleLanes);
+    for (i64 j = 0; j < wide; j += 4 * kDoubleLanes)
+      take_strip<4>(results + j, values + j, rows, width, Whole<kDoubleLanes>{});
+    for_lanes<kDoubleLanes>(
+        width - wide,
+        MKLRNN_BODY { take_strip<1>(results + wide + j, values + wide + j, rows, width, lanes); });
   }
 
  private:
+  template <int kVectors, class T, class Lanes>
+  static MKLRNN_INLINE void take_strip(double* results, const T* values, i64 rows, i64 stride, Lanes lanes) {
+    Vector<double> own[kVectors];
+    MKLRNN_UNROLL
+    for (int v = 0; v < kVectors; ++v) own[v] = load(results + v * kDoubleLanes, lanes);
+    for (i64 i = 0; i < rows; ++i, values += stride) {
+      MKLRNN_UNROLL
+      for (int v = 0; v < kVectors; ++v)
+        own[v] = combine(own[v], convert<double>(load(values + v * kDoubleLanes, lanes)));
+    }
+    MKLRNN_UNROLL
+    for (int v = 0; v < kVectors; ++v) store(results + v * kDoubleLanes, own[v], lanes);
+  }
+
   static MKLRNN_INLINE double in_order(double result, const real* values, i64 count) {
     for (i64 i = 0; i < count; ++i) result = combine<double>(result, values[i]);
     return result;
@@ -65,8 +74,10 @@ struct Reducer {
 
   static MKLRNN_INLINE double of_row(const real* values, i64 width) {
     if constexpr (kHow == Reduction::sum) {
-      return row_sum<double, real>(
-          width, MKLRNN_BODY { return load(values + j, lanes); });
+      RowSum<double, kLanes> sum(width);
+      for_vectors(
+          width, MKLRNN_BODY { sum.add(load(values + j, lanes)); });
+      return sum.value();
     } else {
       Vec top = splat(kIdentity);
       Mask nans = {};

@@ -7,6 +7,20 @@
 
 namespace mklrnn {
 
+// The sum of term(j, lanes) over a row. A few vectors are first added as they are, which spares conversions.
+template <class Term>
+MKLRNN_INLINE real sum_terms(i64 width, Term term) {
+  constexpr i64 kVectors = 16;
+  RowSum<real, kLanes> sum(width / kVectors);
+  for (i64 first = 0; first < width; first += kVectors * kLanes) {
+    Vec few = {};
+    for_vectors(
+        min(kVectors * kLanes, width - first), MKLRNN_BODY { few += only(term(first + j, lanes), lanes); });
+    sum.add(few);
+  }
+  return sum.value();
+}
+
 // x + bias, where the bias may be null.
 struct Logits {
   const real *x, *bias;
@@ -44,7 +58,7 @@ struct Logits {
       store(out, e / sum, lanes);
       return sum;
     }
-    const double sum = row_sum<real, real>(
+    const double sum = sum_terms(
         width, MKLRNN_BODY {
           __builtin_prefetch(next + j, 0, 2);
           const Vec e = exp_of(at(j, lanes) - top);
@@ -143,7 +157,7 @@ inline void softmax(Request& request, const SoftmaxOptions& options) {
     const Vec top = logits.largest();
     real* const row = out.row(i);
     if (!logarithm) return void(logits.normalise(row, top, x.row(i + 1)));
-    const real shift = __builtin_log(row_sum<real, real>(
+    const real shift = __builtin_log(sum_terms(
         width, MKLRNN_BODY { return exp_of(logits.at(j, lanes) - top); }));
     for_vectors(
         width, MKLRNN_BODY { store(row + j, logits.at(j, lanes) - top - shift, lanes); });
@@ -158,7 +172,7 @@ inline void softmax_gradient(Request& request, const SoftmaxOptions& options) {
   for_rows(request, y, 3 * kMoveCost, [&](i64 i) {
     const real *const a = dy.row(i), *const b = y.row(i);
     real* const row = out.row(i);
-    const real mean = row_sum<real, real>(
+    const real mean = sum_terms(
         y.size(1), MKLRNN_BODY { return load(a + j, lanes) * load(b + j, lanes); });
     for_vectors(
         y.size(1), MKLRNN_BODY {
