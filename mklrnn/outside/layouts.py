@@ -5,9 +5,25 @@ from __future__ import annotations
 import theano.tensor as T
 from theano import gof
 from theano.compile.ops import FromFunctionOp
+from theano.tensor.nnet.abstract_conv import BaseAbstractConv
+from theano.tensor.nnet.conv import ConvOp
+from theano.tensor.signal.pool import Pool
 
 from ..ops.recurrence import CellOp
 from .native import Native, Variable
+
+# Their results do not lie as their inputs do, unless they take their memory. Those of other Ops may: what
+# NumPy computes keeps the order of its input, and an elementwise Op keeps Fortran's.
+_CHOOSE_THEIR_ORDER = (
+    Native,
+    CellOp,
+    BaseAbstractConv,
+    ConvOp,
+    Pool,
+    T.elemwise.CAReduce,
+    T.basic.Dot,
+    T.blas.GemmRelated,
+)
 
 
 def is_private(node: gof.Apply) -> bool:
@@ -30,8 +46,7 @@ def _runs_users_code(op: gof.Op) -> bool:
 def _followers(node: gof.Apply, position: int) -> list[Variable]:
     """The outputs whose layout may depend on that of one input."""
     aliases = getattr(node.op, "view_map", {}) | getattr(node.op, "destroy_map", {})
-    # What NumPy computes keeps the order of its input, and an elementwise Op keeps Fortran's.
-    keeps_order = isinstance(node.op, T.Elemwise) or not isinstance(node.op, (Native, CellOp))
+    keeps_order = isinstance(node.op, T.Elemwise) or not isinstance(node.op, _CHOOSE_THEIR_ORDER)
     return [
         y
         for y in node.outputs

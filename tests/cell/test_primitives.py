@@ -67,9 +67,7 @@ def run(cell, arrays):
 
 def test_every_primitive_with_arguments_has_an_example():
     leaves = {"constant", "size", "iota", "input", "shifted", "state"}
-    assert set(PRIMITIVES) - set(EXAMPLES) == leaves | {
-        "from_bfloat16"
-    }  # which reads the bits of a frozen table
+    assert set(PRIMITIVES) - set(EXAMPLES) == leaves | {"from_bfloat16", "sort"}  # which only linking makes
 
 
 @pytest.mark.parametrize("name", EXAMPLES)

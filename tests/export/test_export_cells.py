@@ -42,7 +42,10 @@ def exported(layout, arguments):
 
 def test_every_primitive_has_an_export():
     spelt_out = {"convolve", "convolve_to_images", "convolve_to_filters"}
-    assert PRIMITIVES.keys() - EXPORTS.keys() == spelt_out | {"from_bfloat16"}  # which only `freeze` makes
+    assert PRIMITIVES.keys() - EXPORTS.keys() == spelt_out | {
+        "from_bfloat16",
+        "sort",
+    }  # which only linking makes
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,17 @@ import numpy as np
 import pytest
 import theano
 import theano.tensor as T
-from outside_support import IN_C, LAYOUTS, Pair, assert_same, channels_last, ours, random, with_gradients
+from outside_support import (
+    IN_C,
+    LAYOUTS,
+    Pair,
+    assert_same,
+    channels_last,
+    ours,
+    random,
+    slow,
+    with_gradients,
+)
 from theano.tensor.nnet import conv
 
 import mklrnn
@@ -56,6 +66,29 @@ CONVOLUTIONS = [
 
 @pytest.mark.parametrize("images, filters, options", CONVOLUTIONS)
 def test_a_convolution_and_its_gradients(images, filters, options, dtype, engine):
+    check(images, filters, options, dtype, (*LAYOUTS, channels_last))
+
+
+@pytest.mark.parametrize("seed", [*range(5), *slow(*range(5, 100))])
+def test_random_convolutions(seed):
+    rng = np.random.default_rng(seed)
+    rank, groups = rng.choice([2, 2, 3]), int(rng.choice([1, 1, 2, 7, 20]))
+    kernel, strides, gaps = (rng.integers(1, top, rank) for top in (5, 4, 3))
+    padding = rng.integers(4, size=rank) * rng.integers(2)
+    sizes = np.maximum((kernel - 1) * gaps + 1 - 2 * padding, 1) + rng.integers(6, size=rank) * rng.integers(
+        2
+    )
+    channels, count = rng.choice([1, 1, 2, 3, 17], 2) * rng.choice([1, 1, 4], 2)
+    if rng.random() < 0.4:  # long enough to be cut into bands
+        sizes[rng.integers(rank)] += min(10**6 // (np.prod(sizes) * groups * max(channels, count)), 20_000)
+    options = {"border_mode": padding, "subsample": strides, "filter_dilation": gaps}
+    options = {name: tuple(value.tolist()) for name, value in options.items()}
+    options |= {"num_groups": groups, "filter_flip": bool(rng.integers(2))}
+    shapes = (rng.integers(1, 3), groups * channels, *sizes), (groups * count, channels, *kernel)
+    check(*shapes, options, "float32", [np.copy, channels_last])
+
+
+def check(images, filters, options, dtype, layouts):
     x, w, g = (T.TensorType(dtype, [False] * len(images))() for _ in range(3))
     y = (T.nnet.conv2d if len(images) == 4 else T.nnet.conv3d)(x, w, **options)
     function = theano.function([x, w, g], [y, *T.Lop(y, [x, w], g)])
@@ -63,7 +96,7 @@ def test_a_convolution_and_its_gradients(images, filters, options, dtype, engine
     a, b = random(*images), random(*filters)
     expected = correlated(a, b, **options).astype(dtype)
     c, moved = random(*expected.shape), (a[::-1] - 1, b[::-1] + 1)
-    for layout in (*LAYOUTS, channels_last):
+    for layout in layouts:
         result, *gradients = function(*map(layout, (a, b, c)))
         assert_same([result], [expected], 2)
         # A convolution is linear in each argument, so any direction shows its gradient.

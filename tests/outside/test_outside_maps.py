@@ -155,3 +155,18 @@ def test_variables_that_swap_their_values():
     total = a + b
     function = theano.function([], a * 2, updates=[(a, total), (b, total * a - b)])
     assert_array_equal([function(), a.get_value(), b.get_value()], [[2, 4], [11, 22], [1, 24]])
+
+
+@pytest.mark.parametrize("seed", [*range(3), *slow(*range(3, 40))])
+def test_random_reductions(seed):
+    rng = np.random.default_rng(seed)
+    axes, pattern = tuple(np.flatnonzero(rng.integers(2, size=5)).tolist()) or (0,), rng.random(5) < 0.5
+    x, y = T.dtensor5(), T.TensorType("float64", pattern.tolist())()
+    function = theano.function([x, y], [(x + y).sum(axes), x.max(axes)])
+    for _ in range(20):
+        shape = rng.choice([1, 1, 2, 3, 9], 5)
+        shape[rng.integers(5)] = rng.choice([1, 70, 600, 10**6]) % (200_000 // shape.prod()) + 1
+        order = rng.permutation(5) if rng.integers(2) else np.arange(5)
+        a = (100 * random(*shape[order], dtype="float64")).round().transpose(np.argsort(order))
+        b = random(*np.where(pattern, 1, shape), dtype="float64").round()
+        assert_same(function(a, b), [np.asarray((a + b).sum(axes)), np.asarray(a.max(axes))], 0)

@@ -38,3 +38,16 @@ def test_pooling_and_its_gradient(options, mode, theanos_c_code):
         for layout in (*LAYOUTS, channels_last):
             assert_same(function(layout(values), layout(slopes)), stock(values, slopes))
         assert_same(function(values, channels_last(slopes)), stock(values, slopes))
+
+
+@pytest.mark.parametrize("mode", ["max", *slow("average_inc_pad")])
+def test_random_windows(mode, theanos_c_code):
+    x, sizes, rng = T.ftensor4(), T.lvectors(3), np.random.default_rng(0)
+    y = pool.Pool(ignore_border=True, mode=mode)(x, *sizes)
+    function, stock = (theano.function([x, *sizes], [y, T.Lop(y, x, y)], mode=m) for m in (None, IN_C))
+    for _ in range(100):
+        window, strides = rng.integers(1, 5, (2, 2))
+        shape = *rng.choice([1, 2, 3, 5, 37], 2), *(window + rng.choice([0, 1, 4, 25], 2))
+        values = np.round(2 * random(*shape, dtype="float32")), window, strides, rng.integers(window)
+        for layout in (np.copy, channels_last):
+            assert_same(function(layout(values[0]), *values[1:]), stock(*values), 2)

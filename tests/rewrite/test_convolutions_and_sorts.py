@@ -1,5 +1,7 @@
 """Steps that convolve, pool and sort."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 import theano
@@ -9,6 +11,8 @@ from outside_support import slow
 from rewrite_support import check, fused_function, with_gradients
 from theano.tensor.nnet import conv
 from theano.tensor.signal import pool
+
+from mklrnn.cell.primitives.routines import Sort
 
 RNG = np.random.default_rng(0)
 IMAGES, FILTERS = (3, 4, 6, 5), (4, 4, 3, 3)
@@ -89,6 +93,24 @@ def test_a_nan_comes_last_and_equal_numbers_keep_their_order(first, count):
     values[0, ::7], values[1, :3], values[2] = np.nan, (np.inf, -np.inf, -0.0), -np.arange(1000)
     expected = np.argsort(values, kind="stable")[:, first : first + count]
     np.testing.assert_array_equal(fused_function([x], places)(values), expected)
+
+
+@pytest.mark.parametrize("dtype", ["float32", *slow("float64", "int8", "uint16", "int64")])
+def test_whole_rows_are_sorted_without_their_places(dtype):
+    x = T.matrix("x", dtype)
+    with mock.patch.object(Sort, "sizes", autospec=True, side_effect=Sort.sizes) as lowering:
+        function = fused_function([x], theano.map(T.sort, x)[0])
+        for length in (0, 1, 50, 1000, 9000):
+            values = (RNG.normal(size=(3, length)) * 50).astype(dtype)
+            if "float" in dtype:
+                values[0, ::7], values[1, ::9], values[1, ::5], values[2, ::2] = (
+                    -np.nan,
+                    np.inf,
+                    -np.inf,
+                    -0.0,
+                )
+            np.testing.assert_array_equal(function(values), np.sort(values), strict=True)
+    assert lowering.called
 
 
 def test_the_maxima_of_columns_and_their_places_at_any_width():

@@ -1,6 +1,8 @@
-"""Where only some ranks of a sorted row are read, they are selected and the others are not sorted."""
+"""Spares a sort the ranks, or the places, that nothing reads."""
 
 from __future__ import annotations
+
+from collections import Counter
 
 from ..ir import nodes
 from ..ir.description import Cell
@@ -15,8 +17,24 @@ def select_ranks(cell: Cell) -> Cell:
     return cell.rebuilt(make)
 
 
+def sort_values(cell: Cell) -> Cell:
+    """Whole rows that are taken in their own order are sorted without their places."""
+    uses = Counter(cell.roots + [arg for node in cell.nodes for arg in node.args])
+
+    def make(node: Node, args: list[Node]) -> Node:
+        if _takes_from_rows(node) and uses[node.args[1]] == 1 and args[1] == nodes.argsort(args[0]):
+            return Node("sort", (args[0],), node.shape, None, node.dtype)
+        return node.with_args(args)
+
+    return cell.rebuilt(make)
+
+
+def _takes_from_rows(node: Node) -> bool:
+    return node.op == "take" and node.detail == node.rank - 1 == node.args[1].rank - 1
+
+
 def _selected(view: Node, source: Node) -> Node | None:
-    is_taken = source.op == "take" and source.detail == source.rank - 1 == source.args[1].rank - 1
+    is_taken = _takes_from_rows(source)
     order = source.args[1] if is_taken else source
     if order.op != "argsort" or len((pick := view.detail[-1]).steps) > 1:
         return None

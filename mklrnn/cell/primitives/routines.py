@@ -7,6 +7,7 @@ replace  values, index  as put, but of the values for one place the last one win
 cumsum   x              the axis, and whether to sum from its end
 matmul   left, right    None
 argsort  x              the first rank that is wanted; see `nodes.argsort`
+sort     x              None. Only the lowering makes it, so it has no derivative
 """
 
 from __future__ import annotations
@@ -211,6 +212,21 @@ class Argsort(Routine):
         return [in_place(range(node.rank - 1))]
 
 
+class Sort(Routine):
+    contracts = True
+    is_light = False
+    header = "sorting.h"
+
+    def cost(self, node: Node) -> Size:
+        return volume(node.shape) * 32 * costs.MOVE
+
+    def sizes(self, node: Node) -> Shape:
+        return volume(node.shape[:-1]), node.shape[-1]
+
+    def compute(self, reference: Reference, node: Node, *args: Array) -> Any:
+        return np.sort(args[0])
+
+
 ROUTINES: dict[str, Routine] = {
     "take": Take(),
     "put": Put(adds=True),
@@ -218,4 +234,5 @@ ROUTINES: dict[str, Routine] = {
     "cumsum": Cumsum(),
     "matmul": Matmul(),
     "argsort": Argsort(),
+    "sort": Sort(),
 }

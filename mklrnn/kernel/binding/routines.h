@@ -94,8 +94,6 @@ class PythonHost final : public Host {
 
   bool stop_after(double cost) override { return control_ && control_->stop_after(cost); }
 
-  char* scratch(i64 bytes) const override { return thread_scratch<Host>().reserve(bytes); }
-
  private:
   static HostArray described(PyObject* object) {
     PyArrayObject* const array = as_array(object);

@@ -11,6 +11,7 @@ from ...cell.ir.description import Cell, Output
 from ...cell.ir.nodes import Node
 from ...cell.ir.sizes import Shape, Size
 from ...cell.passes.products import drop_repeated_joins, fuse_sums
+from ...cell.passes.sorts import sort_values
 from ...cell.passes.views import push_views
 from ...cell.primitives import only_steers_gradient, primitive
 from ...cell.primitives.base import SUM
@@ -114,4 +115,4 @@ def prepared(cell: Cell, strategy: Strategy) -> Cell:
     return cell
 
 
-PASSES = (drop_repeated_joins, drop_gradient_marks, fuse_sums, push_views, insert_copies)
+PASSES = (drop_repeated_joins, drop_gradient_marks, sort_values, fuse_sums, push_views, insert_copies)

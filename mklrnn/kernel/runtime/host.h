@@ -60,9 +60,6 @@ class Host {
   // For a part, as in `Workers`.
   virtual bool stop_after(double cost) = 0;
 
-  // Memory that is the calling thread's own until its next request, or its next `stop_after`.
-  virtual char* scratch(i64 bytes) const = 0;
-
  protected:
   ~Host() = default;
 };

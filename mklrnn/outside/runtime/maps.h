@@ -7,12 +7,17 @@ namespace mklrnn {
 
 inline void map_blocks(Request& request, const Tiling& tiling, double cost) {
   request.share_ranges(tiling.kept_blocks, cost, [&](Range range) {
-    BlockCursor cursor(tiling, request.host);
+    BlockCursor cursor(tiling);
     for (const i64 block : range) {
       cursor.go_to(block);
       cursor.compute();
     }
   });
+}
+
+// A reduction of a broadcast expression can be far longer than its arrays.
+inline bool stops_at(Request& request, i64 block) {
+  return block % 1024 == 1023 && request.host.stop_after(kPollCost);
 }
 
 // For a single piece: a thread finishes one block of results after another.
@@ -21,10 +26,11 @@ void reduce_whole(Request& request, const Tiling& tiling, double cost) {
   const Range all = tiling.piece(0);
   const i64 blocks = tiling.blocks_in(all);
   request.share_ranges(tiling.kept_blocks, cost, [&](Range range) {
-    BlockCursor cursor(tiling, request.host);
+    BlockCursor cursor(tiling);
     for (const i64 kept : range) {
       fill_items(cursor.results, tiling.block_results(), Reducer<kHow>::kIdentity);
       for (i64 block = 0; block < blocks; ++block) {
+        if (stops_at(request, block)) return;
         cursor.go_to(kept, all, block);
         cursor.reduce<kHow>(cursor.results);
       }
@@ -42,18 +48,19 @@ void reduce_in_pieces(Request& request, const Tiling& tiling, double cost) {
   if (kHow != Reduction::sum)
     fill_items(partials, tiling.pieces * kept_blocks * size, Reducer<kHow>::kIdentity);
   request.share_ranges(tiling.pieces * kept_blocks, cost, [&](Range range) {
-    BlockCursor cursor(tiling, request.host);
+    BlockCursor cursor(tiling);
     for (i64 first = range.first, stop; first < range.stop(); first = stop) {
       stop = min(round_up(first + 1, together), range.stop());
       const Range piece = tiling.piece(first / kept_blocks);
       for (i64 block = 0, blocks = tiling.blocks_in(piece); block < blocks; ++block)
         for (i64 n = first; n < stop; ++n) {
+          if (stops_at(request, block)) return;
           cursor.go_to(n % kept_blocks, piece, block);
           cursor.reduce<kHow>(partials + n * size);
         }
     }
   });
-  BlockCursor cursor(tiling, request.host);
+  BlockCursor cursor(tiling);
   for (i64 kept = 0; kept < kept_blocks; ++kept) {
     double* const results = partials + kept * size;
     for (i64 piece = 1; piece < tiling.pieces; ++piece)

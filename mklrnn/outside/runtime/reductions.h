@@ -44,6 +44,14 @@ struct Reducer {
   // Each column goes to its result, from the top.
   template <class T>
   static MKLRNN_INLINE void take_columns(double* results, const T* values, i64 rows, i64 width) {
+    // Long rows are read one after another, which the prefetcher can follow.
+    for (; rows > 1 && width >= 8 * kLine; --rows, values += width) take_strips(results, values, 1, width);
+    take_strips(results, values, rows, width);
+  }
+
+ private:
+  template <class T>
+  static MKLRNN_INLINE void take_strips(double* results, const T* values, i64 rows, i64 width) {
     const i64 wide = width - width % (4 * kDoubleLanes);
     for (i64 j = 0; j < wide; j += 4 * kDoubleLanes)
       take_strip<4>(results + j, values + j, rows, width, Whole<kDoubleLanes>{});
@@ -52,7 +60,6 @@ struct Reducer {
         MKLRNN_BODY { take_strip<1>(results + wide + j, values + wide + j, rows, width, lanes); });
   }
 
- private:
   template <int kVectors, class T, class Lanes>
   static MKLRNN_INLINE void take_strip(double* results, const T* values, i64 rows, i64 stride, Lanes lanes) {
     Vector<double> own[kVectors];

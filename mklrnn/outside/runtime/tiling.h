@@ -3,6 +3,7 @@
 // A kernel sees reals without gaps. An array that is not so within a block passes through a buffer.
 #pragma once
 
+#include "memory.h"
 #include "reductions.h"
 #include "transpose.h"
 
@@ -229,8 +230,8 @@ class BlockCursor {
  public:
   double* results;  // space for those of a reduction
 
-  BlockCursor(const Tiling& tiling, const Host& host) : tiling_(tiling) {
-    buffers_ = reinterpret_cast<real*>(host.scratch((tiling.array_count * kItem + sizeof(double)) * kBuffer));
+  explicit BlockCursor(const Tiling& tiling) : tiling_(tiling) {
+    buffers_ = reals(scratch_.reserve((tiling.array_count * kItem + sizeof(double)) * kBuffer));
     results = reinterpret_cast<double*>(buffers_ + tiling.array_count * kBuffer);
     fill_items(gathered_, tiling.input_count, Gathered{});
   }
@@ -328,6 +329,7 @@ class BlockCursor {
   }
 
   const Tiling& tiling_;
+  BorrowedScratch<BlockCursor> scratch_;
   real* buffers_;
   char* corners_[kMaxArrays];
   Gathered gathered_[kMaxArrays];
