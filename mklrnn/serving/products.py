@@ -22,6 +22,7 @@ from ..cell.primitives.convolutions import Geometry, convolution
 from ..ops.convolutions import Options, as_matrix, options_of
 from ..ops.formats import CODED
 from ..ops.recurrence import Recurrence, Variable
+from ..outside.layouts import is_private
 
 # After Theano has folded the constants and moved slices into products, and before it picks BLAS calls.
 POSITION = 1.69
@@ -89,7 +90,8 @@ def constant_convolution(node: gof.Apply) -> list[Variable] | None:
     images = T.shape_padleft(x.astype(old.dtype).dimshuffle(0, *range(2, x.ndim), 1))
     layout = _convolution_layout(options, count, channels * options.groups, tuple(kernel))
     result = _without_first_axes(Recurrence(layout)(images, matrix), 1)
-    return [_like(old, result.dimshuffle(0, x.ndim - 1, *range(1, x.ndim - 1)))]
+    result = result.dimshuffle(0, x.ndim - 1, *range(1, x.ndim - 1))
+    return [_like(old, result if is_private(node) else T.extra_ops.cpu_contiguous(result))]
 
 
 def _like(old: Variable, new: Variable) -> Variable:

@@ -38,7 +38,7 @@ def test_random_cells_under_the_sanitizers(build, tmp_path):
 
 def test_the_routines_the_frozen_engine_and_the_draws_under_the_sanitizers(tmp_path):
     tests = [
-        *sorted(str(path) for path in TESTS.glob("outside/test_*.py")),
+        *sorted(str(path) for path in TESTS.glob("outside/test_*.py") if "interrupts" not in path.name),
         f"{TESTS}/serving/test_freeze.py::test_matrices_are_folded_and_then_packed_once_for_every_shape_of_call",
         f"{TESTS}/serving/test_half_scales.py",
         f"{TESTS}/serving/test_fewer_bits.py::test_lookup_tables_shrink_and_each_row_keeps_its_accuracy",

@@ -93,9 +93,9 @@ def check(images, filters, options, dtype, layouts):
     y = (T.nnet.conv2d if len(images) == 4 else T.nnet.conv3d)(x, w, **options)
     function = theano.function([x, w, g], [y, *T.Lop(y, [x, w], g)])
     assert sum("Corr" in name for name in ours(function)) == 3
-    a, b = random(*images), random(*filters)
+    a, b = random(*images, dtype=dtype), random(*filters, dtype=dtype)
     expected = correlated(a, b, **options).astype(dtype)
-    c, moved = random(*expected.shape), (a[::-1] - 1, b[::-1] + 1)
+    c, moved = random(*expected.shape, dtype=dtype), (a[::-1] - 1, b[::-1] + 1)
     for layout in layouts:
         result, *gradients = function(*map(layout, (a, b, c)))
         assert_same([result], [expected], 2)

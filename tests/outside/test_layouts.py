@@ -7,6 +7,7 @@ from outside_support import channels_last, random
 from theano.compile.ops import as_op
 from theano.tensor.signal.pool import pool_2d
 
+import mklrnn
 from mklrnn.outside.convolutions import NativeConvolution
 from mklrnn.outside.layouts import is_private
 
@@ -23,6 +24,12 @@ def test_convolutions_pooling_and_what_follows_them():
         function = theano.function([x, w], output)
         for values in cases:
             assert function(*values).flags.c_contiguous, output
+
+
+def test_a_convolution_that_is_frozen_in_fewer_bits():
+    x, filters = T.ftensor4(), theano.shared(random(24, 8, 3, 3, dtype="float32"))
+    frozen = mklrnn.freeze(theano.function([x], T.tanh(T.nnet.conv2d(x, filters))), weights="bfloat16")
+    assert frozen(random(2, 8, 6, 7, dtype="float32")).flags.c_contiguous
 
 
 def test_pooling_of_images_with_their_channels_last():
