@@ -76,6 +76,7 @@ def second_back_end():
         GpuArrayException = Exception
         dtype_to_typecode = staticmethod(lambda dtype: 0)
 
+    dnn.CUDNNDataType = theano.gof.type.CDataType  # without the folders of this machine
     type.gpuarray, type._context_reg[None], dnn.version = Pygpu, object(), lambda raises=True: 7100
     return dnn, blas
 

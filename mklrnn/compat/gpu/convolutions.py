@@ -50,20 +50,19 @@ class GpuDnnConvDesc(StandIn):
         return _transposed(lambda filters: self.convolve(images, filters), shape, top)
 
 
+@provide
 def dnn_conv(img: Any, kerns: Any, *settings: Any, **options: Any) -> Any:
     return GpuDnnConvDesc(*settings, **options).convolve(img, kerns)
 
 
+@provide
 def dnn_gradinput(kerns: Any, topgrad: Any, img_shp: Any, *settings: Any, **options: Any) -> Any:
     return GpuDnnConvDesc(*settings, **options).to_images(kerns, topgrad, img_shp)
 
 
+@provide
 def dnn_gradweight(img: Any, topgrad: Any, kerns_shp: Any, *settings: Any, **options: Any) -> Any:
     return GpuDnnConvDesc(*settings, **options).to_filters(img, topgrad, kerns_shp)
-
-
-for _function in (dnn_conv, dnn_gradinput, dnn_gradweight):
-    provide(_function, f"{_function.__name__}3d")
 
 
 class GpuDnnConv(StandIn):
@@ -185,4 +184,5 @@ class ConvGrad3D(StandIn):
         return _transposed(lambda W: _channels_last(V, W, d), WShape, dCdH)
 
 
+NAMES.update(dnn_conv3d=dnn_conv, dnn_gradinput3d=dnn_gradinput, dnn_gradweight3d=dnn_gradweight)
 NAMES.update(conv3D=Conv3D(), convTransp3D=ConvTransp3D(), convGrad3D=ConvGrad3D())

@@ -9,6 +9,8 @@ import theano.tensor as T
 from theano import gof
 
 NAMES: dict[str, Any] = {"gpu_alloc": T.alloc, "gpu_alloc_empty": lambda *shape: T.zeros(shape, "float32")}
+_TRANSFERS = "gpu_contiguous gpu_from_host host_from_gpu as_cuda_ndarray_variable as_gpuarray_variable"
+NAMES |= dict.fromkeys(_TRANSFERS.split(), lambda x, context_name=None: T.as_tensor_variable(x))
 
 
 def provide(value: Any, *other_names: str) -> Any:
@@ -47,15 +49,8 @@ def gradient(forward: Callable[[Any], Any], x: Any, top: Any) -> Any:
     return T.grad(None, x, known_grads={y: T.cast(top, y.dtype)})
 
 
-def gpu_contiguous(x: Any, context_name: object = None) -> Any:
-    return T.as_tensor_variable(x)
-
-
-provide(gpu_contiguous, "gpu_from_host", "host_from_gpu", "as_cuda_ndarray_variable", "as_gpuarray_variable")
-
-
 class GpuContiguous(StandIn):
-    __call__ = staticmethod(gpu_contiguous)
+    __call__ = staticmethod(T.as_tensor_variable)
 
 
 class GpuAlloc(StandIn):

@@ -35,9 +35,7 @@ _ON_CPU = {
     "pylearn2.sandbox.cuda_convnet.pool": "theano.sandbox.cuda",
     "range(input.ndim - 1) + ['x']": "[*range(input.ndim - 1), 'x']",
 }
-GPU_LAYERS = Repair(
-    "lasagne-gpu-layers",
-    edits={f"lasagne.layers.{name}": _ON_CPU for name in ("corrmm", "cuda_convnet", "dnn")},
-)
+_FOR_GPU = ("lasagne.layers.corrmm", "lasagne.layers.cuda_convnet", "lasagne.layers.dnn")
+GPU_LAYERS = Repair("lasagne-gpu-layers", edits=dict.fromkeys(_FOR_GPU, _ON_CPU))
 
 LASAGNE = (DOWNSAMPLE, VERSION, GPU_LAYERS)

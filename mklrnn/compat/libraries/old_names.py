@@ -16,7 +16,7 @@ import sys
 import time
 import warnings
 from importlib.machinery import ModuleSpec
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any, NoReturn
 
 from ..importer import Repair
@@ -39,11 +39,10 @@ def _restore_in_numpy(np: ModuleType) -> None:
             np.sctypeDict.setdefault(name, np.sctypeDict[name.lower()])
 
 
-class _Tester:
+def _restore_tester(testing: ModuleType) -> None:
     """A package made its `test` of this as it was imported."""
-
-    def __init__(self, *arguments: object, **options: object) -> None:
-        self.test = self.bench = functools.partial(_refuse, "numpy.testing.Tester", "pytest")
+    refuse = functools.partial(_refuse, "numpy.testing.Tester", "pytest")
+    vars(testing)["Tester"] = lambda *arguments, **options: SimpleNamespace(test=refuse, bench=refuse)
 
 
 def _each(names: str, module: str) -> dict[str, str]:
@@ -154,11 +153,5 @@ def restore_in_python() -> None:
     sys.meta_path.append(_Finder())
 
 
-OLD_NAMES = Repair(
-    "old-names",
-    after={
-        "numpy": _restore_in_numpy,
-        "numpy.testing": lambda testing: vars(testing).update(Tester=_Tester),
-        **dict.fromkeys(_MOVED | _DELETED, _forward_names),
-    },
-)
+_IN_NUMPY = {"numpy": _restore_in_numpy, "numpy.testing": _restore_tester}
+OLD_NAMES = Repair("old-names", after=_IN_NUMPY | dict.fromkeys(_MOVED | _DELETED, _forward_names))

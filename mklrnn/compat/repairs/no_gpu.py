@@ -1,11 +1,8 @@
 """The repair that runs a program on the CPU when it asks for a GPU, or for the Ops of one."""
 
 import importlib.util
-import os
 import sys
-from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any
 
 from ..importer import Repair
 
@@ -14,14 +11,6 @@ _ON_CPU = {"device": "cpu", "init_gpu_device": "", "contexts": ""}
 
 # Flags of cuDNN that Theano 1.0 refuses, though they mean nothing on a CPU.
 _REMOVED = ("dnn.conv.algo_bwd", "dnn.conv.workmem", "dnn.conv.workmem_bwd")
-
-_BACK_ENDS = ("theano.sandbox.cuda", "theano.sandbox.gpuarray")
-_PARTS = ("", ".basic_ops", ".blas", ".dnn", ".rng_curand", ".type", ".var")
-_CONV3D = ("Conv3D", "ConvGrad3D", "ConvTransp3D")
-
-# Each of these is theano_modules/cuda.py.
-_MODULES = {back_end + part for back_end in _BACK_ENDS for part in _PARTS}
-_MODULES |= {f"theano.tensor.nnet.{name}" for name in _CONV3D}
 
 _ignored: list[str] = []
 
@@ -57,56 +46,22 @@ def _filter_flags(parser: ModuleType) -> None:
     vars(parser).update(fetch_val_for_key=fetch_for_cpu, ignore_gpu=ignore_gpu)
 
 
-class _ModuleFinder:
-    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        if name in _MODULES:
-            file = os.path.join(os.path.dirname(__file__), "theano_modules", "cuda.py")
-            return importlib.util.spec_from_file_location(name, file, submodule_search_locations=[])
-        if name.startswith(_BACK_ENDS) and name.rpartition(".")[0] in _MODULES:
-            raise ModuleNotFoundError(f"{name} runs only on a GPU, and there is none")
-        return None
-
-
-def _add_conv3d(nnet: ModuleType) -> None:
-    def find(name: str) -> Any:
-        if name.replace("conv", "Conv") not in _CONV3D:
-            raise AttributeError(f"module {nnet.__name__!r} has no attribute {name!r}")
-        from ..gpu import NAMES
-
-        return NAMES[name]
-
-    vars(nnet)["__getattr__"] = find
-
-
-def _leave_context_open(basic_ops: ModuleType) -> None:
-    """Without this, an Op that needs a GPU fails earlier, with an error that does not name the cause."""
-    if not importlib.util.find_spec("pygpu"):
-        vars(basic_ops)["infer_context_name"] = lambda *variables: None
-
-
 def _stand_in_for_pygpu(gpuarray: ModuleType) -> None:
     if gpuarray.pygpu:
         return
     from ..gpu import NAMES
 
     vars(gpuarray)["use"] = lambda device, *arguments, **options: ignore_gpu(f"use({device!r})")
-    gpuarray.ContextNotDefined.__str__ = lambda _: (
-        "this part of theano.gpuarray runs only on a GPU, and there is none"
-    )
     for module in (gpuarray, gpuarray.basic_ops, gpuarray.blas, gpuarray.dnn):
         vars(module).update({name: NAMES[name] for name in vars(module).keys() & NAMES.keys()})
-    # The Ops that are left there fail by way of the real one.
+    # Each Op that is left goes on until it moves its inputs to the GPU, and fails there with this message.
+    gpuarray.ContextNotDefined.__str__ = lambda _: "this Op runs only on a GPU, and there is none"
     gpuarray.blas.as_gpuarray_variable = gpuarray.dnn.as_gpuarray_variable = gpuarray.opt.as_gpuarray_variable
+    for module in vars(gpuarray).values():
+        if isinstance(module, ModuleType) and "infer_context_name" in vars(module):
+            vars(module)["infer_context_name"] = lambda *variables: None
 
 
 NO_GPU = Repair(
-    "no-gpu",
-    after={
-        "theano.configparser": _filter_flags,
-        # It goes first, since Theano still has a `sandbox.cuda`, which only raises.
-        "theano": lambda _: sys.meta_path.insert(0, _ModuleFinder()),
-        "theano.tensor.nnet": _add_conv3d,
-        "theano.gpuarray.basic_ops": _leave_context_open,
-        "theano.gpuarray": _stand_in_for_pygpu,
-    },
+    "no-gpu", after={"theano.configparser": _filter_flags, "theano.gpuarray": _stand_in_for_pygpu}
 )

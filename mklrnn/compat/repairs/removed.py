@@ -19,21 +19,28 @@ _MODULES = {
     "theano.compat.six.moves": "bundled_six",
     "theano.compile.profilemode": "profilemode",
     "theano.sandbox.scan": "buffered_scan",
+    "theano.sandbox.cuda": "cuda",
+    **{f"theano.sandbox.cuda.{name}": "cuda" for name in "basic_ops blas dnn rng_curand type var".split()},
+    **{f"theano.tensor.nnet.{name}": "cuda" for name in ("Conv3D", "ConvGrad3D", "ConvTransp3D")},
 }
 
 
 class _ModuleFinder:
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         if name not in _MODULES:
+            if name.startswith("theano.sandbox.cuda."):
+                raise ModuleNotFoundError(f"{name} runs only on a GPU, and there is none")
             return None
         file = os.path.join(os.path.dirname(__file__), "theano_modules", f"{_MODULES[name]}.py")
         return importlib.util.spec_from_file_location(name, file, submodule_search_locations=[])
 
 
+# It goes first, since Theano still has a `sandbox.cuda`, which only raises.
 MODULES = Repair("removed-modules", after={"theano": lambda _: sys.meta_path.insert(0, _ModuleFinder())})
 
 _PROFILE_MODE = {"ProfileMode": "theano.compile.profilemode:ProfileMode"}
 _UPDATES = {"Updates": "theano.updates:OrderedUpdates"}
+_CONV3D = ("conv3D", "convGrad3D", "convTransp3D", "Conv3D", "ConvGrad3D", "ConvTransp3D")
 _LINEAR_ALGEBRA = {
     "kron": "theano.tensor.slinalg:kron",
     **{
@@ -56,6 +63,7 @@ _NAMES = {
     "theano.sandbox.linalg": _LINEAR_ALGEBRA,
     "theano.sandbox.linalg.ops": _LINEAR_ALGEBRA,
     "theano.tensor": {"shared": "theano:shared", "autocast_float_as": "theano.scalar:autocast_float_as"},
+    "theano.tensor.nnet": {name: f"theano.sandbox.cuda:{name}" for name in _CONV3D},
 }
 
 
