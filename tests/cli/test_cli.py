@@ -348,3 +348,15 @@ def test_check_names_the_arithmetic_and_gives_the_difference_from_float32(python
         ("bfloat16", ""),
     ]
     assert all(1e-3 < float(each[2]) < 3e-2 for each in found)
+
+
+def test_check_covers_a_function_with_no_scan_unless_nothing_in_it_was_changed(python, write):
+    program = """
+import numpy as np, theano, theano.tensor as T
+x = T.fmatrix()
+theano.function([x], x.dot(x), name="product")(np.eye(2, dtype="float32"))
+theano.function([x], x.shape[0], name="length")(np.eye(2, dtype="float32"))
+"""
+    write("plain.py", program)
+    (line,) = python("-m", "mklrnn", "run", "--check", "plain.py", flags="").stderr.splitlines()
+    assert line.startswith("mklrnn: check of product: difference from stock Theano 0.0e+00 in outputs")

@@ -138,6 +138,20 @@ def test_what_the_cache_lacks_runs_in_python_and_says_so(filled):
     assert result.stderr.count("\n") == 1 and "the cache lacks a part of this function" in result.stderr
 
 
+def test_an_op_with_only_c_code_that_the_cache_lacks_gets_the_remedy(filled):
+    program = """
+class OnlyInC(theano.Op):
+    __props__, itypes, otypes = (), [T.ftensor3], [T.ftensor3]
+    def c_code(self, *arguments): return ";"
+    def c_code_cache_version(self): return (1,)
+theano.function([context], OnlyInC()(context))
+"""
+    with pytest.raises(
+        AssertionError, match="which has no form in Python. Install g.., or call the function"
+    ):
+        filled.run(program)
+
+
 def test_a_processor_that_lacks_an_instruction_leaves_the_cache_alone(image):
     (path,) = image.cache.glob("mklrnn/compiler-*.json")
     record = json.loads(path.read_text())
