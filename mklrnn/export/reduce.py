@@ -8,6 +8,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 
+import numpy as np
+
 from .graph import Integer, Value, volume
 
 
@@ -56,7 +58,12 @@ def _extremum(operator: str, x: Value, axes: Sequence[int], dtype: str) -> Value
 
 
 def maximum(x: Value, axes: Sequence[int], dtype: str = "") -> Value:
-    return _extremum("ReduceMax", x, axes, dtype)
+    """That of no numbers is the lowest of `dtype`, as in a cell, where `any` is a maximum."""
+    result = _extremum("ReduceMax", x, axes, dtype)
+    if x.is_float or dtype in ("", "int64", "uint64"):
+        return result
+    lowest = 0 if dtype == "bool" else int(np.iinfo(dtype).min)
+    return x.graph.where(result < lowest, lowest, result)
 
 
 def minimum(x: Value, axes: Sequence[int], dtype: str = "") -> Value:

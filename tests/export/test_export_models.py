@@ -37,6 +37,14 @@ def test_a_model_with_its_scans_fused(name, precision):
         check(inputs, outputs, values, resized(values, 12, 8), resized(values, 4, 1))
 
 
+@pytest.mark.parametrize("name", sorted(QUICK - {"viterbi", "until_condition"}))
+@pytest.mark.parametrize("optimizer", ["fast_run", STOCK], ids=["fused", "stock"])
+def test_a_batch_of_none(name, optimizer):
+    with theano.change_flags(floatX="float32"):
+        inputs, values, outputs, _ = ALL[name](np.random.RandomState(0), "float32")
+        check(inputs, outputs, resized(values, 3, 0), optimizer=optimizer)
+
+
 @pytest.mark.parametrize("name", EACH)
 def test_a_model_whose_scans_stay(name):
     with theano.change_flags(floatX="float32"):

@@ -5,6 +5,7 @@ import pytest
 import theano
 import theano.tensor as T
 from export_support import assert_same, check, operators, runner, sprinkled, unlinked
+from rewrite_support import fused_function
 from theano.ifelse import ifelse
 from theano.tensor.nnet import bn
 
@@ -95,6 +96,18 @@ def edges(dtype):
             yield np.ones(shape, dtype), places, two
 
 
+def assert_same_where_defined(function, calls):
+    run, compared = runner(mklrnn.to_onnx(function)), 0
+    for arguments in calls:
+        try:
+            expected = function(*arguments)
+        except (ValueError, IndexError, AssertionError, ArithmeticError):
+            continue
+        assert_same(run(*arguments), expected)
+        compared += 1
+    assert compared >= 5
+
+
 # In Python, Theano gives other results for these than it does in C: a NaN for inf // 0.3, and 0 for n % 0.
 UNLIKE_C = {("reals", 2), ("shapes", 18)}
 
@@ -106,16 +119,18 @@ UNLIKE_C = {("reals", 2), ("shapes", 18)}
 def test_each_op_at_its_edges(group, dtype):
     inputs = [T.tensor3("x"), T.lvector("i"), T.iscalar("n")]
     for position, y in enumerate(GROUPS[group](*inputs)):
-        function = unlinked(inputs, [y], optimizer=None)
-        run, compared = runner(mklrnn.to_onnx(function)), 0
-        for arguments in edges(dtype) if (group, position) not in UNLIKE_C else ():
-            try:
-                expected = function(*arguments)
-            except (ValueError, IndexError, AssertionError, ArithmeticError):
-                continue
-            assert_same(run(*arguments), expected)
-            compared += 1
-        assert compared >= 5 or (group, position) in UNLIKE_C
+        if (group, position) not in UNLIKE_C:
+            assert_same_where_defined(unlinked(inputs, [y], optimizer=None), edges(dtype))
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("group", [QUICK[0], *(pytest.param(x, marks=pytest.mark.slow) for x in QUICK[1:])])
+def test_each_op_at_its_edges_in_a_step(group):
+    inputs = xs, i, n = T.ftensor4("xs"), T.lvector("i"), T.iscalar("n")
+    calls = [(np.stack([x, x]), *others) for x, *others in edges("float32")]
+    for k in range(len(GROUPS[group](xs[0], i, n))):
+        (_, y), _ = theano.scan(lambda x, h, k=k: (h * h, GROUPS[group](x + h, i, n)[k]), xs, [xs[0], None])
+        assert_same_where_defined(fused_function(list(inputs), [y], native=False), calls)
 
 
 def test_one_divided_by_an_integer():

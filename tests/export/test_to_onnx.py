@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx
 import pytest
 import theano
 import theano.tensor as T
@@ -97,6 +98,21 @@ def test_a_copy_holds_the_fast_forms_of_its_ops_and_those_export_too():
     assert_same(runner(mklrnn.to_onnx(function.copy()))(random(4, 3)), function(random(4, 3)))
 
 
+def test_onnx_runtime_can_quantise_an_lstm_node(tmp_path):
+    from onnxruntime.quantization import quantize_dynamic
+
+    x, values = T.ftensor3("x"), random(5, 2, 64)
+    function = unlinked([x], [mklrnn.lstm(x, random(64, 512) / 8, random(128, 512) / 8).h])
+    model = mklrnn.to_onnx(function)
+    size = model.ByteSize()
+    assert size < 1.1 * 4 * (64 + 128) * 512
+    quantize_dynamic(model, tmp_path / "int8.onnx", reduce_range=True)
+    model = onnx.load(tmp_path / "int8.onnx")
+    assert "DynamicQuantizeLSTM" in [node.op_type for node in model.graph.node]
+    assert model.ByteSize() < 0.35 * size
+    np.testing.assert_allclose(runner(model)(values)[0], function(values)[0], atol=0.03)
+
+
 class Halve(theano.Op):
     __props__ = ()
 
@@ -108,13 +124,14 @@ class Halve(theano.Op):
 
 
 @pytest.mark.parametrize("in_scan", [False, True])
-@pytest.mark.parametrize("name", ["Halve", "gammaln", "RandomFunction"])
+@pytest.mark.parametrize("name", ["Halve", "gammaln", "RandomFunction", "Det"])
 def test_an_op_without_an_export_is_named_with_its_line(name, in_scan):
     first = inspect.currentframe().f_lineno + 2
     ops = {
         "Halve": lambda x: Halve()(x),
         "gammaln": lambda x: T.gammaln(x),
         "RandomFunction": lambda x: x + RandomStreams(0).uniform(x.shape),
+        "Det": lambda x: x * T.nlinalg.det(T.outer(x, x)),
     }
     x, line = T.dmatrix("x"), first + list(ops).index(name)
     y, updates = theano.scan(lambda u, h: ops[name](u + h), x, x[0]) if in_scan else (ops[name](x), {})
