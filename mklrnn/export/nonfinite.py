@@ -9,6 +9,7 @@ every unit. Only the signs of the weights bear on this, so only they are stored 
 from __future__ import annotations
 
 import copy
+import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -36,32 +37,49 @@ def run(
     g, x, (h0, *c0) = scope.g, operator.x, firsts
     weights = [w for w in (operator.w, operator.r, operator.b) if w.data is None]
     is_finite = g.all_finite(x, *firsts, *weights)
-    finite_x, finite_h0 = (
-        _without_nonfinite(x, operator.w, is_finite),
-        _without_nonfinite(h0, operator.r, is_finite),
-    )
-    h, (last_h, *last_c) = visits.run(operator._replace(x=finite_x), [finite_h0, *c0], needs_c)
-    heeds_lengths = ~g.any(g.op("Abs", last_h - visits.held(finite_h0, h)[2]) > 0)
-    results = [h, *last_c] if needs_c else [h]
-    is_ordinary = is_finite if operator.is_bounded else is_finite & g.all_finite(*results)
+    finite_x = _without_nonfinite(x, operator.w, is_finite)
+    finite_h0 = _without_nonfinite(h0, operator.r, is_finite)
+    padded, (last_h, *last_c) = visits.run(operator._replace(x=finite_x), [finite_h0, *c0], needs_c)
+    last_c = last_c if needs_c else []
+    heeds_lengths = ~g.any(g.op("Abs", last_h - visits.held(finite_h0, visits.cropped(padded))[2]) > 0)
+    is_ordinary = is_finite if operator.is_bounded else is_finite & g.all_finite(padded, *last_c)
+
+    def as_they_are() -> list[tuple[Value, int]]:
+        return [(y, 3) for y in (visits.cropped(padded), *last_c)]
 
     def restored() -> list[tuple[Value, int]]:
         sums = sum((reduce.total(y, [0, 2]) for y in firsts), reduce.total(x, [0, 2]))
-        stood_in = g.unsqueeze(~g.is_finite(sums), [1])
-        found = [g.where(stood_in & (g.op("Abs", y) > _FROM_INFINITY), y * math.inf, y) for y in results]
-        signs, h_before = _with_signs(scope, ~is_ordinary), visits.held(h0, found[0])[0]
-        states = [visits.gathered(y) for y in step(signs, [h_before, *(g.expand(c, g.shape(h)) for c in c0)])]
-        if c0 and not operator.is_bounded:  # once c is infinite, it stays so or becomes a NaN
-            c = c0[0] + g.op("CumSum", g.where(g.is_finite(states[1]), 0, states[1]), g.integer(0))
-            states = [visits.gathered(y) for y in step(signs, [h_before, visits.held(c0[0], c)[0]])]
-        nans = reduce.total(g.cast(g.is_nan(states[0]), "float32"), [2])
-        is_later = g.unsqueeze(g.op("CumSum", nans, g.integer(0), exclusive=1) > 0, [2])
-        new_h, *new_c = (g.where(is_later, math.nan, y) for y in states)
-        marks = [new_h, *(visits.held(c0[0], y)[2] for y in new_c)]
-        return [(g.where(g.is_finite(mark), y, mark), 3) for y, mark in zip(found, marks, strict=False)]
+        had_infinity = g.unsqueeze(~g.is_finite(sums), [1])
+        results = [
+            g.where(had_infinity & (g.op("Abs", y) > _FROM_INFINITY), y * math.inf, y)
+            for y, _ in as_they_are()
+        ]
+        signs = functools.partial(step, _with_signs(scope, ~is_ordinary))
+        marks = _marks(visits, signs, firsts, results[0], operator.is_bounded)
+        return [(g.where(g.is_finite(mark), y, mark), 3) for y, mark in zip(results, marks, strict=False)]
 
-    h, *last_c = g.either(is_ordinary, lambda: [(y, 3) for y in results], restored)
+    h, *last_c = g.either(is_ordinary, as_they_are, restored)
     return h, last_c, heeds_lengths
+
+
+def _marks(
+    visits: Visits,
+    step: Callable[[Sequence[Value]], list[Value]],
+    firsts: Sequence[Value],
+    h: Value,
+    is_bounded: bool,
+) -> list[Value]:
+    """A gathered h and any last c whose NaNs and infinities are right, and whose other numbers are not."""
+    g, (h0, *c0) = h.graph, firsts
+    h_before = visits.held(h0, h)[0]
+    states = [visits.gathered(y) for y in step([h_before, *(g.expand(c, g.shape(h)) for c in c0)])]
+    if c0 and not is_bounded:  # once c is infinite, it stays so or becomes a NaN
+        c = c0[0] + g.op("CumSum", g.where(g.is_finite(states[1]), 0, states[1]), g.integer(0))
+        states = [visits.gathered(y) for y in step([h_before, visits.held(c0[0], c)[0]])]
+    nans = reduce.total(g.cast(g.is_nan(states[0]), "float32"), [2])
+    is_after_a_nan = g.unsqueeze(g.op("CumSum", nans, g.integer(0), exclusive=1) > 0, [2])
+    new_h, *new_c = (g.where(is_after_a_nan, math.nan, y) for y in states)
+    return [new_h, *(visits.held(c0[0], y)[2] for y in new_c)]
 
 
 def _without_nonfinite(x: Value, matrix: Value, is_finite: Value) -> Value:

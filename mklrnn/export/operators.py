@@ -118,7 +118,7 @@ class Visits:
         return before, after, self._rows(rows, g.unsqueeze(self._counts, [0]))
 
     def run(self, operator: Operator, firsts: Sequence[Value], needs_c: bool) -> tuple[Value, list[Value]]:
-        """The gathered h, and the last states, if the runtime heeds `sequence_lens`."""
+        """The gathered h, which is yet to be `cropped`, and the last states, if the runtime heeds `sequence_lens`."""
         g, steps, batch = self._g, self._steps, self._batch
         # ONNX Runtime ends the process on an empty input, so an axis of length 0 is padded, and cut again.
         widths = [(0, g.max(1 - steps, 0)), (0, g.max(1 - batch, 0)), (0, 0)]
@@ -129,10 +129,15 @@ class Visits:
         inputs = [g.pad(self.gathered(operator.x), widths), *weights, lengths]
         inputs += [g.pad(first, [(0, 0), *widths[1:]]) for first in firsts]
         h, *lasts = g.ops(operator.name, inputs, ["float32"] * (1 + len(firsts)), **operator.attributes)
-        h = g.op("Slice", g.squeeze(h, [1]), g.integers([0, 0]), g.integers([steps, batch]))
         has_steps = g.integer(steps) > 0 if self._counts is None else g.unsqueeze(self._counts > 0, [1])
         pairs = zip(lasts, firsts, strict=True)
-        return h, [g.where(has_steps, g.cut(last, 1, 0, batch), first) for last, first in pairs]
+        return g.squeeze(h, [1]), [
+            g.where(has_steps, g.cut(last, 1, 0, batch), first) for last, first in pairs
+        ]
+
+    def cropped(self, h: Value) -> Value:
+        g = self._g
+        return g.op("Slice", h, g.integers([0, 0]), g.integers([self._steps, self._batch]))
 
     def summed(self, first: Value, factors: Value, terms: Value) -> Value:
         """The last c of `c = factor * c + term`, without a loop. No factor may be negative."""
