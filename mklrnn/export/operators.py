@@ -118,7 +118,7 @@ class Visits:
         return before, after, self._rows(rows, g.unsqueeze(self._counts, [0]))
 
     def run(self, operator: Operator, firsts: Sequence[Value], needs_c: bool) -> tuple[Value, list[Value]]:
-        """The gathered h, which is yet to be `cropped`, and the last states, if the runtime heeds `sequence_lens`."""
+        """The gathered h, yet to be `cropped`, and the last states, if the runtime heeds `sequence_lens`."""
         g, steps, batch = self._g, self._steps, self._batch
         # ONNX Runtime ends the process on an empty input, so an axis of length 0 is padded, and cut again.
         widths = [(0, g.max(1 - steps, 0)), (0, g.max(1 - batch, 0)), (0, 0)]

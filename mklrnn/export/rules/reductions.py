@@ -46,7 +46,7 @@ def _reduce(t: Translator, node: gof.Apply, x: Value) -> Value:
     return _REDUCTIONS[kind](_widened(g, x, node.out.dtype), _axes(node), node.out.dtype)
 
 
-def _fold(t: Translator, node: gof.Apply, *args: Value) -> Value:
+def _fused_reduction(t: Translator, node: gof.Apply, *args: Value) -> Value:
     op = node.op
     (x,) = (
         elementwise.apply(t.g, op.scalar_op, args, [node.out.dtype], node.inputs[0].ndim)
@@ -121,7 +121,7 @@ def _softmax_and_loss(
 
 RULES: dict[type, Rule] = {
     CAReduce: _reduce,
-    Reduce: _fold,
+    Reduce: _fused_reduction,
     T.basic.Mean: lambda t, node, x: reduce.mean(x, _axes(node)),
     T.MaxAndArgmax: _max_and_argmax,
     T.basic.Argmax: _argmax,
