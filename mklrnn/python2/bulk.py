@@ -52,6 +52,10 @@ def _extents(keys: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:
     return lengths, lengths.cumsum() - lengths
 
 
+def compress(hashes: Any, live: bytearray) -> Sequence[int]:
+    return array("Q", np.frombuffer(hashes, np.uint64).compress(np.frombuffer(live, bool)).tobytes())
+
+
 def put(keys: Sequence[Any], hashes: Any, own_keys: list[Any], own_hashes: Any, live: bytearray) -> None:
     """All keys probe at once. A slot goes to the earliest that wants it, and the others probe on."""
     count, mask, taken = len(keys), len(live) - 1, np.frombuffer(live, bool)

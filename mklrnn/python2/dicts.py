@@ -13,28 +13,35 @@ from collections.abc import ItemsView, Iterable, Iterator, KeysView, ValuesView
 from itertools import filterfalse, islice
 from typing import Any, Self
 
-from .history import LOCK, MAX_WEIGHT, REMOVED, History, Step, merge, started
+from .history import LOCK, MAX_WEIGHT, REMOVED, History, Step
 from .table import Table
 
-_MISSING = object()
+_MISSING, _NOTHING = object(), ()
 
 # A subclass may have any `__len__`, `__getattr__` and `__setattr__`.
-_length, _get, _set, _new = dict.__len__, object.__getattribute__, object.__setattr__, dict.__new__
+_length, _get, _set = dict.__len__, object.__getattribute__, object.__setattr__
+_new, _reversed, _contains, _pop = dict.__new__, dict.__reversed__, dict.__contains__, dict.pop
+
+
+def _table_of(mapping: Any) -> Table:
+    history = getattr(mapping, "_history", None) if type(mapping) in _EXACT else None
+    if history is None or history.known != len(mapping):
+        with LOCK:
+            history = history_of(mapping)
+    return history.replayed()
 
 
 def iterkeys(mapping: dict[Any, Any]) -> Iterator[Any]:
-    with LOCK:
-        return iter(history_of(mapping).replayed())
+    return _table_of(mapping).__iter__()
 
 
 def itervalues(mapping: dict[Any, Any]) -> Iterator[Any]:
-    return map(dict.__getitem__.__get__(mapping), iterkeys(mapping))
+    return map(dict.__getitem__.__get__(mapping), _table_of(mapping).__iter__())
 
 
 def iteritems(mapping: dict[Any, Any]) -> Iterator[tuple[Any, Any]]:
-    with LOCK:
-        table = history_of(mapping).replayed()
-    return zip(table, map(dict.__getitem__.__get__(mapping), table))  # noqa: B905 (the keyword is slow)
+    keys = _table_of(mapping).__iter__
+    return zip(keys(), map(dict.__getitem__.__get__(mapping), keys()))  # noqa: B905 (the keyword is slow)
 
 
 class _Keys(KeysView[Any]):
@@ -53,55 +60,56 @@ class _Items(ItemsView[Any, Any]):
 
 
 @functools.lru_cache(maxsize=256)
-def _shared(before: History | None, *entries: Any) -> History:
+def _extended(before: History, *names: str) -> History:
     """Records that got the same few names in the same way have one history, and so one table."""
-    history = started() if before is None else before.continued()
-    history += entries
-    history.known += sum(type(entry) is not Step for entry in entries)
-    history.shared = True
+    history = before.continued()
+    history += names
+    history.known, history.shared = before.known + len(names), True
     return history
 
 
 @functools.lru_cache(maxsize=256)
 def _of_keywords(*names: str) -> History:
     """They were gathered from the last to the first, and then merged."""
-    history = started()
-    merge(history, started(reversed(names)), len(names), None)
+    history = History()
+    history.merge(History(reversed(names)), len(names), None)
     history.known, history.shared = len(names), True
     return history
 
 
-_EMPTY = _shared(None)
+_EMPTY = History()
+_EMPTY.shared = True
 _NAMES = {str}
 
 
-def history_of(mapping: dict[Any, Any], writing: bool = False) -> History:
+def history_of(mapping: Any, writing: bool = False) -> History:
     """With the keys that were added meanwhile."""
     try:
-        history = _get(mapping, "_history")
+        if type(mapping) in _EXACT:
+            history, size = mapping._history, len(mapping)
+        else:
+            history, size = _get(mapping, "_history"), _length(mapping)
     except AttributeError:
-        history = _EMPTY
-    size = _length(mapping)
+        history, size = _EMPTY, _length(mapping)
     if size < history.known:  # C code has removed keys.
         history, writing = _EMPTY, True
     if (added := size - history.known) == 1:
-        keys = [next(dict.__reversed__(mapping))]
+        keys = [next(_reversed(mapping))]
     else:
-        keys = [*islice(dict.__reversed__(mapping), added)][::-1] if added else []
-    if history.shared and (added or writing):
-        is_record = size <= 16 and not writing and _NAMES.issuperset(map(type, keys))
-        history = (
-            _shared(history, *keys)
-            if is_record
-            else history.continued()
-            if history is not _EMPTY
-            else started()
-        )
+        keys = [*islice(_reversed(mapping), added)][::-1] if added else []
+    if history.shared:
+        if not (added or writing):
+            return history
+        if is_record := size <= 16 and not writing and _NAMES.issuperset(map(type, keys)):
+            history = _extended(history, *keys)
+        else:
+            history = history.continued()
         if isinstance(mapping, Ordering):
             _set(mapping, "_history", history)
-    if not history.shared:
-        history += keys
-        history.known = size
+        if is_record:
+            return history
+    history += keys
+    history.known = size
     return history
 
 
@@ -121,18 +129,25 @@ class Ordering(dict[Any, Any]):
     def items(self) -> Any:
         return _Items(self)
 
-    def pop(self, key: Any, default: Any = _MISSING) -> Any:
-        if not dict.__contains__(self, key):
-            return dict.pop(self, key) if default is _MISSING else default
-        history = history_of(self, True)
-        history += REMOVED, key
-        history.known -= 1
-        history.weight += 1
-        if history.weight > MAX_WEIGHT:
-            history.limit(history.known)
-        return dict.pop(self, key)
+    def __delitem__(self: Any, key: Any) -> None:
+        history = getattr(self, "_history", _EMPTY) if type(self) in _EXACT else _EMPTY
+        if not history.shared and len(self) == history.known + 1:  # One came since the last one went.
+            last = next(_reversed(self))
+            _pop(self, key)
+            history += last, REMOVED, key
+        else:
+            history = history_of(self, True)
+            _pop(self, key)
+            history += REMOVED, key
+            history.known -= 1
+        if len(history) > 2 * MAX_WEIGHT:
+            history.limit(0)
 
-    __delitem__ = pop
+    def pop(self, key: Any, *default: Any) -> Any:
+        if (value := dict.get(self, key, _MISSING)) is _MISSING:
+            return _pop(self, key, *default)
+        Ordering.__delitem__(self, key)
+        return value
 
     def popitem(self) -> tuple[Any, Any]:
         if not _length(self):
@@ -151,14 +166,15 @@ class Ordering(dict[Any, Any]):
             _merge(self, other, history_of(other))
         else:
             dict.update(self, other)
-        if named and not _length(self) and type(self) is Dict and not hasattr(self, "_history"):
-            dict.update(self, named)
-            self._history = _of_keywords(*named)
-        elif named:
-            _merge(self, named, started(reversed(named)))
+        if named:
+            _merge(self, named, History(reversed(named)))
 
     def copy(self) -> Any:
-        return Dict(self)
+        new = literal(dict.items(self), 1)
+        new._history = history = History()
+        history.known = len(new)
+        history.merge(history_of(self), len(new), None)
+        return new
 
     @classmethod
     def fromkeys(cls, keys: Iterable[Any], value: Any = None) -> Any:  # type: ignore[override]
@@ -166,8 +182,8 @@ class Ordering(dict[Any, Any]):
             return super().fromkeys(ordered(keys), value)
         is_dict = isinstance(keys, dict)
         new = grown(dict.fromkeys(dict.keys(keys) if is_dict else set(keys), value))  # type: ignore[arg-type]
-        new._history = history = started([Step((Table.clear, len(new) // 2 * 3))])
-        history.borrow(Table.merge, source_of(keys), None)
+        new._history = history = History()
+        history.borrow(Table.fill, source_of(keys), len(new), None)
         history.known = len(new)
         return new
 
@@ -186,20 +202,17 @@ def source_of(keys: Any) -> History:
     """The history of any dict or set."""
     if isinstance(keys, dict):
         return history_of(keys)
-    return keys._history if hasattr(keys, "_history") else started(keys)
+    return keys._history if hasattr(keys, "_history") else History(keys)
 
 
 def _merge(target: Ordering, other: dict[Any, Any], source: History) -> None:
-    if other is target or not _length(other):
-        return
-    history = history_of(target, True)
-    is_known = dict.__contains__.__get__(target)
-    merge(
-        history, source, _length(other), [*filterfalse(is_known, dict.keys(other))] if history.known else None
-    )
-    dict.update(target, dict.items(other))
-    history.known = _length(target)
-    history.limit(history.known)
+    if other is not target and (size := _length(other)):
+        history = history_of(target, True)
+        new_keys = [*filterfalse(_contains.__get__(target), dict.keys(other))] if history.known else None
+        history.merge(source, size, new_keys)
+        dict.update(target, dict.items(other))
+        history.known = _length(target)
+        history.limit(0)
 
 
 def _deep_copy(source: Ordering, memo: dict[int, Any], new: Ordering | None = None) -> Any:
@@ -211,7 +224,12 @@ def _deep_copy(source: Ordering, memo: dict[int, Any], new: Ordering | None = No
 class Dict(Ordering):
     __slots__ = ("_history",)
 
-    __init__ = Ordering.update
+    def __init__(self, other: Any = _NOTHING, /, **named: Any) -> None:
+        if other is not _NOTHING or type(self) is not Dict or self:
+            Ordering.update(self, other, **named)
+        elif named:
+            dict.update(self, named)
+            self._history = _of_keywords(*named)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return self._reduced(dict) if type(self) is Dict else super().__reduce_ex__(protocol)
@@ -225,9 +243,10 @@ Dict.__name__ = "dict"
 class defaultdict(Ordering, collections.defaultdict[Any, Any]):
     __slots__ = ("_history",)
 
-    def __init__(self, default_factory: Any = None, other: Any = (), /, **named: Any) -> None:
+    def __init__(self, default_factory: Any = None, other: Any = _NOTHING, /, **named: Any) -> None:
         collections.defaultdict.__init__(self, default_factory)
-        Ordering.update(self, other, **named)
+        if other is not _NOTHING or named:
+            Ordering.update(self, other, **named)
 
     def copy(self) -> Self:
         return type(self)(self.default_factory, self)
@@ -264,6 +283,9 @@ class Counter(collections.Counter[Any], Ordering):  # type: ignore[misc]
     __iadd__, __isub__, __ior__, __iand__ = __add__, __sub__, __or__, __and__  # None of them was in place.
 
 
+_EXACT = {Dict, defaultdict, Counter}
+
+
 def grown(items: Any, kind: type[Ordering] = Dict) -> Any:
     """The dict to which the keys were added one at a time."""
     new = _new(kind)
@@ -273,10 +295,12 @@ def grown(items: Any, kind: type[Ordering] = Dict) -> Any:
 
 @functools.cache
 def _with_room(length: int) -> History:
-    return _shared(None, Step((Table.clear, min(length, 0xFFFF))))
+    history = History([Step((Table.clear, min(length, 0xFFFF)))])
+    history.shared = True
+    return history
 
 
-def literal(items: dict[Any, Any], length: int) -> Dict:
+def literal(items: Any, length: int) -> Dict:
     """`{...}` with so many pairs, for which room was made at once."""
     new = _new(Dict)
     if length:

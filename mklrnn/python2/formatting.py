@@ -1,11 +1,17 @@
 """`%` and `format`, which showed a float as `str` did."""
 
+import functools
 import re
 from typing import Any
 
 from .text import as_str, from_bytes
 
-_PRECISE = re.compile(r"[a-zA-Z%]$|\.\d")
+_AS_THEY_ARE = {str, int}
+
+
+@functools.lru_cache(maxsize=256)
+def _with_precision(specification: str) -> str:
+    return specification if re.search(r"[a-zA-Z%]$|\.\d", specification) else specification + ".12"
 
 
 class _Float(float):
@@ -13,11 +19,7 @@ class _Float(float):
         return as_str(float(self))
 
     def __format__(self, specification: str) -> str:
-        is_plain = not _PRECISE.search(specification)
-        return format(float(self), specification + ".12" * is_plain)
-
-
-_AS_THEY_ARE = {str, int}
+        return format(float(self), _with_precision(specification))
 
 
 def _shown(value: Any) -> Any:

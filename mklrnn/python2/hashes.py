@@ -58,7 +58,7 @@ def _signed(bits: int, instead: int = -2) -> int:
     return instead if bits == ALL_BITS else bits - (bits >> 63 << 64)
 
 
-@functools.lru_cache(maxsize=2**14)
+@functools.lru_cache(maxsize=2**16)
 def of_text(text: str) -> int:
     """Without a sign."""
     codes = text.encode() if text.isascii() else [code_of(letter) for letter in text]

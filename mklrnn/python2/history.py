@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection
 from itertools import groupby, repeat
 from typing import Any
 
@@ -17,7 +17,7 @@ os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_
 
 
 class Step(tuple[Any, ...]):
-    """A method of `Table`, and its arguments. A `History` as the first stands for its table."""
+    """A method of `Table`, and its arguments. The first may be another `History`."""
 
     __slots__ = ()
 
@@ -32,30 +32,36 @@ REMOVED = _Removal()
 class History(list[Any]):
     """The keys that were added, removals, and `Step`s, since `table` was last brought up to date.
 
-    Once another history refers to it, it is `shared`, and gets no more entries. `weight` counts the dead keys
-    that it may hold. A dict is not told of new keys, and has had `known` keys when it last looked.
+    Once another history refers to it, it is `shared`, and gets no more entries. `weight` counts the keys
+    that its steps hold. A dict is not told of new keys, and has had `known` keys when it last looked.
     """
 
-    __slots__ = ("known", "shared", "table", "weight")
     __hash__, __eq__ = object.__hash__, object.__eq__  # type: ignore[assignment]
-    known: int
-    shared: bool
-    table: Table | None
-    weight: int
+    known, shared, weight = 0, False, 0
+    table: Table | None = None
 
-    def borrow(self, method: Callable[..., None], source: "History", chosen: Collection[Any] | None) -> None:
-        """A step that takes keys in the order which `source` has now."""
+    def borrow(self, method: Any, source: "History", size: int, chosen: Collection[Any] | None) -> None:
+        """Take the chosen keys, or all, of a container of `size` keys, in the order that it has now."""
         source.shared = True
-        self.append(Step((method, source, chosen)))
-        self.weight += 8 + source.weight + len(source) + len(chosen or ())
+        self.append(Step((method, source, size, chosen)))
+        self.weight += 8 + source.weight + len(source) + (len(chosen) if chosen else 0)
+        if self.weight > MAX_WEIGHT:
+            self.limit(size)
+
+    def merge(self, source: "History", size: int, new_keys: Collection[Any] | None) -> None:
+        if new_keys is None or len(new_keys) > 1:
+            return self.borrow(Table.merge, source, size, new_keys)
+        self += Step((Table.expect, size)), *new_keys
 
     def continued(self) -> "History":
-        new = started([Step((Table.copy_of, self))])
+        if not self and self.table is None:
+            return History()
+        new = History([Step((Table.copy_of, self))])
         new.known, new.weight = self.known, self.weight + len(self) + 8
         return new
 
     def limit(self, size: int) -> None:
-        if self.weight > MAX_WEIGHT + 4 * size:
+        if self.weight + len(self) // 2 > MAX_WEIGHT + 4 * max(size, self.known):
             self.replayed()
 
     def replayed(self) -> Table:
@@ -63,7 +69,9 @@ class History(list[Any]):
             with LOCK:
                 waiting = [self]  # A chain of copies may be too long for recursion, and is then heavy.
                 while waiting:
-                    firsts = [entry[1] for entry in waiting[-1] if type(entry) is Step]
+                    firsts = (
+                        [x[1] for x in waiting[-1] if type(x) is Step] if waiting[-1].weight > 200 else ()
+                    )
                     sources = [first for first in firsts if type(first) is History and first.weight > 200]
                     waiting += sources
                     if not sources:
@@ -76,8 +84,8 @@ class History(list[Any]):
         self.reverse()
         for kind, entries in groupby(map(list.pop, repeat(self, len(self))), type):
             if kind is Step:
-                for method, first, *rest in entries:  # noqa: B031 (one branch reads them)
-                    method(table, first.replayed() if type(first) is History else first, *rest)
+                for step in entries:  # noqa: B031 (one branch reads them)
+                    step[0](table, *step[1:])
             elif kind is not _Removal:
                 keys = list(entries)  # noqa: B031
                 if removes:
@@ -85,19 +93,3 @@ class History(list[Any]):
                 table.add(keys)
             removes = kind is _Removal
         self.table, self.weight = table, 0
-
-
-def started(entries: Iterable[Any] = ()) -> History:
-    new = History(entries)
-    new.known, new.shared, new.table, new.weight = 0, False, None, 0
-    return new
-
-
-def merge(history: History, source: History, size: int, new_keys: Collection[Any] | None) -> None:
-    """A dict or a set of `size` keys is merged in. With None, all of them are new."""
-    history.append(Step((Table.expect, size)))
-    history.weight += 8
-    if new_keys is None or len(new_keys) > 1:
-        history.borrow(Table.merge, source, new_keys)
-    else:
-        history += new_keys

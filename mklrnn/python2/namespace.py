@@ -16,7 +16,7 @@ from typing import Any
 
 from .attributes import get_attribute, has_attribute, set_attribute
 from .containers import plain_kinds
-from .dicts import Dict, ordered
+from .dicts import Dict, literal, ordered
 from .files import file, open_file, print_function
 from .formatting import format_value
 from .frames import HELPERS_NAME
@@ -32,16 +32,22 @@ from .text import as_str, buffer, character, code_of, to_bytes, unicode
 # The `__future__` features of each file that has been translated.
 _features: dict[str, frozenset[str]] = {}
 
-# Lists of numbers, which programs read through `eval` a line at a time, and which need no translation.
-_NUMBERS = re.compile(rb"[-+\d\s,.e()\[\]]*")
+# Data, which programs read through `eval` a line at a time, and which means the same in Python 3.
+_DATA = re.compile(
+    r"""(?:[-+\d\s,.:()\[\]{}]|(?<=[\d.])e|True|False|None|u?(['"])(?:[^'"\\]++|\\['"\\nrt]|(?!\1)['"])*+\1)++"""
+)
+
+
+def _displayed(value: Any) -> Any:
+    if type(value) is set:
+        raise SyntaxError("its order is lost")
+    if type(value) is dict:
+        return literal({key: _displayed(item) for key, item in value.items()}, len(value))
+    return type(value)(map(_displayed, value)) if type(value) in (list, tuple) else value
 
 
 def compile_python2(source: bytes, path: str, mode: str = "exec", inherited: Iterable[str] = ()) -> CodeType:
-    if mode == "eval":
-        source = source.strip()
-        if _NUMBERS.fullmatch(source):
-            with contextlib.suppress(SyntaxError):
-                return compile(source, path, mode)
+    source = source.strip() if mode == "eval" else source
     return compile_tree(*parse_python2(source, path, inherited), path, mode)
 
 
@@ -80,6 +86,9 @@ def _exec(code: Any, scope: Any = None, local: Any = None) -> None:
 
 
 def _eval(code: Any, scope: Any = None, local: Any = None) -> Any:
+    if type(code) is str and code.isascii() and _DATA.fullmatch(code):
+        with contextlib.suppress(SyntaxError):
+            return _displayed(eval(code.strip(), {})) if "{" in code else eval(code.strip(), {})
     return _run(sys._getframe(1), "eval", code, "<string>", scope, local)
 
 

@@ -23,13 +23,13 @@ def are_integers(left: Any, right: Any) -> bool:
         return not (hasattr(left, "__div__") or hasattr(right, "__rdiv__"))
     if isinstance(left, float) or isinstance(right, float) or (np := sys.modules.get("numpy")) is None:
         return False
-    arrays = np.ndarray | np.generic
+    arrays = np.ndarray, np.generic
     if not (isinstance(left, arrays) or isinstance(right, arrays)):
         return False
-    return all(
-        isinstance(side, arrays | int | list | tuple) and np.asarray(side).dtype.kind in "biu"
-        for side in (left, right)
-    )
+    for side in left, right:
+        if not (isinstance(side, (*arrays, int, list, tuple)) and np.asarray(side).dtype.kind in "biu"):
+            return False
+    return True
 
 
 def divide(left: Any, right: Any) -> Any:
@@ -45,40 +45,13 @@ def divide(left: Any, right: Any) -> Any:
 
 
 def divide_in_place(left: Any, right: Any) -> Any:
-    if type(left) not in _NUMBERS and are_integers(left, right):
+    if type(left) in _NUMBERS:
+        return divide(left, right)
+    if are_integers(left, right):
         return operator.ifloordiv(left, right)
     if hasattr(type(left), "__idiv__"):
         return left.__idiv__(right)
     return operator.itruediv(left, right) if hasattr(type(left), "__itruediv__") else divide(left, right)
-
-
-class Dividing:
-    """`owner[key] /= right` is `Dividing(owner)[key] /= right`, and likewise for an attribute.
-
-    So each part is evaluated once, and in order.
-    """
-
-    def __init__(self, owner: Any) -> None:
-        object.__setattr__(self, "owner", owner)
-
-    def __getattribute__(self, name: str) -> Any:
-        return Dividing(getattr(_owner(self), name))
-
-    def __getitem__(self, key: Any) -> Any:
-        return Dividing(_owner(self)[key])
-
-    def __itruediv__(self, right: Any) -> Any:
-        return divide_in_place(_owner(self), right)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        setattr(_owner(self), name, value)
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        _owner(self)[key] = value
-
-
-def _owner(target: Dividing) -> Any:
-    return object.__getattribute__(target, "owner")
 
 
 def _is_about_order(error: TypeError) -> bool:

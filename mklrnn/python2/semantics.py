@@ -1,6 +1,7 @@
 """Rewrites a tree so that it means what it meant in Python 2. The helpers that it calls are in `HELPERS`."""
 
 import ast
+import re
 from collections.abc import Iterator
 from types import ModuleType
 from typing import Any, TypeVar
@@ -14,7 +15,7 @@ from .frames import HELPERS_NAME
 from .hashes import hash_in_method
 from .indexing import PLAIN_INDICES, PLAIN_OWNERS, indexed, sliced
 from .objects import STANDARD_ERRORS, make_class, old_class
-from .operators import COMPARISONS, Dividing, divide, divide_in_place, is_among
+from .operators import COMPARISONS, divide, divide_in_place, is_among
 from .sets import Set
 from .text import STRING_METHODS, as_str, is_unicode, to_bytes
 
@@ -31,12 +32,12 @@ vars(HELPERS).update(
     PLAIN_OWNERS=PLAIN_OWNERS,
     sliced=sliced,
     STANDARD_ERRORS=STANDARD_ERRORS,
+    TEXT={str},
     to_bytes=to_bytes,
     unordered=unordered,
     attribute=attribute,
     divide=divide,
     divide_in_place=divide_in_place,
-    Dividing=Dividing,
     grown=grown,
     hash=hash_in_method,
     indexed=indexed,
@@ -263,7 +264,10 @@ class _Expressions(ast.NodeTransformer):
         if isinstance(node.op, ast.Div) and "division" not in self.features:
             return _call(_helper("divide"), node.left, node.right)
         is_arithmetic = _is_number(node.right) and not isinstance(node.left, ast.Constant)
-        if isinstance(node.op, ast.Mod) and not is_arithmetic:
+        is_exact = isinstance(node.left, ast.Constant) and not re.search(
+            r"%\(|%[^a-zA-Z]*s", str(node.left.value)
+        )
+        if isinstance(node.op, ast.Mod) and not (is_arithmetic or is_exact):
             return _call(_helper("modulo"), node.left, node.right)
         return None
 
@@ -285,12 +289,19 @@ class _Expressions(ast.NodeTransformer):
     _comprehension = _for
 
     def _augassign(self, node: ast.AugAssign) -> ast.AST | None:
-        if isinstance(node.op, ast.Div) and "division" not in self.features:
-            if isinstance(node.target, ast.Name):
-                quotient = _call(_helper("divide_in_place"), _name(node.target.id), node.value)
-                return ast.Assign([node.target], quotient)
-            node.target.value = _call(_helper("Dividing"), node.target.value)
-        return None
+        """The parts of the target of `/=` are evaluated once, and kept under names that no program has."""
+        if not isinstance(node.op, ast.Div) or "division" in self.features:
+            return None
+        target: Any = node.target
+        parts = [part for part in ("value", "slice") if hasattr(target, part)]
+        body: list[ast.stmt] = [
+            ast.Assign([ast.Name(f".{x}", ast.Store())], getattr(target, x)) for x in parts
+        ]
+        vars(target).update({part: _name(f".{part}") for part in parts})
+        read = type(target)(**vars(target) | {"ctx": ast.Load()})
+        body.append(ast.Assign([target], _call(_helper("divide_in_place"), read, node.value)))
+        body += [ast.Delete([ast.Name(f".{part}", ast.Del())]) for part in parts]
+        return ast.If(ast.Constant(True), body, [])
 
     def _compare(self, node: ast.Compare) -> ast.AST | None:
         name, left, right = type(node.ops[0]).__name__, node.left, node.comparators[0]
@@ -321,7 +332,13 @@ class _Expressions(ast.NodeTransformer):
             and isinstance(node.ctx, ast.Load)
             and (may_be_module or node.attr not in _COMMON)
         ):
-            return _call(_helper("attribute"), node.value, ast.Constant(node.attr))
+            found = _call(_helper("attribute"), node.value, ast.Constant(node.attr))
+            if node.attr in ("lower", "split", "upper") and isinstance(node.value, ast.Name):
+                is_ascii = _call(ast.Attribute(node.value, "isascii", ast.Load()))
+                return ast.IfExp(
+                    ast.BoolOp(ast.And(), [_have_kinds([node.value], "TEXT"), is_ascii]), node, found
+                )
+            return found
         return None
 
     def _subscript(self, node: ast.Subscript) -> None:

@@ -7,7 +7,7 @@ from itertools import filterfalse
 from typing import Any
 
 from .dicts import Dict, ordered, source_of
-from .history import REMOVED, History, Step, merge, started
+from .history import MAX_WEIGHT, REMOVED, History, Step
 from .table import Table
 
 _SETS = (set, frozenset)
@@ -56,16 +56,16 @@ class _Ordering:
 
     def _part(self, source: Any, keys: set[Any]) -> Any:
         """Some of the keys of `source`, added in its order."""
-        history = started(keys if len(keys) < 2 else ())
+        history = History(keys if len(keys) < 2 else ())
         if len(keys) > 1:
-            history.borrow(Table.take, source_of(source), None if len(keys) == len(source) else tuple(keys))
-            history.limit(len(source))
+            history.borrow(
+                Table.take, source_of(source), len(source), None if len(keys) == len(source) else [*keys]
+            )
         return self._like(keys, history)
 
     def union(self: Any, *others: Iterable[Any]) -> Any:
-        result = (self if self._plain is set else _MUTABLE)._like(self, started())
-        merge(result._history, self._history, len(self), None)
-        result._history.limit(len(self))
+        result = (self if self._plain is set else _MUTABLE)._like(self, History())
+        result._history.borrow(Table.merge, self._history, len(self), None)
         Set.update(result, *others)
         return result if self._plain is set else self._like(result, result._history)
 
@@ -79,7 +79,7 @@ class _Ordering:
             result = self._part(self if len(other) > len(self) else other, self._plain.__and__(self, other))
         else:
             keys = dict.fromkeys(filter(self._plain.__contains__.__get__(self), ordered(other)))
-            result = self._like(keys, started(keys))
+            result = self._like(keys, History(keys))
         return _Ordering.intersection(result, *others) if others else result
 
     def difference(self: Any, *others: Any) -> Any:
@@ -107,18 +107,23 @@ class Set(_Ordering, set[Any]):  # type: ignore[misc]
 
     def __new__(cls, *arguments: Any, **options: Any) -> "Set":
         new = set.__new__(cls)
-        new._history = started()
+        new._history = History()
         return new
 
     def __init__(self, keys: Iterable[Any] = ()) -> None:
-        if set.__len__(self):
+        if self._history or self._history.table:
             Set.clear(self)
-        Set.update(self, keys)
+        if type(keys) in (list, tuple):
+            self._history += (distinct := dict.fromkeys(keys))
+            set.update(self, distinct)
+        else:
+            Set.update(self, keys)
 
     def _writable(self) -> History:
         if self._history.shared:
             self._history = self._history.continued()
-        self._history.limit(len(self))
+        if self._history.weight + len(self._history) > MAX_WEIGHT:
+            self._history.limit(len(self))
         return self._history
 
     def add(self, key: Any) -> None:
@@ -135,19 +140,18 @@ class Set(_Ordering, set[Any]):  # type: ignore[misc]
                 if keys := dict.fromkeys(iter(new_keys)):
                     (Set._writable(self) if self._history.shared else self._history).extend(keys)
             elif other is not self:
-                new = None
-                if self:
-                    new = tuple(
-                        set.difference(keys, self) if isinstance(keys, set) else set(keys).difference(self)
-                    )
-                merge(Set._writable(self), source_of(other), len(keys), new)
+                new = (
+                    [*(set.__sub__(keys, self) if isinstance(keys, set) else set(keys).difference(self))]
+                    if self
+                    else None
+                )
+                Set._writable(self).merge(source_of(other), len(keys), new)
             set.update(self, keys)
 
     def discard(self, key: Any) -> None:
         if key in self:
             history = Set._writable(self)
             history += REMOVED, frozenset(key) if isinstance(key, set) else key
-            history.weight += 1
             set.discard(self, key)
 
     def remove(self, key: Any) -> None:
@@ -163,7 +167,7 @@ class Set(_Ordering, set[Any]):  # type: ignore[misc]
 
     def clear(self) -> None:
         set.clear(self)
-        self._history = started()
+        self._history = History()
 
     def difference_update(self, *others: Iterable[Any]) -> None:
         for other in others:
@@ -181,7 +185,7 @@ class Set(_Ordering, set[Any]):  # type: ignore[misc]
         other = Set(other) if _keys_of(other) is None else other
         keys, source = set(_keys_of(other)), source_of(other)
         source.shared = True  # It may be this set's own.
-        Set._writable(self).borrow(Table.toggle, source, tuple(set.intersection(self, keys)))
+        Set._writable(self).borrow(Table.toggle, source, len(self), tuple(set.intersection(self, keys)))
         set.symmetric_difference_update(self, keys)
 
     __ior__, __iand__ = _as_operator(update), _as_operator(intersection_update)

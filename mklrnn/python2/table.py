@@ -1,12 +1,11 @@
 """Where CPython 2.7 would keep each key of a dict or a set, which settles their order."""
 
-import copy
 import importlib
 import sys
 from array import array
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import compress
-from typing import Any
+from typing import Any, Protocol
 
 from .hashes import ALL_BITS, is_by_address, of_text, old_hash
 
@@ -25,17 +24,16 @@ def _bulk() -> Any:
     return importlib.import_module(".bulk", __package__) if "numpy" in sys.modules else None
 
 
+class Source(Protocol):
+    def replayed(self) -> "Table": ...
+
+
 class Table:
     """An open hash table of keys alone. The slot of a removed key stays taken until it is rebuilt."""
 
-    def __init__(self) -> None:
-        self._serial = -1
-        self.clear(0)
+    _serial = -1
 
-    def __iter__(self) -> Iterator[Any]:
-        return compress(self._keys, self._live)
-
-    def clear(self, room: int) -> None:
+    def __init__(self, room: int = 0) -> None:
         size = 1 << (room | 7).bit_length()
         self._keys: list[Any] = [None] * size
         self._hashes, self._live, self._used = _numbers([0], size) * size, bytearray(size), 0
@@ -43,8 +41,16 @@ class Table:
         self._slots: dict[Any, int] = {}
         self._vacated: set[int] = set()
 
-    def copy_of(self, other: "Table") -> None:
-        vars(self).update((name, copy.copy(value)) for name, value in vars(other).items())
+    clear = __init__
+
+    def __iter__(self) -> Iterator[Any]:
+        return compress(self._keys, self._live)
+
+    def copy_of(self, source: Source) -> None:
+        other = source.replayed()
+        self._keys, self._hashes, self._live = other._keys[:], other._hashes[:], other._live[:]
+        self._slots, self._vacated = other._slots.copy(), other._vacated.copy()
+        self._used, self._serial = other._used, other._serial
 
     def _hash(self, key: Any) -> int:
         """Keys that hash by their address had no order to keep. They get the same one in every run."""
@@ -83,12 +89,15 @@ class Table:
         while start < len(keys):
             end = start + max(self._room(), 1)
             self._put(keys[start:end], hashes[start:end])
-            start = end
-            if self._room() <= 0:
+            if (start := end) <= len(keys) and self._room() <= 0:
                 self._grow()
 
     def _entries(self, chosen: Collection[Any] | None = None) -> tuple[list[Any], Sequence[int]]:
-        keys, hashes = list(self), _numbers(compress(self._hashes, self._live), self._used)
+        keys = [*compress(self._keys, self._live)]
+        if len(keys) >= _BULK and (bulk := _bulk()):
+            hashes = bulk.compress(self._hashes, self._live)
+        else:
+            hashes = _numbers(compress(self._hashes, self._live), len(keys))
         if chosen is None:
             return keys, hashes
         kept = list(map(set(chosen).__contains__, keys))
@@ -107,21 +116,34 @@ class Table:
         if count and count >= self._room():
             self._rebuild(2 * (self._used + count))
 
-    def merge(self, other: "Table", chosen: Collection[Any] | None) -> None:
-        """Take the keys of `other`, or the chosen ones, for which there is room already."""
-        self._put(*other._entries(chosen))
+    def merge(self, source: Source, size: int, chosen: Collection[Any] | None) -> None:
+        """Make room for another table of `size` keys, and take them all, or the chosen ones."""
+        self.expect(size)
+        if chosen and len(chosen) < 100 and _TEXT.issuperset(map(type, chosen)):
+            hashes = list(map(of_text, chosen))
+            if len(set(map(self._free_slot, hashes))) == len(hashes):  # Then their order makes no difference.
+                return self._put(list(chosen), hashes)
+        self._put(*source.replayed()._entries(chosen))
 
-    def take(self, other: "Table", chosen: Collection[Any] | None) -> None:
-        """The same, one at a time."""
-        self.add(*other._entries(chosen))
+    def _free_slot(self, bits: int) -> int:
+        slot = bits & (mask := len(self._live) - 1)
+        while self._live[slot]:
+            slot, bits = (5 * slot + 1 + bits) & mask, bits >> 5
+        return slot
 
-    def toggle(self, other: "Table", common: Collection[Any]) -> None:
+    def fill(self, source: Source, size: int, chosen: None) -> None:
+        """As `dict.fromkeys` did."""
+        self.clear(size // 2 * 3)
+        self._put(*source.replayed()._entries())
+
+    def take(self, source: Source, size: int, chosen: Collection[Any] | None) -> None:
+        """Add keys of another table one at a time."""
+        self.add(*source.replayed()._entries(chosen))
+
+    def toggle(self, source: Source, size: int, common: Collection[Any]) -> None:
         shared = set(common)
-        for key, bits in zip(*other._entries(), strict=True):
-            if key in shared:
-                self.remove(key)
-            else:
-                self.add([key], [bits])
+        for key, bits in zip(*source.replayed()._entries(), strict=True):
+            self.remove(key) if key in shared else self.add([key], [bits])
 
     def subtract(self, keys: Collection[Any]) -> None:
         """A set loses the keys of another, and tidies up."""

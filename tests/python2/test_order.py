@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from mklrnn.python2 import arrays, bulk, dicts, history
+from mklrnn.python2 import arrays, bulk, dicts, history, sets
 from mklrnn.python2.dicts import Dict
 from mklrnn.python2.namespace import BUILTINS, compile_python2
 from mklrnn.python2.sets import Set
@@ -30,7 +30,8 @@ def execute(source, variables=None):
 def test_numpy_places_keys_as_python_2_does_and_a_history_can_be_replayed_at_any_time(monkeypatch, capsys):
     batches, put = [], bulk.put
     monkeypatch.setattr(bulk, "put", lambda keys, *rest: batches.append(len(keys)) or put(keys, *rest))
-    monkeypatch.setattr(history, "MAX_WEIGHT", 300)
+    for module in history, dicts, sets:
+        monkeypatch.setattr(module, "MAX_WEIGHT", 300)
     source = (SAMPLES / "histories.py2").read_bytes()
     old_draws = b"random._inst._randbelow = lambda n: int(random.random() * n)\nrandom.seed(2)"
     try:
@@ -58,8 +59,8 @@ def test_an_order_that_nobody_asks_for_is_not_worked_out(monkeypatch):
 
 @pytest.mark.parametrize("kind", [Dict, Set])
 def test_removed_keys_are_let_go(kind, monkeypatch):
-    monkeypatch.setattr(history, "MAX_WEIGHT", 50)
-    monkeypatch.setattr(dicts, "MAX_WEIGHT", 50)
+    for module in history, dicts, sets:
+        monkeypatch.setattr(module, "MAX_WEIGHT", 50)
     container, alive = kind(), weakref.WeakSet()
     for _ in range(1000):
         alive.add(key := type("Key", (), {})())
