@@ -78,7 +78,7 @@ def _regular(value: Any) -> Any:
 
 def _encoded(value: Any, dtype: np.dtype[Any]) -> Any:
     """With bytes in place of the strings that go into an array or a field of bytes."""
-    if dtype.names and type(value) is tuple and len(value) == len(dtype):
+    if dtype.names and type(value) is tuple and len(value) == len(dtype.names):
         return tuple(_encoded(field, dtype[i].base) for i, field in enumerate(value))
     if isinstance(value, list | tuple):
         return [_encoded(item, dtype) for item in value]
@@ -147,26 +147,31 @@ def call_method(method: Any, *arguments: Any, **options: Any) -> Any:
 _SORTS_IN_VECTORS = np.core._multiarray_umath.__cpu_features__.get("AVX512_SKX")  # type: ignore[attr-defined]
 
 
+def _has_ties(a: np.ndarray, axis: int | None) -> bool:
+    ranked = np.moveaxis(np.sort(a, axis), axis or 0, 0)
+    return (ranked[1:] == ranked[:-1]).any()
+
+
 def argsort(
     function: Callable[..., Any], a: Any, axis: int | None = -1, kind: Any = "quicksort", order: Any = None
 ) -> Any:
     """Words are numbered by their counts, so the order of ties matters. NumPy now sorts in vectors where it
-    can, with other ties; for `longdouble` and `timedelta64` it still has its old quicksort."""
+    can, with other ties. It still has its old quicksort for `uint16`, `timedelta64` and `longdouble`."""
     a = np.asarray(a) if isinstance(a, list | tuple) else a
     is_old = not _SORTS_IN_VECTORS or kind != "quicksort" or type(a) is not np.ndarray
     if is_old or a.dtype.kind not in "iuf" or a.itemsize not in (4, 8):
         return function(a, axis, kind, order)
-    if a.size < 500:
+    is_float = a.dtype.kind == "f"
+    bound = np.inf if is_float else 2**62
+    if a.size < 300 or not -bound <= (low := a.min()) <= (high := a.max()) <= bound:
         return a.astype(np.longdouble).argsort(axis)
-    ranked = np.moveaxis(np.sort(a, axis), axis or 0, 0)
-    if (ranked[1:] > ranked[:-1]).all():
+    if not is_float and int(high) - int(low) < 2**16:
+        return (a - low).astype(np.uint16).argsort(axis)
+    if not (_has_ties(a.ravel()[: a.size // 32], None) or _has_ties(a, axis)):
         return a.argsort(axis)
-    fits = a.dtype.isnative and (ranked[-1] <= (np.inf if a.dtype.kind == "f" else 2**62)).all()
-    if not fits or (a.dtype.kind == "i" and ranked[0].min() == -(2**63)):
-        return a.astype(np.longdouble).argsort(axis)
-    del ranked
-    if a.dtype.kind == "f":  # The bits of a magnitude, as an integer, are in its order.
-        a = np.abs(a).view(f"i{a.itemsize}") * (1 - 2 * (a < 0).view(np.int8))
+    if is_float:  # The bits of a magnitude, as an integer, are in its order.
+        bits = np.abs(a).view(f"i{a.itemsize}")
+        a = bits if low >= 0 else bits * (1 - 2 * (a < 0).view(np.int8))
     return a.astype(np.int64, copy=False).view("m8").argsort(axis)
 
 

@@ -151,7 +151,7 @@ def unordered(owner: Any, name: str = "") -> Any:
     return attribute(owner, name)() if name else owner
 
 
-ASSIGNED_NAMES = {*_OF_FUNCTIONS, *OLD_METHODS}
+ASSIGNED_NAMES = {*_OF_FUNCTIONS, *OLD_METHODS} - {"next"}  # That is mostly the link of a list.
 
 
 def set_attribute(owner: Any, name: str, value: Any) -> None:

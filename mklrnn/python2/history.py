@@ -69,10 +69,8 @@ class History(list[Any]):
             with LOCK:
                 waiting = [self]  # A chain of copies may be too long for recursion, and is then heavy.
                 while waiting:
-                    firsts = (
-                        [x[1] for x in waiting[-1] if type(x) is Step] if waiting[-1].weight > 200 else ()
-                    )
-                    sources = [first for first in firsts if type(first) is History and first.weight > 200]
+                    steps = [x for x in waiting[-1] if type(x) is Step] if waiting[-1].weight > 200 else []
+                    sources = [x[1] for x in steps if type(x[1]) is History and x[1].weight > 200]
                     waiting += sources
                     if not sources:
                         waiting.pop()._replay()

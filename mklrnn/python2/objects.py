@@ -1,11 +1,10 @@
 """Python 2's classes: how one is made, what its special methods meant, and the classic ones."""
 
-import builtins
 import operator
 import sys
 import types
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Set
 from typing import Any
 
 # By the `id` of each class that translated code has made, whether it is classic: not derived from `object`.
@@ -18,18 +17,16 @@ _BRIDGES: set[int] = set()
 def make_class(name: str, bases: tuple[type, ...], members: dict[str, Any]) -> Any:
     """The metaclass of every `class` statement, which finds the real one."""
     cell, path = members.pop("__classcell__", None), members.pop("__qualname__", name)
-    metaclass = members.get(
-        "__metaclass__", None if bases else sys._getframe(1).f_globals.get("__metaclass__")
-    )
+    of_module = None if bases else sys._getframe(1).f_globals.get("__metaclass__")
+    metaclass = members.get("__metaclass__", of_module)
     is_classic = metaclass is None and all(IS_CLASSIC.get(id(base)) for base in bases)
     parents = bases
     if is_classic:
         parents = tuple(x for i, x in enumerate(bases) if not any(issubclass(y, x) for y in bases[i + 1 :]))
         for ignored in "__getattribute__", "__new__", "__slots__":
             members.pop(ignored, None)
-        members |= {
-            key: _ClassicProperty(x.fget, x.fset, x.fdel) for key, x in members.items() if type(x) is property
-        }
+        properties = {key: x for key, x in members.items() if type(x) is property}
+        members |= {key: _ClassicProperty(x.fget, x.fset, x.fdel) for key, x in properties.items()}
     slots = members.get("__slots__")
     if isinstance(slots, list | tuple) and members.keys() & slots:  # A member took the place of its slot.
         members["__slots__"] = [slot for slot in slots if slot not in members]
@@ -42,7 +39,7 @@ def make_class(name: str, bases: tuple[type, ...], members: dict[str, Any]) -> A
     cls = types.new_class(name, parents, {"metaclass": metaclass} if metaclass else {}, fill)
     if cell is not None:
         cell.cell_contents = cls
-    if isinstance(cls, type) and id(cls) not in IS_CLASSIC and cls.__module__ == members.get("__module__"):
+    if isinstance(cls, type) and id(cls) not in IS_CLASSIC:
         if cls.__name__ == name:
             type.__setattr__(cls, "__qualname__", path)
         if slots is not None:
@@ -127,7 +124,7 @@ _item_of_error = _bridge(lambda self, index: self.args[index])
 OLD_METHODS = {*_RENAMED, "__cmp__", "__coerce__", "__eq__"}
 
 
-def old_class(cls: Any, is_classic: bool = False, refuses_hash: bool | None = None) -> Any:
+def old_class(cls: Any, is_classic: bool = False, refuses_hash: bool = False) -> Any:
     """Give a class the special methods that mean what its old ones meant."""
     if not isinstance(cls, type):
         return cls
@@ -142,9 +139,7 @@ def old_class(cls: Any, is_classic: bool = False, refuses_hash: bool | None = No
         added |= _COMPARISONS
     elif hasattr(cls, "__getattr__") and IS_CLASSIC[id(cls)]:
         added |= _DELEGATED
-    elif all(id(x) in IS_CLASSIC for x in cls.__mro__[:-1] if "__eq__" in vars(x)) and _definer(
-        cls, "__eq__"
-    ):
+    elif id(_definer(cls, "__eq__")) in IS_CLASSIC and not issubclass(cls, Mapping | Set):
         added["__ne__"] = _COMPARISONS["__ne__"]  # `!=` did not ask `__eq__`.
     for name in {*added, *_COMPARISONS}:
         definer = _definer(cls, name)
@@ -185,14 +180,8 @@ class StandardError(Exception):
     """In an `except`, it stands for `STANDARD_ERRORS`, which leave out a program's own exceptions."""
 
 
-STANDARD_ERRORS = (
-    StandardError,
-    *(
-        x
-        for x in Exception.__subclasses__()
-        if x.__name__.endswith("Error") and hasattr(builtins, x.__name__)
-    ),
-)
+_BUILT_IN = [x for x in Exception.__subclasses__() if x.__module__ == "builtins"]
+STANDARD_ERRORS = (StandardError, *(x for x in _BUILT_IN if x.__name__.endswith("Error")))
 
 
 def slice_method(verb: str, owner: Any) -> Callable[..., Any]:
@@ -220,7 +209,8 @@ class Sliced:
         owner, plain = self._owner, getattr(operator, f"{verb}item")
         ends = [0 if key.start is None else key.start, sys.maxsize if key.stop is None else key.stop]
         is_classic = isinstance(owner, InstanceType)
-        method = getattr(owner, f"__{verb}slice__") if hasattr(type(owner), f"__{verb}slice__") else None
+        name = f"__{verb}slice__"
+        method = getattr(owner, name) if hasattr(type(owner), name) else None
         if method is None and isinstance(owner, list | tuple | str):
             method = slice_method(verb, owner)
         if not (method or is_classic) or not all(hasattr(end, "__index__") for end in ends):

@@ -71,7 +71,7 @@ def cmp(left: Any, right: Any) -> int:
         if order is not NotImplemented:
             return cmp(order, 0)
     try:
-        return 0 if left == right else -1 if left < right else 1
+        return 0 if left == right else -1 if left < right else int(left > right)
     except TypeError as error:
         if not _is_about_order(error):
             raise

@@ -23,35 +23,20 @@ Node = TypeVar("Node", bound=ast.AST)
 
 # Python finds the members of a module fastest. Keras stores the bytecode of functions, which names them.
 HELPERS: Any = ModuleType(HELPERS_NAME)
+_NAMED: list[Any] = [Assigning, Printer, attribute, divide, divide_in_place, grown, indexed]
+_NAMED += [is_among, is_unicode, literal, locals, make_class, modulo, old_class, ordered]
+_NAMED += [sliced, to_bytes, unordered]
 vars(HELPERS).update(
-    Assigning=Assigning,
-    is_unicode=is_unicode,
+    {helper.__name__: helper for helper in _NAMED} | COMPARISONS,
+    hash=hash_in_method,
     kind=type,
-    make_class=make_class,
     PLAIN_INDICES=PLAIN_INDICES,
     PLAIN_OWNERS=PLAIN_OWNERS,
-    sliced=sliced,
-    STANDARD_ERRORS=STANDARD_ERRORS,
-    TEXT={str},
-    to_bytes=to_bytes,
-    unordered=unordered,
-    attribute=attribute,
-    divide=divide,
-    divide_in_place=divide_in_place,
-    grown=grown,
-    hash=hash_in_method,
-    indexed=indexed,
-    is_among=is_among,
-    literal=literal,
-    modulo=modulo,
-    ordered=ordered,
     Set=Set,
-    type=type_of,
-    old_class=old_class,
-    Printer=Printer,
+    STANDARD_ERRORS=STANDARD_ERRORS,
     str=lambda convert, value: as_str(value) if convert is str else convert(value),
-    locals=locals,
-    **COMPARISONS,
+    TEXT={str},
+    type=type_of,
 )
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
@@ -60,29 +45,15 @@ _SCOPES = (*_FUNCTIONS, ast.ClassDef, ast.GeneratorExp, ast.SetComp, ast.DictCom
 # The functions and methods that go through their first argument, and that have no version of ours.
 _ITERATING = {"OrderedDict", "enumerate", "extend", "iter", "join", "list", "repr", "tuple"}
 # Members of modules that have changed, and far more often methods, which a helper would slow down.
-_COMMON = {"add", "copy", "dot", "ndim", "shape", "size", *dir(list), *dir(str)} - {
-    "sort",
-    "split",
-    *STRING_METHODS,
-    "format",
-}
+_COMMON = {"add", "copy", "dot", "ndim", "shape", "size", *dir(list), *dir(str)}
+_COMMON -= {"format", "sort", "split", *STRING_METHODS}
 # The functions whose result does not depend on the order of strings or integers.
 _SUMMARIES = {"len", "max", "min", "sorted", "sum"}
+_SHOWS_STR = re.compile(r"%\(|%[^a-zA-Z]*s")
 _EQUALS = {"Eq", "NotEq", "Is", "IsNot"}
 _VIEWS = {"items", "iteritems", "iterkeys", "itervalues", "keys", "values"}
 # What an index can be made of, if the types of its names are to tell its own.
-_ARITHMETIC = (
-    ast.Name,
-    ast.Load,
-    ast.Tuple,
-    ast.Slice,
-    ast.BinOp,
-    ast.UnaryOp,
-    ast.Add,
-    ast.Sub,
-    ast.Mult,
-    ast.USub,
-)
+_ARITHMETIC = ast.Name | ast.Load | ast.Tuple | ast.Slice | ast.BinOp | ast.Add | ast.Sub | ast.Mult
 _DISPLAYS = (ast.Constant, ast.List, ast.Tuple, ast.ListComp, ast.GeneratorExp)
 
 
@@ -112,6 +83,10 @@ def _calls(node: ast.AST, name: str) -> bool:
     return isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id == name
 
 
+def _is_call_of(node: Any, method: str) -> bool:
+    return isinstance(node, ast.Call) and getattr(node.func, "attr", None) == method
+
+
 def _ordered(node: ast.expr) -> ast.expr:
     return node if isinstance(node, _DISPLAYS) else _call(_helper("ordered"), node)
 
@@ -124,18 +99,12 @@ def _may_be_float(node: ast.AST) -> bool:
     return isinstance(node, ast.Name) or (isinstance(node, ast.Constant) and isinstance(node.value, float))
 
 
-def _is_from_exc_info(node: Any) -> bool:
-    return (
-        isinstance(node, ast.Subscript)
-        and getattr(getattr(node.value, "func", None), "attr", "") == "exc_info"
-    )
+def _joined(operator: ast.boolop, tests: list[Any]) -> ast.expr:
+    return ast.BoolOp(operator, tests) if len(tests) > 1 else tests[0]
 
 
-def _have_kinds(names: list[Any], kinds: str) -> ast.expr:
-    tests: list[ast.expr] = [
-        ast.Compare(_call(_helper("kind"), x), [ast.In()], [_helper(kinds)]) for x in names
-    ]
-    return ast.BoolOp(ast.And(), tests) if len(tests) > 1 else tests[0]
+def _is_of(value: ast.expr, kinds: str) -> ast.expr:
+    return ast.Compare(_call(_helper("kind"), value), [ast.In()], [_helper(kinds)])
 
 
 def _unordered(node: Any, is_iterated: bool = True) -> ast.expr:
@@ -226,7 +195,8 @@ class _Expressions(ast.NodeTransformer):
         self.features = features
         self.imported = {x.asname or x.name.partition(".")[0] for x in nodes if isinstance(x, ast.alias)}
         self.caught = {x.name for x in nodes if isinstance(x, ast.ExceptHandler)}
-        self.summaries = _SUMMARIES - {getattr(x, "name", None) for x in nodes}
+        self.summaries = _SUMMARIES - {getattr(x, "name", None) or getattr(x, "arg", None) for x in nodes}
+        self.summaries -= {x.id for x in _names(tree, ast.Store)}
         self.scopes: list[ast.AST] = []
         # The reads of names that an `exec` in their function may have bound.
         self.uncertain: set[ast.Name] = set()
@@ -264,9 +234,7 @@ class _Expressions(ast.NodeTransformer):
         if isinstance(node.op, ast.Div) and "division" not in self.features:
             return _call(_helper("divide"), node.left, node.right)
         is_arithmetic = _is_number(node.right) and not isinstance(node.left, ast.Constant)
-        is_exact = isinstance(node.left, ast.Constant) and not re.search(
-            r"%\(|%[^a-zA-Z]*s", str(node.left.value)
-        )
+        is_exact = isinstance(node.left, ast.Constant) and not _SHOWS_STR.search(str(node.left.value))
         if isinstance(node.op, ast.Mod) and not (is_arithmetic or is_exact):
             return _call(_helper("modulo"), node.left, node.right)
         return None
@@ -283,6 +251,18 @@ class _Expressions(ast.NodeTransformer):
     def _setcomp(self, node: ast.SetComp) -> ast.AST:
         return _call(_helper("Set"), ast.GeneratorExp(node.elt, node.generators))
 
+    def _listcomp(self, node: ast.ListComp) -> ast.AST | None:
+        """In the body of a class, it saw the class's variables. They become the arguments of a function."""
+        scope = next((x for x in reversed(self.scopes) if isinstance(x, (*_SCOPES, ast.ListComp))), None)
+        if not isinstance(scope, ast.ClassDef):
+            return None
+        earlier = [x for x in _within(scope, ast.ListComp) if getattr(x, "lineno", node.lineno) < node.lineno]
+        bound = {x.id for x in earlier if isinstance(x, ast.Name) and isinstance(x.ctx, ast.Store)}
+        bound |= {x.name for x in earlier if isinstance(x, ast.FunctionDef | ast.ClassDef)}
+        names = sorted(bound & {x.id for x in _names(node, ast.Load)})
+        parameters = ast.arguments([], list(map(ast.arg, names)), None, [], [], None, [])
+        return _call(ast.Lambda(parameters, node), *map(_name, names)) if names else None
+
     def _for(self, node: ast.For | ast.comprehension) -> None:
         node.iter = _ordered(node.iter)
 
@@ -294,9 +274,7 @@ class _Expressions(ast.NodeTransformer):
             return None
         target: Any = node.target
         parts = [part for part in ("value", "slice") if hasattr(target, part)]
-        body: list[ast.stmt] = [
-            ast.Assign([ast.Name(f".{x}", ast.Store())], getattr(target, x)) for x in parts
-        ]
+        body: list[Any] = [ast.Assign([ast.Name(f".{x}", ast.Store())], getattr(target, x)) for x in parts]
         vars(target).update({part: _name(f".{part}") for part in parts})
         read = type(target)(**vars(target) | {"ctx": ast.Load()})
         body.append(ast.Assign([target], _call(_helper("divide_in_place"), read, node.value)))
@@ -335,9 +313,7 @@ class _Expressions(ast.NodeTransformer):
             found = _call(_helper("attribute"), node.value, ast.Constant(node.attr))
             if node.attr in ("lower", "split", "upper") and isinstance(node.value, ast.Name):
                 is_ascii = _call(ast.Attribute(node.value, "isascii", ast.Load()))
-                return ast.IfExp(
-                    ast.BoolOp(ast.And(), [_have_kinds([node.value], "TEXT"), is_ascii]), node, found
-                )
+                return ast.IfExp(ast.BoolOp(ast.And(), [_is_of(node.value, "TEXT"), is_ascii]), node, found)
             return found
         return None
 
@@ -345,21 +321,19 @@ class _Expressions(ast.NodeTransformer):
         """The helper is only called if a look at the types of the names does not rule its need out."""
         owner, parts = node.value, list(ast.walk(node.slice))
         is_slice = isinstance(node.slice, ast.Slice) and node.slice.step is None
-        is_error = getattr(owner, "id", "") in self.caught or _is_from_exc_info(owner)
+        is_error = getattr(owner, "id", "") in self.caught
+        is_error |= _is_call_of(getattr(owner, "value", None), "exc_info")
         if not (is_slice or is_error or any(map(_may_be_float, parts))):
             return
         node.value, tests = _call(_helper("sliced" if is_slice else "indexed"), owner), []
-        is_arithmetic = all(
-            isinstance(x, _ARITHMETIC) or type(getattr(x, "value", 0.0)) is int for x in parts
-        )
-        if is_arithmetic and not (is_slice or is_error):
-            tests.append(_have_kinds(_names(node.slice, ast.Load), "PLAIN_INDICES"))
+        rest = [x for x in parts if not isinstance(x, _ARITHMETIC) and type(vars(x).get("value")) is not int]
+        if not (rest or is_slice or is_error):
+            names = _names(node.slice, ast.Load)
+            tests.append(_joined(ast.And(), [_is_of(name, "PLAIN_INDICES") for name in names]))
         if isinstance(owner, ast.Name):
-            tests.append(_have_kinds([owner], "PLAIN_OWNERS"))
+            tests.append(_is_of(owner, "PLAIN_OWNERS"))
         if tests and len(list(ast.walk(owner))) < 200:  # The owner is written twice.
-            node.value = ast.IfExp(
-                ast.BoolOp(ast.Or(), tests) if len(tests) > 1 else tests[0], owner, node.value
-            )
+            node.value = ast.IfExp(_joined(ast.Or(), tests), owner, node.value)
 
     def _call(self, node: ast.Call) -> ast.AST | None:
         name = getattr(node.func, "id", None) or getattr(node.func, "attr", None)
@@ -372,9 +346,9 @@ class _Expressions(ast.NodeTransformer):
         if _calls(node, "hash") and any(getattr(scope, "name", "") == "__hash__" for scope in self.scopes):
             node.func = _helper("hash")
         has_one = len(node.args) == 1 and not node.keywords and not isinstance(node.args[0], ast.Starred)
-        if isinstance(node.func, ast.Name) and name in self.summaries and len(node.args) == 1:
-            if all(keyword.arg == "reverse" for keyword in node.keywords):
-                node.args[0] = _unordered(node.args[0], is_iterated=name != "len")
+        is_summary = isinstance(node.func, ast.Name) and name in self.summaries and len(node.args) == 1
+        if is_summary and all(keyword.arg == "reverse" for keyword in node.keywords):
+            node.args[0] = _unordered(node.args[0], is_iterated=name != "len")
         if _calls(node, "bytearray") and has_one:
             node.args[0] = _call(_helper("to_bytes"), node.args[0])
         if _calls(node, "type") and len(node.args) == 3:
@@ -394,12 +368,9 @@ class _Expressions(ast.NodeTransformer):
 
     def _excepthandler(self, node: ast.ExceptHandler) -> None:
         """The exception's name outlived the handler."""
-        if getattr(node.type, "id", "") == "StandardError":
-            node.type = _helper("STANDARD_ERRORS")
-        elif isinstance(node.type, ast.Tuple) and any(
-            getattr(x, "id", "") == "StandardError" for x in node.type.elts
-        ):
-            node.type.elts.append(ast.Starred(_helper("STANDARD_ERRORS"), ast.Load()))
+        kinds: Any = getattr(node.type, "elts", [node.type])
+        if any(getattr(kind, "id", "") == "StandardError" for kind in kinds):
+            node.type = ast.Tuple([*kinds, ast.Starred(_helper("STANDARD_ERRORS"), ast.Load())], ast.Load())
         if node.name:
             node.body.insert(0, ast.Assign([ast.Name(node.name, ast.Store())], _name(f"{node.name}.caught")))
             node.name += ".caught"

@@ -5,7 +5,7 @@ import sys
 from array import array
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import compress
-from typing import Any, Protocol
+from typing import Any
 
 from .hashes import ALL_BITS, is_by_address, of_text, old_hash
 
@@ -19,17 +19,17 @@ def _numbers(values: Iterable[int], count: int) -> Any:
     return [*values] if count < _BULK else array("Q", values)
 
 
-def _bulk() -> Any:
-    """The module of that name, once the program has imported NumPy."""
-    return importlib.import_module(".bulk", __package__) if "numpy" in sys.modules else None
-
-
-class Source(Protocol):
-    def replayed(self) -> "Table": ...
+def _bulk(count: int) -> Any:
+    """The module of that name, if it serves so many keys. Only a great many are worth importing NumPy for."""
+    is_faster = count >= (_BULK if "numpy" in sys.modules else 50000)
+    return importlib.import_module(".bulk", __package__) if is_faster else None
 
 
 class Table:
-    """An open hash table of keys alone. The slot of a removed key stays taken until it is rebuilt."""
+    """An open hash table of keys alone. The slot of a removed key stays taken until it is rebuilt.
+
+    A `source` is the `History` of another dict or set, of `size` keys.
+    """
 
     _serial = -1
 
@@ -46,7 +46,7 @@ class Table:
     def __iter__(self) -> Iterator[Any]:
         return compress(self._keys, self._live)
 
-    def copy_of(self, source: Source) -> None:
+    def copy_of(self, source: Any) -> None:
         other = source.replayed()
         self._keys, self._hashes, self._live = other._keys[:], other._hashes[:], other._live[:]
         self._slots, self._vacated = other._slots.copy(), other._vacated.copy()
@@ -63,7 +63,7 @@ class Table:
         own_keys, own_hashes, live, mask = self._keys, self._hashes, self._live, len(self._live) - 1
         is_indexed = self._slots or self._vacated
         self._used += len(keys)
-        if len(keys) >= _BULK and not is_indexed and (bulk := _bulk()):
+        if len(keys) >= _BULK and not is_indexed and (bulk := _bulk(len(keys))):
             return bulk.put(keys, hashes, own_keys, own_hashes, live)
         for key, bits in zip(keys, hashes):  # noqa: B905 (the keyword is slow)
             slot, rest = bits & mask, bits
@@ -79,7 +79,7 @@ class Table:
         return (2 * len(self._live) + 2) // 3 - self._used - len(self._vacated)
 
     def add(self, keys: Sequence[Any], hashes: Sequence[int] | None = None) -> None:
-        if hashes is None and len(keys) >= _BULK and (bulk := _bulk()):
+        if hashes is None and len(keys) >= _BULK and (bulk := _bulk(len(keys))):
             hashes = bulk.hashes(keys)
         if hashes is None:
             hashes = _numbers(
@@ -89,12 +89,13 @@ class Table:
         while start < len(keys):
             end = start + max(self._room(), 1)
             self._put(keys[start:end], hashes[start:end])
-            if (start := end) <= len(keys) and self._room() <= 0:
+            start = end
+            if self._room() <= 0:
                 self._grow()
 
     def _entries(self, chosen: Collection[Any] | None = None) -> tuple[list[Any], Sequence[int]]:
         keys = [*compress(self._keys, self._live)]
-        if len(keys) >= _BULK and (bulk := _bulk()):
+        if len(keys) >= _BULK and (bulk := _bulk(len(keys))):
             hashes = bulk.compress(self._hashes, self._live)
         else:
             hashes = _numbers(compress(self._hashes, self._live), len(keys))
@@ -116,7 +117,7 @@ class Table:
         if count and count >= self._room():
             self._rebuild(2 * (self._used + count))
 
-    def merge(self, source: Source, size: int, chosen: Collection[Any] | None) -> None:
+    def merge(self, source: Any, size: int, chosen: Collection[Any] | None) -> None:
         """Make room for another table of `size` keys, and take them all, or the chosen ones."""
         self.expect(size)
         if chosen and len(chosen) < 100 and _TEXT.issuperset(map(type, chosen)):
@@ -131,16 +132,16 @@ class Table:
             slot, bits = (5 * slot + 1 + bits) & mask, bits >> 5
         return slot
 
-    def fill(self, source: Source, size: int, chosen: None) -> None:
+    def fill(self, source: Any, size: int, chosen: None) -> None:
         """As `dict.fromkeys` did."""
         self.clear(size // 2 * 3)
         self._put(*source.replayed()._entries())
 
-    def take(self, source: Source, size: int, chosen: Collection[Any] | None) -> None:
+    def take(self, source: Any, size: int, chosen: Collection[Any] | None) -> None:
         """Add keys of another table one at a time."""
         self.add(*source.replayed()._entries(chosen))
 
-    def toggle(self, source: Source, size: int, common: Collection[Any]) -> None:
+    def toggle(self, source: Any, size: int, common: Collection[Any]) -> None:
         shared = set(common)
         for key, bits in zip(*source.replayed()._entries(), strict=True):
             self.remove(key) if key in shared else self.add([key], [bits])

@@ -90,7 +90,7 @@ def test_argsort_has_the_ties_of_the_scalar_quicksort(dtype, shape, axis, monkey
     if dtype.kind == "f":
         edges = [[-0.0, 0.0, -np.inf, np.inf, 1e-40, -1.5], [np.nan, -np.nan]]
     else:
-        edges = [[np.iinfo(dtype).min], [np.iinfo(dtype).max]]
+        edges = [[np.iinfo(dtype).min], [np.iinfo(dtype).max], [2**16]]
     for pool in [[], *edges]:
         ordinary = np.arange(-9 * (dtype.kind != "u"), 9).astype(dtype)
         values = rng.choice(np.append(ordinary, np.array(pool, dtype)), shape).astype(dtype)
