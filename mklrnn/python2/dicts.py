@@ -130,7 +130,7 @@ class Ordering(dict[Any, Any]):
         return _Items(self)
 
     def __delitem__(self: Any, key: Any) -> None:
-        history = getattr(self, "_history", _EMPTY) if type(self) in _EXACT else _EMPTY
+        history: Any = getattr(self, "_history", _EMPTY) if type(self) in _EXACT else _EMPTY
         if not history.shared and len(self) == history.known + 1:  # One came since the last one went.
             last = next(_reversed(self))
             _pop(self, key)

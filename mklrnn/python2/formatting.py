@@ -4,7 +4,8 @@ import functools
 import re
 from typing import Any
 
-from .text import as_str, from_bytes
+from .objects import IS_CLASSIC
+from .text import as_str, from_bytes, unicode
 
 _AS_THEY_ARE = {str, int}
 
@@ -20,6 +21,34 @@ class _Float(float):
 
     def __format__(self, specification: str) -> str:
         return format(float(self), _with_precision(specification))
+
+
+class _Wide:
+    def __init__(self, value: Any) -> None:
+        self.__value = value
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__value, name)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.__value[key]
+
+    def __str__(self) -> str:
+        return unicode(self.__value)
+
+    def __format__(self, specification: str) -> str:
+        is_default = type(self.__value).__format__ is object.__format__
+        return format(str(self) if is_default else self.__value, specification)
+
+    def __repr__(self) -> str:
+        return repr(self.__value)
+
+
+def widened(value: Any) -> Any:
+    """What is formatted by a `unicode` literal, which showed an object by its `__unicode__`."""
+    if type(value) is tuple:
+        return tuple(map(widened, value))
+    return _Wide(value) if hasattr(type(value), "__unicode__") and id(type(value)) in IS_CLASSIC else value
 
 
 def _shown(value: Any) -> Any:

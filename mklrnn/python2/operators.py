@@ -49,8 +49,8 @@ def divide_in_place(left: Any, right: Any) -> Any:
         return divide(left, right)
     if are_integers(left, right):
         return operator.ifloordiv(left, right)
-    if hasattr(type(left), "__idiv__"):
-        return left.__idiv__(right)
+    if hasattr(type(left), "__idiv__") and (result := left.__idiv__(right)) is not NotImplemented:
+        return result
     return operator.itruediv(left, right) if hasattr(type(left), "__itruediv__") else divide(left, right)
 
 

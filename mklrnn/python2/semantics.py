@@ -10,7 +10,7 @@ from .attributes import ASSIGNED_NAMES, NAMES, Assigning, attribute, unordered
 from .containers import type_of
 from .dicts import grown, literal, ordered
 from .files import Printer
-from .formatting import modulo
+from .formatting import modulo, widened
 from .frames import HELPERS_NAME
 from .hashes import hash_in_method
 from .indexing import PLAIN_INDICES, PLAIN_OWNERS, indexed, sliced
@@ -25,7 +25,7 @@ Node = TypeVar("Node", bound=ast.AST)
 HELPERS: Any = ModuleType(HELPERS_NAME)
 _NAMED: list[Any] = [Assigning, Printer, attribute, divide, divide_in_place, grown, indexed]
 _NAMED += [is_among, is_unicode, literal, locals, make_class, modulo, old_class, ordered]
-_NAMED += [sliced, to_bytes, unordered]
+_NAMED += [sliced, to_bytes, unordered, widened]
 vars(HELPERS).update(
     {helper.__name__: helper for helper in _NAMED} | COMPARISONS,
     hash=hash_in_method,
@@ -236,7 +236,10 @@ class _Expressions(ast.NodeTransformer):
         is_arithmetic = _is_number(node.right) and not isinstance(node.left, ast.Constant)
         is_exact = isinstance(node.left, ast.Constant) and not _SHOWS_STR.search(str(node.left.value))
         if isinstance(node.op, ast.Mod) and not (is_arithmetic or is_exact):
-            return _call(_helper("modulo"), node.left, node.right)
+            is_wide = getattr(node.left, "kind", None) == "u"
+            return _call(
+                _helper("modulo"), node.left, _call(_helper("widened"), node.right) if is_wide else node.right
+            )
         return None
 
     def _dict(self, node: ast.Dict) -> ast.AST:
@@ -349,6 +352,11 @@ class _Expressions(ast.NodeTransformer):
         is_summary = isinstance(node.func, ast.Name) and name in self.summaries and len(node.args) == 1
         if is_summary and all(keyword.arg == "reverse" for keyword in node.keywords):
             node.args[0] = _unordered(node.args[0], is_iterated=name != "len")
+        match node.func:
+            case ast.Call(ast.Attribute(attr="attribute"), [ast.Constant(kind="u"), ast.Constant("format")]):
+                node.args = [
+                    ast.Starred(_call(_helper("widened"), ast.Tuple(node.args, ast.Load())), ast.Load())
+                ]
         if _calls(node, "bytearray") and has_one:
             node.args[0] = _call(_helper("to_bytes"), node.args[0])
         if _calls(node, "type") and len(node.args) == 3:

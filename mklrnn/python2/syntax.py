@@ -166,8 +166,8 @@ def _spelling(leaf: Any, encoding: str, unicode_literals: bool) -> str:
     with warnings.catch_warnings(action="ignore"):  # An unknown escape was no fault.
         if "u" in prefix or (unicode_literals and "b" not in prefix):
             if "r" in prefix:
-                return ascii(body.encode("raw_unicode_escape").decode("raw_unicode_escape"))
-            return ascii(ast.literal_eval(quotes + body + quotes))
+                return "u" + ascii(body.encode("raw_unicode_escape").decode("raw_unicode_escape"))
+            return "u" + ascii(ast.literal_eval(quotes + body + quotes))
         data = body.encode(encoding, "surrogateescape")
         if "r" not in prefix:
             # The `repr` of a byte string may come back through `eval`.

@@ -318,6 +318,10 @@ def test_a_python_3_script_that_imports_an_old_library_stays_python_3(run, write
     result = run("--py2", "main.py")
     assert result.stdout.splitlines() == [OLD_ANSWERS, "a 1.5"] and "main.py is Python 3" in result.stderr
     assert run("--py2", "alone.py").stdout == "('a', 1)\n"
+    write(
+        {"named.py": "#!/usr/bin/env python3\nimport six\nprint(3 / 2, six.half)", "six.py": "half = 1 / 2"}
+    )
+    assert run("--py2", "named.py").stdout == "1.5 0.5\n"
 
 
 def test_a_folder_can_be_imported_from_python_3(run, write):
