@@ -32,7 +32,7 @@ def test_every_op_has_a_format_version_and_a_sample():
 
     ours = {kind for kind in kinds(theano.gof.Op) if kind.__module__.startswith("mklrnn.")}
     bases = {base for kind in ours for base in kind.__bases__}
-    never_in_a_function = {"InnerScan", "Steer", "Twins", "MissingOp"}
+    never_in_a_function = {"InnerScan", "Steer", "Twins", "MissingOp", "StandIn"}
     stored = b"".join((SAMPLES / name).read_bytes() for name in CURRENT)
     for kind in ours - bases:
         if (name := kind.__name__) not in never_in_a_function:

@@ -135,25 +135,23 @@ class FilterActs(StandIn):
     partial_sum: object = None
     stride: int = 1
 
-    def convolve(self, images: Any, filters: Any) -> Any:
+    def __call__(self, images: Any, filters: Any) -> Any:
         margins = self.pad, self.pad + self.stride - 1
         images, filters = images.dimshuffle(3, 0, 1, 2), filters.dimshuffle(3, 0, 1, 2)
         result = dnn_conv(images, filters, (margins, margins), (self.stride, self.stride), "cross")
         return result.dimshuffle(1, 2, 3, 0)
 
-    __call__ = convolve
-
 
 class ImageActs(FilterActs):
     def __call__(self, top: Any, filters: Any, sizes: Any) -> Any:  # type: ignore[override]
         shape = filters.shape[0], sizes[0], sizes[1], top.shape[3]
-        return _transposed(lambda images: self.convolve(images, filters), shape, top)
+        return _transposed(lambda images: FilterActs.__call__(self, images, filters), shape, top)
 
 
 class WeightActs(FilterActs):
     def __call__(self, images: Any, top: Any, sizes: Any) -> Any:  # type: ignore[override]
         shape = images.shape[0], sizes[0], sizes[1], top.shape[0]
-        return [_transposed(lambda filters: self.convolve(images, filters), shape, top)]
+        return [_transposed(lambda filters: FilterActs.__call__(self, images, filters), shape, top)]
 
 
 def _channels_last(videos: Any, filters: Any, strides: Any) -> Any:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import theano.tensor as T
+from theano.gradient import disconnected_grad
 from theano.tensor.signal.pool import Pool
 
 from .stand_in import StandIn, gradient, provide
@@ -16,7 +17,26 @@ def dnn_pool(img: Any, ws: Any, stride: Any = None, mode: str = "max", pad: Any 
         ones = T.shape_padleft(T.ones_like(img[0, 0]), 2)
         return dnn_pool(img, ws, stride, "sum", pad) / dnn_pool(ones, ws, stride, "sum", pad)
     op = Pool(ignore_border=True, mode="average_inc_pad" if mode == "average" else mode, ndim=img.ndim - 2)
-    return op(img, T.as_tensor_variable(ws), (1,) * op.ndim if stride is None else stride, pad)
+    pooled = op(img, T.as_tensor_variable(ws), (1,) * op.ndim if stride is None else stride, pad)
+    pooled.tag.breaks_ties = (
+        op.mode == "max"
+    )  # The Op stays a `Pool`, which the rewrites and the export know.
+    return pooled
+
+
+def _pool_gradient(op: Pool, inputs: list[Any], outputs: list[Any], tops: list[Any]) -> list[Any]:
+    """cuDNN gives a window's gradient to one of its equal maxima, where `Pool` gives it to each."""
+    if not getattr(outputs[0].tag, "breaks_ties", False):
+        return _stock_gradient(op, inputs, outputs, tops)
+    x, sizes = disconnected_grad(inputs[0]).astype("float64"), inputs[0].shape[2:]
+    place = T.arange(sizes.prod(), dtype="float64").reshape(sizes, op.ndim) / sizes.prod()
+    # Later places are lowered by less than float32 can tell, so the first maximum is the only one.
+    untied = [x - abs(x).clip(np.float64(1e-50), 1e38) * 2**-26 * place, *inputs[1:]]
+    first, *others = _stock_gradient(op, untied, [op(*untied)], [tops[0].astype("float64")])
+    return [first.astype(inputs[0].dtype), *others]
+
+
+_stock_gradient, Pool.L_op = Pool.L_op, _pool_gradient
 
 
 class GpuDnnPool(StandIn):

@@ -11,7 +11,7 @@ from theano.gpuarray import basic_ops as new_basic_ops
 from theano.gpuarray import blas as new_blas
 from theano.gpuarray import dnn as new_dnn
 from theano.sandbox.cuda import basic_ops, blas, dnn
-from theano.tensor.signal import downsample
+from theano.tensor.signal import downsample, pool
 
 IMAGES, FILTERS = (2, 4, 7, 6), (6, 4, 3, 2)
 VIDEOS, CUBES = (2, 2, 4, 5, 3), (3, 2, 2, 3, 2)
@@ -137,6 +137,21 @@ def test_corrmm_does_not_flip():
 def test_pooling(ours, theirs):
     (x,) = randoms(IMAGES)
     assert_like_torch(ours, theirs, x - 3)  # A zero of the padding would win.
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_the_first_of_equal_maxima_gets_the_gradient(dtype):
+    x = np.random.default_rng(0).choice([-1e30, -1, 0, 0, np.float32(1e-30), 1, 1 + 2**-23], IMAGES)
+    x[0, 0], x[0, 1] = 0, 1
+    x, symbol = x.astype(dtype), T.tensor4(dtype=dtype)
+    leaf = torch.tensor(x, requires_grad=True)
+    F.max_pool2d(leaf, 3, 2, 1).sum().backward()
+    with theano.change_flags(floatX=dtype):
+        ours = T.grad(dnn.dnn_pool(symbol, (3, 3), (2, 2), pad=(1, 1)).sum(), symbol)
+        stock = T.grad(pool.pool_2d(symbol, (2, 2), True).sum(), symbol)
+        first, each = theano.function([symbol], [ours, stock])(x)
+    assert first.dtype == dtype and (first == leaf.grad.numpy()).all()
+    assert (each[0, 0, :6] == 1).all()
 
 
 @pytest.mark.parametrize(

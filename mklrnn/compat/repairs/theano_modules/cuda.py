@@ -5,6 +5,7 @@ import importlib
 import pickle
 from typing import Any, NoReturn
 
+import numpy as np
 import theano
 from theano.sandbox.rng_mrg import MRG_RandomStreams
 
@@ -15,6 +16,7 @@ globals().update(NAMES)
 cuda_available = cuda_enabled = False
 cuda_initialization_error_message = "there is no GPU"
 GpuOp = theano.Op
+CudaNdarray_unpickler = np.asarray
 CURAND_RandomStreams = MRG_RandomStreams
 
 
@@ -32,10 +34,6 @@ def dnn_available() -> bool:
 
 use.device_number = None  # type: ignore[attr-defined]
 dnn_available.msg = cuda_initialization_error_message  # type: ignore[attr-defined]
-
-
-def CudaNdarray_unpickler(array: Any) -> Any:
-    return array
 
 
 class _OnGpu:
