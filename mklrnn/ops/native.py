@@ -118,10 +118,8 @@ def engine_name() -> str:
 
 def rounding_engine(node: Any) -> engines.Engine | None:
     """That of a node which the `mklrnn_bfloat16` mode has marked, where it is faster than float32."""
-    if getattr(node.tag, ROUNDS, False) and theano.config.cxx:
-        with contextlib.suppress(NotBuilt):
-            return engines.for_bfloat16_training(toolchain())
-    return None
+    is_marked = getattr(node.tag, ROUNDS, False) and theano.config.cxx
+    return engines.for_bfloat16_training(toolchain()) if is_marked else None
 
 
 def thunk_of(

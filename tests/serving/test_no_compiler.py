@@ -53,7 +53,7 @@ SERVE = """
 functions = pickle.load(open("model.pkl", "rb"))
 results = [y.tolist() for f in functions for sizes in [(7, 5), (900, 3)] for y in f(*arguments(*sizes))]
 in_c = all(hasattr(thunk, "cthunk") for f in functions for thunk in getattr(f.fn, "thunks", [None]))
-print(json.dumps([results, type(functions[0].fn).__name__, in_c, mklrnn.explain(functions[1]).fallbacks]))
+print(json.dumps([results, type(functions[0].fn).__name__, in_c, mklrnn.explain(functions[0]).fallbacks]))
 """
 
 NEW_GRAPH = """

@@ -7,7 +7,7 @@ import functools
 from typing import NamedTuple
 
 from . import libraries
-from .toolchain import Library, Toolchain
+from .toolchain import Library, NotBuilt, Toolchain
 
 LIBRARY = Library("instructions", '#include "engines/instructions.cpp"\n')
 
@@ -43,7 +43,10 @@ class Instructions(NamedTuple):
 
 @functools.cache
 def instructions(tools: Toolchain) -> Instructions:
-    (path,) = tools.build(LIBRARY)
+    try:
+        (path,) = tools.build(LIBRARY)
+    except NotBuilt:
+        return Instructions("unknown", "unknown instructions", "unknown instructions", False, False)
     words = (ctypes.c_char_p * 5).in_dll(libraries.load(path), "mklrnn_instructions")
     vectors, int8, bfloat16, pairs, amx = ((word or b"").decode() for word in words)
     return Instructions(vectors, int8, bfloat16, bool(pairs), bool(amx))
