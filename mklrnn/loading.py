@@ -78,18 +78,17 @@ def load(
         )
     unpickle = functools.partial(_unpickle, _Reader if trusted else DataUnpickler, encoding)
     file = path_or_file
-    stream, left_at = _streams.pop(file, (None, None))
+    start, (stream, left_at) = _position(file), _streams.pop(file, (None, None))
     with _naming_the_fault(file):
-        if stream is None or left_at != _position(file):
-            is_first, stream = not _position(file), _unpacked(file)
-        else:
-            is_first = False
-        has_ended = not is_first and not stream.head(1)
+        if is_new := stream is None or left_at != start:
+            stream = _unpacked(file)
+        assert stream is not None
+        has_ended = bool(start or not is_new) and not stream.head(1)
         result = None if has_ended else _load(file, stream, unpickle)
-        if stream.is_unpacked:
-            stream.head(1)  # At the end, the checksum is tested.
-        else:
+        if not stream.is_unpacked:
             stream.hand_back()
+        elif stream.head(1) and is_new and start is not None:
+            _test_checksum(file, start)
     if stream.is_unpacked or not file.seekable():
         _streams[file] = stream, _position(file)
     if has_ended:
@@ -128,6 +127,14 @@ def _unpacked(file: IO[bytes]) -> Stream:
             source = gzip.GzipFile(fileobj=io.BufferedReader(stream), mode="rb")
             stream = Stream(source, size and size * MAX_COMPRESSION, is_unpacked=True)
     return stream
+
+
+def _test_checksum(file: IO[bytes], start: int) -> None:
+    """gzip does so at the end, which a file of several pickles, or a damaged one, has not reached."""
+    position = file.tell()
+    file.seek(start)
+    _unpacked(file).skip_to_end()
+    file.seek(position)
 
 
 def _load(file: IO[bytes], stream: Stream, unpickle: Unpickle) -> Any:
@@ -182,7 +189,7 @@ def _entry(archive: zipfile.ZipFile, name: str) -> Iterator[Stream]:
         stream.check_size(info.file_size)
         stream.max_size = info.file_size
         yield stream
-        stream.head(1)  # At the end, the checksum is tested.
+        stream.skip_to_end()  # There the checksum is tested.
 
 
 def _stored_array(archive: zipfile.ZipFile, unpickle: Unpickle, key: str) -> np.ndarray:

@@ -68,6 +68,10 @@ class Stream(io.RawIOBase):
             data += block
         return data
 
+    def skip_to_end(self) -> None:
+        while self.read(4 * BLOCK):
+            pass
+
     def put_back(self, data: bytearray) -> None:
         self.position -= len(data)
         data += self._put_back

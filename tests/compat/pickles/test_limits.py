@@ -221,3 +221,10 @@ def test_a_pipe_is_read_while_it_is_open(buffering):
         for value in [1], np.arange(3), "last":
             other_end.write(pickle.dumps(value))
             assert list(mklrnn.load(pipe)) == list(value)
+
+
+def test_large_pickles_in_one_gzipped_file_are_read_in_turn(tmp_path):
+    values = [np.random.default_rng(seed).bytes(100_000) for seed in range(3)]
+    (tmp_path / "parts.gz").write_bytes(gzip.compress(b"".join(map(pickle.dumps, values)), 1))
+    with open(tmp_path / "parts.gz", "rb") as file:
+        assert [mklrnn.load(file) for _ in values] == values

@@ -253,6 +253,9 @@ FAULTY = {
     "not a pickle; it begins with b'cat,dog": b"cat,dog\n1,2\n",
     "not a pickle; it begins with b'{": gzip.compress(b'{"a": 1}'),
     "damaged .CRC": gzip.compress(b"I1\n.", 0).replace(b"I1", b"I2"),
+    "damaged .CRC check": gzip.compress(b"\x80\x02]K\x01a" + b"Na" * 99_999 + b".", 0).replace(
+        b"\x01a", b"\x01."
+    ),
     "damaged": b"\x80\x02]\xff.",
     "needs no_such_module.Model .* install it": b"cno_such_module\nModel\n.",
     "needs __main__.Model .* define it": b"c__main__\nModel\n.",
