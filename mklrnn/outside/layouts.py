@@ -28,7 +28,7 @@ _CHOOSE_THEIR_ORDER = (
 
 def is_private(node: gof.Apply) -> bool:
     """Whether the layout of its results can reach neither the function's caller nor an Op of the user's."""
-    pending, seen = list(node.outputs), set()
+    pending, seen = list(node.outputs), set(node.outputs)
     while pending:
         for reader, position in getattr(pending.pop(), "clients", [("output", 0)]):
             if reader == "output" or _runs_users_code(reader.op):

@@ -72,6 +72,15 @@ def test_excluding_mklrnn_leaves_theanos_own_ops():
     assert not ours(_trainer(theano.compile.get_default_mode().excluding("mklrnn"))[0])
 
 
+def test_a_pickled_graph_names_nothing_of_ours():
+    x = T.matrix()
+    loss = T.nnet.softmax(x.dot(x)).sum()
+    assert ours(theano.function([x], [loss, gradient := T.grad(loss, x)]))
+    for variable in theano.gof.graph.ancestors([loss, gradient]):
+        variable.tag.trace = []  # which has the paths of files
+    assert b"mklrnn" not in pickle.dumps([loss, gradient])
+
+
 def test_a_pickled_function_goes_on_training():
     function = _trainer(None)[0]
     function(WORDS)

@@ -45,21 +45,17 @@ struct Reducer {
   template <class T>
   static MKLRNN_INLINE void take_columns(double* results, const T* values, i64 rows, i64 width) {
     // Long rows are read one after another, which the prefetcher can follow.
-    for (; rows > 1 && width >= 8 * kLine; --rows, values += width) take_strips(results, values, 1, width);
-    take_strips(results, values, rows, width);
+    const i64 height = width >= 8 * kLine ? 1 : rows, wide = width - width % (4 * kDoubleLanes);
+    for (; rows; rows -= height, values += height * width) {
+      for (i64 j = 0; j < wide; j += 4 * kDoubleLanes)
+        take_strip<4>(results + j, values + j, height, width, Whole<kDoubleLanes>{});
+      for_lanes<kDoubleLanes>(
+          width - wide,
+          MKLRNN_BODY { take_strip<1>(results + wide + j, values + wide + j, height, width, lanes); });
+    }
   }
 
  private:
-  template <class T>
-  static MKLRNN_INLINE void take_strips(double* results, const T* values, i64 rows, i64 width) {
-    const i64 wide = width - width % (4 * kDoubleLanes);
-    for (i64 j = 0; j < wide; j += 4 * kDoubleLanes)
-      take_strip<4>(results + j, values + j, rows, width, Whole<kDoubleLanes>{});
-    for_lanes<kDoubleLanes>(
-        width - wide,
-        MKLRNN_BODY { take_strip<1>(results + wide + j, values + wide + j, rows, width, lanes); });
-  }
-
   template <int kVectors, class T, class Lanes>
   static MKLRNN_INLINE void take_strip(double* results, const T* values, i64 rows, i64 stride, Lanes lanes) {
     Vector<double> own[kVectors];
