@@ -44,6 +44,10 @@ class MissingOp(gof.Op):
     make_node = make_thunk = perform = grad = __reduce_ex__ = refuse  # type: ignore[assignment]
 
 
+class _PureLayout(gof.PureOp):
+    """An object can take only a class whose first base has its layout, and a Scan is no `gof.Op`."""
+
+
 class _GpuType(TensorType):
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__class__ = TensorType
@@ -141,7 +145,8 @@ class Upgrader:
             upgrade_op(op, state)
         except Exception as error:
             name = type(op).__name__
-            op.__class__ = _missing_op(name, f"a {name} that cannot be restored: {error!r}")
+            missing = _missing_op(name, f"a {name} that cannot be restored: {error!r}")
+            op.__class__ = missing if isinstance(op, gof.Op) else type(name, (_PureLayout, missing), {})
 
     def _upgrade_node(self, node: gof.Apply) -> None:
         # A variable that the reading has entered and not yet left has no attributes.

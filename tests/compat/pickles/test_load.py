@@ -287,6 +287,14 @@ def test_an_op_that_is_gone_is_named_and_spares_the_weights():
         assert loads(stored)["weights"].get_value().shape == (3, 3)
 
 
+def test_a_scan_that_cannot_be_restored_is_named_and_spares_the_weights():
+    stored = contents("functions-0.8.pkl.gz").replace(b"n_mit_sot", b"n_old_sot")
+    with pytest.raises(pickle.UnpicklingError, match="a Scan that cannot be restored.*unpickle_function"):
+        loads(stored)
+    with theano.change_flags(unpickle_function=False):
+        assert loads(stored)["weights"].get_value().shape == (3, 3)
+
+
 def test_arrays_are_read_without_theano_or_the_mklrnn_package():
     code = f"""
 import sys, _mklrnn_hook
