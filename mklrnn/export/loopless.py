@@ -84,9 +84,11 @@ def _export(scope: CellScope, cell: Cell, mask: Node | None, built_in: Operator 
         return [other.filled(_evaluated(other, given, s.update), shape) for s in core]
 
     if operator:
-        values, ends, heeded = nonfinite.run(scope, visits, operator, [*map(first, core)], step, bool(last_c))
+        firsts = [first(s) for s in core]
+        values, ends, heeded, is_finite = nonfinite.run(scope, visits, operator, firsts, step, bool(last_c))
     else:
         values = visits.gathered(scope.filled(known(new), shape))
+        is_finite = g.all_finite(*(g.cast(x, "float32") for x in (values, *map(first, states))))
     for s in (s for s in states if s is not c):
         before, after, last = visits.held(first(s), values)
         parts[s.node], finals[s.node] = Part(before, shape), Part(last, (1, *shape[1:]))
@@ -114,10 +116,13 @@ def _export(scope: CellScope, cell: Cell, mask: Node | None, built_in: Operator 
 
     histories = {x: history(x) for x in written}
     histories |= {out.values[0]: finals[c.node] for out in last_c if c and out.kind != "final"}
-    if mask is None or mask.dtype == "bool" or _is_only_tested(cell, mask):
+    if mask is None or _is_only_tested(cell, mask):
         return Histories(histories, finals)
+    # A product with the mask is a choice only if the mask is 0 or 1 and the other factor is finite.
     numbers = known(mask).value
-    return Histories(histories, finals, ~g.any(g.cast(numbers, "bool") & ~g.op("Equal", numbers, 1)))
+    return Histories(
+        histories, finals, is_finite & ~g.any(g.cast(numbers, "bool") & ~g.op("Equal", numbers, 1))
+    )
 
 
 def _evaluated(scope: CellScope, parts: dict[Node, Part], root: Node) -> Part:

@@ -13,6 +13,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,10 +31,16 @@ _SIGNS_PER_BYTE = 5
 Step = Callable[[CellScope, Sequence[Value]], list[Value]]
 
 
+class Results(NamedTuple):
+    h: Value  # gathered
+    last_c: list[Value]  # if it is needed
+    heeds_lengths: Value  # whether the node stopped each sequence at its end
+    is_finite: Value  # whether all that it read and wrote is
+
+
 def run(
     scope: CellScope, visits: Visits, operator: Operator, firsts: Sequence[Value], step: Step, needs_c: bool
-) -> tuple[Value, list[Value], Value]:
-    """The gathered h, the last c if it is needed, and whether the node stopped each sequence at its end."""
+) -> Results:
     g, x, (h0, *c0) = scope.g, operator.x, firsts
     weights = [w for w in (operator.w, operator.r, operator.b) if w.data is None]
     is_finite = g.all_finite(x, *firsts, *weights)
@@ -59,7 +66,7 @@ def run(
         return [(g.where(g.is_finite(mark), y, mark), 3) for y, mark in zip(results, marks, strict=False)]
 
     h, *last_c = g.either(is_ordinary, as_they_are, restored)
-    return h, last_c, heeds_lengths
+    return Results(h, last_c, heeds_lengths, is_ordinary)
 
 
 def _marks(

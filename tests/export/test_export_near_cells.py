@@ -113,8 +113,7 @@ class Case:
     def calls(self):
         for shape in [(5, 3), (1, 1), (3, 0)]:
             yield self.arguments(*shape)
-        # A fused scan need not multiply by a mask's 0, so it may give a number where this oracle has a NaN.
-        for position in (0, 0, 2, 3) if self.masking != "blend" else ():
+        for position in (0, 0, 2, 3):
             arguments = self.arguments(4, 12)
             arguments[position] = sprinkled(arguments[position], self.rng, 6)
             yield arguments
