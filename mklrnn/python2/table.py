@@ -21,7 +21,7 @@ def _numbers(values: Iterable[int], count: int) -> Any:
 
 def _bulk(count: int) -> Any:
     """The module of that name, if it serves so many keys. Only a great many are worth importing NumPy for."""
-    is_faster = count >= (_BULK if "numpy" in sys.modules else 50000)
+    is_faster = count >= (_BULK if "numpy" in sys.modules else 120000)
     return importlib.import_module(".bulk", __package__) if is_faster else None
 
 
