@@ -44,11 +44,13 @@ def _trainer(case: Case, training: programs.Training) -> Callable[[], Job]:
         loss, gradients = jax.value_and_grad(lambda p: program(SimpleNamespace(**p), SimpleNamespace(**d)))(p)
         return loss, jax_models.update(training, p, gradients, state)
 
-    first = parameters, jax_models.first_state(training, parameters)
-    compiled = jax.jit(update, donate_argnums=0, compiler_options=options).lower(first, given).compile()
+    first = jax.jit(lambda p: (jax.tree.map(jax.numpy.copy, p), jax_models.first_state(training, p)))
+    compiled = (
+        jax.jit(update, donate_argnums=0, compiler_options=options).lower(first(parameters), given).compile()
+    )
 
     def untrained() -> Job:
-        held = jax.tree.map(jax.numpy.copy, first)
+        held = first(parameters)
 
         def call() -> Any:
             nonlocal held

@@ -70,10 +70,11 @@ def crf(p: Any, d: Any) -> Any:
 def viterbi(p: Any, d: Any) -> Any:
     def forward(best: Any, inputs: Any) -> Any:
         scores, m = inputs
-        paths, stay = best[:, :, None] + p.transitions, jnp.arange(best.shape[1])
-        return jnp.where(m[:, None], paths.max(1) + scores, best), jnp.where(
-            m[:, None], paths.argmax(1), stay
-        )
+        paths, tags = best[:, :, None] + p.transitions, jnp.arange(best.shape[1])
+        top = paths.max(1)
+        # XLA's argmax takes several times as long.
+        source = jnp.where(paths == top[:, None], tags[:, None], len(tags)).min(1)
+        return jnp.where(m[:, None], top + scores, best), jnp.where(m[:, None], source, tags)
 
     def back(tag: Any, pointers: Any) -> Any:
         return (jnp.take_along_axis(pointers, tag[:, None], 1)[:, 0],) * 2
