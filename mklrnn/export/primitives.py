@@ -149,11 +149,11 @@ def _reduction(scope: CellScope, node: Node, x: Part) -> Part:
     return Part(pointwise.wrapped(g, value, node.dtype), (*_lead(x), *node.shape))
 
 
-def _index(scope: CellScope, node: Node, x: Part, index: Part) -> tuple[Shape, Value]:
+def _index(scope: CellScope, node: Node, x: Part, index: Part, *others: Part) -> tuple[Shape, Value]:
     """The axes of the tokens, and the index for all of those."""
     if scope.live:  # a token that is skipped may hold any index
         index = scope.choose(scope.live, index)
-    lead = _lead(x, index)
+    lead = _lead(x, index, *others)
     return lead, scope.g.integer(_whole(scope, index, node.args[1], lead))
 
 
@@ -177,16 +177,19 @@ def _take(scope: CellScope, node: Node, x: Part, index: Part) -> Part:
     return Part(g.reshape(g.op("GatherElements", table, places, axis=1), scope.shape(shape)), shape)
 
 
-def _put(scope: CellScope, node: Node, x: Part, index: Part) -> Part:
-    g, (lead, places) = scope.g, _index(scope, node, x, index)
+def _scatter(scope: CellScope, node: Node, table: Part | None, index: Part, x: Part, adds: bool) -> Part:
+    """With no table, into zeros."""
+    g, (lead, places) = scope.g, _index(scope, node, x, index, *([table] if table else []))
     shape = (*lead, *node.shape)
     table_shape, values_shape, places = _in_three_axes(scope, node, lead, places)
-    values = g.reshape(_whole(scope, x, node.args[0], lead), values_shape)
-    reduction = "add" if ROUTINES[node.op].scatters else "none"
-    table = g.op(
-        "ScatterElements", g.zeros(table_shape, values.dtype), places, values, axis=1, reduction=reduction
+    values = g.reshape(_whole(scope, x, node.args[2 if table else 0], lead), values_shape)
+    old = (
+        g.reshape(_whole(scope, table, node, lead), table_shape)
+        if table
+        else g.zeros(table_shape, values.dtype)
     )
-    return Part(g.reshape(table, scope.shape(shape)), shape)
+    new = g.op("ScatterElements", old, places, values, axis=1, reduction="add" if adds else "none")
+    return Part(g.reshape(new, scope.shape(shape)), shape)
 
 
 def _cumsum(scope: CellScope, node: Node, x: Part) -> Part:
@@ -230,7 +233,9 @@ EXPORTS: Mapping[str, Callable[..., Part]] = {
     "join": _join,
     **dict.fromkeys(reduce.BY_NAME, _reduction),
     "take": _take,
-    **dict.fromkeys(("put", "replace"), _put),
+    "put": lambda scope, node, x, index: _scatter(scope, node, None, index, x, adds=True),
+    "scatter": functools.partial(_scatter, adds=False),
+    "scatter_add": functools.partial(_scatter, adds=True),
     "cumsum": _cumsum,
     "argsort": _argsort,
     "matmul": _matmul,

@@ -14,7 +14,6 @@ from .lower.plan import Plan, make_plan
 from .variants import Variants
 
 _MAX_PLANS = 512
-_MANY_STEPS = 1 << 20
 
 
 class Bound(NamedTuple):
@@ -45,10 +44,9 @@ class Binder:
             self._layout.check_widths(sizes)
             if len(self._plans) >= _MAX_PLANS:
                 self._plans.clear()
-            if self.looks_ahead and STEPS in sizes and STEPS not in self._layout.row_unknowns:
+            if self.looks_ahead:
                 self.looks_ahead = False
-                with contextlib.suppress(NotBuilt):
-                    self._variants.choose(sizes | {STEPS: _MANY_STEPS, BATCH: 1})
+                self._variants.build_runs(sizes)
             layout, program, kernels = self._variants.choose(sizes)
             plan = make_plan(program, layout.arrays, kernels, sizes, machine.has_slow_denormals())
             planned = self._plans[key] = layout, plan

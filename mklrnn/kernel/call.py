@@ -15,7 +15,7 @@ from . import binding
 from .binder import Binder, Bound
 from .build import engines, instructions, libraries, settings
 from .build.toolchain import Library, Toolchain
-from .variants import Variants
+from .variants import Promises, Variants
 
 Storage = tuple[list[Any], ...]  # a list of length 1 for each array
 
@@ -46,10 +46,11 @@ class NativeCall:
         engine: engines.Engine | None = None,
         threads: int | None = None,
         last_operands: Sequence[Any] = (),
+        promises: Promises = Promises(),  # noqa: B008
     ) -> None:
         self._layout, self._dtype, self._tools = layout, dtype, tools
         self._engine, self._threads, self._last_operands = engine, threads, last_operands
-        self._variants = Variants(layout, dtype, tools)
+        self._variants = Variants(layout, dtype, tools, promises)
         self._binder = Binder(layout, dtype, self._variants)
 
     def __call__(self, *inputs: Any) -> tuple[Any, ...]:

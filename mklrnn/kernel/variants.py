@@ -4,22 +4,39 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ..cell.ir.description import Cell
 from ..cell.ir.layout import Layout
-from ..cell.ir.sizes import Size, Unknown, evaluate
+from ..cell.ir.sizes import BATCH, STEPS, TOKENS, Size, Unknown, evaluate, unknowns
 from .build import libraries
 from .build.toolchain import Library, NotBuilt, Toolchain
 from .lower import codegen, runs
+from .lower.abi import Phase
+from .lower.estimates import Estimates
+from .lower.nests import statements_of
 from .lower.stages import Program, lower
 from .lower.strategy import Strategy
 
 # So many terms can be added in float32 with an error below 1e-5. A longer sum needs other kernels.
 _MAX_FLOAT32_TERMS = 512
+# More tokens at a time than this fill the lanes no better.
+_MANY_TOKENS = 32
+# Stock Theano takes as long for so many steps as the compiler does for a narrow cell.
+_MANY_STEPS = 1 << 15
 
-_USUAL, _WIDE_SUMS, _RUNS = Strategy(), Strategy(wide_sums=True), Strategy(unrolled=True, in_runs=True)
+_USUAL, _WIDE_SUMS, _ACROSS = Strategy(), Strategy(wide_sums=True), Strategy(across_tokens=True)
+_RUNS = Strategy(unrolled=True, in_runs=True)
+
+
+class Promises(NamedTuple):
+    """What a caller has promised its users, which rules some variants out."""
+
+    # If these are given, they are the sizes that never change, and no other may start a compiler.
+    constant_sizes: Mapping[Unknown, int] | None = None
+    # A sequence's bits do not depend on the rest of its batch.
+    batch_invariant: bool = False
 
 
 class Variant(NamedTuple):
@@ -31,57 +48,150 @@ class Variant(NamedTuple):
 
 
 class Variants:
-    """The variants of one layout. Each is compiled when a call first needs it."""
+    """The variants of one layout. Each is compiled when a call first needs it.
 
-    def __init__(self, layout: Layout, dtype: str, tools: Toolchain) -> None:
-        self._layout, self._dtype, self._tools = layout, dtype, tools
+    Runs and lanes across tokens are only faster, so a call does without them if they cannot be built.
+    """
+
+    def __init__(self, layout: Layout, dtype: str, tools: Toolchain, promises: Promises) -> None:
+        self._layout, self._dtype, self._tools, self._promises = layout, dtype, tools, promises
         self._loaded: dict[Strategy, Variant] = {}
 
     def usual_library(self) -> Library:
         return self._library(_USUAL)
 
     def libraries_for_any_size(self) -> list[Library]:
-        """Those that a call of some size cannot do without. Runs are faster, but are never needed."""
-        if all(isinstance(terms, int) for terms in self._float32_terms):
-            return [self._library(_USUAL)]
-        return [self._library(_USUAL), self._library(_WIDE_SUMS)]
+        """Without `constant_sizes`, that leaves out the runs, which are compiled for their sizes."""
+        strategies = [_USUAL]
+        if (sizes := self._constant_sizes) is None:
+            if not all(isinstance(terms, int) for terms in self._float32_terms):
+                strategies.append(_WIDE_SUMS)
+            if not self._promises.batch_invariant:
+                strategies.append(_ACROSS)
+            return list(map(self._library, strategies))
+        if self._has_long_sums(sizes):
+            strategies.append(_WIDE_SUMS)
+        elif any(self._across_tokens(sizes | dict.fromkeys((STEPS, BATCH, TOKENS), _MANY_TOKENS))):
+            strategies.append(_ACROSS)
+        if in_runs := self._runs(sizes | {STEPS: _MANY_STEPS, BATCH: 1}):
+            strategies.append(in_runs)
+        return list(map(self._library, strategies))
+
+    def build_runs(self, sizes: dict[Unknown, int]) -> None:
+        """Those for one long sequence of these widths, if it would take any."""
+        if STEPS not in self._layout.row_unknowns and (
+            in_runs := self._runs(sizes | {STEPS: _MANY_STEPS, BATCH: 1})
+        ):
+            with contextlib.suppress(NotBuilt):
+                self._load(in_runs)
 
     def key(self, sizes: dict[Unknown, int]) -> tuple[int, ...]:
         """Calls with one key have one variant and one plan."""
-        return runs.is_long(sizes), *(sizes[unknown] for unknown in self._layout.row_unknowns)
+        lengths = runs.is_long(sizes), sizes.get(STEPS, 0) >= _MANY_STEPS
+        widths = (sizes[unknown] for unknown in self._layout.row_unknowns)
+        return (
+            *lengths,
+            *(self._tokens_at_once(sizes, phase) for phase in (Phase.STEP, Phase.BEFORE)),
+            *widths,
+        )
 
     def choose(self, sizes: dict[Unknown, int]) -> Variant:
-        if runs.is_long(sizes) and runs.may_take_runs(self._layout, self._dtype, sizes):
-            layout, program = self._for_runs
-            if (literal_sizes := runs.literal_sizes(program, sizes)) is not None:
-                with contextlib.suppress(NotBuilt):
-                    return self._load(layout, _RUNS._replace(literal_sizes=literal_sizes))
-        is_long = any(evaluate(terms, sizes) > _MAX_FLOAT32_TERMS for terms in self._float32_terms)
-        return self._load(self._layout, _WIDE_SUMS if is_long else _USUAL)
+        with contextlib.suppress(NotBuilt):
+            if in_runs := self._runs(sizes):
+                return self._load(in_runs)
+        if self._has_long_sums(sizes):
+            return self._load(_WIDE_SUMS)
+        usual = self._load(_USUAL)
+        if any(chosen := self._across_tokens(sizes)):
+            with contextlib.suppress(NotBuilt):
+                pairs = zip(chosen, self._load(_ACROSS).kernels, usual.kernels, strict=True)
+                return usual._replace(
+                    kernels=[across if is_faster else along for is_faster, across, along in pairs]
+                )
+        return usual
+
+    def _runs(self, sizes: dict[Unknown, int]) -> Strategy | None:
+        if not runs.is_long(sizes) or not runs.may_take_runs(self._layout, self._dtype, sizes):
+            return None
+        literal_sizes = runs.literal_sizes(self._program(_RUNS), sizes)
+        if literal_sizes is None or not self._may_compile_for([size for size, _ in literal_sizes], sizes):
+            return None
+        return _RUNS._replace(literal_sizes=literal_sizes)
+
+    def _may_compile_for(self, literals: Sequence[Size], sizes: dict[Unknown, int]) -> bool:
+        """A size that comes with the data may be another at each call, so only a very long one repays it."""
+        if self._promises.constant_sizes is not None:
+            return self._constant_sizes is not None and not self._promises.batch_invariant
+        layout = self._layout
+        data = [s.initial for s in layout.cell.states] + [x for x in layout.operands if "t" in x.axes]
+        of_weights = unknowns(*layout.given, *(n for x in layout.operands if x not in data for n in x.shape))
+        settled = layout.implied({unknown: sizes[unknown] for unknown in of_weights})
+        return sizes[STEPS] >= _MANY_STEPS or settled.keys() >= set(unknowns(*literals))
+
+    def _has_long_sums(self, sizes: dict[Unknown, int]) -> bool:
+        return any(evaluate(terms, sizes) > _MAX_FLOAT32_TERMS for terms in self._float32_terms)
+
+    def _across_tokens(self, sizes: dict[Unknown, int]) -> list[bool]:
+        """For each kernel, whether that is the faster way."""
+        if self._promises.batch_invariant:
+            return []
+        program = self._program(_USUAL)
+        estimates = Estimates(program, sizes, self._vector_bytes)
+        return [
+            estimates.is_faster_across(statements, self._tokens_at_once(sizes, stage.phase))
+            for stage, statements in zip(program.kernels, statements_of(program), strict=True)
+        ]
+
+    def _tokens_at_once(self, sizes: dict[Unknown, int], phase: Phase) -> int:
+        cell = self._layout.cell
+        if phase == Phase.STEP or cell.until:
+            return min(sizes[BATCH], _MANY_TOKENS)
+        return min(sizes[TOKENS] if cell.extent == TOKENS else sizes[STEPS] * sizes[BATCH], _MANY_TOKENS)
+
+    @functools.cached_property
+    def _constant_sizes(self) -> dict[Unknown, int] | None:
+        """If they settle every width."""
+        sizes = self._promises.constant_sizes
+        return dict(sizes) if sizes is not None and sizes.keys() >= {*self._layout.row_unknowns} else None
+
+    @functools.cached_property
+    def _vector_bytes(self) -> int:
+        (library,) = self._tools.build(self.usual_library())
+        return int(libraries.load(library).mklrnn_vector_bytes())
 
     @functools.cached_property
     def _float32_terms(self) -> list[Size]:
-        return codegen.float32_terms(_lowered(self._layout.cell, self._dtype, _USUAL)[0])
+        return codegen.float32_terms(self._program(_USUAL))
 
     @functools.cached_property
-    def _for_runs(self) -> tuple[Layout, Program]:
-        layout = runs.without_products(self._layout)
-        return layout, lower(layout.cell, self._dtype, _RUNS)
+    def _without_products(self) -> Layout:
+        return runs.without_products(self._layout)
+
+    def _layout_for(self, strategy: Strategy) -> Layout:
+        return self._without_products if strategy.in_runs else self._layout
+
+    def _program(self, strategy: Strategy) -> Program:
+        return _lowered(self._layout_for(strategy).cell, self._dtype, strategy)
 
     def _library(self, strategy: Strategy) -> Library:
-        _, kernels = _lowered(self._layout.cell, self._dtype, strategy)
-        return libraries.cell_library(kernels, self._dtype)
+        return libraries.cell_library(
+            _kernels(self._layout_for(strategy).cell, self._dtype, strategy), self._dtype
+        )
 
-    def _load(self, layout: Layout, strategy: Strategy) -> Variant:
+    def _load(self, strategy: Strategy) -> Variant:
         if strategy not in self._loaded:
-            program, kernels = _lowered(layout.cell, self._dtype, strategy)
-            (library,) = self._tools.build(libraries.cell_library(kernels, self._dtype))
+            layout, (library,) = self._layout_for(strategy), self._tools.build(self._library(strategy))
+            kernels = _kernels(layout.cell, self._dtype, strategy)
             addresses = (libraries.address_of(library, codegen.kernel_name(i)) for i in range(len(kernels)))
-            self._loaded[strategy] = Variant(layout, program, list(zip(kernels, addresses, strict=True)))
+            self._loaded[strategy] = Variant(
+                layout, self._program(strategy), list(zip(kernels, addresses, strict=True))
+            )
         return self._loaded[strategy]
 
 
+_lowered = functools.lru_cache(maxsize=64)(lower)
+
+
 @functools.lru_cache(maxsize=64)
-def _lowered(cell: Cell, dtype: str, strategy: Strategy) -> tuple[Program, list[codegen.KernelSource]]:
-    program = lower(cell, dtype, strategy)
-    return program, codegen.write_kernels(program)
+def _kernels(cell: Cell, dtype: str, strategy: Strategy) -> list[codegen.KernelSource]:
+    return codegen.write_kernels(_lowered(cell, dtype, strategy))

@@ -16,6 +16,7 @@ from ..cell.ir.layout import Layout
 from ..cell.passes.codes import filters_of, in_codes, tables_of
 from ..kernel.build import engines, libraries
 from ..kernel.call import NativeCall
+from ..kernel.variants import Promises
 from . import native
 from .formats import CodedConstant, format_of
 from .recurrence import Application, Recurrence, Variable
@@ -88,7 +89,7 @@ class FrozenRecurrence(Recurrence):
         keeper = self._engines.setdefault(
             key, _Engine(engine, _dtype(node), len(self.layout.operands), matrices)
         )
-        return _FrozenCall(self.layout, _coded(node.inputs), keeper)
+        return _FrozenCall(self.layout, _coded(node.inputs), keeper, native.promises(self.layout, node))
 
     def __str__(self) -> str:
         return f"Frozen{super().__str__()}"
@@ -129,12 +130,19 @@ class _Engine:
 
 
 class _FrozenCall(NativeCall):
-    def __init__(self, layout: Layout, coded: Mapping[int, CodedConstant], keeper: _Engine) -> None:
+    def __init__(
+        self, layout: Layout, coded: Mapping[int, CodedConstant], keeper: _Engine, promises: Promises
+    ) -> None:
         dtypes = {layout.operands[i]: x.dtype for i, x in coded.items()}
         tables = [x for i, x in coded.items() if layout.operands[i] in tables_of(layout.cell)]
         scales = [scales for table in tables for scales in table.scales]
         super().__init__(
-            in_codes(layout, dtypes), keeper.dtype, native.toolchain(), keeper.kind, last_operands=scales
+            in_codes(layout, dtypes),
+            keeper.dtype,
+            native.toolchain(),
+            keeper.kind,
+            last_operands=scales,
+            promises=promises,
         )
         self._keeper = keeper
 

@@ -16,18 +16,22 @@ from typing import Any
 import theano
 from theano import gof
 
+from ..cell.ir.layout import Layout
 from ..compat.build import no_compiler
 from ..compat.fallbacks import report_fallback
 from ..kernel.build import engines, instructions, settings
 from ..kernel.build.toolchain import NotBuilt, NotWritten, SetupError, Toolchain
 from ..kernel.call import Storage
+from ..kernel.variants import Promises
+from .formats import CodedConstant
 
 Thunk = Callable[[], None]
 
 # The tag of a node whose large products may round their operands to bfloat16.
 ROUNDS = "mklrnn_bfloat16"
 
-_links_frozen_function = contextvars.ContextVar("links_frozen_function", default=False)
+# The graph of the frozen function that is being linked, if any.
+_frozen_graph = contextvars.ContextVar[Any]("frozen_graph", default=None)
 
 
 def toolchain() -> Toolchain:
@@ -56,11 +60,12 @@ def register() -> None:
         toolchain()  # so that a function with no Op of ours leaves a record too
         settings_of.pop(maker.linker, None)
         # The step of a scan is linked within its function.
-        token = _links_frozen_function.set(_links_frozen_function.get() or getattr(maker, "is_frozen", False))
+        is_frozen = getattr(maker, "is_frozen", False)
+        token = _frozen_graph.set(maker.fgraph if is_frozen else _frozen_graph.get())
         try:
             return stock_create(maker, *arguments, **options)
         finally:
-            _links_frozen_function.reset(token)
+            _frozen_graph.reset(token)
 
     @functools.wraps(stock_link)
     def make_thunk(linker: Any, *arguments: Any, **options: Any) -> Any:
@@ -86,7 +91,15 @@ def builds_for_any_size() -> bool:
     what its calls need, and so gives its first result sooner.
     """
     tools = toolchain()
-    return not tools.recorded_stamp and (_links_frozen_function.get() or not tools.is_native)
+    return not tools.recorded_stamp and (_frozen_graph.get() is not None or not tools.is_native)
+
+
+def promises(layout: Layout, node: gof.Apply) -> Promises:
+    """A frozen function has the sizes that its constants settle. In any other, each shape may change."""
+    if (graph := _frozen_graph.get()) is None:
+        return Promises()
+    constants = {i: x.data for i, x in enumerate(node.inputs) if isinstance(x, gof.Constant)}
+    return Promises(layout.settled_by(constants), any(isinstance(x, CodedConstant) for x in graph.variables))
 
 
 @contextlib.contextmanager

@@ -116,9 +116,8 @@ class CellOp(Versioned, native.CallsParams, gof.Op):
 
         # The saved values come from a second application of the cell, which `fusion` merges with the first.
         more = {gradients[out]: g for out, g in given.items()}
-        if adjoint.saved:
-            saves = [write(operand, node) for node, operand in adjoint.saved.items()]
-            more.update(zip(adjoint.saved.values(), call.run(cell.producing(saves)), strict=True))
+        if kept := adjoint.kept:
+            more.update(zip(kept, call.run(cell.producing(kept.values())), strict=True))
         if cell.until:
             (stops,) = call.run(
                 cell.producing([write(per_token("", None, dtype=cell.until.dtype), cell.until)])
@@ -158,7 +157,8 @@ class CellOp(Versioned, native.CallsParams, gof.Op):
 
     def get_params(self, node: gof.Apply) -> NativeCall:
         layout = self.layout_for(node.inputs)
-        return NativeCall(layout, node.inputs[0].dtype, native.toolchain(), native.rounding_engine(node))
+        dtype, promises = node.inputs[0].dtype, native.promises(layout, node)
+        return NativeCall(layout, dtype, native.toolchain(), native.rounding_engine(node), promises=promises)
 
     def perform(
         self, node: gof.Apply, inputs: Sequence[Any], storage: Sequence[list[Any]], params: Any = None

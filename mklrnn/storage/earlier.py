@@ -31,7 +31,8 @@ def upgraded(attributes: dict[str, Any], version: int | None) -> dict[str, Any]:
         attributes["number_format"] = "float16" if attributes.pop("half") else None
     if "layout" in attributes:
         layout = cells.decode(_records(attributes["layout"], version))
-        attributes["layout"] = layout if version == 3 else replace(layout, cell=_with_dtypes(layout.cell))
+        cell = layout.cell if version == 3 else _with_dtypes(layout.cell)
+        attributes["layout"] = replace(layout, cell=cell.rebuilt(_with_scatters))
     return attributes
 
 
@@ -134,6 +135,13 @@ def _records(layout: StoredLayout, version: int) -> list[cells.Record]:
     return records
 
 
+def _with_scatters(node: Node, args: list[Node]) -> Node:
+    """`replace` was a scatter into zeros."""
+    if node.op != "replace":
+        return node.with_args(args)
+    return nodes.scatter(nodes.zeros(node.shape, node.dtype), args[1], args[0], node.detail)
+
+
 def _with_shape(node: StoredNode) -> dict[str, Any]:
     """The fields that differ for a node of format 1, which had a width."""
 
@@ -189,7 +197,7 @@ def _with_dtypes(cell: Cell) -> Cell:
 
 
 def _primitive(node: Node) -> Primitive:
-    return PRIMITIVES.get(node.op, Primitive())
+    return {**PRIMITIVES, "replace": PRIMITIVES["put"]}.get(node.op, Primitive())
 
 
 def _numbers(node: Node) -> Sequence[Node]:

@@ -12,7 +12,7 @@ import stock_elementwise
 import theano
 import theano.tensor as T
 from outside_support import slow
-from rewrite_support import fused_function, runs_taken, scans_in, theano_ops_in_python
+from rewrite_support import fused_function, layouts_taken, scans_in, theano_ops_in_python
 from scalar_cases import EXACT, EXACT_IF_WHOLE, FLOATS, applied, cases, grid, is_defined
 
 import mklrnn
@@ -96,9 +96,21 @@ def test_in_a_step(dtypes):
     arguments = variables(dtypes)
     function = fused_function(arguments, in_a_step(results, arguments))
     assert not scans_in(function), mklrnn.explain(function)
-    with runs_taken() as taken:
+    with layouts_taken() as taken:
         assert_stocks_values(dtypes, function(*grid(dtypes)))
-    assert taken == [False]
+    assert taken == ["along"]
+
+
+@each_signature
+def test_in_vectors_across_tokens(dtypes):
+    values = grid(dtypes)
+    shape, sequences = (len(values[0]) // 3 + 1, 3), [T.matrix(dtype=dtype) for dtype in dtypes]
+    function = fused_function(sequences, theano.map(lambda *row: results(row), sequences)[0])
+    assert not scans_in(function), mklrnn.explain(function)
+    with layouts_taken("across") as taken:
+        found = function(*(np.resize(x, shape) for x in values))
+    assert taken == ["across"]
+    assert_stocks_values(dtypes, [y.ravel()[: len(values[0])] for y in found])
 
 
 @each_signature
@@ -116,9 +128,9 @@ def test_in_the_runs_of_a_narrow_scan(dtypes, row=(5,)):
     outputs, _ = theano.scan(step, [holds, *(x[1:] for x in sequences)], initial)
     function = fused_function([holds, *sequences], outputs[3:])
     assert not scans_in(function), mklrnn.explain(function)
-    with runs_taken() as taken:
+    with layouts_taken("runs") as taken:
         found = function(np.zeros(shape[0] - 1, "int8"), *(np.resize(x, shape) for x in values))
-    assert taken == [True]
+    assert taken == ["runs"]
     assert_stocks_values(dtypes, [y.ravel()[: len(values[0])] for y in found])
 
 

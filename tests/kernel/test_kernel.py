@@ -2,6 +2,7 @@
 
 import ctypes
 import platform
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from mklrnn.cell.ir.layout import Layout
 from mklrnn.cell.ir.sizes import Unknown
 from mklrnn.cell.ir.windows import along
 from mklrnn.cell.primitives.pointwise import POINTWISE
+from mklrnn.kernel import binder
 from mklrnn.kernel.build import machine
 from mklrnn.kernel.build.engines import Engine
 from mklrnn.kernel.call import NativeCall
@@ -28,9 +30,13 @@ def pointwise(values, operands):
     return Layout(Cell((), tuple(write(X, value) for value in values)), operands)
 
 
+@pytest.mark.parametrize("across", [False, True], ids=["along rows", "across tokens"])
 @pytest.mark.parametrize("seed", range(12))
-def test_a_random_cell_or_its_derivative_matches_the_reference(seed, engine):
-    random_cells.compare(seed, order=seed % 3, dtype=("float32", "float64")[seed // 4 % 2], engine=engine)
+def test_a_random_cell_or_its_derivative_matches_the_reference(seed, across, engine):
+    with mock.patch.object(binder, "make_plan", wraps=binder.make_plan) as make_plan:
+        random_cells.compare(seed, seed % 3, ("float32", "float64")[seed // 4 % 2], engine, across=across)
+    kernels = [kernel for call in make_plan.mock_calls for kernel, _ in call.args[2]]
+    assert any(kernel.is_across_tokens for kernel in kernels) == across
 
 
 @pytest.mark.parametrize("transposed", [False, True])
@@ -197,12 +203,12 @@ def test_an_array_of_another_dtype_is_refused_even_when_theano_trusts_its_input(
     assert call(np.ones((1, 1, 1), ">f8"))[0].item() == -1
 
 
-@pytest.mark.parametrize("op", ["take", "put", "replace"])
+@pytest.mark.parametrize("op", ["take", "put", "scatter"])
 @pytest.mark.parametrize("index", [-4, 3, 1e30, np.nan])
 def test_an_index_out_of_range_is_an_index_error_and_the_next_call_works(op, index):
     row, places = nodes.read(X), nodes.read(Y)
-    value = nodes.take(row, places, 0) if op == "take" else nodes.put(row, places, 0, WIDTH, op)
-    layout = pointwise([value], (X, Y))
+    values = nodes.take(row, places, 0), nodes.put(row, places, 0, WIDTH), nodes.scatter(row, places, row, 0)
+    layout = pointwise([value for value in values if value.op == op], (X, Y))
     x = np.arange(3.0).reshape(1, 1, 3)
     for run in (
         NativeCall(layout, "float64", toolchain()),

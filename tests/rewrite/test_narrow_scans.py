@@ -5,7 +5,7 @@ import pytest
 import theano
 import theano.tensor as T
 from outside_support import slow
-from rewrite_support import assert_close, check, runs_taken, stock_function, with_gradients
+from rewrite_support import assert_close, check, layouts_taken, stock_function, with_gradients
 
 
 def variance(x, W):
@@ -54,11 +54,11 @@ def test_long_calls_and_short_ones_give_the_numbers_of_stock(model, dtype):
     def values(steps, width):
         return [(rng.normal(size=shape) / 3).astype(dtype) for shape in [(steps, 2, width), (width, width)]]
 
-    with runs_taken() as taken:
+    with layouts_taken() as taken:
         function = check(inputs, values(333, 3), outputs, dtype)
-    assert len(taken) >= 2 and all(taken), "the scan and its gradient"
+    assert len(taken) >= 2 and set(taken) == {"runs"}, "the scan and its gradient"
     stock = stock_function(inputs, outputs)
     for arguments in (values(130, 3), values(30, 4)):
-        with runs_taken() as taken:
+        with layouts_taken() as taken:
             assert_close(function(*arguments), stock(*arguments), dtype)
-    assert taken and not any(taken)
+    assert taken and "runs" not in taken

@@ -2,12 +2,18 @@
 
 import pytest
 import random_steps
+from outside_support import slow
 
 
 @pytest.mark.parametrize("seed", [*range(12), 623])
 def test_random_step(seed):
     """In 623 a switch with a branch of 0 is a factor of a slope."""
     random_steps.compare(seed, native=seed < 2)
+
+
+@pytest.mark.parametrize("seed", [2, 3, *slow(*range(4, 16))])
+def test_random_step_with_vectors_across_tokens(seed, engine):
+    random_steps.compare(seed, native=True, layout="across")
 
 
 @pytest.mark.slow

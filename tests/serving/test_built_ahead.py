@@ -27,15 +27,21 @@ def long_sum_and_product():
 
 
 def narrow_scan():
-    x, h = T.fmatrix(), T.fvector()
+    x, w = T.fmatrix(), theano.shared(np.eye(3, dtype="float32"))
     return (
-        theano.function([x, h], theano.scan(lambda x, h: T.tanh(x + h), x, h)[0]),
-        [(2, 3), (3,)],
-        [(500, 3), (3,)],
+        theano.function([x], theano.scan(lambda x, h: T.tanh(x + h.dot(w)), x, x[0])[0]),
+        [(2, 3)],
+        [(500, 3)],
     )
 
 
-@pytest.mark.parametrize("model", [long_sum_and_product, narrow_scan])
+def short_rows():
+    x, w = T.ftensor3(), theano.shared(np.eye(5, dtype="float32"))
+    best, _ = theano.scan(lambda x, h: x + (h[:, :, None] + w).max(1), x, x[0])
+    return theano.function([x], best), [(2, 1, 5)], [(2, 32, 5)]
+
+
+@pytest.mark.parametrize("model", [long_sum_and_product, narrow_scan, short_rows])
 @pytest.mark.parametrize("is_frozen", [False, True])
 def test_only_a_frozen_function_builds_ahead(model, is_frozen, asked_for):
     if not native.toolchain().is_native:
@@ -46,3 +52,15 @@ def test_only_a_frozen_function_builds_ahead(model, is_frozen, asked_for):
     before = set(asked_for)
     function(*(np.ones(shape, "float32") for shape in large))
     assert (asked_for == before) == is_frozen
+
+
+@pytest.mark.parametrize("is_frozen", [False, True])
+def test_a_width_that_comes_with_the_data_starts_no_compiler(is_frozen, asked_for):
+    x = T.fmatrix()
+    function = theano.function([x], theano.scan(lambda x, h: x + T.maximum(h, T.roll(h, 1)), x, x[0])[0][-1])
+    function = mklrnn.freeze(function) if is_frozen else function
+    function(np.ones((200, 4), "float32"))
+    before = set(asked_for)
+    for width in range(5, 9):
+        assert function(np.ones((200, width), "float32")).tolist() == [201] * width
+    assert asked_for == before

@@ -5,6 +5,7 @@ Run as a script it compares a batch of them, which is how other builds of the ru
 
 import random
 import sys
+from unittest import mock
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from mklrnn.cell.ir.windows import along, shifted_by
 from mklrnn.cell.verify import verify
 from mklrnn.kernel.build.engines import Engine
 from mklrnn.kernel.call import NativeCall
+from mklrnn.kernel.lower.estimates import Estimates
 from mklrnn.ops.native import toolchain
 
 D, H, ROWS = Unknown("d"), Unknown("h"), Unknown("rows")
@@ -36,6 +38,7 @@ class _Builder:
             nodes.state(f"s{i}", w) for i, w in enumerate([H, *self.random.sample([H, D, None], 1)])
         ]
         self.pool = [*self.states, nodes.read(per_token("x", D, self.schedule))]
+        self.has_table, self.table = seed % 5 in (1, 3), nodes.state("table", (ROWS, H))
         self.keys = Operand("keys", "tb", (STEPS, BATCH)) if seed % 4 != 3 and seed % 5 < 2 else None
 
     def leaf(self, width):
@@ -75,7 +78,8 @@ class _Builder:
             lambda x: nodes.transpose(nodes.reshape(x, (m, n)), [1, 0]),
             lambda x: nodes.take(x, places(n), 0),
             lambda x: nodes.take(x, nodes.broadcast(places(m), shape, [1]), 1),
-            lambda x: nodes.put(x, places(n), 0, n, choose(["put", "replace"])),
+            lambda x: nodes.put(x, places(n), 0, n),
+            lambda x: nodes.scatter(x, places(n), x * x, 0, choose([False, True])),
             lambda x: nodes.cumsum(x, choose([0, 1]), choose([False, True])) * 0.1,
             lambda x: nodes.matmul(x, nodes.matmul(nodes.transpose(x, [1, 0]), x)) / nodes.size_of(n * m + 1),
             lambda x: self.product(x, m),
@@ -125,17 +129,41 @@ class _Builder:
         self.pool.append(node)
         return node
 
+    def table_state(self):
+        """One that changes in two rows a step. Whether that can be in place depends on who reads it."""
+        table, choose = self.table, self.random.choice
+        written = nodes.scatter(table, self.place(), self.value(H, 1), 0, adds=choose([False, True]))
+        row = nodes.take(choose([table, written]), self.place(), 0)
+        written = nodes.scatter(written, self.place(), apply("tanh", row + self.value(H, 1)), 0)
+        self.pool.append(choose([nodes.take(written, self.place(), 0), nodes.reduce("sum", written, [0])]))
+        initial = Operand(next(self.names), "bcc", (BATCH, *table.shape))
+        return State(table, choose([initial, initial, None]), written)
+
+    def place(self):
+        """A row of the table, which goes by the token."""
+        number = apply(
+            "abs", apply("stop_grad", nodes.read(per_token(next(self.names), None, self.schedule)))
+        )
+        return apply("fmod", nodes.cast(number * 64, "int64"), nodes.size_of(ROWS))
+
     def cell(self):
         states = []
+        if self.has_table:
+            self.pool.append(nodes.take(self.table, self.place(), 0))
         for node in self.states:
             mixed = self.value(node.width, 3) + (
                 node if node.width is None else self.product(self.states[0], node.width)
             )
             initial = self.random.choice([per_sequence(next(self.names), node.width)] * 3 + [None])
             states.append(State(node, initial, apply("tanh", 0.5 * mixed)))
+        if self.has_table:
+            states.append(self.table_state())
         values = [states[0].update, self.random.choice(self.pool), self.product(states[0].update, D)]
         outputs = [write(per_token("", value.width, self.schedule), value) for value in values]
         outputs.append(final(per_sequence("", self.states[-1].width), self.states[-1]))
+        if self.has_table:
+            outputs.append(write(per_token("", H, self.schedule), self.pool[-1]))
+            outputs.append(final(Operand("", "bcc", (BATCH, *self.table.shape)), self.table))
         return Cell(
             tuple(states), tuple(dict.fromkeys(outputs)), self.schedule, self.random.random() < 0.5, self.keys
         )
@@ -206,7 +234,11 @@ def random_shapes(rng, large):
     return shapes + [big[i] for i in rng.permutation(len(big))[:large]]
 
 
-def compare(seed, order, dtype, engine, large=2):
+def compare(seed, order, dtype, engine, large=2, across=None):
+    """`across` settles whether the vectors of every kernel lie across tokens."""
+    if across is not None:
+        with mock.patch.object(Estimates, "is_faster_across", return_value=across):
+            return compare(seed, order, dtype, engine, large)
     layout, rng = random_layout(seed, order), np.random.RandomState(seed)
     calls = [NativeCall(layout, dtype, toolchain(), Engine(engine), threads) for threads in (1, 3)]
     has_matrices = any(node.rank > 1 for node in layout.cell.nodes)
@@ -228,5 +260,5 @@ if __name__ == "__main__":
     first, last, *engines = sys.argv[1:]
     for seed in range(int(first), int(last)):
         for engine in engines:
-            compare(seed, seed % 3, ("float32", "float64")[seed // 4 % 2], engine)
+            compare(seed, seed % 3, ("float32", "float64")[seed // 4 % 2], engine, across=seed % 2 == 1)
     print("compared", int(last) - int(first))

@@ -13,6 +13,7 @@ import theano.tensor as T
 from rewrite_support import (
     assert_close_where_finite,
     fused_function,
+    layouts_taken,
     scans_in,
     sigmoid_as_compiled,
     stabilised_function,
@@ -302,7 +303,7 @@ def graph_of(seed):
     return model, inputs, values, outputs + T.grad(cost, wrt, disconnected_inputs="ignore")
 
 
-def compare(seed, native):
+def compare(seed, native, layout=None):
     """Assert that the scans are gone, and stock's finite numbers; return the share of those that are."""
     options = {"no_default_updates": True}
     with theano.change_flags(floatX="float64"), np.errstate(all="ignore"), sigmoid_as_compiled():
@@ -312,7 +313,9 @@ def compare(seed, native):
         optimizer = theano.gof.Query(include=tags, exclude=["fusion"])
         function = fused_function(inputs, outputs, native, optimizer, **options)
         assert not scans_in(function), mklrnn.explain(function)
-        results = function(*values)
+        with layouts_taken(layout) as taken:
+            results = function(*values)
+        assert layout is None or layout in taken
         try:
             expected = stabilised_function(inputs, outputs, whole=False, **options)(*values)
             assert_close_where_finite(results, expected, "float64")
@@ -330,7 +333,7 @@ if __name__ == "__main__":
     shares = []
     for seed in range(*map(int, sys.argv[1:])):
         try:
-            shares.append(compare(seed, native=seed % 25 == 0))
+            shares.append(compare(seed, seed % 25 == 0, "across" if seed % 50 == 0 else None))
         except Exception as error:
             print(seed, type(error).__name__, " ".join(str(error).split())[:300], flush=True)
     print(f"{len(shares)} agree; {np.mean(shares):.0%} of stock's results are finite throughout")

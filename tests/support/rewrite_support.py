@@ -10,7 +10,8 @@ import theano.tensor as T
 from theano.scan_module.scan_op import Scan
 
 import mklrnn
-from mklrnn.kernel import binder
+from mklrnn.kernel import binder, variants
+from mklrnn.kernel.lower.estimates import Estimates
 
 TOLERANCE = {"float32": 1e-4, "float64": 1e-9}
 PLAIN = theano.Mode(linker="py", optimizer=None).excluding("mklrnn")
@@ -32,15 +33,23 @@ def theano_ops_in_python():
 
 
 @contextlib.contextmanager
-def runs_taken():
-    """Gives a list with an entry for each plan that a cell's call makes: whether it goes in runs."""
+def layouts_taken(preferred=None):
+    """Gives a list with an entry for each plan that a cell's call makes: "runs", "across" if the vectors of a
+    kernel lie across tokens, or else "along". One that is `preferred` is taken even where it does not pay."""
     taken, make_plan = [], binder.make_plan
 
-    def record(program, *arguments, **options):
-        taken.append(program.strategy.in_runs)
-        return make_plan(program, *arguments, **options)
+    def record(program, inputs, kernels, *others):
+        is_across = any(kernel.is_across_tokens for kernel, _ in kernels)
+        taken.append("runs" if program.strategy.in_runs else "across" if is_across else "along")
+        return make_plan(program, inputs, kernels, *others)
 
-    with mock.patch.object(binder, "make_plan", record):
+    with mock.patch.object(binder, "make_plan", record), contextlib.ExitStack() as stack:
+        if preferred == "runs":
+            stack.enter_context(mock.patch.object(variants, "_MANY_STEPS", 0))
+        elif preferred:
+            stack.enter_context(
+                mock.patch.object(Estimates, "is_faster_across", return_value=preferred == "across")
+            )
         yield taken
 
 

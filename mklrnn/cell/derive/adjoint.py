@@ -4,31 +4,40 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 
 from ..denormals import saturates
 from ..ir import nodes
-from ..ir.description import Cell, Output, State, final, outer, per_token
+from ..ir.description import Cell, Output, State, final, outer, per_token, write
 from ..ir.nodes import Block, Node, Operand
 from ..ir.windows import Window
+from ..ir.sizes import BATCH
+from ..passes.in_place import scatter_sums, writes_of
 from ..primitives import is_pointwise, primitive
 from ..primitives.pointwise import POINTWISE
 from .chain import Chain, Contribution, total
-from .saving import choose_saved
+from .saving import choose_saved, undone_states
 
 
 @dataclass(frozen=True)
 class Adjoint:
     """`cell.outputs[i]` is a term of the gradient for the forward operand `targets[i]`.
 
-    `cell` reads forward operands, the output gradients, and `saved`: each of its operands holds a forward
-    value at every token.
+    `cell` reads forward operands, the output gradients, and what the forward cell has to keep: each operand
+    of `saved` holds a value at every token, and each of `last` the last value of a state.
     """
 
     cell: Cell
     targets: tuple[Operand, ...]
     saved: Mapping[Node, Operand]
+    last: Mapping[Node, Operand]
+
+    @property
+    def kept(self) -> dict[Operand, Output]:
+        """The output of the forward cell for each of those operands."""
+        saved = {operand: write(operand, node) for node, operand in self.saved.items()}
+        return saved | {operand: final(operand, node) for node, operand in self.last.items()}
 
 
 class _Sweep:
@@ -155,28 +164,52 @@ def differentiate(
         keys=cell.keys,
         vanishes=saturates(cell),
     )
-    backward, saved = _read_saved_values(cell, backward.producing(backward.outputs), known or {})
-    return Adjoint(backward, tuple(operand for operand, _ in terms), saved)
+    backward = scatter_sums(backward.producing(backward.outputs))
+    backward, saved, last = _with_forward_values(cell, backward, known or {})
+    return Adjoint(backward, tuple(operand for operand, _ in terms), saved, last)
 
 
-def _read_saved_values(
+def _with_forward_values(
     forward: Cell, backward: Cell, known: Mapping[Node, Operand]
-) -> tuple[Cell, dict[Node, Operand]]:
+) -> tuple[Cell, dict[Node, Operand], dict[Node, Operand]]:
     """Make `backward` load or recompute the forward values that it mentions."""
     inside = set(forward.nodes)
     mentioned = inside.intersection(nodes.walk(backward.roots, inside))
     prefix = forward.fresh_prefix("saved_")
-    saved = {
-        node: known.get(node) or per_token(f"{prefix}{i}", node.shape, forward.schedule, node.dtype)
-        for i, node in enumerate(choose_saved(forward, mentioned, known))
-    }
+    saved: dict[Node, Operand] = {}
 
-    def load(node: Node, args: list[Node]) -> Node:
-        if node in saved:
-            return nodes.read(saved[node], node.shape)
+    def load(node: Node) -> Node:
+        name = f"{prefix}{len(saved)}"
+        saved.setdefault(node, known.get(node) or per_token(name, node.shape, forward.schedule, node.dtype))
+        return nodes.read(saved[node], node.shape)
+
+    found = {node: load(node) for node in choose_saved(forward, mentioned, known)}
+    needed, undoing, last = set(nodes.walk(backward.roots, found)), [], {}
+    for s in undone_states(forward, known):
+        if not needed.isdisjoint([s.node, *writes_of(s)]):
+            axes, shape = "b" + "c" * s.node.rank, (BATCH, *s.node.shape)
+            last[s.node] = Operand(f"{prefix}last {s.node.detail}", axes, shape, s.node.dtype)
+            versions = _undone(s, value := nodes.state(last[s.node].name, s.node.shape, s.node.dtype), load)
+            undoing.append(State(value, last[s.node], versions[s.node]))
+            found |= versions
+
+    def make(node: Node, args: list[Node]) -> Node:
+        if node in found:
+            return found[node]
         if s := forward.state_of.get(node):
             return nodes.shifted(saved[s.update], s.initial, forward.previous * s.lag, node.shape)
         return node.with_args(args)
 
-    backward = backward.mapped(nodes.rebuild(backward.roots, load, saved))
-    return backward, {node: operand for node, operand in saved.items() if operand in backward.operands}
+    backward = backward.mapped(nodes.rebuild(backward.roots, make, found))
+    backward = replace(backward, states=(*backward.states, *undoing))
+    return backward, {node: operand for node, operand in saved.items() if operand in backward.operands}, last
+
+
+def _undone(state: State, update: Node, load: Callable[[Node], Node]) -> dict[Node, Node]:
+    """Each version of a state within a step, from its `update` and the rows that each write replaced."""
+    versions = {}
+    for scatter in reversed(writes_of(state)):
+        (before, index, _), axis = scatter.args, scatter.detail
+        update = versions[scatter] = nodes.reshape(update, scatter.shape)
+        update = nodes.scatter(update, load(index), load(nodes.take(before, index, axis)), axis)
+    return versions | {state.node: nodes.reshape(update, state.node.shape)}

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable
 
-from ..ir.description import Cell
-from ..ir.nodes import Node, descendants, walk
+from ..ir.description import Cell, State
+from ..ir.nodes import Node, descendants, unreshaped, walk
+from ..passes.in_place import writes_of
+from ..primitives.routines import Take
 from ..primitives import is_costly, is_pointwise, primitive
 from ..primitives.reductions import MAX
 
@@ -17,11 +19,16 @@ def choose_saved(cell: Cell, wanted: Collection[Node], known: Iterable[Node]) ->
     that keeps no more arrays alive than saving them would.
     """
     kept = dict.fromkeys(known)
-    kept.update((s.update, None) for s in cell.states if s.node in wanted)
+    undone = {version for s in undone_states(cell, kept) for version in (s.node, *writes_of(s))}
+    kept.update((s.update, None) for s in cell.states if s.node in wanted and s.node not in undone)
     bulky = _bulky(cell)
     needs: dict[Node, list[Node]] = {}  # what must be kept in order to have each node
 
     def needed_for(node: Node) -> list[Node]:
+        if node in undone:
+            return []
+        if isinstance(primitive(node), Take) and unreshaped(node.args[0]) in undone:
+            return [node]
         if state := cell.state_of.get(node):
             return [state.update]
         if node.operand:
@@ -44,6 +51,11 @@ def choose_saved(cell: Cell, wanted: Collection[Node], known: Iterable[Node]) ->
     # An input is at hand anyway, unless it is the history of a state.
     updates = {s.update for s in cell.states}
     return [node for node in kept if not node.operand or node in updates]
+
+
+def undone_states(cell: Cell, known: Collection[Node]) -> list[State]:
+    """Those that change in a few places. Their history is not saved, but found again from their last value."""
+    return [s for s in cell.states if writes_of(s) and s.update not in known]
 
 
 def _bulky(cell: Cell) -> set[Node]:

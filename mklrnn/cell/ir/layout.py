@@ -125,6 +125,16 @@ class Layout:
             found |= new
         return found
 
+    def settled_by(self, arguments: Mapping[int, Any]) -> dict[Unknown, int]:
+        """The unknowns that follow from the arguments at some positions."""
+        sizes = {
+            size: int(arguments[i]) for i, size in enumerate(self.given, len(self.arrays)) if i in arguments
+        }
+        for i, array in enumerate(self.arrays):
+            lengths = zip(array.shape, arguments[i].shape, strict=True) if i in arguments else ()
+            sizes.update(filter(None, (solve(size, length) for size, length in lengths)))
+        return self.implied(sizes)
+
     def bind_arrays(self, arguments: Sequence[Any], real: str) -> dict[Unknown, int]:
         """`bind` for NumPy arguments, whose ranks and dtypes nobody has checked if `trust_input` is set."""
         for array, value, expected in zip(self.arrays, arguments, self.dtypes(real), strict=False):

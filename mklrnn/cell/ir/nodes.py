@@ -400,10 +400,15 @@ def take(x: Node, index: Node, axis: int) -> Node:
     return Node("take", (x, cast(index, "int64")), (*index.shape, *x.shape[axis + 1 :]), axis)
 
 
-def put(values: Node, index: Node, axis: int, length: Size, op: str = "put") -> Node:
+def put(values: Node, index: Node, axis: int, length: Size) -> Node:
     """Zeros, to which `values` are added where `take` would find them. `axis` has `length` elements."""
     shape = (*index.shape[:axis], length, *values.shape[index.rank :])
-    return Node(op, (values, cast(index, "int64")), shape, axis)
+    return Node("put", (values, cast(index, "int64")), shape, axis)
+
+
+def scatter(x: Node, index: Node, values: Node, axis: int, adds: bool = False) -> Node:
+    """`x` with `values` where `take` would find them, or with `values` added there."""
+    return Node("scatter_add" if adds else "scatter", (x, cast(index, "int64"), values), x.shape, axis)
 
 
 def cumsum(x: Node, axis: int, backwards: bool = False) -> Node:

@@ -73,6 +73,8 @@ class Primitive:
     spans_indices = False
     # The result is zeros with its arguments added at some places.
     scatters = False
+    # The result is its first argument with a few elements changed, so it may take that one's memory.
+    may_overwrite = False
     # As a flat row, the result is the sum of its arguments.
     sums_rows = False
     # It is the row 0, 1, 2 and so on, which a kernel makes up from the indices of its loops.

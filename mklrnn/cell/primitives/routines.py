@@ -1,13 +1,14 @@
 """The primitives whose code is a function of runtime/routines.h, which has their name.
 
-op       args           detail
-take     x, index       the axis of x that is indexed; see `nodes.take`. A bad index is an IndexError
-put      values, index  the same; see `nodes.put`
-replace  values, index  as put, but of the values for one place the last one wins
-cumsum   x              the axis, and whether to sum from its end
-matmul   left, right    None
-argsort  x              the first rank that is wanted; see `nodes.argsort`
-sort     x              None. Only the lowering makes it, so it has no derivative
+op           args              detail
+take         x, index          the axis of x that is indexed; see `nodes.take`. A bad index is an IndexError
+put          values, index     the same; see `nodes.put`
+scatter      x, index, values  the same; see `nodes.scatter`. Of the values for one place the last one wins
+scatter_add  x, index, values  the same, but all are added
+cumsum       x                 the axis, and whether to sum from its end
+matmul       left, right       None
+argsort      x                 the first rank that is wanted; see `nodes.argsort`
+sort         x                 None. Only the lowering makes it, so it has no derivative
 """
 
 from __future__ import annotations
@@ -100,10 +101,7 @@ class Take(Indexing):
 
 
 class Put(Indexing):
-    needs_zeros = spans_indices = True
-
-    def __init__(self, adds: bool) -> None:
-        self.scatters = adds
+    needs_zeros = spans_indices = scatters = True
 
     def cost(self, node: Node) -> Size:
         return volume(node.args[0].shape) * costs.MOVE
@@ -114,18 +112,60 @@ class Put(Indexing):
     def compute(self, reference: Reference, node: Node, *args: Array) -> Any:
         shape, places = self._places(reference, node, args[1])
         table, values = np.zeros(shape, args[0].dtype), args[0].reshape(*places[1].shape, shape[2])
-        if self.scatters:
-            np.add.at(table, places, values)
-        else:
-            table[places] = values
+        np.add.at(table, places, values)
         return table.reshape(len(args[0]), *reference.shape(node.shape))
 
     def adjoint(self, node: Node, g: Node) -> Sequence[Node | None]:
-        # As in Theano, a value that was replaced gets the gradient too.
         return [nodes.take(g, node.args[1], node.detail), None]
 
     def carried(self, node: Node, same: Same) -> list[dict[int, int]]:
         return [{own: i for i, own in self._table_axes(node).items()}, in_place(range(node.detail))]
+
+
+class Scatter(Indexing):
+    may_overwrite = True
+
+    def __init__(self, adds: bool) -> None:
+        self.adds = adds
+
+    def cost(self, node: Node) -> Size:
+        return volume(node.args[2].shape) * costs.MOVE
+
+    def sides(self, node: Node) -> tuple[Node, Node]:
+        return node, node.args[2]
+
+    def numbers(self, node: Node) -> Sequence[Node]:
+        return node.args[::2]
+
+    def fits(self, node: Node) -> Iterator[Fit]:
+        yield Fit("an indexed value", node.args[0].shape, node.shape)
+        yield from super().fits(node)
+
+    def compute(self, reference: Reference, node: Node, *args: Array) -> Any:
+        x, index, values = args
+        shape, places = self._places(reference, node, index)
+        table, values = x.copy().reshape(shape), values.reshape(*places[1].shape, shape[2])
+        if self.adds:
+            np.add.at(table, places, values)
+        else:
+            table[places] = values
+        return table.reshape(x.shape)
+
+    def adjoint(self, node: Node, g: Node) -> Sequence[Node | None]:
+        _, index, values = node.args
+        kept = g if self.adds else nodes.scatter(g, index, nodes.zeros(values.shape, g.dtype), node.detail)
+        # As in Theano, a value that a later one replaced gets the gradient too.
+        return [kept, None, nodes.take(g, index, node.detail)]
+
+    def tangent(self, node: Node, moved: Mapping[Node, Node]) -> list[Node]:
+        if moved.keys().isdisjoint(node.args):
+            return []
+        x, values = (moved.get(arg) or nodes.zeros(arg.shape, arg.dtype) for arg in self.numbers(node))
+        return [node.with_args([x, node.args[1], values])]
+
+    def carried(self, node: Node, same: Same) -> list[dict[int, int]]:
+        axes = self._table_axes(node)
+        return [in_place(list(axes)), in_place(range(node.detail)), {own: i for i, own in axes.items()}]
 
 
 class Cumsum(Routine):
@@ -229,8 +269,9 @@ class Sort(Routine):
 
 ROUTINES: dict[str, Routine] = {
     "take": Take(),
-    "put": Put(adds=True),
-    "replace": Put(adds=False),
+    "put": Put(),
+    "scatter": Scatter(adds=False),
+    "scatter_add": Scatter(adds=True),
     "cumsum": Cumsum(),
     "matmul": Matmul(),
     "argsort": Argsort(),

@@ -20,7 +20,7 @@ class Phase(enum.IntEnum):
 
 
 class Lifetime(enum.IntFlag):
-    UNTIL_NEXT_STEP, WHOLE_CHUNK = 1, 2
+    UNTIL_NEXT_STEP, WHOLE_CHUNK, IN_PLACE = 1, 2, 4
 
 
 class Role(enum.IntEnum):

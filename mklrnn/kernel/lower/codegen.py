@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ...cell.ir.sizes import Size
 from ...cell.primitives import routine
-from . import along_rows, frames
+from . import across_tokens, along_rows, frames
 from .calls import call_code
 from .expressions import block, identity
 from .nests import Nest, Start, Statement, statements_of
@@ -24,6 +24,7 @@ class KernelSource(NamedTuple):
     arguments: list[Argument]
     scratch: Size
     headers: list[str]
+    is_across_tokens: bool
 
 
 def kernel_name(index: int) -> str:
@@ -51,16 +52,20 @@ def float32_terms(program: Program) -> list[Size]:
 
 def _write_kernel(program: Program, statements: Sequence[Statement]) -> KernelSource:
     symbols = Symbols(program)
-    lines = [line for statement in statements for line in _code(statement, symbols)]
-    frame = (frames.over_a_run if program.strategy.in_runs else frames.over_tokens)(symbols, lines)
+    strategy, headers = program.strategy, [routine(x.value).header for x in statements if isinstance(x, Work)]
+    if strategy.across_tokens:
+        frame = across_tokens.write(symbols, statements)
+        headers.append("lanes.h")
+    else:
+        lines = [line for statement in statements for line in _code(statement, symbols)]
+        frame = (frames.over_a_run if strategy.in_runs else frames.over_tokens)(symbols, lines)
     head = [f"const i64 {name} = sizes[{i}];" for i, name in enumerate(symbols.arguments.values())]
     head += [
         "[[maybe_unused]] const MathFunction math = tools.engine->math;",
         "[[maybe_unused]] const Whole<1> lanes;",
     ]
-    headers = [routine(x.value).header for x in statements if isinstance(x, Work)]
     body = head + symbols.head + frame.lines
-    return KernelSource(body, frame.targets, list(symbols.arguments), frame.scratch, headers)
+    return KernelSource(body, frame.targets, list(symbols.arguments), frame.scratch, headers, strategy.across_tokens)
 
 
 def _code(statement: Statement, symbols: Symbols) -> list[str]:

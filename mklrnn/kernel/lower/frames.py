@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ...cell.ir.dtypes import item_size
-from ...cell.ir.nodes import Node
+from ...cell.ir.nodes import Node, unreshaped
 from ...cell.ir.sizes import Size
 from .expressions import block, c_type
 from .prepare import is_computed
@@ -80,7 +80,8 @@ class _Run:
             self.before.append(f"{kind} {name}[{width}];")
             self.before.append(f"copy_numbers<{width}>({name}, {symbols.cast(target, first_row)});")
             if state:
-                self.next_states.append(f"copy_numbers<{width}>({name}, {symbols.pointers[state.update]});")
+                update = symbols.pointers[unreshaped(state.update)]
+                self.next_states.append(f"copy_numbers<{width}>({name}, {update});")
         else:
             self.step_start.append(symbols.declaration(target, own_row))
 

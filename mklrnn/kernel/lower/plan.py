@@ -18,7 +18,7 @@ from ...cell.ir.sizes import Shape, Size, Unknown, evaluate
 from ...cell.passes.products import blocks_of
 from ...cell.primitives import is_costly, routine
 from . import abi
-from .abi import NONE, Location, Phase, Role, TaskKind
+from .abi import NONE, Lifetime, Location, Phase, Role, TaskKind
 from .codegen import KernelSource
 from .prepare import access, is_stored_in_place
 from .stages import Program, Stage, StageKind, is_hoisted
@@ -146,6 +146,9 @@ class _Planner:
         first_buffer, lifetimes = len(self._inputs) + len(self._outputs), self._program.lifetimes
         self._homes = {out.values[0]: (i, 0) for i, out in self._outputs.items() if is_stored_in_place(out)}
         lags = {s.update: s.lag for s in sorted(self._cell.states, key=lambda s: s.lag) if s.lag > 1}
+        for writes in self._program.in_place:
+            self._homes |= dict.fromkeys(writes, (first_buffer + len(self._buffers), 0))
+            self._buffers.append(abi.Buffer(self._bytes(writes[0]), 0, 0))
         for node in reversed(self._cell.nodes):
             if node not in lifetimes:
                 continue
@@ -203,7 +206,10 @@ class _Planner:
 
     def _add_transfer(self, phase: Phase, kind: TaskKind, to: Location, source: Location, like: Node) -> None:
         width = self._size(like.width)
-        task = abi.Task(kind, width, costs.MOVE * width, 1, locations=self._memory.span([to, source]))
+        is_at_edge = to.storage == NONE  # so that one token of each sequence has something to do
+        task = abi.Task(
+            kind, width, 1 if is_at_edge else costs.MOVE * width, 1, locations=self._memory.span([to, source])
+        )
         task.number = self._number(like)
         self._tasks[phase].append(task)
 
@@ -233,7 +239,10 @@ class _Planner:
     def _cost(self, work: Work) -> int:
         node = work.value
         if not work.is_loop:
-            return self._size(routine(node).cost(node))
+            is_copied = routine(node).may_overwrite and self._program.lifetimes.get(node) != Lifetime.IN_PLACE
+            return self._size(routine(node).cost(node)) + (
+                self._count(node.shape) * costs.CHEAP if is_copied else 0
+            )
         is_stored = work.window is not None or node in self._program.lifetimes
         own = costs.COSTLY if work.window is None and is_costly(node) else 1
         accesses = is_stored + sum(not x.args for x in work.reads)

@@ -40,6 +40,11 @@ def is_computed(node: Node) -> bool:
     return bool(node.args) and not primitive(node).is_alias
 
 
+def is_in_memory(node: Node) -> bool:
+    """A kernel makes any other leaf up itself."""
+    return is_computed(node) or isinstance(primitive(node), Loaded)
+
+
 def is_stored_in_place(out: Output) -> bool:
     """Whether the value of `out` is written straight into its array."""
     return out.kind == "write" and out.operand.per_token
@@ -48,8 +53,7 @@ def is_stored_in_place(out: Output) -> bool:
 def is_row(node: Node) -> bool:
     """Whether `node` is in memory, with its elements side by side."""
     base, _, strides = access(node)
-    in_memory = is_computed(base) or isinstance(primitive(base), Loaded)
-    return in_memory and strides == windows.strides_of(node.shape)
+    return is_in_memory(base) and strides == windows.strides_of(node.shape)
 
 
 def drop_gradient_marks(cell: Cell) -> Cell:
@@ -81,7 +85,7 @@ def insert_copies(cell: Cell) -> Cell:
         return node if is_row(node) else Node("copy", (node,), node.shape)
 
     def own(node: Node) -> Node:
-        return node if is_computed(node) else Node("copy", (node,), node.shape)
+        return node if is_computed(nodes.unreshaped(node)) else Node("copy", (node,), node.shape)
 
     def lasting(node: Node) -> Node:
         """A copy that nothing else reads, so that it can have a ring of rows to itself."""

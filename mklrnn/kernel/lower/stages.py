@@ -18,6 +18,7 @@ from ...cell.ir.nodes import Node, descendants, walk
 from ...cell.primitives import is_pointwise
 from ...cell.verify import fits
 from .abi import Lifetime, Phase
+from .overwrites import Order, with_overwrites
 from .prepare import access, is_computed, is_stored_in_place, prepared
 from .strategy import Strategy
 from .work import Addend, Target, Work, list_work, phases_of
@@ -55,6 +56,7 @@ class Program:
     local          those that pass only between the nests of one kernel
     recurrent      those that depend on a state
     for_next_step  those that nothing but the next step reads
+    in_place       for each state that is changed in place, its writes, which all have one row of memory
     sizes          the sizes that are equal in any call that passes the checks
     """
 
@@ -67,6 +69,7 @@ class Program:
     local: frozenset[Node]
     recurrent: frozenset[Node]
     for_next_step: frozenset[Node]
+    in_place: Sequence[Sequence[Node]]
     sizes: Equalities
 
     @property
@@ -89,13 +92,25 @@ def lower(cell: Cell, real: str, strategy: Strategy = Strategy()) -> Program:  #
     cell = prepared(cell, strategy)
     phases = dict.fromkeys(cell.nodes, Phase.STEP) if strategy.in_runs else phases_of(cell)
     work, addends = list_work(cell, phases, adds_after=not strategy.in_runs)
-    stages = _stages(work, sizes)
     recurrent = frozenset(descendants(cell.nodes, (s.node for s in cell.states)))
+    order = Order(work, {}, []) if strategy.in_runs else with_overwrites(cell, work, addends)
+    stages = _stages(order, sizes)
     own, reads = _reads_of_stages(stages, recurrent)
     lifetimes = _lifetimes(cell, [*_reads_of_the_loop(cell, addends, phases), *reads], phases)
-    local = frozenset(own.difference(lifetimes))
-    for_next_step = recurrent.difference(walk(_results(cell)))
-    return Program(cell, real, strategy, stages, addends, lifetimes, local, recurrent, for_next_step, sizes)
+    lifetimes |= {write: Lifetime.IN_PLACE for writes in order.in_place for write in writes}
+    return Program(
+        cell=cell,
+        real=real,
+        strategy=strategy,
+        stages=stages,
+        addends=addends,
+        lifetimes=lifetimes,
+        local=frozenset(own.difference(lifetimes)),
+        recurrent=recurrent,
+        for_next_step=recurrent.difference(walk(_results(cell))),
+        in_place=order.in_place,
+        sizes=sizes,
+    )
 
 
 def is_hoisted(work: Work, left: Node, recurrent: frozenset[Node]) -> bool:
@@ -142,25 +157,26 @@ def _edges(reader: Work, makers: Mapping[Target, Sequence[Work]]) -> Iterator[_E
                 yield _Edge(maker, reader, reader.is_loop and is_pointwise(arg) and is_alike)
 
 
-def _slots(listed: Sequence[Work]) -> dict[Work, Slot]:
+def _slots(order: Order) -> dict[Work, Slot]:
     """All as early as can be, but pointwise values as late, so that few have to go through memory."""
     slots: dict[Work, Slot] = {}
     makers: dict[Target, list[Work]] = defaultdict(list)
     uses: dict[Work, list[_Edge]] = defaultdict(list)
-    for work in listed:
+    for work in order.work:
         slots[work] = Slot(0, StageKind.PRODUCTS if work.is_product else StageKind.KERNEL)
-        for edge in _edges(work, makers):
+        waits = [_Edge(reader, work, can_fuse=False) for reader in order.waits_for.get(work, ())]
+        for edge in (*_edges(work, makers), *waits):
             slots[work] = max(slots[work], edge.earliest_for_reader(slots[edge.maker]))
             uses[edge.maker].append(edge)
         makers[work.target].append(work)
-    for work in reversed(listed):
+    for work in reversed(order.work):
         if work.window is None and work.is_loop and uses[work]:
             slots[work] = min(edge.latest_for_maker(slots[work], slots[edge.reader]) for edge in uses[work])
     return slots
 
 
-def _stages(listed: Sequence[Work], sizes: Equalities) -> list[Stage]:
-    slots = _slots(listed)
+def _stages(order: Order, sizes: Equalities) -> list[Stage]:
+    slots = _slots(order)
 
     def group_of(work: Work) -> object:
         if work.is_loop:
@@ -168,7 +184,7 @@ def _stages(listed: Sequence[Work], sizes: Equalities) -> list[Stage]:
         return "products" if work.is_product else work
 
     stages: dict[tuple[Phase, int, StageKind], dict[object, list[Work]]] = defaultdict(dict)
-    for work in sorted(listed, key=lambda work: (work.phase, slots[work])):
+    for work in sorted(order.work, key=lambda work: (work.phase, slots[work])):
         groups = stages[work.phase, slots[work].round, slots[work].kind]
         groups.setdefault(group_of(work), []).append(work)
     return [Stage(phase, kind, list(groups.values())) for (phase, _, kind), groups in stages.items()]
@@ -217,7 +233,7 @@ def _lifetimes(cell: Cell, reads: Sequence[_Read], phases: Mapping[Node, Phase])
     for value, phase in reads:
         node, lifetime = access(value).base, Lifetime(0)
         if state := cell.state_of.get(node):
-            node, lifetime = state.update, Lifetime.UNTIL_NEXT_STEP
+            node, lifetime = access(state.update).base, Lifetime.UNTIL_NEXT_STEP
         if (phase, phases[node]) != (Phase.STEP, Phase.STEP):
             lifetime |= Lifetime.WHOLE_CHUNK
         if is_computed(node):

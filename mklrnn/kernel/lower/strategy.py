@@ -10,6 +10,9 @@ from ...cell.ir.sizes import Size
 class Strategy(NamedTuple):
     # Floats are added up in float64. That is slower, so it is only for sums that are long.
     wide_sums: bool = False
+    # A vector holds one element of several tokens, and not several of one; see `across_tokens`. The stages
+    # are the same either way, so each kernel can be taken from one program or from the other.
+    across_tokens: bool = False
     # These sizes are compiled in. Any other is an argument, so that one library serves all its values.
     literal_sizes: tuple[tuple[Size, int], ...] = ()
     # Loops are unrolled, so that small values can be registers.

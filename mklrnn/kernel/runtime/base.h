@@ -106,6 +106,8 @@ struct Tools {
   i64 steps;          // of a run: those that it took, if `until` ended them
   i64 threads;        // that the kernel may ask for; 1 if its tokens are shared among threads
   Workers* workers;
+  // If a kernel gets several steps at once, how many tokens each has. Otherwise none depends on another.
+  const i64* tokens_of_steps;
 };
 
 // A cell's generated code. rows[location * count + r] is where row r of a location starts. A kernel for

@@ -1,4 +1,4 @@
-// What a cell's generated code is written in; see kernel/lower/nests.py.
+// What a cell's generated code is written in; see kernel/lower/along_rows.py.
 #pragma once
 #include "functions.h"
 #include "routines.h"
@@ -8,6 +8,8 @@ namespace mklrnn {
 
 // A row is worked on in blocks of this many columns, whose temporaries stay in the first-level cache.
 constexpr i64 kBlock = 256;
+
+MKLRNN_EXPORT int mklrnn_vector_bytes() { return kVectorBytes; }
 
 template <class T>
 MKLRNN_INLINE void fill(T* row, i64 width, T value) {
@@ -24,8 +26,7 @@ constexpr int kCopiedLanes = kWidth <= 8 ? 1 : kMaxLanes<T>;
 template <int kWidth, class T>
 MKLRNN_INLINE void fill_numbers(T* row, T value) {
   constexpr int N = kCopiedLanes<kWidth, T>;
-  unrolled_lanes<N>(
-      kWidth, MKLRNN_BODY { store(row + j, filled<Vector<T, N>>(value), lanes); });
+  unrolled_lanes<N>(kWidth, MKLRNN_BODY { store(row + j, filled<Vector<T, N>>(value), lanes); });
 }
 
 template <int kWidth, class T>

@@ -28,12 +28,8 @@ MKLRNN_INLINE bool is_few(i64 width) { return __builtin_constant_p(width) ? widt
 
 template <class T>
 MKLRNN_INLINE void copy_row(T* to, const T* from, i64 width) {
-  if (is_few(width))
-    unrolled_lanes<1>(
-        width, MKLRNN_BODY { store(to + j, load(from + j, lanes), lanes); });
-  else
-    for_lanes<kMaxLanes<T>>(
-        width, MKLRNN_BODY { store(to + j, load(from + j, lanes), lanes); });
+  if (is_few(width)) unrolled_lanes<1>(width, MKLRNN_BODY { store(to + j, load(from + j, lanes), lanes); });
+  else for_lanes<kMaxLanes<T>>(width, MKLRNN_BODY { store(to + j, load(from + j, lanes), lanes); });
 }
 
 template <class T>
@@ -41,13 +37,6 @@ MKLRNN_INLINE void take(T* values, const T* table, const i64* index, i64 outer, 
                         i64 inner, Tools& tools) {
   for_indices(index, outer, length, count, inner, tools,
               [=](i64 there, i64 here) { copy_row(values + here, table + there, inner); });
-}
-
-template <class T>
-void replace(T* table, const T* values, const i64* index, i64 outer, i64 length, i64 count, i64 inner,
-             Tools& tools) {
-  for_indices(index, outer, length, count, inner, tools,
-              [=](i64 there, i64 here) { copy_row(table + there, values + here, inner); });
 }
 
 // The table may be of a wider type.
@@ -58,12 +47,25 @@ MKLRNN_INLINE void put(Sum* table, const T* values, const i64* index, i64 outer,
     Sum* const to = table + there;
     const T* const from = values + here;
     if (is_few(inner))
-      unrolled_lanes<1>(
-          inner, MKLRNN_BODY { add_to(to + j, load(from + j, lanes), lanes); });
-    else
-      for_lanes<kMaxLanes<T>>(
-          inner, MKLRNN_BODY { add_to(to + j, load(from + j, lanes), lanes); });
+      unrolled_lanes<1>(inner, MKLRNN_BODY { add_to(to + j, load(from + j, lanes), lanes); });
+    else for_lanes<kMaxLanes<T>>(inner, MKLRNN_BODY { add_to(to + j, load(from + j, lanes), lanes); });
   });
+}
+
+// In these two, `table` may be `old` itself.
+template <class T>
+MKLRNN_INLINE void scatter(T* table, const T* old, const i64* index, const T* values, i64 outer, i64 length,
+                           i64 count, i64 inner, Tools& tools) {
+  if (table != old) copy_row(table, old, outer * length * inner);
+  for_indices(index, outer, length, count, inner, tools,
+              [=](i64 there, i64 here) { copy_row(table + there, values + here, inner); });
+}
+
+template <class T>
+MKLRNN_INLINE void scatter_add(T* table, const T* old, const i64* index, const T* values, i64 outer,
+                               i64 length, i64 count, i64 inner, Tools& tools) {
+  if (table != old) copy_row(table, old, outer * length * inner);
+  put(table, values, index, outer, length, count, inner, tools);
 }
 
 template <class T>

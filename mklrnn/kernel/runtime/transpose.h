@@ -15,11 +15,11 @@ MKLRNN_INLINE V interleaved(V a, V b, std::integer_sequence<int, kLane...>) {
 }
 
 // Each round moves one bit of the row's number into the lane's.
-template <int N>
-MKLRNN_INLINE void transpose_square(Vector<real, N> (&rows)[N]) {
+template <class V, int N>
+MKLRNN_INLINE void transpose_square(V (&rows)[N]) {
   MKLRNN_UNROLL
   for (int round = 1; round < N; round *= 2) {
-    Vector<real, N> next[N];
+    V next[N];
     MKLRNN_UNROLL
     for (int i = 0; i < N / 2; ++i) {
       next[2 * i] = interleaved<0>(rows[i], rows[i + N / 2], std::make_integer_sequence<int, N>{});
@@ -45,7 +45,7 @@ MKLRNN_INLINE void transpose_part(real* to, i64 stride, Range rows, Range column
       Vector<real, N> square[N];
       MKLRNN_UNROLL
       for (int n = 0; n < N; ++n) square[n] = load(from[n] + k, Whole<N>{});
-      transpose_square<N>(square);
+      transpose_square(square);
       MKLRNN_UNROLL
       for (int n = 0; n < N; ++n) store(to + (k + n) * stride + i, square[n], Whole<N>{});
     }

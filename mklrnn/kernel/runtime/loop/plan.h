@@ -65,8 +65,10 @@ struct Task {
 // work on which the state does not depend after them, for all the chunk's tokens at once.
 enum Phase { kBefore, kStep, kAfter, kNoSteps, kPhases };
 
-// Bits that say how long a buffer's rows must last. With neither, a step overwrites the previous one.
-enum Lifetime : i64 { kUntilNextStep = 1, kWholeChunk = 2, kLifetimes = 4 };
+// Bits that say how long a buffer's rows must last. With none, a step overwrites the previous one. In place,
+// it does so too, but reads it first.
+enum Lifetime : i64 { kUntilNextStep = 1, kWholeChunk = 2, kInPlace = 4 };
+constexpr i64 kLifetimes = 4;  // that the first two make
 
 struct Buffer {
   i64 bytes, lifetime;

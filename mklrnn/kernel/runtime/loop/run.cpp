@@ -100,7 +100,7 @@ Status run(const Call& call) {
   measure_and_place(workspace->buffers, [&](Arena& arena) {
     shared.zeros = arena.take(plan.widest);
     for (TaskArguments& own : shared.arguments)
-      own = {.rows = arena.take<char*>(needs.rows * tuning.capacity),
+      own = {.rows = arena.take<char*>(needs.rows * tuning.capacity + kIndexLanes),
              .sums = arena.take<Sum>(needs.locations),
              .factors = arena.take<Factor>(needs.locations),
              .matrices = arena.take<Matrix>(needs.locations),

@@ -17,7 +17,7 @@ class RunReader {
   // Writes the first two tokens of the next run, and returns its steps. period_of(storage) is that of a ring,
   // or 0.
   template <class Period>
-  i64 next_run(Token* tokens, Period period_of) {
+  i64 next_run(Tokens tokens, Period period_of) {
     if ((step_ += length_) == call_.steps) {
       step_ = 0;
       ++sequence_;
@@ -31,19 +31,19 @@ class RunReader {
         if (task.kind == kAddLast)
           length_ = clamp(call_.steps - call_.arrays[task.locations[0].storage].length - step_, 1, length_);
       }
-    tokens[0] = token(0);
-    tokens[1] = token(length_ > 1);
+    write_token(tokens, 0, 0);
+    write_token(tokens, 1, length_ > 1);
     return length_;
   }
 
-  // So many steps into the run. A buffer has one row, whatever its lifetime.
-  Token token(i64 steps) const {
+  // The token that is so many steps into the run. A buffer has one row, whatever its lifetime.
+  void write_token(Tokens tokens, i64 position, i64 steps) const {
     const i64 now = time(step_ + steps);
-    Token token = {sequences_[sequence_].row, {}};
-    token.indices[kTime - 1] = now > 0 ? now - 1 : kNone;
-    token.indices[kTime] = now;
-    token.indices[kTime + 1] = now + 1 < call_.steps ? now + 1 : kNone;
-    return token;
+    for (i64 column = 0; column < kTokenColumns; ++column) tokens[column][position] = 0;
+    tokens[kSequence][position] = sequences_[sequence_].row;
+    tokens[kTime - 1][position] = now > 0 ? now - 1 : kNone;
+    tokens[kTime][position] = now;
+    tokens[kTime + 1][position] = now + 1 < call_.steps ? now + 1 : kNone;
   }
 
   void end() { sequences_.size = 0; }

@@ -9,21 +9,12 @@
 #include <algorithm>
 #include <vector>
 
-#include "loop/plan.h"
+#include "loop/tokens.h"
 
 namespace mklrnn {
 
 struct Sequence {
   i64 row, length;
-};
-
-// Where a token's indices are. Its time stands between those of the tokens before and after it in time, which
-// may be kNone. Then come its key, its rows in a buffer of each Lifetime, and those of the token that was
-// visited before it.
-constexpr i64 kTime = 1, kKey = 3, kPlace = 4, kLastPlace = kPlace + kLifetimes;
-
-struct Token {
-  i64 row, indices[kLastPlace + kLifetimes];
 };
 
 class Schedule {
@@ -55,8 +46,10 @@ class Schedule {
   i64 direction() const { return direction_; }
   i64 longest() const { return sequences.empty() ? 0 : sequences[0].length; }
 
+  bool has_holes() const { return kind_ == kMask; }
+  bool has_keys() const { return keys_.data; }
+
   i64 key(i64 time, i64 row) const {
-    if (!keys_.data) return 0;
     return *reinterpret_cast<const i64*>(keys_.data + time * keys_.strides[0] + row * keys_.strides[1]);
   }
 
@@ -135,21 +128,28 @@ class ChunkReader {
   ChunkReader(const Schedule& schedule, Span<const Sequence> sequences, i64 rows, i64 capacity)
       : schedule_(schedule),
         sequences_(sequences),
-        cursors_(sequences.size),
+        stride_(round_up(sequences.size, kIndexLanes)),
+        cursors_(kCursorColumns * stride_),
         rows_(rows),
-        capacity_(capacity) {}
+        capacity_(capacity) {
+    for (i64 slot = 0; slot < sequences.size; ++slot) {
+      cursor(kRow)[slot] = sequences[slot].row;
+      cursor(kLength)[slot] = sequences[slot].length;
+      cursor(kLastTime)[slot] = kNone;
+      if (sequences[slot].length) cursor(kNextTime)[slot] = schedule.following(sequences[slot], kNone);
+    }
+  }
 
   // Fills `tokens` with the next steps, one after another, and `live` with the size of each. Returns their
   // sum.
-  i64 next_chunk(Token* tokens, std::vector<i64>& live) {
+  i64 next_chunk(Tokens tokens, std::vector<i64>& live) {
     i64 count = 0;
     for (live.clear();; ++step_) {
       while (sequences_.size && sequences_[sequences_.size - 1].length <= step_) --sequences_.size;
       if (!sequences_.size || count + sequences_.size > capacity_) break;
-      for (i64 slot = 0; slot < sequences_.size; ++slot, ++count) {
-        advance(slot, count, tokens[count]);
-      }
+      advance(tokens.part({count, sequences_.size}), count);
       live.push_back(sequences_.size);
+      count += sequences_.size;
     }
     ++chunk_;
     return count;
@@ -158,40 +158,49 @@ class ChunkReader {
   void end() { sequences_.size = 0; }
 
  private:
-  // Of the token that a sequence visited last.
-  struct Cursor {
-    i64 time = kNone, next_time = kNone, place = 0;
-  };
+  // What is kept of the sequence in each slot.
+  enum CursorColumn { kRow, kLength, kLastTime, kNextTime, kLastChunkPlace, kCursorColumns };
 
-  // Writes the next token of the sequence in `slot`, which is the chunk's token number `position`.
-  MKLRNN_INLINE void advance(i64 slot, i64 position, Token& token) {
-    const Sequence& sequence = sequences_[slot];
-    const Cursor last = cursors_[slot];
-    const i64 time = step_ ? last.next_time : schedule_.following(sequence, kNone);
-    const i64 next_time = step_ + 1 < sequence.length ? schedule_.following(sequence, time) : kNone;
-    const bool forwards = schedule_.direction() > 0;
+  i64* cursor(CursorColumn column) { return cursors_.data() + column * stride_; }
+
+  // Writes the tokens of a step, of which the first is the chunk's token number `position`.
+  MKLRNN_INLINE void advance(Tokens step, i64 position) {
+    const i64 direction = schedule_.direction();
     // A buffer that the next step reads has two halves, which steps or chunks take in turn.
-    const i64 half = step_ % 2;
-    const i64 place = position + chunk_ % 2 * capacity_;
-    cursors_[slot] = {time, next_time, place};
-
-    token.row = sequence.row;
-    token.indices[kTime - 1] = forwards ? last.time : next_time;
-    token.indices[kTime] = time;
-    token.indices[kTime + 1] = forwards ? next_time : last.time;
-    token.indices[kKey] = schedule_.key(time, sequence.row);
-    token.indices[kPlace] = slot;
-    token.indices[kPlace + kUntilNextStep] = slot + half * rows_;
-    token.indices[kPlace + kWholeChunk] = position;
-    token.indices[kPlace + kWholeChunk + kUntilNextStep] = place;
-    token.indices[kLastPlace] = token.indices[kLastPlace + kWholeChunk] = 0;  // such rows are gone
-    token.indices[kLastPlace + kUntilNextStep] = slot + (1 - half) * rows_;
-    token.indices[kLastPlace + kWholeChunk + kUntilNextStep] = last.place;
+    const i64 half = step_ % 2 * rows_, chunk_half = chunk_ % 2 * capacity_;
+    for (i64 j = 0; j < step.size; j += kIndexLanes) {
+      const auto write = [&](i64 column, Indices indices) { store_indices(step[column] + j, indices); };
+      const Indices slot = counting_from<Indices>(j), time = load_indices(cursor(kNextTime) + j);
+      const auto goes_on = step_ + 1 < load_indices(cursor(kLength) + j);
+      const Indices next = goes_on ? time + direction : filled<Indices>(kNone);
+      write(kSequence, load_indices(cursor(kRow) + j));
+      write(kTime - direction, load_indices(cursor(kLastTime) + j));
+      write(kTime, time);
+      write(kTime + direction, next);
+      write(kPlace, slot);
+      write(kPlace + kUntilNextStep, slot + half);
+      write(kPlace + kWholeChunk, slot + position);
+      write(kPlace + kWholeChunk + kUntilNextStep, slot + (position + chunk_half));
+      write(kLastPlace + kUntilNextStep, slot + (rows_ - half));
+      write(kLastPlace + kWholeChunk + kUntilNextStep, load_indices(cursor(kLastChunkPlace) + j));
+      store_indices(cursor(kLastTime) + j, time);
+      store_indices(cursor(kNextTime) + j, next);
+      store_indices(cursor(kLastChunkPlace) + j, slot + (position + chunk_half));
+    }
+    for (i64 slot = 0; schedule_.has_holes() && slot < step.size && step_ + 1 < sequences_[slot].length;
+         ++slot) {
+      const i64 next = schedule_.following(sequences_[slot], step[kTime][slot]);
+      if (next != step[kTime][slot] + direction)
+        step[kTime + direction][slot] = cursor(kNextTime)[slot] = next;
+    }
+    for (i64 slot = 0; schedule_.has_keys() && slot < step.size; ++slot)
+      step[kKey][slot] = schedule_.key(step[kTime][slot], sequences_[slot].row);
   }
 
   const Schedule& schedule_;
   Span<const Sequence> sequences_;  // those that are still live
-  std::vector<Cursor> cursors_;
+  const i64 stride_;
+  std::vector<i64> cursors_;
   const i64 rows_, capacity_;
   i64 step_ = 0, chunk_ = 0;
 };

@@ -58,7 +58,7 @@ class alignas(kCacheLine) Shard {
         engine_(*shared.call.engine),
         tuning_(shared.tuning),
         index_(index),
-        tokens_(arena.take<Token>(tuning_.capacity)) {
+        tokens_(Tokens::in(arena, tuning_.capacity)) {
     storages_.reserve(plan_.arrays.size + plan_.buffers.size);
     for (i64 i = 0; i < plan_.arrays.size; ++i) {
       const Array& array = shared.call.arrays[i];
@@ -81,10 +81,10 @@ class alignas(kCacheLine) Shard {
       }
       const i64 rows = (buffer.lifetime & kWholeChunk ? tuning_.capacity : tuning_.rows) *
                        (buffer.lifetime & kUntilNextStep ? 2 : 1);
-      const i64 last = kLastPlace + buffer.lifetime;
-      storages_.push_back({.data = arena.take(rows, stride),
-                           .strides = {stride, 0},
-                           .indices = {last, kPlace + buffer.lifetime, last}});
+      const i64 own = kPlace + buffer.lifetime % kLifetimes;
+      const i64 last = buffer.lifetime & kUntilNextStep ? kLastPlace + buffer.lifetime : own;
+      storages_.push_back(
+          {.data = arena.take(rows, stride), .strides = {stride, 0}, .indices = {last, own, last}});
     }
   }
 
@@ -107,7 +107,7 @@ class alignas(kCacheLine) Shard {
         has_summed_ = true;
         for (LongSum& sum : long_sums_) sum.sums.count(pass.count, sum.block_tokens);
       }
-      if (pass.phase == kStep && runs_) tokens_[0] = runs_->token(steps_taken_ - 1);
+      if (pass.phase == kStep && runs_) runs_->write_token(tokens_, 0, steps_taken_ - 1);
       if (pass.phase == kStep && plan_.until.storage != kNone) stop_if_told();
     }
   }
@@ -120,9 +120,12 @@ class alignas(kCacheLine) Shard {
   struct Storage {
     char* data;
     i64 strides[2];  // an array's; a buffer has only the first
-    i64 indices[3];  // which of a token's goes with the first stride, for a step of -1, 0 and 1
+    i64 indices[3];  // the column of the tokens that goes with the first stride, for a step of -1, 0 and 1
     i64 period = 0;  // the steps that a ring holds. Its strides are those of the time and of the token's slot
   };
+
+  // Unsigned, since the lanes beyond the last token hold anything.
+  using Addresses = Vector<uint64, kIndexLanes>;
 
   // An output that a great many tokens add to.
   struct LongSum {
@@ -130,14 +133,13 @@ class alignas(kCacheLine) Shard {
     i64 block_tokens;
   };
 
-  using Tokens = Span<const Token>;
-
   // All the tasks of a phase, for some tokens.
   struct Pass {
     Phase phase;
     Tokens tokens;
     i64 count;  // of the tokens that it stands for, which for a run are more than it lists
     bool backwards;
+    const i64* tokens_of_steps = nullptr;  // if it has several steps
   };
 
   void sum_in_blocks_if_long(i64 array, Arena& arena) {
@@ -171,37 +173,38 @@ class alignas(kCacheLine) Shard {
   bool list_steps() {
     const i64 count = reader_->next_chunk(tokens_, live_);
     if (!count) return false;
-    passes_.push_back({kBefore, {tokens_, count}, count, false});
+    const Tokens chunk = tokens_.part({0, count});
+    passes_.push_back({kBefore, chunk, count, false});
     if (tuning_.steps_at_once) {
-      passes_.push_back({kStep, {tokens_, count}, count, false});
+      passes_.push_back({kStep, chunk, count, false, live_.data()});
     } else {
-      const Token* step = tokens_;
+      i64 first = 0;
       for (const i64 rows : live_) {
         backwards_ = !backwards_;
-        passes_.push_back({kStep, {step, rows}, rows, backwards_});
-        step += rows;
+        passes_.push_back({kStep, chunk.part({first, rows}), rows, backwards_});
+        first += rows;
       }
     }
-    passes_.push_back({kAfter, {tokens_, count}, count, false});
+    passes_.push_back({kAfter, chunk, count, false});
     return true;
   }
 
   bool list_run() {
     const auto period_of = [&](i64 storage) { return storage == kNone ? 0 : storages_[storage].period; };
     if (!(steps_taken_ = runs_->next_run(tokens_, period_of))) return false;
-    passes_.push_back({kStep, {tokens_, 2}, steps_taken_, false});
-    passes_.push_back({kAfter, {tokens_, 1}, steps_taken_, false});
+    passes_.push_back({kStep, tokens_.part({0, 2}), steps_taken_, false});
+    passes_.push_back({kAfter, tokens_.part({0, 1}), steps_taken_, false});
     return true;
   }
 
   // Such a plan has one token in each chunk, or runs that end by themselves.
   void stop_if_told() {
-    char* row;
-    TaskArguments arguments = {&row, nullptr, nullptr, nullptr, nullptr};
-    locate(plan_.until, 0, {tokens_, 1}, arguments);
-    if (shared_.control.stopped() || !*row) return;
-    shared_.call.outcome->steps = tokens_->indices[kTime] + 1;
-    tokens_->indices[kTime + 1] = kNone;
+    char* rows[kIndexLanes];
+    TaskArguments arguments = {rows, nullptr, nullptr, nullptr, nullptr};
+    locate(plan_.until, 0, tokens_.part({0, 1}), arguments);
+    if (shared_.control.stopped() || !*rows[0]) return;
+    shared_.call.outcome->steps = tokens_[kTime][0] + 1;
+    tokens_[kTime + 1][0] = kNone;
     if (runs_) runs_->end();
     else reader_->end();
   }
@@ -218,12 +221,15 @@ class alignas(kCacheLine) Shard {
   void finish_group(Team& team) {
     i64 empty = 0;
     for (const Sequence& sequence : sequences_) {
-      if (!sequence.length) tokens_[empty++] = {sequence.row, {}};
+      if (!sequence.length) {
+        tokens_[kSequence][empty] = sequence.row;
+        tokens_[kTime][empty++] = 0;
+      }
       for (i64 i = 0; i < plan_.arrays.size; ++i)
         if (plan_.arrays[i].role == kTokenOutput)
           shared_.schedule.clear_skipped(sequence, shared_.call.arrays[i], plan_.arrays[i].row_bytes);
     }
-    if (empty) passes_.push_back({kNoSteps, {tokens_, empty}, empty, false});
+    if (empty) passes_.push_back({kNoSteps, tokens_.part({0, empty}), empty, false});
     reader_.reset();
     runs_.reset();
     group_ += tuning_.shards;
@@ -232,23 +238,21 @@ class alignas(kCacheLine) Shard {
 
   void run_task(Team& team, const Task& task, const Pass& pass) {
     const i64 next = kTime + shared_.schedule.direction();
-    if (task.for_next_step && pass.tokens[0].indices[next] == kNone)
-      return;  // the longest sequence ends here
+    if (task.for_next_step && pass.tokens[next][0] == kNone) return;  // the longest sequence ends here
     const i64 cost = cost_of(task, pass.count);
     const Cut cut = tuning_.cut(task, pass.phase);
-    const auto run_part = [this, &task, &team, tokens = pass.tokens, backwards = pass.backwards, cut](
-                              i64 part, i64 thread) {
+    const auto run_part = [this, &task, &team, pass, cut](i64 part, i64 thread) {
+      const Tokens tokens = pass.tokens;
       const TaskArguments& arguments = shared_.arguments[thread];
       std::optional<FloatMode> mode;
       if (task.flushes && thread != team.leader()) mode.emplace(FloatMode::kFlushDenormals);
       if (task.kind == kKernel)
-        return run_kernel(task, tokens, share(tokens.size, part, cut.rows), cut.rows == 1 ? &team : nullptr,
-                          arguments);
+        return run_kernel(task, tokens.part(share(tokens.size, part, cut.rows)), pass.tokens_of_steps,
+                          cut.rows == 1 ? &team : nullptr, arguments);
       const i64 row_part = cut.rows > 1 ? part / cut.columns : 0, column_part = part - row_part * cut.columns;
       if (task.kind == kMultiply) {
         const Range rows = share(tokens.size, row_part, cut.rows);
-        if (rows.size)
-          multiply(task, {&tokens[rows.first], rows.size}, column_part, cut.columns, backwards, arguments);
+        if (rows.size) multiply(task, tokens.part(rows), column_part, cut.columns, pass.backwards, arguments);
         return;
       }
       const Range columns = tuning_.columns(task.width, column_part, cut.columns);
@@ -278,10 +282,10 @@ class alignas(kCacheLine) Shard {
     if (count) engine_.multiply({arguments.sums, count}, tokens.size * task.repeats, backwards);
   }
 
-  void run_kernel(const Task& task, Tokens tokens, Range rows, Team* idle, TaskArguments arguments) {
+  void run_kernel(const Task& task, Tokens tokens, const i64* tokens_of_steps, Team* idle,
+                  TaskArguments arguments) {
     const Rows table = arguments.rows;
-    for (const Location& location : task.locations)
-      locate(location, 0, {tokens.items + rows.first, rows.size}, arguments);
+    for (const Location& location : task.locations) locate(location, 0, tokens, arguments);
     KernelWorkers workers(idle, shared_.control);
     Tools tools = {.engine = &engine_,
                    .scratch = arguments.scratch,
@@ -290,8 +294,9 @@ class alignas(kCacheLine) Shard {
                    .length = 0,
                    .steps = steps_taken_,
                    .threads = idle ? tuning_.team : 1,
-                   .workers = &workers};
-    task.kernel(table, runs_ ? steps_taken_ : rows.size, task.sizes.items, tools);
+                   .workers = &workers,
+                   .tokens_of_steps = tokens_of_steps};
+    task.kernel(table, runs_ ? steps_taken_ : tokens.size, task.sizes.items, tools);
     if (runs_) steps_taken_ = tools.steps;
     if (tools.status == kDone) return;
     __atomic_store_n(&shared_.call.outcome->index, tools.index, __ATOMIC_RELAXED);
@@ -336,8 +341,8 @@ class alignas(kCacheLine) Shard {
     const i64 skip = columns.first * task.number.size;
     const Rows from = locate(task.locations[1], skip, tokens, arguments);
     for (i64 r = 0; r < tokens.size; ++r) {
-      const i64 time = tokens[r].indices[kTime] - (shared_.call.steps - array.length);
-      const i64 offset = time * array.strides[0] + tokens[r].row * array.strides[1];
+      const i64 time = tokens[kTime][r] - (shared_.call.steps - array.length);
+      const i64 offset = time * array.strides[0] + tokens[kSequence][r] * array.strides[1];
       arguments.rows[r] = time < 0 ? nullptr : array.data + offset + skip;
     }
     add_rows(task.number, arguments.rows, from, tokens.size, columns.size);
@@ -354,15 +359,18 @@ class alignas(kCacheLine) Shard {
     char* const base = storage.data + (stored ? location.offset + skip : 0);
     if (storage.period || location.step < -1 || location.step > 1)
       return locate_by_time(storage, base, location.step, tokens, absent.data, rows);
-    const i64 index = storage.indices[1 + location.step];
-    const i64 along = storage.strides[0], across = storage.strides[1];
-    for (i64 r = 0; r < tokens.size; ++r)
-      rows[r] = base + (tokens[r].indices[index] * along + tokens[r].row * across);
-    for (i64 r = 0; location.step && r < tokens.size; ++r) {
-      if (tokens[r].indices[kTime + location.step] != kNone) continue;
-      const Storage* const edge = location.edge == kNone ? nullptr : &storages_[location.edge];
-      rows[r] =
-          edge ? edge->data + location.edge_offset + skip + tokens[r].row * edge->strides[1] : absent.data;
+    const i64* const places = tokens[storage.indices[1 + location.step]];
+    const Storage& edge = location.edge == kNone ? absent : storages_[location.edge];
+    const i64 edge_base = i64(edge.data + (location.edge == kNone ? 0 : location.edge_offset + skip));
+    for (i64 r = 0; r < tokens.size; r += kIndexLanes) {
+      const auto sequence = (Addresses)load_indices(tokens[kSequence] + r);
+      auto row = (Addresses)load_indices(places + r) * storage.strides[0] + sequence * storage.strides[1] +
+                 i64(base);
+      if (location.step)
+        row = load_indices(tokens[kTime + location.step] + r) == kNone
+                  ? sequence * edge.strides[1] + edge_base
+                  : row;
+      __builtin_memcpy(rows + r, &row, sizeof row);
     }
     return rows;
   }
@@ -371,9 +379,9 @@ class alignas(kCacheLine) Shard {
   Rows locate_by_time(const Storage& storage, char* base, i64 step, Tokens tokens, char* absent,
                       char** rows) const {
     for (i64 r = 0; r < tokens.size; ++r) {
-      const i64 time = tokens[r].indices[kTime] + step;
+      const i64 time = tokens[kTime][r] + step;
       const i64 along = storage.period ? time % storage.period : time;
-      const i64 across = storage.period ? tokens[r].indices[kPlace] : tokens[r].row;
+      const i64 across = storage.period ? tokens[kPlace][r] : tokens[kSequence][r];
       const bool exists = time >= 0 && time < shared_.call.steps;
       rows[r] = exists ? base + along * storage.strides[0] + across * storage.strides[1] : absent;
     }
@@ -407,7 +415,7 @@ class alignas(kCacheLine) Shard {
   const Engine& engine_;
   const Tuning& tuning_;
   const i64 index_;
-  Token* const tokens_;
+  const Tokens tokens_;
   std::vector<Storage> storages_;
   std::vector<LongSum> long_sums_;
 

@@ -205,12 +205,15 @@ def _entries(node: gof.Apply) -> tuple[list[Any], bool]:
     return entries + [ALL] * (node.inputs[0].ndim - len(entries)), True
 
 
+def _as_table(part: Node, selection: Selection) -> Node:
+    return nodes.reshape(nodes.transpose(part, selection.order), selection.table)
+
+
 def selected(x: Node, selection: Selection) -> Node:
     """With all the axes that NumPy gives."""
     part = nodes.view(x, selection.shape, selection.window)
     if selection.places:
-        table = nodes.reshape(nodes.transpose(part, selection.order), selection.table)
-        part = nodes.take(table, selection.places, selection.axis)
+        part = nodes.take(_as_table(part, selection), selection.places, selection.axis)
     axes = [list(selection.sizes).index(label) for label in selection.labels]
     return nodes.spread(
         nodes.broadcast(part, tuple(selection.sizes.values()), axes), tuple(selection.sizes.values())
@@ -233,19 +236,23 @@ def _write(reader: Reader, node: gof.Apply) -> Node:
     window = tuple(along(labels.index(label)) if label in labels else Pick(0) for label in selection.sizes)
     y = nodes.view(y, tuple(selection.sizes[label] for label in labels), window)
 
+    is_all = selection.shape == x.shape and selection.window == windows.shifted_by(x.rank)
+
     def placed(values: Node) -> Node:
-        """Zeros in the shape of x, with `values` at the selection."""
-        if selection.places:
-            length = selection.table[selection.axis]
-            values = nodes.put(
-                values, selection.places, selection.axis, length, "replace" if replaces else "put"
-            )
-            values = nodes.reshape(values, tuple(selection.shape[axis] for axis in selection.order))
-            values = nodes.transpose(values, np.argsort(selection.order).tolist())
-        is_all = selection.shape == x.shape and selection.window == windows.shifted_by(x.rank)
+        """Zeros in the shape of x, with `values` at the slices of the selection."""
         return values if is_all else nodes.join(x.shape, [(selection.window, values)])
 
-    if not replaces or constant_of(whole) == 0:
+    if selection.places:
+        old = _as_table(nodes.view(x, selection.shape, selection.window), selection)
+        if not replaces and (constant_of(whole) == 0 or not is_all):
+            y = nodes.put(y, selection.places, selection.axis, selection.table[selection.axis])
+        else:
+            y, replaces = nodes.scatter(old, selection.places, y, selection.axis, adds=not replaces), True
+        y = nodes.reshape(y, tuple(selection.shape[axis] for axis in selection.order))
+        y = nodes.transpose(y, np.argsort(selection.order).tolist())
+    if replaces and is_all:
+        result = y
+    elif not replaces or constant_of(whole) == 0:
         result = x + placed(y)
     elif not (result := _spliced(reader, x, y, selection)):
         result = apply("switch", placed(nodes.spread(nodes.constant(1, dtype), y.shape)), placed(y), x)
@@ -254,7 +261,7 @@ def _write(reader: Reader, node: gof.Apply) -> Node:
 
 def _spliced(reader: Reader, x: Node, y: Node, selection: Selection) -> Any:
     """x with one run along one axis replaced by y, as a concatenation; None for any other selection."""
-    if selection.places or y.rank != x.rank:
+    if y.rank != x.rank:
         return None
     cut = [
         i

@@ -1,0 +1,266 @@
+"""The C++ of a kernel whose vectors lie across tokens, for rows that are too short to fill them.
+
+The kernel takes a group of tokens at a time, one in each lane. It transposes their rows into scratch, where
+each element is a vector, and transposes its results back. In between, a loop nest is the plain one for single
+numbers: any stride is as fast as any other, and a reduction is a loop over a register. A routine still takes
+the row of one token after another.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ...cell.ir.dtypes import item_size
+from ...cell.ir.nodes import Node
+from ...cell.ir.sizes import Size
+from ...cell.primitives import Routine, primitive
+from ...cell.primitives.base import SUM
+from ...cell.primitives.reductions import MAX
+from .calls import call_code
+from .expressions import block, c_type, combined, expression, identity
+from .frames import Frame
+from .nests import Nest, Place, Start, Statement, Store
+from .prepare import access, is_computed, is_in_memory
+from .stages import Program
+from .symbols import IsTiled, Symbols, may_be_tiled
+from .work import Target, Work
+
+# Scratch has room for the widest vectors that the runtime knows.
+_MAX_VECTOR_BYTES, _MAX_LANES = 64, 16
+
+
+def is_shared(program: Program, target: Target) -> bool:
+    """Whether all tokens have the same row of it."""
+    if isinstance(target, Node) and not target.operand:
+        return not is_in_memory(target)
+    array = program.cell.outputs[target].operand if isinstance(target, int) else target.detail
+    return set(array.axes).isdisjoint("tnbk")
+
+
+def in_routines(statements: Sequence[Statement]) -> set[Target]:
+    calls = [statement for statement in statements if isinstance(statement, Work)]
+    return {target for work in calls for target in (work.target, *(access(x).base for x in work.reads))}
+
+
+def ordered(nest: Nest) -> Nest:
+    """The loops along which the most stores reduce go innermost."""
+
+    def reductions(loop: int) -> int:
+        return sum(store.place.strides[loop] == 0 for store in nest.stores)
+
+    return nest.with_loops(sorted(range(len(nest.lengths)), key=reductions))
+
+
+def depth_of(place: Place) -> int:
+    """Within how many loops it is settled."""
+    return max((loop + 1 for loop, stride in enumerate(place.strides) if stride != 0), default=0)
+
+
+def write(symbols: Symbols, statements: Sequence[Statement]) -> Frame:
+    group = _Group(symbols)
+    for statement in statements:
+        if isinstance(statement, Start):
+            group.start(statement)
+        elif isinstance(statement, Nest):
+            group.nest(statement)
+        else:
+            group.call(statement)
+    return group.frame()
+
+
+class _Group:
+    """The code for one group of tokens. A value is in lanes, in rows, or in both; it moves as it is needed."""
+
+    def __init__(self, symbols: Symbols) -> None:
+        self._symbols, self._program = symbols, symbols.program
+        self._lines: list[str] = []
+        self._in_lanes: set[Target] = set()
+        self._only_in_lanes: dict[Target, None] = {}
+        self._has_lanes: dict[Target, None] = {}  # at some time
+        self._tables: dict[Target, str] = {}  # the variables that list the rows of the group
+
+    def start(self, start: Start) -> None:
+        target, symbols = start.target, self._symbols
+        width, number = symbols.size(symbols.width(target)), identity(start.reducer, target.dtype)
+        if isinstance(primitive(target), Routine):
+            self._for_each_token([target], [f"fill({symbols.pointer(target)}, {width}, {number});"])
+            return
+        line = f"fill({symbols.pointer(target)}, {width} * kGroup, {number});"
+        if may_be_tiled(target):
+            line = f"if (!{symbols.argument(IsTiled(target))}) {line}"
+            if self._is_shared_with_other_stages(target):  # whose pieces may lie in its row already
+                self._to_lanes(target)
+        self._lines.append(line)
+        self._written(target)
+
+    def nest(self, nest: Nest) -> None:
+        for place in nest.loads.values():
+            if not is_shared(self._program, place.target):
+                self._to_lanes(place.target)
+        for _, (target, _, _), reducer in nest.stores:
+            if reducer and isinstance(target, Node):
+                self._to_lanes(target)
+            self._written(target)
+        self._lines += _Writer(ordered(nest), self._symbols).lines()
+
+    def call(self, work: Work) -> None:
+        arguments = [access(arg).base for arg in work.value.args]
+        for target in arguments:
+            self._to_rows(target)
+        self._for_each_token([work.target, *arguments], call_code(work, self._symbols))
+
+    def frame(self) -> Frame:
+        symbols, local = self._symbols, self._program.local
+        for target in list(self._only_in_lanes):
+            if isinstance(target, Node) and target not in local:
+                self._to_rows(target)
+        sums = [target for target in self._has_lanes if isinstance(target, int)]
+        shared = [target for target in sums if is_shared(self._program, target)]
+        own = [target for target in sums if target not in shared]
+        self._lines += [self._transfer("add_lanes_to_rows", target) for target in own]
+
+        targets = [target for target in symbols.pointers if target not in local]
+        before, scratch = self._scratch()
+        start, after = [], []
+        for i, target in enumerate(targets):
+            row = f"rows[{i} * count]"
+            if target in shared:
+                pointer, width = symbols.pointer(target), symbols.size(symbols.width(target))
+                after.append(f"add_up_lanes<kGroup>({symbols.cast(target, row)}, {pointer}, {width});")
+            elif is_shared(self._program, target):
+                before.append(symbols.declaration(target, row))
+            if target in self._tables:
+                start.append(f"char* const* const {self._tables[target]} = rows + {i} * count + group.first;")
+        before += map(self._cleared, shared)
+        start += map(self._cleared, own)
+        loop = block("for (TokenGroup<kGroup> group(count, tools); group.next();)", start + self._lines)
+        head = ["if (!count) return;", "constexpr int kGroup = kLanes;"]
+        return Frame(head + before + loop + after, targets, scratch)
+
+    def _scratch(self) -> tuple[list[str], Size]:
+        """Declares the lanes of every value, and the rows of those that only this kernel has."""
+        symbols, lines = self._symbols, []
+        used: Size = 0
+
+        def take(target: Target) -> tuple[str, Size]:
+            nonlocal used
+            address = f"tools.scratch + {symbols.size(used)}"
+            padded = symbols.simplest((symbols.width(target) + _MAX_LANES - 1) // _MAX_LANES) * _MAX_LANES
+            row_bytes = padded * item_size(symbols.dtype(target))
+            used += row_bytes * (_MAX_VECTOR_BYTES // item_size(self._program.real))
+            return address, row_bytes
+
+        for target in self._has_lanes:
+            lines.append(symbols.declaration(target, take(target)[0]))
+        for target, table in self._tables.items():
+            if target in self._program.local:
+                address, row_bytes = take(target)
+                lines.append(f"const LocalRows<kGroup> {table}({address}, {symbols.size(row_bytes)});")
+        return lines, used
+
+    def _is_shared_with_other_stages(self, target: Target) -> bool:
+        return sum(any(work.target is target for work in stage.work) for stage in self._program.stages) > 1
+
+    def _cleared(self, target: Target) -> str:
+        symbols = self._symbols
+        zero = identity(SUM, symbols.dtype(target))
+        return f"fill({symbols.pointer(target)}, {symbols.size(symbols.width(target))} * kGroup, {zero});"
+
+    def _table(self, target: Target) -> str:
+        self._symbols.pointer(target)
+        return self._tables.setdefault(target, f"rows{len(self._tables)}")
+
+    def _transfer(self, function: str, target: Target) -> str:
+        pointer, width = self._symbols.pointer(target), self._symbols.size(self._symbols.width(target))
+        return f"{function}<kGroup>({pointer}, {self._table(target)}, group.size, {width});"
+
+    def _written(self, target: Target) -> None:
+        self._in_lanes.add(target)
+        self._has_lanes[target] = self._only_in_lanes[target] = None
+
+    def _to_lanes(self, target: Target) -> None:
+        if target not in self._in_lanes:
+            self._lines.append(self._transfer("rows_to_lanes", target))
+            self._in_lanes.add(target)
+            self._has_lanes[target] = None
+
+    def _to_rows(self, target: Target) -> None:
+        if target in self._only_in_lanes:
+            self._lines.append(self._transfer("lanes_to_rows", target))
+            del self._only_in_lanes[target]
+
+    def _for_each_token(self, targets: Sequence[Target], lines: list[str]) -> None:
+        rows = [self._symbols.declaration(x, f"{self._table(x)}[r]") for x in dict.fromkeys(targets)]
+        self._lines += block("for (i64 r = 0; r < group.size; ++r)", rows + lines)
+
+
+class _Writer:
+    """Each value is computed, and each reduction begun, in the outermost loop that settles it."""
+
+    def __init__(self, nest: Nest, symbols: Symbols) -> None:
+        self._nest, self._symbols = nest, symbols
+        self._names = {node: f"v{i}" for i, node in enumerate([*nest.loads, *nest.body])}
+        # For each number of loops, the lines before the next loop and after it.
+        self._before: list[list[str]] = [[] for _ in range(len(nest.lengths) + 1)]
+        self._after: list[list[str]] = [[] for _ in self._before]
+
+    def lines(self) -> list[str]:
+        nest, depths = self._nest, dict[Node, int]()
+        for node, place in nest.loads.items():
+            depths[node] = depth_of(place)
+            self._before[depths[node]].append(f"const auto {self._names[node]} = {self._load(node, place)};")
+        for node in nest.body:
+            depths[node] = max(depths[arg] for arg in node.args)
+            value = expression(node, (self._names[arg] for arg in node.args))
+            self._before[depths[node]].append(f"const auto {self._names[node]} = {value};")
+        for i, store in enumerate(nest.stores):
+            self._store(store, f"total{i}")
+
+        lines = self._before[-1]
+        for depth, length in reversed(list(enumerate(nest.lengths))):
+            loop = f"for (i64 i{depth} = 0; i{depth} < {self._symbols.size(length)}; ++i{depth})"
+            lines = self._before[depth] + block(loop, lines) + self._after[depth]
+        widest = max(item_size(node.dtype) for node in self._names)
+        head = [f"constexpr int N = min(kGroup, kVectorBytes / {widest});", "constexpr Whole<N> lanes;"]
+        return block("", head + block("for (i64 j = 0; j < kGroup; j += N)", lines))
+
+    def _offset(self, place: Place) -> str:
+        size = self._symbols.size
+        terms = (f"i{loop} * {size(stride)}" for loop, stride in enumerate(place.strides) if stride != 0)
+        return " + ".join([size(place.offset), *terms])
+
+    def _at(self, place: Place) -> str:
+        return f"{self._symbols.pointer(place.target)} + ({self._offset(place)}) * kGroup + j"
+
+    def _load(self, node: Node, place: Place) -> str:
+        if not is_shared(self._symbols.program, place.target):
+            return f"load({self._at(place)}, lanes)"
+        offset = self._offset(place)
+        number = self._symbols.made_up(place.target, offset) or f"{self._symbols.pointer(place.target)}[{offset}]"
+        return f"filled<Vector<{c_type(node.dtype)}, N>>({number})"
+
+    def _store(self, store: Store, total: str) -> None:
+        (node, place, reducer), depth = store, depth_of(store.place)
+        value, innermost = self._names[node], self._before[-1]
+        if reducer is None or depth == len(self._nest.lengths):
+            innermost.append(self._combine(store, value))
+        elif reducer is MAX:
+            self._before[depth].append(f"Maximum<{c_type(node.dtype)}, N> {total}({identity(MAX, node.dtype)});")
+            innermost.append(f"{total}.add({value});")
+            self._after[depth].append(self._combine(store, f"{total}.value()"))
+        else:
+            first = f"filled<Vector<{c_type(node.dtype)}, N>>({identity(reducer, node.dtype)})"
+            self._before[depth].append(f"auto {total} = {first};")
+            innermost.append(f"{total} = {combined(reducer, total, value)};")
+            self._after[depth].append(self._combine(store, total))
+
+    def _combine(self, store: Store, value: str) -> str:
+        target, at = store.place.target, self._at(store.place)
+        if store.reducer is not SUM:
+            return f"store({at}, {combined(store.reducer, f'load({at}, lanes)', value)}, lanes);"
+        if is_shared(self._symbols.program, target):  # the lanes beyond the group repeat its last token
+            return f"add_to({at}, only({value}, First<N>{{group.size - j}}), lanes);"
+        if not isinstance(target, Node) or not may_be_tiled(target):
+            return f"add_to({at}, {value}, lanes);"
+        is_tiled = self._symbols.argument(IsTiled(target))
+        return f"if ({is_tiled}) store({at}, {value}, lanes); else add_to({at}, {value}, lanes);"
