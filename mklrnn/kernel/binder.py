@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn
 
 from ..cell.ir.layout import Layout
-from ..cell.ir.sizes import BATCH, STEPS, evaluate
+from ..cell.ir.sizes import BATCH, evaluate
 from .build import machine
-from .build.toolchain import NotBuilt
 from .lower.plan import Plan, make_plan
 from .variants import Variants
 

@@ -11,8 +11,8 @@ from ..denormals import saturates
 from ..ir import nodes
 from ..ir.description import Cell, Output, State, final, outer, per_token, write
 from ..ir.nodes import Block, Node, Operand
-from ..ir.windows import Window
 from ..ir.sizes import BATCH
+from ..ir.windows import Window
 from ..passes.in_place import scatter_sums, writes_of
 from ..primitives import is_pointwise, primitive
 from ..primitives.pointwise import POINTWISE

@@ -7,9 +7,9 @@ from collections.abc import Collection, Iterable
 from ..ir.description import Cell, State
 from ..ir.nodes import Node, descendants, unreshaped, walk
 from ..passes.in_place import writes_of
-from ..primitives.routines import Take
 from ..primitives import is_costly, is_pointwise, primitive
 from ..primitives.reductions import MAX
+from ..primitives.routines import Take
 
 
 def choose_saved(cell: Cell, wanted: Collection[Node], known: Iterable[Node]) -> list[Node]:
@@ -54,7 +54,7 @@ def choose_saved(cell: Cell, wanted: Collection[Node], known: Iterable[Node]) ->
 
 
 def undone_states(cell: Cell, known: Collection[Node]) -> list[State]:
-    """Those that change in a few places. Their history is not saved, but found again from their last value."""
+    """Those that change in a few places. Their history is found again from their last value."""
     return [s for s in cell.states if writes_of(s) and s.update not in known]
 
 

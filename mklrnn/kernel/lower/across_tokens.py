@@ -20,7 +20,7 @@ from .calls import call_code
 from .expressions import block, c_type, combined, expression, identity
 from .frames import Frame
 from .nests import Nest, Place, Start, Statement, Store
-from .prepare import access, is_computed, is_in_memory
+from .prepare import access, is_in_memory
 from .stages import Program
 from .symbols import IsTiled, Symbols, may_be_tiled
 from .work import Target, Work
@@ -69,7 +69,7 @@ def write(symbols: Symbols, statements: Sequence[Statement]) -> Frame:
 
 
 class _Group:
-    """The code for one group of tokens. A value is in lanes, in rows, or in both; it moves as it is needed."""
+    """The code for one group of tokens. A value is in lanes, in rows or in both, and moves as needed."""
 
     def __init__(self, symbols: Symbols) -> None:
         self._symbols, self._program = symbols, symbols.program
@@ -236,16 +236,19 @@ class _Writer:
         if not is_shared(self._symbols.program, place.target):
             return f"load({self._at(place)}, lanes)"
         offset = self._offset(place)
-        number = self._symbols.made_up(place.target, offset) or f"{self._symbols.pointer(place.target)}[{offset}]"
+        number = self._symbols.made_up(place.target, offset)
+        number = number or f"{self._symbols.pointer(place.target)}[{offset}]"
         return f"filled<Vector<{c_type(node.dtype)}, N>>({number})"
 
     def _store(self, store: Store, total: str) -> None:
-        (node, place, reducer), depth = store, depth_of(store.place)
+        (node, _, reducer), depth = store, depth_of(store.place)
         value, innermost = self._names[node], self._before[-1]
         if reducer is None or depth == len(self._nest.lengths):
             innermost.append(self._combine(store, value))
         elif reducer is MAX:
-            self._before[depth].append(f"Maximum<{c_type(node.dtype)}, N> {total}({identity(MAX, node.dtype)});")
+            self._before[depth].append(
+                f"Maximum<{c_type(node.dtype)}, N> {total}({identity(MAX, node.dtype)});"
+            )
             innermost.append(f"{total}.add({value});")
             self._after[depth].append(self._combine(store, f"{total}.value()"))
         else:

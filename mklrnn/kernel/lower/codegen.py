@@ -65,7 +65,9 @@ def _write_kernel(program: Program, statements: Sequence[Statement]) -> KernelSo
         "[[maybe_unused]] const Whole<1> lanes;",
     ]
     body = head + symbols.head + frame.lines
-    return KernelSource(body, frame.targets, list(symbols.arguments), frame.scratch, headers, strategy.across_tokens)
+    return KernelSource(
+        body, frame.targets, list(symbols.arguments), frame.scratch, headers, strategy.across_tokens
+    )
 
 
 def _code(statement: Statement, symbols: Symbols) -> list[str]:

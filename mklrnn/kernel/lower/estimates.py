@@ -55,7 +55,9 @@ class Estimates:
 
     def _fits_across(self, nests: Sequence[Nest], group: int) -> bool:
         terms = [
-            math.prod(self._size(n) for n, stride in zip(nest.lengths, place.strides, strict=True) if stride == 0)
+            math.prod(
+                self._size(n) for n, stride in zip(nest.lengths, place.strides, strict=True) if stride == 0
+            )
             for nest in nests
             for _, place, _ in nest.stores
         ]
@@ -67,7 +69,9 @@ class Estimates:
             entry = POINTWISE[node.op]
             return _BY_LANE * lanes if entry.by_lane else _COSTLY if entry.costly else 1
 
-        return sum(map(of, nest.body)) + len(nest.loads) + sum(1 + bool(store.reducer) for store in nest.stores)
+        return (
+            sum(map(of, nest.body)) + len(nest.loads) + sum(1 + bool(store.reducer) for store in nest.stores)
+        )
 
     def _along(self, nest: Nest) -> float:
         nest = along_rows.ordered(nest)
