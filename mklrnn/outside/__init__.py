@@ -16,6 +16,7 @@ from . import (
     grouping,
     in_place,
     joined,
+    layouts,
     maps,
     normalisation,
     pooling,
@@ -32,6 +33,7 @@ def register() -> None:
         theano.compile.optdb.register(name, gof.optimizer(rewrite), position, "fast_run", "mklrnn", *tags)
 
     # Theano fuses elementwise Ops at 49, and makes its own work in place from 49.5 to 75.
+    add(layouts.note_plain_results, 0.005)  # before the scans are fused
     add(normalisation.spell_out_normalisation, 1.65)  # between Theano's `stabilize` and `specialize`
     add(joined.keep_blocks_apart, 11)  # once ops/fusion.py has settled the cells
     add(products.share_products, 47)
@@ -44,5 +46,6 @@ def register() -> None:
     add(rows.native_rows, 91)
     add(convolutions.native_convolutions, 92)
     add(pooling.native_pooling, 92)
+    add(layouts.keep_results_plain, 93)
     add(draws.native_draws, 99.5)  # Theano lets a draw overwrite its state at 99
     rounding.register()

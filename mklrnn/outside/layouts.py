@@ -1,10 +1,14 @@
-"""Which results may lie in memory otherwise than Theano's own would, such as with their channels last."""
+"""A function's results lie in memory as stock's do. Other values may lie otherwise, as with channels last."""
 
 from __future__ import annotations
+
+import itertools
+import weakref
 
 import theano.tensor as T
 from theano import gof
 from theano.compile.ops import FromFunctionOp
+from theano.scan_module.scan_op import Scan
 from theano.tensor.nnet.abstract_conv import BaseAbstractConv
 from theano.tensor.nnet.conv import ConvOp
 from theano.tensor.signal.pool import Pool
@@ -52,3 +56,58 @@ def _followers(node: gof.Apply, position: int) -> list[Variable]:
         for y in node.outputs
         if position in aliases.get(y.index, ()) or (keeps_order and getattr(y, "ndim", 2) > 1)
     ]
+
+
+# For a graph with scans, the numbers of the results that stock would return in C order.
+_plain_results: weakref.WeakKeyDictionary[gof.FunctionGraph, list[int]] = weakref.WeakKeyDictionary()
+
+
+def note_plain_results(fgraph: gof.FunctionGraph) -> None:
+    if any(isinstance(node.op, Scan) for node in fgraph.apply_nodes):
+        results = (i for i in range(len(fgraph.outputs)) if i not in (fgraph.update_mapping or ()))
+        _plain_results[fgraph] = [i for i in results if not _may_be_strided(fgraph.outputs[i])]
+
+
+def keep_results_plain(fgraph: gof.FunctionGraph) -> None:
+    """What stands for a scan may have its axes exchanged in memory, or its steps reversed."""
+    for i in _plain_results.pop(fgraph, ()):
+        if _may_be_strided(fgraph.outputs[i]):
+            fgraph.change_input("output", i, T.extra_ops.cpu_contiguous(fgraph.outputs[i]), reason="mklrnn")
+
+
+def _may_be_strided(x: Variable) -> bool:
+    """Whether it may lie as a view does that is not in C order."""
+    pending, seen = [x], set()
+    while pending:
+        y = pending.pop()
+        if y.owner is None or y in seen or not isinstance(y.type, T.TensorType) or not y.ndim:
+            continue
+        seen.add(y)
+        if _leaves_c_order(y):
+            return True
+        pending += _models(y)
+    return False
+
+
+def _leaves_c_order(y: Variable) -> bool:
+    op = y.owner.op
+    if isinstance(op, CellOp):  # whose columns are adjacent, wherever they stand
+        return "c" in op.layout_for(y.owner.inputs).cell.outputs[y.index].operand.axes.rstrip("c")
+    if isinstance(op, T.DimShuffle):
+        return list(op.shuffle) != sorted(op.shuffle)
+    if isinstance(op, T.Subtensor):
+        picks = list(itertools.dropwhile(lambda pick: not isinstance(pick, slice), op.idx_list))
+        return any(pick != slice(None) for pick in picks[1:]) or any(
+            pick.step is not None for pick in picks[:1]
+        )
+    return False
+
+
+def _models(y: Variable) -> list[Variable]:
+    """The inputs of its node as which y may lie."""
+    op, inputs = y.owner.op, y.owner.inputs
+    if aliases := (getattr(op, "view_map", {}) | getattr(op, "destroy_map", {})).get(y.index):
+        return [inputs[i] for i in aliases]
+    if isinstance(op, T.IncSubtensor):
+        return inputs[:1]
+    return [x for x in inputs if x.type == y.type] if isinstance(op, T.Elemwise) else []

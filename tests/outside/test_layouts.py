@@ -1,10 +1,12 @@
 """What a function returns lies in memory as it would in stock Theano."""
 
 import numpy as np
+import pytest
 import theano
 import theano.tensor as T
-from outside_support import channels_last, random
+from outside_support import STOCK, assert_same, channels_last, random
 from theano.compile.ops import as_op
+from theano.scan_module.scan_op import Scan
 from theano.tensor.signal.pool import pool_2d
 
 import mklrnn
@@ -49,6 +51,26 @@ def test_a_map_is_in_fortran_order_only_if_all_its_inputs_are():
     for pair in [(fortran, values), (values, fortran), (channels_last(values),) * 2]:
         np.testing.assert_array_equal(result := function(*pair), 2 * values + values)
         assert result.flags.c_contiguous
+
+
+@pytest.mark.parametrize("backwards", [False, True])
+def test_a_fused_scan_and_its_gradients(backwards):
+    x, w = T.ftensor3(), T.fmatrix()
+    h, _ = theano.scan(lambda x, h: T.tanh(x + w.dot(h)), x, T.zeros_like(x[0]), go_backwards=backwards)
+    outputs, values = [h, h[-1], 2 * h, *T.grad(h.sum(), [x, w])], (random(3, 5, 4), random(5, 5))
+    function = theano.function([x, w], outputs, allow_input_downcast=True)
+    stock = theano.function([x, w], outputs, mode=STOCK, allow_input_downcast=True)
+    assert not any(isinstance(node.op, Scan) for node in function.maker.fgraph.apply_nodes)
+    assert_same(results := function(*values), stock(*values), 20)
+    assert all(result.flags.c_contiguous for result in results)
+
+
+def test_a_view_that_the_user_asks_for_is_not_copied():
+    x = T.ftensor3()
+    h, _ = theano.scan(lambda x, h: T.tanh(x + h), x, T.zeros_like(x[0]))
+    assert not theano.function([x], h.dimshuffle(1, 0, 2))(
+        random(3, 5, 4, dtype="float32")
+    ).flags.c_contiguous
 
 
 def test_a_softmax_leaves_no_gaps():
