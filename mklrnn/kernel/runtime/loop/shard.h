@@ -124,9 +124,6 @@ class alignas(kCacheLine) Shard {
     i64 period = 0;  // the steps that a ring holds. Its strides are those of the time and of the token's slot
   };
 
-  // Unsigned, since the lanes beyond the last token hold anything.
-  using Addresses = Vector<uint64, kIndexLanes>;
-
   // An output that a great many tokens add to.
   struct LongSum {
     BlockSums<float> sums;
@@ -362,16 +359,17 @@ class alignas(kCacheLine) Shard {
     const i64* const places = tokens[storage.indices[1 + location.step]];
     const Storage& edge = location.edge == kNone ? absent : storages_[location.edge];
     const i64 edge_base = i64(edge.data + (location.edge == kNone ? 0 : location.edge_offset + skip));
-    for (i64 r = 0; r < tokens.size; r += kIndexLanes) {
-      const auto sequence = (Addresses)load_indices(tokens[kSequence] + r);
-      auto row = (Addresses)load_indices(places + r) * storage.strides[0] + sequence * storage.strides[1] +
-                 i64(base);
+    const auto find = [&](i64 r, auto lanes) {
+      using Addresses = Vector<uint64, decltype(lanes)::count>;  // unsigned: the lanes past the last token hold anything
+      const auto sequence = (Addresses)load(tokens[kSequence] + r, lanes);
+      auto row = (Addresses)load(places + r, lanes) * storage.strides[0] + sequence * storage.strides[1] + i64(base);
       if (location.step)
-        row = load_indices(tokens[kTime + location.step] + r) == kNone
-                  ? sequence * edge.strides[1] + edge_base
-                  : row;
+        row = load(tokens[kTime + location.step] + r, lanes) == kNone ? sequence * edge.strides[1] + edge_base : row;
       __builtin_memcpy(rows + r, &row, sizeof row);
-    }
+    };
+    if (tokens.size == 1) find(0, Whole<1>{});
+    else
+      for (i64 r = 0; r < tokens.size; r += kIndexLanes) find(r, Whole<kIndexLanes>{});
     return rows;
   }
 
