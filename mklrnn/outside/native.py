@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -167,7 +168,7 @@ def recast(op: gof.Op, kind: type[Native]) -> gof.Op:
     """`op`, as one of a subclass that stores nothing of its own."""
     new = object.__new__(kind)
     vars(new).update(vars(op))
-    return new
+    return copy.copy(new)  # in whose `__setstate__` a ConvOp works out its hash again
 
 
 def swap_ops(fgraph: gof.FunctionGraph, new_op: Callable[[gof.Apply], gof.Op | None]) -> None:

@@ -1,5 +1,6 @@
 """Convolutions outside a scan give the numbers of Theano's C code."""
 
+import pickle
 import tracemalloc
 
 import numpy as np
@@ -126,6 +127,8 @@ def test_the_old_interface_does_not_multiply_its_padding(theanos_c_code):
     with pytest.warns(UserWarning, match="deprecated"):
         function = theano.function([x, w], conv.conv2d(x, w, border_mode="full"))
     assert ours(function) == ["NativeConvOp"]
+    op = function.maker.fgraph.outputs[0].owner.op
+    assert hash(pickle.loads(pickle.dumps(op))) == hash(op)  # or Theano's cache refuses its C code
     for odd in (np.inf, np.nan):
         np.testing.assert_array_equal(function([[[[1, 2]]]], [[[[odd, 1]]]]), [[[[odd, odd, 2]]]])
 
