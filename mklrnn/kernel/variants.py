@@ -10,11 +10,14 @@ from typing import NamedTuple
 from ..cell.ir.description import Cell
 from ..cell.ir.layout import Layout
 from ..cell.ir.sizes import BATCH, STEPS, TOKENS, Size, Unknown, evaluate, unknowns
+from ..cell.primitives import primitive
+from ..cell.primitives.reductions import Argmax
 from .build import libraries
 from .build.toolchain import Library, NotBuilt, Toolchain
 from .lower import codegen, runs
 from .lower.abi import Phase
 from .lower.estimates import Estimates
+from .lower.inline_products import without_products
 from .lower.nests import statements_of
 from .lower.stages import Program, lower
 from .lower.strategy import Strategy
@@ -27,7 +30,6 @@ _MANY_TOKENS = 32
 _MANY_STEPS = 1 << 15
 
 _USUAL, _WIDE_SUMS, _ACROSS = Strategy(), Strategy(wide_sums=True), Strategy(across_tokens=True)
-_RUNS = Strategy(unrolled=True, in_runs=True)
 
 
 class Promises(NamedTuple):
@@ -69,7 +71,7 @@ class Variants:
             if not self._promises.batch_invariant:
                 strategies.append(_ACROSS)
             return list(map(self._library, strategies))
-        if self._has_long_sums(sizes):
+        if self._has_long_axes(sizes):
             strategies.append(_WIDE_SUMS)
         elif any(self._across_tokens(sizes | dict.fromkeys((STEPS, BATCH, TOKENS), _MANY_TOKENS))):
             strategies.append(_ACROSS)
@@ -87,7 +89,7 @@ class Variants:
 
     def key(self, sizes: dict[Unknown, int]) -> tuple[int, ...]:
         """Calls with one key have one variant and one plan."""
-        lengths = runs.is_long(sizes), sizes.get(STEPS, 0) >= _MANY_STEPS
+        lengths = *runs.length_class(sizes), sizes.get(STEPS, 0) >= _MANY_STEPS
         widths = (sizes[unknown] for unknown in self._layout.row_unknowns)
         return (
             *lengths,
@@ -99,7 +101,7 @@ class Variants:
         with contextlib.suppress(NotBuilt):
             if in_runs := self._runs(sizes):
                 return self._load(in_runs)
-        if self._has_long_sums(sizes):
+        if self._has_long_axes(sizes):
             return self._load(_WIDE_SUMS)
         usual = self._load(_USUAL)
         if any(chosen := self._across_tokens(sizes)):
@@ -111,12 +113,13 @@ class Variants:
         return usual
 
     def _runs(self, sizes: dict[Unknown, int]) -> Strategy | None:
-        if not runs.is_long(sizes) or not runs.may_take_runs(self._layout, self._dtype, sizes):
-            return None
-        literal_sizes = runs.literal_sizes(self._program(_RUNS), sizes)
-        if literal_sizes is None or not self._may_compile_for([size for size, _ in literal_sizes], sizes):
-            return None
-        return _RUNS._replace(literal_sizes=literal_sizes)
+        for unrolled, limits in runs.LIMITS.items():
+            if runs.may_take_runs(self._layout, self._dtype, sizes, limits):
+                strategy = Strategy(unrolled=unrolled, in_runs=True)
+                literals = runs.literal_sizes(self._program(strategy), sizes)
+                if literals is not None and self._may_compile_for([size for size, _ in literals], sizes):
+                    return strategy._replace(literal_sizes=literals)
+        return None
 
     def _may_compile_for(self, literals: Sequence[Size], sizes: dict[Unknown, int]) -> bool:
         """A size that comes with the data may be another at each call, so only a very long one repays it."""
@@ -128,7 +131,12 @@ class Variants:
         settled = layout.implied({unknown: sizes[unknown] for unknown in of_weights})
         return sizes[STEPS] >= _MANY_STEPS or settled.keys() >= set(unknowns(*literals))
 
-    def _has_long_sums(self, sizes: dict[Unknown, int]) -> bool:
+    def _has_long_axes(self, sizes: dict[Unknown, int]) -> bool:
+        places = (
+            entry.length(x) for x in self._layout.cell.nodes if isinstance(entry := primitive(x), Argmax)
+        )
+        if any(evaluate(length, sizes) >= 2**31 for length in places):
+            return True
         return any(evaluate(terms, sizes) > _MAX_FLOAT32_TERMS for terms in self._float32_terms)
 
     def _across_tokens(self, sizes: dict[Unknown, int]) -> list[bool]:
@@ -163,12 +171,8 @@ class Variants:
     def _float32_terms(self) -> list[Size]:
         return codegen.float32_terms(self._program(_USUAL))
 
-    @functools.cached_property
-    def _without_products(self) -> Layout:
-        return runs.without_products(self._layout)
-
     def _layout_for(self, strategy: Strategy) -> Layout:
-        return self._without_products if strategy.in_runs else self._layout
+        return _without_products(self._layout, strategy.unrolled) if strategy.in_runs else self._layout
 
     def _program(self, strategy: Strategy) -> Program:
         return _lowered(self._layout_for(strategy).cell, self._dtype, strategy)
@@ -189,6 +193,7 @@ class Variants:
         return self._loaded[strategy]
 
 
+_without_products = functools.lru_cache(maxsize=64)(without_products)
 _lowered = functools.lru_cache(maxsize=64)(lower)
 
 

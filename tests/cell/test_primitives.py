@@ -39,6 +39,8 @@ EXAMPLES = {
     "put": nodes.put(x, places, 0, 5),
     "scatter": nodes.scatter(nodes.put(x, places + 1, 0, 5), places, x * x, 0),
     "scatter_add": nodes.scatter(x, places * 0, x * x, 0, adds=True),
+    "argmax": nodes.take(x, nodes.argmax(x, [1]), 1) * nodes.cast(nodes.argmax(x, [0, 1]), x.dtype),
+    "tiled_matmul": Node("tiled_matmul", (x, nodes.transpose(other, [1, 0])), (3, 3)),
     "cast": nodes.cast(nodes.cast(x, "float64") * 2, x.dtype),
     "with_grad_of": apply("with_grad_of", apply("sqr", x), x * x),
     "overflow": apply("sigmoid", apply("overflow", x, 0.5)),

@@ -1,11 +1,15 @@
 """A long scan of a few numbers a step is compiled for its sizes, and gives the same."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 import theano
 import theano.tensor as T
 from outside_support import slow
 from rewrite_support import assert_close, check, layouts_taken, stock_function, with_gradients
+
+from mklrnn.kernel import binder
 
 
 def variance(x, W):
@@ -62,3 +66,45 @@ def test_long_calls_and_short_ones_give_the_numbers_of_stock(model, dtype):
         with layouts_taken() as taken:
             assert_close(function(*arguments), stock(*arguments), dtype)
     assert taken and "runs" not in taken
+
+
+def gated(x, W):
+    def step(x, h):
+        return T.nnet.sigmoid(x.dot(W.T)) * T.tanh(x + h.dot(W[:, ::-1]))
+
+    return theano.scan(step, x, x[0])[0]
+
+
+def of_two_states(x, W):
+    def step(x, P):
+        return T.tanh(T.batched_dot(P, P.dimshuffle(0, 2, 1)) / 9 + x[:, None, :] + W[0])
+
+    return theano.scan(step, x, x[0, :, :, None] * W)[0]
+
+
+@pytest.mark.parametrize("width", [13, *slow(17, 32)])
+@pytest.mark.parametrize("model", [covariance, *slow(of_two_states, gated)])
+def test_larger_values_take_runs_with_tiled_products(model, width, dtype):
+    inputs, rng = [T.tensor3("x"), T.matrix("W")], np.random.default_rng(0)
+    width = max(width, 19) if model is gated else width
+    x, W = rng.normal(size=(130, 2, width)), rng.normal(size=(width, width)) / width
+    outputs = with_gradients(inputs, [model(*inputs)], [])
+    with mock.patch.object(binder, "make_plan", wraps=binder.make_plan) as make_plan:
+        check(inputs, [x.astype(dtype), W.astype(dtype)], outputs, dtype)
+    programs = [call.args[0] for call in make_plan.mock_calls]
+    assert len(programs) >= 2
+    assert all(any(node.op == "tiled_matmul" for node in program.cell.nodes) for program in programs)
+
+
+@pytest.mark.parametrize("axes", [(1,), (0, 2), (0, 1, 2)])
+def test_argmax_takes_the_first_maximum_or_the_first_nan(axes, dtype):
+    x, rng = T.tensor4(), np.random.default_rng(0)
+    value = rng.integers(3, size=(40, 3, 19, 2)).astype(dtype)
+    value[rng.random(value.shape) < 0.01], value[0] = np.nan, -np.inf
+    function = check([x], [value], [theano.map(lambda x: x.argmax(axes), x)[0]], dtype)
+    for layout in ("along", "across"):
+        function = function.copy()
+        with layouts_taken(layout) as taken:
+            (found,) = function(value)
+        assert taken == [layout]
+        np.testing.assert_array_equal(found, stock_function([x], [x.argmax([a + 1 for a in axes])])(value)[0])

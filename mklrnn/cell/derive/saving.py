@@ -8,7 +8,7 @@ from ..ir.description import Cell, State
 from ..ir.nodes import Node, descendants, unreshaped, walk
 from ..passes.in_place import writes_of
 from ..primitives import is_costly, is_pointwise, primitive
-from ..primitives.reductions import MAX
+from ..primitives.reductions import MAX, Argmax
 from ..primitives.routines import Take
 
 
@@ -58,6 +58,10 @@ def undone_states(cell: Cell, known: Collection[Node]) -> list[State]:
     return [s for s in cell.states if writes_of(s) and s.update not in known]
 
 
+def _finds_a_maximum(node: Node) -> bool:
+    return primitive(node).reducer is MAX or isinstance(primitive(node), Argmax)
+
+
 def _bulky(cell: Cell) -> set[Node]:
     """The values that may be much larger than the state: those with more axes than the recurrence has, as in
     attention, and those with an element for each word of a vocabulary."""
@@ -70,9 +74,7 @@ def _bulky(cell: Cell) -> set[Node]:
     rank = min(ranks, default=1)
 
     # A vocabulary shows by a product that feeds no state, by a softmax or an argmax, or by one-hot rows.
-    scores = {
-        node.args[0] for node in cell.nodes if primitive(node).reducer is MAX and node.detail == (node.rank,)
-    }
+    scores = {node.args[0] for node in cell.nodes if _finds_a_maximum(node) and node.detail == (node.rank,)}
     for node in reversed(cell.nodes):
         if node in scores and is_pointwise(node):
             scores.update(arg for arg in node.args if arg.shape)

@@ -251,8 +251,8 @@ def size_of(size: Size, dtype: str = "int64") -> Node:
     return constant(size, dtype) if isinstance(size, int) else Node("size", (), (), size, dtype)
 
 
-def iota(length: Size) -> Node:
-    return Node("iota", (), (length,), None, "int64")
+def iota(length: Size, dtype: str = "int64") -> Node:
+    return Node("iota", (), (length,), None, dtype)
 
 
 def read(operand: Operand, shape: Shape | None = None) -> Node:
@@ -393,6 +393,11 @@ def reduce(op: str, x: Node, axes: Iterable[int] | None = None) -> Node:
     gone = tuple(range(x.rank) if axes is None else sorted(axes))
     shape = tuple(size for axis, size in enumerate(x.shape) if axis not in gone)
     return Node(op, (x,), shape, gone) if gone else x
+
+
+def argmax(x: Node, axes: Iterable[int]) -> Node:
+    top = reduce("max", x, axes)
+    return zeros(x.shape, "int64") if top is x else Node("argmax", (x,), top.shape, top.detail, "int64")
 
 
 def take(x: Node, index: Node, axis: int) -> Node:

@@ -226,6 +226,13 @@ class Matmul(Routine):
         return [in_place(range(node.rank - 2))] * 2
 
 
+class TiledMatmul(Matmul):
+    """For sizes that the compiler knows. Only the lowering makes it."""
+
+    header = "tiled_matmul.h"
+    code = "routines::{op}<{sizes}>({arrays});"
+
+
 class Argsort(Routine):
     contracts = True
     is_light = False
@@ -274,6 +281,7 @@ ROUTINES: dict[str, Routine] = {
     "scatter_add": Scatter(adds=True),
     "cumsum": Cumsum(),
     "matmul": Matmul(),
+    "tiled_matmul": TiledMatmul(),
     "argsort": Argsort(),
     "sort": Sort(),
 }

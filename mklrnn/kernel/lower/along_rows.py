@@ -148,7 +148,7 @@ class _Writer:
         return lines
 
     def _left_to_the_engine(self) -> list[Node]:
-        if len(self._nest.lengths) > 1 or self._is_unrolled:
+        if len(self._nest.lengths) > 1 or self._symbols.program.strategy.in_runs:
             return []
         offered = (node for node in self._nest.body if POINTWISE[node.op].engine)
         return [x for x in offered if x.dtype == self._symbols.program.real and x not in self._uniform]
@@ -247,7 +247,8 @@ class _Writer:
     def _reduces_a_padded_row(self, store: Store) -> bool:
         """Scratch has room for whole vectors."""
         target, offset, (*outer, inner) = store.place
-        if not store.reducer or self._is_unrolled or target not in self._symbols.program.local:
+        program = self._symbols.program
+        if not store.reducer or program.strategy.in_runs or target not in program.local:
             return False
         is_whole = offset == 0 and self._symbols.width(target) == self._nest.lengths[-1]
         return is_whole and inner == 1 and set(outer) == {0}

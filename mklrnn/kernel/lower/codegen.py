@@ -56,9 +56,12 @@ def _write_kernel(program: Program, statements: Sequence[Statement]) -> KernelSo
     if strategy.across_tokens:
         frame = across_tokens.write(symbols, statements)
         headers.append("lanes.h")
+    elif strategy.in_runs:
+        first = [x for x in statements if _is_steady(program, x)]
+        others = [x for x in statements if not _is_steady(program, x)]
+        frame = frames.over_a_run(symbols, _lines(first, symbols), _lines(others, symbols))
     else:
-        lines = [line for statement in statements for line in _code(statement, symbols)]
-        frame = (frames.over_a_run if strategy.in_runs else frames.over_tokens)(symbols, lines)
+        frame = frames.over_tokens(symbols, _lines(statements, symbols))
     head = [f"const i64 {name} = sizes[{i}];" for i, name in enumerate(symbols.arguments.values())]
     head += [
         "[[maybe_unused]] const MathFunction math = tools.engine->math;",
@@ -68,6 +71,14 @@ def _write_kernel(program: Program, statements: Sequence[Statement]) -> KernelSo
     return KernelSource(
         body, frame.targets, list(symbols.arguments), frame.scratch, headers, strategy.across_tokens
     )
+
+
+def _is_steady(program: Program, statement: Statement) -> bool:
+    return isinstance(statement, Nest) and bool(statement.body) and program.steady.issuperset(statement.body)
+
+
+def _lines(statements: Sequence[Statement], symbols: Symbols) -> list[str]:
+    return [line for statement in statements for line in _code(statement, symbols)]
 
 
 def _code(statement: Statement, symbols: Symbols) -> list[str]:

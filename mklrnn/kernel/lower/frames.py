@@ -9,7 +9,7 @@ from ...cell.ir.nodes import Node, unreshaped
 from ...cell.ir.sizes import Size
 from .expressions import block, c_type
 from .prepare import is_computed
-from .runs import MAX_NUMBERS
+from .runs import LIMITS
 from .symbols import Symbols
 from .work import Target
 
@@ -38,8 +38,11 @@ def over_tokens(symbols: Symbols, lines: list[str]) -> Frame:
     return Frame(before + block("for (i64 r = 0; r < count; ++r)", rows + lines), targets, scratch)
 
 
-def over_a_run(symbols: Symbols, lines: list[str]) -> Frame:
-    """For a kernel that gets the rows of its first two steps, and finds the others from those."""
+def over_a_run(symbols: Symbols, first: list[str], lines: list[str]) -> Frame:
+    """For a kernel that gets the rows of its first two steps, and finds the others from those.
+
+    The `first` lines compute what is the same at every step.
+    """
     run, until = _Run(symbols), symbols.program.cell.until
     for target in symbols.pointers:
         run.add(target)
@@ -47,7 +50,7 @@ def over_a_run(symbols: Symbols, lines: list[str]) -> Frame:
     if until:
         step += block(f"if (*{symbols.pointer(until)})", ["tools.steps = r + 1;", "break;"])
     loop = block("for (i64 r = 0; r < count; ++r)", step + run.next_states)
-    return Frame(run.before + loop + run.after, run.targets)
+    return Frame(run.before + first + loop + run.after, run.targets)
 
 
 class _Run:
@@ -65,19 +68,21 @@ class _Run:
     def add(self, target: Target) -> None:
         symbols = self._symbols
         name, kind, width = symbols.pointer(target), c_type(symbols.dtype(target)), symbols.width(target)
+        aligned = "" if symbols.program.strategy.unrolled else "alignas(kVectorBytes) "
         first_row, own_row = f"first_{name}", f"first_{name} + r * step_{name}"
         if target not in symbols.program.local:
             self._take_rows(target, name)
         state = symbols.program.cell.state_of.get(target) if isinstance(target, Node) else None
         if isinstance(target, Node) and is_computed(target):
-            self.step_start.append(f"{kind} {name}[{width}];")
+            lines = self.before if target in symbols.program.steady else self.step_start
+            lines.append(f"{aligned}{kind} {name}[{width}];")
             if target in self.targets:
                 self.step_end.append(f"copy_numbers<{width}>({symbols.cast(target, own_row)}, {name});")
         elif isinstance(target, int) and self._is_small_and_timeless(target):
-            self.before.append(f"float64 {name}[{width}] = {{}};")
+            self.before.append(f"{aligned}float64 {name}[{width}] = {{}};")
             self.after.append(f"add_numbers<{width}>({symbols.cast(target, first_row)}, {name});")
         elif self._is_small_and_timeless(target) or (state and state.lag == 1 and isinstance(width, int)):
-            self.before.append(f"{kind} {name}[{width}];")
+            self.before.append(f"{aligned}{kind} {name}[{width}];")
             self.before.append(f"copy_numbers<{width}>({name}, {symbols.cast(target, first_row)});")
             if state:
                 update = symbols.pointers[unreshaped(state.update)]
@@ -93,4 +98,5 @@ class _Run:
 
     def _is_small_and_timeless(self, target: Target) -> bool:
         array, width = self._symbols.array(target), self._symbols.width(target)
-        return bool(array and "t" not in array.axes and isinstance(width, int) and 0 < width <= MAX_NUMBERS)
+        limit = LIMITS[self._symbols.program.strategy.unrolled].numbers
+        return bool(array and "t" not in array.axes and isinstance(width, int) and 0 < width <= limit)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from ...cell.ir import nodes, windows
 from ...cell.ir.description import Cell, Output
+from ...cell.ir.dtypes import item_size
 from ...cell.ir.nodes import Node
 from ...cell.ir.sizes import Shape, Size
 from ...cell.passes.products import drop_repeated_joins, fuse_sums
@@ -16,6 +17,8 @@ from ...cell.passes.views import push_views
 from ...cell.primitives import only_steers_gradient, primitive
 from ...cell.primitives.base import SUM
 from ...cell.primitives.leaves import Loaded
+from ...cell.primitives.pointwise import Copy
+from ...cell.primitives.reductions import Argmax
 from .strategy import Strategy
 
 
@@ -54,6 +57,12 @@ def is_row(node: Node) -> bool:
     """Whether `node` is in memory, with its elements side by side."""
     base, _, strides = access(node)
     return is_in_memory(base) and strides == windows.strides_of(node.shape)
+
+
+def copies_weights(node: Node) -> bool:
+    """Whether it rearranges an array that is the same at every step."""
+    array = access(node.args[0]).base.operand if isinstance(primitive(node), Copy) else None
+    return array is not None and set(array.axes) == {"c"}
 
 
 def drop_gradient_marks(cell: Cell) -> Cell:
@@ -111,7 +120,20 @@ def insert_copies(cell: Cell) -> Cell:
     return replace(cell, states=states, outputs=outputs, until=until)
 
 
+def spell_out_argmax(cell: Cell, wide: bool) -> Cell:
+    """A place is as wide as the numbers that it is chosen by, so that both have as many lanes."""
+
+    def make(node: Node, args: list[Node]) -> Node:
+        if not isinstance(entry := primitive(node), Argmax):
+            return node.with_args(args)
+        is_wide = wide or item_size(args[0].dtype) == 8
+        return entry.spelt_out(node.with_args(args), "int64" if is_wide else "int32")
+
+    return cell.rebuilt(make)
+
+
 def prepared(cell: Cell, strategy: Strategy) -> Cell:
+    cell = spell_out_argmax(cell, strategy.wide_sums)
     if strategy.wide_sums:
         cell = widen_sums(cell)
     for rewrite in PASSES:

@@ -19,7 +19,7 @@ from ...cell.primitives import is_pointwise
 from ...cell.verify import fits
 from .abi import Lifetime, Phase
 from .overwrites import Order, with_overwrites
-from .prepare import access, is_computed, is_stored_in_place, prepared
+from .prepare import access, copies_weights, is_computed, is_stored_in_place, prepared
 from .strategy import Strategy
 from .work import Addend, Target, Work, list_work, phases_of
 
@@ -56,6 +56,7 @@ class Program:
     local          those that pass only between the nests of one kernel
     recurrent      those that depend on a state
     for_next_step  those that nothing but the next step reads
+    steady         in runs, the copies of weights, which a run makes once
     in_place       for each state that is changed in place, its writes, which all have one row of memory
     sizes          the sizes that are equal in any call that passes the checks
     """
@@ -69,6 +70,7 @@ class Program:
     local: frozenset[Node]
     recurrent: frozenset[Node]
     for_next_step: frozenset[Node]
+    steady: frozenset[Node]
     in_place: Sequence[Sequence[Node]]
     sizes: Equalities
 
@@ -94,7 +96,10 @@ def lower(cell: Cell, real: str, strategy: Strategy = Strategy()) -> Program:  #
     work, addends = list_work(cell, phases, adds_after=not strategy.in_runs)
     recurrent = frozenset(descendants(cell.nodes, (s.node for s in cell.states)))
     order = Order(work, {}, []) if strategy.in_runs else with_overwrites(cell, work, addends)
-    stages = _stages(order, sizes)
+    steady = frozenset(
+        filter(copies_weights, cell.nodes) if strategy.in_runs and not strategy.unrolled else ()
+    )
+    stages = _stages(order, sizes, steady)
     own, reads = _reads_of_stages(stages, recurrent)
     lifetimes = _lifetimes(cell, [*_reads_of_the_loop(cell, addends, phases), *reads], phases)
     lifetimes |= {write: Lifetime.IN_PLACE for writes in order.in_place for write in writes}
@@ -108,6 +113,7 @@ def lower(cell: Cell, real: str, strategy: Strategy = Strategy()) -> Program:  #
         local=frozenset(own.difference(lifetimes)),
         recurrent=recurrent,
         for_next_step=recurrent.difference(walk(_results(cell))),
+        steady=steady,
         in_place=order.in_place,
         sizes=sizes,
     )
@@ -175,11 +181,11 @@ def _slots(order: Order) -> dict[Work, Slot]:
     return slots
 
 
-def _stages(order: Order, sizes: Equalities) -> list[Stage]:
+def _stages(order: Order, sizes: Equalities, steady: frozenset[Node]) -> list[Stage]:
     slots = _slots(order)
 
     def group_of(work: Work) -> object:
-        if work.is_loop:
+        if work.is_loop and work.target not in steady:
             return slots[work].level, tuple(map(sizes.simplest, work.value.shape)), work.item_size
         return "products" if work.is_product else work
 

@@ -8,7 +8,7 @@ from ...cell.ir.sizes import Size
 
 
 class Strategy(NamedTuple):
-    # Floats are added up in float64. That is slower, so it is only for sums that are long.
+    # Floats are added up in float64, and places counted in int64. That is slower, and only for long axes.
     wide_sums: bool = False
     # A vector holds one element of several tokens, and not several of one; see `across_tokens`. The stages
     # are the same either way, so each kernel can be taken from one program or from the other.

@@ -76,6 +76,6 @@ class Symbols:
 
     def size(self, size: Size) -> str:
         size, strategy = self.simplest(size), self.program.strategy
-        if isinstance(size, int) and (size in (0, 1) or strategy.literal_sizes or strategy.unrolled):
+        if isinstance(size, int) and (size in (0, 1) or strategy.literal_sizes or strategy.in_runs):
             return str(size)
         return self.argument(size)

@@ -1,5 +1,7 @@
 // What a cell's generated code is written in; see kernel/lower/along_rows.py.
 #pragma once
+#include <utility>
+
 #include "functions.h"
 #include "routines.h"
 #include "sums.h"
@@ -52,12 +54,17 @@ struct Strided {
 template <class T>
 Strided(T*, i64, i64) -> Strided<T>;
 
+// Built in registers, since a load would wait long for so many stores. The other lanes repeat the last one.
+template <class T, int... kLane>
+MKLRNN_INLINE Vector<T, sizeof...(kLane)> gathered(Strided<T> at, i64 count,
+                                                   std::integer_sequence<int, kLane...>) {
+  return Vector<T, sizeof...(kLane)>{at[min(kLane, count - 1)]...};
+}
+
 template <class T, int N, template <int> class Lanes>
 MKLRNN_INLINE Vector<T, N> load(Strided<T> at, Lanes<N> lanes) {
   if (at.step == 1) return load(&at[0], lanes);
-  T values[N] = {};
-  for (i64 i = 0; i < lanes.count; ++i) values[i] = at[i];
-  return load(values, Whole<N>{});
+  return gathered(at, lanes.count, std::make_integer_sequence<int, N>{});
 }
 
 template <class T, class V, class Lanes>

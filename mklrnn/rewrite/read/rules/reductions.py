@@ -9,8 +9,7 @@ from theano import gof
 from theano.tensor import extra_ops, nnet
 from theano.tensor.sort import ArgSortOp, SortOp
 
-from ....cell.ir import nodes, windows
-from ....cell.ir.dtypes import lowest
+from ....cell.ir import nodes
 from ....cell.ir.nodes import Node, apply
 from ....cell.primitives.base import dropped
 from ...declined import unknown_op
@@ -42,19 +41,6 @@ def _axes(x: Variable, axes: Sequence[int] | None) -> list[int]:
     return [x.broadcastable[:axis].count(False) for axis in chosen if not x.broadcastable[axis]]
 
 
-def _argmax(x: Node, axes: Sequence[int]) -> Node:
-    """The first place of the maximum, or of a NaN."""
-    kept = [axis for axis in range(x.rank) if axis not in axes]
-    top = nodes.broadcast(nodes.reduce("max", x, axes), x.shape, kept)
-    strides = windows.strides_of(tuple(x.shape[axis] for axis in axes))
-    places = sum(
-        (positions(x, axis) * nodes.size_of(n) for axis, n in zip(axes, strides, strict=True)),
-        nodes.constant(0, "int64"),
-    )
-    is_top = apply("eq", x, top) + apply("ne", x, x)
-    return 0 - nodes.reduce("max", apply("switch", is_top, -places, lowest("int64")), axes)
-
-
 def _reduction(function: Callable[[Node, list[int]], Node], dtype: str | None = None) -> Rule:
     def rule(reader: Reader, node: gof.Apply) -> Node:
         return function(reader.read(node.inputs[0], dtype), _axes(node.inputs[0], node.op.axis))
@@ -74,7 +60,7 @@ def _accumulation(op: str) -> Rule:
 
 def _max_and_argmax(reader: Reader, node: gof.Apply) -> list[Node]:
     x, axes = reader.read(node.inputs[0]), _axes(node.inputs[0], node.op.axis)
-    return [nodes.reduce("max", x, axes), _argmax(x, axes)]
+    return [nodes.reduce("max", x, axes), nodes.argmax(x, axes)]
 
 
 def _cumulative(reader: Reader, node: gof.Apply) -> Node:
@@ -157,7 +143,7 @@ def _cross_entropy(reader: Reader, node: gof.Apply) -> Node:
 def _softmax_with_loss(reader: Reader, node: gof.Apply) -> list[Node]:
     x = _scores(reader, node)
     loss = _log_total(x) - _picked(reader, _centred(x), node.inputs[2])
-    results = loss, _softmax(x), _argmax(x, [x.rank - 1])
+    results = loss, _softmax(x), nodes.argmax(x, [x.rank - 1])
     return [
         reader.as_pattern(result, (x.rank == 1, False)[: output.ndim], output.broadcastable)
         for result, output in zip(results, node.outputs, strict=True)
@@ -180,7 +166,7 @@ RULES: dict[type, Rule] = {
     T.elemwise.Prod: _accumulation("prod"),
     T.elemwise.Any: _reduction(lambda x, axes: nodes.reduce("max", x, axes), "bool"),
     T.elemwise.All: _reduction(_all, "bool"),
-    T.basic.Argmax: _reduction(_argmax),
+    T.basic.Argmax: _reduction(nodes.argmax),
     T.MaxAndArgmax: _max_and_argmax,
     extra_ops.CumOp: _cumulative,
     **dict.fromkeys([SortOp, ArgSortOp], _sort),
