@@ -236,7 +236,12 @@ class Trial:
 
         if self.chance(0.5) and self.route == "export":
             self.spoil_the_last_request()
-        model = mklrnn.to_onnx(self.source(), outputs=self.outputs)
+        try:
+            model = mklrnn.to_onnx(self.source(), outputs=self.outputs)
+        except NotImplementedError as error:
+            assert "ONNX has no gammaln" in str(error)  # the only special function of the random steps
+            self.ways.add("refused")
+            return
         if self.model.operator:
             assert self.model.operator in operators(model)
         self.ways |= {f"ONNX {name}" for name in {"LSTM", "GRU", "RNN", "Loop"} & set(operators(model))}
