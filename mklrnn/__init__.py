@@ -45,7 +45,7 @@ if not _command_is_starting():
     _state.register()
     stored_names.forward_moved_classes()
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "GRU",
     "LSTM",
