@@ -12,14 +12,17 @@ from typing import NoReturn
 CHECK_VARIABLE = "MKLRNN_RUN_CHECK"
 # The folder of a Python 2 program; otherwise empty.
 PYTHON2_VARIABLE = "MKLRNN_RUN_PY2"
+# The id of the process to profile; otherwise empty.
+PROFILE_VARIABLE = "MKLRNN_RUN_PROFILE"
 
 
-def replace_process(program: list[str], check: bool, python2: bool) -> NoReturn:
+def replace_process(program: list[str], check: bool, python2: bool, profile: bool) -> NoReturn:
     if sys.flags.ignore_environment or sys.flags.no_site:
         sys.exit("mklrnn run cannot work under python -E, -I or -S. Add `import mklrnn` to the program.")
     paths = filter(None, [str(Path(__file__).with_name("startup")), os.environ.get("PYTHONPATH")])
     variables = {"PYTHONPATH": os.pathsep.join(paths), CHECK_VARIABLE: str(int(check))}
     variables[PYTHON2_VARIABLE] = _home(program) if python2 else ""
+    variables[PROFILE_VARIABLE] = str(os.getpid()) if profile else ""
     if python2:
         # Python 2 gave a set of strings the same order in every run, and so must a set that a library makes.
         variables["PYTHONHASHSEED"] = os.environ.get("PYTHONHASHSEED", "0")

@@ -43,7 +43,7 @@ class Rehearsal:
     """A function with storage of its own. `results` are the outputs and then the updates of its last call."""
 
     def __init__(self, maker: Any, values: Sequence[Any]) -> None:
-        self._maker, self._values = maker, values
+        self.maker, self.values = maker, values
         self.results: list[Any] = []
         self.link()
 
@@ -56,12 +56,12 @@ class Rehearsal:
         return cls(function.maker, values)
 
     def link(self) -> None:
-        self._storage = [theano.gof.Container(given.variable, [None]) for given in self._maker.inputs]
+        self._storage = [theano.gof.Container(given.variable, [None]) for given in self.maker.inputs]
         with theano.change_flags(compute_test_value="off"):
-            self._function = self._maker.create(self._storage)
+            self._function = self.maker.create(self._storage)
 
     def seconds(self, clock: Callable[[], float]) -> float:
-        for container, value in zip(self._storage, self._values, strict=True):
+        for container, value in zip(self._storage, self.values, strict=True):
             container.storage[0] = copy.deepcopy(value)
         start = clock()
         results = self._function.fn()
@@ -74,7 +74,7 @@ def measure(ours: Rehearsal, stock: Rehearsal) -> Timing:
     """The best of a few calls of each. Their `results` are those of the program's own thread counts."""
     start, before = time.perf_counter(), _seconds_of_others()
     time.sleep(0.1)  # the kernel counts in hundredths of a second
-    times = _best_times([ours, stock], time.perf_counter)
+    times = best_times([ours, stock], time.perf_counter)
     busy = _seconds_of_others() - before > _BUSY * (time.perf_counter() - start)
     results = copy.deepcopy((ours.results, stock.results))  # one thread may round differently
     timing = Timing(times[0], times[1], busy)
@@ -84,19 +84,19 @@ def measure(ours: Rehearsal, stock: Rehearsal) -> Timing:
         with mock.patch.dict(os.environ, MKLRNN_NUM_THREADS="1"):
             ours.link()
         with threadpool_limits(1):
-            times = _best_times([ours, stock], time.thread_time)
+            times = best_times([ours, stock], time.thread_time)
         timing = Timing(times[0], times[1], busy)
     elif any(pool["num_threads"] > 1 for pool in threadpool_info()):
         # NumPy and SciPy each bring an OpenBLAS, whose idle threads spin against those of the other.
         with threadpool_limits(1):
-            (alone,) = _best_times([stock], time.perf_counter)
+            (alone,) = best_times([stock], time.perf_counter)
         if alone < timing.stock:
             timing = timing._replace(stock=alone, stock_on_one_thread=True)
     ours.results, stock.results = results
     return timing
 
 
-def _best_times(rehearsals: Sequence[Rehearsal], clock: Callable[[], float]) -> list[float]:
+def best_times(rehearsals: Sequence[Any], clock: Callable[[], float]) -> list[float]:
     """They take turns, so that a change of the machine's pace reaches both. A first call is slow."""
     rounds: list[list[float]] = []
     while len(rounds) < 2 or (len(rounds) < _MAX_CALLS and np.sum(rounds) < _ENOUGH_SECONDS):

@@ -13,17 +13,28 @@ from typing import Any
 import theano
 from theano.compile.function_module import FunctionMaker
 
+from ..kernel.build.toolchain import Toolchain
 from ..rewrite.report import all_nodes, explain
 from ..serving import snapshot
 from ..serving.freezing import freeze
-from . import check
-from .run import CHECK_VARIABLE
+from . import check, profiling
+from .run import CHECK_VARIABLE, PROFILE_VARIABLE
 
 # Where Theano compiles the step of a scan, and the body of an OpFromGraph.
 _INNER_COMPILERS = (
     ("theano.scan_module.scan", "function"),
     ("theano.scan_module.scan_op", "function"),
     ("theano.compile.builders", "orig_function"),
+)
+
+# What `--profile` counts as compiling. The last two also run in a call that first needs some code.
+_COMPILERS = (
+    (theano.gradient, "_populate_grad_dict"),
+    (FunctionMaker, "__init__"),
+    (FunctionMaker, "create"),
+    (sys.modules["mklrnn"], "freeze"),
+    (theano.gof.CLinker, "cthunk_factory"),
+    (Toolchain, "build"),
 )
 
 # True while a function is compiled on the way to another: the step of a scan, say, or the check's own.
@@ -60,6 +71,9 @@ def install() -> None:
     for module, name in _INNER_COMPILERS:
         namespace = vars(importlib.import_module(module))
         namespace[name] = _unreported(namespace[name])
+    if os.environ.get(PROFILE_VARIABLE) == str(os.getpid()):
+        for owner, name in _COMPILERS:
+            setattr(owner, name, profiling.booked("compiling")(getattr(owner, name)))
 
 
 def _unreported(action: Callable[..., Any]) -> Callable[..., Any]:
@@ -88,7 +102,7 @@ def _report(function: Any, checking: bool, original: check.Graph | None = None) 
     if checking and any(type(op).__module__.startswith("mklrnn.") for op in ops):
         # Theano names a function after the file and line that compiled it, unless the user names it.
         title = f"check of {function.name or 'a function'}".replace(os.getcwd() + os.sep, "")
-        compare = _unreported(check.compare)
+        compare = profiling.booked("--check")(_unreported(check.compare))
         function.fn = _BeforeFirstCall(function, lambda: _say(f"{title}: {compare(function, original)}"))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 from collections.abc import Iterable
@@ -15,13 +16,14 @@ from ..kernel.build import engines
 from ..ops import native
 from ..ops.frozen import is_frozen
 from ..outside.native import handed_back
+from ..serving.keras_models import is_model, prediction_of
 from ..storage import FORMAT_VERSION
 from . import arithmetic
 from .graphs import nodes_between
 from .scan.pairing import forward_of, is_gradient
 
 _ATTRIBUTE = "mklrnn_report"
-_LIBRARIES = ("theano", "lasagne", "keras", "blocks")
+_LIBRARIES = ("theano", "lasagne", "keras", "blocks", "mklrnn")
 
 
 class ScanReport(NamedTuple):
@@ -61,13 +63,15 @@ class Report(tuple[ScanReport, ...]):
 
 
 def explain(fn: Any) -> Report:
-    """Say of each scan in a compiled Theano (or Keras) function whether it was fused, and if not, why."""
+    """Say of each scan of a function, or of a Keras model's prediction, whether it is fused, or why not."""
     function = getattr(fn, "function", fn)
-    fgraph = getattr(getattr(function, "maker", None), "fgraph", None)
-    if fgraph is None:
-        raise TypeError(f"fn is a {type(fn).__name__}; it must be a function made by theano.function")
-    report = Report(_scans(function.maker))
-    report.arithmetic = arithmetic.describe(all_nodes(fgraph.apply_nodes), _engine(function.maker) != "numpy")
+    maker: Any = prediction_of(fn, optimised=True) if is_model(fn) else getattr(function, "maker", None)
+    if (fgraph := getattr(maker, "fgraph", None)) is None:
+        raise TypeError(
+            f"fn is a {type(fn).__name__}; it must be a function made by theano.function, or a Keras model"
+        )
+    report = Report(_scans(maker))
+    report.arithmetic = arithmetic.describe(all_nodes(fgraph.apply_nodes), _engine(maker) != "numpy")
     report.fallbacks = (*reported_fallbacks(), *_fallbacks_outside_the_scans(fgraph))
     return report
 
@@ -137,15 +141,26 @@ def identify(scan: gof.Apply) -> ScanReport:
         origin = forward
     traces = getattr(origin.outputs[0].tag, "trace", None) or [[]]
     frames = [frame for frame in reversed(traces[0]) if isinstance(frame, tuple)]
-    folders = [
-        path + os.sep for name in _LIBRARIES for path in getattr(sys.modules.get(name), "__path__", ())
-    ]
-    own = [frame for frame in frames if not frame[0].startswith(tuple(folders))]
+    own = [frame for frame in frames if not frame[0].startswith(_library_paths())]
     file, line = (own + frames)[0][:2] if frames else (None, None)
     name = scan.op.name.replace("grad_of_", "").replace("_repaired", "")
     return ScanReport(
         file, line, None if name == "scan_fn" else name, "gradient" if is_gradient(scan) else "forward"
     )
+
+
+def users_line(variables: Iterable[gof.Variable]) -> str:
+    """Where the user's code made the first of them that has kept its trace; otherwise empty."""
+    paths, traces = _library_paths(), (trace for x in variables for trace in getattr(x.tag, "trace", ())[:4])
+    frames = (frame for trace in traces for frame in reversed(trace) if isinstance(frame, tuple))
+    return next((f"{_shortened(file)}:{n}" for file, n, *_ in frames if not file.startswith(paths)), "")
+
+
+def _library_paths() -> tuple[str, ...]:
+    folders = (
+        path + os.sep for name in _LIBRARIES for path in getattr(sys.modules.get(name), "__path__", ())
+    )
+    return (*folders, contextlib.__file__)  # the libraries' decorators
 
 
 def store(fgraph: gof.FunctionGraph, entries: Iterable[ScanReport]) -> None:

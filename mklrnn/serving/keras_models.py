@@ -15,7 +15,7 @@ def is_model(candidate: Any) -> bool:
     return hasattr(candidate, "layers") and hasattr(candidate, "predict")
 
 
-def prediction_of(model: Any) -> FunctionMaker:
+def prediction_of(model: Any, optimised: bool = False) -> FunctionMaker:
     """For one batch, out of training. A stateful model updates its states. Nothing is compiled."""
     if not getattr(model, "outputs", None):
         raise ValueError("the Keras model is not built; give its first layer an input_shape")
@@ -31,6 +31,8 @@ def prediction_of(model: Any) -> FunctionMaker:
         theano.In(x, value=x.container, update=updates.get(x), borrow=True, shared=True) for x in shared
     ]
     results = outputs[0] if len(outputs) == 1 else outputs
-    maker = FunctionMaker(given, results, theano.Mode("py", None), on_unused_input="ignore", name="predict")
-    maker.mode = None  # the default one, for whoever compiles it
+    mode = None if optimised else theano.Mode("py", None)
+    maker = FunctionMaker(given, results, mode, on_unused_input="ignore", name="predict")
+    if not optimised:
+        maker.mode = None  # the default one, for whoever compiles it
     return maker

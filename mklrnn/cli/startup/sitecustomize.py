@@ -14,6 +14,7 @@ from typing import Any
 
 # Set by run.py, which cannot be imported yet: that would import Theano.
 _PYTHON2_VARIABLE = "MKLRNN_RUN_PY2"
+_PROFILE_VARIABLE = "MKLRNN_RUN_PROFILE"
 
 
 class _AfterImport:
@@ -45,6 +46,8 @@ class _AfterImport:
                 raise
             self._step(module)
 
+        if os.environ.get(_PROFILE_VARIABLE):
+            execute_and_step = _alone("cli", "profiling").booked("importing Theano")(execute_and_step)
         vars(spec.loader)["exec_module"] = execute_and_step
         return spec
 
@@ -91,6 +94,8 @@ if __name__ == "sitecustomize":
         # A graph has millions of objects, and Python would walk them all for each 70,000 that are added.
         gc.set_threshold(*gc.get_threshold()[:2], 1000)
         _alone("compat").restore_old_names()
+        if os.environ.get(_PROFILE_VARIABLE) == str(os.getpid()):
+            _alone("cli", "profiling").start(_alone("compat").install())
         if _home := os.environ.get(_PYTHON2_VARIABLE):
             _alone("python2", "loader").install(_home)
         else:
