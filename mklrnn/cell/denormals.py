@@ -55,6 +55,8 @@ def _sources(cell: Cell, values: Iterable[Node], stops: Callable[[Node], bool]) 
 
 
 def _magnified(node: Node, vanishes: bool) -> list[Node]:
+    if node.holds_loop:  # whose step may take their logarithms
+        return list(node.args)
     entry = POINTWISE.get(node.op)
     if entry is None or entry.absorbs(node):
         return []

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .ir.description import Output
+from .ir.description import Cell, Output
 from .ir.dtypes import resolved
 from .ir.layout import Layout
+from .ir.loops import LENGTHS, cell_for, siblings
 from .ir.nodes import Block, Node, Operand
 from .ir.sizes import BATCH, Shape, Size, Unknown, evaluate
 from .primitives import PRIMITIVES
@@ -27,20 +28,23 @@ def run(layout: Layout, arguments: Sequence[Array], dtype: str) -> list[Array]:
     schedule = None if cell.schedule == "dense" else arguments[count - 1]
     times = token_times(cell.schedule, schedule, sizes[cell.extent], sizes[BATCH])
     with np.errstate(all="ignore"):
-        return _Reference(layout, arguments, sizes, dtype).over(times)
+        arrays = dict(zip(layout.arrays, arguments, strict=False))
+        return _Reference(cell, arrays, sizes, dtype, len(times)).over(times)
 
 
 class _Reference:
     """Step k handles the k-th token of every sequence that has one; a value has a row for each in front."""
 
-    def __init__(self, layout: Layout, arguments: Sequence[Array], sizes: dict[Unknown, int], real: str):
-        self.cell, self.sizes, self.real = layout.cell, sizes, real
-        self.arrays = dict(zip(layout.arrays, arguments, strict=False))
+    def __init__(
+        self, cell: Cell, arrays: dict[Operand, Array], sizes: dict[Unknown, int], real: str, batch: int
+    ) -> None:
+        self.cell, self.arrays, self.sizes, self.real, self.batch = cell, arrays, sizes, real, batch
+        self.siblings = siblings(cell.nodes)
         self.values: dict[Node, Array] = {}
         self.states: dict[Node, Array] = {}  # by the step modulo the lag, and then by sequence
         self.step = 0
         # The live sequences, and for each the time of its token (0) and of that token's neighbours (-1, 1).
-        self.rows = np.arange(sizes[BATCH])
+        self.rows = np.arange(batch)
         self.times = {0: np.zeros_like(self.rows)}
 
     def over(self, times: list[Array]) -> list[Array]:
@@ -76,6 +80,26 @@ class _Reference:
             if out.kind == "final":
                 self.add(out.operand, result, self.states[out.values[0]][0])
         return results
+
+    def loop(self, node: Node, args: Sequence[Array]) -> Array:
+        """The first of some siblings computes them all."""
+        if node is self.siblings[node][0]:
+            loop, cell = node.detail.loop, cell_for(self.siblings[node])
+            steps, count = self.size(loop.steps), len(self.rows)
+            parts = []
+            for rows in np.arange(count).reshape(-1, 1 if cell.until else count):
+                arrays = {x: _time_first(x, arg[rows]) for x, arg in zip(loop.operands, args, strict=True)}
+                lengths = arrays.get(LENGTHS, np.full(len(rows), steps))
+                for length in lengths[(lengths < 0) | (lengths > steps)][:1]:
+                    raise IndexError(
+                        f"index {length} is out of bounds for an axis of size {steps} in the scan"
+                    )
+                inner = _InnerReference(cell, self.arrays | arrays, self.sizes, self.real, len(rows))
+                parts.append(inner.padded(steps, lengths))
+            self.values.update(
+                zip(self.siblings[node], map(np.concatenate, zip(*parts, strict=True)), strict=True)
+            )
+        return self.values[node]
 
     def emit(self, out: Output, result: Array) -> None:
         value = self.values[out.values[0]]
@@ -146,3 +170,24 @@ class _Reference:
 
     def shape(self, shape: Shape) -> tuple[int, ...]:
         return tuple(map(self.size, shape))
+
+
+class _InnerReference(_Reference):
+    lengths: dict[str, int]  # of the axes t and b
+    outputs: list[Array]
+
+    def padded(self, steps: int, lengths: Array) -> list[Array]:
+        """The outputs, with the sequences in front, and zeros for the steps that were not taken."""
+        self.lengths, self.outputs = {"t": steps, "b": self.batch}, []
+        self.over([np.arange(length) for length in lengths])
+        return [_time_first(out.operand, x) for out, x in zip(self.cell.outputs, self.outputs, strict=True)]
+
+    def zeros(self, operand: Operand) -> Array:
+        leading = [self.lengths[axis] for axis in operand.axes.rstrip("c")]
+        self.outputs.append(np.zeros((*leading, *self.shape(operand.row_shape)), self.dtype(operand)))
+        return self.outputs[-1]
+
+
+def _time_first(operand: Operand, array: Array) -> Array:
+    """Or back again."""
+    return array.swapaxes(0, 1) if "t" in operand.axes else array

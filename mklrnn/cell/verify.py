@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 from .ir import windows
 from .ir.description import Cell
 from .ir.dtypes import REAL
+from .ir.loops import Result
 from .ir.nodes import Block, Node, Operand, Shift
 from .ir.windows import Pick
 from .primitives import PRIMITIVES
@@ -21,6 +23,10 @@ def fits(cell: Cell) -> Iterator[tuple[Node, Fit]]:
     """All that must hold of the sizes within a step, each with the value that it is about."""
     for node in cell.nodes:
         yield from ((node, fit) for fit in PRIMITIVES[node.op].fits(node))
+    for node in {node.detail.loop: node for node in cell.nodes if node.holds_loop}.values():
+        inner = node.detail.loop.cell
+        yield from ((node, fit) for _, fit in fits(inner))
+        yield from ((node, Fit("a size", x.shape, x.shape)) for x in inner.nodes)
     for s in cell.states:
         yield s.update, Fit("a new state", s.update.shape, s.node.shape)
         if s.initial:
@@ -90,6 +96,8 @@ def _spell(item: Any) -> str:
     if isinstance(item, Block):
         block = f"{item.row}:+{item.rows}, {item.column}:+{item.columns}"
         return f"{item.operand.name}.T[{block}]" if item.transposed else f"{item.operand.name}[{block}]"
+    if isinstance(item, Result):
+        return f"{item.loop.steps} steps of {{\n{textwrap.indent(dump(item.cell), '    ')}\n}}"
     if isinstance(item, Shift):
         return f"{_spell(item.sequence or 0)} by {item.step}, else {_spell(item.edge or 0)}"
     if isinstance(item, Pick):

@@ -143,10 +143,11 @@ class Variants:
         """For each kernel, whether that is the faster way."""
         if self._promises.batch_invariant:
             return []
-        program = self._program(_USUAL)
-        estimates = Estimates(program, sizes, self._vector_bytes)
         return [
-            estimates.is_faster_across(statements, self._tokens_at_once(sizes, stage.phase))
+            Estimates(program, sizes, self._vector_bytes).is_faster_across(
+                statements, self._tokens_at_once(sizes, stage.phase)
+            )
+            for program in self._program(_USUAL).family
             for stage, statements in zip(program.kernels, statements_of(program), strict=True)
         ]
 

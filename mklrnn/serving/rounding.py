@@ -11,6 +11,7 @@ import numpy as np
 from theano import gof
 
 from ..cell.ir.layout import Layout
+from ..cell.ir.loops import all_nodes
 from ..cell.ir.sizes import Size, Unknown, evaluate, solve, unknowns
 from ..cell.primitives.convolutions import fixed_filters
 from ..ops.formats import CODED, FORMATS, SMALLEST_CODED, in_int8
@@ -104,7 +105,7 @@ def _uses(node: gof.Apply) -> dict[int, _Use]:
     shapes = {layout.operands[i]: x.data.shape for i, x in constant_matrices(node).items()}
     parts: dict[Any, dict[Part, None]] = defaultdict(dict)
     read_pixels = set()
-    for value in layout.cell.nodes:
+    for value in all_nodes(layout.cell):
         for block in value.matrices:
             part = Part(span(block.row, block.rows), span(block.column, block.columns), block.transposed)
             parts[block.operand][part] = None

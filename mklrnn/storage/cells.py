@@ -12,6 +12,7 @@ import numpy as np
 
 from ..cell.ir.description import Cell, Output, State
 from ..cell.ir.layout import Check, Layout
+from ..cell.ir.loops import Loop, Result
 from ..cell.ir.nodes import Block, Node, Operand, Shift
 from ..cell.ir.sizes import Formula, Unknown
 from ..cell.ir.windows import Pick
@@ -42,6 +43,8 @@ _TYPES: dict[str, tuple[type, str]] = {
     ),
     "recipe": (Recipe, "kind options"),
     "cell": (Cell, "states outputs schedule reverse keys until vanishes recipe"),
+    "loop": (Loop, "cell operands steps"),
+    "result": (Result, "loop output"),
     "check": (Check, "left right message is_index"),
     "layout": (Layout, "cell operands given checks title max_steps rare"),
 }
@@ -67,15 +70,16 @@ def encode(layout: Layout) -> list[Record]:
 
     def reference(value: Any) -> Record:
         if (key := (type(value), value)) not in references:
+            # Arguments come before results, so that nothing recurses through the graph.
+            for node in value.nodes if isinstance(value, Cell) else ():
+                reference(node)
             name = type_names[type(value)]
             fields = {stored: field(getattr(value, own)) for stored, own in _attributes(name).items()}
             references[key] = {"record": len(records)}
             records.append({"type": name, **fields})
         return references[key]
 
-    # Arguments come before results, so that nothing recurses through the graph.
-    for value in (*layout.cell.nodes, layout):
-        reference(value)
+    reference(layout)
     return records
 
 

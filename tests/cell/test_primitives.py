@@ -6,8 +6,9 @@ import pytest
 from mklrnn.cell import reference
 from mklrnn.cell.derive.adjoint import differentiate
 from mklrnn.cell.derive.tangent import push_forward
-from mklrnn.cell.ir import nodes
-from mklrnn.cell.ir.description import Cell, State, per_token, write
+from mklrnn.cell.ir import loops, nodes
+from mklrnn.cell.ir.description import Cell, State, final, per_token, write
+from mklrnn.cell.ir.dtypes import REAL
 from mklrnn.cell.ir.layout import Layout
 from mklrnn.cell.ir.nodes import Block, Node, Operand, apply
 from mklrnn.cell.ir.sizes import BATCH, STEPS
@@ -28,6 +29,17 @@ result = nodes.reshape(nodes.cut(x, 1, 1, 3), (1, 3, 3))
 UNARY = "copy neg sqr sqrt abs sigmoid tanh exp expm1 log log1p softplus sin cos erf erfc".split()
 UNARY += "arcsin arccos arctan arcsinh arctanh softsign exp2 log2 log10 tan sinh cosh".split()
 BINARY = "add sub mul div fmod pow arctan2 maximum minimum unless_zero".split()
+
+
+def over_rows(rows, more):
+    """A loop of three steps, with two results."""
+    row, first = per_token("row", 4), loops.along_batch("first", (4,), REAL)
+    h, weights = nodes.state("h", 4), Block.of(W)
+    new = apply("tanh", h @ weights @ weights.T + nodes.read(row))
+    cell = Cell((State(h, first, new),), (loops.history(new * h), final(first, h)))
+    history, last = loops.run_loop(cell, {row: rows, first: nodes.reduce("sum", more, [0])}, 3).values()
+    return history * nodes.broadcast(last, (3, 4), [1])
+
 
 EXAMPLES = {
     **{name: Node(name, (x,), x.shape) for name in UNARY},
@@ -55,6 +67,7 @@ EXAMPLES = {
     "cumsum": nodes.cumsum(x, 1, True),
     "matmul": nodes.matmul(x, nodes.transpose(other, [1, 0])),
     "product": x @ Block.of(W),
+    "loop": over_rows(x, other),
     "argsort": nodes.take(x, nodes.argsort(x, 1, 2), 1),
     "convolve": convolution("convolve", image, filters, (1, 3, 3), WINDOWS),
     "convolve_to_images": convolution("convolve_to_images", result, filters, image.shape, WINDOWS),

@@ -91,13 +91,15 @@ def test_a_bad_strict_value_is_named(monkeypatch):
 @pytest.mark.slow
 def test_a_scan_within_another_is_listed_after_it():
     def passage(scale, first):
-        h, _ = theano.scan(lambda x, h: T.tanh(scale * x + h), x, first, name="in", mode="FAST_COMPILE")
+        h, _ = theano.scan(
+            lambda x, h: T.tanh(scale * x + h), x, first, name="in", mode="FAST_COMPILE", truncate_gradient=2
+        )
         return h[-1]
 
     outer, _ = theano.scan(passage, U[0], x[0])
     report = mklrnn.explain(compiled(outer))
     assert [(scan.name, scan.fused) for scan in report] == [(None, False), ("in", True)]
-    assert "loop around another scan" in report[0].reason
+    assert "its inner scan has truncate_gradient" in report[0].reason
     with theano_ops_in_python():
         stock = theano.function([x, U], outer, mode=theano.Mode("py", "fast_compile"))
     assert [scan.fused for scan in mklrnn.explain(stock)] == [False, False]

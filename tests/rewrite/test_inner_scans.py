@@ -84,7 +84,7 @@ def test_a_map_over_a_scan_is_a_batch(sentence):
     function = check(
         inputs, values, with_gradients(inputs, [result], []), "float64", native=sentence is both_ways
     )
-    assert "inner scan as a batch" in mklrnn.explain(function)[0].cell
+    assert "inner scan included" in mklrnn.explain(function)[0].cell
 
 
 def test_the_outer_scan_may_have_a_state_that_the_inner_one_does_not_read():
@@ -97,11 +97,13 @@ def test_the_outer_scan_may_have_a_state_that_the_inner_one_does_not_read():
     check(inputs, values, with_gradients(inputs, [topics], []), "float64", native=False)
 
 
-def test_an_inner_scan_that_reads_the_outer_state_is_fused_alone():
+def test_an_inner_scan_with_a_truncated_gradient_is_fused_alone():
     (text, _, U), values = inputs, _ = arguments()
-    topics, _ = theano.scan(lambda words, topic: read(words, U, topic)[-1], [text], [U[0]])
+    topics, _ = theano.scan(
+        lambda words, topic: read(words, U, topic, truncate_gradient=2)[-1], [text], [U[0]]
+    )
     outer, inner = mklrnn.explain(check(inputs, values, [topics], "float64", fused=False, native=False))
-    assert "reads a state" in outer.reason and inner.fused
+    assert "truncate_gradient" in outer.reason and inner.fused
 
 
 def test_more_steps_than_a_sentence_has_are_an_error():

@@ -5,9 +5,9 @@ import pytest
 import tensor_styles
 from builds import builds_in_turn, each_dtype
 from rewrite_styles import NEAR_MISSES, STYLES
-from rewrite_support import check, scans_in, with_gradients
+from rewrite_support import check, with_gradients
 from scan_models import DECLINE, FUSABLE
-from tensor_models import MODELS, OUTER_LOOP_MAY_STAY
+from tensor_models import MODELS
 
 import mklrnn
 
@@ -29,16 +29,9 @@ def test_fusable_model(name, dtype, engine):
     train(FUSABLE[name], dtype)
 
 
-@builds_in_turn("name", [name for name in TENSORS if name not in OUTER_LOOP_MAY_STAY])
+@builds_in_turn("name", list(TENSORS))
 def test_model_with_tensors(name, dtype, engine):
     train(TENSORS[name], dtype, no_default_updates=True, vanishing=["c"])
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("name", OUTER_LOOP_MAY_STAY)
-def test_inner_scans_are_fused(name):
-    function = train(MODELS[name], "float64", fused=False)
-    assert scans_in(function) and not any(scans_in(scan.op.fn) for scan in scans_in(function))
 
 
 @each_dtype

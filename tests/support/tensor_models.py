@@ -288,7 +288,3 @@ def sentence_by_sentence(rng, dtype):
         return T.tanh(h[-1] + summary.dot(V))
 
     return k.done(theano.scan(sentence, x, h0)[0])
-
-
-# Theano may keep the outer loop of these; the inner scans should go.
-OUTER_LOOP_MAY_STAY = {"sentence_by_sentence"}

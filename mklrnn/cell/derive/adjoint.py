@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 from ..denormals import saturates
-from ..ir import nodes
+from ..ir import loops, nodes
 from ..ir.description import Cell, Output, State, final, outer, per_token, write
 from ..ir.nodes import Block, Node, Operand
 from ..ir.sizes import BATCH
@@ -55,12 +55,17 @@ class _Sweep:
         self._terms[node].append(Contribution(gradient))
 
     def run(self, order: list[Node]) -> None:
+        runs = loops.siblings(order)
         for node in reversed(order):
             terms = self._terms[node]
             if pieces := self._pieces[node][::-1]:
                 joined = nodes.join(node.shape, ((window, piece.node) for window, piece in pieces))
                 terms.append(Contribution(joined, all(piece.switched for _, piece in pieces)))
-            if not terms or not node.is_float:
+            if node.holds_loop and node is runs[node][0]:
+                self._through_loop(
+                    {x: total(self._terms[x]).node for x in runs[node] if self._terms[x] and x.is_float}
+                )
+            if not terms or not node.is_float or node.holds_loop:
                 continue
             if is_pointwise(node):
                 self._through_function(node, terms)
@@ -98,6 +103,41 @@ class _Sweep:
                 self._terms[arg].append(self._chain.summed(g, node, arg, functools.partial(_adjoint, node)))
             else:
                 self._terms[arg].append(g._replace(node=term))
+
+    def _through_loop(self, given: Mapping[Node, Node]) -> None:
+        """For some siblings, each with its gradient. One loop that runs the other way serves them all."""
+        if not given:
+            return
+        loop, args = loops.run_of(next(iter(given)))
+        prefix, arguments = loop.cell.fresh_prefix("gradient "), dict(zip(loop.operands, args, strict=True))
+        gradients = {
+            x.detail.output: x.detail.output.operand.named(f"{prefix}{i}") for i, x in enumerate(given)
+        }
+        adjoint = differentiate(loop.cell, gradients)
+        cell, values = adjoint.cell, arguments | dict(zip(gradients.values(), given.values(), strict=True))
+        values |= {operand: loop.result(args, out) for operand, out in adjoint.kept.items()}
+        if loop.cell.until:
+            cell, values[loops.LENGTHS] = (
+                replace(cell, schedule="lengths"),
+                loop.result(args, loops.STEPS_TAKEN),
+            )
+
+        # The gradient of weights is left to the outer loop, which gets both sides of it for all inner steps.
+        sides = {x: loops.history(x) for out in cell.outputs if out.kind == "outer" for x in out.values}
+        outputs = dict.fromkeys([*(out for out in cell.outputs if out.kind != "outer"), *sides.values()])
+        results = loops.run_loop(replace(cell, outputs=tuple(outputs)), values, loop.steps)
+
+        def side(x: Node) -> Node:
+            is_given = x.operand and x.operand.per_token and cell.schedule == "dense"
+            return values[x.detail] if is_given and x.shape == x.detail.row_shape else results[sides[x]]
+
+        for target, out in zip(adjoint.targets, cell.outputs, strict=True):
+            if out.kind == "outer":
+                self.outer_terms[target] += [
+                    (side(a), side(b), block.on(target)) for a, b, block in out.outer_terms
+                ]
+            else:
+                self.add(arguments[target], results[out])
 
     def seed(self, output: Output, gradient: Operand) -> None:
         """Start from the gradient of any output but a final state."""
@@ -173,6 +213,10 @@ def _with_forward_values(
     forward: Cell, backward: Cell, known: Mapping[Node, Operand]
 ) -> tuple[Cell, dict[Node, Operand], dict[Node, Operand]]:
     """Make `backward` load or recompute the forward values that it mentions."""
+    # What the gradient of an inner loop reads are further results of that loop.
+    runs = set(map(loops.run_of, loops.siblings(forward.nodes)))
+    further = [x for x in loops.siblings(backward.nodes) if loops.run_of(x) in runs]
+    forward = replace(forward, outputs=(*forward.outputs, *map(loops.history, further)))
     inside = set(forward.nodes)
     mentioned = inside.intersection(nodes.walk(backward.roots, inside))
     prefix = forward.fresh_prefix("saved_")

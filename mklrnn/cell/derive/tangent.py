@@ -7,7 +7,7 @@ import operator
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from ..ir import nodes
+from ..ir import loops, nodes
 from ..ir.description import Cell, Output, State, outer
 from ..ir.nodes import Node, Operand
 from ..primitives import primitive
@@ -22,6 +22,9 @@ def push_forward(cell: Cell, directions: Mapping[Operand, Operand]) -> Cell:
         return moved.get(node) or nodes.zeros(node.shape, node.dtype)
 
     def terms(node: Node) -> Iterable[Node]:
+        if node.holds_loop:
+            yield _through_loop(node, moved, directions)
+            return
         yield from primitive(node).tangent(node, moved)
         yield from primitive(node).tangent_by_operands(node, directions)
         if node in cell.state_of:
@@ -44,3 +47,15 @@ def push_forward(cell: Cell, directions: Mapping[Operand, Operand]) -> Cell:
         if s.node.is_float
     )
     return replace(cell, states=cell.states + tangents).producing(map(derivative, cell.outputs))
+
+
+def _through_loop(node: Node, moved: Mapping[Node, Node], directions: Mapping[Operand, Operand]) -> Node:
+    loop = node.detail.loop
+    prefix, values = loop.cell.fresh_prefix("direction "), dict(zip(loop.operands, node.args, strict=True))
+    own = {operand: operand.named(prefix + operand.name) for operand, x in values.items() if x in moved}
+    values |= {direction: moved[values[operand]] for operand, direction in own.items()}
+    weights = {x: directions[x] for x in node.detail.weights if x in directions}
+    (result,) = loops.run_loop(
+        push_forward(loops.cell_for([node]), own | weights), values, loop.steps
+    ).values()
+    return result

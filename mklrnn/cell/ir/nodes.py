@@ -190,6 +190,11 @@ class Node:
         return self.detail if self.op == "product" else ()
 
     @property
+    def holds_loop(self) -> bool:
+        """Whether it is a result of a loop within the step; see `loops`."""
+        return self.op == "loop"
+
+    @property
     def pieces(self) -> list[tuple[Window, Node]]:
         """Its arguments, each with its place in the result, if it is a join."""
         return list(zip(self.detail, self.args, strict=True)) if self.op == "join" else []
@@ -482,6 +487,8 @@ def operands_of(nodes: Iterable[Node]) -> list[Operand]:
     found: list[Operand | None] = []
     for node in nodes:
         found += [node.operand, *(matrix.operand for matrix in node.matrices)]
+        if node.holds_loop:
+            found += node.detail.weights
         if node.shift:
             found += [node.shift.sequence, node.shift.edge]
     return list(dict.fromkeys(operand for operand in found if operand))

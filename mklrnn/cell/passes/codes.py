@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from ..ir import nodes
+from ..ir import loops, nodes
 from ..ir.description import Cell
 from ..ir.layout import Layout
 from ..ir.nodes import Node, Operand
@@ -47,6 +47,8 @@ def in_codes(layout: Layout, dtypes: Mapping[Operand, str]) -> Layout:
     }
 
     def make(node: Node, args: list[Node]) -> Node:
+        if node.holds_loop:
+            return loops.with_cell(node, args, lambda cell: cell.rebuilt(make))
         if node.matrices:
             matrices = tuple(m.on(coded.get(m.operand, m.operand)) for m in node.matrices)
             return Node(node.op, tuple(args), node.shape, matrices, node.dtype)

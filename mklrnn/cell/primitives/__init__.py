@@ -8,6 +8,7 @@ from ..ir.nodes import Node
 from .base import Primitive
 from .convolutions import CONVOLUTIONS
 from .leaves import LEAVES
+from .loop import InnerLoop
 from .movement import MOVEMENT
 from .pointwise import POINTWISE, Pointwise
 from .product import Product
@@ -22,6 +23,7 @@ PRIMITIVES: Mapping[str, Primitive] = {
     **ROUTINES,
     **CONVOLUTIONS,
     "product": Product(),
+    "loop": InnerLoop(),
 }
 
 
@@ -36,6 +38,8 @@ def routine(node: Node) -> Routine:
 
 
 def has_weights(node: Node) -> bool:
+    if node.holds_loop:
+        return bool(node.detail.weights)
     return bool(node.matrices) or getattr(PRIMITIVES.get(node.op), "takes_filters", False)
 
 

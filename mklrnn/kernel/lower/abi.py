@@ -12,7 +12,7 @@ SCHEDULES = ("dense", "lengths", "mask", "starts")
 
 
 class TaskKind(enum.IntEnum):
-    MULTIPLY, KERNEL, COPY, ADD, ADD_LAST, OUTER = range(6)
+    MULTIPLY, KERNEL, COPY, ADD, ADD_LAST, OUTER, LOOP = range(7)
 
 
 class Phase(enum.IntEnum):
@@ -64,6 +64,7 @@ class Task(ctypes.Structure):
         ("sizes", Span),
         *integers("scratch serial for_next_step flushes"),
         ("number", Number),
+        ("inner", ctypes.c_void_p),
     ]
 
 

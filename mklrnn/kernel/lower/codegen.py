@@ -41,12 +41,13 @@ def source(kernels: Sequence[KernelSource]) -> str:
 
 
 def write_kernels(program: Program) -> list[KernelSource]:
-    return [_write_kernel(program, statements) for statements in statements_of(program)]
+    return [_write_kernel(each, statements) for each in program.family for statements in statements_of(each)]
 
 
 def float32_terms(program: Program) -> list[Size]:
     """For each sum in float32, how many terms the kernels add to one number in turn."""
-    nests = (x for statements in statements_of(program) for x in statements if isinstance(x, Nest))
+    kernels = (statements for each in program.family for statements in statements_of(each))
+    nests = (x for statements in kernels for x in statements if isinstance(x, Nest))
     return [count for nest in nests for count in along_rows.float32_terms(nest)]
 
 

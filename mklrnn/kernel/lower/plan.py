@@ -6,7 +6,7 @@ import ctypes
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ...cell import costs
@@ -50,27 +50,35 @@ def make_plan(
 ) -> Plan:
     """The arrays of the plan are `inputs`, a schedule's being the last, then the outputs. Each of `kernels`
     comes with its address. Unless it `flushes`, no task takes a denormal for 0."""
-    return _Planner(program, inputs, sizes, flushes).plan(kernels)
+    memory = abi.Memory()
+    return Plan(_Planner(program, inputs, sizes, flushes, memory, iter(kernels)).plan(), memory)
 
 
 class _Planner:
     def __init__(
-        self, program: Program, inputs: Sequence[Operand], sizes: dict[Unknown, int], flushes: bool
+        self,
+        program: Program,
+        inputs: Sequence[Operand],
+        sizes: dict[Unknown, int],
+        flushes: bool,
+        memory: abi.Memory,
+        kernels: Iterator[tuple[KernelSource, int]],
     ) -> None:
+        self._own_kernels, self._later_kernels = [next(kernels) for _ in program.kernels], kernels
+        self._flushes, self._memory = flushes, memory
         self._program, self._cell, self._sizes = program, program.cell, sizes
         self._flushable = flushable(self._cell) if flushes else frozenset()
         self._inputs = {operand: i for i, operand in enumerate(inputs)}
         self._outputs = dict(enumerate(self._cell.outputs, len(inputs)))
-        self._memory = abi.Memory()
         self._blocks: list[abi.Block] = []
         self._buffers: list[abi.Buffer] = []
         self._tasks: dict[Phase, list[abi.Task]] = {phase: [] for phase in Phase}
         self._homes: dict[Node, tuple[int, int]] = {}  # (storage, offset in bytes)
 
-    def plan(self, kernels: Sequence[tuple[KernelSource, int]]) -> Plan:
+    def plan(self) -> abi.Plan:
         cell, span = self._cell, self._memory.span
         self._place()
-        self._add_stages(kernels)
+        self._add_stages()
         self._add_outputs()
         uses = [abi.ArrayUse(Role.INPUT, 0, "k" in operand.axes) for operand in self._inputs]
         uses += [
@@ -81,7 +89,7 @@ class _Planner:
         ]
         # The values that may be read from a row of zeros, and those that are in memory.
         rows = [node for node in cell.nodes if node.shift or node in cell.state_of or node in self._homes]
-        struct = abi.Plan(
+        return abi.Plan(
             abi.SCHEDULES.index(cell.schedule),
             len(self._inputs) - 1,
             self._inputs[cell.keys] if cell.keys else NONE,
@@ -94,7 +102,6 @@ class _Planner:
             span(self._blocks),
             tuple(span(self._tasks[phase]) for phase in Phase),
         )
-        return Plan(struct, self._memory)
 
     def _size(self, size: Size | None) -> int:
         return 1 if size is None else int(evaluate(size, self._sizes))
@@ -184,14 +191,16 @@ class _Planner:
         storage, first = self._homes[node]
         return Location(storage, first + offset, 0, NONE, 0)
 
-    def _add_stages(self, kernels: Sequence[tuple[KernelSource, int]]) -> None:
-        compiled, ahead = iter(kernels), []
+    def _add_stages(self) -> None:
+        compiled, ahead = iter(self._own_kernels), []
         for stage in self._program.stages:
             if stage.kind == StageKind.KERNEL:
                 self._add_kernel(stage, *next(compiled))
                 continue
+            for group in (group for group in stage.groups if not group[0].is_product):
+                self._add_loop(stage.phase, tuple(work.value for work in group))
             rest = []
-            for work in stage.work:
+            for work in (work for work in stage.work if work.is_product):
                 node = work.value
                 terms = [
                     (left, m) for left, m in zip(node.args, node.detail, strict=True) if self._size(m.rows)
@@ -203,6 +212,26 @@ class _Planner:
                     self._add_transfer(stage.phase, TaskKind.COPY, self._locate(node), _NOWHERE, node)
             self._add_products(stage.phase, rest)
         self._add_products(Phase.BEFORE, ahead)
+
+    def _add_loop(self, phase: Phase, results: tuple[Node, ...]) -> None:
+        """The matrices keep their places among the arrays, by which a frozen engine knows them."""
+        loop, program = results[0].detail.loop, self._program.loops[results]
+        outer = [x if x.axes == "mm" else Operand(str(i), "", ()) for x, i in self._inputs.items()]
+        inner = _Planner(
+            program, [*outer, *loop.operands], self._sizes, self._flushes, self._memory, self._later_kernels
+        )
+        plan, steps = inner.plan(), self._size(loop.steps)
+        arrays = [*loop.operands, *(out.operand for out in program.cell.outputs)]
+        task = abi.Task(
+            TaskKind.LOOP,
+            width=steps,
+            cost=steps * sum(task.cost for tasks in inner._tasks.values() for task in tasks),
+            repeats=1,
+            locations=self._memory.span([self._locate(x) for x in (*results[0].args, *results)]),
+            sizes=self._memory.span([ctypes.c_int64(self._bytes(x) if "t" in x.axes else 0) for x in arrays]),
+            inner=self._memory.span([plan]).items,
+        )
+        self._tasks[phase].append(task)
 
     def _add_transfer(self, phase: Phase, kind: TaskKind, to: Location, source: Location, like: Node) -> None:
         width = self._size(like.width)

@@ -40,7 +40,7 @@ def access(node: Node) -> Access:
 
 def is_computed(node: Node) -> bool:
     """Whether some task works `node` out, as opposed to finding it."""
-    return bool(node.args) and not primitive(node).is_alias
+    return bool(node.args or node.holds_loop) and not primitive(node).is_alias
 
 
 def is_in_memory(node: Node) -> bool:

@@ -48,6 +48,8 @@ def may_take_runs(layout: Layout, real: str, sizes: dict[Unknown, int], limits: 
         return False
     if any(out.kind == "shifted" for out in cell.outputs):
         return False
+    if any(node.holds_loop for node in cell.nodes):
+        return False
     matrices = [matrix for node in cell.nodes for matrix in node.matrices]
     shapes = [s.node.shape for s in cell.states] + [(m.rows, m.columns) for m in matrices]
     is_small = all(evaluate(volume(shape), sizes) <= limits.numbers for shape in shapes)

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from ...cell.ir.description import Cell
 from ...cell.ir.equalities import Equalities
+from ...cell.ir.loops import cell_for, run_of
 from ...cell.ir.nodes import Node, descendants, walk
 from ...cell.primitives import is_pointwise
 from ...cell.verify import fits
@@ -37,7 +38,7 @@ class Slot(NamedTuple):
 
 
 class Stage(NamedTuple):
-    """Products, in one group; or a kernel, with a group for each loop nest and for each routine."""
+    """A group of products and one for each inner loop; or a kernel, with one for each nest and routine."""
 
     phase: Phase
     kind: StageKind
@@ -58,6 +59,7 @@ class Program:
     for_next_step  those that nothing but the next step reads
     steady         in runs, the copies of weights, which a run makes once
     in_place       for each state that is changed in place, its writes, which all have one row of memory
+    loops          the program of each inner loop, by the results that it computes
     sizes          the sizes that are equal in any call that passes the checks
     """
 
@@ -72,7 +74,13 @@ class Program:
     for_next_step: frozenset[Node]
     steady: frozenset[Node]
     in_place: Sequence[Sequence[Node]]
+    loops: Mapping[tuple[Node, ...], Program]
     sizes: Equalities
+
+    @property
+    def family(self) -> list[Program]:
+        """Itself and its inner loops, to any depth, in the order in which their kernels are numbered."""
+        return [self, *(program for inner in self.loops.values() for program in inner.family)]
 
     @property
     def kernels(self) -> list[Stage]:
@@ -103,6 +111,7 @@ def lower(cell: Cell, real: str, strategy: Strategy = Strategy()) -> Program:  #
     own, reads = _reads_of_stages(stages, recurrent)
     lifetimes = _lifetimes(cell, [*_reads_of_the_loop(cell, addends, phases), *reads], phases)
     lifetimes |= {write: Lifetime.IN_PLACE for writes in order.in_place for write in writes}
+    runs = [tuple(x.value for x in group) for stage in stages for group in stage.groups if group[0].is_task]
     return Program(
         cell=cell,
         real=real,
@@ -115,6 +124,7 @@ def lower(cell: Cell, real: str, strategy: Strategy = Strategy()) -> Program:  #
         for_next_step=recurrent.difference(walk(_results(cell))),
         steady=steady,
         in_place=order.in_place,
+        loops={run: lower(cell_for(run), real, strategy) for run in runs if run[0].holds_loop},
         sizes=sizes,
     )
 
@@ -139,9 +149,9 @@ class _Edge(NamedTuple):
     can_fuse: bool
 
     def earliest_for_reader(self, made: Slot) -> Slot:
-        if self.reader.is_product:
+        if self.reader.is_task:
             return Slot(made.round + 1, StageKind.PRODUCTS)
-        if self.maker.is_product:
+        if self.maker.is_task:
             return Slot(made.round, StageKind.KERNEL)
         return made if self.can_fuse else made._replace(level=made.level + 1)
 
@@ -149,10 +159,10 @@ class _Edge(NamedTuple):
         """For a maker that is in a nest."""
         if self.can_fuse:
             return read
-        last_round = read.round - 1 if self.reader.is_product else read.round
+        last_round = read.round - 1 if self.reader.is_task else read.round
         if last_round == made.round:
             return made
-        return Slot(last_round, StageKind.KERNEL, 0 if self.reader.is_product else read.level - 1)
+        return Slot(last_round, StageKind.KERNEL, 0 if self.reader.is_task else read.level - 1)
 
 
 def _edges(reader: Work, makers: Mapping[Target, Sequence[Work]]) -> Iterator[_Edge]:
@@ -169,7 +179,7 @@ def _slots(order: Order) -> dict[Work, Slot]:
     makers: dict[Target, list[Work]] = defaultdict(list)
     uses: dict[Work, list[_Edge]] = defaultdict(list)
     for work in order.work:
-        slots[work] = Slot(0, StageKind.PRODUCTS if work.is_product else StageKind.KERNEL)
+        slots[work] = Slot(0, StageKind.PRODUCTS if work.is_task else StageKind.KERNEL)
         waits = [_Edge(reader, work, can_fuse=False) for reader in order.waits_for.get(work, ())]
         for edge in (*_edges(work, makers), *waits):
             slots[work] = max(slots[work], edge.earliest_for_reader(slots[edge.maker]))
@@ -187,7 +197,9 @@ def _stages(order: Order, sizes: Equalities, steady: frozenset[Node]) -> list[St
     def group_of(work: Work) -> object:
         if work.is_loop and work.target not in steady:
             return slots[work].level, tuple(map(sizes.simplest, work.value.shape)), work.item_size
-        return "products" if work.is_product else work
+        if work.is_product:
+            return "products"
+        return run_of(work.value) if work.is_task else work
 
     stages: dict[tuple[Phase, int, StageKind], dict[object, list[Work]]] = defaultdict(dict)
     for work in sorted(order.work, key=lambda work: (work.phase, slots[work])):

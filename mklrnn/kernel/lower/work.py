@@ -10,6 +10,7 @@ from typing import NamedTuple
 from ...cell.ir import windows
 from ...cell.ir.description import Cell, Output
 from ...cell.ir.dtypes import item_size
+from ...cell.ir.loops import siblings
 from ...cell.ir.nodes import Node, descendants, walk
 from ...cell.ir.sizes import Shape, Size
 from ...cell.ir.windows import Window
@@ -50,6 +51,11 @@ class Work:
         return self.window is None and bool(self.value.matrices)
 
     @property
+    def is_task(self) -> bool:
+        """Whether the time loop does it, between kernels: a product, or an inner loop."""
+        return self.is_product or (self.window is None and self.value.holds_loop)
+
+    @property
     def is_loop(self) -> bool:
         """Whether it goes through the elements of `value` one by one."""
         return self.window is not None or is_pointwise(self.value)
@@ -67,9 +73,13 @@ def phases_of(cell: Cell) -> dict[Node, Phase]:
     if not cell.carried:
         return dict.fromkeys(cell.nodes, Phase.BEFORE)
     recurrent, feeding = descendants(cell.nodes, (s.node for s in cell.states)), set(walk(cell.carried))
-    products = [node for node in cell.nodes if node.matrices]
+    runs = siblings(cell.nodes)
+    feeding.update(x for node in feeding.intersection(runs) for x in runs[node])
+    products = [node for node in cell.nodes if node.matrices or node.holds_loop]
     after = descendants(cell.nodes, (p for p in products if p in recurrent and p not in feeding))
-    early = [left for p in products if p not in after for left in p.args if left not in recurrent]
+    early = [
+        left for p in products if p.matrices and p not in after for left in p.args if left not in recurrent
+    ]
     before = set(walk(early + [p for p in products if p not in recurrent]))
     return {
         node: Phase.AFTER if node in after else Phase.BEFORE if node in before else Phase.STEP

@@ -19,8 +19,18 @@ BY_ELEMENT = ("uniform", "normal", "binomial", "poisson")
 def is_draw(update: Variable, state: Variable) -> bool:
     """Whether `update` is the state of a generator after one draw from `state`."""
     return (
-        made_by(update, mrg_uniform, RandomFunction) and not update.index and update.owner.inputs[0] is state
+        made_by(update, mrg_uniform, DrawAhead, RandomFunction)
+        and not update.index
+        and update.owner.inputs[0] is state
     )
+
+
+def is_by_element(node: gof.Apply) -> bool:
+    """Whether `draw` can stand for many of this draw."""
+    if not isinstance(node.op, RandomFunction):
+        return isinstance(node.op, (mrg_uniform, DrawAhead))
+    rank = node.outputs[1].ndim
+    return node.op.fn in BY_ELEMENT and (not rank or T.get_vector_length(node.inputs[1]) == rank)
 
 
 def draw(
@@ -30,5 +40,8 @@ def draw(
     sizes = T.stack([T.cast(size, "int64") for size in (steps, *shape)])
     if isinstance(op, mrg_uniform):
         return tuple(DrawAhead(op.output_type.dtype, 1 + len(shape))(state, sizes))
+    if isinstance(op, DrawAhead):  # that of an inner scan
+        state, numbers = op(state, T.concatenate([sizes[:2].prod(keepdims=True), sizes[2:]]))
+        return state, numbers.reshape(sizes, 1 + len(shape))
     stacked = T.TensorType(op.outtype.dtype, (False,) * (1 + len(shape)))
     return tuple(RandomFunction(op.fn, stacked)(state, sizes, *arguments))

@@ -12,6 +12,7 @@ from dataclasses import replace
 import theano.tensor as T
 from theano import gof
 
+from ..declined import Declined
 from ..graphs import Variable, index_of, like, made_by, nodes_between, substitute, value_inputs, with_pattern
 from ..scan.inner import InnerScan
 from ..scan.step import Step
@@ -78,6 +79,10 @@ def _steps_of(node: gof.Apply, known: Known) -> tuple[Variable, Extent | None]:
 def _inner_scan(node: gof.Apply, args: list[Padded], known: Known) -> list[Padded]:
     """Its step gets the padded arrays, and their lengths."""
     step, (room, taken) = InnerScan.step_of(node), _steps_of(node, known)
+    if (taken and step.until is not None) or (step.lags and (taken or step.until is not None)):
+        raise Declined(
+            "its inner scan has two of until, a long tap and a length that changes", "give it a mask instead"
+        )
     given, arrays = {}, {}
     lengths: dict[Variable, Variable] = {}
     inside: dict[Variable, Extent] = {}  # for each mask outside
@@ -103,7 +108,7 @@ def _inner_scan(node: gof.Apply, args: list[Padded], known: Known) -> list[Padde
     )
 
     inner, outside = _pad(step, given), {extent.live: live for live, extent in inside.items()}
-    roots = {x: inner[x] for x in step.results}
+    roots = {x: inner[x] for x in (*step.results, *step.roots[len(step.results) + len(step.updates) :])}
     for state, update in step.updates.items():
         (_, value), extents = aligned_throughout([given[state], inner[update]])
         if extents.keys() != given[state].extents.keys():
@@ -125,11 +130,13 @@ def _inner_scan(node: gof.Apply, args: list[Padded], known: Known) -> list[Padde
         return Padded(array, extents)
 
     new = [roots[x].array if x in step.updates.values() else roots[x].filled(0) for x in step.roots]
-    histories, finals = InnerScan.applied(step.with_roots(list(map(like, new, step.roots))))
-    return [
+    histories, finals, count = InnerScan.applied(step.with_roots(list(map(like, new, step.roots))))
+    taken = taken if count is None else prefix(room, count)
+    outputs = [
         seen_outside(roots[x], array, 1).cut(0, taken)
         for x, array in zip(step.results, histories, strict=True)
     ] + [seen_outside(given[x], array, 0) for x, array in finals.items()]
+    return outputs if count is None else [*outputs, Padded(count)]
 
 
 _RULES = {**RULES, InnerScan: _inner_scan}

@@ -7,6 +7,7 @@ has a batch yet. Otherwise a token is the whole step.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import theano
@@ -48,6 +49,14 @@ class Reader:
         self.matrices: dict[Variable, Block] = {}
         self._outside = sizes.invariants
         self._has_switch = any(made_by(node.outputs[0], scalar.Switch) for node in step.nodes)
+
+    def with_inner(self, step: Step) -> Reader:
+        """For the `step` of an inner scan, which may use our variables. Its inputs need `values`."""
+        moving = {**self.step.initial, **step.initial, **step.sequences}
+        both = replace(self.step, results=[*self.step.results, *step.roots], initial=moving)
+        reader = Reader(both, self.dtype, self.sizes, self._rules)
+        reader.values, reader.arrays, reader.matrices = self.values, self.arrays, self.matrices
+        return reader
 
     def translate(self, node: gof.Apply) -> None:
         if type(node.op) not in self._rules:

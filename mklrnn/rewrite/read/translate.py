@@ -13,6 +13,7 @@ from ...cell.ir.dtypes import FLOATS
 from ...cell.ir.nodes import Node, Operand
 from ...cell.ir.sizes import BATCH, STEPS
 from ..graphs import Variable, made_by, pattern_of
+from ..scan.inner import with_inner_steps
 from ..scan.step import Step
 from .reader import Pattern, Reader
 from .rules import RULES, convolutions, products
@@ -85,8 +86,9 @@ def _history(value: Node, has_batch: bool) -> Output:
 
 def _dtype(step: Step) -> str:
     """The float that the engine works in: the widest of the products, or else of the states or results."""
-    multiplied = [x for x in step.varying if made_by(x, *products.RULES, *convolutions.CONVOLUTIONS)]
-    for variables in (multiplied, step.initial, step.varying):
+    varying = [x for each in with_inner_steps(step) for x in each.varying]
+    multiplied = [x for x in varying if made_by(x, *products.RULES, *convolutions.CONVOLUTIONS)]
+    for variables in (multiplied, step.initial, varying):
         if floats := {getattr(x.type, "dtype", "") for x in variables}.intersection(FLOATS):
             return max(floats)
     return str(theano.config.floatX) if theano.config.floatX in FLOATS else "float32"

@@ -14,8 +14,8 @@ from ...cell.primitives import primitive
 from ...ops.recurrence import CellOp
 from ..declined import Declined
 from ..graphs import Variable, constant_of, like, nodes_between, value_inputs
-from ..scan.inner import inner_scans
-from ..scan.loop import Loop, undo_scan
+from ..scan.inner import with_inner_steps
+from ..scan.loop import Loop
 from ..scan.pairing import Pairing
 from ..scan.step import Step
 from .replacement import Replacement
@@ -26,7 +26,7 @@ def gradient_replacements(
     loop: Loop, replacement: Replacement, pairing: Pairing
 ) -> Iterator[tuple[Variable, Variable]]:
     """(old, new) for each term of `pairing`."""
-    for step in (loop.step, *(undo_scan(scan).step for scan in inner_scans(loop.step))):
+    for step in with_inner_steps(loop.step):
         _check_clipping(step)
         _check_invariants(step)
     known: OrderedDict[Variable, Variable] = OrderedDict()

@@ -1,4 +1,4 @@
-"""Runs an inner scan once, before the outer one, with the outer steps as its batch."""
+"""Runs an inner scan that reads no outer state before the outer one, with the outer steps as its batch."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from ...cell.ir.sizes import BATCH
 from ...cell.passes.products import split_concatenations
 from ...cell.passes.sorts import select_ranks
 from ...cell.verify import verify
+from ..declined import Declined
 from ..graphs import Variable, shuffled
 from ..hoist.filters import join_filters
 from ..hoist.invariants import hoist_invariants
@@ -22,14 +23,26 @@ from ..read.translate import read_step
 from ..scan.inner import InnerScan
 from ..scan.step import Step
 from .replacement import as_variable, replace_step, run_cell
+from .tables import is_for_export
 
 
 def batch_inner_scans(step: Step) -> Step:
-    """What the inner scans give become sequences."""
-    while scan := next((node for node in step.nodes if type(node.op) is InnerScan), None):
+    """What those inner scans give become sequences. The others stay in the step."""
+    while scan := next((node for node in step.nodes if _can_be_batched(step, node)), None):
         new = {x: x.type() for x in scan.outputs}
         step = step.replacing(new).with_sequences(dict(zip(new.values(), _run(step, scan), strict=True)))
+    if is_for_export() and any(type(node.op) is InnerScan for node in step.nodes):
+        raise Declined("its inner scan is exported as a Loop of its own")
     return step
+
+
+def _can_be_batched(outer: Step, node: gof.Apply) -> bool:
+    if type(node.op) is not InnerScan or outer.until is not None:
+        return False
+    step = node.op.step
+    if step.until is not None or step.lags or any(type(x.op) is InnerScan for x in step.nodes):
+        return False
+    return set(gof.graph.inputs(node.inputs)).isdisjoint([*outer.initial, *outer.generators])
 
 
 def _at_all_steps(step: Step, variables: Sequence[Variable]) -> dict[Variable, Variable]:

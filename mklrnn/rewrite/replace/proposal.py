@@ -11,7 +11,7 @@ from theano import gof
 from theano.ifelse import IfElse
 
 from ..declined import Declined
-from ..graphs import Variable, like
+from ..graphs import Variable, like, nodes_between
 from ..hoist.branches import first_condition, taking
 from ..hoist.filters import join_filters
 from ..hoist.invariants import hoist_invariants
@@ -19,7 +19,7 @@ from ..hoist.nonzero import hoist_nonzero
 from ..hoist.sequences import hoist_sequences
 from ..read.ragged import fix_shapes
 from ..read.stable import stabilise
-from ..scan.inner import around, inner_scans, lift_inner_scans
+from ..scan.inner import InnerScan, inner_scans, lift_inner_scans
 from ..scan.loop import Loop, undo_scan
 from ..scan.pairing import Pairer, Pairing
 from ..scan.step import Step
@@ -59,11 +59,10 @@ def propose(fgraph: gof.FunctionGraph, forward: gof.Apply, backwards: Sequence[g
 def _propose(loop: Loop, pairer: Pairer, backwards: Sequence[gof.Apply]) -> Proposal:
     if not inner_scans(loop.step):
         return _for_step(loop, loop.step, pairer, backwards)
-    try:
-        proposal = _for_step(loop, lift_inner_scans(loop.step), pairer, backwards)
-    except Declined as declined:
-        raise around(declined.reason) from declined
-    return proposal._replace(summary=["its inner scan as a batch", *proposal.summary])
+    proposal = _for_step(loop, lift_inner_scans(loop.step), pairer, backwards)
+    if any(type(node.op) is InnerScan for node in nodes_between((), proposal.new.values())):
+        raise Declined("its inner scan is the same at every step", "run that scan before this one")
+    return proposal._replace(summary=["its inner scan included", *proposal.summary])
 
 
 def _for_step(loop: Loop, step: Step, pairer: Pairer, backwards: Sequence[gof.Apply]) -> Proposal:

@@ -30,6 +30,10 @@ def without_tables() -> Iterator[None]:
         _is_wanted.reset(token)
 
 
+def is_for_export() -> bool:
+    return not _is_wanted.get()
+
+
 def run_by_table(call: Application) -> list[Variable] | None:
     """The outputs of `call` without the sequence that it looks up, or None if it has no such sequence."""
     for sequence, array in call.arrays.items() if _is_wanted.get() else ():

@@ -1,36 +1,64 @@
-"""A scan within a step. If it reads no state of the outer scan, the outer steps can be its batch."""
+"""A scan within a step, as one Op whose inputs are the user's own arrays."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import theano.tensor as T
 from theano import gof
 from theano.scan_module.scan_op import Scan
+from theano.scan_module.scan_utils import equal_computations
 
 from ..declined import Declined
-from ..graphs import Variable, index_along, like, made_by, nodes_between, origin_of_axis, substitute
+from ..graphs import (
+    Variable,
+    index_along,
+    like,
+    made_by,
+    nodes_between,
+    origin_of_axis,
+    substitute,
+    with_pattern,
+)
+from ..hoist.draws import draw, is_by_element, is_draw
 from .loop import undo_scan
 from .step import Step
 
 
+class Applied(NamedTuple):
+    histories: list[Variable]
+    finals: dict[Variable, Variable]
+    taken: Variable | None
+
+
 class InnerScan(gof.Op):
-    """Stands for `step`, whose variables outside are the inputs. It gives the history of each result, and the
-    last value of each state."""
+    """Stands for `step`, whose variables outside are the inputs. It gives the history of each result, the
+    last value of each state that has no lag, and with `until` the number of steps that were taken."""
 
     def __init__(self, step: Step) -> None:
         self.step = step
+        self.closed: dict[gof.Apply, Step] = {}  # see read/rules/loops.py
 
     def make_node(self, *inputs: Variable) -> gof.Apply:
-        histories = [T.TensorType(x.dtype, (False, *x.broadcastable))() for x in self.step.results]
-        return gof.Apply(self, list(inputs), histories + [x.type() for x in self.step.initial])
+        step = self.step
+        histories = [T.TensorType(x.dtype, (False, *x.broadcastable))() for x in step.results]
+        finals = [x.type() for x in step.initial if x not in step.lags]
+        return gof.Apply(
+            self, list(inputs), histories + finals + ([] if step.until is None else [T.lscalar()])
+        )
+
+    def do_constant_folding(self, node: gof.Apply) -> bool:
+        return False
 
     @staticmethod
-    def applied(step: Step) -> tuple[list[Variable], dict[Variable, Variable]]:
+    def applied(step: Step) -> Applied:
         counts = [step.steps] if step.lengths is None else [step.steps, step.lengths]
-        outputs = InnerScan(step).make_node(*step.arrays.values(), *counts).outputs
-        return outputs[: len(step.results)], dict(
-            zip(step.initial, outputs[len(step.results) :], strict=True)
+        outputs = iter(InnerScan(step).make_node(*step.arrays.values(), *counts).outputs)
+        histories = [next(outputs) for _ in step.results]
+        return Applied(
+            histories, {x: next(outputs) for x in step.initial if x not in step.lags}, next(outputs, None)
         )
 
     @staticmethod
@@ -41,11 +69,14 @@ class InnerScan(gof.Op):
         return replace(step, steps=steps, lengths=next(iter(lengths), None))
 
 
-def around(reason: str) -> Declined:
-    return Declined(
-        f"it is the loop around another scan, which is listed by itself and cannot be a batch: {reason}",
-        "to save the loop's overhead too, fold it into the batch axis of the inner scan",
-    )
+def with_inner_steps(step: Step) -> Iterator[Step]:
+    """Those of its inner scans, to any depth, whether or not they have been lifted."""
+    yield step
+    for node in step.nodes:
+        if type(node.op) is InnerScan:
+            yield from with_inner_steps(node.op.step)
+    for node in inner_scans(step):
+        yield from with_inner_steps(undo_scan(node).step)
 
 
 def inner_scans(step: Step) -> list[gof.Apply]:
@@ -53,38 +84,82 @@ def inner_scans(step: Step) -> list[gof.Apply]:
 
 
 def lift_inner_scans(step: Step) -> Step:
-    """With an `InnerScan` for each scan that varies."""
+    """With an `InnerScan` for each scan that varies. Their draws become draws of `step`."""
     while scans := inner_scans(step):
         step = _lifted(step, scans[0])
-    return step
+    drawn = {x: array for x, array in step.initial.items() if is_draw(step.updates[x], x)}
+    if not all(is_draw(step.updates[x], x) for x in step.generators):
+        raise Declined(
+            "its inner scan updates a shared object that is no tensor", "keep that state in a tensor"
+        )
+    initial = {x: array for x, array in step.initial.items() if x not in drawn}
+    return replace(step, initial=initial, generators={**step.generators, **drawn})
 
 
 def _lifted(outer: Step, scan: gof.Apply) -> Step:
+    if scan.op.truncate_gradient != -1:
+        raise Declined("its inner scan has truncate_gradient", "truncate only the outer scan")
     loop = undo_scan(scan)
-    step, read = loop.step, {x for node in nodes_between((), scan.outputs) for x in node.inputs}
-    if not read.isdisjoint([*outer.initial, *outer.generators]):
-        raise Declined("it reads a state or a draw of the outer scan")
-    if outer.until is not None or step.until is not None or step.generators or step.lags:
-        raise Declined("it has until, draws or a long tap")
-    if scan.op.truncate_gradient != -1 or inner_scans(step):
-        raise Declined("it has truncate_gradient, or a scan of its own")
-    copies = dict(loop.arguments)
+    step, copies = lift_inner_scans(loop.step), dict(loop.arguments)
     step = step.with_arrays({x: substitute(array, copies) for x, array in step.arrays.items()})
     step = replace(step, steps=copies[step.steps], exact=frozenset(), length_of=origin_of_axis)
-    histories, finals = InnerScan.applied(_hoisted(step, outer))
+    if step.generators and (step.until is not None or outer.until is not None):
+        raise Declined("its inner scan draws, and one of the two has until", "draw before the inner scan")
+    kept = [i for i, carried in enumerate(loop.carried) if step.generators.keys().isdisjoint(carried)]
+    step, generators = _with_draws_ahead(replace(step, results=[step.results[i] for i in kept]))
+    applied = InnerScan.applied(_hoisted(step, outer))
+    histories, finals = dict(zip(kept, applied.histories, strict=True)), applied.finals | generators
 
     # `scan` returns each output without its first rows.
     outputs: dict[Variable, int] = {y: i for i, y in enumerate(scan.outputs) if not loop.carried[i]}
     new = {y: like(histories[i], y) for y, i in outputs.items()}
+    new |= {y: finals[loop.carried[y.index][0]] for y in scan.outputs if y in scan.op.outer_shared_outs(scan)}
     for node in (node for node in outer.nodes if type(node.op) is T.Subtensor):
         x, (y,), entry = node.inputs[0], node.outputs, index_along(node, 0)
-        if x.owner is scan and x not in outputs and entry == slice(len(loop.carried[x.index]), None):
-            outputs[y], new[y] = x.index, like(histories[x.index], y)
+        if x.owner is scan and x not in outputs and entry == slice(_first_rows(scan, x.index), None):
+            outputs[y] = x.index
+            new |= {y: like(histories[x.index], y)} if x.index in histories else {}
         elif x in outputs and loop.carried[outputs[x]] and isinstance(entry, int) and entry == -1:
             new[y] = like(finals[loop.carried[outputs[x]][0]], y)
     if scan in nodes_between(new, outer.roots):
-        raise Declined("it updates a shared variable")
+        raise Declined(
+            "it reads the buffers of its inner scan", "use the outputs as theano.scan returns them"
+        )
     return outer.replacing(new)
+
+
+def _first_rows(scan: gof.Apply, output: int) -> int:
+    return -min(scan.op.tap_array[output])
+
+
+def _with_draws_ahead(step: Step) -> tuple[Step, dict[Variable, Variable]]:
+    """The numbers of all steps become a sequence. With it comes the last state of each generator."""
+    lasts = {}
+    while step.generators:
+        node = next(node for node in step.nodes if not step.generators.keys().isdisjoint(node.inputs))
+        state = next(x for x in node.inputs if x in step.generators)
+        drawn, copies = step.updates[state].owner, [other for other in step.nodes if state in other.inputs]
+        is_once = all(equal_computations(other.outputs, drawn.outputs) for other in copies)
+        if not (is_once and is_by_element(drawn) and step.varying.isdisjoint(drawn.inputs[1:])):
+            raise Declined(
+                "what its inner scan draws depends on that scan's values, or is not drawn element by element",
+                "draw with MRG_RandomStreams, in a shape that does not change",
+            )
+        (_, size, *arguments), samples = node.inputs, node.outputs[1]
+        first = step.arrays | {x: like(array[0], x) for x, array in step.sequences.items()}
+        size, *arguments = (substitute(x, first) for x in (size, *arguments))
+        shape = [size[axis] for axis in range(samples.ndim)]
+        lasts[state], numbers = draw(node.op, step.generators[state], step.steps, shape, arguments)
+        step = replace(
+            step,
+            generators={x: array for x, array in step.generators.items() if x is not state},
+            updates={x: new for x, new in step.updates.items() if x is not state},
+            sequences={
+                **step.sequences,
+                (row := samples.type()): with_pattern(numbers, (False, *row.broadcastable)),
+            },
+        ).replacing({copy.outputs[1]: row for copy in copies})
+    return step, lasts
 
 
 def _hoisted(step: Step, outer: Step) -> Step:

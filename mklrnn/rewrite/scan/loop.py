@@ -111,7 +111,7 @@ class _Undoing:
             updates.update(zip(carried[i], [results[i], *carried[i]], strict=False))
         for k, inner in enumerate(op.inner_shared(op.inputs)):
             i = len(op.tap_array) + op.n_nit_sot + k
-            if not is_draw(results[i], inner):
+            if not is_draw(results[i], inner) and not made_by(results[i], type(op)):
                 raise Declined(
                     "the step updates a shared object that is no tensor", "keep that state in a tensor"
                 )

@@ -44,7 +44,12 @@ enum TaskKind : i64 {
   kAddLast,   // the same, where locations[0] is an array that has rows for the last steps only
   kOuter,     // for each term of the one product, block += left' * location, summed over the rows; without
   // `accumulate`, = in the first chunk
+  // `width` steps of the plan `inner`, with a sequence for each token. That plan's arrays are the inputs of
+  // this one, for their matrices, and then `locations`, whose `sizes` are the bytes from one step to the next
+  kLoop,
 };
+
+struct Plan;
 
 struct Task {
   i64 kind, width;
@@ -59,6 +64,7 @@ struct Task {
   i64 for_next_step;  // whether nothing but the next step reads what it computes
   i64 flushes;        // whether it takes denormals for 0
   Number number;      // of a copy or an addition
+  const Plan* inner;
 };
 
 // Steps are taken in chunks. Work that does not depend on the state is done before a chunk's steps, and

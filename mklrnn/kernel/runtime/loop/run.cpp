@@ -2,7 +2,7 @@
 #include <memory>
 #include <stdexcept>
 
-#include "loop/shard.h"
+#include "loop/inner.h"
 
 namespace mklrnn {
 namespace {
@@ -42,22 +42,6 @@ void place_weights(const Call& call, const Tuning& tuning, Weights& weights, Scr
   weights.place({scratch.reserve(spread_over_cache(bytes)), bytes});
 }
 
-// The most that one task needs: of locations, products and terms; of rows for each token; and of scratch.
-struct Needs {
-  i64 locations = 0, rows = 0, scratch = 0;
-
-  explicit Needs(const Plan& plan) {
-    for (const auto& tasks : plan.tasks)
-      for (const Task& task : tasks) {
-        i64 own = task.locations.size;
-        for (const Product& product : task.products) own += 1 + product.terms.size;
-        locations = max(locations, own);
-        rows = max(rows, own * task.repeats);
-        scratch = max(scratch, task.scratch);
-      }
-  }
-};
-
 void add_up_shards(const Call& call, const std::vector<Shard>& shards, Team& team, i64 parts) {
   team.run(parts, true, 0, [&](i64 part, i64) {
     for (i64 i = 0; i < call.plan->arrays.size; ++i) {
@@ -89,22 +73,18 @@ Status run(const Call& call) {
   if (empty) return kDone;
   const Tuning tuning(call, schedule);
   const i64 threads = tuning.threads();
-  const Needs needs(plan);
   Weights weights(call, tuning);
   Control control(call);
-  Shared shared = {call, schedule, tuning, weights, control, std::vector<TaskArguments>(threads), nullptr};
+  Shared shared = {call, schedule, tuning, weights, control, std::vector<TaskArguments>(threads)};
+  std::optional<InnerLoops> loops;
   std::vector<Shard> shards;
 
   const BorrowedWorkspace workspace;
   place_weights(call, tuning, weights, workspace->weights);
   measure_and_place(workspace->buffers, [&](Arena& arena) {
     shared.zeros = arena.take(plan.widest);
-    for (TaskArguments& own : shared.arguments)
-      own = {.rows = arena.take<char*>(needs.rows * tuning.capacity + kIndexLanes),
-             .sums = arena.take<Sum>(needs.locations),
-             .factors = arena.take<Factor>(needs.locations),
-             .matrices = arena.take<Matrix>(needs.locations),
-             .scratch = arena.take(needs.scratch)};
+    for (TaskArguments& own : shared.arguments) own = TaskArguments::in(arena, plan, tuning);
+    shared.loops = &loops.emplace(call, tuning, control, threads, arena);
     shards.clear();
     shards.reserve(tuning.shards);
     for (i64 shard = 0; shard < tuning.shards; ++shard) shards.emplace_back(shared, shard, arena);
@@ -116,6 +96,7 @@ Status run(const Call& call) {
 
   Team team(control, *call.pool, threads);
   weights.pack(team, threads);
+  loops->prepare(team, threads);
   if (tuning.shards > 1) {
     std::atomic<i64> running{tuning.shards};
     const i64 helpers = tuning.shard_threads - 1;

@@ -24,12 +24,18 @@ class Schedule {
   bool valid = true;
 
   explicit Schedule(const Call& call)
-      : sequences(call.batch),
-        kind_(call.plan->schedule),
+      : kind_(call.plan->schedule),
         direction_(call.plan->reverse ? -1 : 1),
         steps_(call.steps),
         array_(kind_ == kDense ? Array{} : call.arrays[call.plan->schedule_array]),
         keys_(call.plan->keys_array == kNone ? Array{} : call.arrays[call.plan->keys_array]) {
+    list(call);
+  }
+
+  // Again, for a call that differs from the first in its batch and its lengths.
+  void list(const Call& call) {
+    sequences.resize(call.batch);
+    tokens = 0;
     if (kind_ == kStarts) valid = integer(0) == 0 && integer(call.batch) == steps_;
     for (i64 row = 0; row < call.batch && valid; ++row) {
       sequences[row] = {row, length(row)};

@@ -18,6 +18,33 @@ struct TaskArguments {
   Factor* factors;
   Matrix* matrices;
   char* scratch;
+
+  // With room for the most that any task needs.
+  static TaskArguments in(Arena& arena, const Plan& plan, const Tuning& tuning) {
+    i64 locations = 0, rows = 0, scratch = 0;
+    for (const auto& tasks : plan.tasks)
+      for (const Task& task : tasks) {
+        i64 own = task.locations.size;
+        for (const Product& product : task.products) own += 1 + product.terms.size;
+        locations = max(locations, own);
+        rows = max(rows, own * task.repeats);
+        scratch = max(scratch, task.scratch);
+      }
+    return {.rows = arena.take<char*>(rows * tuning.capacity + kIndexLanes),
+            .sums = arena.take<Sum>(locations),
+            .factors = arena.take<Factor>(locations),
+            .matrices = arena.take<Matrix>(locations),
+            .scratch = arena.take(scratch)};
+  }
+};
+
+// Runs the tasks of the kind kLoop; see inner.h. `rows` is as for a kernel.
+class Loops {
+ public:
+  virtual void run(const Task& task, Rows rows, i64 count, const Team& team, i64 thread) = 0;
+
+ protected:
+  ~Loops() = default;
 };
 
 // What the shards of a call have in common.
@@ -28,7 +55,14 @@ struct Shared {
   const Weights& weights;
   Control& control;
   std::vector<TaskArguments> arguments;  // one for each thread
-  char* zeros;                           // a row as wide as any
+  char* zeros = nullptr;                 // a row as wide as any
+  Loops* loops = nullptr;
+
+  void fail(Status status, i64 index, i64 length) const {
+    __atomic_store_n(&call.outcome->index, index, __ATOMIC_RELAXED);
+    __atomic_store_n(&call.outcome->length, length, __ATOMIC_RELAXED);
+    control.stop(status);
+  }
 };
 
 // A kernel's threads. It has a team only if it takes all the tokens of its task.
@@ -90,6 +124,21 @@ class alignas(kCacheLine) Shard {
 
   char* data(i64 array) const { return storages_[array].data; }
 
+  // For an inner loop: where each sequence now has its part of an array.
+  void move_array(i64 array, Span<char* const> starts) {
+    const i64 stride = starts.size > 1 ? i64(starts[1]) - i64(starts[0]) : 0;
+    bool is_even = true;
+    for (i64 row = 2; row < starts.size; ++row) is_even &= i64(starts[row]) - i64(starts[row - 1]) == stride;
+    storages_[array].data = is_even ? starts[0] : nullptr;
+    storages_[array].strides[1] = is_even ? stride : 0;
+    storages_[array].starts = is_even ? nullptr : starts.items;
+  }
+
+  void restart() {
+    group_ = index_;
+    is_inner_ = true;
+  }
+
   // Goes on from where it stopped, until it is done or `should_pause()`.
   template <class Condition>
   void run(Team& team, Condition should_pause) {
@@ -122,6 +171,11 @@ class alignas(kCacheLine) Shard {
     i64 strides[2];  // an array's; a buffer has only the first
     i64 indices[3];  // the column of the tokens that goes with the first stride, for a step of -1, 0 and 1
     i64 period = 0;  // the steps that a ring holds. Its strides are those of the time and of the token's slot
+    Rows starts = nullptr;  // of each sequence, in place of `data`, if they do not lie evenly apart
+
+    void add_start(i64 sequence, char*& row) const {
+      if (starts) row = starts[sequence] + i64(row);
+    }
   };
 
   // An output that a great many tokens add to.
@@ -200,7 +254,7 @@ class alignas(kCacheLine) Shard {
     TaskArguments arguments = {rows, nullptr, nullptr, nullptr, nullptr};
     locate(plan_.until, 0, tokens_.part({0, 1}), arguments);
     if (shared_.control.stopped() || !*rows[0]) return;
-    shared_.call.outcome->steps = tokens_[kTime][0] + 1;
+    if (!is_inner_) shared_.call.outcome->steps = tokens_[kTime][0] + 1;
     tokens_[kTime + 1][0] = kNone;
     if (runs_) runs_->end();
     else reader_->end();
@@ -243,6 +297,7 @@ class alignas(kCacheLine) Shard {
       const TaskArguments& arguments = shared_.arguments[thread];
       std::optional<FloatMode> mode;
       if (task.flushes && thread != team.leader()) mode.emplace(FloatMode::kFlushDenormals);
+      if (task.kind == kLoop) return run_loop(task, tokens.part(share(tokens.size, part, cut.rows)), team, thread);
       if (task.kind == kKernel)
         return run_kernel(task, tokens.part(share(tokens.size, part, cut.rows)), pass.tokens_of_steps,
                           cut.rows == 1 ? &team : nullptr, arguments);
@@ -295,10 +350,14 @@ class alignas(kCacheLine) Shard {
                    .tokens_of_steps = tokens_of_steps};
     task.kernel(table, runs_ ? steps_taken_ : tokens.size, task.sizes.items, tools);
     if (runs_) steps_taken_ = tools.steps;
-    if (tools.status == kDone) return;
-    __atomic_store_n(&shared_.call.outcome->index, tools.index, __ATOMIC_RELAXED);
-    __atomic_store_n(&shared_.call.outcome->length, tools.length, __ATOMIC_RELAXED);
-    shared_.control.stop(tools.status);
+    if (tools.status != kDone) shared_.fail(tools.status, tools.index, tools.length);
+  }
+
+  void run_loop(const Task& task, Tokens tokens, const Team& team, i64 thread) const {
+    TaskArguments arguments = shared_.arguments[thread];
+    const Rows table = arguments.rows;
+    for (const Location& location : task.locations) locate(location, 0, tokens, arguments);
+    shared_.loops->run(task, table, tokens.size, team, thread);
   }
 
   void outer(const Task& task, Tokens tokens, Range columns, i64 part, i64 parts,
@@ -353,16 +412,16 @@ class alignas(kCacheLine) Shard {
     const Storage absent = {writing ? nullptr : shared_.zeros, {0, 0}, {}};
     const bool stored = location.storage != kNone;
     const Storage& storage = stored ? storages_[location.storage] : absent;
-    char* const base = storage.data + (stored ? location.offset + skip : 0);
+    const i64 base = i64(storage.data) + (stored ? location.offset + skip : 0);
     if (storage.period || location.step < -1 || location.step > 1)
       return locate_by_time(storage, base, location.step, tokens, absent.data, rows);
     const i64* const places = tokens[storage.indices[1 + location.step]];
     const Storage& edge = location.edge == kNone ? absent : storages_[location.edge];
-    const i64 edge_base = i64(edge.data + (location.edge == kNone ? 0 : location.edge_offset + skip));
+    const i64 edge_base = i64(edge.data) + (location.edge == kNone ? 0 : location.edge_offset + skip);
     const auto find = [&](i64 r, auto lanes) {
       using Addresses = Vector<uint64, decltype(lanes)::count>;  // unsigned: the lanes past the last token hold anything
       const auto sequence = (Addresses)load(tokens[kSequence] + r, lanes);
-      auto row = (Addresses)load(places + r, lanes) * storage.strides[0] + sequence * storage.strides[1] + i64(base);
+      auto row = (Addresses)load(places + r, lanes) * storage.strides[0] + sequence * storage.strides[1] + base;
       if (location.step)
         row = load(tokens[kTime + location.step] + r, lanes) == kNone ? sequence * edge.strides[1] + edge_base : row;
       __builtin_memcpy(rows + r, &row, sizeof row);
@@ -370,18 +429,23 @@ class alignas(kCacheLine) Shard {
     if (tokens.size == 1) find(0, Whole<1>{});
     else
       for (i64 r = 0; r < tokens.size; r += kIndexLanes) find(r, Whole<kIndexLanes>{});
+    for (i64 r = 0; (storage.starts || edge.starts) && r < tokens.size; ++r) {
+      const bool is_at_edge = location.step && tokens[kTime + location.step][r] == kNone;
+      (is_at_edge ? edge : storage).add_start(tokens[kSequence][r], rows[r]);
+    }
     return rows;
   }
 
   // For a dense schedule, in which a token's neighbours are found by arithmetic.
-  Rows locate_by_time(const Storage& storage, char* base, i64 step, Tokens tokens, char* absent,
+  Rows locate_by_time(const Storage& storage, i64 base, i64 step, Tokens tokens, char* absent,
                       char** rows) const {
     for (i64 r = 0; r < tokens.size; ++r) {
       const i64 time = tokens[kTime][r] + step;
       const i64 along = storage.period ? time % storage.period : time;
       const i64 across = storage.period ? tokens[kPlace][r] : tokens[kSequence][r];
       const bool exists = time >= 0 && time < shared_.call.steps;
-      rows[r] = exists ? base + along * storage.strides[0] + across * storage.strides[1] : absent;
+      rows[r] = exists ? (char*)(base + along * storage.strides[0] + across * storage.strides[1]) : absent;
+      if (exists) storage.add_start(across, rows[r]);
     }
     return rows;
   }
@@ -427,7 +491,7 @@ class alignas(kCacheLine) Shard {
   std::vector<Pass> passes_;
   size_t pass_ = 0;
   i64 task_ = 0;
-  bool backwards_ = false, has_summed_ = false;
+  bool backwards_ = false, has_summed_ = false, is_inner_ = false;
 };
 
 }  // namespace mklrnn

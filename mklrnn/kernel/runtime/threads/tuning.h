@@ -217,6 +217,14 @@ struct Tuning : Grid {
     steps_at_once = step.size == 1 && step[0].kind == kKernel && cut(step[0], kStep).parts() == 1;
   }
 
+  // For an inner loop, which runs so many times, on a batch that may be smaller.
+  Tuning repeated(i64 times) const {
+    Tuning result = *this;
+    result.min_rows = 1;
+    for (Usage& each : result.usage) each.calls *= times;
+    return result;
+  }
+
   i64 threads() const { return shards * shard_threads; }
 
   // Into how many parts the team cuts work of this cost.
@@ -237,7 +245,7 @@ struct Tuning : Grid {
   // the cut are the task's tokens, or for an outer product the rows of its result.
   Cut cut(const Task& task, Phase phase) const {
     i64 wanted = task.serial ? 1 : parts(cost_of(task, usage[phase].rows));
-    if (task.kind == kKernel) return {1, min(wanted, usage[phase].rows)};
+    if (task.kind == kKernel || task.kind == kLoop) return {1, min(wanted, usage[phase].rows)};
     if (wanted == 1 || !task.products.size) return {wanted, 1};
     if (task.kind == kOuter) {
       wanted = min(wanted, max(team, task.width / kOuterPartColumns));

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from ..reader import Rule
-from . import convolutions, draws, elementwise, indexing, movement, products, reductions
+from . import convolutions, draws, elementwise, indexing, loops, movement, products, reductions
 
 RULES: Mapping[type, Rule] = {
     kind: rule
-    for module in (convolutions, draws, elementwise, indexing, movement, products, reductions)
+    for module in (convolutions, draws, elementwise, indexing, loops, movement, products, reductions)
     for kind, rule in module.RULES.items()
 }

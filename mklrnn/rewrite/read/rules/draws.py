@@ -10,10 +10,10 @@ from theano.tensor.raw_random import RandomFunction
 
 from ....cell.ir import nodes
 from ....cell.ir.nodes import Node, apply
-from ....outside.draws import DRAWN
+from ....outside.draws import DRAWN, DrawAhead
 from ...declined import Declined
 from ...graphs import Variable, constant_of
-from ...hoist.draws import BY_ELEMENT, draw
+from ...hoist.draws import draw, is_by_element
 from ..reader import Reader, Rule
 from .movement import expanded
 from .reductions import along_rows, positions, rows_of
@@ -41,7 +41,7 @@ def _drawn(reader: Reader, node: gof.Apply, op: gof.Op, arguments: list[Variable
 
 def _numpy_draw(reader: Reader, node: gof.Apply) -> list[Node | None]:
     op, arguments, samples = node.op, node.inputs[2:], node.outputs[1]
-    if op.fn not in BY_ELEMENT or (samples.ndim and T.get_vector_length(node.inputs[1]) != samples.ndim):
+    if not is_by_element(node):
         raise Declined(f"the step draws from NumPy's {getattr(op.fn, '__name__', op.fn)}", _USE_MRG)
     if reader.step.varying.isdisjoint(arguments):
         return [None, _drawn(reader, node, op, list(map(reader.outside, arguments)))]
@@ -79,6 +79,7 @@ def _multinomial(reader: Reader, node: gof.Apply) -> Node:
 
 RULES: dict[type, Rule] = {
     mrg_uniform: lambda reader, node: [None, _drawn(reader, node, node.op, [])],
+    DrawAhead: lambda reader, node: [None, _drawn(reader, node, node.op, [])],
     RandomFunction: _numpy_draw,
     MultinomialFromUniform: _multinomial,
 }

@@ -1,0 +1,129 @@
+"""A scan that reads the state of the scan around it is a loop within that one's cell."""
+
+import numpy as np
+import pytest
+import theano
+import theano.tensor as T
+from outside_support import slow
+from rewrite_support import assert_close, check, fused_function, scans_in, stock_function, with_gradients
+from theano.sandbox.rng_mrg import MRG_RandomStreams
+from theano.tensor.shared_randomstreams import RandomStreams
+
+import mklrnn
+
+SENTENCES, WORDS, SEQUENCES, WIDTH = 4, 7, 2, 3
+LENGTHS = np.array([7, 1, 4, 3])
+
+
+def read(words, first, U, **options):
+    return theano.scan(lambda x, h: T.tanh(x + h.dot(U)), [words], [first], **options)[0]
+
+
+def starts_from_the_state(words, n, context, U):
+    return T.tanh(read(words, context, U)[-1].dot(U.T))
+
+
+def reads_the_state(words, n, context, U):
+    def step(x, h, c):
+        return T.tanh(x.dot(U) + h * context + U[0]), c + h.dot(U), T.sin(h).sum(1)
+
+    (h, c, sums), _ = theano.scan(step, [words], [words[0], context, None], go_backwards=True)
+    return h.mean(0) + T.tanh(c[-1] * sums[2][:, None])
+
+
+def three_deep(words, n, context, U):
+    def step(x, h):
+        return read(T.stack([x, h, context]), h, U)[-1]
+
+    return theano.scan(step, [words[:3]], [context])[0].sum(0)
+
+
+def mixes_the_batch(words, n, context, U):
+    return theano.scan(lambda x, h: T.tanh(x + h.dot(U) - h.mean(0)), [words], [context])[0][-1]
+
+
+def ragged(words, n, context, U):
+    return read(words[:n], context, U).mean(0) + read(words, context, U.T, n_steps=n)[-1]
+
+
+def solver(words, n, context, U):
+    def step(h):
+        new = T.tanh(h.dot(U) / 4 + words[0] + context)
+        return new, theano.scan_module.until(abs(new - h).max() < 0.01)
+
+    h, _ = theano.scan(step, [], [context], n_steps=12)
+    return h[-1] + h.mean(0) / h.shape[0]
+
+
+def long_tap(words, n, context, U):
+    def step(x, before, last):
+        return T.tanh(theano.gradient.grad_clip(x + last.dot(U), -0.2, 0.2) - before)
+
+    return theano.scan(step, [words], [{"initial": words[:5] * context, "taps": [-5, -1]}])[0][-2]
+
+
+def no_inner_state(words, n, context, U):
+    return theano.map(lambda x: T.tanh((x * context).dot(U)), [words])[0].max(0)
+
+
+def arguments():
+    rng = np.random.default_rng(0)
+    inputs = [T.dtensor4("text"), T.lvector("lengths"), T.dmatrix("first"), T.dmatrix("U")]
+    shapes = (SENTENCES, WORDS, SEQUENCES, WIDTH), (SEQUENCES, WIDTH), (WIDTH, WIDTH)
+    text, first, U = (rng.normal(size=shape) / 2 for shape in shapes)
+    return inputs, [text, LENGTHS, first, U]
+
+
+def over_sentences(sentence, inputs):
+    return theano.scan(sentence, inputs[:2], inputs[2:3], inputs[3:])
+
+
+def cells_of(function):
+    return [node.op.layout.cell for node in function.maker.fgraph.apply_nodes if hasattr(node.op, "layout")]
+
+
+FORMS = [
+    starts_from_the_state,
+    reads_the_state,
+    three_deep,
+    mixes_the_batch,
+    ragged,
+    solver,
+    long_tap,
+    no_inner_state,
+]
+
+
+@pytest.mark.parametrize("sentence", [FORMS[0], *slow(*FORMS[1:])])
+def test_an_inner_scan_on_the_outer_state(sentence):
+    inputs, values = arguments()
+    outputs = with_gradients(inputs, [over_sentences(sentence, inputs)[0]], [])
+    function = check(inputs, values, outputs, "float64")
+    ranks = {s.node.rank for cell in cells_of(function) for s in cell.states}
+    assert ranks == ({2} if sentence in (mixes_the_batch, solver) else {1}), "the batch was not found"
+
+
+@pytest.mark.parametrize("stream", [MRG_RandomStreams, *slow(RandomStreams)])
+def test_an_inner_scan_draws_the_numbers_of_stock(stream):
+    inputs, values = arguments()
+
+    def compiled(compile):
+        random = stream(1)
+
+        def word(x, h, U):
+            h = T.tanh(x + h.dot(U)) * random.uniform(x.shape, dtype="float64")
+            return h + random.normal(h.shape, dtype="float64")
+
+        def sentence(words, n, context, U):
+            h, updates = theano.scan(word, [words], [context], [U])
+            return h[-1], updates
+
+        y, updates = over_sentences(sentence, inputs)
+        return compile(
+            inputs, with_gradients(inputs, [y], []) if stream is MRG_RandomStreams else [y], updates=updates
+        )
+
+    stock, ours = compiled(stock_function), compiled(lambda *x, **y: fused_function(*x, native=False, **y))
+    assert not scans_in(ours), mklrnn.explain(ours)
+    for _ in range(2):
+        assert_close(ours(*values), stock(*values), "float64")
