@@ -14,15 +14,16 @@ from .declined import Declined
 from .graphs import Variable, like, nodes_between, substitute
 from .replace.proposal import Proposal, propose
 from .report import ScanReport, identify, scans_of
+from .scan.gradient_loop import takes_every_step
 from .scan.loop import has_own_mode
-from .scan.pairing import forward_of, is_gradient
+from .scan.pairing import forward_of, is_gradient, is_tangent
 
 _FORWARD_STAYS = Declined("its forward scan is not fused", "see what is said of that one")
 _REPORT = "please report this; on_opt_error=raise shows where"
 _OUTER_MODE = Declined("the scan around it has a mode of its own", "pass no mode to that scan")
 _NO_FORWARD = Declined(
-    "it is the gradient of a gradient, or of a scan that is not in the function",
-    "for higher derivatives use mklrnn.lstm, mklrnn.gru or mklrnn.simple_rnn",
+    "it is a higher derivative with truncate_gradient, or the gradient of a scan that is not in the function",
+    "drop truncate_gradient, and take the gradient after any change to the graph",
 )
 
 
@@ -38,16 +39,25 @@ class FuseScans(gof.Optimizer):
 def _fuse_all(fgraph: gof.FunctionGraph) -> list[ScanReport]:
     entries: dict[gof.Apply, ScanReport] = {}
     done: set[gof.Apply] = set()
+    readable: set[gof.Apply] = set()  # gradient scans that can be a loop of their own
+    unpaired: set[gof.Apply | None] = set()  # and those that have to be
     # Later scans go first, so that the gradient that an earlier one gets is already in its final
     # form. A scan that a step reached by closure is hoisted, and turns up on a later round.
     while True:
         scans = scans_of(fgraph)
+        gradients = [scan for scan in scans if is_gradient(scan) and scan not in done]
+        readable.update(scan for scan in gradients if scan not in entries and takes_every_step(scan))
+        unpaired.update(map(forward_of, gradients), filter(is_tangent, gradients))
         entries |= {scan: _left(identify(scan), _NO_FORWARD) for scan in scans if scan not in entries}
-        forwards = [scan for scan in scans if scan not in done and not is_gradient(scan)]
-        if not forwards:
+        loops = [x for x in scans if x not in done and (not is_gradient(x) or x in readable & unpaired)]
+        if not loops:
             break
-        done.add(forwards[-1])
-        for scan, outcome in _fuse(fgraph, forwards[-1]).items():
+        done.add(forward := loops[-1])
+        backwards = [scan for scan in gradients if forward_of(scan) is forward and not is_tangent(scan)]
+        outcomes = _fuse(fgraph, forward, backwards)
+        if not isinstance(outcomes[forward], Declined):
+            unpaired.update(backwards)
+        for scan, outcome in outcomes.items():
             if isinstance(outcome, Declined):
                 entries[scan] = _left(entries[scan], outcome)
             else:
@@ -79,9 +89,10 @@ def _left(entry: ScanReport, declined: Declined) -> ScanReport:
     return entry._replace(reason=declined.reason, remedy=declined.remedy)
 
 
-def _fuse(fgraph: gof.FunctionGraph, forward: gof.Apply) -> dict[gof.Apply, str | Declined]:
+def _fuse(
+    fgraph: gof.FunctionGraph, forward: gof.Apply, backwards: list[gof.Apply]
+) -> dict[gof.Apply, str | Declined]:
     """Replace what can be of `forward` and its gradient scans; return for each its cell, or why it stays."""
-    backwards = [scan for scan in scans_of(fgraph) if is_gradient(scan) and forward_of(scan) is forward]
     try:
         with theano.change_flags(compute_test_value="off"):
             proposal = propose(fgraph, forward, backwards)

@@ -15,6 +15,7 @@ x, U = T.dtensor3("x"), T.dmatrix("U")
 
 def recurrence(clipped=False, **options):
     f = (lambda z: T.tanh(theano.gradient.grad_clip(z, 1, 2))) if clipped else T.tanh
+    options |= {"truncate_gradient": 2} if clipped else {}
     h, _ = theano.scan(lambda x, h: f(x + h.dot(U)), x, x[0], mode="FAST_COMPILE", **options)
     return h, inspect.currentframe().f_lineno - 1
 
@@ -30,9 +31,8 @@ def test_each_scan_has_its_place_and_its_verdict():
     assert forward[:5] == (__file__, line, "encoder", "forward", True)
     assert gradient[:5] == (__file__, line, "encoder", "gradient", False)
     first, second = str(report).splitlines()
-    assert (
-        f"test_explain.py:{line}: forward scan 'encoder': fused (1 state, 1 product, tanh, float64" in first
-    )
+    assert f"test_explain.py:{line}: forward scan 'encoder': fused (" in first
+    assert "(gradient of the last 2 steps, 1 state, 1 product, tanh, float64" in first
     assert forward.engine == "numpy" and "engine numpy" in first
     assert "fused" not in second and "grad_clip" in second and gradient.remedy in second
 

@@ -155,8 +155,8 @@ def test_second_derivative_and_rop_of_one_tanh():
 def test_second_derivatives():
     net = Elman()
     first = T.grad(cost_of([net.h]), net.U)
-    function = net.check(T.grad(cost_of([first]), [net.x, net.U]), fused=False, native=False)
-    assert verdicts(function)[0] == ("forward", True)
+    function = net.check(T.grad(cost_of([first]), [net.x, net.U]), native=False)
+    assert verdicts(function) == [("forward", True), *[("gradient", True)] * 3]
 
 
 def test_rop_and_its_gradient_are_fused():

@@ -615,14 +615,15 @@ def nested_scan(k):
 
 
 @near_miss("same at every step")
-def clipped_weights(k):
-    V = k.weight("V", H, H)
-    return elman(k, lambda new, h: new.dot(grad_clip(V, -0.1, 0.1)))
+def truncated_with_clipped_weights(k):
+    xw, h0, U = parts(k)
+    return scan(lambda xw, h: T.tanh(xw + h.dot(grad_clip(U, -0.1, 0.1))), xw, h0, truncate_gradient=STEPS)
 
 
 @near_miss("around 0")
-def clipping_away_from_zero(k):
-    return elman(k, lambda new, h: grad_clip(new, 0.1, 0.2))
+def truncated_with_clipping_away_from_zero(k):
+    xw, h0, U = parts(k)
+    return scan(lambda xw, h: grad_clip(T.tanh(xw + h.dot(U)), 0.1, 0.2), xw, h0, truncate_gradient=STEPS)
 
 
 class _StraightThrough(theano.scalar.Tanh):

@@ -31,23 +31,23 @@ def _is_higher_derivative(scan: Any) -> bool:
     return any(0 in taps for taps in scan.mit_mot_out_slices)
 
 
-def _has_stock_fault(scan: Any) -> bool:
+def has_stock_fault(scan: Any) -> bool:
     return _is_higher_derivative(scan) and _MARK not in scan.name
 
 
 def name_suffix(scan: Any) -> str:
     """For the name of the gradient of `scan`."""
-    return _MARK if scan.n_mit_mot and not _has_stock_fault(scan) else ""
+    return _MARK if scan.n_mit_mot and not has_stock_fault(scan) else ""
 
 
 def merged_name(nodes: Sequence[Any]) -> str:
     """A faulty scan does not get the mark by being merged with a sound one."""
     name = "&".join(node.op.name for node in nodes)
-    return name.replace(_MARK, "") if any(_has_stock_fault(node.op) for node in nodes) else name
+    return name.replace(_MARK, "") if any(has_stock_fault(node.op) for node in nodes) else name
 
 
 def _check_call(scan: Any, arguments: list[Any]) -> None:
-    if _has_stock_fault(scan):
+    if has_stock_fault(scan):
         raise ValueError(_STOCK_FAULT)
     # A buffer has a row for each step of the forward scan, however few of them this scan takes.
     for buffer, taps in zip(scan.outer_mitmot(arguments), scan.mitmot_taps(), strict=True):

@@ -44,7 +44,7 @@ def gradient_replacements(
         raise Declined(f"a part of the step has no gradient outside the scan: {error}") from error
     for terms, gradient in zip(pairing.terms.values(), gradients, strict=True):
         for term in terms:
-            yield term, without_reversed_copy(gradient)
+            yield term, pairing.part(term, without_reversed_copy(gradient))
 
 
 def _check_clipping(step: Step) -> None:

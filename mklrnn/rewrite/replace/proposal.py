@@ -19,9 +19,10 @@ from ..hoist.nonzero import hoist_nonzero
 from ..hoist.sequences import hoist_sequences
 from ..read.ragged import fix_shapes
 from ..read.stable import stabilise
+from ..scan.gradient_loop import undo_gradient
 from ..scan.inner import InnerScan, inner_scans, lift_inner_scans
 from ..scan.loop import Loop, undo_scan
-from ..scan.pairing import Pairer, Pairing
+from ..scan.pairing import Pairer, Pairing, is_gradient
 from ..scan.step import Step
 from .gradients import gradient_replacements
 from .inner_scans import batch_inner_scans
@@ -46,6 +47,8 @@ class Proposal(NamedTuple):
 def propose(fgraph: gof.FunctionGraph, forward: gof.Apply, backwards: Sequence[gof.Apply]) -> Proposal:
     """Takes the lookups and the input projections in, unless that leaves a scan that needs them."""
     pairer, readers = Pairer(fgraph, forward), [forward, *backwards]
+    if is_gradient(forward):
+        return _propose(undo_gradient(forward), pairer, backwards)
     proposal = _propose(undo_scan(forward, readers, to_tables=True), pairer, backwards)
     if proposal.loop.has_lookups and proposal.declined:
         proposal = _propose(undo_scan(forward, readers), pairer, backwards)

@@ -11,17 +11,22 @@ from typing import NamedTuple
 import theano.tensor as T
 from theano import gof, scalar
 
+from ..declined import Declined
 from ..graphs import (
     REVERSED,
     Variable,
     constant_of,
     index_along,
     is_permutation,
+    like,
     made_by,
     shuffled,
+    substitute,
     with_pattern,
 )
+from ..scan.gradient_loop import GradientLoop, last_rows
 from ..scan.loop import Loop
+from ..scan.sums import summands
 from .replacement import Replacement
 
 
@@ -65,8 +70,42 @@ def _buffer(loop: Loop, replacement: Replacement, i: int) -> Variable:
     return T.concatenate([T.cast(loop.first_rows[i], history.dtype), history])
 
 
+def _value(formula: Variable, loop: GradientLoop, replacement: Replacement) -> Variable:
+    copies = {history: replacement.histories[i] for history, i in loop.histories.items()}
+    for state, update in loop.step.updates.items():
+        copies[state] = replacement.last(loop.step.results.index(update), [state])
+    return substitute(formula, {x: like(value, x) for x, value in copies.items()})
+
+
+def _gradient_outputs(loop: GradientLoop, replacement: Replacement) -> Iterator[tuple[Variable, Variable]]:
+    node = loop.node
+    for i, formula in loop.sums.items():
+        yield from ((old, _value(formula, loop, replacement)) for old in last_rows(node.outputs[i]))
+    # Of the other rows of a sum, only the shape is read.
+    yield from zip(node.op.outer_sitsot_outs(node.outputs), node.op.outer_sitsot(node.inputs), strict=True)
+    for i, formula in loop.outputs.items():
+        yield node.outputs[i], _value(formula, loop, replacement)
+
+
+def _second_gradient_terms(
+    loop: GradientLoop, replacement: Replacement, i: int, gradient: Variable
+) -> Iterator[tuple[Variable, Variable]]:
+    for term in summands(gradient):
+        entry = _place_in_zeros(term, 0)
+        if i in loop.outputs:
+            part = term.owner.inputs[1][::-1] if entry == REVERSED else term
+            yield _value(loop.outputs[i], loop, replacement), part
+        elif i in loop.sums and isinstance(entry, int) and entry == -1:
+            yield _value(loop.sums[i], loop, replacement), term.owner.inputs[1]
+        else:
+            raise Declined("it is the gradient of a sum that the function does not read")
+
+
 def output_replacements(loop: Loop, replacement: Replacement) -> Iterator[tuple[Variable, Variable]]:
     """(old, new) for the outputs of the scan and for views of them; a view comes before what it views."""
+    if isinstance(loop, GradientLoop):
+        yield from _gradient_outputs(loop, replacement)
+        return
     for i, output in enumerate(loop.node.outputs):
         steps, history = _after_initial(loop, i), replacement.histories[i]
         last = replacement.last(i, loop.carried[i])
@@ -101,10 +140,13 @@ def gradient_terms(
     loop: Loop, replacement: Replacement, i: int, gradient: Variable
 ) -> Iterator[tuple[Variable, Variable]]:
     """(variable of the replacement, a term of its gradient), given the gradient of the scan's output `i`."""
+    if isinstance(loop, GradientLoop):
+        yield from _second_gradient_terms(loop, replacement, i, gradient)
+        return
     history, last = replacement.histories[i], replacement.last(i, loop.carried[i])
 
     def split(g: Variable, view: _Order) -> Iterator[tuple[Variable, Variable]]:
-        for term in _summands(g):
+        for term in summands(g):
             node, entry = term.owner, _place_in_zeros(term, view.time)
             if node and is_permutation(node):
                 order = tuple(view.order[axis] for axis in _inverse(node.op.new_order))
@@ -121,20 +163,11 @@ def gradient_terms(
     if (steps := _after_initial(loop, i)) is None:
         yield from split(gradient, plain)
         return
-    for term in _summands(gradient):
+    for term in summands(gradient):
         if _place_in_zeros(term, 0) == steps:
             yield from split(term.owner.inputs[1], plain)
         else:
             yield _buffer(loop, replacement, i), term
-
-
-def _summands(variable: Variable) -> Iterator[Variable]:
-    inputs = variable.owner.inputs if made_by(variable, scalar.Add, scalar.Identity) else []
-    if inputs and all(x.type == variable.type for x in inputs):
-        for x in inputs:
-            yield from _summands(x)
-    else:
-        yield variable
 
 
 def _place_in_zeros(variable: Variable, axis: int) -> object:

@@ -67,10 +67,10 @@ def undo_scan(node: gof.Apply, readers: Collection[gof.Apply] = (), to_tables: b
     `to_tables`, the source of a sequence that is looked up in a table is that table."""
     if has_own_mode(node.op):
         raise Declined("its own mode inspects the step, or excludes 'mklrnn'", "pass no mode to theano.scan")
-    return _Undoing(node).loop(readers, to_tables)
+    return Undoing(node).loop(readers, to_tables)
 
 
-class _Undoing:
+class Undoing:
     def __init__(self, node: gof.Apply) -> None:
         self.node = node
         self.sources: list[Source] = []
@@ -87,12 +87,8 @@ class _Undoing:
     def loop(self, readers: Collection[gof.Apply], to_tables: bool) -> Loop:
         node, op = self.node, self.node.op
         if any(rows is not node.inputs[0] for rows in op.outer_nitsot(node.inputs)):
-            raise Declined(*_NOT_FROM_SCAN)
-        for position, inner in enumerate(op.inner_seqs(op.inputs), 1):
-            self._add_sequence(position, inner, readers, to_tables)
-        non_sequences = op.inner_non_seqs(op.inputs)
-        for position, inner in enumerate(non_sequences, len(node.inputs) - len(non_sequences)):
-            self.invariants[inner] = self._source(position, ())
+            raise Declined(*NOT_FROM_SCAN)
+        self._add_inputs(readers, to_tables)
         initial: dict[Variable, Variable] = {}
         generators: dict[Variable, Variable] = {}
         updates: dict[Variable, Variable] = {}
@@ -155,6 +151,14 @@ class _Undoing:
             origin = self._axis_of(size)
             return self.length_of(*origin) if origin else size
         return variable, axis
+
+    def _add_inputs(self, readers: Collection[gof.Apply], to_tables: bool) -> None:
+        node, op = self.node, self.node.op
+        for position, inner in enumerate(op.inner_seqs(op.inputs), 1):
+            self._add_sequence(position, inner, readers, to_tables)
+        non_sequences = op.inner_non_seqs(op.inputs)
+        for position, inner in enumerate(non_sequences, len(node.inputs) - len(non_sequences)):
+            self.invariants[inner] = self._source(position, ())
 
     def _source(self, position: int, path: Path) -> Variable:
         variable = self._end(position, path)
@@ -256,7 +260,7 @@ class _Undoing:
         # unbroadcast(initial[None], 0).
         buffer = self.node.inputs[position]
         if not self._has_row_for_each_step(buffer, has_taps):
-            raise Declined(*_NOT_FROM_SCAN)
+            raise Declined(*NOT_FROM_SCAN)
         path: Path = ()
         if made_by(buffer, T.IncSubtensor) and buffer.owner.op.set_instead_of_inc:
             path, row = ((buffer.owner, 1),), buffer.owner.inputs[1]
@@ -305,7 +309,7 @@ class _Undoing:
         return axis[0].shape[axis[1]] if axis else steps
 
 
-_NOT_FROM_SCAN = (
+NOT_FROM_SCAN = (
     "its buffers are not the ones that theano.scan makes",
     "compile the graph as theano.scan returned it",
 )

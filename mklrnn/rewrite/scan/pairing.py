@@ -15,7 +15,7 @@ from typing import Any
 
 import theano
 import theano.tensor as T
-from theano import gof
+from theano import gof, scalar
 from theano.gradient import DisconnectedType
 from theano.scan_module.scan_op import Scan
 
@@ -24,12 +24,17 @@ from ...compat.pickles.same_step import find_or_append
 from ..declined import Declined
 from ..graphs import Variable, index_along, made_by, nodes_between
 from .loop import Loop, Source
+from .projection import Path
 
 _MAX_GUESSES = 64
 
 
 def is_gradient(scan: gof.Apply) -> bool:
-    return bool(scan.op.n_mit_mot or scan.op.name.startswith("grad_of_"))
+    return bool(scan.op.n_mit_mot or scan.op.name.replace("rop_of_", "").startswith("grad_of_"))
+
+
+def is_tangent(scan: gof.Apply) -> bool:
+    return bool(scan.op.name.startswith("rop_of_"))
 
 
 def forward_of(scan: gof.Apply) -> gof.Apply | None:
@@ -43,10 +48,18 @@ def forward_of(scan: gof.Apply) -> gof.Apply | None:
 @dataclass(frozen=True)
 class Pairing:
     """`terms` are the variables of the function that hold the gradient for each source, if the outputs of
-    the forward scan have `output_gradients`. Nothing else needs the gradient scan."""
+    the forward scan have `output_gradients`. Nothing else needs the gradient scan. Some terms hold only the
+    rows that the scan takes of a sequence, which `slices` lead to."""
 
     output_gradients: dict[int, Variable]
     terms: dict[Source, list[Variable]]
+    slices: dict[Variable, Path]
+
+    def part(self, term: Variable, gradient: Variable) -> Variable:
+        """The value of `term`, given the gradient for its source."""
+        for node, _ in reversed(self.slices.get(term, ())):
+            gradient = node.op(gradient, *node.inputs[1:])
+        return gradient
 
 
 class Pairer:
@@ -69,19 +82,25 @@ class Pairer:
                 "take the gradient after any change to the graph, such as theano.clone",
             )
         output_gradients, input_gradients = rebuilt
-        terms = {}
+        terms, slices = {}, {}
         for source in loop.sources:
             if getattr(source.variable.type, "dtype", None) not in T.float_dtypes:
                 continue
-            gradient = _carried_back(input_gradients[source.position], source)
-            if gradient is not None and (found := numbers.equal_to(gradient)):
+            own = input_gradients[source.position]
+            if (gradient := _carried_back(own, source)) is None:
+                continue
+            if found := numbers.equal_to(gradient):
                 terms[source] = found
+            elif all(type(node.op) is T.Subtensor for node, _ in source.path):
+                # A second derivative adds another term before the gradient is carried through the slices.
+                if found := numbers.equal_to(own):
+                    terms[source] = found
+                    slices |= dict.fromkeys(found, source.path)
         if _is_needed(backward, {term for found in terms.values() for term in found}):
             raise Declined(
-                "its inner values are read again, as a second derivative does",
-                "use mklrnn.lstm, mklrnn.gru or mklrnn.simple_rnn, whose higher derivatives stay fused",
+                "it has truncate_gradient, and is more than a first derivative", "drop truncate_gradient"
             )
-        return Pairing(output_gradients, terms)
+        return Pairing(output_gradients, terms, slices)
 
     def _rebuild(
         self, backward: gof.Apply, numbers: _Numbering
@@ -107,19 +126,29 @@ class Pairer:
 def _guesses(forward: gof.Apply, backward: gof.Apply) -> Iterator[dict[int, Variable]]:
     """The gradients of the forward outputs that `backward` may have been built from."""
     op = forward.op
-    states = op.n_mit_sot + op.n_sit_sot
+    states = len(op.tap_array)
     outputs = states + op.n_nit_sot
     if backward.op.n_mit_mot != states:
         return
     buffers = enumerate(map(_before_reversal, backward.op.outer_mitmot(backward.inputs)))
     of_states = {i: g for i, g in buffers if g is not None}
     # The sequences are: the forward ones, the old states, these gradients, and all forward outputs.
-    sequences = backward.op.outer_seqs(backward.inputs)[op.n_seqs + sum(map(len, op.tap_array)) : -outputs]
+    sequences = backward.op.outer_seqs(backward.inputs)
+    sequences = sequences[op.n_seqs + sum(map(len, op.tap_array)) : len(sequences) - outputs + op.n_mit_mot]
     others = [_before_reversal(x.owner.inputs[0]) if made_by(x, T.Subtensor) else None for x in sequences]
-    for places in itertools.combinations(range(states, outputs), len(others)):
+    choices = [_outputs_for(g, forward) or range(states, outputs) for g in others]
+    likely = [[own[0] for own in choices]] if all(len(own) == 1 for own in choices) else []
+    for places in itertools.chain(likely, itertools.combinations(range(states, outputs), len(others))):
         given = of_states | dict(zip(places, others, strict=True))
         if given and all(g is not None and g.ndim == forward.outputs[i].ndim for i, g in given.items()):
             yield given
+
+
+def _outputs_for(gradient: Variable | None, forward: gof.Apply) -> list[int]:
+    """The gradient of a slice is written into zeros like the output that it is for."""
+    while gradient is not None and made_by(gradient, scalar.Add, scalar.Second, T.IncSubtensor):
+        gradient = gradient.owner.inputs[0]
+    return [i for i, output in enumerate(forward.outputs) if output is gradient]
 
 
 def _before_reversal(variable: Variable) -> Variable | None:

@@ -1,0 +1,185 @@
+"""A gradient scan as a loop of its own, for where it is more than the gradient of a fused scan.
+
+That is so if it is differentiated again, or if the gradient of a state is read at every step. Such a scan has
+three kinds of output. It updates the gradients of states in a window that slides over a buffer (a "mit-mot"),
+it adds up those of non-sequences, and it writes those of sequences.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+
+import theano.tensor as T
+from theano import gof
+from theano.scan_module.scan_op import Scan
+
+from ...compat.repairs.scan_derivatives import has_stock_fault
+from ..declined import Declined
+from ..graphs import (
+    Variable,
+    constant_of,
+    index_along,
+    like,
+    made_by,
+    nodes_between,
+    reads_shape_only,
+    value_inputs,
+)
+from .loop import NOT_FROM_SCAN, Loop, Undoing, has_own_mode
+from .pairing import forward_of
+from .step import Step
+from .sums import Sums, summands
+from .taps import LONGEST_TRUNCATED_CHAIN
+
+
+@dataclass(frozen=True)
+class GradientLoop(Loop):
+    """The formulas are in the placeholders, in the states of the step, which stand for their last values, and
+    in `histories`, which stand for those of the step's results.
+
+    outputs  the formula for each output of the scan that is read, but for the sums
+    sums     the formula for the last row of each of those that is read
+    """
+
+    histories: Mapping[Variable, int]
+    outputs: Mapping[int, Variable]
+    sums: Mapping[int, Variable]
+
+
+def takes_every_step(scan: gof.Apply) -> bool:
+    """Whether a gradient scan has a row of each output for each step. Its forward scan must be there."""
+    forward, op = forward_of(scan), scan.op
+    if forward is None or op.truncate_gradient != -1 or op.as_while or op.n_mit_sot or op.n_shared_outs:
+        return False
+    counts = [scan.inputs[0]] if forward.op.as_while else [scan.inputs[0], forward.inputs[0]]
+    is_sound = not (has_stock_fault(op) or has_own_mode(op))
+    return is_sound and all(rows in counts for rows in op.outer_nitsot(scan.inputs))
+
+
+def last_rows(output: Variable) -> list[Variable]:
+    cuts = (client for client, position in output.clients if client != "output" and position == 0)
+    return [cut.outputs[0] for cut in cuts if type(cut.op) is T.Subtensor and index_along(cut, 0) == -1]
+
+
+def undo_gradient(node: gof.Apply) -> GradientLoop:
+    return _GradientUndoing(node).gradient_loop()
+
+
+class _GradientUndoing(Undoing):
+    def __init__(self, node: gof.Apply) -> None:
+        super().__init__(node)
+        self.initial: dict[Variable, Variable] = {}
+        self.updates: dict[Variable, Variable] = {}
+        self.results: list[Variable] = []
+        self.histories: dict[Variable, int] = {}
+
+    def gradient_loop(self) -> GradientLoop:
+        node, op = self.node, self.node.op
+        self._add_inputs((), to_tables=False)
+        inners, written = iter(op.inputs[op.n_seqs :]), iter(op.outputs)
+        outputs, terms = {}, {}
+        for i in range(op.n_mit_mot):
+            first = min(op.tap_array[i])
+            old = {tap - first: next(inners) for tap in op.tap_array[i]}
+            new = {tap - first: next(written) for tap in op.mit_mot_out_slices[i]}
+            outputs[i] = self._buffer(1 + op.n_seqs + i, old, new)
+        for i in range(op.n_mit_mot, op.n_mit_mot + op.n_sit_sot):
+            terms[i] = self._terms(i, next(inners), next(written))
+        for i, result in enumerate(written, op.n_mit_mot + op.n_sit_sot):
+            if node.outputs[i].clients:
+                outputs[i] = self._history(result)
+
+        steps = T.lscalar("n_steps")
+        step = Step(
+            steps=steps,
+            results=[*self.results, *self.updates.values()],
+            sequences=self.sequences,
+            initial=self.initial,
+            updates=self.updates,
+            invariants=self.invariants,
+            length_of=self.length_of,
+        )
+        whole = replace(step, results=[*step.results, *(term for own in terms.values() for term in own)])
+        read = {x for each in nodes_between((), whole.roots, value_inputs) for x in value_inputs(each)}
+        if not read.union(whole.roots).isdisjoint(op.inner_sitsot(op.inputs)):
+            raise Declined(*NOT_FROM_SCAN)
+        sums = Sums(whole)
+        totals = {i: functools.reduce(operator.add, map(sums.of, own)) for i, own in terms.items() if own}
+        step = sums.added_to(step)
+        self.histories |= {history: step.results.index(x) for x, history in sums.histories.items()}
+        arguments = {steps: like(node.inputs[0], steps), **self.others}
+        return GradientLoop(
+            node=node,
+            step=step,
+            sources=self.sources,
+            carried=[],
+            first_rows=[],
+            arguments=arguments | {source.placeholder: source.variable for source in self.sources},
+            has_projections=False,
+            has_lookups=False,
+            histories=self.histories,
+            outputs=outputs,
+            sums=totals,
+        )
+
+    def _history(self, result: Variable) -> Variable:
+        history = T.TensorType(result.dtype, (False, *result.broadcastable))()
+        self.histories[history] = len(self.results)
+        self.results.append(result)
+        return history
+
+    def _buffer(self, position: int, old: Mapping[int, Variable], new: Mapping[int, Variable]) -> Variable:
+        """Step t reads rows t + k into `old[k]`, and sets them to `new[k]`. The last row of that window comes
+        from a sequence, the first goes to a history, and the others are carried to the next step."""
+        depth = max(old)
+        if depth > LONGEST_TRUNCATED_CHAIN:
+            raise Declined(
+                f"it has a tap beyond {LONGEST_TRUNCATED_CHAIN} steps, and is more than a first derivative",
+                "keep the past values in a state",
+            )
+        if not set(new) <= set(old):
+            raise Declined(*NOT_FROM_SCAN)
+        buffer = self._source(position, ())
+        window = [old.get(k) or old[depth].type() for k in range(depth + 1)]
+        after = [like(new.get(k, x), x) for k, x in enumerate(window)]
+        self.sequences[window[depth]] = buffer[depth:]
+        for k, state in enumerate(window[:depth]):
+            self.initial[state], self.updates[state] = like(buffer[k], state), like(after[k + 1], state)
+        rows = [self._history(after[0]), *map(T.shape_padleft, window[:depth])]
+        return T.concatenate(rows)
+
+    def _terms(self, i: int, old: Variable, new: Variable) -> list[Variable]:
+        """What a step adds to output `i`, if anything reads that sum."""
+        output, zeros = self.node.outputs[i], self.node.inputs[1 + self.node.op.n_seqs + i]
+        lasts, terms = last_rows(output), list(summands(new))
+        if constant_of(zeros) != 0 or _has_readers(output, lasts) or (lasts and old not in terms):
+            raise Declined(*NOT_FROM_SCAN)
+        if old.owner is None:
+            self.invariants[old] = old.type()
+            self.others[self.invariants[old]] = like(zeros[0], old)
+        if not lasts:
+            return []
+        terms.remove(old)
+        return terms or [old.zeros_like()]
+
+
+def _has_readers(variable: Variable, ignored: Collection[Variable]) -> bool:
+    """Whether the values matter to anything. A gradient scan is also given outputs that it never reads."""
+    for client, position in variable.clients:
+        if client == "output":
+            return True
+        if reads_shape_only(client, position) or client.outputs[0] in ignored:
+            continue
+        if made_by(client.outputs[0], T.Subtensor):
+            is_read = _has_readers(client.outputs[0], ignored)
+        elif type(client.op) is Scan and 0 < position <= client.op.n_seqs:
+            inner, step = client.op.inputs[position - 1], nodes_between((), client.op.outputs, value_inputs)
+            is_read = inner in client.op.outputs or any(inner in value_inputs(node) for node in step)
+        else:
+            is_read = True
+        if is_read:
+            return True
+    return False
