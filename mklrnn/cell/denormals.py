@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable
 
 from .ir.description import Cell
 from .ir.nodes import Node, descendants
-from .primitives import has_weights
+from .primitives import has_weights, primitive
 from .primitives.pointwise import POINTWISE, is_ordinary
 
 
@@ -55,7 +55,7 @@ def _sources(cell: Cell, values: Iterable[Node], stops: Callable[[Node], bool]) 
 
 
 def _magnified(node: Node, vanishes: bool) -> list[Node]:
-    if node.holds_loop:  # whose step may take their logarithms
+    if primitive(node).magnifies_all:
         return list(node.args)
     entry = POINTWISE.get(node.op)
     if entry is None or entry.absorbs(node):

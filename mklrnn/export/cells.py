@@ -27,8 +27,8 @@ def export_cell(
     g: Graph, layout: Layout, arguments: Sequence[Value], wanted: Sequence[int], loops: bool = False
 ) -> list[Value]:
     """The outputs of `layout.cell` that have these positions. With `loops`, no operator is looked for."""
-    if any(node.holds_loop for node in layout.cell.nodes):
-        raise Unsupported("it has a scan within a scan; export the graph as it was before it was compiled")
+    if names := {node.op for node in layout.cell.nodes if not primitive(node).is_portable}:
+        raise Unsupported(f"its step has a {min(names)}; export the graph as it was before it was compiled")
     scope = CellScope(g, layout, arguments)
     written = layout.cell.producing(layout.cell.outputs[i] for i in wanted).rebuilt(_simplified)
     cell = scope.cell = written.in_dtype(scope.dtype)

@@ -18,8 +18,10 @@ from ..cell.derive.tangent import push_forward
 from ..cell.ir.description import Cell, Output, per_token, write
 from ..cell.ir.dtypes import resolved
 from ..cell.ir.layout import Layout
+from ..cell.ir.loops import all_nodes
 from ..cell.ir.nodes import Operand
 from ..cell.ir.sizes import ARITHMETIC, STEPS, Unknown, evaluate
+from ..cell.primitives import primitive
 from ..kernel.call import NativeCall
 from ..storage import Versioned
 from . import native
@@ -154,6 +156,11 @@ class CellOp(Versioned, native.CallsParams, gof.Op):
     def do_constant_folding(self, node: gof.Apply) -> bool:
         # Folding would also compute, and keep, the outputs that `fusion` is about to drop.
         return False
+
+    def prepare_node(self, node: gof.Apply, storage_map: Any, compute_map: Any, impl: Any) -> None:
+        for value in all_nodes(self.layout_for(node.inputs).cell):
+            if primitive(value).calls_python:
+                value.detail[0].compile()
 
     def get_params(self, node: gof.Apply) -> NativeCall:
         layout = self.layout_for(node.inputs)

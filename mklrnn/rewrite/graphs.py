@@ -153,6 +153,20 @@ def substitute(variable: Variable, copies: dict[Variable, Variable]) -> Variable
     return copy_of(variable)
 
 
+def inlined(roots: Sequence[Variable]) -> list[Variable]:
+    """With its graph in place of each `OpFromGraph` that has the gradient of that graph."""
+    copies: dict[Variable, Variable] = {}
+    for node in list(nodes_between((), roots)):
+        op, inputs = node.op, [copies.get(x, x) for x in node.inputs]
+        if type(op) is theano.OpFromGraph and op._lop_is_default and op._connection_pattern is None:
+            inner = dict(zip(op.local_inputs, inputs, strict=True))
+            outputs = [substitute(y, inner) for y in inlined(op.local_outputs)]
+            copies.update(zip(node.outputs, outputs, strict=True))
+        elif inputs != node.inputs:
+            copies.update(zip(node.outputs, node.clone_with_new_inputs(inputs).outputs, strict=True))
+    return [copies.get(root, root) for root in roots]
+
+
 def like(variable: Variable, model: Variable) -> Variable:
     """`variable` with the dtype and broadcast pattern of `model`."""
     return with_pattern(T.cast(variable, model.dtype), model.broadcastable)

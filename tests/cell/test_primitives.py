@@ -13,7 +13,7 @@ from mklrnn.cell.ir.layout import Layout
 from mklrnn.cell.ir.nodes import Block, Node, Operand, apply
 from mklrnn.cell.ir.sizes import BATCH, STEPS
 from mklrnn.cell.ir.windows import Pick, along
-from mklrnn.cell.primitives import PRIMITIVES
+from mklrnn.cell.primitives import PRIMITIVES, algebra
 from mklrnn.cell.primitives.convolutions import Geometry, convolution
 from mklrnn.cell.verify import dump, verify
 from mklrnn.kernel.lower.prepare import PASSES
@@ -26,6 +26,9 @@ whole = nodes.cast(x * 9, "int16")
 WINDOWS = Geometry((2,), (2,), (1,), (0,), 1, True)
 image, filters = nodes.reshape(x, (1, 2, 6)), other
 result = nodes.reshape(nodes.cut(x, 1, 1, 3), (1, 3, 3))
+square = nodes.cut(x, 1, 0, 3) + nodes.join(
+    (3, 3), [((along(0), along(0)), nodes.spread(nodes.constant(3), (3,)))]
+)
 UNARY = "copy neg sqr sqrt abs sigmoid tanh exp expm1 log log1p softplus sin cos erf erfc".split()
 UNARY += "arcsin arccos arctan arcsinh arctanh softsign exp2 log2 log10 tan sinh cosh".split()
 BINARY = "add sub mul div fmod pow arctan2 maximum minimum unless_zero".split()
@@ -65,6 +68,13 @@ EXAMPLES = {
     "join": nodes.join((5, 9), [((along(0), along(1, 0, 2)), x), ((along(1, 1), along(0, 2)), x)]),
     "take": nodes.take(x, places, 1),
     "cumsum": nodes.cumsum(x, 1, True),
+    "cumprod": nodes.cumprod(
+        x * apply("ne", nodes.broadcast(nodes.cast(nodes.iota(4), x.dtype), x.shape, [1]), 2), 1
+    ),
+    "cholesky": algebra.cholesky(square),
+    **dict.fromkeys(("solve", "lu"), algebra.solve(square, x)),
+    "solve_triangular": algebra.solve(square, x, True),
+    "det": algebra.det(square) / 100,
     "matmul": nodes.matmul(x, nodes.transpose(other, [1, 0])),
     "product": x @ Block.of(W),
     "loop": over_rows(x, other),
@@ -84,7 +94,8 @@ def run(cell, arrays):
 
 def test_every_primitive_with_arguments_has_an_example():
     leaves = {"constant", "size", "iota", "input", "shifted", "state"}
-    assert set(PRIMITIVES) - set(EXAMPLES) == leaves | {"from_bfloat16", "sort"}  # which only linking makes
+    made_by_linking = {"from_bfloat16", "sort"}
+    assert set(PRIMITIVES) - set(EXAMPLES) == leaves | made_by_linking | {"call"}
 
 
 @pytest.mark.parametrize("name", EXAMPLES)

@@ -8,6 +8,7 @@ import scipy.sparse
 import theano
 import theano.sparse
 import theano.tensor as T
+from general_forms import Shapeless
 from rewrite_support import check, op_names, with_gradients
 from theano.compile.ops import as_op
 from theano.tensor import nlinalg
@@ -76,7 +77,7 @@ CONSTANT = {
     "two results": lambda w: nlinalg.eigh(w + w.T)[1],
     "sparse": lambda w: theano.sparse.structured_dot(theano.sparse.as_sparse(scipy.sparse.eye(3).tocsr()), w),
     "complex": lambda w: T.imag(T.complex(w, w.T) * T.complex(w, w)),
-    "a scan": lambda w: theano.scan(lambda row, total: T.cumprod(row + total), w, w[0])[0],
+    "a scan": lambda w: theano.scan(lambda row, total: Shapeless()(row + total), w, w[0])[0],
 }
 ELEMENTWISE = {
     "the user's": T.Elemwise(OwnScalarOp(theano.scalar.same_out)),

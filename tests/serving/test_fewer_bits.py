@@ -9,6 +9,7 @@ import theano
 import theano.tensor as T
 from api_support import STOCK, only_our_ops_compile  # noqa: F401
 from fewer_bits import error_of, in_bfloat16, whole_numbers
+from general_forms import Shapeless
 from scan_models import DECLINE, FUSABLE
 from theano.sandbox.rng_mrg import MRG_RandomStreams
 
@@ -153,7 +154,7 @@ def test_lookup_tables_shrink_and_each_row_keeps_its_accuracy(weights):
 @EACH_FORMAT
 def test_the_products_of_a_scan_that_is_left_to_theano_and_of_one_that_draws(weights):
     x, w, u = T.ftensor3(), theano.shared(random(60, 120)), theano.shared(random(60, 60))
-    left, _ = theano.scan(lambda x, h: T.cumprod(T.tanh(x + h.dot(w[:, :60])), -1), x, x[0])
+    left, _ = theano.scan(lambda x, h: Shapeless()(T.tanh(x + h.dot(w[:, :60]))), x, x[0])
     noise = MRG_RandomStreams(1)
     drawn, _ = theano.scan(
         lambda x, h: T.tanh(x + h.dot(u) + noise.uniform((60,), nstreams=6, dtype="float32")), x, x[0]

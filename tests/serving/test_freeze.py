@@ -10,6 +10,7 @@ import pytest
 import theano
 import theano.tensor as T
 from api_support import STOCK, assert_close, only_our_ops_compile  # noqa: F401
+from general_forms import Shapeless
 from rewrite_support import optimised_copy
 from scan_models import DECLINE, FUSABLE
 from theano.tensor.shared_randomstreams import RandomStreams
@@ -159,7 +160,7 @@ def test_a_copy_can_be_frozen_whatever_overwrites_a_value_made_of_weights():
         T.inc_subtensor(T.exp(w)[1], x[0]),
         T.inc_subtensor(T.sqr(w)[[0, 2]], x[:2]),
         T.nnet.softmax(w.dot(w)) + x,
-        theano.scan(lambda u, h: T.cumprod(u + h, -1), x, abs(w[1]))[0],
+        theano.scan(lambda u, h: Shapeless()(u + h), x, abs(w[1]))[0],
     ]
     with theano.change_flags(cxx=""):
         function = theano.function([x], outputs, mode=theano.Mode("py", "fast_run"))

@@ -3,6 +3,7 @@
 import numpy as np
 import theano
 import theano.tensor as T
+from general_forms import Shapeless
 from scan_models import PROJ, STEPS, VOCAB, B, D, H, _Kit
 from theano.gradient import disconnected_grad, grad_clip, grad_scale, zero_grad
 from theano.ifelse import ifelse
@@ -609,7 +610,7 @@ def two_batches(k):
 # ---------------------------------------------------------------- near misses
 
 
-@near_miss("another scan")
+@style
 def nested_scan(k):
     return elman(k, lambda new, h: scan(lambda g: T.tanh(g + h), [], new, n_steps=2)[-1])
 
@@ -631,15 +632,15 @@ class _StraightThrough(theano.scalar.Tanh):
         return gradients
 
 
-@near_miss("cannot compute")
+@style
 def function_with_its_own_gradient(k):
     function = T.Elemwise(_StraightThrough(theano.scalar.upgrade_to_float, name="straight"))
     return elman(k, lambda new, h: function(new))
 
 
 @near_miss("cannot compute")
-def cumulative_product(k):
-    return elman(k, lambda new, h: T.cumprod(new, -1))
+def op_without_a_shape(k):
+    return elman(k, lambda new, h: Shapeless()(new))
 
 
 @near_miss("changes from step to step")

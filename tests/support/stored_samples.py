@@ -11,7 +11,9 @@ from pathlib import Path
 import numpy as np
 import theano
 import theano.tensor as T
+from theano.ifelse import ifelse
 from theano.sandbox.rng_mrg import MRG_RandomStreams
+from theano.tensor import nlinalg, slinalg
 from theano.tensor.nnet import conv
 from theano.tensor.signal import pool
 
@@ -53,6 +55,7 @@ def build():
         "second": (x, second_derivative(x, weights)),
         "integers": theano.function([x], integers(x, weights), name="integers"),
         "chains": chains(x, weights),
+        "calls": calls(x, weights),
         "named": (x, named(x, weights)),
         "identities": (x, [KeepZeros()(x), FreshCopy()(x)]),
         "update": update(x, weights),
@@ -213,6 +216,19 @@ def run(kind, stored, data):
         return stored(data)
     x, outputs = (x := T.dtensor3(), [stored(x)[0]]) if kind == "layer" else stored
     return theano.function([x], outputs)(data)
+
+
+def calls(x, weights):
+    """Linear algebra, a cumulative product, a branch and an Op that the cell calls."""
+    u = weights(3, 3)
+
+    def step(x, h):
+        a = x.T.dot(h) / 4 + T.eye(3)
+        rows = slinalg.solve(a, slinalg.solve_lower_triangular(slinalg.cholesky(a.dot(a.T)), x.T)).T
+        return T.tanh(ifelse(x.sum() > 0, T.gammaln(2 + h * x) * nlinalg.det(a), T.cumprod(rows, 1).dot(u)))
+
+    h = theano.scan(step, x, x[0])[0]
+    return theano.function([x], [h], name="calls")
 
 
 # The stack traces that Theano keeps with each variable would name the files of the machine.

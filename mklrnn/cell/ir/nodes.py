@@ -425,6 +425,10 @@ def cumsum(x: Node, axis: int, backwards: bool = False) -> Node:
     return Node("cumsum", (x,), x.shape, (axis, backwards))
 
 
+def cumprod(x: Node, axis: int) -> Node:
+    return Node("cumprod", (x,), x.shape, axis)
+
+
 def argsort(x: Node, first: Size = 0, count: Size | None = None) -> Node:
     """Along the last axis, the places of `count` numbers from rank `first` on, or of all. The smallest comes
     first and a NaN last, and equal numbers keep their order."""

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from ..ir.nodes import Node
+from .algebra import ALGEBRA
 from .base import Primitive
+from .calls import Call
 from .convolutions import CONVOLUTIONS
 from .leaves import LEAVES
 from .loop import InnerLoop
@@ -22,6 +24,8 @@ PRIMITIVES: Mapping[str, Primitive] = {
     **REDUCTIONS,
     **ROUTINES,
     **CONVOLUTIONS,
+    **ALGEBRA,
+    "call": Call(),
     "product": Product(),
     "loop": InnerLoop(),
 }

@@ -84,6 +84,12 @@ class Primitive:
     reducer: Reducer | None = None
     # The gradients of its arguments are linear in that of the result, so they may be added up in any order.
     has_linear_gradient = True
+    # The step from a denormal to 0, in any argument, can change the result greatly.
+    magnifies_all = False
+    # Its code calls the Python function that comes first in its detail.
+    calls_python = False
+    # The exporter can write it in ONNX.
+    is_portable = True
 
     def fits(self, node: Node) -> Iterator[Fit]:
         """The shape rule."""
@@ -125,6 +131,10 @@ class Primitive:
 
     def rebuilt(self, node: Node, args: Sequence[Node]) -> Node:
         """The op on other arguments, simplified as when it is first applied."""
+        return node.with_args(args)
+
+    def guarded(self, node: Node, args: Sequence[Node], live: Node) -> Node:
+        """The op on `args`, in such a way that it cannot fail unless `live` is true."""
         return node.with_args(args)
 
     def spelt_out(self, node: Node) -> Node:

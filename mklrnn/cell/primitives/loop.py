@@ -16,6 +16,8 @@ from .base import Array, Fit, Primitive, Reference
 class InnerLoop(Primitive):
     takes_rows = contracts = True
     has_linear_gradient = False  # its step may clip one
+    magnifies_all = True  # or take a logarithm
+    is_portable = False
 
     def numbers(self, node: Node) -> Sequence[Node]:
         return ()

@@ -50,6 +50,8 @@ class Pointwise(Primitive):
     # The power of each argument, if the result is their product, or with `negates` minus that.
     powers: tuple[int, ...] = ()
     negates: bool = False
+    # Of integers, a second argument of 0 is an error.
+    divides: bool = False
     # The result is the second argument where the first is not 0, and elsewhere the third.
     selects: bool = False
     # The rest is for `denormals`. The arguments in which the step from a denormal to 0 can change the
@@ -71,6 +73,10 @@ class Pointwise(Primitive):
 
     def rebuilt(self, node: Node, args: Sequence[Node]) -> Node:
         return spread(apply(node.op, *args), node.shape)
+
+    def guarded(self, node: Node, args: Sequence[Node], live: Node) -> Node:
+        may_fail = self.divides and not node.is_float
+        return node.with_args([args[0], apply("switch", live, args[1], 1)] if may_fail else args)
 
     def compute(self, reference: Reference, node: Node, *args: Array) -> Any:
         return self.meaning(*(x.reshape(x.shape + (1,) * (1 + node.rank - x.ndim)) for x in args))
@@ -253,6 +259,7 @@ POINTWISE: dict[str, Pointwise] = {
         lambda y, a, b: (1 / b, -y / b),
         onnx="Div",
         powers=(1, -1),
+        divides=True,
         magnifies=(0, 1),
         magnifies_gradient=(1,),
     ),
@@ -260,6 +267,7 @@ POINTWISE: dict[str, Pointwise] = {
         _remainder,
         "each_lane(Remainder{{tools}}, lanes, {0}, {1})",
         lambda y, a, b: (1, -truncated(a / b)),
+        divides=True,
         by_lane=True,
         costly=True,
         magnifies=(0, 1),

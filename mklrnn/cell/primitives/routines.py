@@ -6,6 +6,7 @@ put          values, index     the same; see `nodes.put`
 scatter      x, index, values  the same; see `nodes.scatter`. Of the values for one place the last one wins
 scatter_add  x, index, values  the same, but all are added
 cumsum       x                 the axis, and whether to sum from its end
+cumprod      x                 the axis
 matmul       left, right       None
 argsort      x                 the first rank that is wanted; see `nodes.argsort`
 sort         x                 None. Only the lowering makes it, so it has no derivative
@@ -20,7 +21,7 @@ import numpy as np
 
 from .. import costs
 from ..ir import nodes
-from ..ir.nodes import Node
+from ..ir.nodes import Node, apply
 from ..ir.sizes import Shape, Size, volume
 from ..ir.windows import along
 from .base import Array, Fit, Primitive, Reference, Same, dropped, in_place
@@ -67,6 +68,11 @@ class Indexing(Routine):
     def tangent(self, node: Node, moved: Mapping[Node, Node]) -> list[Node]:
         x, index = node.args
         return [node.with_args([moved[x], index])] if x in moved else []
+
+    def guarded(self, node: Node, args: Sequence[Node], live: Node) -> Node:
+        return node.with_args(
+            [args[0], nodes.spread(apply("switch", live, args[1], 0), args[1].shape), *args[2:]]
+        )
 
     def _places(self, reference: Reference, node: Node, index: Array) -> tuple[tuple[int, int, int], Any]:
         """The shape of the table with three axes, and NumPy's index into that."""
@@ -195,6 +201,51 @@ class Cumsum(Routine):
         return nodes.cumsum(args[0], own - (axis < own), backwards)
 
 
+class Cumprod(Routine):
+    """The derivatives hold at zeros too, of which only the first along the axis has a slope."""
+
+    contracts = keeps_elements = True
+    is_portable = False
+
+    def sizes(self, node: Node) -> Shape:
+        return (
+            volume(node.shape[: node.detail]),
+            node.shape[node.detail],
+            volume(node.shape[node.detail + 1 :]),
+        )
+
+    def fits(self, node: Node) -> Iterator[Fit]:
+        yield Fit("a cumulative product", node.shape, node.args[0].shape)
+
+    def compute(self, reference: Reference, node: Node, *args: Array) -> Any:
+        return np.cumprod(args[0], node.detail + 1, args[0].dtype)
+
+    def _around_zeros(self, node: Node) -> tuple[Node, Node, Node]:
+        """Where the first zero is, the products without it, and the argument with no zeros."""
+        x, is_zero = node.args[0], apply("eq", node.args[0], 0)
+        first = is_zero * apply("eq", nodes.cumsum(is_zero, node.detail), 1)
+        return first, nodes.cumprod(x + first, node.detail), x + is_zero
+
+    def adjoint(self, node: Node, g: Node) -> Sequence[Node]:
+        first, others, divisor = self._around_zeros(node)
+        at_zero, elsewhere = (nodes.cumsum(g * y, node.detail, True) for y in (others, node))
+        return [apply("switch", first, at_zero, elsewhere / divisor)]
+
+    def tangent(self, node: Node, moved: Mapping[Node, Node]) -> list[Node]:
+        if (change := moved.get(node.args[0])) is None:
+            return []
+        first, others, divisor = self._around_zeros(node)
+        return [
+            y * nodes.cumsum(x, node.detail) for y, x in ((node, change / divisor), (others, change * first))
+        ]
+
+    def carried(self, node: Node, same: Same) -> list[dict[int, int]]:
+        return [in_place(dropped(range(node.rank), node.detail))]
+
+    def without(self, node: Node, axis: int, args: Sequence[Node]) -> Node:
+        return nodes.cumprod(args[0], node.detail - (axis < node.detail))
+
+
 class Matmul(Routine):
     multiplies = contracts = True
 
@@ -280,6 +331,7 @@ ROUTINES: dict[str, Routine] = {
     "scatter": Scatter(adds=False),
     "scatter_add": Scatter(adds=True),
     "cumsum": Cumsum(),
+    "cumprod": Cumprod(),
     "matmul": Matmul(),
     "tiled_matmul": TiledMatmul(),
     "argsort": Argsort(),

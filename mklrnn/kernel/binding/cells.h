@@ -4,6 +4,7 @@
 // with shapes seen before runs no Python at all.
 #pragma once
 
+#include "calls.h"
 #include "loop/plan.h"
 #include "python.h"
 
@@ -111,6 +112,12 @@ inline bool shorten(PyObject* axes, PyObject* outputs, i64 steps) {
   return true;
 }
 
+inline PyObject* linear_algebra_error(const char* message) {
+  const Owned module(PyImport_ImportModule("numpy.linalg"));
+  const Owned type(module ? PyObject_GetAttrString(module.get(), "LinAlgError") : nullptr);
+  return type ? PyErr_Format(type.get(), "%s", message) : nullptr;
+}
+
 // The tuple of outputs for a new tuple of inputs, whose items it may replace.
 inline PyObject* run_cell(PyObject* setup, PyObject* inputs) {
   for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(inputs); ++i) {
@@ -170,6 +177,8 @@ inline PyObject* run_cell(PyObject* setup, PyObject* inputs) {
   call.cancelled = interrupted;
   call.context = &state;
   call.outcome = &outcome;
+  call.call_python = call_python;
+  const Lending lending(inputs);
   const auto loop = reinterpret_cast<Status (*)(const Call*)>(integer_at(setup, kRun));
   state = PyEval_SaveThread();
   const Status status = loop(&call);
@@ -186,6 +195,11 @@ inline PyObject* run_cell(PyObject* setup, PyObject* inputs) {
                         outcome.index, outcome.length);
   if (status == kZeroDivision)
     return PyErr_Format(PyExc_ZeroDivisionError, "integer division or modulo by zero in the scan");
+  if (status == kSingular) return linear_algebra_error("Singular matrix in the scan");
+  if (status == kNotPositiveDefinite)
+    return linear_algebra_error("a matrix in the scan is not positive definite");
+  if (status == kNotFinite) return PyErr_Format(PyExc_ValueError, "array must not contain infs or NaNs");
+  if (status != kDone) return PyErr_Format(PyExc_RuntimeError, "an Op in the scan failed on another thread");
   return outcome.steps == kNone || shorten(output_axes, outputs.get(), outcome.steps) ? outputs.release()
                                                                                       : nullptr;
 }

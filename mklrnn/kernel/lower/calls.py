@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from ...cell.ir.dtypes import item_size
 from ...cell.primitives import routine
 from ...cell.primitives.convolutions import fixed_filters
 from .expressions import block
 from .prepare import access
-from .symbols import Symbols
+from .symbols import Address, Symbols
 from .work import Work
 
 
@@ -14,7 +15,7 @@ def call_code(work: Work, symbols: Symbols) -> list[str]:
     node, entry = work.value, routine(work.value)
     result = symbols.pointer(work.target)
     arguments = [f"{symbols.pointer(at.base)} + {symbols.size(at.offset)}" for at in map(access, node.args)]
-    sizes = ", ".join(map(symbols.size, entry.sizes(node)))
+    sizes = list(map(symbols.size, entry.sizes(node)))
     lines, filters = [], ""
     if array := fixed_filters(node):  # they are packed once for all tokens
         name = f"filters{len(symbols.head)}"
@@ -22,5 +23,13 @@ def call_code(work: Work, symbols: Symbols) -> list[str]:
         filters = f"{name}, {symbols.argument(array)}, "
     elif entry.takes_filters:
         lines, filters = ["Filters filters;"], "filters, kNone, "
-    call = entry.code.format(op=node.op, arrays=", ".join([result, *arguments]), sizes=sizes, filters=filters)
+    call = entry.code.format(
+        op=node.op,
+        arrays=", ".join([result, *arguments]),
+        sizes=", ".join(sizes),
+        literals=", ".join(f"Literal<{size}>{{}}" if size.isdigit() else size for size in sizes),
+        filters=filters,
+        function=entry.calls_python and symbols.argument(Address(node.detail[0])),
+        bytes=entry.calls_python and symbols.size(node.shape[0] * item_size(node.dtype)),
+    )
     return block("", [*lines, call])

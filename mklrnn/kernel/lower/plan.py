@@ -13,16 +13,17 @@ from ...cell import costs
 from ...cell.denormals import flushable
 from ...cell.ir.description import Output
 from ...cell.ir.dtypes import is_float, item_size, resolved
+from ...cell.ir.loops import all_nodes
 from ...cell.ir.nodes import Block, Node, Operand
 from ...cell.ir.sizes import Shape, Size, Unknown, evaluate
 from ...cell.passes.products import blocks_of
-from ...cell.primitives import is_costly, routine
+from ...cell.primitives import is_costly, primitive, routine
 from . import abi
 from .abi import NONE, Lifetime, Location, Phase, Role, TaskKind
 from .codegen import KernelSource
 from .prepare import access, is_stored_in_place
 from .stages import Program, Stage, StageKind, is_hoisted
-from .symbols import Argument, IsTiled, may_be_tiled
+from .symbols import Address, Argument, IsTiled, may_be_tiled
 from .work import Target, Work
 
 _NOWHERE = Location(NONE, 0, 0, NONE, 0)
@@ -230,6 +231,7 @@ class _Planner:
             locations=self._memory.span([self._locate(x) for x in (*results[0].args, *results)]),
             sizes=self._memory.span([ctypes.c_int64(self._bytes(x) if "t" in x.axes else 0) for x in arrays]),
             inner=self._memory.span([plan]).items,
+            serial=any(primitive(node).calls_python for node in all_nodes(program.cell)),
         )
         self._tasks[phase].append(task)
 
@@ -255,6 +257,7 @@ class _Planner:
             scratch=self._size(kernel.scratch),
             # Only within a step are all the tokens of different sequences.
             serial=self._program.strategy.in_runs
+            or any(isinstance(argument, Address) for argument in kernel.arguments)
             or any(stage.phase != Phase.STEP or "b" not in out.operand.axes for out in sums),
             flushes=self._flushable.issuperset(work.value for work in stage.work),
         )
@@ -263,6 +266,8 @@ class _Planner:
     def _argument(self, argument: Argument) -> int:
         if isinstance(argument, Operand):
             return self._inputs[argument]
+        if isinstance(argument, Address):
+            return id(argument.target)
         return self._is_tiled(argument.join) if isinstance(argument, IsTiled) else self._size(argument)
 
     def _cost(self, work: Work) -> int:

@@ -21,8 +21,15 @@ class IsTiled:
     join: Node
 
 
+@dataclass(frozen=True)
+class Address:
+    """That of a Python object."""
+
+    target: object
+
+
 # What a kernel reads from its `sizes`. An operand stands for its place among the arrays of the call.
-Argument = Size | IsTiled | Operand
+Argument = Size | IsTiled | Operand | Address
 
 
 def may_be_tiled(target: Target) -> bool:

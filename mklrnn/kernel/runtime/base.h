@@ -29,6 +29,12 @@ constexpr i64 clamp(i64 x, i64 low, i64 high) { return max(low, min(x, high)); }
 constexpr i64 divide_up(i64 a, i64 b) { return (a + b - 1) / b; }
 constexpr i64 round_up(i64 a, i64 b) { return divide_up(a, b) * b; }
 
+// A size that is compiled in.
+template <i64 N>
+struct Literal {
+  constexpr operator i64() const { return N; }
+};
+
 template <class T>
 struct Span {
   T* items;
@@ -72,7 +78,20 @@ enum class Math { sigmoid, tanh, exp };
 // Replaces `count` values, a whole number of vectors, by their images.
 using MathFunction = void (*)(Math function, void* values, i64 count);
 
-enum Status { kDone, kCancelled, kOutOfMemory, kBadSchedule, kBadIndex, kZeroDivision };
+enum Status {
+  kDone,
+  kCancelled,  // by a Python exception
+  kOutOfMemory,
+  kBadSchedule,
+  kBadIndex,
+  kZeroDivision,
+  kSingular,
+  kNotPositiveDefinite,
+  kNotFinite
+};
+
+// False if the function raised an exception; see `routines::call`.
+using CallPython = bool (*)(i64 function, void* const* arrays, const long* form);
 
 class Engine;
 
@@ -108,6 +127,7 @@ struct Tools {
   Workers* workers;
   // If a kernel gets several steps at once, how many tokens each has. Otherwise none depends on another.
   const i64* tokens_of_steps;
+  CallPython call_python;
 };
 
 // A cell's generated code. rows[location * count + r] is where row r of a location starts. A kernel for

@@ -84,6 +84,20 @@ void cumsum(T* sums, const T* x, i64 outer, i64 length, i64 inner, bool backward
     }
 }
 
+template <class T>
+void cumprod(T* products, const T* x, i64 outer, i64 length, i64 inner, Tools&) {
+  for (i64 at = 0, a = 0; a < outer; ++a)
+    for (i64 i = 0; i < length * inner; ++i, ++at)
+      products[at] = i < inner ? x[at] : products[at - inner] * x[at];
+}
+
+// `arrays` are the result, the test and the arguments. Nothing is called after a fault.
+template <int kArrays, int kForm>
+void call(i64 function, void* const (&arrays)[kArrays], i64 bytes, const long (&form)[kForm], Tools& tools) {
+  if (tools.status != kDone || !*static_cast<uint8*>(arrays[1])) __builtin_memset(arrays[0], 0, bytes);
+  else if (!tools.call_python(function, arrays, form)) tools.status = kCancelled;
+}
+
 inline void matmul(real* out, real* left, real* right, i64 outer, i64 rows, i64 depth, i64 columns,
                    Tools& tools) {
   if (!depth) __builtin_memset(out, 0, outer * rows * columns * sizeof(real));
@@ -100,6 +114,19 @@ inline void matmul(real* out, real* left, real* right, i64 outer, i64 rows, i64 
                      y.block(matrix, all, across), false);
     });
   });
+}
+
+// In the float that is not the engine's.
+template <class T>
+void matmul(T* out, T* left, T* right, i64 outer, i64 rows, i64 depth, i64 columns, Tools&) {
+  for (i64 i = 0; i < outer * rows; ++i)
+    for_lanes<kMaxLanes<T>>(
+        columns, MKLRNN_BODY {
+          Vector<T> sum = {};
+          for (i64 k = 0; k < depth; ++k)
+            sum += left[i * depth + k] * load(right + (i / rows * depth + k) * columns + j, lanes);
+          store(out + i * columns + j, sum, lanes);
+        });
 }
 
 }  // namespace mklrnn::routines

@@ -9,6 +9,7 @@ from theano import gof, scalar
 
 from ...ops.scalars import is_known
 from ..graphs import Variable, made_by, nodes_between, shuffled, with_pattern
+from ..read.stable import Choose
 from ..scan.step import Step
 
 
@@ -92,7 +93,8 @@ def _is_projected_lookup(step: Step, node: gof.Apply) -> bool:
         or node.inputs[0] not in step.fixed
     ):
         return False
-    if step.until is not None:  # an index after the last step may be bad
+    # An index may be bad after the last step, or in a branch that is not taken.
+    if step.until is not None or any(type(other.op) is Choose for other in step.nodes):
         return False
     products = (other for other in step.nodes if type(other.op) is T.basic.Dot)
     return any(other.inputs[0] is output and other.inputs[1] in step.fixed for other in products)

@@ -25,7 +25,7 @@ from ..hoist.zeros import keeping_zeros
 from ..scan.step import Step
 from .integers import Integers
 from .sizes import Sizes
-from .stable import Steer
+from .stable import Choose, Steer
 
 Rule = Callable[["Reader", gof.Apply], Node | Sequence[Node | None]]
 Pattern = Sequence[bool]
@@ -47,8 +47,9 @@ class Reader:
         self.arrays: dict[Operand, Variable] = {}
         self.draws: dict[Variable, Callable[[Variable], Variable]] = {}
         self.matrices: dict[Variable, Block] = {}
+        self.guarded: dict[Node, Node] = {}  # the form that a node has within a branch
         self._outside = sizes.invariants
-        self._has_switch = any(made_by(node.outputs[0], scalar.Switch) for node in step.nodes)
+        self._has_switch = any(made_by(node.outputs[0], scalar.Switch, Choose) for node in step.nodes)
 
     def with_inner(self, step: Step) -> Reader:
         """For the `step` of an inner scan, which may use our variables. Its inputs need `values`."""
@@ -59,9 +60,7 @@ class Reader:
         return reader
 
     def translate(self, node: gof.Apply) -> None:
-        if type(node.op) not in self._rules:
-            raise unknown_op(node.op)
-        found = self._rules[type(node.op)](self, node)
+        found = self._rules.get(type(node.op), self._rules[gof.Op])(self, node)
         for output, value in zip(node.outputs, [found] if isinstance(found, Node) else found, strict=True):
             if value is not None:
                 assert value.rank == pattern_of(output).count(False), f"{node.op} gave {value}"

@@ -20,7 +20,11 @@ class Sizes:
 
     Some ops have a faster form where two sizes are equal, as they nearly always are. `guards` has the pairs
     that nothing proves equal. A `guarded` reading takes them to be, and serves only calls in which they are.
+
+    If the step `has_branches`, a check may be one that Theano never makes.
     """
+
+    has_branches = False
 
     def __init__(self, step: Step, guarded: bool = False) -> None:
         self.step, self.guarded, self.equalities = step, guarded, Equalities()

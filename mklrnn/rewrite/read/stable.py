@@ -13,6 +13,7 @@ from typing import Any
 import theano
 import theano.tensor as T
 from theano import gof, gradient, scalar
+from theano.ifelse import IfElse
 from theano.scalar import basic_scipy
 from theano.tensor import nnet
 from theano.tensor.nnet import sigm
@@ -59,6 +60,7 @@ SKIPPED = (
     "local_track_shape_i",
     "local_useless_reshape",
     "local_useless_subtensor",
+    "local_useless_topk",  # which drops the indices that the gradient needs
 )
 
 
@@ -93,13 +95,31 @@ class Twins(gof.Op):
         return False
 
 
+class Choose(gof.Op):
+    """Stands for an `ifelse` whose branches have one shape."""
+
+    __props__ = ()
+
+    def make_node(self, test: Variable, *sides: Variable) -> gof.Apply:
+        return gof.Apply(self, [test, *sides], [x.type() for x in sides[: len(sides) // 2]])
+
+    def infer_shape(self, node: gof.Apply, shapes: Sequence[Any]) -> Sequence[Any]:
+        return shapes[1 : 1 + len(node.outputs)]
+
+    def do_constant_folding(self, node: gof.Apply) -> bool:
+        return False
+
+
 def _hide_steering(step: Step, copies: dict[Variable, Variable]) -> None:
     """Stock drops these ops before it stabilises, so a stable form may span one: log(grad_clip(sigmoid(x))).
     Such a formula is written twice: without the op for its value, and with it for its gradient."""
     plain: dict[Variable, Variable] = {}
     for node in step.nodes:
         x, y = node.inputs[0] if node.inputs else None, node.outputs[0]
-        if type(node.op) in _STEERING:
+        if type(node.op) is IfElse and y in step.varying:
+            chosen = Choose().make_node(*(substitute(x, copies) for x in node.inputs))
+            copies.update(zip(node.outputs, chosen.outputs, strict=True))
+        elif type(node.op) in _STEERING:
             copies[y] = Steer(node.op)(substitute(x, copies))
             if x in plain or _may_begin_a_form(x):
                 plain[y] = plain.get(x, copies[x])

@@ -23,16 +23,19 @@ from ..read.translate import read_step
 from ..scan.inner import InnerScan
 from ..scan.step import Step
 from .replacement import as_variable, replace_step, run_cell
-from .tables import is_for_export
 
 
 def batch_inner_scans(step: Step) -> Step:
     """What those inner scans give become sequences. The others stay in the step."""
-    while scan := next((node for node in step.nodes if _can_be_batched(step, node)), None):
+    loops = set()
+    while scan := next((x for x in step.nodes if x.op not in loops and _can_be_batched(step, x)), None):
+        try:
+            arrays = _run(step, scan)
+        except Declined:  # as for a branch or a call, which need a loop
+            loops.add(scan.op)
+            continue
         new = {x: x.type() for x in scan.outputs}
-        step = step.replacing(new).with_sequences(dict(zip(new.values(), _run(step, scan), strict=True)))
-    if is_for_export() and any(type(node.op) is InnerScan for node in step.nodes):
-        raise Declined("its inner scan is exported as a Loop of its own")
+        step = step.replacing(new).with_sequences(dict(zip(new.values(), arrays, strict=True)))
     return step
 
 
@@ -51,7 +54,9 @@ def _at_all_steps(step: Step, variables: Sequence[Variable]) -> dict[Variable, V
     if wanted := [x for x in dict.fromkeys(variables) if x not in found]:
         before = replace(step, results=wanted, initial={}, generators={}, updates={}, lags={})
         before = hoist_sequences(join_filters(stabilise(before)))
-        found |= zip(wanted, replace_step(before, guarded=False).histories, strict=True)
+        if (replacement := replace_step(before, guarded=False)).fits:
+            raise Declined("the shapes of a branch may not fit")
+        found |= zip(wanted, replacement.histories, strict=True)
     return found
 
 

@@ -10,9 +10,10 @@ import theano.tensor as T
 from theano import gof
 from theano.ifelse import IfElse
 
+from ...ops.called import Unfused
 from ..declined import Declined
 from ..graphs import Variable, like, nodes_between
-from ..hoist.branches import first_condition, taking
+from ..hoist.branches import check_branches, first_condition, taking
 from ..hoist.filters import join_filters
 from ..hoist.invariants import hoist_invariants
 from ..hoist.nonzero import hoist_nonzero
@@ -89,6 +90,7 @@ def _by_branch(
     proposal: Proposal, step: Step, pairings: Mapping[gof.Apply, Pairing], conditions: int
 ) -> Proposal:
     if (condition := first_condition(step)) is None:
+        check_branches(step)
         step = stabilise(batch_inner_scans(fix_shapes(hoist_nonzero(step))))
         return _by_sizes(proposal, hoist_sequences(join_filters(step)), pairings)
     if not conditions:
@@ -141,8 +143,30 @@ def _completed(
             new.update(list(gradient_replacements(loop, replacement, pairing)))
         except Declined as reason:
             declined[backward] = reason
+    terms = {
+        x: backward
+        for backward, pairing in pairings.items()
+        for own in pairing.terms.values()
+        for x in own
+        if x in new
+    }
     new.update(output_replacements(loop, replacement))
     *summary, dtype = replacement.summary
     if loop.has_projections:
         summary.append("input projection included")
-    return Proposal(loop, new, declined, [*summary, dtype])
+    fused = Proposal(loop, new, declined, [*summary, dtype])
+    if not replacement.fits:
+        return fused
+    stock = {old: _unfused(loop.node, old) for old in new if old not in terms}
+    stock |= {old: _unfused(backward, old) for old, backward in terms.items()}
+    return _either(functools.reduce(T.and_, replacement.fits), fused, fused._replace(new=stock))
+
+
+def _unfused(scan: gof.Apply, old: Variable) -> Variable:
+    """A copy of `old`, which follows from the outputs of `scan`, that does not need that node."""
+    copies = dict(zip(scan.outputs, Unfused(scan.op).make_node(*scan.inputs).outputs, strict=True))
+    for node in nodes_between(scan.outputs, [old]):
+        if not copies.keys().isdisjoint(node.inputs):
+            new = node.clone_with_new_inputs([copies.get(x, x) for x in node.inputs])
+            copies.update(zip(node.outputs, new.outputs, strict=True))
+    return copies[old]

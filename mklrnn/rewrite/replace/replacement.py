@@ -13,6 +13,7 @@ from theano import gof
 from ...cell.ir import nodes
 from ...cell.ir.description import Cell, Output, final, per_token, write
 from ...cell.ir.layout import Layout
+from ...cell.ir.loops import all_nodes
 from ...cell.ir.nodes import Operand
 from ...cell.ir.sizes import BATCH, STEPS
 from ...cell.passes.batch import find_batch
@@ -22,23 +23,25 @@ from ...cell.primitives import is_costly, primitive
 from ...cell.verify import verify
 from ...functions.layouts import repeat_layout
 from ...ops.recurrence import Application, Recurrence
+from ..declined import Declined
 from ..graphs import Variable, like, nodes_between, shuffled, value_inputs
 from ..read.translate import Reading, read_step
 from ..scan.step import Step
 from .masks import Padding, find_padding
-from .tables import run_by_table
+from .tables import is_for_export, run_by_table
 
 
 @dataclass(frozen=True)
 class Replacement:
     """`histories` has the value of each result of a step at every step; a generator has none. `finals` has
     the last value of each state that the step reads, and of each generator. All of `guards` are true where a
-    guarded replacement can serve."""
+    guarded replacement can serve. Unless all of `fits` are true, only the scan itself can."""
 
     histories: Sequence[Variable | None]
     finals: Mapping[Variable, Variable]
     summary: Sequence[str]
     guards: Sequence[Variable] = ()
+    fits: Sequence[Variable] = ()
 
     def last(self, i: int, carried: Sequence[Variable]) -> Variable:
         """Result `i` of the last step, which `carried` takes to the next."""
@@ -98,7 +101,11 @@ def replace_step(step: Step, guarded: bool, differentiated: Collection[Variable]
     if padding:
         summary.append("skips padding")
     guards = [T.eq(*map(reading.sizes.outside, pair)) for pair in reading.sizes.guards]
-    return Replacement([histories.get(x) for x in step.results], finals, [*summary, reading.dtype], guards)
+    checks = reading.sizes.checks if reading.sizes.has_branches else ()
+    fits = [T.eq(*map(reading.sizes.outside, check[:2])) for check in checks]
+    return Replacement(
+        [histories.get(x) for x in step.results], finals, [*summary, reading.dtype], guards, fits
+    )
 
 
 def _last(state: nodes.Node, batch_axis: int) -> Output:
@@ -115,6 +122,7 @@ def _summary(cell: Cell, batched: bool) -> list[str]:
     }
     parts = [f"{count} {noun}{'s' * (count != 1)}" for noun, count in counts.items()]
     parts += sorted({node.op for node in recurrence if is_costly(node)})
+    parts += sorted({f"calls {node.detail[0]}" for node in all_nodes(cell) if primitive(node).calls_python})
     if not batched and any(s.node.rank > 1 for s in cell.states):
         parts.append("as a batch of one")
     return parts
@@ -138,6 +146,9 @@ def run_cell(
     cell: Cell, arrays: Mapping[Operand, Variable], reading: Reading, live: Variable | None
 ) -> tuple[dict[Output, Variable], bool]:
     """The array of each output, and whether the cell takes a lookup in."""
+    is_portable = not reading.sizes.has_branches and all(primitive(x).is_portable for x in cell.nodes)
+    if is_for_export() and not is_portable:
+        raise Declined("it is exported op by op")
     # The first array gives the dtype.
     inputs = {x: arrays[x] for x in sorted(arrays, key=lambda operand: operand.dtype != reading.dtype)}
     if all(operand.dtype != reading.dtype for operand in inputs):

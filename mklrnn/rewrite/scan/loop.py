@@ -17,6 +17,7 @@ from ..graphs import (
     Variable,
     constant_of,
     index_along,
+    inlined,
     like,
     made_by,
     origin_of_axis,
@@ -99,6 +100,7 @@ class Undoing:
         chains = [history.chain(read, own) for read, own in zip(reads, rows, strict=True)]
         copies = self._expansions | history.taps
         results = [substitute(x, copies) for x in op.outputs] if copies else list(op.outputs)
+        results = inlined(results)
         until = results.pop() if op.as_while else None
         carried: list[list[Variable]] = [[] for _ in results]
         for i, chain in enumerate(chains):

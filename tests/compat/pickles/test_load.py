@@ -312,7 +312,10 @@ def test_a_scan_that_theano_has_optimised_keeps_its_steps(derived):
     rows, state = rng.normal(size=(4, 3)), rng.normal(size=3)
     with theano.change_flags(cxx=""):
         function = theano.function(
-            [x], theano.scan(lambda u, h: T.cumprod(u + h), x, theano.shared(state))[0]
+            [x],
+            theano.scan(
+                lambda u, h: T.cumprod(u + h) + T.arange(h.argmax()).sum() // 9, x, theano.shared(state)
+            )[0],
         )
         result = loads(pickle.dumps(derived(function)))(rows)
     assert_allclose(np.squeeze(result), [state := np.cumprod(row + state) for row in rows])

@@ -139,6 +139,7 @@ struct Call {
   bool (*cancelled)(void* context);  // polled now and then, on the calling thread only
   void* context;
   Outcome* outcome;
+  CallPython call_python;
 };
 
 }  // namespace mklrnn

@@ -347,7 +347,8 @@ class alignas(kCacheLine) Shard {
                    .steps = steps_taken_,
                    .threads = idle ? tuning_.team : 1,
                    .workers = &workers,
-                   .tokens_of_steps = tokens_of_steps};
+                   .tokens_of_steps = tokens_of_steps,
+                   .call_python = shared_.call.call_python};
     task.kernel(table, runs_ ? steps_taken_ : tokens.size, task.sizes.items, tools);
     if (runs_) steps_taken_ = tools.steps;
     if (tools.status != kDone) shared_.fail(tools.status, tools.index, tools.length);

@@ -17,6 +17,7 @@ from ...declined import unknown_op
 from ...graphs import Variable, constant_of, pattern_of
 from ..reader import Reader, Rule
 from ..stable import STOPS, Steer, Twins
+from .calls import call
 
 
 def common_shape(reader: Reader, inputs: Sequence[Variable]) -> dict[int, Size]:
@@ -54,10 +55,10 @@ def _before_reshape(
     ]
 
 
-def _elemwise(reader: Reader, node: gof.Apply) -> Node | list[Node]:
+def _elemwise(reader: Reader, node: gof.Apply) -> Node | Sequence[Node | None]:
     op, dtypes = node.op.scalar_op, [y.dtype for y in node.outputs]
     if not scalars.is_known(op, node.inputs + node.outputs):
-        raise unknown_op(node.op)
+        return call(reader, node)
     sizes = common_shape(reader, node.inputs)
     shape = tuple(sizes.values())
     if type(op) is scalar.Second:  # whose first argument gives only a shape, and need not be read

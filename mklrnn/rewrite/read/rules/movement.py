@@ -16,6 +16,7 @@ from ....cell.primitives.base import dropped
 from ...declined import unknown_op
 from ...graphs import Variable, constant_of, pattern_of
 from ..reader import Reader, Rule
+from .calls import call
 
 
 def expanded(reader: Reader, x: Node, shape: Shape) -> Node:
@@ -91,6 +92,14 @@ def _diagonal(reader: Reader, node: gof.Apply) -> Node:
     return nodes.view(x, (*(x.shape[axis] for axis in others), reader.simplest(length)), tuple(window))
 
 
+def _on_diagonal(reader: Reader, node: gof.Apply) -> Node | Sequence[Node | None]:
+    x, offset = reader.full(node.inputs[0]), node.op.offset
+    if x.rank > 1:
+        return call(reader, node)
+    window = along(0, max(-offset, 0)), along(0, max(offset, 0))
+    return nodes.join((x.shape[0] + abs(offset),) * 2, [(window, x)])
+
+
 def _axis(node: gof.Apply, position: int) -> int:
     axis = constant_of(node.inputs[position])
     if axis is None:
@@ -128,6 +137,7 @@ RULES: dict[type, Rule] = {
     T.Alloc: _alloc,
     T.Reshape: _reshape,
     T.ExtractDiag: _diagonal,
+    T.AllocDiag: _on_diagonal,
     T.Split: _split,
     T.Join: lambda reader, node: _joined(reader, node.inputs[1:], _axis(node, 0), node.outputs[0]),
     T.opt.MakeVector: lambda reader, node: _joined(reader, node.inputs, 0, node.outputs[0]),

@@ -65,14 +65,13 @@ def _max_and_argmax(reader: Reader, node: gof.Apply) -> list[Node]:
 
 def _cumulative(reader: Reader, node: gof.Apply) -> Node:
     (x,), (output,) = node.inputs, node.outputs
-    if node.op.mode != "add":
-        raise unknown_op(node.op)
+    accumulate = nodes.cumsum if node.op.mode == "add" else nodes.cumprod
     value = reader.read(x, "int64" if x.dtype == "bool" else None)
     if node.op.axis is None:
-        result = nodes.cumsum(nodes.reshape(value, (value.width or 1,)), 0)
+        result = accumulate(nodes.reshape(value, (value.width or 1,)), 0)
         result = reader.squeezed(result, output)
     else:
-        result = next((nodes.cumsum(value, axis) for axis in _axes(x, [node.op.axis])), value)
+        result = next((accumulate(value, axis) for axis in _axes(x, [node.op.axis])), value)
     return result
 
 
