@@ -211,12 +211,6 @@ THREADS = Repair(
             "        # Analyse the compile inner function": "        self = with_own_step(self)  # Analyse it"
         },
     },
-    names={
-        "Calls": Calls,
-        "inputs_at_rest": inputs_at_rest,
-        "keep_frozen": keep_frozen,
-        "restore_defaults": restore_defaults,
-        "with_own_step": with_own_step,
-    },
+    names={x.__name__: x for x in (Calls, inputs_at_rest, keep_frozen, restore_defaults, with_own_step)},
     after={"theano.compile.function_module": _install},
 )
