@@ -74,7 +74,7 @@ def start(finder: RepairFinder) -> None:
     }
     finder.add(Repair("profile", {"theano.compile.function_module": edits}, {"Account": Account}))
     began, process = time.perf_counter(), os.getpid()
-    atexit.register(lambda: os.getpid() == process and _show(time.perf_counter() - began))
+    atexit.register(lambda: _show(time.perf_counter() - began) if os.getpid() == process else None)
 
 
 @contextlib.contextmanager

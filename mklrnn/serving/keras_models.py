@@ -19,6 +19,8 @@ def prediction_of(model: Any, optimised: bool = False) -> FunctionMaker:
     """For one batch, out of training. A stateful model updates its states. Nothing is compiled."""
     if not getattr(model, "outputs", None):
         raise ValueError("the Keras model is not built; give its first layer an input_shape")
+    if vars(model).get("model", model) is None:  # an old Sequential that has not predicted yet
+        model.build()
     phase = sys.modules["keras"].backend.learning_phase()
     inputs, outputs, (_, updates, _, shared) = rebuild_collect_shared(
         list(model.outputs),

@@ -118,6 +118,18 @@ def test_the_difference_is_that_of_the_format_and_comparing_leaves_the_state(con
     )
 
 
+@pytest.mark.slow
+def test_a_server_with_no_compiler_finds_the_code_in_the_cache(convert, samples, python, tmp_path):  # noqa: F811
+    flags = f"compiledir={tmp_path / 'cache'}"
+    assert python("-m", "mklrnn", "convert", "model.h5", "out.pkl", flags=flags).returncode == 0
+    serve = (
+        "import mklrnn, numpy as n; n.save('y', mklrnn.load('out.pkl', trusted=True)(n.load('array.npy')))"
+    )
+    result = python("-c", serve, flags=flags, PATH=str(tmp_path))
+    assert (result.returncode, result.stderr) == (0, "")
+    assert_allclose(np.load("y.npy"), samples[1], atol=1e-5)
+
+
 def test_a_trusted_lambda_layer_runs(convert):
     convert("lambda.h5", trusted=True)
     assert_allclose(mklrnn.load("out.pkl", trusted=True)(X), 2 * X, rtol=1e-6)

@@ -79,7 +79,9 @@ sys.exit(3)
 
 
 def test_a_program_without_theano_gets_a_table_and_is_not_made_to_import_it(profile):
-    result, rows = profile("import sys, time; time.sleep(0.1); print('theano' in sys.modules)")
+    result, rows = profile(
+        "import sys, time; time.sleep(0.1); print('theano' in sys.modules); raise KeyboardInterrupt"
+    )
     assert result.stdout == "False\n" and rows["outside Theano"] >= 0.1 and rows["compiling"] == 0
 
 

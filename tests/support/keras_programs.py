@@ -57,6 +57,7 @@ def loads_what_it_saved(keras, model, folder):
     for copy in loaded, from_yaml, from_json:
         for actual, expected in zip(copy.get_weights(), model.get_weights(), strict=True):
             assert_array_equal(actual, expected)
+    assert [scan.fused for scan in mklrnn.explain(from_json)] == [True, True]
     # The second loss depends on the optimizer's state too.
     for _ in range(2):
         assert_allclose(loaded.train_on_batch(WORDS, TARGETS), model.train_on_batch(WORDS, TARGETS), 1e-6)
