@@ -15,7 +15,7 @@ from typing import Any
 from ..compat.importer import Repair, RepairFinder
 
 KINDS = FUSED, OURS, STOCK = "fused scans", "mklrnn's other Ops", "stock Theano's Ops"
-_OVERHEAD = 0.005  # the share of a function's time that its samples may take
+_OVERHEAD = 0.003  # the share of a function's time that its samples may take
 _SAMPLE_SECONDS, _NODE_SECONDS = 30e-6, 0.5e-6  # what a sample costs, and each of its nodes
 
 _booked = defaultdict(float, {"importing Theano": 0.0, "compiling": 0.0})
@@ -29,7 +29,8 @@ class Account:
     """The calls of one function, which never overlap: a further thread calls a replica."""
 
     def __init__(self) -> None:
-        self.calls, self.seconds, self.last_sample, self.next_sample = 0, 0.0, 0, 1.0
+        self.calls, self.seconds, self.last_sample, self.next_sample = 0, 0.0, 0, 1
+        self.seconds_at_sample = 0.0
         self.pauses: list[float] = []  # for compiling, within this call
         self.sampled: dict[tuple[str, str], float] = defaultdict(float)  # by kind, and Op with its line
 
@@ -45,7 +46,7 @@ class Account:
             times, function.fn.time_thunks = function.fn.call_times, False
         if not self.last_sample:
             if _is_booking.get() or len(list(_calls_under_way())) > 1:  # counted already
-                self.next_sample = float("inf")
+                self.next_sample = sys.maxsize
                 return
             self.name = str(function.name or "a function").removeprefix(os.getcwd() + os.sep)
             self.name += ", frozen" if getattr(function.maker, "is_frozen", False) else ""
@@ -55,12 +56,15 @@ class Account:
         for pause in self.pauses:
             if long_enough := [x for x in times if x >= pause]:
                 times[times.index(min(long_enough))] -= pause
-        weight, self.last_sample = self.calls - self.last_sample, self.calls
+        # It stands for the calls since the last, but not for far more time: it may have been interrupted.
+        seconds, window = max(seconds - sum(self.pauses), 1e-9), self.seconds - self.seconds_at_sample
+        weight = min(self.calls - self.last_sample, 3 * window / seconds)
+        self.last_sample, self.seconds_at_sample = self.calls, self.seconds
         rest = ("arguments, results and dispatch" if any(times) else "Ops that were not timed", "")
-        for label, x in [*zip(self.labels, times, strict=True), (rest, seconds - sum(times + self.pauses))]:
+        for label, x in [*zip(self.labels, times, strict=True), (rest, seconds - sum(times))]:
             self.sampled[label] += weight * max(x, 1e-12)
         gap = (_SAMPLE_SECONDS + _NODE_SECONDS * len(times)) / (_OVERHEAD * max(self.seconds, 1e-9))
-        self.next_sample = self.calls * (1 + min(gap, 1) * _random.uniform(0, 2))
+        self.next_sample = self.calls + round(self.calls * min(gap, 0.1) * _random.uniform(0, 2))
 
 
 def start(finder: RepairFinder) -> None:
