@@ -57,15 +57,16 @@ class Called:
             run, inputs, outputs = own = self._idle.pop()
         except IndexError:
             run, inputs, outputs = own = self._compiled()
-        try:
-            for i, stored in enumerate(inputs):
-                stored[0] = arrays[i]
-            run()
-            results = [stored[0] for stored in outputs]
-        finally:
-            for stored in inputs + outputs:
-                stored[0] = None
-        self._idle.append(own)  # not after an exception, which leaves its temporaries alive
+        for i, stored in enumerate(inputs):
+            stored[0] = arrays[i]
+        run()  # after an exception it is dropped, with the arrays that it holds
+        results = []
+        for stored in outputs:
+            results.append(stored[0])
+            stored[0] = None
+        for stored in inputs:
+            stored[0] = None
+        self._idle.append(own)
         return results
 
     @functools.cached_property

@@ -70,7 +70,7 @@ def test_compiled_algebra_of_any_size(dtype):
     outputs = with_gradients(inputs, [h], [])
     stock, fused = stock_function(inputs, outputs), fused_function(inputs, outputs)
     assert not scans_in(fused)
-    for size in (1, 2, 3, 8, 13, 37, 70):
+    for size in (1, 2, 3, 8, 13, 37, 63, 70):
         arrays = values(rng, size, 2, dtype)
         assert_close(fused(*arrays), stock(*arrays), dtype)
 

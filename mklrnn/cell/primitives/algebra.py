@@ -63,7 +63,7 @@ class Algebra(Routine):
     contracts = magnifies_all = True
     is_portable = False
     header = "algebra.h"
-    code = "routines::{op}({arrays}, {literals}, tools);"
+    code = "routines::{op}({arrays}, {literals}, {function}, tools);"
 
     def of_one(self, node: Node, *args: Array) -> Any:
         """The meaning, for one token."""
@@ -97,6 +97,8 @@ class Algebra(Routine):
 class Cholesky(Algebra):
     """The derivatives are those of Murray, "Differentiation of the Cholesky decomposition", 2016."""
 
+    lapack = "potrf"
+
     def sizes(self, node: Node) -> Shape:
         return node.shape[0], int(node.detail)
 
@@ -125,6 +127,8 @@ class Cholesky(Algebra):
 class Lu(Algebra):
     """It has no derivative, since what reads it is differentiated for the matrix itself."""
 
+    lapack = "getrf"
+
     def of_one(self, node: Node, *args: Array) -> Any:
         with warnings.catch_warnings(action="ignore", category=scipy.linalg.LinAlgWarning):
             return np.vstack(scipy.linalg.lu_factor(args[0], check_finite=False))
@@ -137,6 +141,8 @@ class Lu(Algebra):
 
 
 class Solve(Algebra):
+    lapack = "trsm"
+
     def sizes(self, node: Node) -> Shape:
         return *node.shape, *map(int, node.detail)
 

@@ -33,6 +33,8 @@ class Routine(Primitive):
     needs_zeros = False
     # Whether its code is short enough to be unrolled with the rest of a narrow step.
     is_light = True
+    # The routine of LAPACK or BLAS that it is handed for large sizes, without the letter for the dtype.
+    lapack = ""
     # Where its function is, and a call of that.
     header = "routines.h"
     code = "routines::{op}({arrays}, {sizes}, tools);"

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from ...cell.ir.dtypes import item_size
+from ...cell.ir.nodes import Node
 from ...cell.primitives import routine
 from ...cell.primitives.convolutions import fixed_filters
+from ..build.lapack import lapack_address
 from .expressions import block
 from .prepare import access
 from .symbols import Address, Symbols
@@ -29,7 +31,15 @@ def call_code(work: Work, symbols: Symbols) -> list[str]:
         sizes=", ".join(sizes),
         literals=", ".join(f"Literal<{size}>{{}}" if size.isdigit() else size for size in sizes),
         filters=filters,
-        function=entry.calls_python and symbols.argument(Address(node.detail[0])),
+        function=_function(node, symbols),
         bytes=entry.calls_python and symbols.size(node.shape[0] * item_size(node.dtype)),
     )
     return block("", [*lines, call])
+
+
+def _function(node: Node, symbols: Symbols) -> str:
+    """The address of the function that a routine calls in turn, if any."""
+    entry = routine(node)
+    if entry.calls_python:
+        return symbols.argument(Address(node.detail[0]))
+    return symbols.argument(lapack_address(entry.lapack, node.dtype)) if entry.lapack else "0"

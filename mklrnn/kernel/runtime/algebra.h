@@ -1,5 +1,5 @@
 // The primitives of cell/primitives/algebra.py, for one token. Matrices are in C order, and a size is an i64
-// or a Literal.
+// or a Literal. `lapack` is the address of the routine that takes large matrices, in Fortran's order.
 #pragma once
 
 #include "vector.h"
@@ -70,6 +70,13 @@ struct Combination {
   }
 };
 
+constexpr i64 kLarge = 64;  // rows
+
+template <class... Arguments>
+void fortran(i64 routine, Arguments*... arguments) {
+  reinterpret_cast<void (*)(Arguments*...)>(routine)(arguments...);
+}
+
 MKLRNN_INLINE void fail_unless(bool holds, Status fault, Tools& tools) {
   if (__builtin_expect(!holds, 0) && tools.status == kDone) tools.status = fault;
 }
@@ -89,20 +96,40 @@ MKLRNN_INLINE void check_finite(const T* x, Rows n, Width width, Tools& tools) {
   fail_unless(zero == 0, kNotFinite, tools);
 }
 
-template <class T, class Size>
-MKLRNN_INLINE void cholesky(T* u, const T* a, Size n, bool gives_nan, Tools& tools) {
-  check_finite(a, n, n, tools);
-  bool is_definite = true;
+template <class T, class Rows, class Width>
+MKLRNN_INLINE void copy_matrix(T* to, const T* from, Rows n, Width width) {
   for_range(
       n, 0, n, MKLRNN_EACH(i) {
-        T pivot = a[i * n + i];
-        for_range(n, 0, i, MKLRNN_EACH(k) { pivot -= u[k * n + i] * u[k * n + i]; });
-        is_definite &= pivot > 0;
-        const T root = sizeof(T) == 4 ? __builtin_sqrtf(pivot) : __builtin_sqrt(pivot);
-        Combination<T, Size, Size>{u + i, n, u, n, n, {0, i}}.subtract(u + i * n, a + i * n, i + 1, 1 / root);
-        for_range(n, 0, i, MKLRNN_EACH(j) { u[i * n + j] = 0; });
-        u[i * n + i] = root;
+        for_columns<T>(
+            width, 0, MKLRNN_BODY { store(to + i * width + j, load(from + i * width + j, lanes), lanes); });
       });
+}
+
+template <class T>
+bool large_cholesky(T* u, const T* a, int n, i64 potrf) {
+  int fault;
+  copy_matrix(u, a, i64(n), i64(n));
+  fortran(potrf, "L", &n, u, &n, &fault);
+  for (i64 i = 0; i < n; ++i) __builtin_memset(u + i * n, 0, i * sizeof(T));
+  return !fault;
+}
+
+template <class T, class Size>
+MKLRNN_INLINE void cholesky(T* u, const T* a, Size n, bool gives_nan, i64 lapack, Tools& tools) {
+  check_finite(a, n, n, tools);
+  bool is_definite = n < kLarge || large_cholesky(u, a, n, lapack);
+  if (n < kLarge)
+    for_range(
+        n, 0, n, MKLRNN_EACH(i) {
+          T pivot = a[i * n + i];
+          for_range(n, 0, i, MKLRNN_EACH(k) { pivot -= u[k * n + i] * u[k * n + i]; });
+          is_definite &= pivot > 0;
+          const T root = sizeof(T) == 4 ? __builtin_sqrtf(pivot) : __builtin_sqrt(pivot);
+          Combination<T, Size, Size>{u + i, n, u, n, n, {0, i}}.subtract(u + i * n, a + i * n, i + 1,
+                                                                         1 / root);
+          for_range(n, 0, i, MKLRNN_EACH(j) { u[i * n + j] = 0; });
+          u[i * n + i] = root;
+        });
   fail_unless(is_definite || gives_nan, kNotPositiveDefinite, tools);
   if (!is_definite && gives_nan)
     for_range(
@@ -120,18 +147,34 @@ MKLRNN_INLINE void swap_rows(T* x, i64 one, i64 other, Size width) {
       });
 }
 
-template <class T, class Rows, class Width>
-MKLRNN_INLINE void copy_matrix(T* to, const T* from, Rows n, Width width) {
-  for_range(
-      n, 0, n, MKLRNN_EACH(i) {
-        for_columns<T>(
-            width, 0, MKLRNN_BODY { store(to + i * width + j, load(from + i * width + j, lanes), lanes); });
-      });
+template <class T>
+void transpose_in_place(T* x, i64 n) {
+  for (i64 strip = 0; strip < n; strip += 8)
+    for (i64 i = strip; i < n; ++i)
+      for (i64 j = strip; j < min(strip + 8, i); ++j) {
+        const T kept = x[i * n + j];
+        x[i * n + j] = x[j * n + i];
+        x[j * n + i] = kept;
+      }
+}
+
+template <class T>
+void large_lu(T* f, int n, i64 getrf) {
+  T* const swaps = f + i64(n) * n;
+  int fault, row;
+  transpose_in_place(f, n);
+  fortran(getrf, &n, &n, f, &n, swaps, &fault);
+  transpose_in_place(f, n);
+  for (i64 k = n - 1; k >= 0; --k) {
+    __builtin_memcpy(&row, reinterpret_cast<char*>(swaps) + k * sizeof row, sizeof row);
+    swaps[k] = row - 1;
+  }
 }
 
 template <class T, class Size>
-MKLRNN_INLINE void lu(T* f, const T* a, Size n, Tools&) {
+MKLRNN_INLINE void lu(T* f, const T* a, Size n, i64 lapack, Tools&) {
   copy_matrix(f, a, n, n);
+  if (n >= kLarge) return large_lu(f, n, lapack);
   for_range(
       n, 0, n, MKLRNN_EACH(k) {
         i64 best = k;
@@ -151,9 +194,22 @@ MKLRNN_INLINE void lu(T* f, const T* a, Size n, Tools&) {
       });
 }
 
+template <class T>
+void large_substitute(T* x, const T* a, int n, int width, const char* triangle, const char* diagonal,
+                      i64 trsm) {
+  const T one = 1;
+  if (width == 1) fortran(trsm, "L", triangle, "T", diagonal, &n, &width, &one, a, &n, x, &n);
+  else if (width) fortran(trsm, "R", triangle, "N", diagonal, &width, &n, &one, a, &n, x, &width);
+}
+
 template <class T, class Rows, class Width>
 MKLRNN_INLINE void substitute(T* x, const T* a, const T* b, Rows n, Width width, bool is_lower,
-                              bool has_unit_diagonal, Tools& tools) {
+                              bool has_unit_diagonal, i64 lapack, Tools& tools) {
+  if (n >= kLarge) {
+    for (i64 i = 0; i < n; ++i) fail_unless(has_unit_diagonal || a[i * n + i] != 0, kSingular, tools);
+    if (x != b) copy_matrix(x, b, n, width);
+    return large_substitute(x, a, n, width, is_lower ? "U" : "L", has_unit_diagonal ? "U" : "N", lapack);
+  }
   for_range(
       n, 0, n, MKLRNN_EACH(step) {
         const i64 i = is_lower ? step : n - 1 - step;
@@ -166,27 +222,27 @@ MKLRNN_INLINE void substitute(T* x, const T* a, const T* b, Rows n, Width width,
 
 template <class T, class Rows, class Width>
 MKLRNN_INLINE void solve_triangular(T* x, const T* a, const T* b, Rows n, Width width, bool checks,
-                                    bool is_lower, Tools& tools) {
+                                    bool is_lower, i64 lapack, Tools& tools) {
   if (checks) check_finite(a, n, n, tools), check_finite(b, n, width, tools);
-  substitute(x, a, b, n, width, is_lower, false, tools);
+  substitute(x, a, b, n, width, is_lower, false, lapack, tools);
 }
 
 template <class T, class Rows, class Width>
 MKLRNN_INLINE void solve(T* x, const T* a, const T* b, const T* f, Rows n, Width width, bool checks,
-                         Tools& tools) {
+                         i64 lapack, Tools& tools) {
   if (checks) check_finite(a, n, n, tools), check_finite(b, n, width, tools);
   copy_matrix(x, b, n, width);
   for_range(
       n, 0, n, MKLRNN_EACH(k) {
         if (f[n * n + k] != k) swap_rows(x, k, i64(f[n * n + k]), width);
       });
-  substitute(x, f, x, n, width, true, true, tools);
-  substitute(x, f, x, n, width, false, false, tools);
+  substitute(x, f, x, n, width, true, true, lapack, tools);
+  substitute(x, f, x, n, width, false, false, lapack, tools);
 }
 
 // The exponent is kept apart, so that only the result can overflow.
 template <class T, class Size>
-MKLRNN_INLINE void det(T* result, const T*, const T* f, Size n, Tools&) {
+MKLRNN_INLINE void det(T* result, const T*, const T* f, Size n, i64, Tools&) {
   double product = 1;
   int exponent = 0;
   for (i64 k = 0; k < n; ++k) {
