@@ -16,6 +16,11 @@ def test_random_step_with_vectors_across_tokens(seed, engine):
     random_steps.compare(seed, native=True, layout="across")
 
 
+@pytest.mark.parametrize("seed", [1, *slow(*range(3, 12))])
+def test_random_step_with_its_products_inline(seed):
+    random_steps.compare(seed, native=True, layout="inline")
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(12, 124))
 def test_many_more_random_steps(seed):

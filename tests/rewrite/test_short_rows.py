@@ -85,3 +85,13 @@ def test_frozen_in_any_format(weights, engine):
         assert "across" in taken
     else:
         assert np.array_equal(frozen(value[:, :1])[0], got[:, :1])
+
+
+def test_a_few_weights_are_multiplied_within_the_kernel(dtype):
+    def with_product(x, mask, W):
+        return [theano.scan(lambda x, h: T.tanh(x + h.dot(W)), x, x[0])[0]]
+
+    inputs, outputs, values = build(with_product, dtype)
+    with layouts_taken() as taken:
+        check(inputs, values(9, 37, 2), outputs, dtype)
+    assert "inline" in taken

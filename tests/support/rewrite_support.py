@@ -35,12 +35,14 @@ def theano_ops_in_python():
 @contextlib.contextmanager
 def layouts_taken(preferred=None):
     """Gives a list with an entry for each plan that a cell's call makes: "runs", "across" if the vectors of a
-    kernel lie across tokens, or else "along". One that is `preferred` is taken even where it does not pay."""
+    kernel lie across tokens, "inline" if it then holds the products too, or else "along". One that is
+    `preferred` is taken even where it does not pay."""
     taken, make_plan = [], binder.make_plan
 
     def record(program, inputs, kernels, *others):
         is_across = any(kernel.is_across_tokens for kernel, _ in kernels)
-        taken.append("runs" if program.strategy.in_runs else "across" if is_across else "along")
+        across = "inline" if program.strategy.inline_products else "across"
+        taken.append("runs" if program.strategy.in_runs else across if is_across else "along")
         return make_plan(program, inputs, kernels, *others)
 
     with mock.patch.object(binder, "make_plan", record), contextlib.ExitStack() as stack:
@@ -48,7 +50,10 @@ def layouts_taken(preferred=None):
             stack.enter_context(mock.patch.object(variants, "_MANY_STEPS", 0))
         elif preferred:
             stack.enter_context(
-                mock.patch.object(Estimates, "is_faster_across", return_value=preferred == "across")
+                mock.patch.object(Estimates, "is_faster_across", return_value=preferred != "along")
+            )
+            stack.enter_context(
+                mock.patch.object(variants, "_MAX_INLINE_NUMBERS", 4096 if preferred == "inline" else 0)
             )
         yield taken
 

@@ -1,6 +1,6 @@
 // From NumPy arrays to the time loop.
 //
-// All checks are Python's (cell/layout.py). Their verdict is remembered for each set of shapes, so a call
+// All checks are Python's (cell/ir/layout.py). Their verdict is remembered for each set of shapes, so a call
 // with shapes seen before runs no Python at all.
 #pragma once
 

@@ -139,7 +139,7 @@ class _Writer:
             calls.append(self._gather(ready, bodies[-1]))
             done.update(computed_in, ready)
 
-        loop = "unrolled_lanes" if self._is_unrolled else "for_lanes"
+        loop = "unrolled_lanes" if self._symbols.program.strategy.in_runs else "for_lanes"
         lines = []
         for body, call in zip(bodies, calls, strict=True):
             if body:

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from ...cell.ir import nodes
 from ...cell.ir.description import Cell, Output, write
+from ...cell.ir.dtypes import resolved
 from ...cell.ir.layout import Layout
 from ...cell.ir.nodes import Block, Node, Operand
 from ...cell.ir.sizes import volume
@@ -15,11 +16,20 @@ from ...cell.primitives import primitive
 from ...cell.primitives.routines import Matmul
 
 
-def without_products(layout: Layout, unrolled: bool) -> Layout:
-    """A matrix becomes an array like any other. Unrolled, a product is a sum of elementwise ones, and
-    otherwise a register tile for its sizes."""
-    times: Callable[[Node, Node], Node] = _by_elements if unrolled else _by_tiles
-    outer: Callable[[Node, Node], Node] = _outer_by_elements if unrolled else _outer_by_tiles
+def can_inline(cell: Cell, real: str) -> bool:
+    """Not into an inner loop, and not weights in another format, which only an engine reads."""
+    if any(node.holds_loop for node in cell.nodes) or any(out.kind == "shifted" for out in cell.outputs):
+        return False
+    return all(
+        resolved(matrix.operand.dtype, real) == real for node in cell.nodes for matrix in node.matrices
+    )
+
+
+def without_products(layout: Layout, in_tiles: bool) -> Layout:
+    """A matrix becomes an array like any other. A product is a sum of elementwise ones, or `in_tiles` of
+    registers, for which its sizes must be literal."""
+    times: Callable[[Node, Node], Node] = _by_tiles if in_tiles else _by_elements
+    outer: Callable[[Node, Node], Node] = _outer_by_tiles if in_tiles else _outer_by_elements
 
     def make(node: Node, args: list[Node]) -> Node:
         if node.matrices:

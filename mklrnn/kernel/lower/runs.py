@@ -9,11 +9,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from ...cell.ir.dtypes import resolved
 from ...cell.ir.layout import Layout
 from ...cell.ir.nodes import Node
 from ...cell.ir.sizes import BATCH, STEPS, Shape, Size, Unknown, evaluate, unknowns, volume
 from ...cell.primitives import routine
+from .inline_products import can_inline
 from .prepare import access
 from .stages import Program
 
@@ -46,14 +46,11 @@ def may_take_runs(layout: Layout, real: str, sizes: dict[Unknown, int], limits: 
     cell = layout.cell
     if not _is_long(sizes, limits) or cell.schedule != "dense" or cell.keys:
         return False
-    if any(out.kind == "shifted" for out in cell.outputs):
-        return False
-    if any(node.holds_loop for node in cell.nodes):
-        return False
     matrices = [matrix for node in cell.nodes for matrix in node.matrices]
     shapes = [s.node.shape for s in cell.states] + [(m.rows, m.columns) for m in matrices]
-    is_small = all(evaluate(volume(shape), sizes) <= limits.numbers for shape in shapes)
-    return is_small and all(resolved(matrix.operand.dtype, real) == real for matrix in matrices)
+    return can_inline(cell, real) and all(
+        evaluate(volume(shape), sizes) <= limits.numbers for shape in shapes
+    )
 
 
 def literal_sizes(program: Program, sizes: dict[Unknown, int]) -> tuple[tuple[Size, int], ...] | None:

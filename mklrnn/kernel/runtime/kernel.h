@@ -1,7 +1,5 @@
 // What a cell's generated code is written in; see kernel/lower/along_rows.py.
 #pragma once
-#include <utility>
-
 #include "functions.h"
 #include "routines.h"
 #include "sums.h"

@@ -1,5 +1,7 @@
 // Vectors of any number type, in compiler vector extensions.
 #pragma once
+#include <utility>
+
 #include "base.h"
 
 namespace mklrnn {
@@ -78,6 +80,19 @@ template <int N>
 struct First {
   i64 count;
 };
+// As First, for a count that the compiler knows. The lanes move in halves, quarters and so on, so that a load
+// gets its numbers straight from the store before it. It would wait long for a masked one that it overlaps.
+template <int N>
+struct Pieces : First<N> {};
+
+template <int N, class Lanes>
+MKLRNN_INLINE First<N / 2> half_as_many(Lanes, i64 count) {
+  return {count};
+}
+template <int N>
+MKLRNN_INLINE Pieces<N / 2> half_as_many(Pieces<N>, i64 count) {
+  return {{count}};
+}
 
 template <class T, int N>
 MKLRNN_INLINE Vector<T, N> load(const T* p, Whole<N>) {
@@ -160,6 +175,34 @@ MKLRNN_INLINE void store(T* p, Vector<T, N> v, First<N> lanes) {
     }
 }
 
+template <class V, int... kLane>
+MKLRNN_INLINE Vector<Item<V>, sizeof...(kLane)> joined(V low, V high, std::integer_sequence<int, kLane...>) {
+#if defined(__clang__) || __GNUC__ >= 12
+  return __builtin_shufflevector(low, high, kLane...);
+#else
+  return Vector<Item<V>, sizeof...(kLane)>{(kLane < kLanesOf<V> ? low : high)[kLane % kLanesOf<V>]...};
+#endif
+}
+
+template <class T, int N>
+MKLRNN_INLINE Vector<T, N> load(const T* p, Pieces<N> lanes) {
+  if (lanes.count == N) return load(p, Whole<N>{});
+  if constexpr (N == 1) return Vector<T, 1>{};
+  else
+    return joined(load(p, half_as_many<N>(lanes, min(lanes.count, N / 2))),
+                  load(p + N / 2, half_as_many<N>(lanes, max(lanes.count - N / 2, 0))),
+                  std::make_integer_sequence<int, N>{});
+}
+
+template <class T, int N>
+MKLRNN_INLINE void store(T* p, Vector<T, N> v, Pieces<N> lanes) {
+  if (lanes.count == N) return store(p, v, Whole<N>{});
+  if constexpr (N > 1) {
+    store(p, half_of<0>(v), half_as_many<N>(lanes, min(lanes.count, N / 2)));
+    store(p + N / 2, half_of<1>(v), half_as_many<N>(lanes, max(lanes.count - N / 2, 0)));
+  }
+}
+
 // `v` in the lanes that are in use, and `others` in the rest.
 template <class V, int N>
 MKLRNN_INLINE V only(V v, Whole<N>, Item<V> = 0) {
@@ -184,7 +227,7 @@ template <int N, class Body>
 MKLRNN_INLINE void unrolled_lanes(i64 width, Body body) {
   MKLRNN_UNROLL
   for (i64 j = 0; j < width - width % N; j += N) body(j, Whole<N>{});
-  if (width % N) body(width - width % N, First<N>{width % N});
+  if (width % N) body(width - width % N, Pieces<N>{{width % N}});
 }
 
 #define MKLRNN_BODY [&](i64 j, auto lanes) __attribute__((always_inline))
@@ -212,11 +255,11 @@ MKLRNN_INLINE void add_to(T* at, V v, Lanes<N> lanes) {
   if constexpr (N * sizeof(T) <= kVectorBytes) {
     store(at, load(at, lanes) + convert<T>(v), lanes);
   } else if (lanes.count < N / 2) {
-    add_to(at, half_of<0>(v), First<N / 2>{lanes.count});
+    add_to(at, half_of<0>(v), half_as_many<N>(lanes, lanes.count));
   } else {
     add_to(at, half_of<0>(v), Whole<N / 2>{});
     if (lanes.count == N) add_to(at + N / 2, half_of<1>(v), Whole<N / 2>{});
-    else add_to(at + N / 2, half_of<1>(v), First<N / 2>{lanes.count - N / 2});
+    else add_to(at + N / 2, half_of<1>(v), half_as_many<N>(lanes, lanes.count - N / 2));
   }
 }
 

@@ -1,4 +1,4 @@
-// The primitives of cell/primitives/convolution.py, for one token.
+// The primitives of cell/primitives/convolutions.py, for one token.
 #pragma once
 
 #include "convolution/convolution.h"
