@@ -72,7 +72,7 @@ class Filters {
 template <class Body>
 void for_pieces(const Convolution& c, bool write_x, bool groups_last, Tools& tools, const Body& body) {
   const i64 threads = threads_for(c.cost(), kWorthABand, tools.threads);
-  const Pieces pieces(c, threads, write_x);
+  const Partition pieces(c, threads, write_x);
   tools.workers->for_each_part(pieces.count(), threads, [&](i64 number) {
     if (!tools.workers->stop_after(0)) body(Patches(c, pieces[number], write_x, groups_last));
   });
@@ -181,7 +181,7 @@ inline void convolve_to_images(const Convolution& c, const Filters& filters, Too
 // Adds the gradient for the filters to `gradient`, where y is that for the result.
 inline void convolve_to_filters(const Convolution& c, real* gradient, Tools& tools) {
   const i64 threads = threads_for(c.cost(), kWorthABand, tools.threads), size = c.y.channels * c.depth();
-  const Pieces pieces(c, threads, false);
+  const Partition pieces(c, threads, false);
   // Each further part has sums of its own, which many pixels must repay.
   const i64 parts = min(clamp(c.pixels() / 64, 1, threads), pieces.count());
   const bool is_long = kSingle && c.pixels() > 8 * kLongSumRows * parts;

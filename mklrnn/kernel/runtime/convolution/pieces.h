@@ -61,10 +61,10 @@ struct Piece {
 constexpr i64 kPieceNumbers = (256 << 10) / sizeof(real);
 constexpr i64 kMinPatches = 48, kMaxPatches = 240;
 
-class Pieces {
+class Partition {
  public:
   // If they `write_x`, no two have a pixel of x in common, and otherwise no two have one of y.
-  Pieces(const Convolution& c, i64 threads, bool write_x) : c_(c), write_x_(write_x) {
+  Partition(const Convolution& c, i64 threads, bool write_x) : c_(c), write_x_(write_x) {
     const i64 numbers = c.x.channels * c.x.pixels() + c.y.channels * c.y.pixels();
     count_ = batches_ = min(round_up(divide_up(c.x.count, images_at_once(numbers)), threads), c.x.count);
     i64 excess = numbers / kPieceNumbers;
