@@ -9,6 +9,7 @@ import theano
 from theano import gof
 from theano.scan_module.scan_op import Scan
 
+from ..ops.fusion import FuseRecurrences
 from . import report
 from .declined import Declined
 from .graphs import Variable, like, nodes_between, substitute
@@ -17,9 +18,11 @@ from .report import ScanReport, identify, scans_of
 from .scan.gradient_loop import takes_every_step
 from .scan.loop import has_own_mode
 from .scan.pairing import forward_of, is_gradient, is_tangent
+from .scan.step import Step
 
 _FORWARD_STAYS = Declined("its forward scan is not fused", "see what is said of that one")
 _REPORT = "please report this; on_opt_error=raise shows where"
+_NEEDED = Declined("other parts of the function still need it", _REPORT)
 _OUTER_MODE = Declined("the scan around it has a mode of its own", "pass no mode to that scan")
 _NO_FORWARD = Declined(
     "it is a higher derivative with truncate_gradient, or the gradient of a scan that is not in the function",
@@ -55,8 +58,15 @@ def _fuse_all(fgraph: gof.FunctionGraph) -> list[ScanReport]:
         done.add(forward := loops[-1])
         backwards = [scan for scan in gradients if forward_of(scan) is forward and not is_tangent(scan)]
         outcomes = _fuse(fgraph, forward, backwards)
-        if not isinstance(outcomes[forward], Declined):
+        if not isinstance(outcome := outcomes[forward], Declined):
             unpaired.update(backwards)
+        elif outcome.args == _NEEDED.args:
+            readers = [
+                entries[scan]
+                for scan in scans
+                if scan in done and is_gradient(scan) and forward_of(scan) is forward
+            ]
+            outcomes[forward] = Declined(readers[0].reason, readers[0].remedy) if readers else _NEEDED
         for scan, outcome in outcomes.items():
             if isinstance(outcome, Declined):
                 entries[scan] = _left(entries[scan], outcome)
@@ -85,6 +95,20 @@ def _fuse_within(fgraph: gof.FunctionGraph, scan: gof.Apply) -> list[ScanReport]
     return entries
 
 
+def _fuse_step(step: Step) -> Step:
+    inputs = {x: x.type(x.name) for x in step.inputs}
+    copies = dict(inputs)
+    graph = gof.FunctionGraph(list(inputs.values()), [substitute(x, copies) for x in step.roots], clone=False)
+    gof.MergeOptimizer().optimize(graph)
+    for entry in _fuse_all(graph):
+        if not entry.fused:
+            raise Declined(f"its inner scan is not fused: {entry.reason}", entry.remedy)
+    gof.MergeOptimizer().optimize(graph)
+    FuseRecurrences().optimize(graph)
+    originals = {new: x for x, new in inputs.items()}
+    return step.with_roots([substitute(root, originals) for root in graph.outputs])
+
+
 def _left(entry: ScanReport, declined: Declined) -> ScanReport:
     return entry._replace(reason=declined.reason, remedy=declined.remedy)
 
@@ -95,7 +119,7 @@ def _fuse(
     """Replace what can be of `forward` and its gradient scans; return for each its cell, or why it stays."""
     try:
         with theano.change_flags(compute_test_value="off"):
-            proposal = propose(fgraph, forward, backwards)
+            proposal = propose(fgraph, forward, backwards, _fuse_step)
         _carry_out(
             fgraph, proposal, [scan for scan in (forward, *backwards) if scan not in proposal.declined]
         )
@@ -117,11 +141,7 @@ def _carry_out(fgraph: gof.FunctionGraph, proposal: Proposal, gone: list[gof.App
     checkpoint = fgraph.replace_all_validate(pairs, reason="mklrnn")
     if not fgraph.apply_nodes.isdisjoint(gone):
         fgraph.revert(checkpoint)
-        reasons = [
-            *proposal.declined.values(),
-            Declined("other parts of the function still need it", _REPORT),
-        ]
-        raise reasons[0]
+        raise next(iter(proposal.declined.values()), None) or Declined(*_NEEDED.args)
     if theano.config.compute_test_value != "off":
         _add_test_values(fgraph)
 

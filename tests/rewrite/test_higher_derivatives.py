@@ -6,6 +6,7 @@ import theano
 import theano.tensor as T
 from rewrite_support import check, cost_of, fused_function, scans_in, stock_function
 from theano.gradient import disconnected_grad, grad_clip
+from theano.sandbox.rng_mrg import MRG_RandomStreams
 
 import mklrnn
 from mklrnn.ops.recurrence import Recurrence
@@ -195,6 +196,7 @@ def test_a_second_derivative_of_a_scan_that_stops_early():
     assert 1 < len(check([x, u], values, outputs, "float64", native=False)(*values)[0]) < STEPS
 
 
+@pytest.mark.slow
 def test_a_truncated_second_derivative_is_left_with_its_cause():
     (x, u), values, h = elman(truncate_gradient=STEPS)
     second = T.grad(cost_of([T.grad(cost_of([h]), x)]), [u])
@@ -204,3 +206,46 @@ def test_a_truncated_second_derivative_is_left_with_its_cause():
         if not scan.fused
     ]
     assert left and all("truncate_gradient" in scan.reason for scan in left)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("form", ["hessian", "jacobian"])
+def test_a_scan_over_a_gradient(form):
+    v = T.dvector("v")
+    inputs, values, h = elman(lambda h: T.sin(h * v))
+    if form == "hessian":
+        outputs = [theano.gradient.hessian(cost_of([h]), v)]
+    else:
+        outputs = [jacobian := theano.gradient.jacobian(h[-1, 0], v), T.grad(cost_of([jacobian]), inputs[1])]
+    check([*inputs, v], [*values, np.array([0.5, -2])], outputs, "float64", native=False)
+
+
+@pytest.mark.slow
+def test_a_second_derivative_of_a_step_that_draws_is_left_with_its_cause():
+    x, stream = T.dmatrix("x"), MRG_RandomStreams(1)
+    h, _ = theano.scan(
+        lambda x, h: T.tanh(x + h) * stream.uniform((WIDTH,), nstreams=2), x, T.zeros_like(x[0])
+    )
+    second = T.grad(cost_of([T.grad(cost_of([h]), x)]), [x])
+    function = check([x], [np.ones((STEPS, WIDTH))], second, "float64", False, False, no_default_updates=True)
+    assert "the step draws" in mklrnn.explain(function)[0].reason
+
+
+@pytest.mark.slow
+def test_batch_normalisation_has_the_second_derivative_that_stock_gets_wrong():
+    ones = T.ones(WIDTH)
+    (x, u), values, h = elman(
+        lambda h: T.sin(T.nnet.bn.batch_normalization_train(h, ones, ones, (0,), 0.1)[0])
+    )
+    cost = cost_of([T.grad(cost_of([h]), x)])
+    function = fused_function([x, u], [cost, T.grad(cost, u).sum()], native=False)
+    above, below = (function(values[0], values[1] + move)[0] for move in (1e-6, -1e-6))
+    assert function(*values)[1] == pytest.approx((above - below) / 2e-6, rel=1e-6)
+
+
+@pytest.mark.slow
+def test_a_second_derivative_of_a_scan_within_a_scan():
+    w = theano.shared(np.eye(WIDTH) - 0.3)
+    inputs, values, h = elman(lambda h: theano.scan(lambda g: T.sin(g.dot(w)), [], h, n_steps=2)[0][-1])
+    second = T.grad(cost_of(T.grad(cost_of([h]), [*inputs, w])), [*inputs, w])
+    check(inputs, values, second, "float64", native=False)

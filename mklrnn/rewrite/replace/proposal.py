@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import theano.tensor as T
 from theano import gof
 from theano.ifelse import IfElse
+from theano.scan_module.scan_op import Scan
 
 from ...ops.called import Unfused
 from ..declined import Declined
@@ -23,7 +24,7 @@ from ..read.stable import stabilise
 from ..scan.gradient_loop import undo_gradient
 from ..scan.inner import InnerScan, inner_scans, lift_inner_scans
 from ..scan.loop import Loop, undo_scan
-from ..scan.pairing import Pairer, Pairing, is_gradient
+from ..scan.pairing import MORE_THAN_FIRST, Pairer, Pairing, is_gradient
 from ..scan.step import Step
 from .gradients import gradient_replacements
 from .inner_scans import batch_inner_scans
@@ -45,9 +46,24 @@ class Proposal(NamedTuple):
     summary: Sequence[str]
 
 
-def propose(fgraph: gof.FunctionGraph, forward: gof.Apply, backwards: Sequence[gof.Apply]) -> Proposal:
-    """Takes the lookups and the input projections in, unless that leaves a scan that needs them."""
+def propose(
+    fgraph: gof.FunctionGraph,
+    forward: gof.Apply,
+    backwards: Sequence[gof.Apply],
+    fuse: Callable[[Step], Step],
+) -> Proposal:
+    """Takes the lookups and the input projections in, unless that leaves a scan that needs them. Where a step
+    takes the gradient of a scan, as in a Hessian, the cell calls the Ops that `fuse` makes of those scans."""
     pairer, readers = Pairer(fgraph, forward), [forward, *backwards]
+    if any(type(node.op) is Scan and is_gradient(node) for node in nodes_between((), forward.op.outputs)):
+        loop = undo_gradient(forward) if is_gradient(forward) else undo_scan(forward)
+        if any(map(is_gradient, inner_scans(loop.step))):
+            proposal = _for_step(loop, fuse(loop.step), pairer, ())
+            declined, summary = (
+                dict.fromkeys(backwards, MORE_THAN_FIRST),
+                ["calls its inner scans", *proposal.summary],
+            )
+            return proposal._replace(declined=declined, summary=summary)
     if is_gradient(forward):
         return _propose(undo_gradient(forward), pairer, backwards)
     proposal = _propose(undo_scan(forward, readers, to_tables=True), pairer, backwards)

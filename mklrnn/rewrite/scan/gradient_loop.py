@@ -7,8 +7,6 @@ it adds up those of non-sequences, and it writes those of sequences.
 
 from __future__ import annotations
 
-import functools
-import operator
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
@@ -22,12 +20,14 @@ from ..graphs import (
     Variable,
     constant_of,
     index_along,
+    inlined,
     like,
     made_by,
     nodes_between,
     reads_shape_only,
     value_inputs,
 )
+from ..hoist.draws import is_draw
 from .loop import NOT_FROM_SCAN, Loop, Undoing, has_own_mode
 from .pairing import forward_of
 from .step import Step
@@ -79,7 +79,7 @@ class _GradientUndoing(Undoing):
     def gradient_loop(self) -> GradientLoop:
         node, op = self.node, self.node.op
         self._add_inputs((), to_tables=False)
-        inners, written = iter(op.inputs[op.n_seqs :]), iter(op.outputs)
+        inners, written = iter(op.inputs[op.n_seqs :]), iter(inlined(op.outputs))
         outputs, terms = {}, {}
         for i in range(op.n_mit_mot):
             first = min(op.tap_array[i])
@@ -106,8 +106,15 @@ class _GradientUndoing(Undoing):
         read = {x for each in nodes_between((), whole.roots, value_inputs) for x in value_inputs(each)}
         if not read.union(whole.roots).isdisjoint(op.inner_sitsot(op.inputs)):
             raise Declined(*NOT_FROM_SCAN)
-        sums = Sums(whole)
-        totals = {i: functools.reduce(operator.add, map(sums.of, own)) for i, own in terms.items() if own}
+        if any(
+            is_draw(each.outputs[0], x) for each in whole.nodes for x in each.inputs if x in self.sequences
+        ):
+            raise Declined(
+                "the step draws, and more than its first derivative is taken",
+                "draw before the scan, and pass the numbers as a sequence",
+            )
+        sums, zeros = Sums(whole), dict(enumerate(op.inner_sitsot(op.inputs), op.n_mit_mot))
+        totals = {i: sums.of_all(own, self.invariants[zeros[i]]) for i, own in terms.items() if own}
         step = sums.added_to(step)
         self.histories |= {history: step.results.index(x) for x, history in sums.histories.items()}
         arguments = {steps: like(node.inputs[0], steps), **self.others}

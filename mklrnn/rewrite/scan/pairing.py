@@ -27,6 +27,10 @@ from .loop import Loop, Source
 from .projection import Path
 
 _MAX_GUESSES = 64
+# Without truncate_gradient, such a scan goes on to be a loop of its own.
+MORE_THAN_FIRST = Declined(
+    "it has truncate_gradient, and is more than a first derivative", "drop truncate_gradient"
+)
 
 
 def is_gradient(scan: gof.Apply) -> bool:
@@ -97,9 +101,7 @@ class Pairer:
                     terms[source] = found
                     slices |= dict.fromkeys(found, source.path)
         if _is_needed(backward, {term for found in terms.values() for term in found}):
-            raise Declined(
-                "it has truncate_gradient, and is more than a first derivative", "drop truncate_gradient"
-            )
+            raise Declined(*MORE_THAN_FIRST.args)
         return Pairing(output_gradients, terms, slices)
 
     def _rebuild(

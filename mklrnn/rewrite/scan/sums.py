@@ -43,6 +43,7 @@ class Sums:
         self.step = step
         self.histories: dict[Variable, Variable] = {}
         self.totals: dict[Variable, Variable] = {}
+        self._zeros: dict[Variable, Variable] = {}
         self._contracting: set[Variable] = set()
         for node in step.nodes:
             y = node.outputs[0]
@@ -50,26 +51,33 @@ class Sums:
             if self._is_product(y) or (self._is_linear(y) and reaches):
                 self._contracting.add(y)
 
-    def of(self, x: Variable) -> Variable:
+    def of_all(self, terms: list[Variable], zeros: Variable) -> Variable:
+        """`zeros` has the shape of each term, outside the step."""
+        self._zeros |= dict.fromkeys(terms, zeros)
+        return functools.reduce(operator.add, map(self._of, terms))
+
+    def _of(self, x: Variable) -> Variable:
         if x in self.step.fixed:
             value = self.step.outside(x)
             return value if constant_of(x) == 0 else value * T.cast(self.step.steps, x.dtype)
         if x not in self._contracting:
             return self.totals.setdefault(x, x.type())
         if (terms := list(summands(x))) != [x]:
-            return functools.reduce(operator.add, map(self.of, terms))
+            return functools.reduce(operator.add, map(self._of, terms))
         if self._is_product(x):
             left, right = x.owner.inputs
             return like(T.tensordot(self._history(left), self._history(right), [[0, left.ndim], [0, 1]]), x)
         summed = self._summed_inputs(x)
-        inputs = [self.of(y) if i in summed else self.step.outside(y) for i, y in enumerate(x.owner.inputs)]
+        inputs = [self._of(y) if i in summed else self.step.outside(y) for i, y in enumerate(x.owner.inputs)]
         return like(x.owner.op(*inputs), x)
 
     def added_to(self, step: Step) -> Step:
         """With a state for each total, which is its own stand-in, and results for those and the histories."""
         first = {**step.invariants, **step.initial, **{x: like(a[0], x) for x, a in step.sequences.items()}}
         states = {
-            total: like(T.zeros([substitute(x, first).shape[i] for i in range(x.ndim)], x.dtype), x)
+            total: self._zeros[x]
+            if x in self._zeros
+            else like(T.zeros([substitute(x, first).shape[i] for i in range(x.ndim)], x.dtype), x)
             for x, total in self.totals.items()
         }
         updates = {total: total + x for x, total in self.totals.items()}
