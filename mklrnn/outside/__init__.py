@@ -15,6 +15,7 @@ from . import (
     draws,
     grouping,
     in_place,
+    indexing,
     joined,
     layouts,
     maps,
@@ -41,6 +42,7 @@ def register() -> None:
     add(grouping.group_maps, 49.2, "fusion")
     add(maps.native_maps, 49.3)
     add(softmax.native_softmax, 49.4)
+    add(indexing.native_indexing, 49.4)
     add(in_place.overwrite_inputs, 76, "inplace")
     add(products.native_products, 90)
     add(rows.native_rows, 91)

@@ -64,6 +64,10 @@ class MapOptions(Options):
     ]
 
 
+class IndexOptions(Options):
+    _fields_ = integers("indexed_axes adds in_place keeps_order")
+
+
 class RowsOptions(Options):
     _fields_ = integers("in_place sign")
 

@@ -12,7 +12,8 @@ from theano import gof, scalar
 from theano.tensor.elemwise import Elemwise, Sum
 from theano.tensor.subtensor import AdvancedIncSubtensor1
 
-from .abi import RowsOptions
+from .abi import IndexOptions, RowsOptions
+from .indexing import has_routine
 from .native import Native, NewOp, Variable, all_real, applied, are_indices, recast, swap_ops
 
 
@@ -21,10 +22,11 @@ class NativeAlloc(Native, T.Alloc):
 
 
 class NativeAdvancedIncSubtensor1(Native, AdvancedIncSubtensor1):
-    routine = "rows.h:increment_rows"
+    routine = "indexing.h:write_at"
 
-    def options(self, node: gof.Apply) -> RowsOptions:
-        return RowsOptions(in_place=self.inplace, sign=0 if self.set_instead_of_inc else 1)
+    def options(self, node: gof.Apply) -> IndexOptions:
+        adds = not self.set_instead_of_inc
+        return IndexOptions(indexed_axes=1, adds=adds, in_place=self.inplace, keeps_order=True)
 
 
 class SumRows(NewOp):
@@ -100,7 +102,8 @@ def is_zeros(x: Variable) -> bool:
 def _native_op(node: gof.Apply) -> gof.Op | None:
     if _fills(node) and all_real(node.outputs) and are_indices(node.inputs[1:]):
         return NativeAlloc()
-    return recast(node.op, NativeAdvancedIncSubtensor1) if _writes_rows(node) else None
+    is_ours = type(node.op) is AdvancedIncSubtensor1 and has_routine(node, 2)
+    return recast(node.op, NativeAdvancedIncSubtensor1) if is_ours else None
 
 
 def native_rows(fgraph: gof.FunctionGraph) -> None:

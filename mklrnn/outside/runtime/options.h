@@ -53,9 +53,15 @@ struct MapOptions {
   i64 overwritten[kMaxArrays];     // for each output, the input whose memory it may take
 };
 
+struct IndexOptions {
+  i64 indexed_axes;  // of the table. Its others are taken whole
+  i64 adds, in_place;
+  i64 keeps_order;  // whether the result may lie as the table does, and not in C order
+};
+
 struct RowsOptions {
   i64 in_place;
-  i64 sign;  // with which rows are added, or 0 if they replace those of the table
+  i64 sign;  // with which rows are added
 };
 
 struct SoftmaxOptions {

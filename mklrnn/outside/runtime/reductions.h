@@ -4,6 +4,7 @@
 #include "functions.h"
 #include "request.h"
 #include "sums.h"
+#include "transpose.h"
 
 namespace mklrnn {
 
@@ -25,7 +26,7 @@ struct Reducer {
   template <class T>
   static MKLRNN_INLINE T combine(T a, T b) {
     if constexpr (kHow == Reduction::sum) return a + b;
-    else return b != b ? b : b > a ? b : a;
+    else return (b != b) | (b > a) ? b : a;
   }
 
   // Combines a block with `results`, which lack its reduced axes.
@@ -35,7 +36,11 @@ struct Reducer {
       rows = 1;
     }
     if (!how.reduces_width) return take_columns(results, values, rows, width);
-    for (i64 i = 0; i < rows; ++i, values += width) {
+    const bool goes_across = !how.reduces_rows && (kHow == Reduction::sum ? how.in_order : width <= 12);
+    i64 i = 0;
+    // A square may reach three numbers into the rows that follow.
+    for (; goes_across && i + 7 <= rows; i += 4, values += 4 * width) take_four_rows(results + i, values, width);
+    for (; i < rows; ++i, values += width) {
       double& result = results[how.reduces_rows ? 0 : i];
       result = how.in_order ? in_order(result, values, width) : combine(result, of_row(values, width));
     }
@@ -68,6 +73,21 @@ struct Reducer {
     }
     MKLRNN_UNROLL
     for (int v = 0; v < kVectors; ++v) store(results + v * kDoubleLanes, own[v], lanes);
+  }
+
+  // Each row takes a lane, and its numbers go there in their order.
+  static MKLRNN_INLINE void take_four_rows(double* results, const real* values, i64 width) {
+    Vector<double, 4> own = load(results, Whole<4>{});
+    for (i64 j = 0; j < width; j += 4) {
+      Vector<real, 4> square[4];
+      MKLRNN_UNROLL
+      for (int n = 0; n < 4; ++n) square[n] = load(values + n * width + j, Whole<4>{});
+      transpose_square(square);
+      MKLRNN_UNROLL
+      for (int n = 0; n < 4; ++n)
+        if (j + n < width) own = combine(own, convert<double>(square[n]));
+    }
+    store(results, own, Whole<4>{});
   }
 
   static MKLRNN_INLINE double in_order(double result, const real* values, i64 count) {

@@ -29,8 +29,8 @@ inline Tensor table_to_change(Request& request, bool in_place) {
   return copy;
 }
 
-// Adds each row to table[place(i)] with a sign, or with none puts it there. Rows go in their order, since a
-// thread owns every so many rows of the table.
+// Adds each row to table[place(i)] with a sign. Rows go in their order, since a thread owns every so many rows
+// of the table.
 template <class Place>
 void scatter(Request& request, Tensor table, Tensor rows, i64 sign, Place place) {
   const double cost = 3.0 * kMoveCost * rows.size(0) * rows.size(1);
@@ -38,8 +38,7 @@ void scatter(Request& request, Tensor table, Tensor rows, i64 sign, Place place)
   request.share_parts(parts, cost, [&](i64 part) {
     for (i64 i = 0; i < rows.size(0); ++i) {
       if (parts > 1 && place(i) / 4 % parts != part) continue;
-      if (sign) add_row(table.row(place(i)), rows.row(i), sign, rows.size(1));
-      else __builtin_memmove(table.row(place(i)), rows.row(i), rows.size(1) * kItem);
+      add_row(table.row(place(i)), rows.row(i), sign, rows.size(1));
     }
   });
 }
@@ -58,14 +57,6 @@ inline void full(Request& request) {
     for_vectors(
         range.size, MKLRNN_BODY { store(to + j, number, lanes); });
   });
-}
-
-// (table, rows, indices) -> the table with the rows added or set.
-inline void increment_rows(Request& request, const RowsOptions& options) {
-  const Tensor table = request.reals(0, 2);
-  const Increments added(request, 1, table.size(0), table.size(1));
-  scatter(request, table_to_change(request, options.in_place), added.rows, options.sign,
-          [&](i64 i) { return added.place(i); });
 }
 
 // (length, width, rows, indices, rows, indices, ...) -> (the sum for each place, the places), in the order

@@ -38,6 +38,22 @@ struct Axis {
   i64 strides[kMaxArrays];  // in bytes
 };
 
+// to[i * times + j] = from[i], for a vector of numbers or more.
+inline void repeat_each(real* to, const real* from, i64 count, i64 times) {
+  for (i64 k = 0; k < times; ++k) {
+    const Mask sources = convert<Item<Mask>>(counting_from<Vec>(k * kLanes) / real(times));
+    for (i64 i = 0; i < count; i += kLanes) {
+      const i64 first = min(i, count - kLanes);
+      const Vec numbers = load(from + first);
+#if defined(__clang__)
+      for (int lane = 0; lane < kLanes; ++lane) to[first * times + k * kLanes + lane] = numbers[sources[lane]];
+#else
+      store(to + first * times + k * kLanes, __builtin_shuffle(numbers, sources));
+#endif
+    }
+  }
+}
+
 // Part of an array, of two axes.
 struct BlockView {
   char* data;
@@ -56,6 +72,8 @@ struct BlockView {
         for_vectors(
             n, MKLRNN_BODY { store(to + j, load(from + j, lanes)); });
       }
+    else if (type == kReal && row_stride == kItem && !stride && n < kLanes && rows >= kLanes)
+      repeat_each(to, row(0), rows, n);
     else if (type == kReal && row_stride == kItem && stride)
       transpose(to, n, n, rows, [&](i64 j) { return reinterpret_cast<const real*>(data + j * stride); });
     else
