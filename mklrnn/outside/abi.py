@@ -53,7 +53,7 @@ class DrawOptions(Options):
 
 
 class ProductOptions(Options):
-    _fields_ = integers("x y z alpha beta x_axes y_axes out_axes in_place")
+    _fields_ = integers("x y z alpha beta x_axes y_axes out_axes in_place keeps_order")
 
 
 class MapOptions(Options):

@@ -27,8 +27,8 @@ class NativeProduct(Native):
     def options(self, node: gof.Apply) -> ProductOptions:
         places = dict.fromkeys(["z", "alpha", "beta"], ABSENT) | {x: i for i, x in enumerate(self.arguments)}
         x_axes, y_axes, out_axes = self.axes(node)
-        in_place = hasattr(self, "destroy_map")
-        return ProductOptions(**places, x_axes=x_axes, y_axes=y_axes, out_axes=out_axes, in_place=in_place)
+        flags = {"in_place": hasattr(self, "destroy_map"), "keeps_order": isinstance(self, blas.Ger)}
+        return ProductOptions(**places, **flags, x_axes=x_axes, y_axes=y_axes, out_axes=out_axes)
 
 
 class NativeDot22(NativeProduct, blas.Dot22):

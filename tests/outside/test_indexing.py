@@ -70,7 +70,8 @@ def test_one_index_adds_to_a_table_of_any_rank(dtype, shape):
 
 
 @pytest.mark.parametrize(
-    ("rows", "columns", "count"), [([0, 3], [0, 1], 2), ([0, 1], [1, -3], 2), ([0, 1, 2], [0, 1], 2), ([0], [1], 3)]
+    ("rows", "columns", "count"),
+    [([0, 3], [0, 1], 2), ([0, 1], [1, -3], 2), ([0, 1, 2], [0, 1], 2), ([0], [1], 3)],
 )
 def test_a_bad_index_raises_stocks_error_and_changes_nothing(rows, columns, count):
     table, y, i, j = theano.shared(np.ones((3, 2))), T.dvector(), T.lvector(), T.lvector()

@@ -7,7 +7,7 @@ import pytest
 import theano
 import theano.tensor as T
 from numpy.testing import assert_allclose, assert_array_equal
-from outside_support import LAYOUTS, STOCK, Pair, assert_same, ours, random, slow
+from outside_support import LAYOUTS, STOCK, Pair, assert_same, channels_last, ours, random, slow
 
 SHAPES = [(1, 1, 1), (2, 3, 5), (70, 2, 3), (3, 50, 47), (2, 9, 4100), (5, 700, 1), (0, 3, 2), (3, 2, 0)]
 LARGE = (11, 150, 401)
@@ -91,6 +91,17 @@ def test_plain_sums_and_maxima(dtype):
             assert_array_equal(actual, wanted.astype(dtype), strict=True)
     with pytest.raises(ValueError, match="zero-size"):
         function(random(2, 0, 3))
+
+
+@pytest.mark.parametrize(
+    "shape", [(1, 5, 1000), (9, 3, 129), (40, 37, 300), (3, 70, 4), (2, 50, 13), (3, 5, 64)]
+)
+def test_short_rows_and_arrays_that_lie_across_each_other(dtype, shape):
+    x, y = T.tensor3(), T.tensor3()
+    below = x - y.max(2, keepdims=True)
+    pair = Pair([x, y], [x + y, below, *((x * y + n).sum(axes) for n, axes in enumerate([0, 1, 2, (0, 2)]))])
+    a, b = random(*shape), random(*shape)[::-1]
+    pair.check(a, b, slack=5, layouts=(np.copy, np.asfortranarray, channels_last, LAYOUTS[3]))
 
 
 def test_a_view_that_repeats_its_numbers(dtype):

@@ -166,6 +166,7 @@ def update(x, weights):
         T.nnet.logsoftmax(h * h) * rows,
         T.tanh(T.batched_dot(x, T.tanh(x * b).dimshuffle(0, 2, 1))),
         T.sqr(rows.dot(v)).max(),
+        T.sqr(h[T.arange(words.size), words]),
     ]
     cost, mean, square = sum(term.sum() for term in terms), weights(3, 3), weights(3, 3)
     gradients = dict(zip(params, T.grad(cost, params), strict=True))

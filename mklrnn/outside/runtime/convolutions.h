@@ -4,6 +4,7 @@
 
 #include "convolution/convolution.h"
 #include "image_arrays.h"
+#include "planar.h"
 
 namespace mklrnn {
 
@@ -50,8 +51,6 @@ class ConvolutionCall {
     return y;
   }
 
-  // Few channels would leave most of a vector empty for the next Op.
-  Images new_images(const Images& sizes) { return output(sizes, options_.is_private && sizes.channels >= 4); }
   Images new_filters(const Images& sizes) { return output(sizes, false); }
 
   // For a convolution of the gradient, in which the kernel and the result have changed places.
@@ -62,24 +61,44 @@ class ConvolutionCall {
     }
   }
 
-  // Writes y, or if `backwards` x.
-  void convolve(const Images& x, const Images& y, const Images& weights, bool backwards) {
-    const Images matrix = start(x, y, weights);
+  // Makes y, or if `kBackwards` x, of which only the sizes are given.
+  template <bool kBackwards>
+  void convolve(const Images& x, const Images& y, const Images& weights) {
+    c_.x = x;
+    c_.y = y;
+    Images& result = kBackwards ? c_.x : c_.y;
+    // Few channels would leave most of a vector empty for the next Op.
+    const bool channels_last = options_.is_private && result.channels >= 4;
+    const bool in_planes =
+        kBackwards ? suits_planes(c_, Unknown::x) : !channels_last && suits_planes(c_, Unknown::y);
+    result = output(result, channels_last && !in_planes);
+    const Images matrix = as_matrix(weights, in_planes);
     if (matrix.data != weights.data) copy_images(matrix, weights);
+    if (in_planes) {
+      if constexpr (kBackwards) return PlanarConvolution(c_).convolve_to_images(request_, matrix.data);
+      else return PlanarConvolution(c_).convolve(request_, matrix.data);
+    }
     RoutineWorkers workers(request_.host, c_.cost());
     Tools tools = workers.tools();
     Filters filters(c_.pixels() > 2 * kMinPatches);
-    filters.prepare(c_, *tools.engine, first_number(matrix), backwards);
-    if (backwards) convolve_to_images(c_, filters, tools);
+    filters.prepare(c_, *tools.engine, first_number(matrix), kBackwards);
+    if constexpr (kBackwards) convolve_to_images(c_, filters, tools);
     else mklrnn::convolve(c_, filters, tools);
   }
 
   void convolve_to_filters(const Images& x, const Images& y, const Images& gradient) {
-    const Images matrix = start(x, y, gradient);
-    matrix.clear();
-    RoutineWorkers workers(request_.host, c_.cost());
-    Tools tools = workers.tools();
-    mklrnn::convolve_to_filters(c_, matrix.data, tools);
+    c_.x = x;
+    c_.y = y;
+    const bool in_planes = suits_planes(c_, Unknown::filters);
+    const Images matrix = as_matrix(gradient, in_planes);
+    if (in_planes) {
+      PlanarConvolution(c_).convolve_to_filters(request_, matrix.data);
+    } else {
+      matrix.clear();
+      RoutineWorkers workers(request_.host, c_.cost());
+      Tools tools = workers.tools();
+      mklrnn::convolve_to_filters(c_, matrix.data, tools);
+    }
     if (matrix.data != gradient.data) copy_images(gradient, matrix);
   }
 
@@ -96,19 +115,17 @@ class ConvolutionCall {
     return images_of(image_output(request_, 2 + axes_, shape, axes_, channels_last), axes_);
   }
 
-  // Returns the filters as the matrix that the convolution works with: where they lie, or else a temporary.
-  Images start(const Images& x, const Images& y, const Images& filters) {
-    c_.x = x;
-    c_.y = y;
-    if (filters.has_no_gaps(false)) return filters;
+  // The filters as the matrix that the convolution works with: where they lie, or else a temporary.
+  Images as_matrix(const Images& filters, bool in_planes) {
+    if (filters.has_no_gaps(in_planes)) return filters;
     // It takes about twice as long to put a patch in the order of the filters as a filter in that of a patch.
-    if (c_.has_narrow_groups() || 2 * c_.pixels() < c_.group_filters()) {
+    if (!in_planes && (c_.has_narrow_groups() || 2 * c_.pixels() < c_.group_filters())) {
       if (filters.has_no_gaps(true)) c_.order = TermOrder::taps_last;
       else if (filters.flipped().has_no_gaps(true)) c_.order = TermOrder::taps_reversed;
     }
     if (c_.order != TermOrder::channels_last) return filters;
     const Extent size = filters.volume();
-    return filters.laid_out(request_.temporary(1, &size).reals(), false);
+    return filters.laid_out(request_.temporary(1, &size).reals(), in_planes);
   }
 
   const real* first_number(const Images& matrix) const {
@@ -125,7 +142,7 @@ class ConvolutionCall {
 inline void correlate(Request& request, const ConvolutionOptions& options) {
   ConvolutionCall call(request, options);
   const Images x = call.input(0), filters = call.input(1);
-  call.convolve(x, call.new_images(call.result_sizes(x, filters)), filters, false);
+  call.convolve<false>(x, call.result_sizes(x, filters), filters);
 }
 
 // (filters, gradient for the result, sizes of an image) -> the gradient for the images
@@ -134,7 +151,7 @@ inline void correlate_to_images(Request& request, const ConvolutionOptions& opti
   const Images filters = call.input(0), y = call.input(1);
   const Images x = call.stated_sizes(y.count, filters.channels * options.groups);
   require(y.has_sizes_of(call.result_sizes(x, filters)));
-  call.convolve(call.new_images(x), y, filters, true);
+  call.convolve<true>(x, y, filters);
 }
 
 // (images, gradient for the result, sizes of the kernel) -> the gradient for the filters
@@ -166,7 +183,7 @@ inline void convolve_flipped(Request& request, const ConvolutionOptions& options
   // ConvOp skips the padding, where we multiply its zeros.
   require(options.axes[0].before != kFull || is_finite(request, request.input(1)));
   const Images y = call.result_sizes(x, filters);
-  if (!options.is_for_filters) return call.convolve(x, call.new_images(y), filters, false);
+  if (!options.is_for_filters) return call.convolve<false>(x, y, filters);
   // Its kernels are whole images, so its patches would be many times their size.
   call.exchange_kernel(y);
   call.convolve_to_filters(x.exchanged(), filters.exchanged(), call.new_filters(y).exchanged());

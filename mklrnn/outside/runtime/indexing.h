@@ -63,8 +63,9 @@ class Selection {
         }
         for (i64 i = 0; i < size; ++i, given += step) {
           real* const picked = in_table + places[i];
-          if (parts > 1 && reinterpret_cast<i64>(kWritesTable ? picked : given) / 4096 % parts != part) continue;
-          if (apart == 1 && values_apart == 1 && width >= kLanes / 2)
+          if (parts > 1 && reinterpret_cast<i64>(kWritesTable ? picked : given) / 4096 % parts != part)
+            continue;
+          if (apart == 1 && values_apart == 1 && !is_short_row(width))
             for_vectors(
                 width, MKLRNN_BODY { move(picked + j, given + j, lanes); });
           else
@@ -123,7 +124,8 @@ class Selection {
         follow(kIndices + n, indices_[n], first_index_axis_ + index_rank_);
         table_strides_[n++] = table.stride(axis) / kItem;
       }
-    for_whole_axes(table, [&](int own, int axis) { loops_[own].strides[kTable] = table.stride(axis) / kItem; });
+    for_whole_axes(table,
+                   [&](int own, int axis) { loops_[own].strides[kTable] = table.stride(axis) / kItem; });
     for (int axis = 0; axis < rank; ++axis) {
       Loop loop = loops_[axis];
       if (shape[axis] == 1) continue;
@@ -189,15 +191,17 @@ class Selection {
 inline void read_at(Request& request, const IndexOptions& options) {
   const Tensor table = request.input(0);
   Selection selection(request, options, table, 1);
-  selection.visit<false>(table, request.output(0, selection.rank, selection.shape, false),
-                         [](real* picked, real* value, auto lanes) { store(value, load(picked, lanes), lanes); });
+  selection.visit<false>(
+      table, request.output(0, selection.rank, selection.shape, false),
+      [](real* picked, real* value, auto lanes) { store(value, load(picked, lanes), lanes); });
 }
 
 // The first input as the output: itself if that is allowed, else a copy.
 inline Tensor table_to_write(Request& request, const IndexOptions& options) {
   const Tensor table = request.input(0);
   const bool keeps_order = options.keeps_order && !table.in_c_order;
-  if (options.in_place && table.can_write() && (table.in_c_order || keeps_order)) return request.output(0, table);
+  if (options.in_place && table.can_write() && (table.in_c_order || keeps_order))
+    return request.output(0, table);
   int reversed[kMaxAxes];
   for (int axis = 0; axis < table.rank(); ++axis) reversed[axis] = table.rank() - 1 - axis;
   const int* const order = keeps_order && table.in_fortran_order ? reversed : nullptr;
@@ -206,7 +210,8 @@ inline Tensor table_to_write(Request& request, const IndexOptions& options) {
   return copy;
 }
 
-// (table, values, indices...) -> the table with the values added, or set. Of those at one place the last stays.
+// (table, values, indices...) -> the table with the values added, or set. Of those at one place the last
+// stays.
 inline void write_at(Request& request, const IndexOptions& options) {
   const Tensor values = request.input(1);
   Selection selection(request, options, request.input(0), 2);

@@ -64,7 +64,7 @@ void reduce_in_pieces(Request& request, const Tiling& tiling, double cost) {
   for (i64 kept = 0; kept < kept_blocks; ++kept) {
     double* const results = partials + kept * size;
     for (i64 piece = 1; piece < tiling.pieces; ++piece)
-      Reducer<kHow>::take_columns(results, results + piece * kept_blocks * size, 1, size);
+      Reducer<kHow>::take_columns(results, results + piece * kept_blocks * size, 1, size, size);
     cursor.go_to(kept);
     cursor.target().scatter(results);
   }

@@ -43,6 +43,7 @@ struct ProductOptions {
   i64 x, y, z, alpha, beta;      // the numbers of these inputs
   i64 x_axes, y_axes, out_axes;  // MatrixAxes
   i64 in_place;                  // whether z may be overwritten
+  i64 keeps_order;               // whether the result is in Fortran order if z is
 };
 
 // A set of axes has a bit for each.

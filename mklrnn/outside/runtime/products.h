@@ -2,9 +2,9 @@
 #pragma once
 
 #include "engines/deep.h"
-#include "engines/dense.h"
 #include "functions.h"
 #include "request.h"
+#include "thin.h"
 
 namespace mklrnn {
 
@@ -19,19 +19,27 @@ inline MatrixBatch batch_of(Tensor x, i64 axes) {
   return {x.reals(), sizes[0], sizes[1], sizes[2], strides[0], strides[1], strides[2]};
 }
 
+// to = factor * from, for single matrices of which `to` lies by rows.
+inline void copy_scaled(const MatrixBatch to, const MatrixBatch from, real factor) {
+  if (from.column_stride == 1 && !is_short_row(to.columns)) {
+    for (i64 i = 0; i < to.rows; ++i) scale_row(to.at(0, i, 0), from.at(0, i, 0), factor, to.columns);
+    return;
+  }
+  // In strips whose lines stay in the cache.
+  constexpr i64 kSide = 128;
+  const bool is_tall = to.rows > to.columns && to.columns < kLine;
+  const MatrixBatch a = is_tall ? to.transposed() : to, b = is_tall ? from.transposed() : from;
+  for (i64 first = 0; first < a.columns; first += kSide)
+    for (i64 i = 0, stop = min(first + kSide, a.columns); i < a.rows; ++i)
+      for (i64 j = first; j < stop; ++j) *a.at(0, i, j) = *b.at(0, i, j) * factor;
+}
+
 // A copy without gaps that lies by rows.
 inline MatrixBatch copy_by_rows(Request& request, const MatrixBatch& x) {
-  constexpr i64 kWidth = 256;  // so that the lines of a transposed matrix stay in the cache
   const Extent shape[] = {x.count, x.rows, x.columns};
   const MatrixBatch copy = batch_of(request.temporary(3, shape), kBatch | kRows | kColumns);
-  for (i64 matrix = 0; matrix < x.count; ++matrix)
-    for (i64 first = 0; first < x.columns; first += kWidth)
-      for (i64 i = 0, width = min(kWidth, x.columns - first); i < x.rows; ++i) {
-        real *const to = copy.at(matrix, i, first), *const from = x.at(matrix, i, first);
-        if (x.column_stride == 1) scale_row(to, from, 1, width);
-        else
-          for (i64 j = 0; j < width; ++j) to[j] = from[j * x.column_stride];
-      }
+  const Range rows = {0, x.rows}, columns = {0, x.columns};
+  for (i64 n = 0; n < x.count; ++n) copy_scaled(copy.block(n, rows, columns), x.block(n, rows, columns), 1);
   return copy;
 }
 
@@ -52,39 +60,11 @@ inline bool try_to_scale(Request& request, MatrixBatch& x, real factor) {
   return true;
 }
 
-// As `multiply_block`, where y lies by rows, and has too few of them, or too short ones, to repay packing.
-// The `kHeight` rows from `first` on go at once.
-template <int kHeight = 8>
-void multiply_thin(const MatrixBatch& out, const MatrixBatch& x, const MatrixBatch& y, bool accumulate,
-                   i64 first = 0) {
-  const i64 depth = y.rows, down = x.row_stride, along = x.column_stride, next = y.row_stride,
-            apart = out.row_stride;
-  const real* const right = y.data;
-  for (; first + kHeight <= out.rows; first += kHeight) {
-    const real* const left = x.at(0, first, 0);
-    real* const to = out.at(0, first, 0);
-    for_vectors(
-        out.columns, MKLRNN_BODY {
-          Vec sums[kHeight] = {};
-          for (i64 k = 0; k < depth; ++k) {
-            const Vec row = load(right + k * next + j, lanes);
-            MKLRNN_UNROLL
-            for (int i = 0; i < kHeight; ++i) sums[i] += left[i * down + k * along] * row;
-          }
-          MKLRNN_UNROLL
-          for (int i = 0; i < kHeight; ++i) sums[i] += accumulate ? load(to + i * apart + j, lanes) : Vec{};
-          MKLRNN_UNROLL
-          for (int i = 0; i < kHeight; ++i) store(to + i * apart + j, sums[i], lanes);
-        });
-  }
-  if constexpr (kHeight > 1)
-    if (first < out.rows) multiply_thin<kHeight / 2>(out, x, y, accumulate, first);
-}
-
-// Products of single matrices: on `engine`, or by `multiply_thin` if that is null.
+// Products of single matrices: on `engine`, or if that is null by those of thin.h.
 struct Multiplier {
   Host& host;
   const Engine* engine;
+  bool by_dots;
 
   // out (+)= x y
   void multiply(const MatrixBatch& out, const MatrixBatch& x, const MatrixBatch& y, bool accumulate) const {
@@ -114,6 +94,7 @@ struct Multiplier {
   // For a thin product, few terms keep the sums accurate, and the lines of a transposed x in the cache. An
   // engine takes as many as let us hear Ctrl-C.
   i64 terms_at_once(const MatrixBatch& out, const MatrixBatch& x) const {
+    if (by_dots) return 256 * kLanes;
     if (!engine) return x.by_rows() ? 256 : 32;
     return round_up(1 + 16 * kLongestPart / out.volume(), 256);
   }
@@ -126,6 +107,11 @@ struct Multiplier {
       const Range own = {terms.first + done, min(step, terms.size - done)};
       const MatrixBatch left = x.block(0, {0, x.rows}, own), right = y.block(0, own, {0, y.columns});
       if (engine) multiply_block(*engine, out, left, right, accumulate || done);
+      else if (by_dots)
+        multiply_dots(left, right, [=, adds = accumulate || done](i64 i, i64 j, real sum) {
+          real& to = *out.at(0, i, j);
+          to = adds ? to + sum : sum;
+        });
       else multiply_thin(out, left, right, accumulate || done);
       if (host.stop_after(out.volume() * own.size)) return false;
     }
@@ -150,10 +136,11 @@ class ProductCall {
     if (!out_.volume()) return;
     // The engine writes rows, and a long one is better than many of one number.
     if (!out_.by_rows() || (out_.columns == 1 && out_.rows > 1)) transpose_all();
-    const bool is_thin =
-        y_.rows <= 4 || (y_.columns <= kLanes && (x_.rows >= 4 || y_.rows * y_.columns <= 64));
-    prepare_operands(is_thin);
-    const Multiplier multiplier = {request_.host, is_thin ? nullptr : &request_.host.engine(is_large())};
+    if (!x_.by_rows() && (!x_.by_columns() || x_.rows == 1)) x_ = copy_by_rows(request_, x_);
+    const bool by_dots = suits_dots(), is_thin = by_dots || suits_thin();
+    prepare_operands(is_thin, by_dots);
+    const Multiplier multiplier = {request_.host, is_thin ? nullptr : &request_.host.engine(is_large()),
+                                   by_dots};
     const double column_cost = max(out_.rows, kMoveCost) * double(y_.rows) + out_.rows * kMoveCost;
     const double cost = column_cost * out_.count * out_.columns;
     const Blocks blocks(out_, request_.threads(cost), is_thin ? kLine : multiplier.engine->column_unit);
@@ -174,17 +161,19 @@ class ProductCall {
     if (options.out_axes & kBatch) shape[rank++] = x_.count;
     if (options.out_axes & kRows) shape[rank++] = x_.rows;
     if (options.out_axes & kColumns) shape[rank++] = y_.columns;
+    static constexpr int kFortran[] = {1, 0};
+    const int* order = nullptr;
     Tensor start = {};
     if (options.z != kAbsent) {
       start = input(options.z, options.out_axes);
       require(start.has_shape(shape));
       const MatrixBatch z = batch_of(start, options.out_axes);
-      const bool lies_like_new = z.columns == 1 ? z.by_columns() : z.by_rows();
+      if (options.keeps_order && start.in_fortran_order && !start.in_c_order) order = kFortran;
+      const bool lies_like_new = z.columns == 1 || order ? z.by_columns() : z.by_rows();
       in_place_ = options.in_place && start.can_write() && (lies_like_new || z.by_columns());
-      if (!in_place_ && !lies_like_new && beta_ != 0) start = request_.copy(start);
     }
-    const Tensor result =
-        in_place_ ? request_.output(0, start) : request_.output(0, rank, shape, options.in_place);
+    const Tensor result = in_place_ ? request_.output(0, start)
+                                    : request_.output(0, rank, shape, options.in_place, kReal, order);
     out_ = batch_of(result, options.out_axes);
     z_ = beta_ != 0 ? batch_of(start, options.out_axes) : out_;
   }
@@ -194,13 +183,26 @@ class ProductCall {
     for (MatrixBatch* const array : {&x_, &y_, &z_, &out_}) *array = array->transposed();
   }
 
-  void prepare_operands(bool is_thin) {
-    if (!x_.by_rows() && !x_.by_columns()) x_ = copy_by_rows(request_, x_);
+  // With so few columns, the lanes are best laid along the terms.
+  bool suits_dots() const {
+    if (!x_.by_rows() || y_.rows < kLanes / 2) return false;
+    if (y_.columns == 1 || (y_.by_columns() && x_.rows <= 4 && y_.rows * y_.columns <= 4096)) return true;
+    return y_.columns <= kLanes / 4 && y_.rows >= 8 * y_.columns && (y_.by_columns() || x_.rows >= 8);
+  }
+
+  bool suits_thin() const {
+    if (y_.rows <= 4 || (y_.rows < kLanes / 2 && x_.rows <= 8)) return true;
+    return y_.columns <= kLanes && (x_.rows >= 4 || y_.rows * y_.columns <= 64);
+  }
+
+  void prepare_operands(bool is_thin, bool by_dots) {
+    if (by_dots && !y_.by_columns()) y_ = copy_by_rows(request_, y_.transposed()).transposed();
     if (!y_.by_rows() && !y_.by_columns()) y_ = copy_by_rows(request_, y_);
     MatrixBatch& smaller = x_.volume() < y_.volume() ? x_ : y_;
     // The engine can then add to the result.
-    if (alpha_ != 1 && beta_ != 0 && try_to_scale(request_, smaller, alpha_)) alpha_ = 1;
-    if (is_thin && !y_.by_rows()) y_ = copy_by_rows(request_, y_);
+    const bool repays = !by_dots && out_.volume() > smaller.volume() + 64;
+    if (alpha_ != 1 && beta_ != 0 && repays && try_to_scale(request_, smaller, alpha_)) alpha_ = 1;
+    if (is_thin && !by_dots && !y_.by_rows()) y_ = copy_by_rows(request_, y_);
     if (!x_.by_rows() && !y_.by_rows()) smaller = copy_by_rows(request_, smaller);
   }
 
@@ -214,15 +216,12 @@ class ProductCall {
     const Range all = {0, y_.rows};
     const MatrixBatch out = out_.block(matrix, rows, columns);
     const MatrixBatch x = x_.block(matrix, rows, all), y = y_.block(matrix, all, columns);
-    const auto set_scaled = [&](const MatrixBatch& from, real factor) {
-      for (i64 i = 0; i < out.rows; ++i) scale_row(out.at(0, i, 0), from.at(0, i, 0), factor, out.columns);
-    };
     if (beta_ == 0) {
       multiplier.multiply(out, x, y, false);
-      if (alpha_ != 1) set_scaled(out, alpha_);
+      if (alpha_ != 1) copy_scaled(out, out, alpha_);
       return;
     }
-    if (!in_place_ || beta_ != 1) set_scaled(z_.block(matrix, rows, columns), beta_);
+    if (!in_place_ || beta_ != 1) copy_scaled(out, z_.block(matrix, rows, columns), beta_);
     if (alpha_ == 1) multiplier.multiply(out, x, y, true);
     else multiplier.add_scaled(out, alpha_, x, y);
   }

@@ -179,14 +179,19 @@ MKLRNN_INLINE void fill_items(T* items, i64 count, Value value) {
   for (i64 i = 0; i < count; ++i) items[i] = value;
 }
 
+// A partial vector has to wait for the store of the row before it, which it overlaps.
+constexpr bool is_short_row(i64 width) { return width < kLanes / 2; }
+
 inline void add_row(real* to, const real* from, real factor, i64 width) {
-  for_vectors(
-      width, MKLRNN_BODY { store(to + j, load(to + j, lanes) + factor * load(from + j, lanes), lanes); });
+  if (is_short_row(width))
+    for (i64 j = 0; j < width; ++j) to[j] += factor * from[j];
+  else
+    for_vectors(
+        width, MKLRNN_BODY { store(to + j, load(to + j, lanes) + factor * load(from + j, lanes), lanes); });
 }
 
 inline void scale_row(real* to, const real* from, real factor, i64 width) {
-  // A partial vector has to wait for the store of the row before it, which it overlaps.
-  if (width < kLanes / 2)
+  if (is_short_row(width))
     for (i64 j = 0; j < width; ++j) to[j] = from[j] * factor;
   else
     for_vectors(

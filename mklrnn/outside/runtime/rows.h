@@ -29,8 +29,8 @@ inline Tensor table_to_change(Request& request, bool in_place) {
   return copy;
 }
 
-// Adds each row to table[place(i)] with a sign. Rows go in their order, since a thread owns every so many rows
-// of the table.
+// Adds each row to table[place(i)] with a sign. Rows go in their order, since a thread owns every so many
+// rows of the table.
 template <class Place>
 void scatter(Request& request, Tensor table, Tensor rows, i64 sign, Place place) {
   const double cost = 3.0 * kMoveCost * rows.size(0) * rows.size(1);

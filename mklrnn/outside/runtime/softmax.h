@@ -166,16 +166,30 @@ inline void softmax(Request& request, const SoftmaxOptions& options) {
 
 // (the gradient of the softmax, the softmax)
 inline void softmax_gradient(Request& request, const SoftmaxOptions& options) {
-  const Tensor dy = request.rows(0, 2), y = request.rows(1, 2);
+  Tensor dy = request.reals(0, 2), y = request.reals(1, 2);
   require(dy.has_shape(y.shape()));
+  const i64 width = y.size(1);
+  const bool in_vectors = dy.has_rows() && y.has_rows() ? !is_short_row(width) : width > 2 * kLanes;
+  if (in_vectors) {
+    dy = request.rows(0, 2);
+    y = request.rows(1, 2);
+  }
   const Tensor out = rows_like(request, 0, options.overwritten == 0 ? dy : y, options);
+  const i64 dy_step = dy.stride(1) / kItem, y_step = y.stride(1) / kItem;
+  if (!in_vectors)
+    return for_rows(request, y, kMoveCost, [=](i64 i) {
+      const real *const a = dy.row(i), *const b = y.row(i);
+      real mean = 0, *const row = out.row(i);
+      for (i64 j = 0; j < width; ++j) mean += a[j * dy_step] * b[j * y_step];
+      for (i64 j = 0; j < width; ++j) row[j] = a[j * dy_step] * b[j * y_step] - mean * b[j * y_step];
+    });
   for_rows(request, y, 3 * kMoveCost, [&](i64 i) {
     const real *const a = dy.row(i), *const b = y.row(i);
     real* const row = out.row(i);
     const real mean = sum_terms(
-        y.size(1), MKLRNN_BODY { return load(a + j, lanes) * load(b + j, lanes); });
+        width, MKLRNN_BODY { return load(a + j, lanes) * load(b + j, lanes); });
     for_vectors(
-        y.size(1), MKLRNN_BODY {
+        width, MKLRNN_BODY {
           store(row + j, load(a + j, lanes) * load(b + j, lanes) - mean * load(b + j, lanes), lanes);
         });
   });

@@ -46,7 +46,8 @@ inline void repeat_each(real* to, const real* from, i64 count, i64 times) {
       const i64 first = min(i, count - kLanes);
       const Vec numbers = load(from + first);
 #if defined(__clang__)
-      for (int lane = 0; lane < kLanes; ++lane) to[first * times + k * kLanes + lane] = numbers[sources[lane]];
+      for (int lane = 0; lane < kLanes; ++lane)
+        to[first * times + k * kLanes + lane] = numbers[sources[lane]];
 #else
       store(to + first * times + k * kLanes, __builtin_shuffle(numbers, sources));
 #endif
@@ -64,9 +65,19 @@ struct BlockView {
   }
   real* row(i64 i) const { return reinterpret_cast<real*>(data + i * row_stride); }
 
+  // Whether it is best moved a column at a time, by body(its number, the place in a block without gaps).
+  bool is_narrow() const { return width < 6 && rows > width; }
+  template <class Body>
+  void for_columns(Body body) const {
+    const BlockView own = *this;
+    for (i64 j = 0; j < own.width; ++j)
+      for (i64 i = 0; i < own.rows; ++i)
+        body(*reals(own.data + i * own.row_stride + j * own.stride), i * own.width + j);
+  }
+
   void gather(real* to, int type) const {
     const i64 n = width;
-    if (type == kReal && stride == kItem)
+    if (type == kReal && stride == kItem && n > 1)
       for (i64 i = 0; i < rows; ++i, to += n) {
         const real* const from = row(i);
         for_vectors(
@@ -74,6 +85,7 @@ struct BlockView {
       }
     else if (type == kReal && row_stride == kItem && !stride && n < kLanes && rows >= kLanes)
       repeat_each(to, row(0), rows, n);
+    else if (type == kReal && is_narrow()) for_columns([=](const real& own, i64 place) { to[place] = own; });
     else if (type == kReal && row_stride == kItem && stride)
       transpose(to, n, n, rows, [&](i64 j) { return reinterpret_cast<const real*>(data + j * stride); });
     else
@@ -93,6 +105,7 @@ struct BlockView {
 
   template <class Number>
   void scatter(const Number* from) const {
+    if (is_narrow()) return for_columns([=](real& own, i64 place) { own = from[place]; });
     for (i64 i = 0; i < rows; ++i, from += width)
       if (stride == kItem) copy_items(row(i), from, width);
       else
@@ -200,17 +213,29 @@ class Tiling {
       fill_items(axes_[rank_].strides, array_count, 0);
     }
     const bool is_short = axes_[inner_].size * axes_[outer_].size < 64;
-    if (is_short) outer_ = longest_outer_axis();
+    const int crossing = axes_[inner_].size < kLine || axes_[inner_].is_reduced ? kAbsent : crossing_axis();
+    if (crossing != kAbsent) outer_ = crossing;
+    else if (is_short) outer_ = longest_outer_axis();
     const Axis &inner = axes_[inner_], &outer = axes_[outer_];
     width_ = inner.size;
-    if (width_ > kMapBlock) width_ = round_up(divide_up(width_, divide_up(width_, kMapBlock)), kLine);
-    rows_ = inner.size * outer.size <= kMapBlock ? outer.size : kMapBlock / width_;
+    const i64 widest = crossing == kAbsent ? kMapBlock : kMapBlock / kLine;
+    if (width_ > widest) width_ = round_up(divide_up(width_, divide_up(width_, widest)), kLine);
+    rows_ = width_ * outer.size <= kMapBlock ? outer.size : kMapBlock / width_;
 
     how_.reduces_rows = outer.is_reduced;
     how_.reduces_width = inner.is_reduced;
     if (inner.is_reduced) how_.as_one_row = outer.is_reduced && !inner.is_apart && !is_short;
     else how_.as_one_row = !outer.is_reduced;
-    how_.in_order = after_kept_axis_ || (inner.size < kDoubleLanes && !how_.as_one_row);
+    how_.in_order = after_kept_axis_;
+  }
+
+  // One along which an input lies that is transposed to the others. In a reduction no axis changes its place.
+  int crossing_axis() const {
+    for (int axis = outer_; axis >= (reduction == Reduction::none ? 0 : outer_); --axis)
+      for (int i = 0; i < input_count; ++i)
+        if (axes_[axis].strides[i] == kItem && axes_[inner_].strides[i] > kItem && axes_[axis].size >= kLine)
+          return axis;
+    return kAbsent;
   }
 
   // Of the reduced axes it can only be the last, or their terms would change places.
@@ -271,11 +296,18 @@ class BlockCursor {
     move(loop.axis, piece.first + turn * loop.step, piece.stop());
   }
 
-  // Runs the kernel on the block, and returns the values of the last array.
+  // Runs the kernel on the block, and returns the values that are to be reduced.
   const real* compute() {
     const Tiling& tiling = tiling_;
     const bool is_map = tiling.reduction == Reduction::none;
     real* values[kMaxArrays];
+    if (is_map && has_long_rows()) {
+      for (i64 row = 0; row < rows_; ++row) {
+        for (int i = 0; i < tiling.array_count; ++i) values[i] = view(i).row(row);
+        tiling.kernel(values, width_);
+      }
+      return nullptr;
+    }
     for (int i = 0; i < tiling.input_count; ++i) values[i] = input(i);
     if (!tiling.kernel) return values[0];
     for (int i = tiling.input_count; i < tiling.array_count; ++i)
@@ -297,7 +329,11 @@ class BlockCursor {
 
   template <Reduction kHow>
   void reduce(double* into) {
-    Reducer<kHow>::take(into, compute(), rows_, width_, tiling_.how_);
+    const BlockView own = view(0);
+    const bool reads_in_place = !tiling_.kernel && !tiling_.how_.as_one_row && own.stride == kItem &&
+                                own.row_stride >= width_ * kItem;
+    Reducer<kHow>::take(into, reads_in_place ? own.row(0) : compute(), rows_, width_,
+                        reads_in_place ? own.row_stride / kItem : width_, tiling_.how_);
   }
 
  private:
@@ -331,6 +367,18 @@ class BlockCursor {
   const Axis& outer() const { return tiling_.axes_[tiling_.outer_]; }
   real* buffer(int i) const { return buffers_ + i * kBuffer; }
   BlockView view(int i) const { return {corners_[i], rows_, width_, outer().strides[i], inner().strides[i]}; }
+
+  // Whether the kernel is best given one row after another, where they lie.
+  bool has_long_rows() const {
+    if (width_ < (width_ % kLanes ? 8 : 2) * kLanes) return false;
+    bool has_gaps = false;
+    for (int i = 0; i < tiling_.array_count; ++i) {
+      const MapArray& array = tiling_.arrays[i];
+      if (array.type != kReal || (inner().strides[i] != kItem && !array.is_single_number)) return false;
+      has_gaps = has_gaps || (outer().strides[i] && !view(i).is_flat());
+    }
+    return has_gaps;
+  }
 
   // The block of an input, as reals without gaps.
   real* input(int i) {
