@@ -6,7 +6,7 @@ import functools
 import itertools
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import theano
@@ -126,6 +126,9 @@ class Unfused(Versioned, gof.Op):
 
     def do_constant_folding(self, node: gof.Apply) -> bool:
         return False
+
+    def make_c_thunk(self, *arguments: Any) -> NoReturn:
+        raise NotImplementedError  # the C linker would fail on the params before it missed the code
 
     def get_params(self, node: gof.Apply) -> Callable[[], Any]:
         @functools.cache

@@ -25,6 +25,7 @@ from . import (
     rounding,
     rows,
     softmax,
+    steps,
 )
 
 
@@ -49,5 +50,6 @@ def register() -> None:
     add(convolutions.native_convolutions, 92)
     add(pooling.native_pooling, 92)
     add(layouts.keep_results_plain, 93)
+    add(steps.native_steps, 94)
     add(draws.native_draws, 99.5)  # Theano lets a draw overwrite its state at 99
     rounding.register()

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import theano
 import theano.tensor as T
-from general_forms import FORMS, Roll, random_form, scanned, values
+from general_forms import FORMS, Roll, Shapeless, random_form, scanned, values
 from rewrite_support import (
     assert_close,
     check,
@@ -22,9 +22,12 @@ from rewrite_support import (
 )
 from theano.gof.vm import VM_Linker
 from theano.ifelse import ifelse
+from theano.sandbox.rng_mrg import MRG_RandomStreams
 from theano.tensor import nlinalg, slinalg
+from theano.tensor.shared_randomstreams import RandomStreams
 
 import mklrnn
+from mklrnn.outside.native import Native
 
 
 @pytest.fixture(autouse=True)
@@ -262,3 +265,52 @@ def test_the_forms_within_an_inner_scan(reads_the_state, native):
         "float64",
         native=native,
     )
+
+
+def test_the_step_of_a_scan_that_is_left_runs_on_our_ops():
+    x, w = T.dtensor3("x"), T.dmatrix("w")
+    h = theano.scan(lambda x, h: Shapeless()(T.nnet.softmax(T.tanh(x + h.dot(w)))), x, x[0])[0]
+    outputs, rng = with_gradients([x, w], [h], []), np.random.RandomState(0)
+    ours = fused_function([x, w], outputs)
+    stock = theano.function([x, w], outputs, theano.Mode("vm", "fast_run").excluding("mklrnn"))
+    for function in (ours, stock):
+        steps = [scan.op.fn.maker.fgraph.apply_nodes for scan in scans_in(function)]
+        assert [any(isinstance(node.op, Native) for node in step) for step in steps] == [function is ours] * 2
+    for batch in (1, 5, 5):
+        arrays = rng.randn(6, batch, 3), rng.randn(3, 3)
+        assert_close(ours(*arrays), stock(*arrays), "float64")
+
+
+@pytest.mark.parametrize("streams", [MRG_RandomStreams, RandomStreams])
+def test_an_op_after_an_inner_scan_that_draws(streams):
+    x = T.dtensor3("x")
+
+    def compiled(op, compiler, **options):
+        stream = streams(1)
+
+        def outer(rows, h):
+            inner, updates = theano.scan(
+                lambda x, h: T.tanh(x + h) * stream.uniform((4,), dtype="float64"), rows, h
+            )
+            return op(inner[-1]), updates
+
+        h, updates = theano.scan(outer, x, x[0, 0])
+        return compiler([x], [h], updates=updates, **options)
+
+    fused, stock = compiled(Roll(1), fused_function, native=False), compiled(Roll(1), stock_function)
+    assert not scans_in(fused), mklrnn.explain(fused)
+    for rows in np.random.RandomState(0).randn(2, 3, 2, 4):
+        assert_close(fused(rows), stock(rows), "float64")
+    assert "Shapeless" in mklrnn.explain(compiled(Shapeless(), fused_function, native=False))[0].reason
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["solve", "ifelse", "an Op"])
+def test_a_frozen_step(name):
+    (rows, weights), x = values(np.random.RandomState(0), dtype="float32"), T.ftensor3("x")
+    w = theano.shared(weights)
+    h = theano.scan(lambda x, h: T.tanh(FORMS[name](x + h.dot(w), w)), x, x[0])[0]
+    frozen = mklrnn.freeze(theano.function([x], [h]))
+    assert not scans_in(frozen)
+    for function in (frozen, pickle.loads(pickle.dumps(frozen))):
+        assert_close(function(rows), stock_function([x], [h])(rows), "float32")

@@ -12,20 +12,20 @@ UNTIL_GRADIENT = Repair(
 )
 
 
-def inner_mode(mode: Any) -> Any:
+def inner_mode(mode: Any, op: Any = None) -> Any:
     import theano
 
     mode = theano.compile.get_mode(mode)
     has_tags = isinstance(mode.provided_optimizer, (str, theano.gof.Query))
-    return mode.excluding("mklrnn") if has_tags else mode
+    return mode.excluding(*getattr(op, "mklrnn_excluded", ["mklrnn"])) if has_tags else mode
 
 
 # An inner function does not inherit the mode of the outer one, which may have excluded our rewrites. So it
-# never gets them; where they are wanted, the outer function's rewrite has been through the step already.
+# gets them only if a rewrite of the outer function has told its Op which to exclude; see outside/steps.py.
 INNER_MODE = Repair(
     "inner-mode",
     edits={
-        "theano.scan_module.scan_op": {"mode=compilation_mode,": "mode=inner_mode(compilation_mode),"},
+        "theano.scan_module.scan_op": {"mode=compilation_mode,": "mode=inner_mode(compilation_mode, self),"},
         "theano.compile.builders": {
             "   **self.kwargs)": "   **{**self.kwargs, 'mode': inner_mode(self.kwargs.get('mode'))})"
         },

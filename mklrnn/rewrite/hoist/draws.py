@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import theano.tensor as T
-from theano import gof
+from theano import gof, scalar
 from theano.sandbox.rng_mrg import mrg_uniform
 from theano.tensor.raw_random import RandomFunction
 
@@ -29,8 +29,9 @@ def is_by_element(node: gof.Apply) -> bool:
     """Whether `draw` can stand for many of this draw."""
     if not isinstance(node.op, RandomFunction):
         return isinstance(node.op, (mrg_uniform, DrawAhead))
-    rank = node.outputs[1].ndim
-    return node.op.fn in BY_ELEMENT and (not rank or T.get_vector_length(node.inputs[1]) == rank)
+    size, rank = node.inputs[1], node.outputs[1].ndim
+    size = size.owner.inputs[0] if made_by(size, scalar.Cast) else size  # which would hide its length
+    return node.op.fn in BY_ELEMENT and (not rank or T.get_vector_length(size) == rank)
 
 
 def draw(
