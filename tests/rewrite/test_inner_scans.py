@@ -65,6 +65,28 @@ def no_state(words, n, U):
     return theano.map(lambda x: T.log(T.sqr(x.dot(U))).sum(), [words[:n]])[0].sum()
 
 
+def folded_axes(words, n, U):
+    pairs = T.stack([words, words * U[0]], 1)[:n]
+    return read(T.dot(pairs[::-1], U), U).sum(0) + T.tanh(pairs.reshape((-1, pairs.shape[2]))).sum(0)
+
+
+def looked_up(words, n, U):
+    rows = U[T.argmax(words, 1)[:n]]
+    h = read(T.tanh(rows.dot(U) + U[1]), U, U[0], go_backwards=True)
+    return h[-1] + h.mean(0)
+
+
+def projected_prefix(words, n, U):
+    rows = T.tile(U, (2, 1)) * T.arange(6)[:, None] / 4
+    backwards = read(rows[:n][::-1].dot(U) + U[0], U, words[0])[::-1]
+    return (backwards * read(rows[:n], U, words[1], go_backwards=True)).sum(0)
+
+
+def projected_batch(words, n, U):
+    rows = T.tile(U, (4, 1)).reshape((6, 2, U.shape[1])) * T.arange(6)[:, None, None] / 4
+    return read(T.dot(rows[:n][::-1], U) + U[0], U, words[:2]).sum(0)
+
+
 def arguments():
     rng = np.random.default_rng(0)
     inputs = [T.dtensor3("text"), T.lvector("lengths"), T.dmatrix("U")]
@@ -74,8 +96,18 @@ def arguments():
 @pytest.mark.parametrize(
     "sentence",
     [
-        *(ragged_last_state, counted_steps, own_context),
-        *slow(last_state, ragged_mean, both_ways, ragged_state, taps_and_clipping, no_state),
+        *(ragged_last_state, counted_steps, own_context, looked_up),
+        *slow(
+            last_state,
+            ragged_mean,
+            both_ways,
+            ragged_state,
+            taps_and_clipping,
+            no_state,
+            folded_axes,
+            projected_prefix,
+            projected_batch,
+        ),
     ],
 )
 def test_a_map_over_a_scan_is_a_batch(sentence):

@@ -1,10 +1,13 @@
 """A scan that reads the state of the scan around it is a loop within that one's cell."""
 
+import pickle
+
 import numpy as np
 import pytest
 import theano
 import theano.tensor as T
 from outside_support import slow
+from random_nests import random_nest
 from rewrite_support import assert_close, check, fused_function, scans_in, stock_function, with_gradients
 from theano.sandbox.rng_mrg import MRG_RandomStreams
 from theano.tensor.shared_randomstreams import RandomStreams
@@ -101,6 +104,42 @@ def test_an_inner_scan_on_the_outer_state(sentence):
     function = check(inputs, values, outputs, "float64")
     ranks = {s.node.rank for cell in cells_of(function) for s in cell.states}
     assert ranks == ({2} if sentence in (mixes_the_batch, solver) else {1}), "the batch was not found"
+
+
+@pytest.mark.parametrize("seed", [*range(2), *slow(*range(2, 40))])
+def test_random_nested_scans(seed):
+    inputs, values, outputs = random_nest(seed)
+    check(inputs, values, with_gradients(inputs, outputs, []), "float64", native=seed % 10 == 9)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("threads", [1, 3])
+def test_a_batch_that_threads_share(threads, monkeypatch):
+    """With several groups, chunks and shards, and inner steps that are not taken."""
+    monkeypatch.setenv("MKLRNN_NUM_THREADS", str(threads))
+    rng, (inputs, _) = np.random.default_rng(1), arguments()
+    text, first, U = (rng.normal(size=shape) / 8 for shape in [(5, WORDS, 130, 48), (130, 48), (48, 48)])
+    outputs = with_gradients(inputs, [over_sentences(ragged, inputs)[0]], [])
+    check(inputs, [text, np.array([7, 1, 4, 3, 6]), first, U], outputs, "float64")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("weights, tolerance", [(None, 1e-5), ("int8", 0.05)])
+def test_it_is_frozen_and_pickled(weights, tolerance):
+    rng, text = np.random.default_rng(2), T.ftensor4("text")
+    U = theano.shared(rng.normal(size=(128, 128)).astype("float32") / 16)
+    y, _ = theano.scan(lambda words, h: starts_from_the_state(words, 0, h, U), text, T.zeros_like(text[0, 0]))
+    value = rng.normal(size=(3, 5, 2, 128)).astype("float32")
+    frozen = pickle.loads(pickle.dumps(mklrnn.freeze(theano.function([text], y), weights=weights)))
+    assert not scans_in(frozen)
+    np.testing.assert_allclose(frozen(value), stock_function([text], [y])(value)[0], atol=tolerance)
+
+
+def test_an_inner_sequence_that_is_too_short_is_an_error():
+    inputs, values = arguments()
+    y, _ = over_sentences(lambda words, n, h, U: read(words, h, U, n_steps=WORDS + 1)[-1], inputs)
+    with pytest.raises(ValueError, match="shorter than its steps"):
+        fused_function(inputs, y, native=False)(*values)
 
 
 @pytest.mark.parametrize("stream", [MRG_RandomStreams, *slow(RandomStreams)])

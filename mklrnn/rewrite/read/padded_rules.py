@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -30,10 +30,14 @@ from .padded import Extent, Padded, agreeing, aligned, aligned_throughout, along
 
 @dataclass(frozen=True)
 class Known:
-    """Of the variables of a step so far: the value of each that was rebuilt, and those that vary."""
+    """Of the variables of a step so far: the value of each that was rebuilt, and those that vary.
+
+    `multiples` has, for the mask of an axis into which others were folded, the mask of the first of them.
+    """
 
     values: dict[Variable, Padded | None]
     varying: set[Variable]
+    multiples: dict[Variable, Variable] = field(default_factory=dict)
 
     def __getitem__(self, x: Variable) -> Padded:
         if (value := self.values.get(x, Padded(x))) is None:

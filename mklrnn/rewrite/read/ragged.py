@@ -17,6 +17,7 @@ from ..graphs import Variable, index_of, like, made_by, nodes_between, substitut
 from ..scan.inner import InnerScan
 from ..scan.step import Step
 from .padded import Extent, Padded, agreeing, aligned_throughout, no_mask_serves, prefix
+from .padded_reshapes import reshape
 from .padded_rules import RULES, Known
 
 
@@ -139,4 +140,4 @@ def _inner_scan(node: gof.Apply, args: list[Padded], known: Known) -> list[Padde
     return outputs if count is None else [*outputs, Padded(count)]
 
 
-_RULES = {**RULES, InnerScan: _inner_scan}
+_RULES = {**RULES, T.Reshape: reshape, InnerScan: _inner_scan}

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
 import theano.tensor as T
 from theano import gof
 
-from ...cell.ir.description import final
+from ...cell.ir import nodes
+from ...cell.ir.description import Cell, Output, final, per_token
+from ...cell.ir.nodes import Operand
 from ...cell.ir.sizes import BATCH
 from ...cell.passes.products import split_concatenations
 from ...cell.passes.sorts import select_ranks
@@ -19,10 +22,11 @@ from ..hoist.filters import join_filters
 from ..hoist.invariants import hoist_invariants
 from ..hoist.sequences import hoist_sequences
 from ..read.stable import stabilise
-from ..read.translate import read_step
+from ..read.translate import Reading, read_step
 from ..scan.inner import InnerScan
 from ..scan.step import Step
 from .replacement import as_variable, replace_step, run_cell
+from .tables import is_for_export
 
 
 def batch_inner_scans(step: Step) -> Step:
@@ -80,19 +84,22 @@ def _run(outer: Step, scan: gof.Apply) -> list[Variable]:
 
     arrays = {x: stacked[array] if x in own else shared(array) for x, array in step.arrays.items()}
     arrays |= {x: _exchanged(arrays[x]) for x in own if x in step.sequences}
-    steps = T.cast(shared(step.steps), "int64")
-    live = None if step.lengths is None else T.arange(steps)[:, None] < stacked[step.lengths][None, :]
+    steps, lengths = T.cast(shared(step.steps), "int64"), stacked.get(step.lengths)
     step = replace(step.with_arrays(arrays), steps=steps, batched=frozenset(own))
 
     reading = read_step(join_filters(stabilise(hoist_invariants(step))), guarded=False)
     reading.sizes.values[BATCH] = outer.steps
     cell = verify(split_concatenations(select_ranks(reading.cell), reading.sizes.equalities.same))
     lasts = [final(s.initial, s.node) for s in cell.states if s.initial]
-    results, _ = run_cell(
-        replace(cell, outputs=tuple(dict.fromkeys([*cell.outputs, *lasts]))), reading.arrays, reading, live
-    )
-
     written = dict(zip(reading.written, cell.outputs, strict=True))
+    cell = replace(cell, outputs=tuple(dict.fromkeys([*cell.outputs, *lasts])))
+    has_only_indices = not any(x.is_float for x in reading.arrays if "t" in x.axes)
+    if lengths is not None and has_only_indices and not is_for_export():
+        results = _run_packed(cell, reading, steps, lengths)
+    else:
+        live = None if lengths is None else T.arange(steps)[:, None] < lengths[None, :]
+        results, _ = run_cell(cell, reading.arrays, reading, live)
+
     histories = [
         as_variable(_exchanged(results[written[x]]), x, x.broadcastable, 2)
         for x in reading.sizes.step.results
@@ -101,3 +108,35 @@ def _run(outer: Step, scan: gof.Apply) -> list[Variable]:
         as_variable(results[out], x, reading.units[x], 1)
         for x, out in zip(reading.carried, lasts, strict=True)
     ]
+
+
+def _run_packed(cell: Cell, reading: Reading, steps: Variable, lengths: Variable) -> dict[Output, Variable]:
+    """With the sequences end to end, so that a long one costs the others nothing. A history that is read is
+    padded afterwards."""
+    lengths = T.cast(lengths, "int64")
+    starts = T.concatenate([[0], lengths.cumsum()])
+    rows = T.inc_subtensor(T.zeros((lengths.sum() + 1,), "int64")[starts[1:]], 1)[:-1].cumsum()
+    times = T.arange(lengths.sum()) - starts[rows]
+
+    def packed(x: Operand) -> Operand:
+        return per_token(x.name, x.row_shape, "starts", x.dtype) if "t" in x.axes else x
+
+    def tokens(x: Operand, array: Variable) -> Variable:
+        return array if "t" not in x.axes else array[times, rows] if "b" in x.axes else array[times]
+
+    def padded(x: Operand, array: Variable) -> Variable:
+        shape = [steps, lengths.shape[0], *(array.shape[axis] for axis in range(1, array.ndim))]
+        flat = T.unbroadcast(array.reshape([array.shape[0], math.prod(shape[2:])]), 0, 1)
+        zeros = T.unbroadcast(T.zeros([shape[0] * shape[1], flat.shape[1]], x.dtype), 0, 1)
+        return T.inc_subtensor(zeros[times * shape[1] + rows], flat).reshape(shape, len(shape))
+
+    new = cell.rebuilt(
+        lambda x, args: nodes.read(packed(x.detail), x.shape) if x.operand else x.with_args(args)
+    )
+    outputs = [replace(out, operand=packed(out.operand)) for out in new.outputs]
+    arrays = {packed(x): tokens(x, array) for x, array in reading.arrays.items()}
+    results, _ = run_cell(replace(new, outputs=tuple(outputs)), arrays, reading, starts, "starts")
+    return {
+        old: padded(old.operand, results[out]) if old.operand.per_token else results[out]
+        for old, out in zip(cell.outputs, outputs, strict=True)
+    }

@@ -11,7 +11,7 @@ import theano.tensor as T
 from theano import gof
 
 from ...cell.ir import nodes
-from ...cell.ir.description import Cell, Output, final, per_token, write
+from ...cell.ir.description import Cell, Output, Schedule, final, per_token, write
 from ...cell.ir.layout import Layout
 from ...cell.ir.loops import all_nodes
 from ...cell.ir.nodes import Operand
@@ -143,9 +143,13 @@ def as_variable(array: Variable, variable: Variable, units: Sequence[bool], firs
 
 
 def run_cell(
-    cell: Cell, arrays: Mapping[Operand, Variable], reading: Reading, live: Variable | None
+    cell: Cell,
+    arrays: Mapping[Operand, Variable],
+    reading: Reading,
+    live: Variable | None,
+    schedule: Schedule = "mask",
 ) -> tuple[dict[Output, Variable], bool]:
-    """The array of each output, and whether the cell takes a lookup in."""
+    """The array of each output, and whether the cell takes a lookup in. `live` is that of any schedule."""
     is_portable = not reading.sizes.has_branches and all(primitive(x).is_portable for x in cell.nodes)
     if is_for_export() and not is_portable:
         raise Declined("it is exported op by op")
@@ -154,7 +158,7 @@ def run_cell(
     if all(operand.dtype != reading.dtype for operand in inputs):
         nothing = Operand(cell.fresh_prefix("nothing"), "", (), reading.dtype)
         inputs = {nothing: T.constant(np.zeros((), reading.dtype)), **inputs}
-    cell = cell if live is None else replace(cell, schedule="mask")
+    cell = cell if live is None else replace(cell, schedule=schedule)
     is_rare = bool(reading.sizes.guards) and not reading.sizes.guarded
     layout = Layout(cell, tuple(inputs), checks=tuple(reading.sizes.checks), title="the scan", rare=is_rare)
     found = replace(layout, cell=replace(cell, schedule="dense")).sources

@@ -23,6 +23,7 @@ from ..graphs import (
     with_pattern,
 )
 from ..hoist.draws import draw, is_by_element, is_draw
+from .inner_lookups import sink_lookups
 from .loop import undo_scan
 from .step import Step
 
@@ -107,7 +108,8 @@ def _lifted(outer: Step, scan: gof.Apply) -> Step:
         raise Declined("its inner scan draws, and one of the two has until", "draw before the inner scan")
     kept = [i for i, carried in enumerate(loop.carried) if step.generators.keys().isdisjoint(carried)]
     step, generators = _with_draws_ahead(replace(step, results=[step.results[i] for i in kept]))
-    applied = InnerScan.applied(_hoisted(step, outer))
+    is_independent = set(gof.graph.inputs(scan.inputs)).isdisjoint([*outer.initial, *outer.generators])
+    applied = InnerScan.applied(_hoisted(sink_lookups(step, outer) if is_independent else step, outer))
     histories, finals = dict(zip(kept, applied.histories, strict=True)), applied.finals | generators
 
     # `scan` returns each output without its first rows.
