@@ -87,6 +87,11 @@ def projected_batch(words, n, U):
     return read(T.dot(rows[:n][::-1], U) + U[0], U, words[:2]).sum(0)
 
 
+def clipped_before(words, n, U):
+    clipped = theano.gradient.grad_clip(words, -0.1, 0.1)
+    return read(clipped, U)[-1] + clipped.sum(0)
+
+
 def arguments():
     rng = np.random.default_rng(0)
     inputs = [T.dtensor3("text"), T.lvector("lengths"), T.dmatrix("U")]
@@ -96,7 +101,7 @@ def arguments():
 @pytest.mark.parametrize(
     "sentence",
     [
-        *(ragged_last_state, counted_steps, own_context, looked_up),
+        *(ragged_last_state, counted_steps, own_context, looked_up, clipped_before),
         *slow(
             last_state,
             ragged_mean,

@@ -4,7 +4,7 @@ import numpy as np
 import theano
 import theano.tensor as T
 
-STEPS, ROWS, WIDTH, WORDS = 3, 6, 4, 5
+STEPS, ROWS, WIDTH, WORDS = 3, 4, 3, 5
 
 
 def random_nest(seed):
@@ -37,23 +37,23 @@ def random_nest(seed):
         form = one_of("whole", "whole", "cut", "counted", "until", "taps", "map", "lookup")
         cut = slice(n if form == "cut" or (form == "lookup" and rng.integers(2)) else None)
         sequence = table[indices[cut]] if form == "lookup" else rows[cut]
-        has_inner = depth > 1 and rng.integers(2)
-        initial = {"taps": [{"initial": rows[:2] * one_of(*known), "taps": [-2, -1]}], "map": [None]}.get(
-            form, [one_of(*known) for _ in range(one_of(1, 2))]
+        has_inner = depth > 1 and rng.integers(3) == 0
+        initial = {"taps": [{"initial": rows[:2] * known[0], "taps": [-2, -1]}], "map": [None]}.get(
+            form, [known[0], one_of(*known)][: one_of(1, 2)]
         )
 
-        def step(x, *states):
-            states = list(states or known[:1])
-            own = [*known, states[0] + x]
+        def step(x, *given):
+            states, passed = given[: -len(known)] or given[:1], given[-len(known) :]
+            own = [*passed, states[0] + x]
             if has_inner:
-                own.append(nest([*states, *own], rows, n, indices, depth - 1)[1])
+                own.append(nest(own[::-1], rows, n, indices, depth - 1)[1])
             new = [mixed(own, own[-1], *states), mixed(own, states[-1])][: len(initial)]
             return (new, theano.scan_module.until(new[0].flatten()[0] > 0.2)) if form == "until" else new
 
         backwards = form != "until" and bool(rng.integers(2))
         steps = n if form == "counted" else None
         found, _ = theano.scan(
-            step, sequence, initial, n_steps=steps, go_backwards=backwards, return_list=True
+            step, sequence, initial, known, n_steps=steps, go_backwards=backwards, return_list=True
         )
         history = one_of(*found)
         summary = one_of(lambda: history[-1], lambda: history[0], lambda: history.mean(0))() + found[0][-1]

@@ -58,7 +58,7 @@ def _check_invariants(step: Step) -> None:
     """Scan takes the gradient of an invariant at each step, and we take it once, of the sum."""
     for node in nodes_between((), step.roots, value_inputs):
         differentiable = any(getattr(x.type, "dtype", None) in T.float_dtypes for x in node.outputs)
-        if differentiable and node.outputs[0] not in step.varying and not _has_linear_gradient(node):
+        if differentiable and node.outputs[0] not in step.varying and not has_linear_gradient(node):
             raise Declined(
                 f"the step applies {node.op} to a value that is the same at every step, "
                 "and the gradient of that may not add up over the steps",
@@ -66,11 +66,11 @@ def _check_invariants(step: Step) -> None:
             )
 
 
-def _has_linear_gradient(node: gof.Apply) -> bool:
+def has_linear_gradient(node: gof.Apply) -> bool:
     op = node.op
     if isinstance(op, CellOp):
         return all(primitive(value).has_linear_gradient for value in op.layout_for(node.inputs).cell.nodes)
     if isinstance(op, theano.scan_module.scan_op.Scan):
-        return all(map(_has_linear_gradient, nodes_between((), op.outputs)))
+        return all(map(has_linear_gradient, nodes_between((), op.outputs)))
     kind = type(op.scalar_op) if type(op) is T.Elemwise else type(op)
     return kind.__module__.startswith("theano.") and kind not in (GradClip, theano.OpFromGraph)

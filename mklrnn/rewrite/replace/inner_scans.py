@@ -17,7 +17,7 @@ from ...cell.passes.products import split_concatenations
 from ...cell.passes.sorts import select_ranks
 from ...cell.verify import verify
 from ..declined import Declined
-from ..graphs import Variable, shuffled
+from ..graphs import Variable, nodes_between, shuffled
 from ..hoist.filters import join_filters
 from ..hoist.invariants import hoist_invariants
 from ..hoist.sequences import hoist_sequences
@@ -25,6 +25,7 @@ from ..read.stable import stabilise
 from ..read.translate import Reading, read_step
 from ..scan.inner import InnerScan
 from ..scan.step import Step
+from .gradients import has_linear_gradient
 from .replacement import as_variable, replace_step, run_cell
 from .tables import is_for_export
 
@@ -48,6 +49,9 @@ def _can_be_batched(outer: Step, node: gof.Apply) -> bool:
         return False
     step = node.op.step
     if step.until is not None or step.lags or any(type(x.op) is InnerScan for x in step.nodes):
+        return False
+    # What leads to it is computed a second time, and so gets its gradient in two parts.
+    if not all(map(has_linear_gradient, nodes_between(outer.fixed, node.inputs))):
         return False
     return set(gof.graph.inputs(node.inputs)).isdisjoint([*outer.initial, *outer.generators])
 

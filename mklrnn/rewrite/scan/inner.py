@@ -25,6 +25,7 @@ from ..graphs import (
 from ..hoist.draws import draw, is_by_element, is_draw
 from .inner_lookups import sink_lookups
 from .loop import undo_scan
+from .pairing import is_gradient
 from .step import Step
 
 
@@ -98,6 +99,11 @@ def lift_inner_scans(step: Step) -> Step:
 
 
 def _lifted(outer: Step, scan: gof.Apply) -> Step:
+    if is_gradient(scan):
+        raise Declined(
+            "its step holds the gradient of a scan, and it is more than the first derivative of a fused scan",
+            "fold one of the two scans into the other's batch, or unroll it",
+        )
     if scan.op.truncate_gradient != -1:
         raise Declined("its inner scan has truncate_gradient", "truncate only the outer scan")
     loop = undo_scan(scan)
@@ -127,7 +133,8 @@ def _lifted(outer: Step, scan: gof.Apply) -> Step:
         raise Declined(
             "it reads the buffers of its inner scan", "use the outputs as theano.scan returns them"
         )
-    return outer.replacing(new)
+    # What leads to the scan must not be copied: each copy of a grad_clip would clip its own share.
+    return outer.replacing({x: x for node in nodes_between((), scan.inputs) for x in node.outputs} | new)
 
 
 def _first_rows(scan: gof.Apply, output: int) -> int:
