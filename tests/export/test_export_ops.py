@@ -1,5 +1,6 @@
 """The ops around the scans."""
 
+import general_forms
 import numpy as np
 import pytest
 import theano
@@ -186,3 +187,9 @@ def test_a_scan_whose_step_changes_its_shapes():
     x = T.matrix("x")
     medians, _ = theano.scan(lambda t: T.sort(x[: t + 1], 0)[t // 2], T.arange(x.shape[0]))
     assert "Loop" in operators(check([x], [medians], [random(4, 2)], [random(1, 3)]))
+
+
+@pytest.mark.parametrize("name", ["cumprod", "ifelse", "OpFromGraph"])
+def test_a_step_that_is_fused_by_general_means(name):
+    inputs, h = general_forms.scanned(general_forms.FORMS[name], "float32")
+    check(inputs, [h], general_forms.values(np.random.RandomState(0), dtype="float32"))

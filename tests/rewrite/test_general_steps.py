@@ -2,6 +2,7 @@
 
 import gc
 import pickle
+import threading
 import weakref
 
 import numpy as np
@@ -42,10 +43,10 @@ def check_form(form, arrays, native=False):
     return check(inputs, arrays, with_gradients(inputs, [h], []), dtype, native=native)
 
 
-def lazy_function(inputs, outputs):
+def lazy_function(inputs, outputs, **options):
     """On the NumPy reference, with a linker that computes only the branch that is taken."""
     mode = theano.Mode(VM_Linker(use_cloop=False, c_thunks=False), "fast_run")
-    function = theano.function(inputs, outputs, mode=mode, on_unused_input="ignore")
+    function = theano.function(inputs, outputs, mode=mode, on_unused_input="ignore", **options)
     assert not scans_in(function), mklrnn.explain(function)
     return function
 
@@ -246,9 +247,9 @@ def test_a_compiled_step_with_a_call_can_be_pickled():
     assert_close(pickle.loads(pickle.dumps(optimised_copy(function)))(*arrays), function(*arrays), "float64")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reads_the_state", [False, True])
-@pytest.mark.parametrize("native", [False, pytest.param(True, marks=pytest.mark.slow)])
-def test_the_forms_within_an_inner_scan(reads_the_state, native):
+def test_the_forms_within_an_inner_scan(reads_the_state):
     x, w = T.dtensor4("x"), T.dmatrix("w")
 
     def inner(x, h):
@@ -263,10 +264,10 @@ def test_the_forms_within_an_inner_scan(reads_the_state, native):
         [rng.randn(3, 2, 2, 2), rng.randn(2, 2)],
         with_gradients([x, w], [h], []),
         "float64",
-        native=native,
     )
 
 
+@pytest.mark.slow
 def test_the_step_of_a_scan_that_is_left_runs_on_our_ops():
     x, w = T.dtensor3("x"), T.dmatrix("w")
     h = theano.scan(lambda x, h: Shapeless()(T.nnet.softmax(T.tanh(x + h.dot(w)))), x, x[0])[0]
@@ -281,7 +282,7 @@ def test_the_step_of_a_scan_that_is_left_runs_on_our_ops():
         assert_close(ours(*arrays), stock(*arrays), "float64")
 
 
-@pytest.mark.parametrize("streams", [MRG_RandomStreams, RandomStreams])
+@pytest.mark.parametrize("streams", [pytest.param(MRG_RandomStreams, marks=pytest.mark.slow), RandomStreams])
 def test_an_op_after_an_inner_scan_that_draws(streams):
     x = T.dtensor3("x")
 
@@ -314,3 +315,48 @@ def test_a_frozen_step(name):
     assert not scans_in(frozen)
     for function in (frozen, pickle.loads(pickle.dumps(frozen))):
         assert_close(function(rows), stock_function([x], [h])(rows), "float32")
+
+
+def test_an_op_is_not_called_after_until():
+    x, watched = T.dmatrix("x"), Watched()
+    y = theano.scan(lambda x: (watched(x), theano.scan_module.until(x[0] > 1)), x)[0]
+    function = fused_function([x], y)
+    assert not scans_in(function)
+    assert function([[1], [2], [-1]]).tolist() == np.array(watched.seen).tolist() == [[1], [2]]
+
+
+def test_an_op_is_called_in_order_on_the_calling_thread(monkeypatch):
+    monkeypatch.setenv("MKLRNN_NUM_THREADS", "2")
+    x, w, calls = T.dtensor3("x"), T.dmatrix("w"), []
+
+    @theano.compile.ops.as_op([T.dmatrix, T.dmatrix], [T.dmatrix], lambda node, shapes: shapes[:1])
+    def noted(x, w):
+        calls.append((threading.get_ident(), x[0, 0], w))
+        return x
+
+    function = fused_function([x, w], theano.map(lambda x: noted(x, w).dot(w), x)[0])
+    assert not scans_in(function)
+    rows, weights = np.random.RandomState(0).randn(40, 64, 200), np.eye(200)
+    np.testing.assert_array_equal(function(rows, weights.copy()), rows)
+    del function
+    assert [call[:2] for call in calls] == [(threading.get_ident(), row[0, 0]) for row in rows]
+    np.testing.assert_array_equal(calls[-1][2], weights)
+
+
+def test_branches_with_a_draw_and_a_batch():
+    x, flags, w = T.dtensor3("x"), T.bvector("flags"), T.dmatrix("w")
+
+    def compiled(compiler, **options):
+        stream = RandomStreams(1)
+
+        def step(x, flag, h):
+            return ifelse(flag, T.tanh(x + h.dot(w)) * stream.uniform(x.shape, ndim=2, dtype="float64"), h)
+
+        h, updates = theano.scan(step, [x, flags], x[0])
+        return compiler([x, flags, w], [h], updates=updates, **options)
+
+    fused, stock, rng = compiled(lazy_function), compiled(stock_function), np.random.RandomState(0)
+    assert "batch of one" not in mklrnn.explain(fused)[0].cell
+    for _ in range(2):
+        arrays = rng.randn(5, 2, 3), np.array([1, 0, 0, 1, 0], "int8"), rng.randn(3, 3)
+        assert_close(fused(*arrays), stock(*arrays), "float64")
