@@ -17,7 +17,7 @@ from .build.toolchain import Library, NotBuilt, Toolchain
 from .lower import codegen, runs
 from .lower.abi import Phase
 from .lower.estimates import Estimates
-from .lower.inline_products import can_inline, without_products
+from .lower.inline_products import without_products
 from .lower.nests import statements_of
 from .lower.stages import Program, lower
 from .lower.strategy import Strategy
@@ -26,13 +26,10 @@ from .lower.strategy import Strategy
 _MAX_FLOAT32_TERMS = 512
 # More tokens at a time than this fill the lanes no better.
 _MANY_TOKENS = 32
-# The weights that a kernel across tokens multiplies by faster than an engine does.
-_MAX_INLINE_NUMBERS = 256
 # Stock Theano takes as long for so many steps as the compiler does for a narrow cell.
 _MANY_STEPS = 1 << 15
 
 _USUAL, _WIDE_SUMS, _ACROSS = Strategy(), Strategy(wide_sums=True), Strategy(across_tokens=True)
-_ACROSS_INLINE = Strategy(across_tokens=True, inline_products=True)
 
 
 class Promises(NamedTuple):
@@ -76,15 +73,11 @@ class Variants:
             return list(map(self._library, strategies))
         if self._has_long_axes(sizes):
             strategies.append(_WIDE_SUMS)
-        else:
-            # Whatever is faster across a few tokens is so across many.
-            many = sizes | dict.fromkeys((STEPS, BATCH, TOKENS), _MANY_TOKENS)
-            if any(self._across_tokens(many)):
-                strategies.append(_ACROSS)
-            if self._is_faster_inline(many):
-                strategies.append(_ACROSS_INLINE)
-        if in_runs := self._runs(sizes | {STEPS: _MANY_STEPS, BATCH: 1}):
-            strategies.append(in_runs)
+        elif any(self._across_tokens(sizes | dict.fromkeys((STEPS, BATCH, TOKENS), _MANY_TOKENS))):
+            strategies.append(_ACROSS)
+        for batch in (1, _MANY_TOKENS):
+            if in_runs := self._runs(sizes | {STEPS: _MANY_STEPS, BATCH: batch}):
+                strategies.append(in_runs)
         return list(map(self._library, strategies))
 
     def build_runs(self, sizes: dict[Unknown, int]) -> None:
@@ -111,9 +104,6 @@ class Variants:
                 return self._load(in_runs)
         if self._has_long_axes(sizes):
             return self._load(_WIDE_SUMS)
-        with contextlib.suppress(NotBuilt):
-            if self._is_faster_inline(sizes):
-                return self._load(_ACROSS_INLINE)
         usual = self._load(_USUAL)
         if any(chosen := self._across_tokens(sizes)):
             with contextlib.suppress(NotBuilt):
@@ -124,11 +114,12 @@ class Variants:
         return usual
 
     def _runs(self, sizes: dict[Unknown, int]) -> Strategy | None:
-        for unrolled, limits in runs.LIMITS.items():
+        for strategy, limits in runs.LIMITS.items():
             if runs.may_take_runs(self._layout, self._dtype, sizes, limits):
-                strategy = Strategy(inline_products=True, unrolled=unrolled, in_runs=True)
                 literals = runs.literal_sizes(self._program(strategy), sizes)
-                if literals is not None and self._may_compile_for([size for size, _ in literals], sizes):
+                if literals is None or not self._may_compile_for([size for size, _ in literals], sizes):
+                    continue
+                if not strategy.across_tokens or any(self._across_tokens(sizes, strategy)):
                     return strategy._replace(literal_sizes=literals)
         return None
 
@@ -162,16 +153,6 @@ class Variants:
             for stage, statements in zip(program.kernels, statements_of(program), strict=True)
         ]
 
-    def _is_faster_inline(self, sizes: dict[Unknown, int]) -> bool:
-        """Tiny products would cost more in transposes to and from the engine than in arithmetic."""
-        cell = self._layout.cell
-        numbers = sum(evaluate(m.rows * m.columns, sizes) for node in cell.nodes for m in node.matrices)
-        if not (0 < numbers <= _MAX_INLINE_NUMBERS and can_inline(cell, self._dtype)):
-            return False
-        if self._promises.constant_sizes is not None and self._constant_sizes is None:
-            return False  # it was not built ahead
-        return all(chosen := self._across_tokens(sizes, _ACROSS_INLINE)) and bool(chosen)
-
     def _tokens_at_once(self, sizes: dict[Unknown, int], phase: Phase) -> int:
         cell = self._layout.cell
         if phase == Phase.STEP or cell.until:
@@ -194,9 +175,9 @@ class Variants:
         return codegen.float32_terms(self._program(_USUAL))
 
     def _layout_for(self, strategy: Strategy) -> Layout:
-        if not strategy.inline_products:
+        if not strategy.in_runs:
             return self._layout
-        return _without_products(self._layout, in_tiles=strategy.in_runs and not strategy.unrolled)
+        return _without_products(self._layout, in_tiles=strategy.has_tiles)
 
     def _program(self, strategy: Strategy) -> Program:
         return _lowered(self._layout_for(strategy).cell, self._dtype, strategy)

@@ -41,8 +41,8 @@ def layouts_taken(preferred=None):
 
     def record(program, inputs, kernels, *others):
         is_across = any(kernel.is_across_tokens for kernel, _ in kernels)
-        across = "inline" if program.strategy.inline_products else "across"
-        taken.append("runs" if program.strategy.in_runs else across if is_across else "along")
+        names = ("runs", "runs across") if program.strategy.in_runs else ("along", "across")
+        taken.append(names[is_across])
         return make_plan(program, inputs, kernels, *others)
 
     with mock.patch.object(binder, "make_plan", record), contextlib.ExitStack() as stack:

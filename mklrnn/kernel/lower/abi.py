@@ -23,6 +23,10 @@ class Lifetime(enum.IntFlag):
     UNTIL_NEXT_STEP, WHOLE_CHUNK, IN_PLACE = 1, 2, 4
 
 
+class Runs(enum.IntEnum):
+    NO_RUNS, OF_A_SEQUENCE, OF_A_GROUP = range(3)
+
+
 class Role(enum.IntEnum):
     INPUT, TOKEN_OUTPUT, ROW_SUM, SHARED_SUM, COVERED_SUM = range(5)
 
@@ -78,7 +82,7 @@ class ArrayUse(ctypes.Structure):
 
 class Plan(ctypes.Structure):
     _fields_ = [
-        *integers("schedule schedule_array keys_array reverse in_runs widest"),
+        *integers("schedule schedule_array keys_array reverse runs widest"),
         ("until", Location),
         ("arrays", Span),
         ("buffers", Span),
@@ -89,7 +93,7 @@ class Plan(ctypes.Structure):
 
 def assertions() -> str:
     """C++ that compiles only if these structs and enums are laid out as those of plan.h."""
-    constants = {str(member.name): member.value for member in (*TaskKind, *Phase, *Lifetime, *Role)}
+    constants = {str(member.name): member.value for member in (*TaskKind, *Phase, *Lifetime, *Runs, *Role)}
     constants |= {name: i for i, name in enumerate(SCHEDULES)}
     return layout_assertions(
         (Number, Location, Block, Term, Product, Task, Buffer, ArrayUse, Plan), constants

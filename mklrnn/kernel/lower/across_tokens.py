@@ -4,6 +4,8 @@ The kernel takes a group of tokens at a time, one in each lane. It transposes th
 each element is a vector, and transposes its results back. In between, a loop nest is the plain one for single
 numbers: any stride is as fast as any other, and a reduction is a loop over a register. A routine still takes
 the row of one token after another.
+
+In runs, a group goes through many steps before the next group does, and its states stay in their lanes.
 """
 
 from __future__ import annotations
@@ -11,7 +13,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ...cell.ir.dtypes import item_size
-from ...cell.ir.nodes import Node
+from ...cell.ir.nodes import Node, unreshaped
 from ...cell.ir.sizes import Size
 from ...cell.primitives import Routine, primitive
 from ...cell.primitives.base import SUM
@@ -20,13 +22,14 @@ from .calls import call_code
 from .expressions import block, c_type, combined, expression, identity
 from .frames import Frame
 from .nests import Nest, Place, Start, Statement, Store
-from .prepare import access, is_in_memory
+from .prepare import access, is_computed, is_in_memory
 from .stages import Program
 from .symbols import IsTiled, Symbols, may_be_tiled
 from .work import Target, Work
 
 # Scratch has room for the widest vectors that the runtime knows.
 _MAX_VECTOR_BYTES, _MAX_LANES = 64, 16
+_TO_LANES, _TO_ROWS = "rows_to_lanes<kGroup>", "lanes_to_rows<kGroup>"
 
 
 def is_shared(program: Program, target: Target) -> bool:
@@ -57,7 +60,7 @@ def depth_of(place: Place) -> int:
 
 
 def write(symbols: Symbols, statements: Sequence[Statement]) -> Frame:
-    group = _Group(symbols)
+    group = _GroupInRuns(symbols) if symbols.program.strategy.in_runs else _Group(symbols)
     for statement in statements:
         if isinstance(statement, Start):
             group.start(statement)
@@ -71,13 +74,17 @@ def write(symbols: Symbols, statements: Sequence[Statement]) -> Frame:
 class _Group:
     """The code for one group of tokens. A value is in lanes, in rows or in both, and moves as needed."""
 
+    _tokens = "count"
+
     def __init__(self, symbols: Symbols) -> None:
         self._symbols, self._program = symbols, symbols.program
         self._lines: list[str] = []
         self._in_lanes: set[Target] = set()
         self._only_in_lanes: dict[Target, None] = {}
         self._has_lanes: dict[Target, None] = {}  # at some time
-        self._tables: dict[Target, str] = {}  # the variables that list the rows of the group
+        # The variables that list the rows of the group: those of the call, and those in scratch.
+        self._tables: dict[Target, str] = {}
+        self._own_tables: dict[Target, str] = {}
 
     def start(self, start: Start) -> None:
         target, symbols = start.target, self._symbols
@@ -110,35 +117,45 @@ class _Group:
         self._for_each_token([work.target, *arguments], call_code(work, self._symbols))
 
     def frame(self) -> Frame:
-        symbols, local = self._symbols, self._program.local
-        for target in list(self._only_in_lanes):
-            if isinstance(target, Node) and target not in local:
-                self._to_rows(target)
-        sums = [target for target in self._has_lanes if isinstance(target, int)]
-        shared = [target for target in sums if is_shared(self._program, target)]
-        own = [target for target in sums if target not in shared]
-        self._lines += [self._transfer("add_lanes_to_rows", target) for target in own]
-
-        targets = [target for target in symbols.pointers if target not in local]
+        symbols, lines = self._symbols, self._group_lines()
+        targets = [target for target in symbols.pointers if target not in self._program.local]
         before, scratch = self._scratch()
         start, after = [], []
         for i, target in enumerate(targets):
             row = f"rows[{i} * count]"
-            if target in shared:
+            if target in self._sums(shared=True):
+                before.append(self._cleared(target))
                 pointer, width = symbols.pointer(target), symbols.size(symbols.width(target))
                 after.append(f"add_up_lanes<kGroup>({symbols.cast(target, row)}, {pointer}, {width});")
             elif is_shared(self._program, target):
                 before.append(symbols.declaration(target, row))
             if target in self._tables:
-                start.append(f"char* const* const {self._tables[target]} = rows + {i} * count + group.first;")
-        before += map(self._cleared, shared)
-        start += map(self._cleared, own)
-        loop = block("for (TokenGroup<kGroup> group(count, tools); group.next();)", start + self._lines)
+                start.append(self._table_declaration(self._tables[target], f"rows + {i} * count"))
+        loop = block(f"for (TokenGroup<kGroup> group({self._tokens}, tools); group.next();)", start + lines)
         head = ["if (!count) return;", "constexpr int kGroup = kLanes;"]
         return Frame(head + before + loop + after, targets, scratch)
 
+    def _group_lines(self) -> list[str]:
+        for target in list(self._only_in_lanes):
+            if isinstance(target, Node) and target not in self._program.local:
+                self._to_rows(target)
+        return self._with_sums(self._sums(shared=False), self._lines)
+
+    def _table_declaration(self, table: str, rows: str) -> str:
+        return f"char* const* const {table} = {rows} + group.first;"
+
+    def _has_own_rows(self, target: Target) -> bool:
+        return target in self._program.local
+
+    def _sums(self, shared: bool) -> list[int]:
+        return [x for x in self._has_lanes if isinstance(x, int) and is_shared(self._program, x) == shared]
+
+    def _with_sums(self, sums: Sequence[Target], lines: list[str]) -> list[str]:
+        ends = [self._transfer("lanes_to_rows<kGroup, true>", x, self._table(x)) for x in sums]
+        return [*map(self._cleared, sums), *lines, *ends]
+
     def _scratch(self) -> tuple[list[str], Size]:
-        """Declares the lanes of every value, and the rows of those that only this kernel has."""
+        """Declares the lanes of every value, and the kernel's own rows."""
         symbols, lines = self._symbols, []
         used: Size = 0
 
@@ -152,10 +169,9 @@ class _Group:
 
         for target in self._has_lanes:
             lines.append(symbols.declaration(target, take(target)[0]))
-        for target, table in self._tables.items():
-            if target in self._program.local:
-                address, row_bytes = take(target)
-                lines.append(f"const LocalRows<kGroup> {table}({address}, {symbols.size(row_bytes)});")
+        for target, table in self._own_tables.items():
+            address, row_bytes = take(target)
+            lines.append(f"const EvenRows {table} = {{{address}, {symbols.size(row_bytes)}}};")
         return lines, used
 
     def _is_shared_with_other_stages(self, target: Target) -> bool:
@@ -167,12 +183,18 @@ class _Group:
         return f"fill({symbols.pointer(target)}, {symbols.size(symbols.width(target))} * kGroup, {zero});"
 
     def _table(self, target: Target) -> str:
+        if self._has_own_rows(target):
+            return self._own_tables.setdefault(target, f"own{len(self._own_tables)}")
+        return self._table_of_the_call(target)
+
+    def _table_of_the_call(self, target: Target) -> str:
         self._symbols.pointer(target)
         return self._tables.setdefault(target, f"rows{len(self._tables)}")
 
-    def _transfer(self, function: str, target: Target) -> str:
+    def _transfer(self, function: str, target: Target, table: str) -> str:
         pointer, width = self._symbols.pointer(target), self._symbols.size(self._symbols.width(target))
-        return f"{function}<kGroup>({pointer}, {self._table(target)}, group.size, {width});"
+        width = f"Literal<{width}>{{}}" if width.isdigit() else width
+        return f"{function}({pointer}, {table}, group.size, {width});"
 
     def _written(self, target: Target) -> None:
         self._in_lanes.add(target)
@@ -180,18 +202,71 @@ class _Group:
 
     def _to_lanes(self, target: Target) -> None:
         if target not in self._in_lanes:
-            self._lines.append(self._transfer("rows_to_lanes", target))
+            self._lines.append(self._transfer(_TO_LANES, target, self._table(target)))
             self._in_lanes.add(target)
             self._has_lanes[target] = None
 
     def _to_rows(self, target: Target) -> None:
         if target in self._only_in_lanes:
-            self._lines.append(self._transfer("lanes_to_rows", target))
+            self._lines.append(self._transfer(_TO_ROWS, target, self._table(target)))
             del self._only_in_lanes[target]
 
     def _for_each_token(self, targets: Sequence[Target], lines: list[str]) -> None:
         rows = [self._symbols.declaration(x, f"{self._table(x)}[r]") for x in dict.fromkeys(targets)]
         self._lines += block("for (i64 r = 0; r < group.size; ++r)", rows + lines)
+
+
+class _GroupInRuns(_Group):
+    """A state may lie in the row of its update. So a step works on its own rows, and stores at its end."""
+
+    _tokens = "count - 1"
+
+    def __init__(self, symbols: Symbols) -> None:
+        super().__init__(symbols)
+        self._states = {state.node: state for state in self._program.cell.states if state.lag == 1}
+        self._in_lanes.update(self._states)
+        self._only_in_lanes |= dict.fromkeys(self._states)
+        self._timeless: list[Target] = []
+
+    def _group_lines(self) -> list[str]:
+        symbols, table = self._symbols, self._table_of_the_call
+        states = [state for node, state in self._states.items() if node in symbols.pointers]
+        results = [x for x in symbols.pointers if _is_computed(x) and x not in self._program.local]
+        for target in results:
+            self._to_lanes(target)
+        for target in results:
+            store = self._transfer(_TO_ROWS, target, table(target))
+            self._lines.append(f"if ({table(target)}.step || !left) {store}")
+        for state in states:
+            width, update = symbols.size(symbols.width(state.node)), symbols.pointer(unreshaped(state.update))
+            self._lines.append(f"copy_lanes<kGroup>({symbols.pointer(state.node)}, {update}, {width});")
+        loaded = [*(state.node for state in states), *self._timeless]
+        self._has_lanes |= dict.fromkeys(loaded)
+        first = [self._transfer(_TO_LANES, target, table(target)) for target in loaded]
+        lasting = [target for target in self._sums(shared=False) if self._is_timeless(target)]
+        step = self._with_sums([x for x in self._sums(shared=False) if x not in lasting], self._lines)
+        step += [f"{name}.advance();" for x, name in self._tables.items() if not self._is_timeless(x)]
+        return first + self._with_sums(lasting, block("for (i64 left = tools.steps; left--;)", step))
+
+    def _table_declaration(self, table: str, rows: str) -> str:
+        return f"auto {table} = EvenRows::of_a_run({rows}, count, group.first);"
+
+    def _has_own_rows(self, target: Target) -> bool:
+        return _is_computed(target) or target in self._states
+
+    def _is_timeless(self, target: Target) -> bool:
+        array = self._symbols.array(target)
+        return array is not None and "t" not in array.axes
+
+    def _to_lanes(self, target: Target) -> None:
+        if target not in self._in_lanes and self._is_timeless(target):
+            self._timeless.append(target)
+            self._in_lanes.add(target)
+        super()._to_lanes(target)
+
+
+def _is_computed(target: Target) -> bool:
+    return isinstance(target, Node) and is_computed(target)
 
 
 class _Writer:

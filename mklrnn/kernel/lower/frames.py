@@ -9,7 +9,7 @@ from ...cell.ir.nodes import Node, unreshaped
 from ...cell.ir.sizes import Size
 from .expressions import block, c_type
 from .prepare import is_computed
-from .runs import LIMITS
+from .runs import limits_of
 from .symbols import Symbols
 from .work import Target
 
@@ -49,7 +49,7 @@ def over_a_run(symbols: Symbols, first: list[str], lines: list[str]) -> Frame:
     step = run.step_start + lines + run.step_end
     if until:
         step += block(f"if (*{symbols.pointer(until)})", ["tools.steps = r + 1;", "break;"])
-    loop = block("for (i64 r = 0; r < count; ++r)", step + run.next_states)
+    loop = block("for (i64 r = 0, steps = tools.steps; r < steps; ++r)", step + run.next_states)
     return Frame(run.before + first + loop + run.after, run.targets)
 
 
@@ -98,5 +98,5 @@ class _Run:
 
     def _is_small_and_timeless(self, target: Target) -> bool:
         array, width = self._symbols.array(target), self._symbols.width(target)
-        limit = LIMITS[self._symbols.program.strategy.unrolled].numbers
+        limit = limits_of(self._symbols.program.strategy).numbers
         return bool(array and "t" not in array.axes and isinstance(width, int) and 0 < width <= limit)

@@ -90,12 +90,13 @@ class _Planner:
         ]
         # The values that may be read from a row of zeros, and those that are in memory.
         rows = [node for node in cell.nodes if node.shift or node in cell.state_of or node in self._homes]
+        runs = abi.Runs.OF_A_GROUP if self._program.strategy.across_tokens else abi.Runs.OF_A_SEQUENCE
         return abi.Plan(
             abi.SCHEDULES.index(cell.schedule),
             len(self._inputs) - 1,
             self._inputs[cell.keys] if cell.keys else NONE,
             cell.reverse,
-            self._program.strategy.in_runs,
+            runs if self._program.strategy.in_runs else abi.Runs.NO_RUNS,
             max(map(self._bytes, rows), default=1),
             self._locate(cell.until) if cell.until else _NOWHERE,
             span(uses),

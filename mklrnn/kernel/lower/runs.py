@@ -6,6 +6,7 @@ local arrays. If they are few, its loops are unrolled, and the compiler keeps th
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -16,20 +17,32 @@ from ...cell.primitives import routine
 from .inline_products import can_inline
 from .prepare import access
 from .stages import Program
+from .strategy import Strategy
 
 # A shorter call would not repay the compiler.
 _MIN_STEPS = 128
 
 
 class Limits(NamedTuple):
-    batch: int  # a larger one keeps the usual kernels busy
+    batches: range
     axis: int
     numbers: int  # of one value
     work: int  # the numbers of all values of a step
 
 
-# By whether the loops are unrolled.
-LIMITS = {True: Limits(8, 64, 256, 2048), False: Limits(2, 256, 1024, 32768)}
+_UNROLLED, _LOOPED = Strategy(in_runs=True, unrolled=True), Strategy(in_runs=True)
+OF_A_GROUP = Strategy(in_runs=True, across_tokens=True)
+
+# In the order in which they are tried.
+LIMITS = {
+    _UNROLLED: Limits(range(9), 64, 256, 2048),
+    _LOOPED: Limits(range(3), 256, 1024, 32768),
+    OF_A_GROUP: Limits(range(8, sys.maxsize), 64, 256, 4096),
+}
+
+
+def limits_of(strategy: Strategy) -> Limits:
+    return LIMITS[strategy._replace(literal_sizes=())]
 
 
 def length_class(sizes: Mapping[Unknown, int]) -> tuple[bool, ...]:
@@ -38,7 +51,10 @@ def length_class(sizes: Mapping[Unknown, int]) -> tuple[bool, ...]:
 
 
 def _is_long(sizes: Mapping[Unknown, int], limits: Limits) -> bool:
-    return sizes.get(STEPS, 0) >= _MIN_STEPS and sizes[BATCH] <= limits.batch
+    return (
+        sizes.get(BATCH, 0) in limits.batches
+        and sizes.get(STEPS, 0) * max(sizes[BATCH] // 8, 1) >= _MIN_STEPS
+    )
 
 
 def may_take_runs(layout: Layout, real: str, sizes: dict[Unknown, int], limits: Limits) -> bool:
@@ -55,7 +71,7 @@ def may_take_runs(layout: Layout, real: str, sizes: dict[Unknown, int], limits: 
 
 def literal_sizes(program: Program, sizes: dict[Unknown, int]) -> tuple[tuple[Size, int], ...] | None:
     """The sizes to compile for, or None if the step is too large. Those of a table stay arguments."""
-    limits, shapes = LIMITS[program.strategy.unrolled], list[Shape]()
+    limits, shapes = limits_of(program.strategy), list[Shape]()
     for work in (work for stage in program.stages for work in stage.work):
         if not work.is_loop and not routine(work.value).is_light:
             return None

@@ -104,9 +104,7 @@ def lower(cell: Cell, real: str, strategy: Strategy = Strategy()) -> Program:  #
     work, addends = list_work(cell, phases, adds_after=not strategy.in_runs)
     recurrent = frozenset(descendants(cell.nodes, (s.node for s in cell.states)))
     order = Order(work, {}, []) if strategy.in_runs else with_overwrites(cell, work, addends)
-    steady = frozenset(
-        filter(copies_weights, cell.nodes) if strategy.in_runs and not strategy.unrolled else ()
-    )
+    steady = frozenset(filter(copies_weights, cell.nodes) if strategy.has_tiles else ())
     stages = _stages(order, sizes, steady)
     own, reads = _reads_of_stages(stages, recurrent)
     lifetimes = _lifetimes(cell, [*_reads_of_the_loop(cell, addends, phases), *reads], phases)

@@ -122,7 +122,7 @@ struct Tools {
   char* scratch;
   Status status;
   i64 index, length;  // for kBadIndex
-  i64 steps;          // of a run: those that it took, if `until` ended them
+  i64 steps;          // of a run. A kernel that `until` stops says how many it took
   i64 threads;        // that the kernel may ask for; 1 if its tokens are shared among threads
   Workers* workers;
   // If a kernel gets several steps at once, how many tokens each has. Otherwise none depends on another.
@@ -131,7 +131,7 @@ struct Tools {
 };
 
 // A cell's generated code. rows[location * count + r] is where row r of a location starts. A kernel for
-// runs takes `count` steps, and has only the rows of the first two.
+// runs has the rows of its first step, and last the first of its second.
 using Kernel = void (*)(char* const* rows, i64 count, const i64* sizes, Tools& tools);
 
 }  // namespace mklrnn

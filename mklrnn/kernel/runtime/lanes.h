@@ -28,25 +28,25 @@ class TokenGroup {
   i64 step_end_ = 0;
 };
 
-// A row in scratch for each token of a group.
-template <int kGroup>
-class LocalRows {
- public:
-  LocalRows(char* first, i64 stride) {
-    for (int r = 0; r < kGroup; ++r) rows_[r] = first + r * stride;
-  }
-  operator char* const*() const { return rows_; }
+// The rows of a group, where they lie evenly apart. In a run, they move on by `step` bytes at each step.
+struct EvenRows {
+  char* first;
+  i64 stride, step = 0;
 
- private:
-  char* rows_[kGroup];
+  // Those from sequence `first` on, of a location whose `count` rows in a kernel for runs are `rows`.
+  static EvenRows of_a_run(char* const* rows, i64 count, i64 first) {
+    return {rows[first], count > 2 ? i64(rows[1]) - i64(rows[0]) : 0, i64(rows[count - 1]) - i64(rows[0])};
+  }
+  char* operator[](i64 r) const { return first + r * stride; }
+  void advance() { first += step; }
 };
 
 // Numbers of 4 and 8 bytes move in squares of vectors.
 template <class T>
 constexpr int kSide = kVectorBytes / sizeof(T);
 
-template <int kGroup, class T>
-__attribute__((noinline)) void gather_squares(T* lanes, char* const* rows, i64 count, i64 width) {
+template <int kGroup, class T, class Table>
+__attribute__((noinline)) void gather_squares(T* lanes, Table rows, i64 count, i64 width) {
   constexpr int N = min(kGroup, kSide<T>);
   for (i64 first = 0; first < kGroup; first += N)
     for (i64 column = 0; column < width; column += N) {
@@ -61,8 +61,8 @@ __attribute__((noinline)) void gather_squares(T* lanes, char* const* rows, i64 c
     }
 }
 
-template <int kGroup, bool kAdds, class T>
-__attribute__((noinline)) void scatter_squares(const T* lanes, char* const* rows, i64 count, i64 width) {
+template <int kGroup, bool kAdds, class T, class Table>
+__attribute__((noinline)) void scatter_squares(const T* lanes, Table rows, i64 count, i64 width) {
   constexpr int N = min(kGroup, kSide<T>);
   for (i64 first = 0; first < count; first += N)
     for (i64 column = 0; column < width; column += N) {
@@ -87,8 +87,8 @@ MKLRNN_INLINE i64 squared_columns(i64 width) {
 }
 
 // The lanes beyond `count` repeat the last token, so that they meet no fault that it does not.
-template <int kGroup, class T>
-MKLRNN_INLINE void rows_to_lanes(T* lanes, char* const* rows, i64 count, i64 width) {
+template <int kGroup, class T, class Table>
+MKLRNN_INLINE void rows_to_lanes(T* lanes, Table rows, i64 count, i64 width) {
   const i64 squared = squared_columns<T>(width);
   if constexpr (sizeof(T) >= 4)
     if (squared) gather_squares<kGroup>(lanes, rows, count, squared);
@@ -97,23 +97,92 @@ MKLRNN_INLINE void rows_to_lanes(T* lanes, char* const* rows, i64 count, i64 wid
       lanes[e * kGroup + r] = reinterpret_cast<const T*>(rows[min(r, count - 1)])[e];
 }
 
-template <int kGroup, class T>
-MKLRNN_INLINE void lanes_to_rows(const T* lanes, char* const* rows, i64 count, i64 width) {
+// If it adds, several tokens may have one row.
+template <int kGroup, bool kAdds = false, class T, class Table>
+MKLRNN_INLINE void lanes_to_rows(const T* lanes, Table rows, i64 count, i64 width) {
   const i64 squared = squared_columns<T>(width);
   if constexpr (sizeof(T) >= 4)
-    if (squared) scatter_squares<kGroup, false>(lanes, rows, count, squared);
+    if (squared) scatter_squares<kGroup, kAdds>(lanes, rows, count, squared);
   for (i64 e = squared; e < width; ++e)
-    for (i64 r = 0; r < count; ++r) reinterpret_cast<T*>(rows[r])[e] = lanes[e * kGroup + r];
+    for (i64 r = 0; r < count; ++r) {
+      T& number = reinterpret_cast<T*>(rows[r])[e];
+      number = kAdds ? number + lanes[e * kGroup + r] : lanes[e * kGroup + r];
+    }
 }
 
-// Several tokens may have one row.
+// Vector kOut of a matrix of kRows by kColumns once it is transposed, which takes its lanes from each of the
+// matrix's vectors in turn.
+template <int kRows, int kColumns, int kOut, int kIn = 1, class V, int... kLane>
+MKLRNN_INLINE V transposed_vector(const V* in, V found, std::integer_sequence<int, kLane...> all) {
+  constexpr int N = sizeof...(kLane);
+  if constexpr (kIn * N >= kRows * kColumns) {
+    return found;
+  } else {
+    constexpr auto pick = [](int lane) {
+      const int to = kOut * N + lane, from = to % kRows * kColumns + to / kRows;
+      return from / N == kIn ? N + from % N : kIn == 1 ? from % N : lane;
+    };
+    found = shuffled(found, in[kIn], std::integer_sequence<int, pick(kLane)...>{});
+    return transposed_vector<kRows, kColumns, kOut, kIn + 1>(in, found, all);
+  }
+}
+
+template <int kRows, int kColumns, class V, int... kOut>
+MKLRNN_INLINE void transpose_vectors(V* out, const V* in, std::integer_sequence<int, kOut...>) {
+  ((out[kOut] = transposed_vector<kRows, kColumns, kOut>(in, in[0], std::make_integer_sequence<int, kLanesOf<V>>{})), ...);
+}
+
+// A whole group of short rows without gaps is a few vectors, which take fewer shuffles than a square.
+template <int kGroup, int kWidth, class T>
+constexpr bool kIsShort = kWidth && kWidth * kWidth <= (sizeof(T) < 4 ? 1 : 4 * min(kGroup, kSide<T>));
+
+template <int kGroup, i64 kWidth, class T>
+MKLRNN_INLINE void rows_to_lanes(T* lanes, EvenRows rows, i64 count, Literal<kWidth>) {
+  constexpr int N = min(kGroup, kSide<T>);
+  if (!rows.stride) {
+    for (int e = 0; e < kWidth; ++e) fill(lanes + e * kGroup, kGroup, reinterpret_cast<const T*>(rows.first)[e]);
+    return;
+  }
+  if constexpr (kIsShort<kGroup, kWidth, T>)
+    if (count == kGroup && rows.stride == kWidth * sizeof(T)) {
+      for (int first = 0; first < kGroup; first += N) {
+        Vector<T, N> in[kWidth], out[kWidth];
+        MKLRNN_UNROLL
+        for (int k = 0; k < kWidth; ++k) in[k] = load(reinterpret_cast<const T*>(rows[first]) + k * N, Whole<N>{});
+        transpose_vectors<N, kWidth>(out, in, std::make_integer_sequence<int, kWidth>{});
+        MKLRNN_UNROLL
+        for (int e = 0; e < kWidth; ++e) store(lanes + e * kGroup + first, out[e], Whole<N>{});
+      }
+      return;
+    }
+  rows_to_lanes<kGroup>(lanes, rows, count, i64(kWidth));
+}
+
+template <int kGroup, bool kAdds = false, i64 kWidth, class T>
+MKLRNN_INLINE void lanes_to_rows(const T* lanes, EvenRows rows, i64 count, Literal<kWidth>) {
+  constexpr int N = min(kGroup, kSide<T>);
+  if constexpr (kIsShort<kGroup, kWidth, T>)
+    if (count == kGroup && rows.stride == kWidth * sizeof(T)) {
+      for (int first = 0; first < kGroup; first += N) {
+        Vector<T, N> in[kWidth], out[kWidth];
+        MKLRNN_UNROLL
+        for (int e = 0; e < kWidth; ++e) in[e] = load(lanes + e * kGroup + first, Whole<N>{});
+        transpose_vectors<kWidth, N>(out, in, std::make_integer_sequence<int, kWidth>{});
+        MKLRNN_UNROLL
+        for (int k = 0; k < kWidth; ++k) {
+          T* const at = reinterpret_cast<T*>(rows[first]) + k * N;
+          store(at, kAdds ? load(at, Whole<N>{}) + out[k] : out[k], Whole<N>{});
+        }
+      }
+      return;
+    }
+  lanes_to_rows<kGroup, kAdds>(lanes, rows, count, i64(kWidth));
+}
+
 template <int kGroup, class T>
-MKLRNN_INLINE void add_lanes_to_rows(const T* lanes, char* const* rows, i64 count, i64 width) {
-  const i64 squared = squared_columns<T>(width);
-  if constexpr (sizeof(T) >= 4)
-    if (squared) scatter_squares<kGroup, true>(lanes, rows, count, squared);
-  for (i64 e = squared; e < width; ++e)
-    for (i64 r = 0; r < count; ++r) reinterpret_cast<T*>(rows[r])[e] += lanes[e * kGroup + r];
+MKLRNN_INLINE void copy_lanes(T* to, const T* from, i64 width) {
+  constexpr int N = min(kGroup, kSide<T>);
+  for (i64 i = 0; i < width * kGroup; i += N) store(to + i, load(from + i, Whole<N>{}), Whole<N>{});
 }
 
 template <int kGroup, class T>

@@ -99,9 +99,12 @@ struct ArrayUse {
 
 enum ScheduleKind : i64 { kDense, kLengths, kMask, kStarts };
 
+// In runs, the step is one kernel, which takes many steps at a time; see runs.h.
+enum Runs : i64 { kNoRuns, kOfASequence, kOfAGroup };
+
 struct Plan {
   i64 schedule, schedule_array, keys_array, reverse;
-  i64 in_runs;     // whether the step is one kernel, which takes a run of steps of one sequence; see runs.h
+  i64 runs;
   i64 widest;      // the bytes of the longest row in memory
   Location until;  // a truth value that ends the one sequence
   Span<const ArrayUse> arrays;

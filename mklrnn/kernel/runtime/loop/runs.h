@@ -1,7 +1,7 @@
-// The schedule of a plan in runs: one sequence after another, and in each as many steps at a time as can be.
+// The schedule of a plan in runs: as many steps at a time as can be, of one sequence or of a whole group.
 //
-// Within a run, the rows of every location lie evenly apart. So a kernel needs only those of the first two
-// steps. A run ends where a location passes from an edge to its storage, or round a ring. The tasks after the
+// Within a run, the rows of every location lie evenly apart. So a kernel needs only those of the first step,
+// and one of the second. A run ends where a location passes from an edge to its storage, or round a ring. The tasks after the
 // kernel see only the last step of a run, and so every step that is at an edge.
 #pragma once
 
@@ -12,18 +12,24 @@ namespace mklrnn {
 class RunReader {
  public:
   RunReader(const Call& call, Span<const Sequence> sequences)
-      : call_(call), direction_(call.plan->reverse ? -1 : 1), sequences_(sequences) {}
+      : call_(call),
+        direction_(call.plan->reverse ? -1 : 1),
+        rows_(call.plan->runs == kOfAGroup ? sequences.size : 1),
+        sequences_(sequences) {}
 
-  // Writes the first two tokens of the next run, and returns its steps. period_of(storage) is that of a ring,
-  // or 0.
+  // The sequences of a run.
+  i64 rows() const { return rows_; }
+
+  // Writes the tokens of the next run's first step and one of its second, and returns its steps.
+  // period_of(storage) is that of a ring, or 0.
   template <class Period>
   i64 next_run(Tokens tokens, Period period_of) {
     if ((step_ += length_) == call_.steps) {
       step_ = 0;
-      ++sequence_;
+      sequence_ += rows_;
     }
     if (sequence_ >= sequences_.size || !call_.steps) return 0;
-    length_ = min(call_.steps - step_, kLongestRun);
+    length_ = min(call_.steps - step_, call_.plan->runs == kOfAGroup ? kLongestOfAGroup : kLongestRun);
     for (const Phase phase : {kStep, kAfter})
       for (const Task& task : call_.plan->tasks[phase]) {
         for (const Location& location : task.locations) end_within(location, period_of(location.storage));
@@ -31,27 +37,34 @@ class RunReader {
         if (task.kind == kAddLast)
           length_ = clamp(call_.steps - call_.arrays[task.locations[0].storage].length - step_, 1, length_);
       }
-    write_token(tokens, 0, 0);
-    write_token(tokens, 1, length_ > 1);
+    write_step(tokens, 0);
+    write_token(tokens, rows_, length_ > 1, 0);
     return length_;
   }
 
-  // The token that is so many steps into the run. A buffer has one row, whatever its lifetime.
-  void write_token(Tokens tokens, i64 position, i64 steps) const {
-    const i64 now = time(step_ + steps);
-    for (i64 column = 0; column < kTokenColumns; ++column) tokens[column][position] = 0;
-    tokens[kSequence][position] = sequences_[sequence_].row;
-    tokens[kTime - 1][position] = now > 0 ? now - 1 : kNone;
-    tokens[kTime][position] = now;
-    tokens[kTime + 1][position] = now + 1 < call_.steps ? now + 1 : kNone;
+  // The tokens that are so many steps into the run.
+  void write_step(Tokens tokens, i64 steps) const {
+    for (i64 row = 0; row < rows_; ++row) write_token(tokens, row, steps, row);
   }
 
   void end() { sequences_.size = 0; }
 
  private:
-  static constexpr i64 kLongestRun = 4096;
+  // The kernel for a group sums in the cell's own precision, and so must not take too many terms.
+  static constexpr i64 kLongestRun = 4096, kLongestOfAGroup = 64;
 
   i64 time(i64 step) const { return direction_ > 0 ? step : call_.steps - 1 - step; }
+
+  // A buffer has one row for each sequence of the run, whatever its lifetime.
+  void write_token(Tokens tokens, i64 position, i64 steps, i64 row) const {
+    const i64 now = time(step_ + steps);
+    for (i64 column = kPlace; column < kTokenColumns; ++column) tokens[column][position] = row;
+    tokens[kKey][position] = 0;
+    tokens[kSequence][position] = sequences_[sequence_ + row].row;
+    tokens[kTime - 1][position] = now > 0 ? now - 1 : kNone;
+    tokens[kTime][position] = now;
+    tokens[kTime + 1][position] = now + 1 < call_.steps ? now + 1 : kNone;
+  }
 
   void end_within(const Location& location, i64 period) {
     const i64 there = step_ + location.step * direction_;
@@ -64,7 +77,7 @@ class RunReader {
   }
 
   const Call& call_;
-  const i64 direction_;
+  const i64 direction_, rows_;
   Span<const Sequence> sequences_;
   i64 sequence_ = 0, step_ = 0, length_ = 0;
 };

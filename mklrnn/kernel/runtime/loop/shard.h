@@ -156,7 +156,7 @@ class alignas(kCacheLine) Shard {
         has_summed_ = true;
         for (LongSum& sum : long_sums_) sum.sums.count(pass.count, sum.block_tokens);
       }
-      if (pass.phase == kStep && runs_) runs_->write_token(tokens_, 0, steps_taken_ - 1);
+      if (pass.phase == kStep && runs_) runs_->write_step(tokens_, steps_taken_ - 1);
       if (pass.phase == kStep && plan_.until.storage != kNone) stop_if_told();
     }
   }
@@ -243,8 +243,9 @@ class alignas(kCacheLine) Shard {
   bool list_run() {
     const auto period_of = [&](i64 storage) { return storage == kNone ? 0 : storages_[storage].period; };
     if (!(steps_taken_ = runs_->next_run(tokens_, period_of))) return false;
-    passes_.push_back({kStep, tokens_.part({0, 2}), steps_taken_, false});
-    passes_.push_back({kAfter, tokens_.part({0, 1}), steps_taken_, false});
+    const i64 rows = runs_->rows();
+    passes_.push_back({kStep, tokens_.part({0, rows + 1}), steps_taken_ * rows, false});
+    passes_.push_back({kAfter, tokens_.part({0, rows}), steps_taken_ * rows, false});
     return true;
   }
 
@@ -264,7 +265,7 @@ class alignas(kCacheLine) Shard {
     if (group_ == index_) clear(team, kSharedSum);
     sequences_ = shared_.schedule.group(group_, tuning_.groups);
     const Span<const Sequence> own = {sequences_.data(), i64(sequences_.size())};
-    if (plan_.in_runs) runs_.emplace(shared_.call, own);
+    if (plan_.runs) runs_.emplace(shared_.call, own);
     else reader_.emplace(shared_.schedule, own, tuning_.rows, tuning_.capacity);
   }
 
@@ -349,7 +350,7 @@ class alignas(kCacheLine) Shard {
                    .workers = &workers,
                    .tokens_of_steps = tokens_of_steps,
                    .call_python = shared_.call.call_python};
-    task.kernel(table, runs_ ? steps_taken_ : tokens.size, task.sizes.items, tools);
+    task.kernel(table, tokens.size, task.sizes.items, tools);
     if (runs_) steps_taken_ = tools.steps;
     if (tools.status != kDone) shared_.fail(tools.status, tools.index, tools.length);
   }

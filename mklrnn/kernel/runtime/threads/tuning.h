@@ -278,7 +278,7 @@ struct Tuning : Grid {
   void choose_chunks(const Plan& plan, const Workload& work) {
     const i64 chunks = sums_last ? 1 : divide_up(work.steps, max(work.chunk / rows, 1));
     capacity = divide_up(work.steps, chunks) * rows;
-    if (plan.in_runs) capacity = max(capacity, 2);  // for the first two tokens of a run
+    if (plan.runs) capacity = max(capacity, rows + 1);  // for the tokens that a run lists
     usage[kStep] = {work.steps * groups, rows};
     usage[kBefore] = usage[kAfter] = usage[kNoSteps] = {chunks * groups, capacity};
   }
