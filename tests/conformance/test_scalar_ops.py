@@ -114,7 +114,7 @@ def test_in_vectors_across_tokens(dtypes):
 
 
 @each_signature
-def test_in_the_runs_of_a_narrow_scan(dtypes, row=(5,)):
+def test_in_the_runs_of_a_narrow_scan(dtypes, row=(5,), layout="runs"):
     """Each step takes the next few of the grid into its states."""
     values = grid(dtypes)
     shape = max(200, len(values[0]) // math.prod(row) + 2), *row
@@ -128,9 +128,9 @@ def test_in_the_runs_of_a_narrow_scan(dtypes, row=(5,)):
     outputs, _ = theano.scan(step, [holds, *(x[1:] for x in sequences)], initial)
     function = fused_function([holds, *sequences], outputs[3:])
     assert not scans_in(function), mklrnn.explain(function)
-    with layouts_taken("runs") as taken:
+    with layouts_taken(layout) as taken:
         found = function(np.zeros(shape[0] - 1, "int8"), *(np.resize(x, shape) for x in values))
-    assert taken == ["runs"]
+    assert taken == [layout]
     assert_stocks_values(dtypes, [y.ravel()[: len(values[0])] for y in found])
 
 
@@ -218,3 +218,9 @@ def test_gradients_in_a_step(dtypes):
         floor = RELATIVE[min(dtypes)] * (case.name in ("scalar_sigmoid", "tanh"))
         faults.append(disagreement(case, values, got, want, compared, floor=floor))
     assert not any(faults), "\n".join(filter(None, faults))
+
+
+@pytest.mark.slow
+@each([(dtype,) * 3 for dtype in FLOATS])
+def test_in_runs_across_tokens(dtypes):
+    test_in_the_runs_of_a_narrow_scan(dtypes, row=(3,), layout="runs across")

@@ -16,9 +16,9 @@ def test_random_step_with_vectors_across_tokens(seed, engine):
     random_steps.compare(seed, native=True, layout="across")
 
 
-@pytest.mark.parametrize("seed", [1, *slow(*range(3, 12))])
-def test_random_step_with_its_products_inline(seed):
-    random_steps.compare(seed, native=True, layout="inline")
+@pytest.mark.parametrize("seed", [3, *slow(5, *range(7, 13), 16, 17)])
+def test_random_step_in_runs_across_tokens(seed, engine):
+    random_steps.compare(seed, native=True, layout="runs across")
 
 
 @pytest.mark.slow

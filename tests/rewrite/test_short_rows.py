@@ -87,11 +87,24 @@ def test_frozen_in_any_format(weights, engine):
         assert np.array_equal(frozen(value[:, :1])[0], got[:, :1])
 
 
-def test_a_few_weights_are_multiplied_within_the_kernel(dtype):
-    def with_product(x, mask, W):
-        return [theano.scan(lambda x, h: T.tanh(x + h.dot(W)), x, x[0])[0]]
+def with_taps(x, mask, W):
+    def step(x, earlier, h, total):
+        new = T.tanh(x + h.dot(W) / 16 + earlier * x_0 / 8)
+        return new, total + new.sum(1) * W[0, 0]
 
-    inputs, outputs, values = build(with_product, dtype)
-    with layouts_taken() as taken:
-        check(inputs, values(9, 37, 2), outputs, dtype)
-    assert "inline" in taken
+    x_0, initial = x[0], [{"initial": x[:3], "taps": [-3, -1]}, mask[0]]
+    states, totals = theano.scan(step, x, initial)[0]
+    return [states[-2] + totals[-1, :, None], totals[-1]]
+
+
+@pytest.mark.parametrize("width", [3, *slow(2, 8, 11)])
+@pytest.mark.parametrize("model", [with_taps, *slow(viterbi, with_routines)])
+def test_a_long_batch_of_short_rows_takes_runs(model, width, dtype):
+    """Of whole groups of lanes and a part of one, and of more steps than a run has."""
+    inputs, outputs, values = build(model, dtype)
+    with layouts_taken(None if width == 3 else "runs across") as taken:
+        function = check(inputs, values(70, 37, width), outputs, dtype)
+    assert "runs across" in taken
+    x, mask, W = values(12, 400, width)
+    arguments = x[::-1, ::2], mask[:, 200:], W
+    assert_close(function(*arguments), stock_function(inputs, outputs)(*arguments), dtype)

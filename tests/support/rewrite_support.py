@@ -11,6 +11,7 @@ from theano.scan_module.scan_op import Scan
 
 import mklrnn
 from mklrnn.kernel import binder, variants
+from mklrnn.kernel.lower import runs
 from mklrnn.kernel.lower.estimates import Estimates
 
 TOLERANCE = {"float32": 1e-4, "float64": 1e-9}
@@ -34,9 +35,9 @@ def theano_ops_in_python():
 
 @contextlib.contextmanager
 def layouts_taken(preferred=None):
-    """Gives a list with an entry for each plan that a cell's call makes: "runs", "across" if the vectors of a
-    kernel lie across tokens, "inline" if it then holds the products too, or else "along". One that is
-    `preferred` is taken even where it does not pay."""
+    """Gives a list with an entry for each plan that a cell's call makes: "along", or "across" if the vectors
+    of a kernel lie across tokens; or likewise "runs" or "runs across". One that is `preferred` is taken even
+    where it does not pay."""
     taken, make_plan = [], binder.make_plan
 
     def record(program, inputs, kernels, *others):
@@ -46,15 +47,21 @@ def layouts_taken(preferred=None):
         return make_plan(program, inputs, kernels, *others)
 
     with mock.patch.object(binder, "make_plan", record), contextlib.ExitStack() as stack:
-        if preferred == "runs":
+        if preferred in ("runs", "runs across"):
             stack.enter_context(mock.patch.object(variants, "_MANY_STEPS", 0))
-        elif preferred:
+        if preferred in ("along", "across", "runs across"):
             stack.enter_context(
                 mock.patch.object(Estimates, "is_faster_across", return_value=preferred != "along")
             )
-            stack.enter_context(
-                mock.patch.object(variants, "_MAX_INLINE_NUMBERS", 4096 if preferred == "inline" else 0)
-            )
+            batches = range(1, 1000) if preferred == "runs across" else range(0)
+            limits = {
+                strategy: limits._replace(
+                    batches=batches if strategy.across_tokens else range(0), work=1 << 16
+                )
+                for strategy, limits in runs.LIMITS.items()
+            }
+            stack.enter_context(mock.patch.dict(runs.LIMITS, limits))
+            stack.enter_context(mock.patch.object(runs, "_MIN_STEPS", 1))
         yield taken
 
 

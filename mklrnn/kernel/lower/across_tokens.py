@@ -23,12 +23,15 @@ from .expressions import block, c_type, combined, expression, identity
 from .frames import Frame
 from .nests import Nest, Place, Start, Statement, Store
 from .prepare import access, is_computed, is_in_memory
+from .runs import limits_of
 from .stages import Program
 from .symbols import IsTiled, Symbols, may_be_tiled
 from .work import Target, Work
 
 # Scratch has room for the widest vectors that the runtime knows.
 _MAX_VECTOR_BYTES, _MAX_LANES = 64, 16
+# Rows of these widths have a faster transpose, if that is compiled for them.
+_SHORT_WIDTHS = frozenset("12345678")
 _TO_LANES, _TO_ROWS = "rows_to_lanes<kGroup>", "lanes_to_rows<kGroup>"
 
 
@@ -92,7 +95,7 @@ class _Group:
         if isinstance(primitive(target), Routine):
             self._for_each_token([target], [f"fill({symbols.pointer(target)}, {width}, {number});"])
             return
-        line = f"fill({symbols.pointer(target)}, {width} * kGroup, {number});"
+        line = self._filled(target, number)
         if may_be_tiled(target):
             line = f"if (!{symbols.argument(IsTiled(target))}) {line}"
             if self._is_shared_with_other_stages(target):  # whose pieces may lie in its row already
@@ -168,7 +171,11 @@ class _Group:
             return address, row_bytes
 
         for target in self._has_lanes:
-            lines.append(symbols.declaration(target, take(target)[0]))
+            if self._is_unrolled(target):
+                kind, name = c_type(symbols.dtype(target)), symbols.pointer(target)
+                lines.append(f"alignas(kVectorBytes) {kind} {name}[{self._width(target)} * kGroup];")
+            else:
+                lines.append(symbols.declaration(target, take(target)[0]))
         for target, table in self._own_tables.items():
             address, row_bytes = take(target)
             lines.append(f"const EvenRows {table} = {{{address}, {symbols.size(row_bytes)}}};")
@@ -178,9 +185,21 @@ class _Group:
         return sum(any(work.target is target for work in stage.work) for stage in self._program.stages) > 1
 
     def _cleared(self, target: Target) -> str:
-        symbols = self._symbols
-        zero = identity(SUM, symbols.dtype(target))
-        return f"fill({symbols.pointer(target)}, {symbols.size(symbols.width(target))} * kGroup, {zero});"
+        return self._filled(target, identity(SUM, self._symbols.dtype(target)))
+
+    def _filled(self, target: Target, number: str) -> str:
+        pointer, width = self._symbols.pointer(target), self._width(target)
+        if self._is_unrolled(target):
+            return f"fill_numbers<{width}, kGroup>({pointer}, {number});"
+        return f"fill({pointer}, {width} * kGroup, {number});"
+
+    def _width(self, target: Target) -> str:
+        return self._symbols.size(self._symbols.width(target))
+
+    def _is_unrolled(self, target: Target) -> bool:
+        """Then its lanes are a local array, which the compiler can keep in registers."""
+        width, strategy = self._symbols.width(target), self._program.strategy
+        return strategy.unrolled and isinstance(width, int) and 0 < width <= limits_of(strategy).numbers
 
     def _table(self, target: Target) -> str:
         if self._has_own_rows(target):
@@ -192,8 +211,9 @@ class _Group:
         return self._tables.setdefault(target, f"rows{len(self._tables)}")
 
     def _transfer(self, function: str, target: Target, table: str) -> str:
-        pointer, width = self._symbols.pointer(target), self._symbols.size(self._symbols.width(target))
-        width = f"Literal<{width}>{{}}" if width.isdigit() else width
+        pointer, width = self._symbols.pointer(target), self._width(target)
+        if self._is_unrolled(target) or (self._program.strategy.in_runs and width in _SHORT_WIDTHS):
+            width = f"Literal<{width}>{{}}"
         return f"{function}({pointer}, {table}, group.size, {width});"
 
     def _written(self, target: Target) -> None:
@@ -237,9 +257,7 @@ class _GroupInRuns(_Group):
         for target in results:
             store = self._transfer(_TO_ROWS, target, table(target))
             self._lines.append(f"if ({table(target)}.step || !left) {store}")
-        for state in states:
-            width, update = symbols.size(symbols.width(state.node)), symbols.pointer(unreshaped(state.update))
-            self._lines.append(f"copy_lanes<kGroup>({symbols.pointer(state.node)}, {update}, {width});")
+        self._lines += (self._copied(state.node, unreshaped(state.update)) for state in states)
         loaded = [*(state.node for state in states), *self._timeless]
         self._has_lanes |= dict.fromkeys(loaded)
         first = [self._transfer(_TO_LANES, target, table(target)) for target in loaded]
@@ -247,6 +265,12 @@ class _GroupInRuns(_Group):
         step = self._with_sums([x for x in self._sums(shared=False) if x not in lasting], self._lines)
         step += [f"{name}.advance();" for x, name in self._tables.items() if not self._is_timeless(x)]
         return first + self._with_sums(lasting, block("for (i64 left = tools.steps; left--;)", step))
+
+    def _copied(self, target: Target, source: Target) -> str:
+        to, pointers = self._symbols.pointer(target), ", ".join(map(self._symbols.pointer, (target, source)))
+        if self._is_unrolled(target):
+            return f"copy_numbers<{self._width(target)}, kGroup>({pointers});"
+        return f"__builtin_memcpy({pointers}, {self._width(target)} * kGroup * sizeof *{to});"
 
     def _table_declaration(self, table: str, rows: str) -> str:
         return f"auto {table} = EvenRows::of_a_run({rows}, count, group.first);"
@@ -291,13 +315,13 @@ class _Writer:
         for i, store in enumerate(nest.stores):
             self._store(store, f"total{i}")
 
-        lines = self._before[-1]
+        lines, unroll = self._before[-1], "MKLRNN_UNROLL " if self._symbols.program.strategy.unrolled else ""
         for depth, length in reversed(list(enumerate(nest.lengths))):
             loop = f"for (i64 i{depth} = 0; i{depth} < {self._symbols.size(length)}; ++i{depth})"
-            lines = self._before[depth] + block(loop, lines) + self._after[depth]
+            lines = self._before[depth] + block(unroll + loop, lines) + self._after[depth]
         widest = max(item_size(node.dtype) for node in self._names)
         head = [f"constexpr int N = min(kGroup, kVectorBytes / {widest});", "constexpr Whole<N> lanes;"]
-        return block("", head + block("for (i64 j = 0; j < kGroup; j += N)", lines))
+        return block("", head + block(f"{unroll}for (i64 j = 0; j < kGroup; j += N)", lines))
 
     def _offset(self, place: Place) -> str:
         size = self._symbols.size

@@ -7,22 +7,12 @@ from dataclasses import replace
 
 from ...cell.ir import nodes
 from ...cell.ir.description import Cell, Output, write
-from ...cell.ir.dtypes import resolved
 from ...cell.ir.layout import Layout
 from ...cell.ir.nodes import Block, Node, Operand
 from ...cell.ir.sizes import volume
 from ...cell.ir.windows import Window, along
 from ...cell.primitives import primitive
 from ...cell.primitives.routines import Matmul
-
-
-def can_inline(cell: Cell, real: str) -> bool:
-    """Not into an inner loop, and not weights in another format, which only an engine reads."""
-    if any(node.holds_loop for node in cell.nodes) or any(out.kind == "shifted" for out in cell.outputs):
-        return False
-    return all(
-        resolved(matrix.operand.dtype, real) == real for node in cell.nodes for matrix in node.matrices
-    )
 
 
 def without_products(layout: Layout, in_tiles: bool) -> Layout:

@@ -10,17 +10,19 @@ import sys
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from ...cell.ir.dtypes import resolved
 from ...cell.ir.layout import Layout
 from ...cell.ir.nodes import Node
 from ...cell.ir.sizes import BATCH, STEPS, Shape, Size, Unknown, evaluate, unknowns, volume
 from ...cell.primitives import routine
-from .inline_products import can_inline
 from .prepare import access
 from .stages import Program
 from .strategy import Strategy
 
 # A shorter call would not repay the compiler.
 _MIN_STEPS = 128
+# Fewer sequences would leave most lanes empty. So many count as one towards those steps.
+_MIN_GROUP = 8
 
 
 class Limits(NamedTuple):
@@ -31,13 +33,13 @@ class Limits(NamedTuple):
 
 
 _UNROLLED, _LOOPED = Strategy(in_runs=True, unrolled=True), Strategy(in_runs=True)
-OF_A_GROUP = Strategy(in_runs=True, across_tokens=True)
 
 # In the order in which they are tried.
 LIMITS = {
     _UNROLLED: Limits(range(9), 64, 256, 2048),
     _LOOPED: Limits(range(3), 256, 1024, 32768),
-    OF_A_GROUP: Limits(range(8, sys.maxsize), 64, 256, 4096),
+    _UNROLLED._replace(across_tokens=True): Limits(range(_MIN_GROUP, sys.maxsize), 64, 64, 512),
+    _LOOPED._replace(across_tokens=True): Limits(range(_MIN_GROUP, sys.maxsize), 64, 256, 4096),
 }
 
 
@@ -53,7 +55,7 @@ def length_class(sizes: Mapping[Unknown, int]) -> tuple[bool, ...]:
 def _is_long(sizes: Mapping[Unknown, int], limits: Limits) -> bool:
     return (
         sizes.get(BATCH, 0) in limits.batches
-        and sizes.get(STEPS, 0) * max(sizes[BATCH] // 8, 1) >= _MIN_STEPS
+        and sizes.get(STEPS, 0) * max(sizes[BATCH] // _MIN_GROUP, 1) >= _MIN_STEPS
     )
 
 
@@ -62,11 +64,13 @@ def may_take_runs(layout: Layout, real: str, sizes: dict[Unknown, int], limits: 
     cell = layout.cell
     if not _is_long(sizes, limits) or cell.schedule != "dense" or cell.keys:
         return False
+    if any(out.kind == "shifted" for out in cell.outputs) or any(node.holds_loop for node in cell.nodes):
+        return False
     matrices = [matrix for node in cell.nodes for matrix in node.matrices]
     shapes = [s.node.shape for s in cell.states] + [(m.rows, m.columns) for m in matrices]
-    return can_inline(cell, real) and all(
-        evaluate(volume(shape), sizes) <= limits.numbers for shape in shapes
-    )
+    if any(resolved(matrix.operand.dtype, real) != real for matrix in matrices):
+        return False
+    return all(evaluate(volume(shape), sizes) <= limits.numbers for shape in shapes)
 
 
 def literal_sizes(program: Program, sizes: dict[Unknown, int]) -> tuple[tuple[Size, int], ...] | None:

@@ -17,7 +17,7 @@ class Strategy(NamedTuple):
     literal_sizes: tuple[tuple[Size, int], ...] = ()
     # Loops are unrolled, so that small values can be registers.
     unrolled: bool = False
-    # The whole step is one kernel, which takes many steps of one sequence at a time; see `runs`.
+    # The whole step is one kernel, which takes many steps at a time; see `runs`.
     in_runs: bool = False
 
     @property

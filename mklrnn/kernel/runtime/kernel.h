@@ -19,20 +19,21 @@ MKLRNN_INLINE void fill(T* row, i64 width, T value) {
         width, MKLRNN_BODY { store(row + j, filled<Vector<T, kMaxLanes<T>>>(value), lanes); });
 }
 
-// The next three are for a kernel that knows its sizes, so that its arrays can be registers.
-template <int kWidth, class T>
-constexpr int kCopiedLanes = kWidth <= 8 ? 1 : kMaxLanes<T>;
+// The next three are for a kernel that knows its sizes, so that its arrays can be registers. Across
+// tokens, an element is kGroup numbers.
+template <int kWidth, int kGroup, class T>
+constexpr int kCopiedLanes = kGroup == 1 && kWidth > 8 ? kMaxLanes<T> : min(kGroup, kMaxLanes<T>);
 
-template <int kWidth, class T>
+template <int kWidth, int kGroup = 1, class T>
 MKLRNN_INLINE void fill_numbers(T* row, T value) {
-  constexpr int N = kCopiedLanes<kWidth, T>;
-  unrolled_lanes<N>(kWidth, MKLRNN_BODY { store(row + j, filled<Vector<T, N>>(value), lanes); });
+  constexpr int N = kCopiedLanes<kWidth, kGroup, T>;
+  unrolled_lanes<N>(kWidth * kGroup, MKLRNN_BODY { store(row + j, filled<Vector<T, N>>(value), lanes); });
 }
 
-template <int kWidth, class T>
+template <int kWidth, int kGroup = 1, class T>
 MKLRNN_INLINE void copy_numbers(T* to, const T* from) {
-  unrolled_lanes<kCopiedLanes<kWidth, T>>(
-      kWidth, MKLRNN_BODY { store(to + j, load(from + j, lanes), lanes); });
+  unrolled_lanes<kCopiedLanes<kWidth, kGroup, T>>(
+      kWidth * kGroup, MKLRNN_BODY { store(to + j, load(from + j, lanes), lanes); });
 }
 
 template <int kWidth, class T>

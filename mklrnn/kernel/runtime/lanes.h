@@ -129,33 +129,47 @@ MKLRNN_INLINE V transposed_vector(const V* in, V found, std::integer_sequence<in
 
 template <int kRows, int kColumns, class V, int... kOut>
 MKLRNN_INLINE void transpose_vectors(V* out, const V* in, std::integer_sequence<int, kOut...>) {
-  ((out[kOut] = transposed_vector<kRows, kColumns, kOut>(in, in[0], std::make_integer_sequence<int, kLanesOf<V>>{})), ...);
+  ((out[kOut] =
+        transposed_vector<kRows, kColumns, kOut>(in, in[0], std::make_integer_sequence<int, kLanesOf<V>>{})),
+   ...);
 }
+
+// Room for whole squares, so that the lanes of a kernel that knows its sizes can stay in registers.
+template <int kGroup, int kWidth, class T>
+struct InMemory {
+  alignas(kVectorBytes) T lanes[round_up(kWidth, kSide<T>) * kGroup];
+};
 
 // A whole group of short rows without gaps is a few vectors, which take fewer shuffles than a square.
 template <int kGroup, int kWidth, class T>
-constexpr bool kIsShort = kWidth && kWidth * kWidth <= (sizeof(T) < 4 ? 1 : 4 * min(kGroup, kSide<T>));
+constexpr bool kIsShort = kWidth * kWidth <= (sizeof(T) < 4 ? 1 : 4 * min(kGroup, kSide<T>));
 
 template <int kGroup, i64 kWidth, class T>
 MKLRNN_INLINE void rows_to_lanes(T* lanes, EvenRows rows, i64 count, Literal<kWidth>) {
   constexpr int N = min(kGroup, kSide<T>);
   if (!rows.stride) {
-    for (int e = 0; e < kWidth; ++e) fill(lanes + e * kGroup, kGroup, reinterpret_cast<const T*>(rows.first)[e]);
+    MKLRNN_UNROLL
+    for (int e = 0; e < kWidth; ++e)
+      fill_numbers<1, kGroup>(lanes + e * kGroup, reinterpret_cast<const T*>(rows.first)[e]);
     return;
   }
   if constexpr (kIsShort<kGroup, kWidth, T>)
     if (count == kGroup && rows.stride == kWidth * sizeof(T)) {
+      MKLRNN_UNROLL
       for (int first = 0; first < kGroup; first += N) {
         Vector<T, N> in[kWidth], out[kWidth];
         MKLRNN_UNROLL
-        for (int k = 0; k < kWidth; ++k) in[k] = load(reinterpret_cast<const T*>(rows[first]) + k * N, Whole<N>{});
+        for (int k = 0; k < kWidth; ++k)
+          in[k] = load(reinterpret_cast<const T*>(rows[first]) + k * N, Whole<N>{});
         transpose_vectors<N, kWidth>(out, in, std::make_integer_sequence<int, kWidth>{});
         MKLRNN_UNROLL
         for (int e = 0; e < kWidth; ++e) store(lanes + e * kGroup + first, out[e], Whole<N>{});
       }
       return;
     }
-  rows_to_lanes<kGroup>(lanes, rows, count, i64(kWidth));
+  InMemory<kGroup, kWidth, T> copy;
+  rows_to_lanes<kGroup>(copy.lanes, rows, count, i64(kWidth));
+  copy_numbers<kWidth, kGroup>(lanes, copy.lanes);
 }
 
 template <int kGroup, bool kAdds = false, i64 kWidth, class T>
@@ -163,6 +177,7 @@ MKLRNN_INLINE void lanes_to_rows(const T* lanes, EvenRows rows, i64 count, Liter
   constexpr int N = min(kGroup, kSide<T>);
   if constexpr (kIsShort<kGroup, kWidth, T>)
     if (count == kGroup && rows.stride == kWidth * sizeof(T)) {
+      MKLRNN_UNROLL
       for (int first = 0; first < kGroup; first += N) {
         Vector<T, N> in[kWidth], out[kWidth];
         MKLRNN_UNROLL
@@ -176,17 +191,13 @@ MKLRNN_INLINE void lanes_to_rows(const T* lanes, EvenRows rows, i64 count, Liter
       }
       return;
     }
-  lanes_to_rows<kGroup, kAdds>(lanes, rows, count, i64(kWidth));
+  InMemory<kGroup, kWidth, T> copy;
+  copy_numbers<kWidth, kGroup>(copy.lanes, lanes);
+  lanes_to_rows<kGroup, kAdds>(copy.lanes, rows, count, i64(kWidth));
 }
 
 template <int kGroup, class T>
-MKLRNN_INLINE void copy_lanes(T* to, const T* from, i64 width) {
-  constexpr int N = min(kGroup, kSide<T>);
-  for (i64 i = 0; i < width * kGroup; i += N) store(to + i, load(from + i, Whole<N>{}), Whole<N>{});
-}
-
-template <int kGroup, class T>
-void add_up_lanes(T* row, const T* lanes, i64 width) {
+MKLRNN_INLINE void add_up_lanes(T* row, const T* lanes, i64 width) {
   for (i64 e = 0; e < width; ++e) row[e] += total(load(lanes + e * kGroup, Whole<kGroup>{}));
 }
 

@@ -177,7 +177,8 @@ MKLRNN_INLINE void store(T* p, Vector<T, N> v, First<N> lanes) {
 
 // These lanes of the two vectors, whose numbers go on from the first into the second.
 template <class V, int... kLane>
-MKLRNN_INLINE Vector<Item<V>, sizeof...(kLane)> shuffled(V low, V high, std::integer_sequence<int, kLane...>) {
+MKLRNN_INLINE Vector<Item<V>, sizeof...(kLane)> shuffled(V low, V high,
+                                                         std::integer_sequence<int, kLane...>) {
 #if defined(__clang__) || __GNUC__ >= 12
   return __builtin_shufflevector(low, high, kLane...);
 #else
@@ -191,8 +192,8 @@ MKLRNN_INLINE Vector<T, N> load(const T* p, Pieces<N> lanes) {
   if constexpr (N == 1) return Vector<T, 1>{};
   else
     return shuffled(load(p, half_as_many<N>(lanes, min(lanes.count, N / 2))),
-                  load(p + N / 2, half_as_many<N>(lanes, max(lanes.count - N / 2, 0))),
-                  std::make_integer_sequence<int, N>{});
+                    load(p + N / 2, half_as_many<N>(lanes, max(lanes.count - N / 2, 0))),
+                    std::make_integer_sequence<int, N>{});
 }
 
 template <class T, int N>

@@ -1,8 +1,8 @@
 // The schedule of a plan in runs: as many steps at a time as can be, of one sequence or of a whole group.
 //
 // Within a run, the rows of every location lie evenly apart. So a kernel needs only those of the first step,
-// and one of the second. A run ends where a location passes from an edge to its storage, or round a ring. The tasks after the
-// kernel see only the last step of a run, and so every step that is at an edge.
+// and one of the second. A run ends where a location passes from an edge to its storage, or round a ring. The
+// tasks after the kernel see only the last step of a run, and so every step that is at an edge.
 #pragma once
 
 #include "loop/schedule.h"

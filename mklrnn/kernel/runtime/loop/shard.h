@@ -298,7 +298,8 @@ class alignas(kCacheLine) Shard {
       const TaskArguments& arguments = shared_.arguments[thread];
       std::optional<FloatMode> mode;
       if (task.flushes && thread != team.leader()) mode.emplace(FloatMode::kFlushDenormals);
-      if (task.kind == kLoop) return run_loop(task, tokens.part(share(tokens.size, part, cut.rows)), team, thread);
+      if (task.kind == kLoop)
+        return run_loop(task, tokens.part(share(tokens.size, part, cut.rows)), team, thread);
       if (task.kind == kKernel)
         return run_kernel(task, tokens.part(share(tokens.size, part, cut.rows)), pass.tokens_of_steps,
                           cut.rows == 1 ? &team : nullptr, arguments);
@@ -421,11 +422,14 @@ class alignas(kCacheLine) Shard {
     const Storage& edge = location.edge == kNone ? absent : storages_[location.edge];
     const i64 edge_base = i64(edge.data) + (location.edge == kNone ? 0 : location.edge_offset + skip);
     const auto find = [&](i64 r, auto lanes) {
-      using Addresses = Vector<uint64, decltype(lanes)::count>;  // unsigned: the lanes past the last token hold anything
+      using Addresses =
+          Vector<uint64, decltype(lanes)::count>;  // unsigned: the lanes past the last token hold anything
       const auto sequence = (Addresses)load(tokens[kSequence] + r, lanes);
-      auto row = (Addresses)load(places + r, lanes) * storage.strides[0] + sequence * storage.strides[1] + base;
+      auto row =
+          (Addresses)load(places + r, lanes) * storage.strides[0] + sequence * storage.strides[1] + base;
       if (location.step)
-        row = load(tokens[kTime + location.step] + r, lanes) == kNone ? sequence * edge.strides[1] + edge_base : row;
+        row = load(tokens[kTime + location.step] + r, lanes) == kNone ? sequence * edge.strides[1] + edge_base
+                                                                      : row;
       __builtin_memcpy(rows + r, &row, sizeof row);
     };
     if (tokens.size == 1) find(0, Whole<1>{});
