@@ -81,7 +81,10 @@ def _refuse_wrong_values(scan_op: ModuleType) -> None:
             output_gradients = [
                 check(x, is_whole) if isinstance(x.type, T.TensorType) else x for x in output_gradients
             ]
-        return stock_gradient(scan, inputs, outputs, output_gradients)
+        # Theano carries the gradient of a state that the cost does not read in floatX, whatever its dtype.
+        is_float64 = {y.dtype for y in outputs if y.dtype.startswith("float")} == {"float64"}
+        with scan_op.theano.change_flags(floatX="float64" if is_float64 else scan_op.config.floatX):
+            return stock_gradient(scan, inputs, outputs, output_gradients)
 
     scan_op.Scan.make_thunk, scan_op.Scan.L_op = make_thunk, gradient
 

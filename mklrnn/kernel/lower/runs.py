@@ -37,7 +37,7 @@ _UNROLLED, _LOOPED = Strategy(in_runs=True, unrolled=True), Strategy(in_runs=Tru
 # In the order in which they are tried.
 LIMITS = {
     _UNROLLED: Limits(range(9), 64, 256, 2048),
-    _LOOPED: Limits(range(3), 256, 1024, 32768),
+    _LOOPED: Limits(range(3), 256, 1024, 65536),
     _UNROLLED._replace(across_tokens=True): Limits(range(_MIN_GROUP, sys.maxsize), 64, 64, 512),
     _LOOPED._replace(across_tokens=True): Limits(range(_MIN_GROUP, sys.maxsize), 64, 256, 4096),
 }

@@ -179,3 +179,12 @@ def test_a_second_derivative_stored_without_the_repair_opens_and_is_an_error_to_
         function = theano.function([x], outputs, mode=mode)
         with pytest.raises(ValueError, match="built by stock Theano.*Build it again"):
             function([0.3, -0.2])
+
+
+def test_a_float64_state_that_the_cost_does_not_read_keeps_its_digits():
+    with theano.change_flags(floatX="float32"):
+        rate = T.dscalar()
+        (_, seen), _ = theano.scan(lambda h: (h * rate, h), None, [T.ones_like(rate), None], n_steps=6)
+        mode = theano.Mode("py", "fast_compile").excluding("mklrnn")
+        slope = theano.function([rate], T.grad(seen.sum(), rate), mode)(0.7)
+    assert slope == pytest.approx(sum(k * 0.7 ** (k - 1) for k in range(6)), rel=1e-13)
