@@ -13,10 +13,14 @@ class Declined(Exception):
         self.reason, self.remedy = reason, remedy
 
 
+class UnknownOp(Declined):
+    """No rule can translate it, but a cell may be able to call it."""
+
+
 def unknown_op(op: object) -> Declined:
     """`op` may be a description."""
     name = op.scalar_op if isinstance(op, T.Elemwise) else op
-    return Declined(
+    return UnknownOp(
         f"the step uses {name}, which a cell cannot compute",
         "compute that before or after the scan, or write it with the operations that docs/rewrite.md lists",
     )

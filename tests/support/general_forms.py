@@ -109,7 +109,7 @@ FORMS = {
     "an Op": lambda a, w: Roll(1)(a),
     "several results": several,
     "an elementwise op": lambda a, w: T.gammaln(2 + a * a),
-    "topk": lambda a, w: a + T.topk(a, 1, sorted=False).sum(1),
+    "topk": lambda a, w: a + T.topk(a, 2, sorted=False)[:, 0] - T.topk(a, -1, 0, sorted=False).sum(0),
 }
 
 

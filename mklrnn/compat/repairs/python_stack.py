@@ -34,16 +34,17 @@ NUMPY_ALIASES = Repair(
     names={"builtin_complex": complex},
 )
 
-# NumPy no longer reads a list of slices as a tuple, which pooling does when it runs in Python.
+# NumPy no longer reads a list of slices as a tuple, which `topk` needs, and pooling in Python.
 LIST_INDEX = Repair(
     "list-index",
     edits={
+        "theano.tensor.sort": {"axis=axis)[idx]": "axis=axis)[tuple(idx)]"},
         "theano.tensor.signal.pool": {
             "[[region_slices[i][r[i]] for i in xrange(nd)]]": (
                 "[tuple(region_slices[i][r[i]] for i in xrange(nd))]"
             ),
             "gxk[region_slice]": "gxk[tuple(region_slice)]",
-        }
+        },
     },
 )
 

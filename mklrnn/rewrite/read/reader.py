@@ -19,7 +19,7 @@ from ...cell.ir.dtypes import DTYPES
 from ...cell.ir.nodes import Block, Node, Operand
 from ...cell.ir.sizes import BATCH, STEPS, Shape, Size, Unknown
 from ...cell.ir.windows import Pick, along
-from ..declined import unknown_op
+from ..declined import Declined, UnknownOp, unknown_op
 from ..graphs import Variable, constant_of, made_by, nodes_between, pattern_of, shuffled, substitute
 from ..hoist.zeros import keeping_zeros
 from ..scan.step import Step
@@ -60,7 +60,14 @@ class Reader:
         return reader
 
     def translate(self, node: gof.Apply) -> None:
-        found = self._rules.get(type(node.op), self._rules[gof.Op])(self, node)
+        call = self._rules[gof.Op]
+        try:
+            found = self._rules.get(type(node.op), call)(self, node)
+        except UnknownOp as unknown:
+            try:
+                found = call(self, node)
+            except Declined:
+                raise unknown from None
         for output, value in zip(node.outputs, [found] if isinstance(found, Node) else found, strict=True):
             if value is not None:
                 assert value.rank == pattern_of(output).count(False), f"{node.op} gave {value}"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from theano import gof
 from theano.tensor import nlinalg, slinalg
@@ -12,15 +12,15 @@ from ....cell.ir.dtypes import FLOATS
 from ....cell.ir.nodes import Node
 from ....cell.ir.windows import Pick, along
 from ....cell.primitives import algebra
+from ...declined import unknown_op
 from ..reader import Reader, Rule
-from .calls import call
 
 
 def _of_a_square(function: Callable[[Reader, gof.Apply, Node], Node], dtype: str | None = None) -> Rule:
-    def rule(reader: Reader, node: gof.Apply) -> Node | Sequence[Node | None]:
+    def rule(reader: Reader, node: gof.Apply) -> Node:
         (output,) = node.outputs
         if any(x.dtype not in FLOATS for x in (*node.inputs, output)):
-            return call(reader, node)
+            raise unknown_op(node.op)
         a = reader.full(node.inputs[0], dtype or output.dtype)
         reader.require(a.shape[1], a.shape[0], "a matrix of {1} rows and {0} columns must be square")
         return reader.squeezed(function(reader, node, a), output)

@@ -14,7 +14,9 @@ from ....cell.primitives import calls
 from ....ops.called import Called
 from ...declined import Declined, unknown_op
 from ...graphs import Variable, nodes_between, substitute, value_inputs
+from ...scan.inner import InnerScan
 from ..reader import Reader, Rule
+from ..stable import Choose, Steer
 
 _HALF = 2**32
 
@@ -24,7 +26,7 @@ def call(reader: Reader, node: gof.Apply) -> list[Node | None]:
     given = list(dict.fromkeys(x for x in node.inputs if not isinstance(x, gof.Constant)))
     read = {*step.roots, *(x for other in step.nodes for x in other.inputs)}
     used = [y for y in node.outputs if y in read]
-    if step.batched or type(node.op) is Scan:
+    if step.batched or type(node.op) in (Scan, InnerScan, Steer, Choose):
         raise unknown_op(node.op)
     for x in given + used:
         if not isinstance(x.type, T.TensorType) or x.dtype not in DTYPES:

@@ -13,11 +13,10 @@ from ....cell.ir import nodes
 from ....cell.ir.nodes import Node, apply
 from ....cell.ir.sizes import Size, combine
 from ....ops import scalars
-from ...declined import unknown_op
+from ...declined import Declined, unknown_op
 from ...graphs import Variable, constant_of, pattern_of
 from ..reader import Reader, Rule
 from ..stable import STOPS, Steer, Twins
-from .calls import call
 
 
 def common_shape(reader: Reader, inputs: Sequence[Variable]) -> dict[int, Size]:
@@ -55,10 +54,10 @@ def _before_reshape(
     ]
 
 
-def _elemwise(reader: Reader, node: gof.Apply) -> Node | Sequence[Node | None]:
+def _elemwise(reader: Reader, node: gof.Apply) -> Node | list[Node]:
     op, dtypes = node.op.scalar_op, [y.dtype for y in node.outputs]
     if not scalars.is_known(op, node.inputs + node.outputs):
-        return call(reader, node)
+        raise unknown_op(node.op)
     sizes = common_shape(reader, node.inputs)
     shape = tuple(sizes.values())
     if type(op) is scalar.Second:  # whose first argument gives only a shape, and need not be read
@@ -116,7 +115,8 @@ def _specify_shape(reader: Reader, node: gof.Apply) -> Node:
 def _assert(reader: Reader, node: gof.Apply) -> Node:
     x, *conditions = node.inputs
     if not reader.step.varying.isdisjoint(conditions) or any(c.dtype in T.float_dtypes for c in conditions):
-        raise unknown_op("an assertion about its values")
+        # It is not called, since a rewrite that has added it may have changed the gradient.
+        raise Declined("the step has an assertion about its values", "check those after the scan")
     failed = [combine("==", reader.integers.scalar(condition), 0) for condition in conditions]
     reader.require(sum(failed, 0), 0, "an assertion in the step has failed")
     return reader.read(x)

@@ -16,7 +16,6 @@ from ....cell.primitives.base import dropped
 from ...declined import unknown_op
 from ...graphs import Variable, constant_of, pattern_of
 from ..reader import Reader, Rule
-from .calls import call
 
 
 def expanded(reader: Reader, x: Node, shape: Shape) -> Node:
@@ -92,10 +91,10 @@ def _diagonal(reader: Reader, node: gof.Apply) -> Node:
     return nodes.view(x, (*(x.shape[axis] for axis in others), reader.simplest(length)), tuple(window))
 
 
-def _on_diagonal(reader: Reader, node: gof.Apply) -> Node | Sequence[Node | None]:
+def _on_diagonal(reader: Reader, node: gof.Apply) -> Node:
     x, offset = reader.full(node.inputs[0]), node.op.offset
     if x.rank > 1:
-        return call(reader, node)
+        raise unknown_op(node.op)
     window = along(0, max(-offset, 0)), along(0, max(offset, 0))
     return nodes.join((x.shape[0] + abs(offset),) * 2, [(window, x)])
 
