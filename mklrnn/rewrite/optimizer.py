@@ -17,7 +17,7 @@ from .replace.proposal import Proposal, propose
 from .report import ScanReport, identify, scans_of
 from .scan.gradient_loop import takes_every_step
 from .scan.loop import has_own_mode
-from .scan.pairing import forward_of, is_gradient, is_tangent
+from .scan.pairing import MORE_THAN_FIRST, forward_of, is_gradient, is_tangent
 from .scan.step import Step
 
 _FORWARD_STAYS = Declined("its forward scan is not fused", "see what is said of that one")
@@ -25,8 +25,8 @@ _REPORT = "please report this; on_opt_error=raise shows where"
 _NEEDED = Declined("other parts of the function still need it", _REPORT)
 _OUTER_MODE = Declined("the scan around it has a mode of its own", "pass no mode to that scan")
 _NO_FORWARD = Declined(
-    "it is a higher derivative with truncate_gradient, or the gradient of a scan that is not in the function",
-    "drop truncate_gradient, and take the gradient after any change to the graph",
+    "it is the gradient of a scan that is not in the function",
+    "take the gradient after any change to the graph",
 )
 
 
@@ -51,22 +51,17 @@ def _fuse_all(fgraph: gof.FunctionGraph) -> list[ScanReport]:
         gradients = [scan for scan in scans if is_gradient(scan) and scan not in done]
         readable.update(scan for scan in gradients if scan not in entries and takes_every_step(scan))
         unpaired.update(map(forward_of, gradients), filter(is_tangent, gradients))
-        entries |= {scan: _left(identify(scan), _NO_FORWARD) for scan in scans if scan not in entries}
+        entries |= {scan: _left(identify(scan), _untried(scan)) for scan in scans if scan not in entries}
         loops = [x for x in scans if x not in done and (not is_gradient(x) or x in readable & unpaired)]
         if not loops:
             break
         done.add(forward := loops[-1])
         backwards = [scan for scan in gradients if forward_of(scan) is forward and not is_tangent(scan)]
-        outcomes = _fuse(fgraph, forward, backwards)
-        if not isinstance(outcome := outcomes[forward], Declined):
+        earlier = [entries[x] for x in scans if x in done and is_gradient(x) and forward_of(x) is forward]
+        needed = Declined(earlier[0].reason, earlier[0].remedy) if earlier else _NEEDED
+        outcomes = _fuse(fgraph, forward, backwards, needed)
+        if not isinstance(outcomes[forward], Declined):
             unpaired.update(backwards)
-        elif outcome.args == _NEEDED.args:
-            readers = [
-                entries[scan]
-                for scan in scans
-                if scan in done and is_gradient(scan) and forward_of(scan) is forward
-            ]
-            outcomes[forward] = Declined(readers[0].reason, readers[0].remedy) if readers else _NEEDED
         for scan, outcome in outcomes.items():
             if isinstance(outcome, Declined):
                 entries[scan] = _left(entries[scan], outcome)
@@ -109,20 +104,30 @@ def _fuse_step(step: Step) -> Step:
     return step.with_roots([substitute(root, originals) for root in graph.outputs])
 
 
+def _untried(gradient: gof.Apply) -> Declined:
+    if forward_of(gradient) is None:
+        return _NO_FORWARD
+    return _FORWARD_STAYS if gradient.op.truncate_gradient == -1 else MORE_THAN_FIRST
+
+
 def _left(entry: ScanReport, declined: Declined) -> ScanReport:
     return entry._replace(reason=declined.reason, remedy=declined.remedy)
 
 
 def _fuse(
-    fgraph: gof.FunctionGraph, forward: gof.Apply, backwards: list[gof.Apply]
+    fgraph: gof.FunctionGraph, forward: gof.Apply, backwards: list[gof.Apply], needed: Declined
 ) -> dict[gof.Apply, str | Declined]:
-    """Replace what can be of `forward` and its gradient scans; return for each its cell, or why it stays."""
+    """Replace what can be of `forward` and its gradient scans; return for each its cell, or why it stays.
+    `needed` is why, if the function cannot do without them."""
     try:
         with theano.change_flags(compute_test_value="off"):
             proposal = propose(fgraph, forward, backwards, _fuse_step)
-        _carry_out(
-            fgraph, proposal, [scan for scan in (forward, *backwards) if scan not in proposal.declined]
-        )
+        gone = [scan for scan in (forward, *backwards) if scan not in proposal.declined]
+        if not _carry_out(fgraph, proposal, gone):
+            return {
+                forward: next(iter(proposal.declined.values()), needed),
+                **dict.fromkeys(backwards, _FORWARD_STAYS),
+            }
     except Declined as declined:
         return {forward: declined, **dict.fromkeys(backwards, _FORWARD_STAYS)}
     except Exception as error:
@@ -134,16 +139,17 @@ def _fuse(
     return {scan: proposal.declined.get(scan, cell) for scan in (forward, *backwards)}
 
 
-def _carry_out(fgraph: gof.FunctionGraph, proposal: Proposal, gone: list[gof.Apply]) -> None:
-    """All replacements or none."""
+def _carry_out(fgraph: gof.FunctionGraph, proposal: Proposal, gone: list[gof.Apply]) -> bool:
+    """All replacements, or none if they leave a scan that should be `gone`."""
     with theano.change_flags(compute_test_value="off"):
         pairs = _in_terms_of(fgraph, proposal)
     checkpoint = fgraph.replace_all_validate(pairs, reason="mklrnn")
     if not fgraph.apply_nodes.isdisjoint(gone):
         fgraph.revert(checkpoint)
-        raise next(iter(proposal.declined.values()), None) or Declined(*_NEEDED.args)
+        return False
     if theano.config.compute_test_value != "off":
         _add_test_values(fgraph)
+    return True
 
 
 def _in_terms_of(fgraph: gof.FunctionGraph, proposal: Proposal) -> list[tuple[Variable, Variable]]:

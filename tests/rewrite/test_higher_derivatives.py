@@ -112,6 +112,11 @@ def test_random_third_derivatives(seed):
     compare(seed, 3)
 
 
+def ranks_of_states(function):
+    cells = [node.op.layout.cell for node in function.maker.fgraph.apply_nodes if type(node.op) is Recurrence]
+    return [state.node.rank for cell in cells for state in cell.states]
+
+
 class Lstm:
     def __init__(self):
         self.inputs = self.x, self.w, self.u, self.b = [
@@ -159,8 +164,7 @@ def test_an_lstm_has_finite_differences_and_keeps_its_batch(form):
     net = Lstm()
     function = fused_function(net.inputs, list(form(net)), native=False)
     assert not scans_in(function), mklrnn.explain(function)
-    cells = [node.op.layout.cell for node in function.maker.fgraph.apply_nodes if type(node.op) is Recurrence]
-    assert max(state.node.rank for cell in cells for state in cell.states) == 1
+    assert max(ranks_of_states(function)) == 1
     x, w, u, b = net.values
     above, below = (function(x, w, u + move * net.direction, b)[0] for move in (1e-5, -1e-5))
     np.testing.assert_allclose(function(*net.values)[1], (above - below) / 2e-5, rtol=1e-6, atol=1e-8)
@@ -171,6 +175,14 @@ def elman(step=lambda h: h, **options):
     h, _ = theano.scan(lambda x, h: step(T.tanh(x + h.dot(u))), x, T.zeros_like(x[0]), **options)
     rng = np.random.default_rng(0)
     return [x, u], [rng.uniform(-1, 1, (STEPS, BATCH, WIDTH)), rng.uniform(-1, 1, (WIDTH, WIDTH))], h
+
+
+@pytest.mark.slow
+def test_a_third_derivative_for_weights_carries_no_matrix():
+    (x, u), values, y = elman()
+    for _ in range(3):
+        y = T.grad(cost_of([y]), u)
+    assert max(ranks_of_states(check([x, u], values, [y], "float64", native=False))) == 1
 
 
 def test_the_gradient_for_the_state_at_every_step():

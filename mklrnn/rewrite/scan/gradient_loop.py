@@ -7,6 +7,7 @@ it adds up those of non-sequences, and it writes those of sequences.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
@@ -17,6 +18,7 @@ from theano.scan_module.scan_op import Scan
 from ...compat.repairs.scan_derivatives import has_stock_fault
 from ..declined import Declined
 from ..graphs import (
+    REVERSED,
     Variable,
     constant_of,
     index_along,
@@ -71,6 +73,7 @@ def undo_gradient(node: gof.Apply) -> GradientLoop:
 class _GradientUndoing(Undoing):
     def __init__(self, node: gof.Apply) -> None:
         super().__init__(node)
+        self.steps = T.lscalar("n_steps")
         self.initial: dict[Variable, Variable] = {}
         self.updates: dict[Variable, Variable] = {}
         self.results: list[Variable] = []
@@ -92,9 +95,8 @@ class _GradientUndoing(Undoing):
             if node.outputs[i].clients:
                 outputs[i] = self._history(result)
 
-        steps = T.lscalar("n_steps")
         step = Step(
-            steps=steps,
+            steps=self.steps,
             results=[*self.results, *self.updates.values()],
             sequences=self.sequences,
             initial=self.initial,
@@ -117,7 +119,7 @@ class _GradientUndoing(Undoing):
         totals = {i: sums.of_all(own, self.invariants[zeros[i]]) for i, own in terms.items() if own}
         step = sums.added_to(step)
         self.histories |= {history: step.results.index(x) for x, history in sums.histories.items()}
-        arguments = {steps: like(node.inputs[0], steps), **self.others}
+        arguments = {self.steps: like(node.inputs[0], self.steps), **self.others}
         return GradientLoop(
             node=node,
             step=step,
@@ -149,6 +151,11 @@ class _GradientUndoing(Undoing):
             )
         if not set(new) <= set(old):
             raise Declined(*NOT_FROM_SCAN)
+        is_passed_on = depth == 1 and list(new) == [1] and Counter(summands(new[1])) == Counter(old.values())
+        if is_passed_on and (row := self._only_row(position)) is not None:
+            # The gradient of a sum is the same at every step, so a cell can take it for weights.
+            self.invariants |= {old[0]: like(row, old[0]), old[1]: like(row.zeros_like(), old[1])}
+            return T.alloc(row, self.steps + 1, *(row.shape[axis] for axis in range(row.ndim)))
         buffer = self._source(position, ())
         window = [old.get(k) or old[depth].type() for k in range(depth + 1)]
         after = [like(new.get(k, x), x) for k, x in enumerate(window)]
@@ -158,6 +165,30 @@ class _GradientUndoing(Undoing):
         rows = [self._history(after[0]), *map(T.shape_padleft, window[:depth])]
         return T.concatenate(rows)
 
+    def _only_row(self, position: int) -> Variable | None:
+        """The first row of a buffer, if all the others are zeros."""
+        buffer = self.node.inputs[position]
+        if constant_of(buffer) == 0:
+            return self._zero_row(buffer)
+        if not made_by(buffer, T.Subtensor) or index_along(buffer.owner, 0) != REVERSED:
+            return None
+        rows = buffer.owner.inputs[0]
+        if not made_by(rows, T.IncSubtensor) or constant_of(rows.owner.inputs[0]) != 0:
+            return None
+        is_last = (
+            index_along(rows.owner, 0) == -1 and rows.owner.inputs[1].broadcastable == rows.broadcastable[1:]
+        )
+        return (
+            T.cast(self._source(position, ((buffer.owner, 0), (rows.owner, 1))), rows.dtype)
+            if is_last
+            else None
+        )
+
+    def _zero_row(self, zeros: Variable) -> Variable:
+        row = zeros[0]
+        self.others[placeholder := row.type()] = row
+        return placeholder
+
     def _terms(self, i: int, old: Variable, new: Variable) -> list[Variable]:
         """What a step adds to output `i`, if anything reads that sum."""
         output, zeros = self.node.outputs[i], self.node.inputs[1 + self.node.op.n_seqs + i]
@@ -165,8 +196,7 @@ class _GradientUndoing(Undoing):
         if constant_of(zeros) != 0 or _has_readers(output, lasts) or (lasts and old not in terms):
             raise Declined(*NOT_FROM_SCAN)
         if old.owner is None:
-            self.invariants[old] = old.type()
-            self.others[self.invariants[old]] = like(zeros[0], old)
+            self.invariants[old] = like(self._zero_row(zeros), old)
         if not lasts:
             return []
         terms.remove(old)
