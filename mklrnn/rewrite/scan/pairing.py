@@ -86,7 +86,8 @@ class Pairer:
                 "take the gradient after any change to the graph, such as theano.clone",
             )
         output_gradients, input_gradients = rebuilt
-        terms, slices = {}, {}
+        terms = {}
+        slices: dict[Variable, Path] = {}
         for source in loop.sources:
             if getattr(source.variable.type, "dtype", None) not in T.float_dtypes:
                 continue
