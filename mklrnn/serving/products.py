@@ -7,6 +7,7 @@ import functools
 import theano
 import theano.tensor as T
 from theano import gof
+from theano.ifelse import IfElse
 from theano.tensor.basic import Dot
 from theano.tensor.blas import Dot22
 from theano.tensor.nnet.abstract_conv import AbstractConv2d, AbstractConv3d
@@ -35,7 +36,7 @@ _CONVOLUTIONS = [AbstractConv2d, AbstractConv3d, ConvOp]
 
 def rewrite(number_format: str | None) -> gof.Optimizer:
     more = [constant_convolution] * bool(number_format) + [constant_lookup] * (number_format in CODED)
-    return gof.opt.in2out(constant_product, *more)
+    return gof.opt.in2out(constant_choice, constant_product, *more)
 
 
 def is_constant_matrix(x: Variable) -> bool:
@@ -45,6 +46,15 @@ def is_constant_matrix(x: Variable) -> bool:
 def is_large_table(x: Variable) -> bool:
     is_table = is_constant_matrix(x) and x.dtype == "float32"
     return is_table and x.data.size >= _SMALLEST_TABLE and x.data.shape[1] >= _NARROWEST_TABLE
+
+
+@gof.local_optimizer([IfElse])
+def constant_choice(node: gof.Apply) -> list[Variable] | None:
+    """The branch that is never taken would keep its weights in floats."""
+    if type(node.op) is not IfElse or not isinstance(node.inputs[0], gof.Constant):
+        return None
+    first = 1 if node.inputs[0].data else 1 + len(node.outputs)
+    return list(node.inputs[first : first + len(node.outputs)])
 
 
 @gof.local_optimizer([AdvancedSubtensor1, T.Subtensor])

@@ -12,6 +12,7 @@ from rewrite_support import check, fused_function, with_gradients
 from theano.tensor.nnet import conv
 from theano.tensor.signal import pool
 
+import mklrnn
 from mklrnn.cell.primitives.routines import Sort
 
 RNG = np.random.default_rng(0)
@@ -72,7 +73,8 @@ def test_the_values_and_gradients_are_those_of_stock(name, dtype):
 
 
 @pytest.mark.parametrize(
-    "name", ["half", "groups and dilation", "transposed", "max pooling", "largest", "ranks"]
+    "name",
+    ["half", "groups and dilation", "transposed", "max pooling", "largest", "ranks", *slow("old interface")],
 )
 def test_the_export(name):
     inputs, values, h = recurrence(name, "float32")
@@ -123,3 +125,21 @@ def test_the_maxima_of_columns_and_their_places_at_any_width():
         expected = values.max(1) * 2, values.argmax(1), values[:, ::-1].argmin(1)
         for result, wanted in zip(function(values), expected, strict=True):
             np.testing.assert_array_equal(result, wanted)
+
+
+@pytest.mark.slow
+def test_the_old_interface_does_not_multiply_its_padding_by_an_infinite_filter():
+    x, w = T.ftensor4(), T.ftensor4()
+    y = theano.scan(lambda h: conv.ConvOp(output_mode="full")(h, w)[..., 1:], [], x, n_steps=2)[0]
+    function = fused_function([x, w], [y])
+    for first, expected in [(np.inf, [np.inf, 2, np.inf, 2]), (3, [7, 2, 13, 2])]:
+        np.testing.assert_array_equal(function([[[[1, 2]]]], [[[[first, 1]]]])[0].ravel(), expected)
+
+
+@pytest.mark.slow
+def test_frozen_filters_that_are_finite_leave_one_recurrence():
+    x, w = T.ftensor4(), theano.shared(np.float32([[[[3, 1]]]]))
+    y = theano.scan(lambda h: conv.ConvOp(output_mode="full")(h, w)[..., 1:], [], x, n_steps=2)[0]
+    frozen = mklrnn.freeze(theano.function([x], y))
+    assert sum("Recurrence" in str(node.op) for node in frozen.maker.fgraph.apply_nodes) == 1
+    np.testing.assert_array_equal(frozen([[[[1, 2]]]]).ravel(), [7, 2, 13, 2])

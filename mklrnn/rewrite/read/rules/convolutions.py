@@ -18,6 +18,7 @@ from ....ops.convolutions import Options, as_matrix, options_of
 from ...declined import unknown_op
 from ...graphs import Variable
 from ..reader import Reader, Rule
+from .calls import call
 
 
 def _options(node: gof.Apply) -> Options:
@@ -89,7 +90,20 @@ def _images(
     return reader.squeezed(result if geometry.channels_first else _channels_first(result), node.outputs[0])
 
 
-def _forward(reader: Reader, node: gof.Apply) -> Node:
+def _may_multiply_padding(reader: Reader, node: gof.Apply) -> bool:
+    """ConvOp skips its padding, where we multiply zeros. That is the same if the filters are finite."""
+    filters, step = node.inputs[1], reader.step
+    is_padded = isinstance(node.op, conv.ConvOp) and node.op.out_mode == "full"
+    if not is_padded or filters in step.varying or step.batched:
+        return True
+    array = reader.outside(filters)
+    count = (T.isnan(array) | T.isinf(array)).sum()
+    return reader.sizes.guard(reader.sizes.unknown((array, "infinities"), "infinities", lambda: count), 0)
+
+
+def _forward(reader: Reader, node: gof.Apply) -> Node | list[Node | None]:
+    if not _may_multiply_padding(reader, node):
+        return call(reader, node)
     options, x, sizes = (
         _options(node),
         reader.full(node.inputs[0], reader.dtype),
