@@ -53,7 +53,7 @@ class Graph(NamedTuple):
 
 
 def products(_: Draw) -> Iterator[Graph]:
-    x, y, z, u, v, a, b = *T.matrices("xyz"), *T.vectors("uv"), T.tensor3(), T.tensor3()
+    (x, y, z), (u, v), (a, b) = T.matrices("xyz"), T.vectors("uv"), T.tensor3s("ab")
 
     def shaped(*patterns: str) -> Callable[[Draw], list[Any]]:
         def arguments(draw: Draw) -> list[Any]:
