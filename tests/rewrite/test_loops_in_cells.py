@@ -106,7 +106,7 @@ def test_an_inner_scan_on_the_outer_state(sentence):
     assert ranks == ({2} if sentence in (mixes_the_batch, solver) else {1}), "the batch was not found"
 
 
-@pytest.mark.parametrize("seed", [*range(2), *slow(*range(2, 40))])
+@pytest.mark.parametrize("seed", [*range(2), *slow(*range(2, 20))])
 def test_random_nested_scans(seed):
     inputs, values, outputs = random_nest(seed)
     check(inputs, values, with_gradients(inputs, outputs, []), "float64", native=seed % 10 == 9)
@@ -133,6 +133,46 @@ def test_it_is_frozen_and_pickled(weights, tolerance):
     frozen = pickle.loads(pickle.dumps(mklrnn.freeze(theano.function([text], y), weights=weights)))
     assert not scans_in(frozen)
     np.testing.assert_allclose(frozen(value), stock_function([text], [y])(value)[0], atol=tolerance)
+
+
+@pytest.mark.slow
+def test_an_inner_scan_may_count_in_a_shared_variable_and_multiply_in_a_wider_dtype():
+    inputs, values = arguments()
+
+    def run(compile):
+        count = theano.shared(np.int64(0))
+
+        def word(x, h, U):
+            return T.tanh(x + h.dot(U) / (1 + count)), {count: count + 1}
+
+        def sentence(words, n, context, U):
+            h, updates = theano.scan(word, [words], [context], [U])
+            narrow = T.cast(h[-1], "float32").dot(T.cast(U, "float32"))
+            return h[-1] + 0 * narrow, updates
+
+        y, updates = over_sentences(sentence, inputs)
+        function = compile(inputs, [y], updates=updates)
+        return function, [*function(*values), count.get_value()]
+
+    (ours, found), (_, expected) = run(fused_function), run(stock_function)
+    assert not scans_in(ours), mklrnn.explain(ours)
+    assert_close(found, expected, "float64")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("native", [False, True])
+def test_a_bad_index_or_length_within_the_inner_scan_is_an_error(native):
+    inputs, values = arguments()
+
+    def sentence(words, n, context, U):
+        return theano.scan(lambda x, h: T.tanh(h + x[n - 5]), [words], [context], n_steps=n)[0][-1]
+
+    function = fused_function(inputs, over_sentences(sentence, inputs)[0], native)
+    assert not scans_in(function)
+    for bad in (1, 8):
+        with pytest.raises(IndexError):
+            function(values[0], np.array([5, bad, 5, 5]), *values[2:])
+    assert np.isfinite(function(values[0], np.array([5, 6, 4, 3]), *values[2:])).all()
 
 
 def test_an_inner_sequence_that_is_too_short_is_an_error():

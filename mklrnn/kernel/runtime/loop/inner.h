@@ -1,5 +1,5 @@
-// The loops within a step. Each is a call of its own, whose sequences are the tokens of its task. That call is
-// set up once, and its shard starts again at each outer step.
+// The loops within a step. Each is a call of its own, whose sequences are the tokens of its task. That call
+// is set up once, and its shard starts again at each outer step.
 #pragma once
 
 #include <list>
@@ -85,7 +85,8 @@ class InnerLoops::Loop {
     Call described(const Task& task, Call made) {
       for (const i64 stride : task.sizes) arrays.push_back({nullptr, {stride, 0}, 0, 0, 0});
       if (task.inner->schedule == kLengths)
-        arrays[task.inner->schedule_array] = {reinterpret_cast<char*>(lengths.data()), {0, sizeof(i64)}, 0, 0, 0};
+        arrays[task.inner->schedule_array] = {
+            reinterpret_cast<char*>(lengths.data()), {0, sizeof(i64)}, 0, 0, 0};
       made.plan = task.inner;
       made.arrays = arrays.data();
       made.steps = task.width;
@@ -100,7 +101,8 @@ class InnerLoops::Loop {
     Shared shared;
     Shard shard;
 
-    Worker(Loop& loop, const Call& outer, Control& control, std::vector<TaskArguments> arguments, Arena& arena)
+    Worker(Loop& loop, const Call& outer, Control& control, std::vector<TaskArguments> arguments,
+           Arena& arena)
         : InnerCall(loop.task, outer, loop.largest_.call.batch),
           shared{call, schedule, loop.tuning_, loop.weights_, control, arguments, loop.zeros_, &loop.inner_},
           shard(shared, 0, arena) {}

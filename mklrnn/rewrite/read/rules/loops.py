@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import replace
 
 from theano import gof
@@ -84,7 +83,7 @@ def _first_rows(reader: Reader, rows: Node, steps: Size) -> Node:
     return nodes.cut(rows, 0, 0, steps)
 
 
-def _cut_out(cell: Cell, leaves: list[Node], prefix: str) -> tuple[Cell, Mapping[Operand, Node]]:
+def _cut_out(cell: Cell, leaves: list[Node], prefix: str) -> tuple[Cell, dict[Operand, Node]]:
     """What does not depend on `leaves` is left to the outer step, and read from a new operand."""
     own = nodes.descendants(cell.nodes, leaves)
     outer = {x for x in cell.nodes if x not in own and not _is_free(x)}
