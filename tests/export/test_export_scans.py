@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import theano
 import theano.tensor as T
-from export_support import assert_same, check, operators, runners
+from export_support import assert_same, check, operators, runner, runners, unlinked
 from theano.tensor.nnet import hard_sigmoid, relu, sigmoid
 
 import mklrnn
@@ -254,3 +254,17 @@ def test_blocks_whose_lstm_has_peepholes(kind, expected):
     }
     h = brick.apply(**inputs, as_list=True)[0]
     assert recurrences(check([x], [h], [random(5, 3, D)], in_openvino=True)) == [expected]
+
+
+@pytest.mark.parametrize("reads_the_state", [False, True])
+def test_a_scan_within_a_scan(reads_the_state):
+    rng, words, lengths = np.random.default_rng(0), T.lmatrix("words"), T.lvector("lengths")
+    table, U = (theano.shared(rng.normal(size=(n, H)).astype("float32")) for n in (6, H))
+
+    def sentence(words, n, context):
+        first = context if reads_the_state else U[0]
+        return theano.scan(lambda x, h: T.tanh(x + h.dot(U)), table[words[:n]], first)[0][-1] + context
+
+    function = unlinked([words, lengths], theano.scan(sentence, [words, lengths], U[1])[0])
+    values = rng.integers(6, size=(3, 4)), np.array([4, 1, 2])
+    np.testing.assert_allclose(runner(mklrnn.to_onnx(function))(*values)[0], function(*values), atol=1e-4)

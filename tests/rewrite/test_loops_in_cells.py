@@ -69,6 +69,13 @@ def no_inner_state(words, n, context, U):
     return theano.map(lambda x: T.tanh((x * context).dot(U)), [words])[0].max(0)
 
 
+def looks_up(words, n, context, U):
+    def step(x, h):
+        return T.tanh(h + U[T.argmax(x, 1)] * U[T.argmax(h, 1)])
+
+    return theano.scan(step, [words[:n]], [context])[0][-1]
+
+
 def arguments():
     rng = np.random.default_rng(0)
     inputs = [T.dtensor4("text"), T.lvector("lengths"), T.dmatrix("first"), T.dmatrix("U")]
@@ -94,6 +101,7 @@ FORMS = [
     solver,
     long_tap,
     no_inner_state,
+    looks_up,
 ]
 
 
@@ -104,6 +112,9 @@ def test_an_inner_scan_on_the_outer_state(sentence):
     function = check(inputs, values, outputs, "float64")
     ranks = {s.node.rank for cell in cells_of(function) for s in cell.states}
     assert ranks == ({2} if sentence in (mixes_the_batch, solver) else {1}), "the batch was not found"
+    if sentence is looks_up:
+        loops = {x.detail.loop for cell in cells_of(function) for x in cell.nodes if x.holds_loop}
+        assert not any(x.op == "put" for loop in loops for x in loop.cell.nodes), "a table for each sequence"
 
 
 @pytest.mark.parametrize("seed", [*range(2), *slow(*range(2, 20))])

@@ -13,9 +13,10 @@ from ..ir.description import Cell, Output, State, final, outer, per_token, write
 from ..ir.nodes import Block, Node, Operand
 from ..ir.sizes import BATCH
 from ..ir.windows import Window
-from ..passes.in_place import scatter_sums, writes_of
+from ..passes.in_place import scatter_sums, terms_of, writes_of
 from ..primitives import is_pointwise, primitive
 from ..primitives.pointwise import POINTWISE
+from ..primitives.routines import Put
 from .chain import Chain, Contribution, total
 from .saving import choose_saved, undone_states
 
@@ -122,9 +123,10 @@ class _Sweep:
                 loop.result(args, loops.STEPS_TAKEN),
             )
 
-        # The gradient of weights is left to the outer loop, which gets both sides of it for all inner steps.
-        sides = {x: loops.history(x) for out in cell.outputs if out.kind == "outer" for x in out.values}
-        outputs = dict.fromkeys([*(out for out in cell.outputs if out.kind != "outer"), *sides.values()])
+        # The gradients of weights and of tables are left to the outer loop, which gets what they are made of.
+        parts = {out: _parts(out) for out in cell.outputs}
+        sides = {x: loops.history(x) for own in parts.values() for x in own}
+        outputs = dict.fromkeys([*(out for out in cell.outputs if not parts[out]), *sides.values()])
         results = loops.run_loop(replace(cell, outputs=tuple(outputs)), values, loop.steps)
 
         def side(x: Node) -> Node:
@@ -136,6 +138,9 @@ class _Sweep:
                 self.outer_terms[target] += [
                     (side(a), side(b), block.on(target)) for a, b, block in out.outer_terms
                 ]
+            elif parts[out]:
+                for rows, index in zip(parts[out][::2], parts[out][1::2], strict=True):
+                    self.add(arguments[target], nodes.put(side(rows), side(index), 0, target.row_shape[0]))
             else:
                 self.add(arguments[target], results[out])
 
@@ -162,6 +167,18 @@ class _Sweep:
         for leaf, g in self.leaves.items():
             found += primitive(leaf).operand_gradients(leaf, g)
         return found
+
+
+def _parts(out: Output) -> tuple[Node, ...]:
+    """For a sum over the steps: both sides of each product, or the rows and the index of each lookup."""
+    if out.kind == "outer":
+        return out.values
+    terms = terms_of(out.values[0])
+    is_sum = out.kind == "write" and not out.operand.per_token
+    is_sparse = all(
+        isinstance(primitive(x), Put) and x.detail == 0 and x.rank == out.values[0].rank for x in terms
+    )
+    return tuple(arg for x in terms for arg in x.args) if is_sum and is_sparse else ()
 
 
 def _adjoint(view: Node, g: Node) -> Node:

@@ -33,7 +33,7 @@ def scatter_sums(cell: Cell) -> Cell:
     """
 
     def scattered(update: Node) -> Node:
-        terms = _terms(update)
+        terms = terms_of(update)
         sparse = [x for x in map(nodes.unreshaped, terms) if isinstance(primitive(x), Put)]
         dense = [x for x in terms if nodes.unreshaped(x) not in sparse]
         if primitive(write := nodes.unreshaped(update)).may_overwrite:
@@ -56,7 +56,7 @@ def _may_be_sparse(state: State) -> bool:
     return any(isinstance(primitive(x), Put) for x in nodes.walk([state.update]))
 
 
-def _terms(value: Node) -> list[Node]:
+def terms_of(value: Node) -> list[Node]:
     """Those of a sum, perhaps in other shapes."""
     terms, pending = [], [value]
     while pending:
