@@ -261,3 +261,13 @@ def test_a_second_derivative_of_a_scan_within_a_scan():
     inputs, values, h = elman(lambda h: theano.scan(lambda g: T.sin(g.dot(w)), [], h, n_steps=2)[0][-1])
     second = T.grad(cost_of(T.grad(cost_of([h]), [*inputs, w])), [*inputs, w])
     check(inputs, values, second, "float64", native=False)
+
+
+@pytest.mark.slow
+def test_a_second_derivative_through_a_long_tap_is_left_with_its_cause():
+    x, past = T.dmatrices("x", "past")
+    h, _ = theano.scan(lambda x, h: T.tanh(x + h), x, {"initial": past, "taps": [-17]})
+    second = T.grad(cost_of([T.grad(cost_of([h]), x)]), [x, past])
+    values = [np.random.default_rng(0).uniform(-1, 1, (rows, WIDTH)) for rows in (40, 17)]
+    forward, first, *_ = mklrnn.explain(check([x, past], values, second, "float64", False, False))
+    assert forward.fused and "tap beyond 16" in first.reason
