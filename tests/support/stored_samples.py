@@ -64,6 +64,7 @@ def build():
         "bfloat16": with_table(x, random, "bfloat16"),
         "int8": with_table(x, random, "int8"),
         "images": images(x, weights),
+        "loops": loops(x, weights),
     }
 
 
@@ -230,6 +231,17 @@ def calls(x, weights):
 
     h = theano.scan(step, x, x[0])[0]
     return theano.function([x], [h], name="calls")
+
+
+def loops(x, weights):
+    """A scan within a scan that starts from the outer state, with its gradient."""
+    u, w = weights(3, 3), weights(3, 3)
+
+    def step(words, context):
+        return T.tanh(theano.scan(lambda word, h: T.tanh(word + h.dot(u)), words, context)[0][-1].dot(w))
+
+    h = theano.scan(step, x, x[0, 0])[0]
+    return theano.function([x], [h, *T.grad(T.sin(h).sum(), [u, w])], name="loops")
 
 
 # The stack traces that Theano keeps with each variable would name the files of the machine.

@@ -161,8 +161,7 @@ class ImageCopy {
       for (i64 i = 0; i < outer.size; ++i) run(depth - 1, to + i * outer.to, from + i * outer.from);
     } else if (inner.to == 1 && inner.from == 1) {
       for (i64 i = 0; i < outer.size; ++i, to += outer.to, from += outer.from)
-        for_vectors(
-            inner.size, MKLRNN_BODY { store(to + j, load(from + j, lanes), lanes); });
+        for_vectors(inner.size, MKLRNN_BODY { store(to + j, load(from + j, lanes), lanes); });
     } else if (inner.to == 1 && outer.from == 1) {
       constexpr i64 kAtOnce = 2 * kLine;  // so that what is written stays in the first-level cache
       for (i64 first = 0; first < outer.size; first += kAtOnce)

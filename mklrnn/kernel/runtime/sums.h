@@ -64,8 +64,7 @@ class BlockSums {
   // Leaves zeros for the next block.
   void end_block() {
     if (!has_totals_) __builtin_memset(totals_, 0, size_ * sizeof(double));
-    for_lanes<kMaxLanes<T>>(
-        size_, MKLRNN_BODY { add_to(totals_ + j, load(block_ + j, lanes), lanes); });
+    for_lanes<kMaxLanes<T>>(size_, MKLRNN_BODY { add_to(totals_ + j, load(block_ + j, lanes), lanes); });
     __builtin_memset(block_, 0, size_ * sizeof(T));
     has_totals_ = true;
     terms_ = 0;

@@ -51,9 +51,11 @@ MKLRNN_INLINE void transpose_part(real* to, i64 stride, Range rows, Range column
     }
   }
   if constexpr (N > 1) {
-    const Range below = {rows.first + height, rows.size - height}, beside = {columns.first + width, columns.size - width};
+    const Range below = {rows.first + height, rows.size - height},
+                beside = {columns.first + width, columns.size - width};
     for (const bool is_below : {false, true})
-      transpose_part<(N > 4 ? 4 : 1)>(to, stride, is_below ? below : Range{rows.first, height}, is_below ? columns : beside, row_at);
+      transpose_part<(N > 4 ? 4 : 1)>(to, stride, is_below ? below : Range{rows.first, height},
+                                      is_below ? columns : beside, row_at);
   }
 }
 

@@ -166,8 +166,7 @@ inline void correlate_to_filters(Request& request, const ConvolutionOptions& opt
 inline bool is_finite(Request& request, Tensor x) {
   const real* const numbers = (x.in_c_order ? x : request.copy(x)).reals();
   Vec zeros = {};
-  for_vectors(
-      x.count(), MKLRNN_BODY { zeros += 0 * load(numbers + j, lanes); });
+  for_vectors(x.count(), MKLRNN_BODY { zeros += 0 * load(numbers + j, lanes); });
   return total(zeros) == 0;
 }
 

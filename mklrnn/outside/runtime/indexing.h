@@ -66,8 +66,7 @@ class Selection {
           if (parts > 1 && reinterpret_cast<i64>(kWritesTable ? picked : given) / 4096 % parts != part)
             continue;
           if (apart == 1 && values_apart == 1 && !is_short_row(width))
-            for_vectors(
-                width, MKLRNN_BODY { move(picked + j, given + j, lanes); });
+            for_vectors(width, MKLRNN_BODY { move(picked + j, given + j, lanes); });
           else
             for (i64 j = 0; j < width; ++j) move(picked + j * apart, given + j * values_apart, Whole<1>{});
         }

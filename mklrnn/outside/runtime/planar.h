@@ -198,9 +198,7 @@ class PlanarConvolution {
       for (i64 k = 0; k < b.size; ++k) {
         real *from = x + i * a.in_x + k * b.in_x, *to = patches + i * a.in_patches + k * b.in_patches;
         for (i64 n = 0; n < c.size; ++n, from += c.in_x, to += c.in_patches)
-          if (is_row())
-            for_vectors(
-                inner.size, MKLRNN_BODY { move(from + j, to + j, lanes); });
+          if (is_row()) for_vectors(inner.size, MKLRNN_BODY { move(from + j, to + j, lanes); });
           else
             for (i64 j = 0; j < inner.size; ++j)
               move(from + j * inner.in_x, to + j * inner.in_patches, Whole<1>{});

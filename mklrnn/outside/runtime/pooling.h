@@ -164,11 +164,9 @@ class Pooling {
       for_windows(
           1, [=](const Window& window) __attribute__((always_inline)) { body(arrays, window, 0, Scalar{}); });
     else
-      for_windows(
-          width, [=](const Window& window) __attribute__((always_inline)) {
-            for_vectors(
-                width, MKLRNN_BODY { body(arrays, window, j, lanes); });
-          });
+      for_windows(width, [=](const Window& window) __attribute__((always_inline)) {
+        for_vectors(width, MKLRNN_BODY { body(arrays, window, j, lanes); });
+      });
     if (arrays[N - 1].data != given[N - 1].data) copy_images(given[N - 1], arrays[N - 1]);
   }
 

@@ -120,8 +120,7 @@ struct Reducer {
   static MKLRNN_INLINE double of_row(const real* values, i64 width) {
     if constexpr (kHow == Reduction::sum) {
       RowSum<double, kLanes> sum(width);
-      for_vectors(
-          width, MKLRNN_BODY { sum.add(load(values + j, lanes)); });
+      for_vectors(width, MKLRNN_BODY { sum.add(load(values + j, lanes)); });
       return sum.value();
     } else {
       Vec top = splat(kIdentity);

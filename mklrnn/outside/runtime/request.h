@@ -193,9 +193,7 @@ inline void add_row(real* to, const real* from, real factor, i64 width) {
 inline void scale_row(real* to, const real* from, real factor, i64 width) {
   if (is_short_row(width))
     for (i64 j = 0; j < width; ++j) to[j] = from[j] * factor;
-  else
-    for_vectors(
-        width, MKLRNN_BODY { store(to + j, load(from + j, lanes) * factor, lanes); });
+  else for_vectors(width, MKLRNN_BODY { store(to + j, load(from + j, lanes) * factor, lanes); });
 }
 
 }  // namespace mklrnn

@@ -54,8 +54,7 @@ inline void full(Request& request) {
   const i64 size = out.count();
   request.share_ranges(size, double(size) * kMoveCost, [&](Range range) {
     real* const to = out.reals() + range.first;
-    for_vectors(
-        range.size, MKLRNN_BODY { store(to + j, number, lanes); });
+    for_vectors(range.size, MKLRNN_BODY { store(to + j, number, lanes); });
   });
 }
 

@@ -157,10 +157,9 @@ inline void softmax(Request& request, const SoftmaxOptions& options) {
     const Vec top = logits.largest();
     real* const row = out.row(i);
     if (!logarithm) return void(logits.normalise(row, top, x.row(i + 1)));
-    const real shift = __builtin_log(sum_terms(
-        width, MKLRNN_BODY { return exp_of(logits.at(j, lanes) - top); }));
-    for_vectors(
-        width, MKLRNN_BODY { store(row + j, logits.at(j, lanes) - top - shift, lanes); });
+    const real shift =
+        __builtin_log(sum_terms(width, MKLRNN_BODY { return exp_of(logits.at(j, lanes) - top); }));
+    for_vectors(width, MKLRNN_BODY { store(row + j, logits.at(j, lanes) - top - shift, lanes); });
   });
 }
 
@@ -186,8 +185,7 @@ inline void softmax_gradient(Request& request, const SoftmaxOptions& options) {
   for_rows(request, y, 3 * kMoveCost, [&](i64 i) {
     const real *const a = dy.row(i), *const b = y.row(i);
     real* const row = out.row(i);
-    const real mean = sum_terms(
-        width, MKLRNN_BODY { return load(a + j, lanes) * load(b + j, lanes); });
+    const real mean = sum_terms(width, MKLRNN_BODY { return load(a + j, lanes) * load(b + j, lanes); });
     for_vectors(
         width, MKLRNN_BODY {
           store(row + j, load(a + j, lanes) * load(b + j, lanes) - mean * load(b + j, lanes), lanes);

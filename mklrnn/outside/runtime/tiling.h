@@ -80,8 +80,7 @@ struct BlockView {
     if (type == kReal && stride == kItem && n > 1)
       for (i64 i = 0; i < rows; ++i, to += n) {
         const real* const from = row(i);
-        for_vectors(
-            n, MKLRNN_BODY { store(to + j, load(from + j, lanes)); });
+        for_vectors(n, MKLRNN_BODY { store(to + j, load(from + j, lanes)); });
       }
     else if (type == kReal && row_stride == kItem && !stride && n < kLanes && rows >= kLanes)
       repeat_each(to, row(0), rows, n);

@@ -180,15 +180,13 @@ class Patches {
   MKLRNN_INLINE void for_segments(const Block& block, i64 group, Body body) const {
     const i64 width = segment_, count = block.count, stride = row_stride_,
               first = group * c_.group_channels();
-    for_places(
-        segments_, [&](i64 number, i64 offset) __attribute__((always_inline)) {
-          real* row = rows_ + number * width;
-          for (i64 r = 0; r < count; ++r, row += stride) {
-            real* const x = block.starts[r] + first + offset;
-            for_vectors(
-                width, MKLRNN_BODY { body(row + j, x + j, lanes); });
-          }
-        });
+    for_places(segments_, [&](i64 number, i64 offset) __attribute__((always_inline)) {
+      real* row = rows_ + number * width;
+      for (i64 r = 0; r < count; ++r, row += stride) {
+        real* const x = block.starts[r] + first + offset;
+        for_vectors(width, MKLRNN_BODY { body(row + j, x + j, lanes); });
+      }
+    });
   }
 
   // Calls body(number in a row, number in x) for each term of the block.

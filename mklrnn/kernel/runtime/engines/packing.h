@@ -36,8 +36,7 @@ MKLRNN_INLINE void pack_rows(real* panels, i64 count, i64 columns, RowAt row_at)
       }
     for (i64 k = 0; rest && k < height; ++k) {
       to = panels + whole * depth + (first + k) * round_up(rest, kLanes);
-      for_vectors(
-          rest, MKLRNN_BODY { store(to + j, packed_words<Format>(rows[k], whole + j, lanes)); });
+      for_vectors(rest, MKLRNN_BODY { store(to + j, packed_words<Format>(rows[k], whole + j, lanes)); });
     }
   }
 }
@@ -56,8 +55,7 @@ MKLRNN_INLINE void transpose_terms(real* to, i64 stride, i64 count, i64 length, 
       const i64 height = min(kLine, divide_up(count - first, 2));
       for (i64 i = 0, k = first; i < height; ++i, k += 2) {
         const real* const rows[] = {row_at(k), k + 1 < count ? row_at(k + 1) : nullptr};
-        for_vectors(
-            length, MKLRNN_BODY { store(words[i] + j, packed_words<Format>(rows, j, lanes)); });
+        for_vectors(length, MKLRNN_BODY { store(words[i] + j, packed_words<Format>(rows, j, lanes)); });
       }
       transpose(to + first / 2, stride, height, length, [&](i64 i) { return words[i]; });
     }

@@ -110,7 +110,7 @@ void multiply_tile(const Tile& tile) {
   const i64 last_lanes = tile.columns - (kVectors - 1) * kLanes, column = tile.column;
   const Rows rows = tile.out;
   const Scales scales = tile.scales;
-  const auto put = [&](real * out, int i, int v, auto lanes, bool accumulate) __attribute__((always_inline)) {
+  const auto put = [&](real* out, int i, int v, auto lanes, bool accumulate) __attribute__((always_inline)) {
     if constexpr (Format::kScalesColumns) {
       // One fused operation in every shape of tile, so that a row's bits do not depend on the batch.
       Vec value = accumulate ? load(out, lanes) : Vec{};

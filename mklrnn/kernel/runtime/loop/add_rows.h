@@ -32,8 +32,7 @@ void add_rows(Rows to, Rows from, i64 count, i64 width) {
     const T* const row = reinterpret_cast<const T*>(from[r]);
     if (sums && end > r + 1) add_many_rows(sums, from + r, end - r, width);
     else if (sums)
-      for_lanes<kMaxLanes<T>>(
-          width, MKLRNN_BODY { add_to(sums + j, load(row + j, lanes), lanes); });
+      for_lanes<kMaxLanes<T>>(width, MKLRNN_BODY { add_to(sums + j, load(row + j, lanes), lanes); });
   }
 }
 
