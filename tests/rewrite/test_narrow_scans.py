@@ -108,3 +108,10 @@ def test_argmax_takes_the_first_maximum_or_the_first_nan(axes, dtype):
             (found,) = function(value)
         assert taken == [layout]
         np.testing.assert_array_equal(found, stock_function([x], [x.argmax([a + 1 for a in axes])])(value)[0])
+
+
+def test_an_argmax_of_no_numbers_is_an_error_as_in_stock():
+    x = T.tensor3()
+    function = check([x], [np.ones((2, 3, 4), x.dtype)], [theano.map(lambda x: x.argmax(1), x)[0]], x.dtype)
+    with pytest.raises(ValueError, match="argmax"):
+        function(np.ones((2, 3, 0), x.dtype))

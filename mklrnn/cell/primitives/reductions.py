@@ -74,6 +74,10 @@ class Reduction(AlongAxes):
 class Argmax(AlongAxes):
     """The first place of the maximum, or of a NaN, counted through all the axes that go."""
 
+    def fits(self, node: Node) -> Iterator[Fit]:
+        yield from super().fits(node)
+        yield Fit("the first place of an argmax", (1,), (self.length(node),), (along(0),))
+
     def numbers(self, node: Node) -> Sequence[Node]:
         return ()
 
