@@ -2,6 +2,7 @@
 
 import gc
 import os
+import signal
 import subprocess
 import sys
 from importlib import metadata
@@ -20,6 +21,7 @@ if _worker := os.environ.get("PYTEST_XDIST_WORKER"):
 os.environ["THEANO_FLAGS"] = ",".join(filter(None, _flags))
 os.environ["KERAS_BACKEND"] = "theano"
 gc.set_threshold(50_000)  # Theano makes many small objects
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
 
 
 @pytest.fixture(scope="session", autouse=True)
