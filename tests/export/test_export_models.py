@@ -76,6 +76,7 @@ WITHOUT_OPERATOR = {
     "dropout_and_a_truncated_gradient",
     "function_with_its_own_gradient",
     "gibbs_chain_by_numpy",
+    "op_without_a_shape",
     "two_conditions_and_a_function_of_a_sequence",
 }
 
