@@ -16,8 +16,8 @@ import mklrnn
 from mklrnn import storage
 
 SAMPLES = Path(__file__).parents[1] / "samples"
-KINDS = """bfloat16 calls chains frozen function graph half identities images int8 integers layer lookup named
-scans second tensors update""".split()
+KINDS = """bfloat16 calls chains frozen function graph half identities images int8 integers layer lookup loops
+named scans second tensors update""".split()
 CURRENT = [f"{kind}-{storage.FORMAT_VERSION}.pickle" for kind in KINDS]
 
 

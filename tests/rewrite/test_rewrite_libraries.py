@@ -132,7 +132,7 @@ def test_keras(name, dtype, keras):
 
 
 @pytest.mark.slow
-def test_keras_ctc_keeps_only_its_loop_over_the_batch(keras):
+def test_keras_ctc_is_fused_with_its_loop_over_the_batch(keras):
     with theano.change_flags(floatX="float32"):
         x, labels, steps, lengths = T.tensor3("x"), T.matrix(), T.imatrix(), T.imatrix()
         costs = keras.backend.ctc_batch_cost(labels, keras.backend.softmax(x), steps, lengths)
@@ -143,10 +143,8 @@ def test_keras_ctc_keeps_only_its_loop_over_the_batch(keras):
             np.int32([[2], [2], [1]]),
         ]
         outputs = with_gradients([x], [costs], [])
-        function = check([x, labels, steps, lengths], values, outputs, "float32", fused=False)
-    report = mklrnn.explain(function)
-    assert sorted(scan.kind for scan in report if not scan.fused) == ["forward", "gradient"]
-    assert {scan.kind for scan in report if scan.fused} == {"forward", "gradient"}
+        function = check([x, labels, steps, lengths], values, outputs, "float32")
+    assert {scan.kind for scan in mklrnn.explain(function) if scan.fused} == {"forward", "gradient"}
 
 
 @pytest.mark.slow
