@@ -66,7 +66,7 @@ class Task(ctypes.Structure):
         ("locations", Span),
         ("kernel", ctypes.c_void_p),
         ("sizes", Span),
-        *integers("scratch serial for_next_step flushes"),
+        *integers("scratch serial across_tokens for_next_step flushes"),
         ("number", Number),
         ("inner", ctypes.c_void_p),
     ]

@@ -83,8 +83,11 @@ class _Run:
             self.after.append(f"add_numbers<{width}>({symbols.cast(target, first_row)}, {name});")
         elif self._is_small_and_timeless(target) or (state and state.lag == 1 and isinstance(width, int)):
             self.before.append(f"{aligned}{kind} {name}[{width}];")
-            self.before.append(f"copy_numbers<{width}>({name}, {symbols.cast(target, first_row)});")
-            if state:
+            arguments = f"{name}, {symbols.cast(target, first_row)}"
+            if not state:  # this copy keeps many weights in memory, which leaves the registers to the states
+                self.before.append(f"routines::copy_row({arguments}, {width});")
+            else:
+                self.before.append(f"copy_numbers<{width}>({arguments});")
                 update = symbols.pointers[unreshaped(state.update)]
                 self.next_states.append(f"copy_numbers<{width}>({name}, {update});")
         else:

@@ -256,6 +256,7 @@ class _Planner:
             kernel=address,
             sizes=self._memory.span([ctypes.c_int64(size) for size in sizes]),
             scratch=self._size(kernel.scratch),
+            across_tokens=kernel.is_across_tokens,
             # Only within a step are all the tokens of different sequences.
             serial=self._program.strategy.in_runs
             or any(isinstance(argument, Address) for argument in kernel.arguments)

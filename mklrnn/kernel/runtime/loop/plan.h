@@ -61,6 +61,7 @@ struct Task {
   Span<const i64> sizes;
   i64 scratch;        // the bytes that the kernel needs
   i64 serial;         // whether its tokens add to the same memory, so that threads cannot share them
+  i64 across_tokens;  // whether a few tokens take its kernel as long as a whole vector of them
   i64 for_next_step;  // whether nothing but the next step reads what it computes
   i64 flushes;        // whether it takes denormals for 0
   Number number;      // of a copy or an addition

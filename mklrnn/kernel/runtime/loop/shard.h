@@ -301,8 +301,8 @@ class alignas(kCacheLine) Shard {
       if (task.kind == kLoop)
         return run_loop(task, tokens.part(share(tokens.size, part, cut.rows)), team, thread);
       if (task.kind == kKernel)
-        return run_kernel(task, tokens.part(share(tokens.size, part, cut.rows)), pass.tokens_of_steps,
-                          cut.rows == 1 ? &team : nullptr, arguments);
+        return run_kernel(task, tokens.part(share(tokens.size, part, cut.rows, tuning_.token_unit(task))),
+                          pass.tokens_of_steps, cut.rows == 1 ? &team : nullptr, arguments);
       const i64 row_part = cut.rows > 1 ? part / cut.columns : 0, column_part = part - row_part * cut.columns;
       if (task.kind == kMultiply) {
         const Range rows = share(tokens.size, row_part, cut.rows);

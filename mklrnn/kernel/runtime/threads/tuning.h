@@ -203,7 +203,9 @@ struct Tuning : Grid {
   Usage usage[kPhases];
 
   Tuning(const Call& call, const Schedule& schedule)
-      : line_(kCacheLine / call.engine->item_size), unit_(std::lcm(line_, call.engine->column_unit)) {
+      : line_(kCacheLine / call.engine->item_size),
+        unit_(std::lcm(line_, call.engine->column_unit)),
+        lanes_(kVectorBytes / call.engine->item_size) {
     if (call.engine->keeps_copies) line_ = unit_;
     const Workload work(call, schedule);
     const i64 threads = threads_for(work.cost, kWorthWaking, min(call.threads, kMaxThreads));
@@ -241,11 +243,15 @@ struct Tuning : Grid {
     return share(width, part, parts, many_units ? unit_ : line_);
   }
 
+  // A part of a kernel has a multiple of so many tokens.
+  i64 token_unit(const Task& task) const { return task.across_tokens ? lanes_ : 1; }
+
   // The same whatever rows the task has at the moment, since a product's weights are cut once. The rows of
   // the cut are the task's tokens, or for an outer product the rows of its result.
   Cut cut(const Task& task, Phase phase) const {
     i64 wanted = task.serial ? 1 : parts(cost_of(task, usage[phase].rows));
-    if (task.kind == kKernel || task.kind == kLoop) return {1, min(wanted, usage[phase].rows)};
+    if (task.kind == kKernel || task.kind == kLoop)
+      return {1, min(wanted, divide_up(usage[phase].rows, token_unit(task)))};
     if (wanted == 1 || !task.products.size) return {wanted, 1};
     if (task.kind == kOuter) {
       wanted = min(wanted, max(team, task.width / kOuterPartColumns));
@@ -283,7 +289,7 @@ struct Tuning : Grid {
     usage[kBefore] = usage[kAfter] = usage[kNoSteps] = {chunks * groups, capacity};
   }
 
-  i64 line_, unit_;
+  i64 line_, unit_, lanes_;
 };
 
 }  // namespace mklrnn
