@@ -91,7 +91,7 @@ class _Group:
 
     def start(self, start: Start) -> None:
         target, symbols = start.target, self._symbols
-        width, number = symbols.size(symbols.width(target)), identity(start.reducer, target.dtype)
+        width, number = self._width(target), identity(start.reducer, target.dtype)
         if isinstance(primitive(target), Routine):
             self._for_each_token([target], [f"fill({symbols.pointer(target)}, {width}, {number});"])
             return
@@ -128,7 +128,7 @@ class _Group:
             row = f"rows[{i} * count]"
             if target in self._sums(shared=True):
                 before.append(self._cleared(target))
-                pointer, width = symbols.pointer(target), symbols.size(symbols.width(target))
+                pointer, width = symbols.pointer(target), self._width(target)
                 after.append(f"add_up_lanes<kGroup>({symbols.cast(target, row)}, {pointer}, {width});")
             elif is_shared(self._program, target):
                 before.append(symbols.declaration(target, row))
