@@ -11,6 +11,11 @@ def test_random_step(seed):
     random_steps.compare(seed, native=seed < 2)
 
 
+@pytest.mark.parametrize("seed", [*range(1, 7), *slow(*range(7, 51))])
+def test_random_step_with_loops_branches_calls_and_higher_derivatives(seed):
+    random_steps.compare(seed, native=seed % 25 == 0, kind=random_steps.GeneralModel)
+
+
 @pytest.mark.parametrize("seed", [2, 3, *slow(*range(4, 16))])
 def test_random_step_with_vectors_across_tokens(seed, engine):
     random_steps.compare(seed, native=True, layout="across")

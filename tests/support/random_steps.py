@@ -3,23 +3,33 @@
 `python random_steps.py FIRST LAST` compares a range of seeds, and prints those that differ.
 """
 
+import contextlib
+import functools
 import gc
 import sys
 import warnings
+from collections import Counter, OrderedDict
+from unittest import mock
 
 import numpy as np
 import theano
 import theano.tensor as T
+from general_forms import FORMS, Roll
 from rewrite_support import (
+    PLAIN,
     assert_close_where_finite,
+    cost_of,
     fused_function,
     layouts_taken,
     scans_in,
     sigmoid_as_compiled,
     stabilised_function,
+    stock_function,
+    theano_ops_in_python,
 )
 from scan_models import _Kit
 from theano.gradient import disconnected_grad, grad_clip, zero_grad
+from theano.ifelse import ifelse
 from theano.sandbox.rng_mrg import MRG_RandomStreams
 
 import mklrnn
@@ -135,11 +145,19 @@ CHANGING_LENGTHS = [
     lambda x, t, rows: T.inc_subtensor(x[..., t:], T.tanh(x[..., t:])),
     lambda x, t, rows: x + rows[(T.arange(rows.shape[0]) % 3 > t % 3).nonzero()[0]].sum(0),
 ]
+ALONG_ROWS = [
+    lambda x: T.cumprod(x, x.ndim - 1),
+    lambda x: T.cumprod(x, 0),
+    lambda x: x + T.topk(x, 1, sorted=False).sum(-1, keepdims=True),
+    lambda x: Roll(1)(x) * x,
+]
 
 
 class RandomModel:
     """Values are (variable, width). All have a batch axis in front, or none has. Three steps in four are
     mixed: they also have integers, indices that vary, lengths that change, draws and long axes."""
+
+    derivative = "first"
 
     def __init__(self, seed, dtype):
         self.rng = rng = np.random.RandomState(seed)
@@ -249,11 +267,14 @@ class RandomModel:
         v = self.pick([lambda: self.zeros, lambda: self.k.shared(f"p{len(self.k.params)}", values)])()
         return T.switch((v > 0) & (x > -0.3), f(v), 0)
 
+    def extend(self, values):
+        for _ in range(self.rng.randint(2, 6)):
+            values.append(self.grow(values))
+
     def step(self, x, mask, zeros, target, *states):
         self.zeros, target = T.shape_padright(zeros), T.shape_padright(target)
         values = [(x, self.input_width), *zip(states, self.widths, strict=True)]
-        for _ in range(self.rng.randint(2, 6)):
-            values.append(self.grow(values))
+        self.extend(values)
         blend = self.pick([lambda m, new, old: new, T.switch, lambda m, new, old: m * new + (1 - m) * old])
         updates = []
         for state, width in zip(states, self.widths, strict=True):
@@ -276,64 +297,222 @@ class RandomModel:
         sequences, backwards, exact = [x, mask, zeros, target], rng.rand() < 0.3, []
         if self.is_mixed:
             words, count = self.integers("words", self.steps, *self.batch), self.integers("n", *self.batch)
-            (counts, *outputs), updates = theano.scan(
+            (counts, *outputs), updates = self.run(
                 self.mixed_step,
                 [T.arange(mask.shape[0]), words, *sequences],
                 [count, *initial, None],
                 go_backwards=backwards,
             )
-            exact = [counts, *updates.values()]
+            exact = [counts]
         else:
-            outputs, _ = theano.scan(self.step, sequences, [*initial, None], go_backwards=backwards)
+            outputs, updates = self.run(self.step, sequences, [*initial, None], go_backwards=backwards)
+        self.history = outputs[0]
         uses = [lambda h: h, lambda h: h[-1], lambda h: h[::-1], lambda h: h[0] * h[-1], lambda h: h[1:].T]
         read = [outputs[0], *(out for out in outputs[1:] if rng.rand() < 0.6)]
-        return k.done(*(self.pick(uses)(out) for out in read), *exact)
+        return k.done(*(self.pick(uses)(out) for out in read), *exact, *updates.values())
+
+    def run(self, step, *arguments, **options):
+        return theano.scan(step, *arguments, **options)
 
     def integers(self, name, *shape):
         dtype = self.pick(["int8", "uint8", "int16", "int32", "int64"])
         return self.k.feed(name, np.asarray(self.rng.randint(-(2**62), 2**62, shape)).astype(dtype))
 
 
-def graph_of(seed):
-    """The model, its inputs and their values, and its outputs with their gradients."""
-    model = RandomModel(seed, "float64")
+class GeneralModel(RandomModel):
+    """Each step also has an inner scan, linear algebra, a branch or a call, and these hold the other forms.
+    About one in eight has another derivative than the first."""
+
+    def __init__(self, seed, dtype):
+        super().__init__(seed, dtype)
+        self.derivative = self.rng.choice(list(DERIVATIVES), p=[0.87, 0.05, 0.055, 0.02, 0.005])
+        self.is_first = self.derivative == "first"
+        self.is_wild = self.is_first and self.rng.rand() < 0.15
+        self.is_mixed, self.steps = self.rng.rand() < 0.4, min(self.steps, 4)
+        self.may_draw, self.may_loop = self.is_first, self.is_first or self.rng.rand() < 0.4
+        self.depth, self.drawn, self.forms = 0, OrderedDict(), []
+
+    @contextlib.contextmanager
+    def within(self, **limits):
+        with mock.patch.multiple(self, depth=self.depth + 1, **limits):
+            yield
+
+    def extend(self, values):
+        """The states read the last value."""
+        for _ in range(self.rng.randint(3 if self.is_first else 1)):
+            values.append(self.grow(values))
+        values.append(self.general(values))
+
+    def grow(self, values):
+        return self.general(values) if self.depth < 2 and self.rng.rand() < 0.2 else super().grow(values)
+
+    def general(self, values):
+        x, width = self.pick([values[-1], self.pick(values)])
+        forms = [self.algebra, self.algebra, self.branch, self.along_rows]
+        if self.is_first:  # stock cannot differentiate the gradient of most of them
+            forms.append(self.from_graph)
+        form = self.pick(forms + [self.loop, self.loop] if self.may_loop else forms)
+        self.forms.append(form.__name__)
+        return form(T.tanh(x), width, values), width
+
+    def grown(self, values, width):
+        return self.fitted(self.grow(values), width)
+
+    def algebra(self, x, width, values):
+        size, name = self.rng.randint(2, 5), self.pick(list(FORMS))
+        self.forms.append(name)
+        rows = T.tanh(self.product((x, width), size))
+        square = (rows.T.dot(rows) if self.batch else T.outer(rows, rows)) / 4 + self.weight(size, size)
+        return x + self.product((rows.dot(T.tanh(FORMS[name](square, self.weight(size, size)))), size), width)
+
+    def along_rows(self, x, width, values):
+        return self.pick(ALONG_ROWS)(x + self.weight(width) / 4)
+
+    def from_graph(self, x, width, values):
+        a, b = x.type(), x.type()
+        result = self.pick(BINARY)(self.pick(UNARY + TENSORS)(a), b)
+        op = theano.OpFromGraph([a, b], [result], mode=PLAIN)
+        return op(x, T.patternbroadcast(self.fitted(self.pick(values), width), x.broadcastable))
+
+    def branch(self, x, width, values):
+        test = self.pick([lambda: x.sum() > 0.01, lambda: x.flatten()[0] < 0.1, lambda: self.zeros.min()])()
+        with self.within(may_loop=False):
+            sides = [self.grown([(x, width), self.pick(values)], width), self.grown(values, width)]
+        return ifelse(test, *(T.patternbroadcast(side, x.broadcastable) for side in sides))
+
+    def loop(self, x, width, values):
+        form = self.pick(["whole", "whole", "cut", "counted", "until", "taps", "long tap", "map"])
+        self.forms.append(form)
+        other, other_width = self.pick(values)
+        rows = self.weight(6 if form == "long tap" else 3, width)
+        rows = T.tanh((rows[:, None, :] if self.batch else rows) + x)
+        rows = T.unbroadcast(rows, *range(rows.ndim))
+        length = 1 + (T.cast(self.zeros.sum(), "int64") + (x.sum() > 0.01) * self.rng.randint(2)) % 3
+        initial = {
+            "taps": {"initial": rows[:2], "taps": [-2, -1]},
+            "long tap": {"initial": rows[:5], "taps": [-5, -1]},
+            "map": None,
+        }.get(form, T.unbroadcast(self.pick([x, x.zeros_like()]), *range(x.ndim)))
+
+        def step(row, *given):
+            *states, passed = given
+            own = [(sum(states, row), width), (passed, other_width)]
+            new = T.tanh(self.grown(own, width) + own[0][0] / 2)
+            if self.may_draw and self.rng.rand() < 0.3:
+                new *= disconnected_grad(self.draw(new, width))
+            stop = [theano.scan_module.until(new.flatten()[0] > 0.2)] if form == "until" else []
+            return T.unbroadcast(new, *range(new.ndim)), self.drawn, *stop
+
+        is_whole = form not in ("cut", "counted", "until")
+        with self.within(may_draw=self.may_draw and is_whole, may_loop=self.is_first, drawn=OrderedDict()):
+            history, updates = theano.scan(
+                step,
+                rows[:length] if form == "cut" else rows,
+                [initial],
+                other,
+                n_steps=length if form == "counted" else None,
+                go_backwards=form != "until" and self.rng.rand() < 0.3,
+            )
+        self.drawn.update(updates)
+        return self.pick([lambda: history[-1], lambda: history[0] + history[-1], lambda: history.mean(0)])()
+
+    def draw(self, x, width):
+        if not self.may_draw:
+            return T.sin(x)
+        self.forms.append("draw")
+        return super().draw(x, width)
+
+    def run(self, step, *arguments, **options):
+        return theano.scan(lambda *given: (step(*given), self.drawn), *arguments, **options)
+
+
+def _first(model, cost, wrt):
+    return T.grad(cost, wrt, disconnected_inputs="ignore")
+
+
+def _at_every_step(model, cost, wrt):
+    """Those of the step's first state are in its buffer."""
+    node = model.history.owner.inputs[0].owner
+    return _first(model, cost, [node.inputs[1 + node.op.n_seqs + model.is_mixed], *wrt[:2]])
+
+
+def _second(model, cost, wrt):
+    gradients = _first(model, cost, [model.pick(wrt), wrt[-1]])
+    return gradients + _first(model, cost_of(gradients), wrt)
+
+
+def _hessian_product(model, cost, wrt):
+    x = model.pick(wrt)
+    gradients = _first(model, cost, [x, wrt[-1]])
+    try:
+        return gradients + T.Rop(gradients, [x], [T.cos(x)])
+    except Exception:  # many Ops of Theano have no R_op
+        model.derivative = "second"
+        return gradients + _first(model, (gradients[0] * zero_grad(T.cos(x))).sum(), wrt)
+
+
+def _third(model, cost, wrt):
+    return _second(model, cost_of(_first(model, cost, wrt[-1:])), wrt[-2:])
+
+
+DERIVATIVES = {
+    "first": _first,
+    "at every step": _at_every_step,
+    "second": _second,
+    "Rop": _hessian_product,
+    "third": _third,
+}
+
+
+def graph_of(seed, kind):
+    """The model, its inputs and their values, and its outputs with their derivatives."""
+    model = kind(seed, "float64")
     inputs, values, outputs, params = model.build()
     cost = sum((T.tanh(out) * (i + 1)).sum() for i, out in enumerate(outputs) if out.dtype == "float64")
     wrt = params + [x for x in inputs if x.name != "mask" and x.dtype == "float64"]
-    return model, inputs, values, outputs + T.grad(cost, wrt, disconnected_inputs="ignore")
+    return model, inputs, values, outputs + DERIVATIVES[model.derivative](model, cost, wrt)
 
 
-def compare(seed, native, layout=None):
-    """Assert that the scans are gone, and stock's finite numbers; return the share of those that are."""
+def compare(seed, native, layout=None, kind=RandomModel):
+    """Assert that the scans are gone, and stock's finite numbers; return the model, and the share of the
+    results that are finite."""
     options = {"no_default_updates": True}
-    with theano.change_flags(floatX="float64"), np.errstate(all="ignore"), sigmoid_as_compiled():
-        model, inputs, values, outputs = graph_of(seed)
-        # In Python a fused Elemwise raises for 0.0 ** -1, where its C code and NumPy give inf.
-        tags = ["fast_run"] if model.needs_all_rewrites else ["merge", "mklrnn"]
-        optimizer = theano.gof.Query(include=tags, exclude=["fusion"])
-        function = fused_function(inputs, outputs, native, optimizer, **options)
-        assert not scans_in(function), mklrnn.explain(function)
-        with layouts_taken(layout) as taken:
-            results = function(*values)
-        assert layout is None or layout in taken
+    flags = {"floatX": "float64", "scan.allow_output_prealloc": False}
+    with theano.change_flags(flags), np.errstate(all="ignore"), sigmoid_as_compiled():
+        with theano_ops_in_python():
+            model, inputs, values, outputs = graph_of(seed, kind)
+            # In Python a fused Elemwise raises for 0.0 ** -1, where its C code and NumPy give inf.
+            tags = ["fast_run"] if model.needs_all_rewrites else ["merge", "mklrnn"]
+            optimizer = theano.gof.Query(include=tags, exclude=["fusion"])
+            linker = theano.gof.vm.VM_Linker(c_thunks=native)
+            function = fused_function(inputs, outputs, native, optimizer, linker, **options)
+            assert not scans_in(function), mklrnn.explain(function)
+            with layouts_taken(layout) as taken:
+                results = function(*values)
+            assert layout is None or layout in taken
+            quick = functools.partial(stabilised_function, whole=False) if model.is_wild else stock_function
+            expected = quick(inputs, outputs, **options)(*values)
         try:
-            expected = stabilised_function(inputs, outputs, whole=False, **options)(*values)
             assert_close_where_finite(results, expected, "float64")
         except AssertionError:  # that oracle is quick, but lacks some rewrites. The default mode decides
-            _, inputs, values, outputs = graph_of(seed)
+            _, inputs, values, outputs = graph_of(seed, kind)
             mode = theano.compile.get_mode("FAST_RUN").excluding("mklrnn")
             expected = theano.function(inputs, outputs, mode, on_unused_input="ignore", **options)(*values)
             assert_close_where_finite(results, expected, "float64")
-    return np.mean([np.isfinite(result).all() for result in expected])
+    return model, np.mean([np.isfinite(result).all() for result in expected])
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     gc.set_threshold(100_000)  # Theano makes many small objects
-    shares = []
+    theano.config.traceback.limit = 0
+    shares, counts = [], Counter()
     for seed in range(*map(int, sys.argv[1:])):
         try:
-            shares.append(compare(seed, seed % 25 == 0, "across" if seed % 50 == 0 else None))
+            model, share = compare(seed, seed % 50 == 0, kind=GeneralModel)
+            shares.append(share)
+            counts.update({model.derivative, *model.forms})
         except Exception as error:
             print(seed, type(error).__name__, " ".join(str(error).split())[:300], flush=True)
     print(f"{len(shares)} agree; {np.mean(shares):.0%} of stock's results are finite throughout")
+    print(", ".join(f"{name}: {count}" for name, count in counts.most_common()))

@@ -65,9 +65,9 @@ def layouts_taken(preferred=None):
         yield taken
 
 
-def fused_function(inputs, outputs, native=True, optimizer="fast_run", **options):
+def fused_function(inputs, outputs, native=True, optimizer="fast_run", linker=None, **options):
     """With all of Theano's rewrites and ours. Unless `native`, cells run on the NumPy reference."""
-    mode = theano.Mode(linker="vm" if native else "py", optimizer=optimizer)
+    mode = theano.Mode(linker=linker or ("vm" if native else "py"), optimizer=optimizer)
     with theano_ops_in_python():
         return theano.function(inputs, outputs, mode=mode, on_unused_input="ignore", **options)
 

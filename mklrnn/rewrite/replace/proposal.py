@@ -173,16 +173,24 @@ def _completed(
     fused = Proposal(loop, new, declined, [*summary, dtype])
     if not replacement.fits:
         return fused
-    stock = {old: _unfused(loop.node, old) for old in new if old not in terms}
-    stock |= {old: _unfused(backward, old) for old, backward in terms.items()}
+    outputs = _unfused(loop.node, {})
+    # A gradient scan also reads each generator's history, which no cell has.
+    histories = {old: copy for old, copy in outputs.items() if old not in new}
+    copies = {backward: _unfused(backward, histories) for backward in set(terms.values())}
+    stock = {old: _following(old, copies[terms[old]] if old in terms else outputs) for old in new}
     return _either(functools.reduce(T.and_, replacement.fits), fused, fused._replace(new=stock))
 
 
-def _unfused(scan: gof.Apply, old: Variable) -> Variable:
-    """A copy of `old`, which follows from the outputs of `scan`, that does not need that node."""
-    copies = dict(zip(scan.outputs, Unfused(scan.op).make_node(*scan.inputs).outputs, strict=True))
-    for node in nodes_between(scan.outputs, [old]):
+def _unfused(scan: gof.Apply, given: Mapping[Variable, Variable]) -> dict[Variable, Variable]:
+    inputs = [_following(x, given) for x in scan.inputs]
+    return dict(zip(scan.outputs, Unfused(scan.op).make_node(*inputs).outputs, strict=True))
+
+
+def _following(old: Variable, given: Mapping[Variable, Variable]) -> Variable:
+    """`old`, with a copy of what follows from the keys of `given`."""
+    copies = dict(given)
+    for node in nodes_between(given, [old] if given else []):
         if not copies.keys().isdisjoint(node.inputs):
             new = node.clone_with_new_inputs([copies.get(x, x) for x in node.inputs])
             copies.update(zip(node.outputs, new.outputs, strict=True))
-    return copies[old]
+    return copies.get(old, old)
