@@ -12,6 +12,8 @@ from theano.tensor.basic import Dot
 from theano.tensor.blas import Dot22
 from theano.tensor.nnet.abstract_conv import AbstractConv2d, AbstractConv3d
 from theano.tensor.nnet.conv import ConvOp
+from theano.tensor.nnet.corr import CorrMM
+from theano.tensor.nnet.corr3d import Corr3dMM
 from theano.tensor.subtensor import AdvancedSubtensor1
 
 from ..cell.ir import nodes
@@ -23,6 +25,7 @@ from ..cell.primitives.convolutions import Geometry, convolution
 from ..ops.convolutions import Options, as_matrix, options_of
 from ..ops.formats import CODED
 from ..ops.recurrence import Recurrence, Variable
+from ..outside.convolutions import NativeConvOp, NativeCorr3dMM, NativeCorrMM
 from ..outside.layouts import is_private
 
 # After Theano has folded the constants and moved slices into products, and before it picks BLAS calls.
@@ -31,7 +34,9 @@ POSITION = 1.69
 # A smaller or narrower table is more likely to hold scores or labels than an embedding, and saves little.
 _SMALLEST_TABLE, _NARROWEST_TABLE = 4096, 8
 
-_CONVOLUTIONS = [AbstractConv2d, AbstractConv3d, ConvOp]
+# As they are written, and as the graph of a frozen function has them.
+_CONVOLUTIONS = [AbstractConv2d, AbstractConv3d, ConvOp, CorrMM, Corr3dMM]
+_CONVOLUTIONS += [NativeConvOp, NativeCorrMM, NativeCorr3dMM]
 
 
 def rewrite(number_format: str | None) -> gof.Optimizer:

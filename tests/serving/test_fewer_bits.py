@@ -232,3 +232,22 @@ def test_a_few_rows_have_the_same_bits_as_in_a_batch(engine):
     together = frozen(x)
     for count in (*range(1, 10), 193, 194, 385):
         np.testing.assert_array_equal(frozen(x[:count]), together[:count])
+
+
+@pytest.mark.parametrize(
+    "convolve, shape",
+    [
+        (lambda x, w: T.nnet.conv2d(x, w, border_mode="half", subsample=(2, 1)), (24, 8, 3, 3)),
+        pytest.param(lambda x, w: T.nnet.conv.conv2d(x, w, border_mode="full"), (24, 8, 3, 2), marks=SLOW),
+        pytest.param(lambda x, w: T.nnet.conv3d(x, w, border_mode=(1, 0, 2)), (24, 8, 2, 3, 2), marks=SLOW),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:theano.tensor.nnet.conv.conv2d is deprecated")
+def test_a_format_reaches_the_convolutions_of_a_function_that_is_frozen_already(convolve, shape):
+    x, filters = T.TensorType("float32", [False] * len(shape))(), random(*shape)
+    images = random(2, 8, *[6] * (len(shape) - 2))
+    function = theano.function([x], convolve(x, theano.shared(filters)))
+    twice = mklrnn.freeze(mklrnn.freeze(function), weights="float16")
+    assert "float16" in mklrnn.explain(twice).arithmetic
+    rounded = convolve(x, theano.shared(filters.astype("float16").astype("float32")))
+    assert error_of(twice(images), theano.function([x], rounded, mode=STOCK)(images)) < 1e-5
