@@ -13,6 +13,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from ..compat.importer import Repair, RepairFinder
+from ..compat.repairs.threads import is_frozen_maker
 
 KINDS = FUSED, OURS, STOCK = "fused scans", "mklrnn's other Ops", "stock Theano's Ops"
 _OVERHEAD = 0.003  # the share of a function's time that its samples may take
@@ -49,7 +50,7 @@ class Account:
                 self.next_sample = sys.maxsize
                 return
             self.name = str(function.name or "a function").removeprefix(os.getcwd() + os.sep)
-            self.name += ", frozen" if getattr(function.maker, "is_frozen", False) else ""
+            self.name += ", frozen" if is_frozen_maker(function.maker) else ""
             self.labels = list(_labels(function.fn.nodes if times else []))  # text keeps no graph alive
             _accounts.append(self)
         _threads.add(threading.get_ident())

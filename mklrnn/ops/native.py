@@ -19,6 +19,7 @@ from theano import gof
 from ..cell.ir.layout import Layout
 from ..compat.build import no_compiler
 from ..compat.fallbacks import report_fallback
+from ..compat.repairs.threads import is_frozen_maker
 from ..kernel.build import engines, instructions, settings
 from ..kernel.build.toolchain import NotBuilt, NotWritten, SetupError, Toolchain
 from ..kernel.call import Storage
@@ -60,8 +61,7 @@ def register() -> None:
         toolchain()  # so that a function with no Op of ours leaves a record too
         settings_of.pop(maker.linker, None)
         # The step of a scan is linked within its function.
-        is_frozen = getattr(maker, "is_frozen", False)
-        token = _frozen_graph.set(maker.fgraph if is_frozen else _frozen_graph.get())
+        token = _frozen_graph.set(maker.fgraph if is_frozen_maker(maker) else _frozen_graph.get())
         try:
             return stock_create(maker, *arguments, **options)
         finally:

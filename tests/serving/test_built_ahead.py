@@ -1,5 +1,8 @@
 """Which functions compile, at once, what only a call of another size would need."""
 
+import pickle
+from pathlib import Path
+
 import numpy as np
 import pytest
 import theano
@@ -7,6 +10,7 @@ import theano.tensor as T
 
 import mklrnn
 from mklrnn.kernel.build.toolchain import Toolchain
+from mklrnn.kernel.variants import Promises
 from mklrnn.ops import native
 
 
@@ -64,3 +68,12 @@ def test_a_width_that_comes_with_the_data_starts_no_compiler(is_frozen, asked_fo
     for width in range(5, 9):
         assert function(np.ones((200, width), "float32")).tolist() == [201] * width
     assert asked_for == before
+
+
+@pytest.mark.parametrize("name", ["frozen-2", "frozen-3", "frozen-4", "function-3"])
+def test_a_stored_function_is_linked_as_frozen_if_any_release_froze_it(name, monkeypatch):
+    made, promises = [], native.promises
+    monkeypatch.setattr(native, "promises", lambda *call: made.append(promises(*call)) or made[-1])
+    stored, _, _ = pickle.loads((Path(__file__).parents[1] / "samples" / f"{name}.pickle").read_bytes())
+    pickle.loads(stored)
+    assert made and any(each != Promises() for each in made) == name.startswith("frozen")

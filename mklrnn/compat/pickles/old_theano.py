@@ -20,7 +20,7 @@ from theano.tensor.var import TensorConstantSignature
 
 from ..gpu import NAMES, GpuDnnConvDesc, StandIn, expand
 from ..repairs.function_copies import ONLY_ONCE
-from ..repairs.threads import is_frozen
+from ..repairs.threads import is_frozen_maker
 from .old_ops import MOVED, inner_outputs, upgrade_node, upgrade_op
 
 _GPU_MODULES = ("theano.sandbox.cuda", "theano.sandbox.gpuarray", "theano.gpuarray", "pygpu", "cuda_ndarray")
@@ -119,13 +119,15 @@ class Upgrader:
         with theano.change_flags(compute_test_value="off"):
             for node in self._stand_ins:
                 expand(node)
-        unused = {maker.fgraph for maker in self._makers if hasattr(maker, "fgraph") and not is_frozen(maker)}
+        unused = {
+            maker.fgraph for maker in self._makers if hasattr(maker, "fgraph") and not is_frozen_maker(maker)
+        }
         for fgraph in self._fgraphs:
             if fgraph not in unused:
                 fgraph.__setstate__({})
         for function, (maker, storage, trust_input) in self._functions.items():
             with theano.change_flags(compute_test_value="off"):
-                new_maker = maker if is_frozen(maker) else _rebuild_maker(maker)
+                new_maker = maker if is_frozen_maker(maker) else _rebuild_maker(maker)
                 made = new_maker.create(storage)
             vars(function).update(vars(made), trust_input=trust_input)
 

@@ -38,7 +38,7 @@ class Calls:
 _all_calls: weakref.WeakSet[Calls] = weakref.WeakSet()
 
 
-def is_frozen(maker: Any) -> bool:
+def is_frozen_maker(maker: Any) -> bool:
     # A pickle from before format 4 has no mark.
     has_report = hasattr(getattr(maker, "fgraph", None), "mklrnn_report")
     return bool(getattr(maker, "is_frozen", maker.accept_inplace and has_report))
@@ -46,7 +46,7 @@ def is_frozen(maker: Any) -> bool:
 
 def keep_frozen(function: Any, duplicate: Any) -> None:
     """A copy of a frozen function is frozen."""
-    if is_frozen(function.maker):
+    if is_frozen_maker(function.maker):
         duplicate.maker.is_frozen = True
         duplicate._calls = Calls(duplicate)
 
@@ -67,7 +67,7 @@ def _may_overlap(maker: Any) -> bool:
         is_written = given.mutable or not (given.implicit or refeed)
         return given.update is not None or (given.value is not None and is_written)
 
-    return is_frozen(maker) and not any(map(is_state, maker.inputs, maker.refeed))
+    return is_frozen_maker(maker) and not any(map(is_state, maker.inputs, maker.refeed))
 
 
 def _call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
