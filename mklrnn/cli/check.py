@@ -20,13 +20,11 @@ from ..rewrite.report import all_nodes
 from ..serving import snapshot
 from .timing import Rehearsal, measure
 
-Graph = tuple[FunctionMaker, list[Any], list[Any]]  # as `snapshot.of` gives it
-
 _TOLERANCES = {"float32": 1e-4, "float64": 1e-9}
 _NOISE = 64  # units in the last place; a sum whose terms cancel leaves tens of them, in stock Theano too
 
 
-def compare(function: Any, original: Graph | None = None) -> str:
+def compare(function: Any, original: snapshot.Snapshot | None = None) -> str:
     """Describe the call whose arguments are now in the function's storage.
 
     `original` is the graph that it was frozen from, if that is known.

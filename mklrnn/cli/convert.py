@@ -18,8 +18,9 @@ import numpy as np
 from .. import freeze, load, to_onnx
 from ..compat.build.compile_cache import write_atomically
 from ..compat.libraries.keras import as_text
+from ..makers import is_model, maker_of
 from ..ops.formats import FORMATS
-from ..serving import keras_models
+from ..serving.snapshot import stated_shape
 from .check import difference
 from .timing import Rehearsal, best_times
 
@@ -62,7 +63,7 @@ def convert(model: str, out: str, weights: str | None, inputs: str | None, trust
 def _model(path: str, trusted: bool) -> Any:
     with open(path, "rb") as file:
         found = _keras_model(path, trusted) if file.read(4) == b"\x89HDF" else load(path, trusted=trusted)
-    if hasattr(function := getattr(found, "function", found), "maker") or keras_models.is_model(found):
+    if hasattr(function := getattr(found, "function", found), "maker") or is_model(found):
         return function
     raise ValueError(f"{path} holds no architecture and no compiled function; if it has weights, {_REBUILD}")
 
@@ -106,11 +107,8 @@ def _original(source: Any, path: str) -> Rehearsal:
     """Its call on the arrays of the file, which are named as in an ONNX model, or numbered by NumPy."""
     if not isinstance(arrays := load(path), dict):
         raise ValueError(f"{path} is not an .npz file; write it with numpy.savez")
-    if keras_models.is_model(source):
-        maker = keras_models.prediction_of(source, optimised=True)
-        values = [given.value and given.value.storage[0] for given in maker.inputs]
-    else:
-        maker, values = source.maker, [container.storage[0] for container in source.input_storage]
+    maker, storage = maker_of(source, optimised=True)
+    values = [container and container.storage[0] for container in storage]
     explicit = {i: given for i, given in enumerate(maker.inputs) if not given.implicit}
     names = [re.sub(r"\W+", "_", (given.name or f"input_{i}").strip("/")) for i, given in explicit.items()]
     keys = [f"arr_{i}" for i in explicit] if "arr_0" in arrays or len(set(names)) < len(names) else names
@@ -132,8 +130,7 @@ def _original(source: Any, path: str) -> Rehearsal:
 def _argument(array: np.ndarray, variable: Any, title: str) -> Any:
     if not hasattr(variable, "broadcastable"):
         raise ValueError(f"{title} is an array; the model takes a {variable.type}")
-    stated = getattr(variable, "_keras_shape", getattr(variable.tag, "stated_shape", ()))
-    shape = stated or tuple(1 if unit else None for unit in variable.broadcastable)
+    shape = stated_shape(variable) or tuple(1 if unit else None for unit in variable.broadcastable)
     if array.ndim != len(shape) or any(n not in (None, m) for n, m in zip(shape, array.shape, strict=True)):
         raise ValueError(
             f"{title} has shape {array.shape}; the model takes {str(shape).replace('None', 'any')}"

@@ -59,11 +59,8 @@ def install() -> None:
         frozen = _unreported(freeze)(fn, **keywords)
         with theano.change_flags(compute_test_value="off"):
             is_rounded = checking and keywords.get("weights")
-            _report(
-                frozen,
-                checking,
-                _unreported(snapshot.of)(fn, keywords.get("outputs")) if is_rounded else None,
-            )
+            original = _unreported(snapshot.of)(fn, keywords.get("outputs")) if is_rounded else None
+            _report(frozen, checking, original)
         return frozen
 
     FunctionMaker.create = create_and_report
@@ -92,7 +89,7 @@ def _say(line: object) -> None:
     print(f"mklrnn: {line}", file=sys.stderr, flush=True)
 
 
-def _report(function: Any, checking: bool, original: check.Graph | None = None) -> None:
+def _report(function: Any, checking: bool, original: snapshot.Snapshot | None = None) -> None:
     scans = explain(function)
     for scan in scans:
         _say(scan)

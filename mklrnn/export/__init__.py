@@ -38,4 +38,4 @@ def to_onnx(fn: Any, *, outputs: Sequence[int | str] | None = None, loops: bool 
     from .model import model_of
 
     with theano.change_flags(compute_test_value="off"):
-        return model_of(*snapshot.of(fn, outputs), loops)
+        return model_of(snapshot.of(fn, outputs), loops)

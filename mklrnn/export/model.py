@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,22 +15,18 @@ from theano.ifelse import IfElse
 from ..cell.ir.sizes import Unknown
 from ..ops.recurrence import CellOp, Variable
 from ..rewrite.graphs import nodes_between, origin_of_axis
+from ..serving.snapshot import Snapshot
 from .graph import Graph, Value, describe
 from .refusal import Unsupported, refusal
 from .rules import RULES
 from .translator import Translator, dtype_of, is_array, optimised
 
 
-def model_of(maker: Any, inputs: Sequence[Any], outputs: Sequence[Any], loops: bool) -> onnx.ModelProto:
-    """`inputs` and `outputs` are those of `maker`, with constants for the weights."""
-    updated = [given for given in inputs if given.update is not None]
-    written = [out.variable for out in outputs] + [given.update for given in updated]
-    fgraph = optimised([given.variable for given in inputs], written, maker.mode)
-    leaves = dict(zip(inputs, fgraph.inputs, strict=True))
-    results, updates = (
-        fgraph.outputs[: len(outputs)],
-        dict(zip(updated, fgraph.outputs[len(outputs) :], strict=True)),
-    )
+def model_of(graph: Snapshot, loops: bool) -> onnx.ModelProto:
+    maker, inputs, outputs = graph
+    fgraph = optimised([given.variable for given in inputs], graph.roots, maker.mode)
+    leaves, results = dict(zip(inputs, fgraph.inputs, strict=True)), fgraph.outputs[: len(outputs)]
+    updates = dict(zip(graph.updated, fgraph.outputs[len(outputs) :], strict=True))
 
     # An op that draws is refused. So any generator here is one whose draws a rewrite has dropped.
     inputs = [given for given in inputs if not getattr(given.variable.tag, "is_rng", False)]
@@ -53,7 +49,7 @@ def model_of(maker: Any, inputs: Sequence[Any], outputs: Sequence[Any], loops: b
     try:
         values = translator.translate(roots)
     except Unsupported as error:
-        raise refusal(error, written) from None
+        raise refusal(error, graph.roots) from None
     sizes = _known_sizes(fgraph)
     for given in inputs:
         stated = enumerate(getattr(given.variable.tag, "stated_shape", ()))

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import sys
 from collections.abc import Iterator, Sequence
 
 from theano import gof
@@ -11,8 +9,8 @@ from theano.scan_module.scan_op import Scan
 
 from ..ops.recurrence import Variable
 from ..rewrite.graphs import nodes_between
+from ..rewrite.report import library_paths
 
-_LIBRARIES = ("theano", "lasagne", "keras", "blocks", "mklrnn")
 _GENERATORS = ("rng_mrg", "raw_random", "multinomial", "draws", "segments")
 _DRAWS = "it draws random numbers; export the deterministic graph, or make the noise an input"
 
@@ -31,10 +29,7 @@ def refusal(error: Unsupported, written: Sequence[Variable]) -> NotImplementedEr
     alike = [other for other in _within(written) if (_draws(other) if draws else other.op == node.op)]
     candidates = [*alike, node] if draws else [node, *alike]
     frames = [(each, frame) for each in candidates for frame in _frames(each)]
-    folders = [
-        path + os.sep for name in _LIBRARIES for path in getattr(sys.modules.get(name), "__path__", ())
-    ]
-    own = [(each, frame) for each, frame in frames if not frame.startswith(tuple(folders))]
+    own = [(each, frame) for each, frame in frames if not frame.startswith(library_paths())]
     node, place = (*own, *frames, (node, "an unknown place"))[0]
     return NotImplementedError(
         f"to_onnx cannot export {node.op}, made at {place}: {_DRAWS if draws else error}"

@@ -13,10 +13,10 @@ from theano.scan_module.scan_op import Scan
 
 from ..compat.fallbacks import reported_fallbacks
 from ..kernel.build import engines
+from ..makers import maker_of
 from ..ops import native
 from ..ops.frozen import is_frozen
 from ..outside.native import handed_back
-from ..serving.keras_models import is_model, prediction_of
 from ..storage import FORMAT_VERSION
 from . import arithmetic
 from .graphs import nodes_between
@@ -64,38 +64,27 @@ class Report(tuple[ScanReport, ...]):
 
 def explain(fn: Any) -> Report:
     """Say of each scan of a function, or of a Keras model's prediction, whether it is fused, or why not."""
-    function = getattr(fn, "function", fn)
-    maker: Any = prediction_of(fn, optimised=True) if is_model(fn) else getattr(function, "maker", None)
-    if (fgraph := getattr(maker, "fgraph", None)) is None:
-        raise TypeError(
-            f"fn is a {type(fn).__name__}; it must be a function made by theano.function, or a Keras model"
-        )
-    report = Report(_scans(maker))
-    report.arithmetic = arithmetic.describe(all_nodes(fgraph.apply_nodes), _engine(maker) != "numpy")
-    report.fallbacks = (*reported_fallbacks(), *_fallbacks_outside_the_scans(fgraph))
+    maker, _ = maker_of(fn, optimised=True)
+    nodes, report = maker.fgraph.apply_nodes, Report(_scans(maker))
+    report.arithmetic = arithmetic.describe(all_nodes(nodes), _engine(maker) != "numpy")
+    names = sorted({type(node.op).__name__ for node in nodes if node in handed_back})
+    left = (f"{name} has left a call to Theano's code, which takes any input." for name in names)
+    report.fallbacks = (*reported_fallbacks(), *left)
     return report
-
-
-def _fallbacks_outside_the_scans(fgraph: gof.FunctionGraph) -> list[str]:
-    names = sorted({type(node.op).__name__ for node in fgraph.apply_nodes if node in handed_back})
-    return [f"{name} has left a call to Theano's code, which takes any input." for name in names]
 
 
 def _scans(maker: Any) -> list[ScanReport]:
     fgraph = maker.fgraph
-    if not hasattr(fgraph, _ATTRIBUTE):
-        reason = "the rewrite did not run on this function"
-        remedy = (
-            "import mklrnn before compiling, in a fast_run mode that does not exclude 'mklrnn'; "
-            "open a pickled function with mklrnn.load, which compiles it again"
-        )
-        if "mklrnn" in getattr(getattr(maker.mode, "_optimizer", None), "exclude", ()):
-            reason, remedy = (
-                "the mode excludes 'mklrnn'",
-                "take it out of optimizer_excluding, or of the mode",
-            )
-        return [entry._replace(reason=reason, remedy=remedy) for entry in all_scans(scans_of(fgraph))]
-    return [entry._replace(engine=_engine(maker)) if entry.fused else entry for entry in load(fgraph)]
+    if hasattr(fgraph, _ATTRIBUTE):
+        return [entry._replace(engine=_engine(maker)) if entry.fused else entry for entry in load(fgraph)]
+    reason = "the rewrite did not run on this function"
+    remedy = (
+        "import mklrnn before compiling, in a fast_run mode that does not exclude 'mklrnn'; "
+        "open a pickled function with mklrnn.load, which compiles it again"
+    )
+    if "mklrnn" in getattr(getattr(maker.mode, "_optimizer", None), "exclude", ()):
+        reason, remedy = "the mode excludes 'mklrnn'", "take it out of optimizer_excluding, or of the mode"
+    return [entry._replace(reason=reason, remedy=remedy) for entry in all_scans(scans_of(fgraph))]
 
 
 def _engine(maker: Any) -> str:
@@ -141,7 +130,7 @@ def identify(scan: gof.Apply) -> ScanReport:
         origin = forward
     traces = getattr(origin.outputs[0].tag, "trace", None) or [[]]
     frames = [frame for frame in reversed(traces[0]) if isinstance(frame, tuple)]
-    own = [frame for frame in frames if not frame[0].startswith(_library_paths())]
+    own = [frame for frame in frames if not frame[0].startswith(library_paths())]
     file, line = (own + frames)[0][:2] if frames else (None, None)
     name = scan.op.name.replace("grad_of_", "").replace("_repaired", "")
     return ScanReport(
@@ -151,12 +140,12 @@ def identify(scan: gof.Apply) -> ScanReport:
 
 def users_line(variables: Iterable[gof.Variable]) -> str:
     """Where the user's code made the first of them that has kept its trace; otherwise empty."""
-    paths, traces = _library_paths(), (trace for x in variables for trace in getattr(x.tag, "trace", ())[:4])
+    paths, traces = library_paths(), (trace for x in variables for trace in getattr(x.tag, "trace", ())[:4])
     frames = (frame for trace in traces for frame in reversed(trace) if isinstance(frame, tuple))
     return next((f"{_shortened(file)}:{n}" for file, n, *_ in frames if not file.startswith(paths)), "")
 
 
-def _library_paths() -> tuple[str, ...]:
+def library_paths() -> tuple[str, ...]:
     folders = (
         path + os.sep for name in _LIBRARIES for path in getattr(sys.modules.get(name), "__path__", ())
     )
@@ -174,5 +163,4 @@ def load(fgraph: gof.FunctionGraph) -> list[ScanReport]:
 
 
 def _shortened(file: str) -> str:
-    here = os.getcwd() + os.sep
-    return file.removeprefix(here)
+    return file.removeprefix(os.getcwd() + os.sep)

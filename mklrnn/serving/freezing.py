@@ -34,15 +34,15 @@ def freeze(fn: Any, *, weights: str | None = None, outputs: Sequence[int | str] 
     if not (weights is None or (isinstance(weights, str) and weights in FORMATS)):
         raise ValueError(f"weights is {weights!r}; it must be None or one of {', '.join(map(repr, FORMATS))}")
     with theano.change_flags(compute_test_value="off"):
-        maker, inputs, results = snapshot.of(fn, outputs)
+        graph = maker, inputs, results = snapshot.of(fn, outputs)
         mode = theano.compile.get_mode(maker.mode)
-        optimised = _in_format(inputs, results, mode, maker.accept_inplace, weights)
+        optimised = _in_format(graph, weights)
         _share_c_code(optimised)
 
         # The graph as written, and what the rewrites noted, hold the weights as they were before folding.
         # Only the result is kept, which halves the memory and the pickle.
         leaves = {inner: given.variable for inner, given in zip(optimised.inputs, inputs, strict=True)}
-        snapshot.point_to(inputs, results, optimised.outputs, leaves)
+        graph.point_to(optimised.outputs, leaves)
         fgraph, _ = std_fgraph(inputs, results, accept_inplace=True)
         report.store(fgraph, report.load(optimised))
         new_maker = FunctionMaker(
@@ -61,28 +61,25 @@ def freeze(fn: Any, *, weights: str | None = None, outputs: Sequence[int | str] 
     return frozen
 
 
-def _in_format(
-    inputs: list[Any], outputs: list[Any], mode: Any, accept_inplace: bool, number_format: str | None
-) -> gof.FunctionGraph:
+def _in_format(graph: snapshot.Snapshot, number_format: str | None) -> gof.FunctionGraph:
     """A model whose products are in float32 keeps whatever else it does in float64, unless that is asked."""
     if number_format != "float32":
         with contextlib.suppress(ProductInFloat64):
-            return _optimised(inputs, outputs, mode, accept_inplace, number_format)
-    if not accept_inplace:  # or the graph is optimised already, and its Ops have their dtypes built in
-        narrow(inputs, outputs)
-    return _optimised(inputs, outputs, mode, accept_inplace, number_format)
+            return _optimised(graph, number_format)
+    if not graph.maker.accept_inplace:  # or it is optimised already, and its Ops have their dtypes built in
+        graph.point_to(narrow(graph.roots), {})
+    return _optimised(graph, number_format)
 
 
-def _optimised(
-    inputs: list[Any], outputs: list[Any], mode: Any, accept_inplace: bool, number_format: str | None
-) -> gof.FunctionGraph:
-    optimizer = mode._optimizer
+def _optimised(graph: snapshot.Snapshot, number_format: str | None) -> gof.FunctionGraph:
+    maker, inputs, outputs = graph
+    optimizer = theano.compile.get_mode(maker.mode)._optimizer
     if isinstance(optimizer, gof.Query):
         optimizer = optimizer.register((products.rewrite(number_format), products.POSITION))
-        if accept_inplace:
+        if maker.accept_inplace:
             optimizer = optimizer.excluding(*ONLY_ONCE)
     mode = theano.Mode("vm", optimizer)  # it is never linked
-    fgraph = FunctionMaker(inputs, outputs, mode, accept_inplace, on_unused_input="ignore").fgraph
+    fgraph = FunctionMaker(inputs, outputs, mode, maker.accept_inplace, on_unused_input="ignore").fgraph
     freeze_graph(fgraph, number_format)
     return fgraph
 

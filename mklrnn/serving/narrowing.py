@@ -6,7 +6,6 @@ import contextlib
 import copy
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import theano
@@ -20,15 +19,9 @@ from ..ops.recurrence import Variable
 _FLOAT32 = np.finfo("float32")
 
 
-def narrow(inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
-    """Replace the outputs and the updates of a snapshot. They keep their dtypes, as the inputs do."""
-    updated = [given for given in inputs if given.update is not None]
-    roots = [out.variable for out in outputs] + [given.update for given in updated]
-    new = map(_restored, roots, _rebuilt(roots, {}, functools.cache(_narrowed)))
-    for out in outputs:
-        out.variable = next(new)
-    for given in updated:
-        given.update = next(new)
+def narrow(roots: Sequence[Variable]) -> list[Variable]:
+    """They keep their dtypes, as the inputs do."""
+    return list(map(_restored, roots, _rebuilt(roots, {}, functools.cache(_narrowed))))
 
 
 def _rebuilt(

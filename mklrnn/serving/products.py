@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 
 import theano
 import theano.tensor as T
@@ -40,8 +41,12 @@ _CONVOLUTIONS += [NativeConvOp, NativeCorrMM, NativeCorr3dMM]
 
 
 def rewrite(number_format: str | None) -> gof.Optimizer:
-    more = [constant_convolution] * bool(number_format) + [constant_lookup] * (number_format in CODED)
-    return gof.opt.in2out(constant_choice, constant_product, *more)
+    rewrites = [constant_choice, constant_product]
+    if number_format:
+        rewrites.append(constant_convolution)
+    if number_format in CODED:
+        rewrites.append(constant_lookup)
+    return gof.opt.in2out(*rewrites)
 
 
 def is_constant_matrix(x: Variable) -> bool:
@@ -64,17 +69,12 @@ def constant_choice(node: gof.Apply) -> list[Variable] | None:
 
 @gof.local_optimizer([AdvancedSubtensor1, T.Subtensor])
 def constant_lookup(node: gof.Apply) -> list[Variable] | None:
-    takes_a_row = type(node.op) is T.Subtensor and [type(x) for x in node.op.idx_list] == [
-        theano.scalar.Scalar
-    ]
+    takes_a_row = type(node.op) is T.Subtensor and [*map(type, node.op.idx_list)] == [theano.scalar.Scalar]
     if not (takes_a_row or type(node.op) is AdvancedSubtensor1) or not is_large_table(node.inputs[0]):
         return None
     (table, index), (old,) = node.inputs, node.outputs
-    added = 3 - old.ndim
-    rows = Recurrence(_lookup_layout())(
-        table, T.shape_padleft(T.as_tensor_variable(index).astype("int64"), added)
-    )
-    return [_like(old, _without_first_axes(rows, added))]
+    index = T.as_tensor_variable(index).astype("int64")
+    return [_like(old, _in_one_step(lambda x: Recurrence(_lookup_layout())(table, x), index, 2))]
 
 
 @gof.local_optimizer([Dot, Dot22])
@@ -85,10 +85,8 @@ def constant_product(node: gof.Apply) -> list[Variable] | None:
     if old.dtype not in FLOATS or _is_matrix(left, old.dtype) == _is_matrix(right, old.dtype):
         return None
     if _is_matrix(right, old.dtype):
-        new = _product(left, right)
-    else:
-        new = _product(right.T, T.constant(left.data.T, left.name, dtype=old.dtype)).T
-    return [_like(old, new)]
+        return [_like(old, _product(left, right))]
+    return [_like(old, _product(right.T, T.constant(left.data.T, left.name, dtype=old.dtype)).T)]
 
 
 @gof.local_optimizer(_CONVOLUTIONS)
@@ -102,9 +100,9 @@ def constant_convolution(node: gof.Apply) -> list[Variable] | None:
     if count % options.groups or count == options.groups > 1 == channels:  # depthwise, which is no product
         return None
     matrix = T.constant(as_matrix(filters.data, options).astype(old.dtype, order="C"), filters.name)
-    images = T.shape_padleft(x.astype(old.dtype).dimshuffle(0, *range(2, x.ndim), 1))
+    images = x.astype(old.dtype).dimshuffle(0, *range(2, x.ndim), 1)
     layout = _convolution_layout(options, count, channels * options.groups, tuple(kernel))
-    result = _without_first_axes(Recurrence(layout)(images, matrix), 1)
+    result = _in_one_step(lambda x: Recurrence(layout)(x, matrix), images, x.ndim + 1)
     result = result.dimshuffle(0, x.ndim - 1, *range(1, x.ndim - 1))
     return [_like(old, result if is_private(node) else T.extra_ops.cpu_contiguous(result))]
 
@@ -115,8 +113,10 @@ def _like(old: Variable, new: Variable) -> Variable:
     return new
 
 
-def _without_first_axes(x: Variable, count: int) -> Variable:
-    return T.addbroadcast(x, *range(count)).dimshuffle(*range(count, x.ndim))
+def _in_one_step(cell: Callable[[Variable], Variable], x: Variable, rank: int) -> Variable:
+    """The rows of `x` are the batch of a single step. The cell takes `rank` axes."""
+    result, added = cell(T.shape_padleft(x, rank - x.ndim)), range(rank - x.ndim)
+    return T.addbroadcast(result, *added).dimshuffle(*range(len(added), result.ndim))
 
 
 def _is_matrix(x: Variable, dtype: str) -> bool:
@@ -124,10 +124,7 @@ def _is_matrix(x: Variable, dtype: str) -> bool:
 
 
 def _product(x: Variable, matrix: Variable) -> Variable:
-    """The rows of `x` are the batch of a single step."""
-    added = 3 - x.ndim
-    result = Recurrence(_layout())(T.shape_padleft(x.astype(matrix.dtype), added), matrix)
-    return _without_first_axes(result, added)
+    return _in_one_step(lambda x: Recurrence(_layout())(x, matrix), x.astype(matrix.dtype), 3)
 
 
 @functools.cache

@@ -12,7 +12,7 @@ from theano import gof
 
 from ..cell.ir.layout import Layout
 from ..cell.ir.loops import all_nodes
-from ..cell.ir.sizes import Size, Unknown, evaluate, solve, unknowns
+from ..cell.ir.sizes import Size, Unknown, evaluate, unknowns
 from ..cell.primitives.convolutions import fixed_filters
 from ..ops.formats import CODED, FORMATS, SMALLEST_CODED, in_int8
 from ..ops.frozen import constant_matrices
@@ -47,7 +47,8 @@ class Rounding:
 
     def __init__(self, number_format: str | None) -> None:
         self.number_format = number_format
-        self._rounded, self._in_int8 = functools.cache(_rounded), functools.cache(in_int8)
+        self._rounded = functools.cache(lambda name, matrix, axis: FORMATS[name or "float32"](matrix, axis))
+        self._in_int8 = functools.cache(in_int8)
 
     def table(self, table: Variable) -> Variable:
         return table if _is_tiny(table) else self._rounded(self.number_format, table, 1)
@@ -78,10 +79,6 @@ class Rounding:
             if all(own.are_small() and own.are_within_twice(plain) for own, plain in pairs):
                 return coded
         return None
-
-
-def _rounded(number_format: str | None, matrix: Variable, summed_axis: int) -> Variable:
-    return FORMATS[number_format or "float32"](matrix, summed_axis)
 
 
 def _is_large(matrix: Variable, use: _Use) -> bool:
@@ -122,10 +119,8 @@ def _uses(node: gof.Apply) -> dict[int, _Use]:
 
 def _known_sizes(layout: Layout, inputs: list[Variable]) -> dict[Unknown, int]:
     """Those that the constants among a cell's inputs settle."""
-    constants = {i: x.data for i, x in enumerate(inputs) if isinstance(x, gof.Constant)}
-    given = enumerate(layout.given, len(layout.arrays))
-    known = {unknown: int(constants[i]) for i, unknown in given if i in constants}
-    for i, array in enumerate(layout.arrays):
-        if i in constants and "t" not in array.axes:
-            known.update(filter(None, map(solve, array.shape, constants[i].shape)))
-    return layout.implied(known)
+    sequences = [i for i, array in enumerate(layout.arrays) if "t" in array.axes]
+    constants = {
+        i: x.data for i, x in enumerate(inputs) if isinstance(x, gof.Constant) and i not in sequences
+    }
+    return layout.settled_by(constants)

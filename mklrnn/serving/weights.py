@@ -80,7 +80,7 @@ def _freeze_cell(node: gof.Apply, rounding: Rounding) -> None:
     if not matrices and not tables:
         return
     if number_format:
-        for matrix in (*matrices.values(), *tables.values()):
+        for matrix in (matrices | tables).values():
             _check(matrix, number_format)
     for i, rounded in (rounding.matrices(node) | {i: rounding.table(x) for i, x in tables.items()}).items():
         node.inputs[i] = rounded

@@ -1,4 +1,4 @@
-"""What a Keras model predicts, as the graph of a Theano function."""
+"""The graph behind what a user gives as `fn`: a function, or what a Keras model predicts."""
 
 from __future__ import annotations
 
@@ -7,15 +7,27 @@ from typing import Any
 
 import numpy as np
 import theano
-from theano.compile.function_module import FunctionMaker
+from theano.compile.function_module import Function, FunctionMaker
 from theano.compile.pfunc import rebuild_collect_shared
+
+
+def maker_of(fn: Any, optimised: bool) -> tuple[FunctionMaker, list[Any]]:
+    """With the container of each input. A model's graph is only `optimised` on request."""
+    if isinstance(function := getattr(fn, "function", fn), Function):
+        return function.maker, function.input_storage
+    if not is_model(fn):
+        raise TypeError(
+            f"fn is a {type(fn).__name__}; it must be a function made by theano.function, or a Keras model"
+        )
+    maker = _prediction_of(fn, optimised)
+    return maker, [given.value for given in maker.inputs]
 
 
 def is_model(candidate: Any) -> bool:
     return hasattr(candidate, "layers") and hasattr(candidate, "predict")
 
 
-def prediction_of(model: Any, optimised: bool = False) -> FunctionMaker:
+def _prediction_of(model: Any, optimised: bool) -> FunctionMaker:
     """For one batch, out of training. A stateful model updates its states. Nothing is compiled."""
     if not getattr(model, "outputs", None):
         raise ValueError("the Keras model is not built; give its first layer an input_shape")
