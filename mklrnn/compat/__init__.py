@@ -1,6 +1,6 @@
 """Stock Theano 1.0.5, and the libraries over it, on today's Python.
 
-Each breakage has one named `Repair`, applied in memory as the broken module is imported. No installed file
+Each breakage has a `Repair`, applied in memory as the broken module is imported. No installed file
 changes. NumPy and the standard library gain aliases only by `restore_old_names`.
 
 The start-up hook loads this package without its parent, so its modules import each other as
@@ -12,15 +12,19 @@ import sys
 import warnings
 from pathlib import Path
 
-from .build import BUILD
-from .importer import RepairFinder
-from .libraries import LIBRARIES
-from .pickles import PICKLING
+from .importer import REPAIRS, RepairFinder
 from .releases import numpy_fault, theano_fault
-from .repairs import THEANO
 
-# Repairs of one module apply in this order; a function that a later one wraps runs inside it.
-REPAIRS = (*THEANO, *BUILD, *PICKLING, *LIBRARIES)
+# The modules that declare repairs. A function that a later one wraps runs inside it.
+_SUBJECTS = {
+    "repairs": "python_stack scan_derivatives scans function_copies threads blas removed no_gpu",
+    "build": "scan_extension compile_cache compile_lock portability no_compiler python_forms setup_faults",
+    "pickles": "pickling",
+    "libraries": "lasagne keras removed",
+}
+for _folder, _names in _SUBJECTS.items():
+    for _name in _names.split():
+        importlib.import_module(f".{_folder}.{_name}", __name__)
 
 _finder = RepairFinder(REPAIRS)
 

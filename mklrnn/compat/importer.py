@@ -1,5 +1,6 @@
 """Apply repairs to another library's modules as they are imported."""
 
+import functools
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -7,9 +8,12 @@ from dataclasses import dataclass, field
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
 from types import CodeType, ModuleType
+from typing import Any
 
 from .fallbacks import report_fallback
 from .releases import is_repaired
+
+Hook = Callable[[ModuleType], None]
 
 
 @dataclass(frozen=True)
@@ -26,8 +30,38 @@ class Repair:
     name: str
     edits: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     names: Mapping[str, object] = field(default_factory=dict)
-    before: Mapping[str, Callable[[ModuleType], None]] = field(default_factory=dict)
-    after: Mapping[str, Callable[[ModuleType], None]] = field(default_factory=dict)
+    before: Mapping[str, Hook] = field(default_factory=dict)
+    after: Mapping[str, Hook] = field(default_factory=dict)
+
+
+# Those that every process gets. They apply in the order in which the functions below have declared them.
+REPAIRS: list[Repair] = []
+
+
+def repair(name: str, **names: object) -> dict[str, Mapping[str, str]]:
+    """Declare a repair, and return its `edits` for the caller to fill."""
+    edits: dict[str, Mapping[str, str]] = {}
+    REPAIRS.append(Repair(name, edits, names))
+    return edits
+
+
+def before(*modules: str) -> Callable[[Hook], None]:
+    return lambda hook: REPAIRS.append(Repair(hook.__name__, before=dict.fromkeys(modules, hook)))
+
+
+def after(*modules: str) -> Callable[[Hook], None]:
+    return lambda hook: REPAIRS.append(Repair(hook.__name__, after=dict.fromkeys(modules, hook)))
+
+
+def around(module: str, path: str) -> Callable[[Callable[..., Any]], None]:
+    """Declare a function that takes the place of one in `module`, and gets that as its first argument."""
+    *classes, name = path.split(".")
+
+    def wrap(wrapper: Callable[..., Any], loaded: ModuleType) -> None:
+        stock = getattr(owner := functools.reduce(getattr, classes, loaded), name)
+        setattr(owner, name, functools.wraps(stock)(lambda *args, **kwargs: wrapper(stock, *args, **kwargs)))
+
+    return lambda wrapper: REPAIRS.append(Repair(path, after={module: functools.partial(wrap, wrapper)}))
 
 
 class RepairLoader(SourceFileLoader):

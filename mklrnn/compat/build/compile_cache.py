@@ -9,10 +9,9 @@ import tempfile
 import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from types import ModuleType
 from typing import IO, Any
 
-from ..importer import Repair
+from ..importer import around, repair
 from .damaged_files import append_seal
 
 
@@ -23,8 +22,7 @@ def _temporary_name(path: str) -> Iterator[str]:
     try:
         yield partial
     finally:
-        with contextlib.suppress(FileNotFoundError):
-            os.remove(partial)
+        Path(partial).unlink(missing_ok=True)
 
 
 @contextlib.contextmanager
@@ -36,34 +34,32 @@ def write_atomically(path: str) -> Iterator[IO[bytes]]:
         os.replace(partial, path)
 
 
-def _link_atomically(cmodule: ModuleType) -> None:
-    run: Callable[[list[str]], Any] = cmodule.run_compiler
+# The one command that builds a module gets a name, for other repairs to wrap.
+edits = repair("run-compiler")
+edits["theano.gof.cmodule"] = {
+    "p_out = output_subprocess_Popen(cmd)": "p_out = run_compiler(cmd)",
+    "importlib = None": "importlib, run_compiler = None, output_subprocess_Popen",
+}
 
-    def run_compiler(command: list[str]) -> Any:
-        at = command.index("-o") + 1
-        with _temporary_name(command[at]) as partial:
-            output, errors, status = run([*command[:at], partial, *command[at + 1 :]])
-            if status == 0:
-                append_seal(partial)
-                os.replace(partial, command[at])
-        return output, errors, status
 
-    vars(cmodule)["run_compiler"] = run_compiler
+@around("theano.gof.cmodule", "run_compiler")
+def _link_atomically(run: Callable[[list[str]], Any], command: list[str]) -> Any:
+    at = command.index("-o") + 1
+    with _temporary_name(command[at]) as partial:
+        output, errors, status = run([*command[:at], partial, *command[at + 1 :]])
+        if status == 0:
+            append_seal(partial)
+            os.replace(partial, command[at])
+    return output, errors, status
 
 
 # Theano reads keys and libraries without its lock. It deletes a module whose key is being written, and
 # crashes on a library that is being linked.
-ATOMIC_FILES = Repair(
-    "atomic-files",
-    edits={
-        "theano.gof.cmodule": {
-            "open(self.key_pkl, 'wb')": "write_atomically(self.key_pkl)",
-            "os.remove(self.key_pkl)": "pass",
-        }
-    },
-    names={"write_atomically": write_atomically},
-    after={"theano.gof.cmodule": _link_atomically},
-)
+edits = repair("atomic-files", write_atomically=write_atomically)
+edits["theano.gof.cmodule"] = {
+    "open(self.key_pkl, 'wb')": "write_atomically(self.key_pkl)",
+    "os.remove(self.key_pkl)": "pass",
+}
 
 
 class KeyReader(pickle.Unpickler):
@@ -77,17 +73,12 @@ class KeyReader(pickle.Unpickler):
 
 # Theano unpickles every key in its cache. One of ours would turn the rewrite on in a program that never
 # imported mklrnn.
-FOREIGN_KEYS = Repair(
-    "foreign-keys",
-    edits={"theano.gof.cmodule": {"key_data = pickle.load(f)": "key_data = KeyReader(f).load()"}},
-    names={"KeyReader": KeyReader},
-)
+edits = repair("foreign-keys", KeyReader=KeyReader)
+edits["theano.gof.cmodule"] = {"key_data = pickle.load(f)": "key_data = KeyReader(f).load()"}
 
 # An empty `__props__` is taken for a missing version, so Alloc and others are compiled anew by every process.
-EMPTY_PROPS = Repair(
-    "empty-props",
-    edits={"theano.gof.cc": {"if hasattr(node.op, '__props__'):": "if getattr(node.op, '__props__', None):"}},
-)
+edits = repair("empty-props")
+edits["theano.gof.cc"] = {"if hasattr(node.op, '__props__'):": "if getattr(node.op, '__props__', None):"}
 
 
 def digest(sources: list[str]) -> int:
@@ -96,11 +87,8 @@ def digest(sources: list[str]) -> int:
 
 
 # The version of DimShuffle and every other COp is a `hash` of text, which differs from process to process.
-STABLE_VERSIONS = Repair(
-    "stable-versions",
-    edits={"theano.gof.op": {"hash(tuple(self.func_codes))": "digest(self.func_codes)"}},
-    names={"digest": digest},
-)
+edits = repair("stable-versions", digest=digest)
+edits["theano.gof.op"] = {"hash(tuple(self.func_codes))": "digest(self.func_codes)"}
 
 
 def is_writable(cache: Path) -> bool:
@@ -118,16 +106,9 @@ def new_module_folder(cache: str) -> str:
 
 
 # Theano closes its folders to other users whatever the umask, and stops at one that is closed to it.
-OTHER_USERS = Repair(
-    "other-users",
-    edits={
-        "theano.configdefaults": {"os.makedirs(path, 0o770)": "os.makedirs(path, 0o775)"},
-        "theano.gof.cmodule": {
-            "tempfile.mkdtemp(dir=basedir)": "new_module_folder(basedir)",
-            "if not os.path.isdir(root):": "if not (os.path.isdir(root) and os.access(root, os.R_OK)):",
-        },
-    },
-    names={"new_module_folder": new_module_folder},
-)
-
-COMPILE_CACHE = (ATOMIC_FILES, OTHER_USERS, FOREIGN_KEYS, EMPTY_PROPS, STABLE_VERSIONS)
+edits = repair("other-users", new_module_folder=new_module_folder)
+edits["theano.configdefaults"] = {"os.makedirs(path, 0o770)": "os.makedirs(path, 0o775)"}
+edits["theano.gof.cmodule"] = {
+    "tempfile.mkdtemp(dir=basedir)": "new_module_folder(basedir)",
+    "if not os.path.isdir(root):": "if not (os.path.isdir(root) and os.access(root, os.R_OK)):",
+}

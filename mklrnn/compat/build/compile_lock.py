@@ -12,17 +12,18 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
 
 from ..fallbacks import report_fallback
-from ..importer import Repair
+from ..importer import after, around
 
 _POLL_SECONDS = 0.01
 _QUIET_SECONDS = 120
 
 _held: dict[str, int] = {}  # lock folder -> descriptor of its locked file
+_owned: set[str] = set()  # the lock folders that this process has made
 
 
 def _wait_for(descriptor: int, folder: str) -> None:
@@ -85,29 +86,31 @@ def _release(folder: str) -> None:
         os.close(descriptor)
 
 
-def _guard_lock(compilelock: ModuleType) -> None:
-    stock_lock, stock_unlock = compilelock.lock, compilelock.Unlocker.unlock
-    owned: set[str] = set()
+@around("theano.gof.compilelock", "lock")
+def _lock(stock: Callable[..., None], tmp_dir: str, **options: Any) -> None:
+    _require_room(os.path.dirname(tmp_dir))
+    try:
+        if options.get("timeout") != 0:  # `theano-cache unlock` takes the lock by force
+            _acquire(tmp_dir)
+        stock(tmp_dir, **options)
+    except BaseException:
+        _release(tmp_dir)
+        raise
+    _owned.add(tmp_dir)
 
-    def lock(tmp_dir: str, **options: Any) -> None:
-        _require_room(os.path.dirname(tmp_dir))
-        try:
-            if options.get("timeout") != 0:  # `theano-cache unlock` takes the lock by force
-                _acquire(tmp_dir)
-            stock_lock(tmp_dir, **options)
-        except BaseException:
-            _release(tmp_dir)
-            raise
-        owned.add(tmp_dir)
 
-    def unlock(self: Any, force: bool = False) -> None:
-        if force:  # another owner's folder goes
-            stock_unlock(self, force)
-        elif self.tmp_dir in owned:  # at exit Theano unlocks regardless, even a lock that another is taking
-            owned.remove(self.tmp_dir)
-            stock_unlock(self)
-            _release(self.tmp_dir)
+@around("theano.gof.compilelock", "Unlocker.unlock")
+def _unlock(stock: Callable[..., None], self: Any, force: bool = False) -> None:
+    if force:  # another owner's folder goes
+        stock(self, force)
+    elif self.tmp_dir in _owned:  # at exit Theano unlocks regardless, even a lock that another is taking
+        _owned.remove(self.tmp_dir)
+        stock(self)
+        _release(self.tmp_dir)
 
+
+@after("theano.gof.compilelock")
+def _unlock_after_errors(compilelock: ModuleType) -> None:
     # Theano's own keeps the lock after an error or Ctrl-C, for as long as the process lives.
     @contextlib.contextmanager
     def lock_ctx(lock_dir: str | None = None, keep_lock: bool = False, **options: Any) -> Iterator[None]:
@@ -121,8 +124,4 @@ def _guard_lock(compilelock: ModuleType) -> None:
             if not keep_lock:
                 compilelock.release_lock()
 
-    vars(compilelock).update(lock=lock, lock_ctx=lock_ctx)
-    compilelock.Unlocker.unlock = unlock
-
-
-COMPILE_LOCK = Repair("compile-lock", after={"theano.gof.compilelock": _guard_lock})
+    vars(compilelock)["lock_ctx"] = lock_ctx

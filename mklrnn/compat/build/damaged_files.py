@@ -5,18 +5,18 @@ passed over if there is no compiler.
 """
 
 import contextlib
-import functools
 import importlib.util
 import re
 import shutil
 import struct
 import sys
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from ..importer import Repair
+from ..importer import around
 
 _SEAL_BYTES = 4
 # The offset of the table of sections, the size of an entry, and their number.
@@ -48,8 +48,9 @@ def is_whole(library: Path) -> bool:
     return content[-_SEAL_BYTES:] == _seal(content[:-_SEAL_BYTES])
 
 
-def import_library(path: str) -> ModuleType:
-    """As Theano's `dlimport`, but it reads no other file of the module's folder."""
+@around("theano.gof.cmodule", "dlimport")
+def _import_library(_stock: object, path: str) -> ModuleType:
+    """Unlike Theano's, it reads no other file of the module's folder."""
     importlib.invalidate_caches()  # Theano goes on to import the packages with fixed names
     library = Path(path)
     spec = importlib.util.spec_from_file_location(f"{library.parent.name}.{library.name.split('.')[0]}", path)
@@ -59,23 +60,20 @@ def import_library(path: str) -> ModuleType:
     return module
 
 
-def _check_modules(cmodule: ModuleType) -> None:
-    stock_get, stock_from_key = cmodule.ModuleCache._get_module, cmodule.ModuleCache.module_from_key
+@around("theano.gof.cmodule", "ModuleCache._get_module")
+def _get_module(stock: Callable[..., Any], cache: Any, name: str) -> Any:
+    if name not in cache.module_from_name and not is_whole(Path(name)):
+        raise Damaged(name)
+    return stock(cache, name)
 
-    def get_module(cache: Any, name: str) -> Any:
-        if name not in cache.module_from_name and not is_whole(Path(name)):
-            raise Damaged(name)
-        return stock_get(cache, name)
 
-    def module_from_key(cache: Any, key: Any, lnk: Any = None, keep_lock: bool = False) -> Any:
-        while True:
-            try:
-                return stock_from_key(cache, key, lnk, keep_lock)
-            except Damaged as damaged:
-                _forget(cache, *damaged.args)
-
-    cmodule.ModuleCache._get_module, cmodule.ModuleCache.module_from_key = get_module, module_from_key
-    vars(cmodule)["dlimport"] = import_library
+@around("theano.gof.cmodule", "ModuleCache.module_from_key")
+def _module_from_key(stock: Callable[..., Any], cache: Any, *arguments: Any, **options: Any) -> Any:
+    while True:
+        try:
+            return stock(cache, *arguments, **options)
+        except Damaged as damaged:
+            _forget(cache, *damaged.args)
 
 
 def _forget(cache: Any, library: str) -> None:
@@ -105,28 +103,14 @@ def whole_package(cache: str, name: str) -> ModuleType | None:
     return None
 
 
-def _check_package(name: str, _importer: ModuleType) -> None:
-    config, compilelock = sys.modules["theano.configdefaults"].config, sys.modules["theano.gof.compilelock"]
-    folder = Path(config.compiledir, name)
-    if not (package := whole_package(config.compiledir, name)) and folder.exists():
-        with compilelock.lock_ctx():  # another process may be building it
-            if not (package := whole_package(config.compiledir, name)):
+def offer_package(cache: str, name: str) -> None:
+    """Put it where Theano's import finds it, or clear what is damaged for Theano to build again."""
+    folder = Path(cache, name)
+    if not (package := whole_package(cache, name)) and folder.exists():
+        with sys.modules["theano.gof.compilelock"].lock_ctx():  # another process may be building it
+            if not (package := whole_package(cache, name)):
                 (folder / f"{name}.so").unlink(missing_ok=True)
                 (folder / "__init__.py").write_bytes(b"")
                 shutil.rmtree(folder / "__pycache__", ignore_errors=True)
     if package:
         sys.modules[name] = package
-
-
-# The module of Theano that imports each package with a fixed name, and builds it if that fails.
-FIXED_PACKAGES = {
-    "theano.gof.lazylinker_c": "lazylinker_ext",
-    "theano.gof.cutils": "cutils_ext",
-    "theano.scan_module.scan_perform_ext": "scan_perform",
-}
-
-DAMAGED_MODULES = Repair("damaged-modules", after={"theano.gof.cmodule": _check_modules})
-DAMAGED_PACKAGES = Repair(
-    "damaged-packages",
-    before={module: functools.partial(_check_package, name) for module, name in FIXED_PACKAGES.items()},
-)

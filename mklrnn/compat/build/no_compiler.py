@@ -7,7 +7,6 @@ flag `compiledir` names a cache that it cannot write to.
 """
 
 import contextlib
-import functools
 import importlib
 import json
 import logging
@@ -19,9 +18,16 @@ from types import ModuleType
 from typing import Any, NamedTuple, NoReturn
 
 from ..fallbacks import report_fallback
-from ..importer import Repair
+from ..importer import after, before, repair
 from .compile_cache import is_writable
-from .damaged_files import FIXED_PACKAGES, Damaged, whole_package
+from .damaged_files import Damaged, offer_package, whole_package
+
+# The module of Theano that imports each package with a fixed name, and builds it if that fails.
+_FIXED_PACKAGES = {
+    "theano.gof.lazylinker_c": "lazylinker_ext",
+    "theano.gof.cutils": "cutils_ext",
+    "theano.scan_module.scan_perform_ext": "scan_perform",
+}
 
 
 class Record(NamedTuple):
@@ -67,17 +73,11 @@ def read_record(path: Path) -> Record | None:
     """None if it is missing or damaged."""
     try:
         record = Record(**json.loads(path.read_bytes()))
-        words = (
-            record.compiler,
-            record.version,
-            record.flags,
-            record.stamp,
-            *record.march_flags,
-            *record.features,
-        )
+        words = record.compiler, record.version, record.flags, record.stamp
+        lists = *record.march_flags, *record.features
     except (OSError, ValueError, TypeError, RecursionError):
         return None
-    return record if all(isinstance(word, str) for word in words) else None
+    return record if all(isinstance(word, str) for word in words + lists) else None
 
 
 def report_miss() -> None:
@@ -114,6 +114,7 @@ def _usable_records(cache: Path) -> tuple[list[Record], str]:
     return usable, f"The cache was filled for a processor with {lacked}, which this one lacks."
 
 
+@after("theano.configdefaults")
 def _adopt(configdefaults: ModuleType) -> None:
     config, options = configdefaults.config, vars(type(configdefaults.config))
     if not (_put_off or config.cxx):  # it was turned off on purpose
@@ -136,6 +137,7 @@ def _adopt(configdefaults: ModuleType) -> None:
         config.linker = "cvm"
 
 
+@after("theano.gof.cmodule")
 def _only_read(cmodule: ModuleType) -> None:
     if not (record := adopted()):
         return
@@ -168,24 +170,19 @@ def _only_read(cmodule: ModuleType) -> None:
     cmodule.compilelock.set_lock_status(False)
 
 
-def _require_package(name: str, _importer: ModuleType) -> None:
-    """Theano would try to build it."""
-    if adopted() and not whole_package(sys.modules["theano.configdefaults"].config.compiledir, name):
+@before(*_FIXED_PACKAGES)
+def _check_package(importer: ModuleType) -> None:
+    cache, name = sys.modules["theano.configdefaults"].config.compiledir, _FIXED_PACKAGES[importer.__name__]
+    if adopted() and not whole_package(cache, name):  # Theano would try to build it
         report_miss()
         raise ImportError(_miss(f"Theano's {name}"))
+    offer_package(cache, name)
 
 
-NO_COMPILER = Repair(
-    "cache-without-compiler",
-    edits={
-        "theano.configdefaults": {
-            "_logger.warning(\n            'g++ not": "put_off.append(\n            'g++ not",
-            # The cache's name is now needed before `theano.config` is set.
-            "theano.config.compiledir_format": "config.compiledir_format",
-            "theano.config.base_compiledir": "config.base_compiledir",
-        }
-    },
-    names={"put_off": _put_off},
-    before={module: functools.partial(_require_package, name) for module, name in FIXED_PACKAGES.items()},
-    after={"theano.configdefaults": _adopt, "theano.gof.cmodule": _only_read},
-)
+edits = repair("cache-without-compiler", put_off=_put_off)
+edits["theano.configdefaults"] = {
+    "_logger.warning(\n            'g++ not": "put_off.append(\n            'g++ not",
+    # The cache's name is now needed before `theano.config` is set.
+    "theano.config.compiledir_format": "config.compiledir_format",
+    "theano.config.base_compiledir": "config.base_compiledir",
+}

@@ -1,10 +1,9 @@
 """Repairs for a compile cache that several kinds of processor share, and for compilers other than g++."""
 
 from collections.abc import Callable
-from types import ModuleType
 from typing import Any
 
-from ..importer import Repair
+from ..importer import around, repair
 
 
 def portable(flags: list[str]) -> list[str]:
@@ -24,29 +23,19 @@ def _only_if_portable(module: str) -> dict[str, str]:
 # The cache key of an Op's module holds the processor's flags. These three modules have fixed names, so
 # whichever machine came first would build them for all, and an older one would die of an illegal instruction.
 # They only call Python's API, and gain nothing from wider vectors.
-PORTABLE_MODULES = Repair(
-    "portable-modules",
-    edits={
-        "theano.gof.lazylinker_c": {
-            "preargs=args": "preargs=portable(args)",
-            **_only_if_portable("lazylinker_ext"),
-        },
-        "theano.scan_module.scan_perform_ext": {
-            "preargs=preargs": "preargs=portable(preargs)",
-            **_only_if_portable("scan_perform"),
-        },
-        "theano.gof.cutils": {"preargs=args": "preargs=portable(args)"},
-    },
-    names={"portable": portable},
-)
+edits = repair("portable-modules", portable=portable)
+edits["theano.gof.lazylinker_c"] = {
+    "preargs=args": "preargs=portable(args)",
+    **_only_if_portable("lazylinker_ext"),
+}
+edits["theano.scan_module.scan_perform_ext"] = {
+    "preargs=preargs": "preargs=portable(preargs)",
+    **_only_if_portable("scan_perform"),
+}
+edits["theano.gof.cutils"] = {"preargs=args": "preargs=portable(args)"}
 
 
-def _allow_narrowing(cmodule: ModuleType) -> None:
-    run: Callable[[list[str]], Any] = cmodule.run_compiler
-    vars(cmodule)["run_compiler"] = lambda command: run([*command, "-Wno-narrowing"])
-
-
-# Elemwise fills arrays of int with sizes. g++ warns of that, and clang++ refuses it.
-NARROWING = Repair("narrowing", after={"theano.gof.cmodule": _allow_narrowing})
-
-PORTABILITY = (PORTABLE_MODULES, NARROWING)
+@around("theano.gof.cmodule", "run_compiler")
+def _allow_narrowing(run: Callable[[list[str]], Any], command: list[str]) -> Any:
+    """Elemwise fills arrays of int with sizes. g++ warns of that, and clang++ refuses it."""
+    return run([*command, "-Wno-narrowing"])

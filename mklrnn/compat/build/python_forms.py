@@ -1,13 +1,13 @@
 """A `perform` for the Ops of Theano that have only C code, for when that is not in the cache."""
 
-import functools
 from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
 
-from ..importer import Repair
+from ..importer import after, around
 
 _MAX_UFUNC_OPERANDS = 32
+_SUFFIXES = {"forward": "", "backprop weights": "_gradWeights", "backprop inputs": "_gradInputs"}
 
 
 def _correlate(op: Any, node: Any, inputs: Sequence[Any], storage: Any, params: Any = None) -> None:
@@ -15,9 +15,7 @@ def _correlate(op: Any, node: Any, inputs: Sequence[Any], storage: Any, params: 
     from theano.tensor.nnet import abstract_conv
 
     rank, (first, second, *sizes) = len(op.subsample), inputs
-    suffix = {"forward": "", "backprop weights": "_gradWeights", "backprop inputs": "_gradInputs"}[
-        op._direction
-    ]
+    suffix = _SUFFIXES[op._direction]
     names = [name for name in op.__props__ if hasattr(op, name)]  # an old pickle lacks some
     abstract = getattr(abstract_conv, f"AbstractConv{rank}d{suffix}")
     abstract = abstract(filter_flip=False, **{name: getattr(op, name) for name in names})
@@ -32,20 +30,17 @@ def _implied_sizes(op: Any, given: Sequence[int], outputs: Sequence[int]) -> lis
     """Of the filters, given those of the images, or the reverse. Only a stride of 1 implies them."""
     from theano.tensor.nnet import abstract_conv
 
-    is_for_filters = op._direction == "backprop weights"
-    size = (
-        abstract_conv.get_conv_gradweights_shape_1axis
-        if is_for_filters
-        else abstract_conv.get_conv_gradinputs_shape_1axis
-    )
+    size = getattr(abstract_conv, f"get_conv{_SUFFIXES[op._direction].lower()}_shape_1axis")
     borders = [op.border_mode] * len(given) if isinstance(op.border_mode, str) else op.border_mode
     return list(map(size, given, outputs, borders, op.subsample, op.filter_dilation))
 
 
-def _add_to_correlations(base: str, module: ModuleType) -> None:
-    getattr(module, base).perform = _correlate
+@after("theano.tensor.nnet.corr", "theano.tensor.nnet.corr3d")
+def _add_to_correlations(module: ModuleType) -> None:
+    getattr(module, "BaseCorr3dMM" if module.__name__.endswith("3d") else "BaseCorrMM").perform = _correlate
 
 
+@after("theano.sparse.opt")
 def _add_to_sparse_ops(opt: ModuleType) -> None:
     import numpy as np
 
@@ -73,29 +68,15 @@ def _add_to_sparse_ops(opt: ModuleType) -> None:
     opt.StructuredAddSVCSR.perform = on_stored_values(np.add, is_by_rows=True)
 
 
-def _allow_any_number_of_inputs(elemwise: ModuleType) -> None:
+@around("theano.tensor.elemwise", "Elemwise.perform")
+def _on_many_inputs(stock: Any, op: Any, node: Any, inputs: Sequence[Any], storage: Any) -> None:
+    """Theano refuses more than a ufunc takes. The norm of a large model's gradient is such a sum."""
+    if len(node.inputs) + len(node.outputs) <= _MAX_UFUNC_OPERANDS:
+        return stock(op, node, inputs, storage)
     import numpy as np
 
-    stock = elemwise.Elemwise.perform
-
-    def perform(op: Any, node: Any, inputs: Sequence[Any], storage: Any) -> None:
-        if len(node.inputs) + len(node.outputs) <= _MAX_UFUNC_OPERANDS:
-            return stock(op, node, inputs, storage)
-        arrays = np.broadcast_arrays(*inputs)
-        values = [op.scalar_op.impl(*numbers) for numbers in zip(*(x.flat for x in arrays), strict=True)]
-        table = np.array(values, object).reshape(*arrays[0].shape, len(storage))
-        for i, (y, stored) in enumerate(zip(node.outputs, storage, strict=True)):
-            stored[0] = table[..., i].astype(y.dtype)
-
-    elemwise.Elemwise.perform = perform
-
-
-PYTHON_FORMS = Repair(
-    "python-forms",
-    after={
-        "theano.tensor.nnet.corr": functools.partial(_add_to_correlations, "BaseCorrMM"),
-        "theano.tensor.nnet.corr3d": functools.partial(_add_to_correlations, "BaseCorr3dMM"),
-        "theano.sparse.opt": _add_to_sparse_ops,
-        "theano.tensor.elemwise": _allow_any_number_of_inputs,
-    },
-)
+    arrays = np.broadcast_arrays(*inputs)
+    values = [op.scalar_op.impl(*numbers) for numbers in zip(*(x.flat for x in arrays), strict=True)]
+    table = np.array(values, object).reshape(*arrays[0].shape, len(storage))
+    for i, (y, stored) in enumerate(zip(node.outputs, storage, strict=True)):
+        stored[0] = table[..., i].astype(y.dtype)

@@ -1,6 +1,6 @@
 """The repair of scan's C loop, which Cython 0.28 wrote against internals of Python that have changed."""
 
-from ..importer import Repair
+from ..importer import repair
 
 # Cython's own switches select code that uses only the public API.
 _SWITCHES = """\
@@ -35,8 +35,5 @@ def modernise(source: str) -> str:
     return _SWITCHES + source
 
 
-SCAN_EXTENSION = Repair(
-    "scan-extension",
-    edits={"theano.scan_module.scan_perform_ext": {"code = f.read()": "code = modernise(f.read())"}},
-    names={"modernise": modernise},
-)
+edits = repair("scan-extension", modernise=modernise)
+edits["theano.scan_module.scan_perform_ext"] = {"code = f.read()": "code = modernise(f.read())"}

@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import functools
 import os
 import shutil
 import subprocess
@@ -14,20 +13,19 @@ from types import ModuleType
 from typing import Any
 
 from ..fallbacks import first_error
-from ..importer import Repair
+from ..importer import after, around, before, repair
 from ..releases import numpy_fault
 from .compile_cache import is_writable
 from .no_compiler import adopted
 
 
+@before("theano")
 def _check_numpy(_theano: ModuleType) -> None:
     if fault := numpy_fault():
         raise ImportError(fault)
 
 
-NUMPY_VERSION = Repair("numpy-version", before={"theano": _check_numpy})
-
-
+@after("theano.configdefaults")
 def _check_compiler(configdefaults: ModuleType) -> None:
     compiler, flags = configdefaults.config.cxx, configdefaults.config.gcc.cxxflags
     if not compiler or adopted():
@@ -54,18 +52,13 @@ def _check_compiler(configdefaults: ModuleType) -> None:
 
 
 # Theano warns twice about a missing compiler, and once when it was turned off on purpose.
-COMPILER = Repair(
-    "compiler",
-    edits={
-        "theano.configdefaults": {
-            'if not config.cxx:\n    warnings.warn("Dep': 'if False:\n    warnings.warn("Dep',
-            "'degraded. To remove this warning,": (
-                "'degraded. Install g++ (on Debian and Ubuntu: apt install g++). To go on without it,"
-            ),
-        }
-    },
-    after={"theano.configdefaults": _check_compiler},
-)
+edits = repair("compiler")
+edits["theano.configdefaults"] = {
+    'if not config.cxx:\n    warnings.warn("Dep': 'if False:\n    warnings.warn("Dep',
+    "'degraded. To remove this warning,": (
+        "'degraded. Install g++ (on Debian and Ubuntu: apt install g++). To go on without it,"
+    ),
+}
 
 
 def if_possible(prepare: Callable[[str], str]) -> Callable[[str], str]:
@@ -81,6 +74,7 @@ def if_possible(prepare: Callable[[str], str]) -> Callable[[str], str]:
     return try_to_prepare
 
 
+@after("theano.configdefaults")
 def _check_cache(configdefaults: ModuleType) -> None:
     config = configdefaults.config
     if config.cxx and not adopted() and not is_writable(config.compiledir):
@@ -90,12 +84,8 @@ def _check_cache(configdefaults: ModuleType) -> None:
         )
 
 
-WRITABLE_CACHE = Repair(
-    "writable-cache",
-    edits={"theano.configdefaults": {"filter=filter_compiledir": "filter=if_possible(filter_compiledir)"}},
-    names={"if_possible": if_possible},
-    after={"theano.configdefaults": _check_cache},
-)
+edits = repair("writable-cache", if_possible=if_possible)
+edits["theano.configdefaults"] = {"filter=filter_compiledir": "filter=if_possible(filter_compiledir)"}
 
 
 def blas_fault() -> str | None:
@@ -129,55 +119,40 @@ class _NoBlas(ImportError):
     """Raised some twenty calls deep in Theano, none of which concerns the user."""
 
 
-def _explain_missing_blas(cmodule: ModuleType) -> None:
-    run: Callable[[list[str]], Any] = cmodule.run_compiler
-    load: Callable[..., ModuleType] = cmodule.dlimport
-
-    def run_compiler(command: list[str]) -> Any:
-        output, errors, status = run(command)
-        names_blas = not set(command).isdisjoint(cmodule.config.blas.ldflags.split())
-        if status and names_blas and (fault := blas_fault()):
-            raise _NoBlas(fault)
-        return output, errors, status
-
-    def dlimport(*arguments: Any, **keywords: Any) -> ModuleType:
-        try:
-            return load(*arguments, **keywords)
-        except ImportError:
-            if not (fault := blas_fault()):
-                raise
+@around("theano.gof.cmodule", "run_compiler")
+def _explain_failed_link(run: Callable[[list[str]], Any], command: list[str]) -> Any:
+    output, errors, status = run(command)
+    names_blas = not set(command).isdisjoint(sys.modules["theano.configdefaults"].config.blas.ldflags.split())
+    if status and names_blas and (fault := blas_fault()):
         raise _NoBlas(fault)
+    return output, errors, status
 
-    vars(cmodule).update(run_compiler=run_compiler, dlimport=dlimport)
+
+@around("theano.gof.cmodule", "dlimport")
+def _explain_failed_import(load: Callable[[str], ModuleType], path: str) -> ModuleType:
+    try:
+        return load(path)
+    except ImportError:
+        if not (fault := blas_fault()):
+            raise
+    raise _NoBlas(fault)
 
 
-def _shorten_traceback(function_module: ModuleType) -> None:
-    stock = function_module.orig_function
-
-    @functools.wraps(stock)
-    def orig_function(*arguments: Any, **keywords: Any) -> Any:
-        try:
-            return stock(*arguments, **keywords)
-        except _NoBlas as error:
-            raise ImportError(error.msg) from None
-
-    vars(function_module)["orig_function"] = orig_function
+@around("theano.compile.function_module", "orig_function")
+def _shorten_traceback(stock: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    try:
+        return stock(*arguments, **keywords)
+    except _NoBlas as error:
+        raise ImportError(error.msg) from None
 
 
 # A .theanorc often outlives the library that it names. A program that needs no product never meets the fault.
-MISSING_BLAS = Repair(
-    "missing-blas",
-    edits={
-        "theano.tensor.blas": {
-            "for d in dirs:": "for d in (dirs := [d for d in dirs if os.path.isdir(d.strip('\"'))]):"
-        },
-        "theano.gof.cmodule": {
-            "print_command_line_error()\n            raise": (
-                "isinstance(sys.exc_info()[1], ImportError) or print_command_line_error()\n            raise"
-            )
-        },
-    },
-    after={"theano.gof.cmodule": _explain_missing_blas, "theano.compile.function_module": _shorten_traceback},
-)
-
-SETUP_FAULTS = (NUMPY_VERSION, COMPILER, WRITABLE_CACHE, MISSING_BLAS)
+edits = repair("missing-blas")
+edits["theano.tensor.blas"] = {
+    "for d in dirs:": "for d in (dirs := [d for d in dirs if os.path.isdir(d.strip('\"'))]):"
+}
+edits["theano.gof.cmodule"] = {
+    "print_command_line_error()\n            raise": (
+        "isinstance(sys.exc_info()[1], ImportError) or print_command_line_error()\n            raise"
+    )
+}

@@ -7,47 +7,14 @@ from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
 
-from ..importer import Repair
-from .removed import collections_repair, getargspec_repair
-
-COLLECTIONS = collections_repair(
-    "keras-collections",
-    {
-        "keras.callbacks": ["from collections import Iterable"],
-        "keras.callbacks.callbacks": ["from collections import Iterable"],
-        "keras.engine.training_utils": [
-            f", collections.{name})" for name in ("Container", "Mapping", "Sequence")
-        ],
-    },
-)
-
-GETARGSPEC = getargspec_repair(
-    "keras-getargspec",
-    [
-        "keras.backend.theano_backend",
-        "keras.engine.topology",
-        "keras.layers.core",
-        "keras.layers.wrappers",
-        "keras.legacy.interfaces",
-        "keras.legacy.layers",
-        "keras.preprocessing.image",
-        "keras.utils.generic_utils",
-        "keras.utils.layer_utils",
-        "keras.utils.test_utils",
-        "keras.wrappers.scikit_learn",
-    ],
-)
+from ..importer import after, repair
 
 # Keras 1 wants it only to compare versions of TensorFlow.
-PKG_RESOURCES = Repair(
-    "keras-pkg-resources",
-    edits={
-        "keras.callbacks": {
-            "from pkg_resources import parse_version": "",
-            "elif parse_version(": "elif (parse_version := __import__('pkg_resources').parse_version)(",
-        }
-    },
-)
+edits = repair("keras-pkg-resources")
+edits["keras.callbacks"] = {
+    "from pkg_resources import parse_version": "",
+    "elif parse_version(": "elif (parse_version := __import__('pkg_resources').parse_version)(",
+}
 
 
 def usable_backend(backend: str) -> str:
@@ -57,14 +24,10 @@ def usable_backend(backend: str) -> str:
 
 # Keras writes its default into keras.json, so "tensorflow" there is no sign of a choice. This line comes
 # after that file is written, which other environments share, and it reads KERAS_BACKEND, which wins.
-BACKEND = Repair(
-    "keras-backend",
-    edits=dict.fromkeys(
-        ["keras.backend", "keras.backend.load_backend"],
-        {"if 'KERAS_BACKEND' in": "if (_BACKEND := usable_backend(_BACKEND)) and 'KERAS_BACKEND' in"},
-    ),
-    names={"usable_backend": usable_backend},
-)
+edits = repair("keras-backend", usable_backend=usable_backend)
+edits["keras.backend"] = edits["keras.backend.load_backend"] = {
+    "if 'KERAS_BACKEND' in": "if (_BACKEND := usable_backend(_BACKEND)) and 'KERAS_BACKEND' in"
+}
 
 
 def as_text(value: bytes | str) -> str:
@@ -85,28 +48,18 @@ _DECODED = {
     ]
 }
 
-H5PY = Repair(
-    "keras-h5py",
-    edits={
-        "keras.engine.saving": _DECODED,
-        "keras.engine.topology": _DECODED,
-        "keras.models": _DECODED,
-        "keras.utils.io_utils": {
-            "x.decode('utf8')": "as_text(x)",
-            "val.dtype.type == np.string_": "val.dtype.type in (np.string_, np.object_)",
-            "h5py.File(path,)": "h5py.File(path, mode)",
-        },
-    },
-    names={"as_text": as_text},
-)
+edits = repair("keras-h5py", as_text=as_text)
+edits["keras.engine.saving"] = edits["keras.engine.topology"] = edits["keras.models"] = _DECODED
+edits["keras.utils.io_utils"] = {
+    "x.decode('utf8')": "as_text(x)",
+    "val.dtype.type == np.string_": "val.dtype.type in (np.string_, np.object_)",
+    "h5py.File(path,)": "h5py.File(path, mode)",
+}
 
-YAML = Repair(
-    "keras-yaml",
-    edits=dict.fromkeys(
-        ["keras.models", "keras.engine.saving"],
-        {"yaml.load(yaml_string)": "yaml.load(yaml_string, Loader=yaml.FullLoader)"},
-    ),
-)
+edits = repair("keras-yaml")
+edits["keras.models"] = edits["keras.engine.saving"] = {
+    "yaml.load(yaml_string)": "yaml.load(yaml_string, Loader=yaml.FullLoader)"
+}
 
 
 def array_of_lists(lists: Sequence[Any]) -> Any:
@@ -117,48 +70,33 @@ def array_of_lists(lists: Sequence[Any]) -> Any:
 
 
 # These files hold arrays of lists, which NumPy now neither reads nor makes unasked.
-DATASETS = Repair(
-    "keras-datasets",
-    edits=dict.fromkeys(
-        ["keras.datasets.imdb", "keras.datasets.reuters"],
-        {"np.load(path)": "np.load(path, allow_pickle=True)", "np.array(xs[": "array_of_lists(xs["},
-    ),
-    names={"array_of_lists": array_of_lists},
-)
+edits = repair("keras-datasets", array_of_lists=array_of_lists)
+edits["keras.datasets.imdb"] = edits["keras.datasets.reuters"] = {
+    "np.load(path)": "np.load(path, allow_pickle=True)",
+    "np.array(xs[": "array_of_lists(xs[",
+}
 
 # Up to 2.0.5 the dtype that an Embedding stored was that of its input. Later releases give it to the table.
-EMBEDDING = Repair(
-    "keras-embedding",
-    edits={
-        "keras.layers.embeddings": {
-            "dtype=self.dtype)": "dtype=K.floatx() if self.dtype == 'int32' else self.dtype)"
-        }
-    },
-)
+edits = repair("keras-embedding")
+edits["keras.layers.embeddings"] = {
+    "dtype=self.dtype)": "dtype=K.floatx() if self.dtype == 'int32' else self.dtype)"
+}
 
 # A state of width 1 starts as broadcastable, and its next value is not. Keras mends only the first state.
-ONE_UNIT = Repair(
-    "keras-one-unit",
-    edits={
-        "keras.backend.theano_backend": {
-            "assert ndim >= 3, 'Input should be at least 3D.'": (
-                "assert ndim >= 3, 'Input should be at least 3D.'; "
-                "initial_states = [T.unbroadcast(state, *range(state.ndim)[:2]) for state in initial_states]"
-            )
-        }
-    },
-)
+edits = repair("keras-one-unit")
+edits["keras.backend.theano_backend"] = {
+    "assert ndim >= 3, 'Input should be at least 3D.'": (
+        "assert ndim >= 3, 'Input should be at least 3D.'; "
+        "initial_states = [T.unbroadcast(state, *range(state.ndim)[:2]) for state in initial_states]"
+    )
+}
 
-NUMPY_BACKEND = Repair(
-    "keras-numpy-backend",
-    edits={
-        "keras.backend.numpy_backend": {
-            "np.int)": "np.int_)",
-            "np.bool)": "np.bool_)",
-            "np.bool:": "np.bool_:",
-        }
-    },
-)
+edits = repair("keras-numpy-backend")
+edits["keras.backend.numpy_backend"] = {
+    "np.int)": "np.int_)",
+    "np.bool)": "np.bool_)",
+    "np.bool:": "np.bool_:",
+}
 
 
 class _Default(str):
@@ -177,26 +115,20 @@ def check_gates(layer: Any, version: str) -> str:
     return version
 
 
-GATES = Repair(
-    "keras-gates",
-    edits={
-        "keras.layers.recurrent": {
-            "     recurrent_activation='sigmoid',": "     recurrent_activation=default_gates,",
-            "activations.get(recurrent_activation)": (
-                "activations.get(recurrent_activation); "
-                "self.has_default_gates = recurrent_activation is default_gates"
-            ),
-        },
-        "keras.engine.saving": {
-            "if original_keras_version == '1':": (
-                "if check_gates(layer, original_keras_version or '2.3') == '1':"
-            )
-        },
-    },
-    names={"default_gates": _Default("sigmoid"), "check_gates": check_gates},
-)
+edits = repair("keras-gates", default_gates=_Default("sigmoid"), check_gates=check_gates)
+edits["keras.layers.recurrent"] = {
+    "     recurrent_activation='sigmoid',": "     recurrent_activation=default_gates,",
+    "activations.get(recurrent_activation)": (
+        "activations.get(recurrent_activation); "
+        "self.has_default_gates = recurrent_activation is default_gates"
+    ),
+}
+edits["keras.engine.saving"] = {
+    "if original_keras_version == '1':": "if check_gates(layer, original_keras_version or '2.3') == '1':"
+}
 
 
+@after("keras.engine.saving")
 def _name_the_writer(saving: ModuleType) -> None:
     if (stock := getattr(saving, "_deserialize_model", None)) is None:
         return
@@ -217,9 +149,6 @@ def _name_the_writer(saving: ModuleType) -> None:
     vars(saving)["_deserialize_model"] = deserialize
 
 
-WRITER = Repair("keras-writer", after={"keras.engine.saving": _name_the_writer})
-
-
 def fails_in_a_scan(layer: Any) -> bool:
     """Whether it, or a layer within it, depends on the learning phase, or is recurrent."""
     inner = [*getattr(layer, "layers", ()), *filter(None, [getattr(layer, "layer", None)])]
@@ -231,30 +160,19 @@ def fails_in_a_scan(layer: Any) -> bool:
 
 
 # With a fixed batch size the layer runs in a scan, which loses the learning phase, random streams and shapes.
-TIME_DISTRIBUTED = Repair(
-    "keras-time-distributed",
-    edits={
-        "keras.layers.wrappers": {
-            "if input_shape[0]:\n            # batch size matters": (
-                "if input_shape[0] and not fails_in_a_scan(self.layer):\n            # batch size matters"
-            )
-        }
-    },
-    names={"fails_in_a_scan": fails_in_a_scan},
-)
+edits = repair("keras-time-distributed", fails_in_a_scan=fails_in_a_scan)
+edits["keras.layers.wrappers"] = {
+    "if input_shape[0]:\n            # batch size matters": (
+        "if input_shape[0] and not fails_in_a_scan(self.layer):\n            # batch size matters"
+    )
+}
 
-KERAS = (
-    GATES,
-    WRITER,
-    TIME_DISTRIBUTED,
-    COLLECTIONS,
-    GETARGSPEC,
-    PKG_RESOURCES,
-    BACKEND,
-    H5PY,
-    YAML,
-    DATASETS,
-    EMBEDDING,
-    ONE_UNIT,
-    NUMPY_BACKEND,
-)
+
+# Theano records 8 frames of where a variable was made. For a scan, Keras's layers alone can take more.
+edits = repair("scan-trace")
+edits["theano.scan_module.scan"] = {
+    "scan_outs = local_op(*scan_inputs)": (
+        "scan_outs = local_op(*scan_inputs); 0 < config.traceback.limit < 40 and "
+        "[gof.utils.add_tag_trace(first, 40) for first in gof.utils.flatten(scan_outs)[:1]]"
+    )
+}

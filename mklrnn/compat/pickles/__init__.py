@@ -1,5 +1,1 @@
 """Writing Theano's pickles, and reading those of Python 2, of older releases and of GPUs."""
-
-from .pickling import PICKLING
-
-__all__ = ["PICKLING"]

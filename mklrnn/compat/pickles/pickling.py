@@ -6,11 +6,13 @@ dropped on loading, by a function of the standard library, so the file opens wit
 """
 
 import operator
+import sys
 import threading
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from ..importer import Repair
+from ..importer import after, around, repair
 
 
 class _Visited(threading.local):
@@ -103,6 +105,7 @@ def _links_are_stored_by(fgraph: Any, variable: Any) -> bool:
     )
 
 
+@after("theano.gof.graph")
 def _order_nodes(graph: ModuleType) -> None:
     of_node, of_variable = graph.Apply.__getstate__, graph.Variable.__getstate__
 
@@ -116,40 +119,22 @@ def _order_nodes(graph: ModuleType) -> None:
     graph.Variable.__getstate__ = variable_state
 
 
-def _store_clients(fg: ModuleType) -> None:
-    stock = fg.FunctionGraph.__getstate__
-    fg.FunctionGraph.__getstate__ = lambda fgraph: _GraphState(fgraph, stock(fgraph))
+@around("theano.gof.fg", "FunctionGraph.__getstate__")
+def _store_clients(stock: Callable[[Any], dict[str, Any]], fgraph: Any) -> _GraphState:
+    return _GraphState(fgraph, stock(fgraph))
 
 
-DEEP_PICKLES = Repair(
-    "deep-pickles", after={"theano.gof.graph": _order_nodes, "theano.gof.fg": _store_clients}
-)
+@around("theano.gof.vm", "VM_Linker.__setstate__")
+def _link_without_compiler(stock: Callable[..., None], linker: Any, state: dict[str, Any]) -> None:
+    """A pickled function asks for the virtual machine in C that it had."""
+    stock(linker, state)
+    if not sys.modules["theano"].config.cxx:
+        linker.use_cloop = linker.c_thunks = False
 
-
-def _link_without_compiler(vm: ModuleType) -> None:
-    stock = vm.VM_Linker.__setstate__
-
-    def setstate(linker: Any, state: dict[str, Any]) -> None:
-        stock(linker, state)
-        if not vm.config.cxx:
-            linker.use_cloop = linker.c_thunks = False
-
-    vm.VM_Linker.__setstate__ = setstate
-
-
-# A pickled function asks for the virtual machine in C that it had.
-NO_COMPILER = Repair("unpickle-without-compiler", after={"theano.gof.vm": _link_without_compiler})
 
 # An outer product that runs in Python keeps a Fortran routine on its node, which cannot be pickled.
-OUTER_PRODUCT = Repair(
-    "pickle-outer-product",
-    edits={
-        "theano.tensor.blas_scipy": {
-            "node.tag.local_ger = ": "",
-            "local_ger = node.tag.local_ger": "local_ger = _blas_ger_fns[cA.dtype]",
-        }
-    },
-)
-
-
-PICKLING = (DEEP_PICKLES, NO_COMPILER, OUTER_PRODUCT)
+edits = repair("pickle-outer-product")
+edits["theano.tensor.blas_scipy"] = {
+    "node.tag.local_ger = ": "",
+    "local_ger = node.tag.local_ger": "local_ger = _blas_ger_fns[cA.dtype]",
+}

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..importer import Repair
+from ..importer import repair
 
 # The graph of a frozen function has been through these rewrites, and its maker says `accept_inplace`. A
 # second time they take a shortened buffer for a whole one, and return the wrong steps.
@@ -38,13 +38,8 @@ def keep_source(maker: Any, duplicate: Any, swap: Any) -> None:
 
 
 # The copy's graph is already optimised, and lacked what orders its in-place ops: it gave wrong numbers.
-FUNCTION_COPIES = Repair(
-    "function-copies",
-    edits={
-        "theano.compile.function_module": {
-            "update_i = len(outs)": "update_i = len(outs); keep_order(fg_cpy)",
-            "return f_cpy": "keep_source(maker, f_cpy.maker, swap); return f_cpy",
-        }
-    },
-    names={"keep_order": keep_order, "keep_source": keep_source},
-)
+edits = repair("function-copies", keep_order=keep_order, keep_source=keep_source)
+edits["theano.compile.function_module"] = {
+    "update_i = len(outs)": "update_i = len(outs); keep_order(fg_cpy)",
+    "return f_cpy": "keep_source(maker, f_cpy.maker, swap); return f_cpy",
+}

@@ -2,9 +2,10 @@
 
 import importlib.util
 import sys
+from collections.abc import Callable
 from types import ModuleType
 
-from ..importer import Repair
+from ..importer import after, around
 
 # The flags that name a device, and their values for the CPU.
 _ON_CPU = {"device": "cpu", "init_gpu_device": "", "contexts": ""}
@@ -29,23 +30,20 @@ def _cannot_be_driven(device: str) -> bool:
     return ("cuda" in device or "opencl" in device) and not importlib.util.find_spec("pygpu")
 
 
-def _filter_flags(parser: ModuleType) -> None:
-    fetch = parser.fetch_val_for_key
-
-    def fetch_for_cpu(key: str, delete_key: bool = False) -> str:
-        value = fetch(key, delete_key)
-        if key in _REMOVED:
-            raise KeyError(key)
-        if key in _ON_CPU and _cannot_be_driven(value):
-            ignore_gpu(f"{key}={value}")
-            return _ON_CPU[key]
-        if key == "lib.cnmem":  # It was a switch before it was a fraction.
-            return {"True": "1", "False": "0"}.get(value, value)
-        return value
-
-    vars(parser).update(fetch_val_for_key=fetch_for_cpu, ignore_gpu=ignore_gpu)
+@around("theano.configparser", "fetch_val_for_key")
+def _fetch_for_cpu(fetch: Callable[..., str], key: str, delete_key: bool = False) -> str:
+    value = fetch(key, delete_key)
+    if key in _REMOVED:
+        raise KeyError(key)
+    if key in _ON_CPU and _cannot_be_driven(value):
+        ignore_gpu(f"{key}={value}")
+        return _ON_CPU[key]
+    if key == "lib.cnmem":  # It was a switch before it was a fraction.
+        return {"True": "1", "False": "0"}.get(value, value)
+    return value
 
 
+@after("theano.gpuarray")
 def _stand_in_for_pygpu(gpuarray: ModuleType) -> None:
     if gpuarray.pygpu:
         return
@@ -60,8 +58,3 @@ def _stand_in_for_pygpu(gpuarray: ModuleType) -> None:
     for module in vars(gpuarray).values():
         if isinstance(module, ModuleType) and "infer_context_name" in vars(module):
             vars(module)["infer_context_name"] = lambda *variables: None
-
-
-NO_GPU = Repair(
-    "no-gpu", after={"theano.configparser": _filter_flags, "theano.gpuarray": _stand_in_for_pygpu}
-)

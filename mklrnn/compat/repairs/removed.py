@@ -9,7 +9,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from ..importer import Repair
+from ..importer import after, repair
 
 # Each module, and its file in theano_modules/.
 _MODULES = {
@@ -19,6 +19,7 @@ _MODULES = {
     "theano.compat.six.moves": "bundled_six",
     "theano.compile.profilemode": "profilemode",
     "theano.sandbox.scan": "buffered_scan",
+    "theano.tensor.signal.downsample": "downsample",
     "theano.sandbox.cuda": "cuda",
     **{f"theano.sandbox.cuda.{name}": "cuda" for name in "basic_ops blas dnn rng_curand type var".split()},
     **{f"theano.tensor.nnet.{name}": "cuda" for name in ("Conv3D", "ConvGrad3D", "ConvTransp3D")},
@@ -35,8 +36,11 @@ class _ModuleFinder:
         return importlib.util.spec_from_file_location(name, file, submodule_search_locations=[])
 
 
-# It goes first, since Theano still has a `sandbox.cuda`, which only raises.
-MODULES = Repair("removed-modules", after={"theano": lambda _: sys.meta_path.insert(0, _ModuleFinder())})
+@after("theano")
+def _serve_modules(_theano: ModuleType) -> None:
+    """The finder goes first, since Theano still has a `sandbox.cuda`, which only raises."""
+    sys.meta_path.insert(0, _ModuleFinder())
+
 
 _PROFILE_MODE = {"ProfileMode": "theano.compile.profilemode:ProfileMode"}
 _UPDATES = {"Updates": "theano.updates:OrderedUpdates"}
@@ -73,32 +77,27 @@ def _moved(module: str, name: str) -> Any:
     return pkgutil.resolve_name(_NAMES[module][name])
 
 
+@after(*_NAMES)
 def _forward_names(module: ModuleType) -> None:
     vars(module)["__getattr__"] = functools.partial(_moved, module.__name__)
 
 
-NAMES = Repair("removed-names", after=dict.fromkeys(_NAMES, _forward_names))
-
-ARGUMENTS = Repair(
-    "removed-arguments",
-    edits={
-        "theano.tensor.var": {
-            "flatten(self, ndim=1):\n        return theano.tensor.basic.flatten(self, ndim)": (
-                "flatten(self, ndim=1, outdim=None):\n"
-                "        return theano.tensor.basic.flatten(self, ndim if outdim is None else outdim)"
-            )
-        },
-        "theano.tensor.basic": {
-            "def reshape(x, newshape, ndim=None):": "def reshape(x, newshape, ndim=None, name=None):",
-            "def batched_dot(a, b):": "def batched_dot(a=None, b=None, x=None, y=None):",
-            "a, b = as_tensor_variable(a), as_tensor_variable(b)\n\n    if a.ndim == 0:\n        raise": (
-                "a, b = as_tensor_variable(x if a is None else a), as_tensor_variable(y if b is None else b)"
-                "\n\n    if a.ndim == 0:\n        raise"
-            ),
-        },
-        "theano.sandbox.rng_mrg": {"(self, seed=12345):": "(self, seed=12345, use_cuda=None):"},
-    },
-)
+edits = repair("removed-arguments")
+edits["theano.tensor.var"] = {
+    "flatten(self, ndim=1):\n        return theano.tensor.basic.flatten(self, ndim)": (
+        "flatten(self, ndim=1, outdim=None):\n"
+        "        return theano.tensor.basic.flatten(self, ndim if outdim is None else outdim)"
+    )
+}
+edits["theano.tensor.basic"] = {
+    "def reshape(x, newshape, ndim=None):": "def reshape(x, newshape, ndim=None, name=None):",
+    "def batched_dot(a, b):": "def batched_dot(a=None, b=None, x=None, y=None):",
+    "a, b = as_tensor_variable(a), as_tensor_variable(b)\n\n    if a.ndim == 0:\n        raise": (
+        "a, b = as_tensor_variable(x if a is None else a), as_tensor_variable(y if b is None else b)"
+        "\n\n    if a.ndim == 0:\n        raise"
+    ),
+}
+edits["theano.sandbox.rng_mrg"] = {"(self, seed=12345):": "(self, seed=12345, use_cuda=None):"}
 
 # Each flag and its default. They can be read and set, and change nothing.
 _FLAGS = {
@@ -126,17 +125,12 @@ def add_removed_flags() -> None:
         parser.AddConfigVar(name, "No longer has any effect.", kinds[type(default)](default), in_c_key=False)
 
 
-FLAGS = Repair(
-    "removed-flags",
-    edits={
-        "theano.configdefaults": {
-            "# Check if there are remaining flags": "add_removed_flags()  #",
-            "def filter_mode(val):\n    if val in": (
-                "def filter_mode(val):\n    if (val := 'Mode' if val in old_modes else val) in"
-            ),
-        }
-    },
-    names={"add_removed_flags": add_removed_flags, "old_modes": ("ProfileMode", "PROFILE_MODE")},
+edits = repair(
+    "removed-flags", add_removed_flags=add_removed_flags, old_modes=("ProfileMode", "PROFILE_MODE")
 )
-
-REMOVED = (MODULES, NAMES, ARGUMENTS, FLAGS)
+edits["theano.configdefaults"] = {
+    "# Check if there are remaining flags": "add_removed_flags()  #",
+    "def filter_mode(val):\n    if val in": (
+        "def filter_mode(val):\n    if (val := 'Mode' if val in old_modes else val) in"
+    ),
+}

@@ -1,15 +1,15 @@
-"""The repair of scan's second and higher derivatives.
+"""The repairs of scan's second and higher derivatives, and of its gradient in float64.
 
 A gradient scan keeps each state's gradient in a buffer that a step both reads and overwrites (a "mit-mot"):
 `g[t + 1] = f(g[t]) + g[t + 1]`. No other scan has such a buffer, and Theano's derivatives mishandle it.
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
 
-from ..importer import Repair
+from ..importer import after, around, repair
 
 # Ends the name of a scan that the repaired code built. Of all that a scan holds besides its graph, only the
 # name outlasts Theano's rewrites.
@@ -56,59 +56,57 @@ def _check_call(scan: Any, arguments: list[Any]) -> None:
             raise ValueError(_TRUNCATION_FAULT.format(scan.truncate_gradient))
 
 
-def _refuse_wrong_values(scan_op: ModuleType) -> None:
+@around("theano.scan_module.scan_op", "Scan.make_thunk")
+def _refuse_wrong_values(stock: Callable[..., Any], scan: Any, *arguments: Any, **options: Any) -> Any:
     """The error comes as the value is computed, so all else in the same graph or pickle can be used."""
-    stock_thunk, stock_gradient = scan_op.Scan.make_thunk, scan_op.Scan.L_op
+    thunk = stock(scan, *arguments, **options)
 
-    def make_thunk(scan: Any, node: Any, storage_map: Any, *arguments: Any, **options: Any) -> Any:
-        thunk = stock_thunk(scan, node, storage_map, *arguments, **options)
-        if not _is_higher_derivative(scan):
-            return thunk
+    @functools.wraps(thunk)
+    def checked() -> Any:
+        _check_call(scan, [cell[0] for cell in thunk.inputs])
+        return thunk()
 
-        @functools.wraps(thunk)
-        def checked() -> Any:
-            _check_call(scan, [cell[0] for cell in thunk.inputs])
-            return thunk()
+    return checked if _is_higher_derivative(scan) else thunk
 
-        return checked
 
-    def gradient(scan: Any, inputs: list[Any], outputs: Any, output_gradients: list[Any]) -> Any:
-        # The derivatives of a scan without a state have no buffer, and a rewrite may remove their loops.
-        if "grad_of_" in scan.name and scan.truncate_gradient != -1 and scan.n_nit_sot and not scan.n_mit_mot:
-            T = scan_op.tensor
-            check = T.opt.Assert(_TRUNCATION_FAULT.format(scan.truncate_gradient))
-            is_whole = scan.outer_nitsot(inputs)[0] <= scan.truncate_gradient
-            output_gradients = [
-                check(x, is_whole) if isinstance(x.type, T.TensorType) else x for x in output_gradients
-            ]
-        # Theano carries the gradient of a state that the cost does not read in floatX, whatever its dtype.
+def _refusing_truncation(scan: Any, inputs: list[Any], gradients: list[Any]) -> list[Any]:
+    """The derivatives of a scan without a state have no buffer, and a rewrite may remove their loops."""
+    import theano.tensor as T
+
+    if "grad_of_" not in scan.name or scan.truncate_gradient == -1 or not scan.n_nit_sot or scan.n_mit_mot:
+        return gradients
+    check = T.opt.Assert(_TRUNCATION_FAULT.format(scan.truncate_gradient))
+    is_whole = scan.outer_nitsot(inputs)[0] <= scan.truncate_gradient
+    return [check(x, is_whole) if isinstance(x.type, T.TensorType) else x for x in gradients]
+
+
+@after("theano.scan_module.scan_op")
+def _keep_gradients_in_float64(scan_op: ModuleType) -> None:
+    """Theano carries the gradient of a state that the cost does not read in floatX, whatever its dtype."""
+    stock = scan_op.Scan.L_op
+
+    def gradient(scan: Any, inputs: list[Any], outputs: Any, gradients: list[Any]) -> Any:
         is_float64 = {y.dtype for y in outputs if y.dtype.startswith("float")} == {"float64"}
         with scan_op.theano.change_flags(floatX="float64" if is_float64 else scan_op.config.floatX):
-            return stock_gradient(scan, inputs, outputs, output_gradients)
+            return stock(scan, inputs, outputs, _refusing_truncation(scan, inputs, gradients))
 
-    scan_op.Scan.make_thunk, scan_op.Scan.L_op = make_thunk, gradient
+    scan_op.Scan.L_op = gradient
 
 
-SCAN_DERIVATIVES = Repair(
-    "scan-derivatives",
-    edits={
-        "theano.scan_module.scan_op": {
-            # What a step overwrites reaches the cost only through that step. Theano also kept the gradient
-            # of the new value as one of the old, and so counted it twice.
-            "= inner_inp_mitmot[-replacement_idx]": "= inner_inp_mitmot[-replacement_idx].zeros_like()",
-            # With several taps, one buffer has several outputs in the step. Theano counted one for each.
-            "idx_nitsot_start = (self.info['n_mit_mot'] +": "idx_nitsot_start = (self.n_mit_mot_outs +",
-            "dC_douts[idx].type, DisconnectedType):\n                    continue": (
-                "dC_douts[get_out_idx(idx)].type, DisconnectedType):\n                    continue"
-            ),
-            "safe_new(dC_douts[idx][0])": "safe_new(dC_douts[get_out_idx(idx)][0])",
-            "isinstance(dC_douts[i].type": "isinstance(dC_douts[get_out_idx(i)].type",
-            "'grad_of_' + self.name": "'grad_of_' + self.name + name_suffix(self)",
-            # R_op gave a buffer and its tangent one list of taps, from which each later removes its own.
-            "self.mit_mot_out_slices * 2": "[list(taps) for taps in self.mit_mot_out_slices * 2]",
-        },
-        "theano.scan_module.scan_opt": {"'&'.join([nd.op.name for nd in nodes])": "merged_name(nodes)"},
-    },
-    names={"name_suffix": name_suffix, "merged_name": merged_name},
-    after={"theano.scan_module.scan_op": _refuse_wrong_values},
-)
+edits = repair("scan-derivatives", name_suffix=name_suffix, merged_name=merged_name)
+edits["theano.scan_module.scan_op"] = {
+    # What a step overwrites reaches the cost only through that step. Theano also kept the gradient
+    # of the new value as one of the old, and so counted it twice.
+    "= inner_inp_mitmot[-replacement_idx]": "= inner_inp_mitmot[-replacement_idx].zeros_like()",
+    # With several taps, one buffer has several outputs in the step. Theano counted one for each.
+    "idx_nitsot_start = (self.info['n_mit_mot'] +": "idx_nitsot_start = (self.n_mit_mot_outs +",
+    "dC_douts[idx].type, DisconnectedType):\n                    continue": (
+        "dC_douts[get_out_idx(idx)].type, DisconnectedType):\n                    continue"
+    ),
+    "safe_new(dC_douts[idx][0])": "safe_new(dC_douts[get_out_idx(idx)][0])",
+    "isinstance(dC_douts[i].type": "isinstance(dC_douts[get_out_idx(i)].type",
+    "'grad_of_' + self.name": "'grad_of_' + self.name + name_suffix(self)",
+    # R_op gave a buffer and its tangent one list of taps, from which each later removes its own.
+    "self.mit_mot_out_slices * 2": "[list(taps) for taps in self.mit_mot_out_slices * 2]",
+}
+edits["theano.scan_module.scan_opt"] = {"'&'.join([nd.op.name for nd in nodes])": "merged_name(nodes)"}

@@ -12,7 +12,7 @@ import weakref
 from types import ModuleType
 from typing import Any
 
-from ..importer import Repair
+from ..importer import after, repair
 
 # Theano links one function at a time, and a fork must not find it in the middle of one.
 _linking = threading.RLock()
@@ -172,6 +172,7 @@ def _after_fork() -> None:
         calls.turn = calls.turn and threading.RLock()
 
 
+@after("theano.compile.function_module")
 def _install(function_module: ModuleType) -> None:
     _call.__doc__ = function_module.Function._run.__doc__
     function_module.Function.__call__ = _call
@@ -189,28 +190,25 @@ _RESTORE_DEFAULTS = """\
 _OUTPUTS = f"zip(self.output_storage,\n{' ' * 47}self.maker.fgraph.outputs):"
 
 # A call wins back the time of its turn, since it no longer searches for its defaults and its outputs.
-THREADS = Repair(
+edits = repair(
     "threads",
-    edits={
-        "theano.compile.function_module": {
-            "def __call__(self, *args, **kwargs):": "def _run(self, args, kwargs):",
-            _RESTORE_DEFAULTS: "\n" * _RESTORE_DEFAULTS.count("\n"),
-            "restore_defaults()": "self._calls.defaults and restore_defaults(self)",
-            "assert len(self.output_storage) == len(self.maker.fgraph.outputs)": "",
-            _OUTPUTS: "(\nself._calls.computed_outputs):",
-            "self.finder = finder": "self.finder = finder; self._calls = Calls(self)",
-            "self.accept_inplace = accept_inplace\n        self.function_builder": (
-                "self.accept_inplace = accept_inplace; self.is_frozen = False\n        self.function_builder"
-            ),
-            "ins = list(f.input_storage)": "ins = inputs_at_rest(f)",
-            "[x.data for x in f.input_storage]": "[x.data for x in input_storage]",
-            "self.input_storage,\n" + " " * 44 + "f_cpy.": "inputs_at_rest(self),\nf_cpy.",
-            "f_cpy.name = name": "f_cpy.name = name; keep_frozen(self, f_cpy)",
-        },
-        "theano.scan_module.scan_op": {
-            "        # Analyse the compile inner function": "        self = with_own_step(self)  # Analyse it"
-        },
-    },
-    names={x.__name__: x for x in (Calls, inputs_at_rest, keep_frozen, restore_defaults, with_own_step)},
-    after={"theano.compile.function_module": _install},
+    **{x.__name__: x for x in (Calls, inputs_at_rest, keep_frozen, restore_defaults, with_own_step)},
 )
+edits["theano.compile.function_module"] = {
+    "def __call__(self, *args, **kwargs):": "def _run(self, args, kwargs):",
+    _RESTORE_DEFAULTS: "\n" * _RESTORE_DEFAULTS.count("\n"),
+    "restore_defaults()": "self._calls.defaults and restore_defaults(self)",
+    "assert len(self.output_storage) == len(self.maker.fgraph.outputs)": "",
+    _OUTPUTS: "(\nself._calls.computed_outputs):",
+    "self.finder = finder": "self.finder = finder; self._calls = Calls(self)",
+    "self.accept_inplace = accept_inplace\n        self.function_builder": (
+        "self.accept_inplace = accept_inplace; self.is_frozen = False\n        self.function_builder"
+    ),
+    "ins = list(f.input_storage)": "ins = inputs_at_rest(f)",
+    "[x.data for x in f.input_storage]": "[x.data for x in input_storage]",
+    "self.input_storage,\n" + " " * 44 + "f_cpy.": "inputs_at_rest(self),\nf_cpy.",
+    "f_cpy.name = name": "f_cpy.name = name; keep_frozen(self, f_cpy)",
+}
+edits["theano.scan_module.scan_op"] = {
+    "        # Analyse the compile inner function": "        self = with_own_step(self)  # Analyse it"
+}

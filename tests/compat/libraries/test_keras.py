@@ -14,8 +14,7 @@ import pytest
 import theano
 from numpy.testing import assert_allclose
 
-from mklrnn.compat.libraries import LIBRARIES
-from mklrnn.compat.libraries.keras import KERAS
+from mklrnn.compat import REPAIRS
 
 ROOT = Path(__file__).parents[3]
 
@@ -53,16 +52,17 @@ def test_a_release_trains_and_saves_what_it_and_the_last_release_load(version, r
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("repair", KERAS, ids=lambda repair: repair.name)
-def test_each_module_that_a_repair_lists_needs_it_in_some_release(repair, releases):
-    for module, edits in repair.edits.items():
+def test_each_module_that_a_repair_lists_needs_it_in_some_release(releases):
+    listed = [edit for repair in REPAIRS for edit in repair.edits.items() if edit[0].startswith("keras")]
+    assert listed
+    for module, edits in listed:
         paths = [folder.joinpath(*module.split(".")) for folder in releases.values()]
         files = [path / "__init__.py" if path.is_dir() else path.with_suffix(".py") for path in paths]
         assert any(old in file.read_text() for file in files if file.exists() for old in edits), module
 
 
 def test_the_edits_of_libraries_keep_their_line_numbers():
-    edits = [edit for repair in LIBRARIES for module in repair.edits.values() for edit in module.items()]
+    edits = [edit for repair in REPAIRS for module in repair.edits.values() for edit in module.items()]
     assert edits and all(old.count("\n") == new.count("\n") for old, new in edits)
 
 

@@ -10,6 +10,7 @@ import theano
 from theano.sandbox.rng_mrg import MRG_RandomStreams
 
 from mklrnn.compat.gpu import NAMES
+from mklrnn.compat.repairs.no_gpu import ignore_gpu
 
 globals().update(NAMES)
 
@@ -21,7 +22,7 @@ CURAND_RandomStreams = MRG_RandomStreams
 
 
 def use(device: str, *arguments: object, **options: object) -> None:
-    theano.configparser.ignore_gpu(f"use({device!r})")
+    ignore_gpu(f"use({device!r})")
 
 
 def unuse() -> None:

@@ -1,1 +1,0 @@
-"""Modules that `theano.tensor.signal` used to have. This folder is added to that package's path."""
