@@ -19,9 +19,9 @@ from typing import IO, Any
 
 import numpy as np
 
+from .compat.pickles.arrays import read_array
 from .compat.pickles.data_only import DataUnpickler
 from .compat.pickles.limits import LimitedUnpickler
-from .compat.pickles.npy import read_array
 from .compat.pickles.streams import MAX_COMPRESSION, Stream, remaining_size
 
 Unpickle = Callable[..., Any]
@@ -76,7 +76,7 @@ def load(
         raise TypeError(
             f"path_or_file is a {type(path_or_file).__name__}; it must be a path, or a file opened with 'rb'"
         )
-    unpickle = functools.partial(_unpickle, _Reader if trusted else DataUnpickler, encoding)
+    unpickle = functools.partial(_unpickle, LimitedUnpickler if trusted else DataUnpickler, encoding)
     file = path_or_file
     start, (stream, left_at) = _position(file), _streams.pop(file, (None, None))
     with _naming_the_fault(file):
@@ -201,17 +201,6 @@ def _stored_array(archive: zipfile.ZipFile, unpickle: Unpickle, key: str) -> np.
         if kind == "gpuarray":
             unpickle(entry)  # The name of the GPU.
         return read_array(entry, unpickle)
-
-
-class _Reader(LimitedUnpickler):
-    def find_class(self, module: str, name: str) -> Any:
-        try:
-            return super().find_class(module, name)
-        except (ImportError, AttributeError) as error:
-            remedy = (
-                "define it in your script" if module == "__main__" else "install it, or add it to sys.path"
-            )
-            raise UnpicklingError(f"it needs {module}.{name} ({error}); {remedy}") from error
 
 
 def _unpickle(kind: type[LimitedUnpickler], encoding: str, stream: Stream, arrays: Any = None) -> Any:

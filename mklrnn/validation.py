@@ -1,10 +1,12 @@
-"""Checks on options that are plain Python values. Each takes the option's name, for the error."""
+"""Checks on arguments that are plain values. Each takes the argument's name, for the error."""
 
 from __future__ import annotations
 
 from numbers import Integral, Real
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 
 def as_flag(name: str, value: object) -> bool:
@@ -25,3 +27,14 @@ def as_number(name: str, value: object) -> float:
     if not isinstance(value, Real) or isinstance(value, bool):
         raise TypeError(f"{name} is {value!r}; it must be a number")
     return float(value)
+
+
+def as_array(name: str, value: Any, dtype: str) -> NDArray[Any]:
+    """A new array of `dtype` that holds `value`."""
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise TypeError(f"{name} is a {type(value).__name__} that NumPy cannot read: {error}") from error
+    if array.dtype.kind not in "fiu":
+        raise TypeError(f"{name} has dtype {array.dtype}; it must hold real numbers")
+    return array.astype(dtype)

@@ -46,11 +46,8 @@ def convert(model: str, out: str, weights: str | None, inputs: str | None, trust
     content = to_onnx(frozen).SerializeToString() if is_onnx else pickle.dumps(frozen)
     if original:
         given = list(zip(original.maker.inputs, original.values, strict=True))
-        new = (
-            _Session(content, given)
-            if is_onnx
-            else Rehearsal.of(frozen, *(x for i, x in given if not i.shared))
-        )
+        arguments = [x for i, x in given if not i.shared]
+        new = _Session(content, given) if is_onnx else Rehearsal.of(frozen, *arguments)
         before, after = best_times([original, new], time.perf_counter)
         worst = max(map(difference, new.results, original.results[: len(original.maker.outputs)]), default=0)
         print(f"difference  {worst:.1e} of an output's largest value")

@@ -64,10 +64,6 @@ def _threads() -> str:
     return f"{running} (cores available: {cores}){advice}"
 
 
-def _engine() -> str:
-    return f"{native.engine_name()} (MKLRNN_ENGINE: {settings.requested_engine()})"
-
-
 def _blas() -> str:
     if fault := blas_fault():
         raise SetupError(fault)
@@ -84,11 +80,9 @@ def _blas() -> str:
 def openblas_advice(core: str, features: Mapping[str, bool]) -> str:
     """OpenBLAS takes SSE3 kernels on a processor that is newer than itself, unless it is told better."""
     advice = "; unset OPENBLAS_L2_SIZE, which can halve its speed" if "OPENBLAS_L2_SIZE" in os.environ else ""
-    for feature, cores in _OPENBLAS_CORES.items():
-        if features.get(feature) and core.lower() not in map(str.lower, cores):
-            return f"; this processor has faster ones, so set OPENBLAS_CORETYPE={cores[0]}{advice}"
-        if features.get(feature):
-            break
+    cores = next((cores for feature, cores in _OPENBLAS_CORES.items() if features.get(feature)), ())
+    if cores and core.lower() not in map(str.lower, cores):
+        return f"; this processor has faster ones, so set OPENBLAS_CORETYPE={cores[0]}{advice}"
     return advice
 
 
@@ -150,9 +144,8 @@ def _find(topic: str, finding: Callable[[], str]) -> bool:
     try:
         show(FINE, topic, finding())
     except Exception as error:
-        show(
-            FAULT, topic, str(error) if isinstance(error, SetupError) else f"{type(error).__name__}: {error}"
-        )
+        kind = "" if isinstance(error, SetupError) else f"{type(error).__name__}: "
+        show(FAULT, topic, f"{kind}{error}")
         return False
     return True
 
@@ -166,7 +159,7 @@ def main() -> None:
         _find("cache folder", lambda: theano.config.compiledir)
         and _find("compiler", _compiler)
         and _find("instruction set", _instruction_set)
-        and _find("engine", _engine),
+        and _find("engine", lambda: f"{native.engine_name()} (MKLRNN_ENGINE: {settings.requested_engine()})"),
     ]
     if all(fine):
         _find("self-test", _self_test)

@@ -74,26 +74,24 @@ def measure(ours: Rehearsal, stock: Rehearsal) -> Timing:
     """The best of a few calls of each. Their `results` are those of the program's own thread counts."""
     start, before = time.perf_counter(), _seconds_of_others()
     time.sleep(0.1)  # the kernel counts in hundredths of a second
-    times = best_times([ours, stock], time.perf_counter)
+    seconds, stock_seconds = best_times([ours, stock], time.perf_counter)
     busy = _seconds_of_others() - before > _BUSY * (time.perf_counter() - start)
     results = copy.deepcopy((ours.results, stock.results))  # one thread may round differently
-    timing = Timing(times[0], times[1], busy)
+    is_alone = False
     if busy:
         # A short call then fits into a time slice where a long one does not, and OpenBLAS's threads wait for
         # each other. Both flatter us, and neither shows in the CPU time of a single thread.
         with mock.patch.dict(os.environ, MKLRNN_NUM_THREADS="1"):
             ours.link()
         with threadpool_limits(1):
-            times = best_times([ours, stock], time.thread_time)
-        timing = Timing(times[0], times[1], busy)
+            seconds, stock_seconds = best_times([ours, stock], time.thread_time)
     elif any(pool["num_threads"] > 1 for pool in threadpool_info()):
         # NumPy and SciPy each bring an OpenBLAS, whose idle threads spin against those of the other.
         with threadpool_limits(1):
             (alone,) = best_times([stock], time.perf_counter)
-        if alone < timing.stock:
-            timing = timing._replace(stock=alone, stock_on_one_thread=True)
+        is_alone, stock_seconds = bool(alone < stock_seconds), min(alone, stock_seconds)
     ours.results, stock.results = results
-    return timing
+    return Timing(seconds, stock_seconds, busy, is_alone)
 
 
 def best_times(rehearsals: Sequence[Any], clock: Callable[[], float]) -> list[float]:

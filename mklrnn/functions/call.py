@@ -29,9 +29,7 @@ def _as_bound(name: str, value: object) -> float | None:
 
 # The keywords that are not arrays.
 _PARSERS: Mapping[str, Callable[[str, Any], Any]] = {
-    **dict.fromkeys(
-        ("activation", "gate_activation", "candidate_activation", "cell_activation"), Activation.parse
-    ),
+    **{f"{place}activation": Activation.parse for place in ("", "gate_", "candidate_", "cell_")},
     **dict.fromkeys(("reverse", "coupled_gates", "reset_before"), as_flag),
     **dict.fromkeys(("clip_cell", "clip_preactivations", "clip_gradients"), _as_bound),
 }

@@ -20,10 +20,7 @@ class GRU(Stack):
     seed      for the initial parameters and for dropout; by default drawn from `numpy.random`
     """
 
-    _kind = builtin.GRU
-
-    def _run(self, **arguments: Any) -> functions.Result:
-        return functions.gru(**arguments)
+    _kind, _run = builtin.GRU, staticmethod(functions.gru)
 
 
 class RNN(Stack):
@@ -48,9 +45,7 @@ class RNN(Stack):
 
     def _run(self, **arguments: Any) -> functions.Result:
         # PyTorch's relu has slope 0 at 0, where Theano's has 0.5.
-        activation: functions.ActivationSpec = (
-            ("thresholded_relu", 0) if self.nonlinearity == "relu" else "tanh"
-        )
+        activation: Any = ("thresholded_relu", 0) if self.nonlinearity == "relu" else "tanh"
         return functions.simple_rnn(**arguments, activation=activation)
 
 
@@ -60,7 +55,7 @@ class LSTM(Stack):
     A `proj_size` above 0 projects h to that width. The other options are those of `GRU`.
     """
 
-    _kind = builtin.LSTM
+    _kind, _run = builtin.LSTM, staticmethod(functions.lstm)
 
     def __init__(
         self,
@@ -76,9 +71,6 @@ class LSTM(Stack):
         if self.proj_size >= as_count("hidden_size", hidden_size, minimum=1):
             raise ValueError(f"proj_size is {proj_size}; it must be less than hidden_size, {hidden_size}")
         super().__init__(input_size, hidden_size, num_layers, bias, **options)
-
-    def _run(self, **arguments: Any) -> functions.LSTMResult:
-        return functions.lstm(**arguments)
 
     def _widths(self) -> dict[str, int]:
         return {"h0": self.proj_size or self.hidden_size, "c0": self.hidden_size}

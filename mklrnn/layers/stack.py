@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -18,18 +18,27 @@ from ..functions import Tensor
 from ..ops.arguments import as_tensor
 from ..ops.recurrence import Variable
 from ..storage import Versioned
-from ..validation import as_count, as_flag, as_number
-from . import parameters
+from ..validation import as_array, as_count, as_flag, as_number
 from .state import CarriedState, Initials, unstack
 
 _SEEDS = 2**30
 _MAX_LAYERS = 10_000
+
+# The functions' names for the arrays of one cell, and PyTorch's, in PyTorch's order.
+_TORCH_NAMES = {
+    "wx": "weight_ih",
+    "wh": "weight_hh",
+    "b": "bias_ih",
+    "recurrent_bias": "bias_hh",
+    "projection": "weight_hr",
+}
 
 
 class Stack(Versioned):
     """A subclass says which cell is stacked."""
 
     _kind: ClassVar[Kind]
+    _run: Callable[..., Any]  # the function of one cell
 
     def __init__(
         self,
@@ -118,12 +127,24 @@ class Stack(Versioned):
         return list(self._parameters().values())
 
     def state_dict(self) -> dict[str, NDArray[Any]]:
-        """Copies of the parameters, under PyTorch's names and in its layout."""
-        return parameters.save(self._parameters())
+        """Copies of the parameters, under PyTorch's names and in its layout, which is the transpose."""
+        return {name: shared.get_value(borrow=True).T.copy() for name, shared in self._parameters().items()}
 
     def load_state_dict(self, arrays: Mapping[str, Any]) -> None:
         """The inverse of `state_dict`. If an entry is missing, extra or misshapen, nothing changes."""
-        parameters.load(self._parameters(), arrays)
+        if not isinstance(arrays, Mapping):
+            raise TypeError(f"the state dict is a {type(arrays).__name__}; it must map names to arrays")
+        own = self._parameters()
+        faults = [f"{name} is missing" for name in own if name not in arrays]
+        faults += [f"{name} is not a parameter of this layer" for name in arrays if name not in own]
+        values = {name: as_array(name, arrays[name], own[name].dtype) for name in own if name in arrays}
+        for name, value in values.items():
+            if value.shape != (expected := own[name].get_value(borrow=True).T.shape):
+                faults.append(f"{name} has shape {value.shape} where {expected} is needed")
+        if faults:
+            raise ValueError(f"the state dict does not fit: {'; '.join(faults)}")
+        for name, value in values.items():
+            own[name].set_value(np.ascontiguousarray(value.T), borrow=True)
 
     def get_state(self) -> Any:
         """A copy of the carried state. Its batch size is 0 until the first call, and after a reset."""
@@ -136,10 +157,6 @@ class Stack(Versioned):
     def reset_state(self) -> None:
         """Make the next call start from zeros, with any batch size."""
         self._carried_state().reset()
-
-    def _run(self, **arguments: Any) -> Any:
-        """Apply the function of one cell."""
-        raise NotImplementedError
 
     def _widths(self) -> dict[str, int]:
         """The width of each state, by the keyword of its initial value."""
@@ -177,7 +194,7 @@ class Stack(Versioned):
 
     def _parameters(self) -> dict[str, Variable]:
         return {
-            parameters.TORCH_NAMES[name] + suffix: shared
+            _TORCH_NAMES[name] + suffix: shared
             for suffix, cell in self._cells.items()
             for name, shared in cell.items()
         }

@@ -15,7 +15,7 @@ from theano.compile.function_module import std_fgraph
 from ..ops.arguments import as_tensor
 from ..ops.recurrence import Variable
 from ..storage import Versioned
-from .parameters import as_array
+from ..validation import as_array
 
 # For each cell of the stack, its initial states by keyword: h0, and c0 for an LSTM.
 Initials = list[dict[str, Variable]]
@@ -25,10 +25,9 @@ def by_name(state: Any, names: Sequence[str]) -> dict[str, Any]:
     """The parts of a state in PyTorch's form: h alone, or the pair (h, c)."""
     if len(names) == 1:
         return {names[0]: state}
-    if not isinstance(state, (tuple, list)) or len(state) != len(names):
-        found = (
-            f"has {len(state)} parts" if isinstance(state, (tuple, list)) else f"is a {type(state).__name__}"
-        )
+    is_sequence = isinstance(state, (tuple, list))
+    if not is_sequence or len(state) != len(names):
+        found = f"has {len(state)} parts" if is_sequence else f"is a {type(state).__name__}"
         raise TypeError(f"state {found}; it must be the pair ({', '.join(names)})")
     return dict(zip(names, state, strict=True))
 
@@ -81,22 +80,15 @@ class CarriedState(Versioned):
 
     def __init__(self, widths: Mapping[str, int], cells: int, dtype: str) -> None:
         self.widths, self.dtype = dict(widths), dtype
-        self.stored: Initials = [
-            {
-                name: theano.shared(np.zeros((0, width), dtype), f"{name}_l{cell}")
-                for name, width in widths.items()
-            }
-            for cell in range(cells)
-        ]
+        empty = {name: np.zeros((0, width), dtype) for name, width in widths.items()}
+        self.stored = [{x: theano.shared(empty[x], f"{x}_l{cell}") for x in widths} for cell in range(cells)]
 
     def get(self) -> list[NDArray[Any]]:
         return [np.stack([cell[name].get_value(borrow=True) for cell in self.stored]) for name in self.widths]
 
     def set(self, state: Any) -> None:
-        arrays = {
-            name: as_array(name, value, self.dtype)
-            for name, value in by_name(state, list(self.widths)).items()
-        }
+        parts = by_name(state, list(self.widths))
+        arrays = {name: as_array(name, value, self.dtype) for name, value in parts.items()}
         batch = arrays["h0"].shape[1] if arrays["h0"].ndim == 3 else "batch"
         for name, array in arrays.items():
             if array.shape != (len(self.stored), batch, self.widths[name]):

@@ -185,7 +185,12 @@ def _of_floats(formula: Callable[[Node], Node]) -> Entry:
     return Entry(lambda x: formula(x) if x.is_float else x, _as_result)
 
 
+# Those that are the pointwise function of their name, in the dtype of their result.
+_NAMESAKES = """Maximum Minimum Sqrt Exp Exp2 Expm1 Log Log1p Log2 Log10 Sin Cos Tan Sinh Cosh Tanh ArcSin
+ArcCos ArcTan ArcTan2 ArcSinh ArcCosh ArcTanh""".split()
+
 SCALARS: Mapping[type, Entry] = {
+    **{getattr(scalar, name): _named(name.lower()) for name in _NAMESAKES},
     scalar.Identity: Entry(lambda x: x, _as_given),
     scalar.Cast: Entry(lambda x: x, _as_given),
     scalar.Second: Entry(lambda _, x: x, _as_given),
@@ -202,8 +207,6 @@ SCALARS: Mapping[type, Entry] = {
     scalar.Sqr: _named("sqr", _as_in_c),
     scalar.Abs: _named("abs", _as_in_c),
     scalar.Sgn: _named("sign", _as_in_c),
-    scalar.Maximum: _named("maximum"),
-    scalar.Minimum: _named("minimum"),
     scalar.Clip: Entry(_clip, _as_given),
     scalar.Floor: _of_floats(functools.partial(apply, "floor")),
     scalar.Ceil: _of_floats(lambda x: -apply("floor", -x)),
@@ -222,27 +225,6 @@ SCALARS: Mapping[type, Entry] = {
     scalar.OR: _named("or", _for_logic),
     scalar.XOR: _named("xor", _for_logic),
     scalar.Invert: Entry(lambda x: apply("xor", x, 1 if x.dtype == "bool" else -1), _for_logic),
-    scalar.Sqrt: _named("sqrt"),
-    scalar.Exp: _named("exp"),
-    scalar.Exp2: _named("exp2"),
-    scalar.Expm1: _named("expm1"),
-    scalar.Log: _named("log"),
-    scalar.Log1p: _named("log1p"),
-    scalar.Log2: _named("log2"),
-    scalar.Log10: _named("log10"),
-    scalar.Sin: _named("sin"),
-    scalar.Cos: _named("cos"),
-    scalar.Tan: _named("tan"),
-    scalar.Sinh: _named("sinh"),
-    scalar.Cosh: _named("cosh"),
-    scalar.Tanh: _named("tanh"),
-    scalar.ArcSin: _named("arcsin"),
-    scalar.ArcCos: _named("arccos"),
-    scalar.ArcTan: _named("arctan"),
-    scalar.ArcTan2: _named("arctan2"),
-    scalar.ArcSinh: _named("arcsinh"),
-    scalar.ArcCosh: _named("arccosh"),
-    scalar.ArcTanh: _named("arctanh"),
     scalar.Deg2Rad: Entry(lambda x: x * (math.pi / 180), _as_result),
     scalar.Rad2Deg: Entry(lambda x: x * (180 / math.pi), _as_result),
     basic_scipy.Erf: _named("erf"),

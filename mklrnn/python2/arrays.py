@@ -55,10 +55,6 @@ def load_arrays(file: Any, *arguments: Any, **options: Any) -> Any:
     return as_text(loaded)
 
 
-def _is_ragged(error: ValueError) -> bool:
-    return "inhomogeneous shape" in str(error)
-
-
 def _as_objects(values: Any) -> np.ndarray:
     try:
         return np.array(values, dtype=object)
@@ -105,22 +101,21 @@ def of_ragged(function: Callable[..., Any], *arguments: Any, **options: Any) -> 
     """Call a function that makes arrays of its arguments."""
     if function.__name__ in _TAKE_A_DTYPE:
         arguments = _with_bytes(function.__name__, arguments, options)
-    try:
-        return as_strings(function(*arguments, **options))
-    except ValueError as error:
-        if not _is_ragged(error):
-            raise
-    return function(*map(_regular, arguments), **options)
+    return _regularly(lambda values: function(*values, **options), arguments)
 
 
 def join(function: Callable[..., Any], parts: Any, *arguments: Any, **options: Any) -> Any:
     parts = parts if isinstance(parts, np.ndarray) else list(parts)
+    return _regularly(lambda values: function(values, *arguments, **options), parts)
+
+
+def _regularly(call: Callable[[Any], Any], values: Any) -> Any:
     try:
-        return as_strings(function(parts, *arguments, **options))
+        return as_strings(call(values))
     except ValueError as error:
-        if not _is_ragged(error):
+        if "inhomogeneous shape" not in str(error):
             raise
-    return function(list(map(_regular, parts)), *arguments, **options)
+    return call(list(map(_regular, values)))
 
 
 def of_sizes(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:

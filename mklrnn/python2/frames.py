@@ -13,8 +13,4 @@ _PASSED_THROUGH = (os.path.dirname(__file__), random.__file__)
 def translated_caller(frame: FrameType | None) -> FrameType | None:
     while frame is not None and frame.f_code.co_filename.startswith(_PASSED_THROUGH):
         frame = frame.f_back
-    return (
-        frame
-        if frame is not None and "xrange" in frame.f_builtins and HELPERS_NAME in frame.f_builtins
-        else None
-    )
+    return frame if frame and "xrange" in frame.f_builtins and HELPERS_NAME in frame.f_builtins else None

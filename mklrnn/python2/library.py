@@ -17,6 +17,7 @@ from .syntax import RENAMED_MODULES, SPLIT_MODULES
 from .wrappers import ARRAYS, HEAPS, WRAPPED, each, on_bytes
 
 _CLASSES = f"{__package__}.classes:"
+_OF_HEAPQ = "heapify heappop heappush heappushpop heapreplace nlargest nsmallest".split()
 _OF_STR = (
     "count find index ljust lower lstrip replace rfind rjust rsplit rstrip split strip upper zfill".split()
 )
@@ -45,16 +46,13 @@ _REPLACED: dict[tuple[str, str], Any] = {
     ("string", "join"): lambda words, sep=" ": sep.join(words),
     ("string", "maketrans"): partial(on_bytes, bytes.maketrans),
     **{
-        ("configparser", f"{kind}ConfigParser"): f"{_CLASSES}{kind}ConfigParser"
-        for kind in ("", "Raw", "Safe")
+        ("configparser", name): _CLASSES + name
+        for name in ("ConfigParser", "RawConfigParser", "SafeConfigParser")
     },
     ("subprocess", "Popen"): _CLASSES + "Popen",
     ("collections", "Counter"): Counter,
     ("collections", "defaultdict"): defaultdict,
-    **{
-        ("heapq", name): HEAPS + name
-        for name in "heapify heappop heappush heappushpop heapreplace nlargest nsmallest".split()
-    },
+    **{("heapq", name): HEAPS + name for name in _OF_HEAPQ},
     ("queue", "PriorityQueue"): HEAPS + "PriorityQueue",
     **{("types", f"{kind.__name__.title()}Type"): kind for kind in (float, int, list, slice, tuple, type)},
     **each("types", "DictType DictionaryType", Dict),

@@ -10,7 +10,7 @@ import sys
 import sysconfig
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
-from types import CodeType, ModuleType, TracebackType
+from types import CodeType, ModuleType, SimpleNamespace, TracebackType
 from typing import Any
 
 from ..compat import install as install_repairs
@@ -159,19 +159,13 @@ class _ModuleFinder:
         folder = os.path.normpath(os.path.join(spec.origin or "", *[os.pardir] * depth))
         return spec.name not in _LIBRARIES and self._is_own(folder)
 
-    def for_script(self, path: str) -> "_ScriptFinder":
+    def for_script(self, path: str) -> SimpleNamespace:
         """Python offers its script to each path hook, and runs the `__main__` of the one that accepts it."""
         if os.path.isfile(path) and not path.endswith(".pyc") and self._is_own(os.path.dirname(path)):
-            return _ScriptFinder(path)
+            return SimpleNamespace(
+                find_spec=lambda name, *_: _spec(name, path) if name == "__main__" else None
+            )
         raise ImportError
-
-
-class _ScriptFinder:
-    def __init__(self, path: str) -> None:
-        self._path = path
-
-    def find_spec(self, name: str, target: object = None) -> ModuleSpec | None:
-        return _spec(name, self._path) if name == "__main__" else None
 
 
 def _show_own_frames(show: Any, kind: type, error: BaseException, trace: TracebackType | None) -> None:

@@ -107,9 +107,8 @@ def _equality(compare: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     def compare_any(left: Any, right: Any) -> Any:
         if type(left) in _SIMPLE and type(right) in _SIMPLE:
             return compare(left, right)
-        if (np := sys.modules.get("numpy")) and (
-            isinstance(left, np.ndarray) or isinstance(right, np.ndarray)
-        ):
+        np = sys.modules.get("numpy")
+        if np and (isinstance(left, np.ndarray) or isinstance(right, np.ndarray)):
             return _compare_arrays()(compare, left, right)
         return compare(from_bytes(left), from_bytes(right))
 

@@ -309,16 +309,16 @@ class _Expressions(ast.NodeTransformer):
             root = root.value
         may_be_module = bool(self.imported & {"*", getattr(root, "id", "")})
         if (
-            node.attr in NAMES
-            and isinstance(node.ctx, ast.Load)
-            and (may_be_module or node.attr not in _COMMON)
+            node.attr not in NAMES
+            or isinstance(node.ctx, ast.Del)
+            or (node.attr in _COMMON and not may_be_module)
         ):
-            found = _call(_helper("attribute"), node.value, ast.Constant(node.attr))
-            if node.attr in ("lower", "split", "upper") and isinstance(node.value, ast.Name):
-                is_ascii = _call(ast.Attribute(node.value, "isascii", ast.Load()))
-                return ast.IfExp(ast.BoolOp(ast.And(), [_is_of(node.value, "TEXT"), is_ascii]), node, found)
-            return found
-        return None
+            return None
+        found = _call(_helper("attribute"), node.value, ast.Constant(node.attr))
+        if node.attr in ("lower", "split", "upper") and isinstance(node.value, ast.Name):
+            is_ascii = _call(ast.Attribute(node.value, "isascii", ast.Load()))
+            return ast.IfExp(ast.BoolOp(ast.And(), [_is_of(node.value, "TEXT"), is_ascii]), node, found)
+        return found
 
     def _subscript(self, node: ast.Subscript) -> None:
         """The helper is only called if a look at the types of the names does not rule its need out."""

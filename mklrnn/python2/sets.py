@@ -134,9 +134,8 @@ class Set(_Ordering, set[Any]):  # type: ignore[misc]
     def update(self, *others: Any) -> None:
         for other in others:
             if type(other) is list or (keys := _keys_of(other)) is None:
-                new_keys = (
-                    filterfalse(set.__contains__.__get__(self), ordered(other)) if self else ordered(other)
-                )
+                is_held = set.__contains__.__get__(self)
+                new_keys = filterfalse(is_held, ordered(other)) if self else ordered(other)
                 if keys := dict.fromkeys(iter(new_keys)):
                     (Set._writable(self) if self._history.shared else self._history).extend(keys)
             elif other is not self:

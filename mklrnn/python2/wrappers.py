@@ -71,12 +71,9 @@ def _open_encoded(
     return function(filename, mode, *rest, **options)
 
 
-def _wrap_stream(codec: Callable[..., Any], stream: Any, errors: str = "surrogateescape") -> Any:
-    return codec(binary(stream), errors)
-
-
 def _stream_codec(function: Callable[..., Any], encoding: str) -> Callable[..., Any]:
-    return partial(_wrap_stream, function(encoding))
+    codec = function(encoding)
+    return lambda stream, errors="surrogateescape": codec(binary(stream), errors)
 
 
 def _decoded(value: Any, encoding: str) -> Any:

@@ -18,9 +18,8 @@ def dnn_pool(img: Any, ws: Any, stride: Any = None, mode: str = "max", pad: Any 
         return dnn_pool(img, ws, stride, "sum", pad) / dnn_pool(ones, ws, stride, "sum", pad)
     op = Pool(ignore_border=True, mode="average_inc_pad" if mode == "average" else mode, ndim=img.ndim - 2)
     pooled = op(img, T.as_tensor_variable(ws), (1,) * op.ndim if stride is None else stride, pad)
-    pooled.tag.breaks_ties = (
-        op.mode == "max"
-    )  # The Op stays a `Pool`, which the rewrites and the export know.
+    # The Op stays a `Pool`, which the rewrites and the export know.
+    pooled.tag.breaks_ties = op.mode == "max"
     return pooled
 
 

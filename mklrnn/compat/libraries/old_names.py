@@ -24,14 +24,9 @@ from .removed import getargspec
 
 
 def _restore_in_numpy(np: ModuleType) -> None:
-    def alen(array: Any) -> int:
-        return len(np.atleast_1d(array))
-
-    def asscalar(array: Any) -> Any:
-        return array.item()
-
     names = {name: getattr(builtins, name) for name in ("bool", "complex", "float", "int", "object", "str")}
-    names.update(long=int, unicode=str, typeDict=np.sctypeDict, rank=np.ndim, alen=alen, asscalar=asscalar)
+    names.update(long=int, unicode=str, typeDict=np.sctypeDict, rank=np.ndim)
+    names.update(alen=lambda array: len(np.atleast_1d(array)), asscalar=lambda array: array.item())
     for name, value in names.items():
         vars(np).setdefault(name, value)
     for name in ["Bool", *(f"{kind}{bits}" for kind in ("Float", "Int", "UInt") for bits in (8, 16, 32, 64))]:

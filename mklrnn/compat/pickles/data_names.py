@@ -24,7 +24,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from .old_pickles import GPU_ARRAYS
+from .old_pickles import GPU_ARRAYS, keep_on_host
 from .sparse import is_sparse
 
 
@@ -46,10 +46,6 @@ def _empty_masked_array(kind: type, base: type, shape: object, dtype: object) ->
 
 def _from_buffer(data: bytes, dtype: np.dtype[Any], shape: tuple[int, ...], order: str) -> np.ndarray:
     return np.frombuffer(data, dtype).reshape(shape, order=order)  # type: ignore[call-overload]
-
-
-def _on_host(values: np.ndarray, context: object = None) -> np.ndarray:
-    return values
 
 
 def _latin1(text: str, encoding: str) -> bytes:
@@ -125,55 +121,41 @@ _PATHS = {
     "WindowsPath": pathlib.PureWindowsPath,  # The other cannot be made here.
     "PureWindowsPath": pathlib.PureWindowsPath,
 }
+
+
+def _each(value: Callable[..., Any], *names: str) -> dict[str, Callable[..., Any]]:
+    return dict.fromkeys(names, value)
+
+
 _GPU_MODULES = ("theano.sandbox.gpuarray.type", "theano.gpuarray.type")
-STAND_INS: dict[tuple[str, str], Callable[..., Any]] = {
-    ("_codecs", "encode"): _latin1,
-    **{
-        (module, name): _PATHS[name]
-        for module in ("pathlib", "pathlib._local", "pathlib2")
-        for name in _PATHS
-    },
-    ("numpy.matrixlib.defmatrix", "matrix"): np.matrix,
-    ("numpy.core.memmap", "memmap"): np.memmap,
-    ("numpy.core.records", "record"): np.record,
-    **{(module, "recarray"): np.recarray for module in ("numpy.core.records", "numpy.rec")},
-    **{(module, "chararray"): np.char.chararray for module in ("numpy.core.defchararray", "numpy.char")},
-    ("numpy.ma", "MaskedArray"): np.ma.MaskedArray,
-    ("numpy.core.multiarray", "_reconstruct"): _empty_array,
-    ("numpy.core.numeric", "_frombuffer"): _from_buffer,
-    ("numpy.ma.core", "_mareconstruct"): _empty_masked_array,
-    ("numpy.random", "__RandomState_ctor"): _random_state,
-    ("numpy.random._pickle", "__bit_generator_ctor"): _bit_generator,
-    ("numpy.random._pickle", "__randomstate_ctor"): _random_state,
-    ("numpy.random._pickle", "__generator_ctor"): _generator,
-    **dict.fromkeys(GPU_ARRAYS, _on_host),
-    **dict.fromkeys(
-        [
-            ("theano.compile.sharedvalue", "SharedVariable"),
-            ("theano.tensor.sharedvar", "TensorSharedVariable"),
-            ("theano.tensor.sharedvar", "ScalarSharedVariable"),
-            ("theano.tensor.shared_randomstreams", "RandomStateSharedVariable"),
-            ("theano.sparse.sharedvar", "SparseTensorSharedVariable"),
-            ("theano.sandbox.cuda.var", "CudaNdarraySharedVariable"),
-            *((module, "GpuArraySharedVariable") for module in _GPU_MODULES),
-        ],
-        Shared,
-    ),
-    **dict.fromkeys(
-        [
-            ("theano.gof.link", "Container"),
-            ("theano.gof.type", "Generic"),
-            ("theano.gof.utils", "scratchpad"),
-            ("theano.gof.utils", "ValidatingScratchpad"),
-            ("theano.sparse.type", "SparseType"),
-            ("theano.tensor.basic", "TensorType"),
-            ("theano.tensor.type", "TensorType"),
-            ("theano.tensor.raw_random", "RandomStateType"),
-            ("theano.sandbox.cuda.type", "CudaNdarrayType"),
-            *((module, "GpuArrayType") for module in _GPU_MODULES),
-        ],
-        Fields,
-    ),
+STAND_INS: dict[str, Callable[..., Any]] = {
+    "_codecs.encode": _latin1,
+    **{f"{module}.{x}": _PATHS[x] for module in ("pathlib", "pathlib._local", "pathlib2") for x in _PATHS},
+    "numpy.matrixlib.defmatrix.matrix": np.matrix,
+    "numpy.core.memmap.memmap": np.memmap,
+    "numpy.core.records.record": np.record,
+    **_each(np.recarray, "numpy.core.records.recarray", "numpy.rec.recarray"),
+    **_each(np.char.chararray, "numpy.core.defchararray.chararray", "numpy.char.chararray"),
+    "numpy.ma.MaskedArray": np.ma.MaskedArray,
+    "numpy.core.multiarray._reconstruct": _empty_array,
+    "numpy.core.numeric._frombuffer": _from_buffer,
+    "numpy.ma.core._mareconstruct": _empty_masked_array,
+    **_each(_random_state, "numpy.random.__RandomState_ctor", "numpy.random._pickle.__randomstate_ctor"),
+    "numpy.random._pickle.__bit_generator_ctor": _bit_generator,
+    "numpy.random._pickle.__generator_ctor": _generator,
+    **_each(keep_on_host, *map(".".join, GPU_ARRAYS)),
+    **_each(Shared, "theano.compile.sharedvalue.SharedVariable"),
+    **_each(Shared, *(f"theano.tensor.sharedvar.{kind}SharedVariable" for kind in ("Tensor", "Scalar"))),
+    **_each(Shared, "theano.tensor.shared_randomstreams.RandomStateSharedVariable"),
+    **_each(Shared, "theano.sparse.sharedvar.SparseTensorSharedVariable"),
+    **_each(Shared, "theano.sandbox.cuda.var.CudaNdarraySharedVariable"),
+    **_each(Shared, *(f"{module}.GpuArraySharedVariable" for module in _GPU_MODULES)),
+    **_each(Fields, "theano.gof.link.Container", "theano.gof.type.Generic"),
+    **_each(Fields, "theano.gof.utils.scratchpad", "theano.gof.utils.ValidatingScratchpad"),
+    **_each(Fields, "theano.tensor.basic.TensorType", "theano.tensor.type.TensorType"),
+    **_each(Fields, "theano.sparse.type.SparseType", "theano.tensor.raw_random.RandomStateType"),
+    **_each(Fields, "theano.sandbox.cuda.type.CudaNdarrayType"),
+    **_each(Fields, *(f"{module}.GpuArrayType" for module in _GPU_MODULES)),
 }
 WITH_FIELDS = (Fields, argparse.Namespace, optparse.Values, types.SimpleNamespace, collections.OrderedDict)
 _BLANK = (object, Shared, Fields, argparse.Namespace, optparse.Values, types.SimpleNamespace)
@@ -220,7 +202,7 @@ _SIGNATURES: dict[Any, tuple[Any, ...]] = {
     _empty_array: (type, object, object),
     _empty_masked_array: (type, type, object, object),
     _from_buffer: ((bytes, bytearray), np.dtype, tuple, str),
-    _on_host: (np.ndarray, object),
+    keep_on_host: (np.ndarray, object),
 }
 
 

@@ -14,20 +14,11 @@ from typing import Any
 
 import numpy as np
 
-from .data_names import (
-    AS_THEY_ARE,
-    STAND_INS,
-    WITH_FIELDS,
-    Shared,
-    built_shared,
-    check_call,
-    refuse,
-)
-from .dtypes import built_dtype
+from .arrays import built_dtype
+from .data_names import AS_THEY_ARE, STAND_INS, WITH_FIELDS, Shared, built_shared, check_call, refuse
 from .limits import MAX_DEPTH, Handler, LimitedUnpickler, Nest
 from .old_pickles import Unpickler
 from .sparse import entries_of, is_sparse, sparse_class
-from .streams import Stream
 
 # Calls and states copy their arguments, and a file can refer to one argument many times.
 MAX_GROWTH, FREE_BYTES = 64, 1 << 24
@@ -39,6 +30,7 @@ _SIZED = (bytes, str, np.ndarray)
 _REBUILT = (np.dtype, Shared)
 _RANDOM = (np.random.RandomState, np.random.Generator, np.random.BitGenerator)
 _FREED_BY_RECURSION = (np.ndarray, collections.deque, collections.defaultdict)
+_REFUSED = pickle.NEWOBJ_EX + pickle.EXT1 + pickle.EXT2 + pickle.EXT4 + pickle.READONLY_BUFFER
 
 
 def _check_position(state: Any) -> None:
@@ -92,16 +84,13 @@ def _calling(opcode: bytes) -> Handler:
 class DataUnpickler(LimitedUnpickler):
     dispatch = dict(LimitedUnpickler.dispatch)
     max_open = MAX_DEPTH
-
-    def __init__(self, stream: Stream, encoding: str) -> None:
-        super().__init__(stream, encoding)
-        self._copied_bytes = 0
-        self._late_depth = 0  # What was added to objects after they were placed in others.
+    _copied_bytes = 0
+    _late_depth = 0  # What was added to objects after they were placed in others.
 
     def find_class(self, module: str, name: str) -> Any:
         module, name = _compat_pickle.NAME_MAPPING.get((module, name), (module, name))
         module = _compat_pickle.IMPORT_MAPPING.get(module, module).replace("numpy._core.", "numpy.core.")
-        if found := STAND_INS.get((module, name)) or sparse_class(module, name):
+        if found := STAND_INS.get(f"{module}.{name}") or sparse_class(module, name):
             return found
         if name not in AS_THEY_ARE.get(module, "").split():
             self._check_format(module)
@@ -199,9 +188,4 @@ class DataUnpickler(LimitedUnpickler):
     dispatch[pickle.ADDITEMS[0]] = _filling(pickle.ADDITEMS, (set,))
     dispatch.update({opcode[0]: _collecting(opcode) for opcode in (pickle.LIST, pickle.DICT)})
     dispatch.update({opcode[0]: _calling(opcode) for opcode in (pickle.REDUCE, pickle.NEWOBJ)})
-    dispatch.update(
-        dict.fromkeys(
-            pickle.NEWOBJ_EX + pickle.EXT1 + pickle.EXT2 + pickle.EXT4 + pickle.READONLY_BUFFER,
-            _refuse_opcode,
-        )
-    )
+    dispatch.update(dict.fromkeys(_REFUSED, _refuse_opcode))

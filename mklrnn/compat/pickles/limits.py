@@ -65,7 +65,13 @@ class LimitedUnpickler(Unpickler):
         self._opcode = b""
 
     def find_class(self, module: str, name: str) -> Any:
-        return sparse_class(module, name) or super().find_class(module, name)
+        try:
+            return sparse_class(module, name) or super().find_class(module, name)
+        except (ImportError, AttributeError) as error:
+            remedy = (
+                "define it in your script" if module == "__main__" else "install it, or add it to sys.path"
+            )
+            raise UnpicklingError(f"it needs {module}.{name} ({error}); {remedy}") from error
 
     def _load_plain_data(self) -> Any:
         return load_plain(self._stream, self.encoding, MAX_DEPTH)
@@ -125,8 +131,7 @@ class LimitedUnpickler(Unpickler):
     def _load_build(self) -> None:
         instance = self.stack[-2]
         if not is_sparse(type(instance)):
-            super()._load_build()
-            return
+            return super()._load_build()
         state = self.stack.pop()
         restore_sparse(instance, state)
         self._keep_own_attributes(instance, state)

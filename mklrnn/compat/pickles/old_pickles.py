@@ -3,6 +3,7 @@
 Theano is imported only when a file names one of its classes.
 """
 
+import contextlib
 import io
 import pickle
 from functools import cached_property
@@ -27,7 +28,7 @@ _TAKE_RAW_BYTES = {
 }
 
 
-def _keep_on_host(array: np.ndarray, context: object = None) -> np.ndarray:
+def keep_on_host(array: np.ndarray, context: object = None) -> np.ndarray:
     return array
 
 
@@ -74,10 +75,8 @@ class Unpickler(pickle._Unpickler):
 
     def load(self) -> Any:
         self._start = True
-        try:
+        with contextlib.suppress(NotPlain):
             return self._load_plain_data()
-        except NotPlain:
-            pass
         try:
             result = self._interpret()
             for text in self._undecoded.values():
@@ -93,11 +92,8 @@ class Unpickler(pickle._Unpickler):
 
     def _load_plain_data(self) -> Any:
         """A corpus of millions of numbers needs none of the repairs, and is read ten times as fast in C."""
-        if (
-            self.memo
-            or not isinstance(self._file, io.BufferedReader | io.BytesIO)
-            or not self._file.seekable()
-        ):
+        is_buffered = isinstance(self._file, io.BufferedReader | io.BytesIO)
+        if self.memo or not is_buffered or not self._file.seekable():
             raise NotPlain
         start = self._file.tell()
         try:
@@ -142,7 +138,7 @@ class Unpickler(pickle._Unpickler):
 
     def find_class(self, module: str, name: str) -> Any:
         if (module, name) in GPU_ARRAYS:
-            return _keep_on_host
+            return keep_on_host
         self._check_format(module)
         if module.partition(".")[0] in ("theano", "pygpu", "cuda_ndarray") or ".cuda_convnet." in module:
             return self._theano.find(module, name, super().find_class)
@@ -187,12 +183,8 @@ class Unpickler(pickle._Unpickler):
 
     def _load_build(self) -> None:
         instance, state = self.stack[-2:]
-        is_old = (
-            isinstance(instance, np.ndarray)
-            and isinstance(state, tuple)
-            and not _STRINGS.isdisjoint(map(type, state[:5]))
-        )
-        if is_old:
+        is_array = isinstance(instance, np.ndarray) and isinstance(state, tuple)
+        if is_old := is_array and not _STRINGS.isdisjoint(map(type, state[:5])):
             self.stack[-1] = tuple(map(self._raw, state))
         if type(instance).__module__.startswith("theano.") and self._theano.restore(instance, state):
             self.stack.pop()

@@ -190,10 +190,7 @@ def _ops_in_graph(variables: list[gof.Variable]) -> Iterator[Any]:
 
 def _variables_of(outputs: Any) -> list[gof.Variable]:
     """`outputs` is what `theano.function` takes: None, one variable or `Out`, or several."""
-    if outputs is None:
-        return []
-    listed = outputs if isinstance(outputs, list | tuple) else [outputs]
-    return [getattr(output, "variable", output) for output in listed]
+    return [getattr(x, "variable", x) for x in gof.utils.flatten(outputs) if x is not None]
 
 
 def _rebuild_maker(stored: Any) -> function_module.FunctionMaker:

@@ -77,16 +77,13 @@ class _Evaluation:
                 values[output] = self._apply(node, output, [values[x] for x in node.inputs]) % _PRIME
         return [values[x].tolist() for x in scan.outputs]
 
-    def _number(self, thing: object) -> int:
-        return find_or_append(self._ops, thing)
-
     def _constant(self, x: gof.Constant) -> np.ndarray:
         if getattr(x.type, "dtype", "") in T.float_dtypes + T.integer_dtypes and np.size(x.data) == 1:
             if np.isfinite(x.data).all():
                 exact = Fraction(np.asarray(x.data).item())
                 residue = exact.numerator * pow(exact.denominator, -1, _PRIME) % _PRIME
                 return np.full(_SIZE, residue, object)
-        return _draw(("constant", self._number(x.signature())), _SIZE)
+        return _draw(("constant", find_or_append(self._ops, x.signature())), _SIZE)
 
     def _apply(self, node: gof.Apply, output: gof.Variable, values: list[np.ndarray]) -> np.ndarray:
         op = node.op
@@ -101,7 +98,8 @@ class _Evaluation:
             if issubclass(kind, scalar.LogicalComparison | scalar.AND | scalar.OR):
                 return _unknown(kind.__name__, *values)
         # An Op is linear only among arguments that broadcast alike.
-        key = self._number(op), output.index, [getattr(x.type, "broadcastable", ()) for x in node.inputs]
+        patterns = [getattr(x.type, "broadcastable", ()) for x in node.inputs]
+        key = find_or_append(self._ops, op), output.index, patterns
 
         def mapped(position: int, indices: list[np.ndarray]) -> np.ndarray:
             matrix = _draw((key, position, [x.tolist() for x in indices]), _SIZE, _SIZE)
@@ -132,11 +130,8 @@ def find_or_append(known: list[Any], op: Any) -> int:
     """The index of `op`, which is appended if it is new. A gradient scan that an old Theano stored counts as
     any other with the same step."""
     for index, other in enumerate(known):
-        if type(op) is type(other) and (op == other or _same_old_gradient(op, other)):
+        is_old = any(getattr(each, "old_gradient", False) for each in (op, other))
+        if type(op) is type(other) and (op == other or (is_old and same_step(op, other))):
             return index
     known.append(op)
     return len(known) - 1
-
-
-def _same_old_gradient(first: Any, second: Any) -> bool:
-    return any(getattr(op, "old_gradient", False) for op in (first, second)) and same_step(first, second)

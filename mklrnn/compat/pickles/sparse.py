@@ -57,10 +57,8 @@ def _check_numbers(values: Any) -> None:
 
 
 def _compressed(kind: Any, shape: tuple[int, ...], state: dict[str, Any]) -> Any:
-    data, indices, starts = (
-        _array(state["data"], "biufc"),
-        *(_array(state[x], "iu") for x in ("indices", "indptr")),
-    )
+    data = _array(state["data"], "biufc")
+    indices, starts = _array(state["indices"], "iu"), _array(state["indptr"], "iu")
     width = shape[0] if kind.__name__.startswith("csc") else shape[-1]
     if kind.__name__.startswith("bsr"):
         _require(data.ndim == 3 and not (shape[0] % data.shape[1] or width % data.shape[2]), "wrong blocks")

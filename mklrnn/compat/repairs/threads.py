@@ -5,6 +5,7 @@ its own. Only the calls of a frozen function that updates nothing overlap in tha
 turns, so that it needs a replica only when it is called from within its own call, as by a signal handler.
 """
 
+import contextlib
 import copy
 import os
 import threading
@@ -123,19 +124,14 @@ def _give_up_borrowed_outputs(function: Any) -> None:
 
 def _idle_replica(function: Any) -> Any:
     replicas = function._calls.replicas
-    try:
+    with contextlib.suppress(IndexError):
         return replicas.pop()
-    except IndexError:
-        pass
     with _linking:
-        try:
+        with contextlib.suppress(IndexError):
             return replicas.pop()  # one may have come back meanwhile
-        except IndexError:
-            pass
         inputs = zip(function.input_storage, function.defaults, strict=True)
-        return _replica(
-            function, [[None] if required or refeed else x.storage for x, (required, refeed, _) in inputs]
-        )
+        storage = [[None] if required or refeed else x.storage for x, (required, refeed, _) in inputs]
+        return _replica(function, storage)
 
 
 def _replica(function: Any, input_storage: list[list[Any]]) -> Any:

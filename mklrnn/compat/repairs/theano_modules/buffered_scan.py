@@ -34,9 +34,7 @@ def scan(
 
 
 def _as_list(values: Any) -> list[Any]:
-    if values is None:
-        return []
-    return list(values) if isinstance(values, list | tuple) else [values]
+    return [] if values is None else theano.gof.utils.flatten(values)
 
 
 def _depth(state: dict[str, Any]) -> int:
