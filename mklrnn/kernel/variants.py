@@ -117,7 +117,9 @@ class Variants:
         for strategy, limits in runs.LIMITS.items():
             if runs.may_take_runs(self._layout, self._dtype, sizes, limits):
                 literals = runs.literal_sizes(self._program(strategy), sizes)
-                if literals is None or not self._may_compile_for([size for size, _ in literals], sizes):
+                if literals is not None and not self._may_compile_for([size for size, _ in literals], sizes):
+                    literals = () if strategy == runs.OF_ANY_SIZE and self._promises == Promises() else None
+                if literals is None:
                     continue
                 if not strategy.across_tokens or any(self._across_tokens(sizes, strategy)):
                     return strategy._replace(literal_sizes=literals)

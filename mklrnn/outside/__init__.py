@@ -24,6 +24,7 @@ from . import (
     products,
     rounding,
     rows,
+    shifts,
     softmax,
     steps,
 )
@@ -36,6 +37,7 @@ def register() -> None:
 
     # Theano fuses elementwise Ops at 49, and makes its own work in place from 49.5 to 75.
     add(layouts.note_plain_results, 0.005)  # before the scans are fused
+    add(shifts.shift_once, 1.61)  # after Theano's `local_log_sum_exp`
     add(normalisation.spell_out_normalisation, 1.65)  # between Theano's `stabilize` and `specialize`
     add(joined.keep_blocks_apart, 11)  # once ops/fusion.py has settled the cells
     add(products.share_products, 47)

@@ -133,7 +133,7 @@ def test_every_function_matches_numpy_also_at_limits_and_nan(engine, dtype):
     arities = {name: entry.slopes.__code__.co_argcount - 1 for name, entry in POINTWISE.items()}
     arities |= dict.fromkeys("lt le eq ne".split(), 2)
     inputs = [nodes.read(operand) for operand in (X, Y, Z)]
-    names = [name for name in POINTWISE if name not in ("cast", "from_bfloat16", "and", "or", "xor")]
+    names = [name for name in POINTWISE if name not in ("cast", "from_bfloat16", "place", "and", "or", "xor")]
     layout = pointwise([nodes.apply(name, *inputs[: arities[name] or 1]) for name in names], (X, Y, Z))
     results, expected = (
         NativeCall(layout, dtype, toolchain())(*arguments),

@@ -17,7 +17,7 @@ from ..passes.in_place import scatter_sums, terms_of, writes_of
 from ..primitives import is_pointwise, primitive
 from ..primitives.pointwise import POINTWISE
 from ..primitives.routines import Put
-from .chain import Chain, Contribution, total
+from .chain import Chain, Contribution, total, without_opposites
 from .saving import choose_saved, undone_states
 
 
@@ -58,7 +58,7 @@ class _Sweep:
     def run(self, order: list[Node]) -> None:
         runs = loops.siblings(order)
         for node in reversed(order):
-            terms = self._terms[node]
+            terms = without_opposites(self._terms[node])
             if pieces := self._pieces[node][::-1]:
                 joined = nodes.join(node.shape, ((window, piece.node) for window, piece in pieces))
                 terms.append(Contribution(joined, all(piece.switched for _, piece in pieces)))

@@ -34,6 +34,16 @@ def total(terms: Sequence[Contribution]) -> Contribution:
     )
 
 
+def without_opposites(terms: Sequence[Contribution]) -> list[Contribution]:
+    kept = list(terms)
+    for term in terms:
+        opposite = term._replace(node=-term.node)
+        if term in kept and opposite in kept:
+            kept.remove(term)
+            kept.remove(opposite)
+    return kept
+
+
 class Chain:
     def __init__(self) -> None:
         self._factors: dict[Node, Factors] = {}

@@ -125,6 +125,10 @@ class Primitive:
         """For an alias: its offset in its argument, and its strides, given those of the argument."""
         raise NotImplementedError
 
+    def box(self, node: Node) -> list[tuple[Size, Size]]:
+        """For an alias that is 0 elsewhere: the start and the length of its argument along each axis."""
+        return []
+
     def terms(self, node: Node) -> list[Term]:
         """What the result is made of, if it is gathered piece by piece."""
         return []

@@ -4,6 +4,7 @@ op       args    detail
 reshape  x       None
 view     x       the `Window` of the result in x
 join     pieces  the `Window` of each in the result, which is the sum of the pieces, each padded with zeros
+pad      x       the `Window` and the shape of a box that x fills, among zeros. Only the lowering makes it
 """
 
 from __future__ import annotations
@@ -136,4 +137,25 @@ class Join(Primitive):
         return nodes.join(shape, zip(places, args, strict=True)) if shape else sum(args[1:], args[0])
 
 
-MOVEMENT: dict[str, Primitive] = {"reshape": Reshape(), "view": View(), "join": Join()}
+class Pad(Primitive):
+    """Only a pointwise op reads it, since its place goes beyond the memory of its argument."""
+
+    is_alias = True
+
+    def place(self, node: Node, strides: Shape) -> tuple[Size, Shape]:
+        window, _ = node.detail
+        own = tuple(strides[pick.steps[0][0]] if pick.steps and strides else 0 for pick in window)
+        return -sum(pick.start * stride for pick, stride in zip(window, own, strict=True)), own
+
+    def compute(self, reference: Reference, node: Node, *args: Array) -> Any:
+        (x,), (window, shape) = args, node.detail
+        whole = np.zeros((len(x), *reference.shape(node.shape)), x.dtype)
+        whole[_index(reference, shape, window)] = x.reshape(x.shape + (1,) * (1 + len(shape) - x.ndim))
+        return whole
+
+    def box(self, node: Node) -> list[tuple[Size, Size]]:
+        window, shape = node.detail
+        return [(pick.start, shape[pick.steps[0][0]] if pick.steps else 1) for pick in window]
+
+
+MOVEMENT: dict[str, Primitive] = {"reshape": Reshape(), "view": View(), "join": Join(), "pad": Pad()}

@@ -50,6 +50,8 @@ class Pointwise(Primitive):
     # The power of each argument, if the result is their product, or with `negates` minus that.
     powers: tuple[int, ...] = ()
     negates: bool = False
+    # It is 0 where all its arguments are.
+    keeps_zeros: bool = False
     # Of integers, a second argument of 0 is an error.
     divides: bool = False
     # The result is the second argument where the first is not 0, and elsewhere the third.
@@ -157,6 +159,12 @@ def _remainder(a: Array, b: Array) -> Array:
     return np.fmod(a, b)
 
 
+def place(index: Array, length: Array | int) -> Array:
+    for bad in index[(index < -length) | (index >= length)][:1]:
+        raise IndexError(f"index {bad} is out of bounds for an axis of size {np.max(length)} in the scan")
+    return np.where(index < 0, index + length, index)
+
+
 def _quotient(a: Array, b: Array) -> Array:
     return a / b if a.dtype.kind == "f" else (a - _remainder(a, b)) // b
 
@@ -220,10 +228,12 @@ def _from_libm(
 
 
 POINTWISE: dict[str, Pointwise] = {
-    "copy": Copy(lambda x: x, "{0}", lambda y, x: (1,), onnx=lambda x: x),
+    "copy": Copy(lambda x: x, "{0}", lambda y, x: (1,), onnx=lambda x: x, keeps_zeros=True),
     "cast": Cast(lambda x: x, "convert<{type}>({0})", lambda y, x: (lambda g: cast(g, x.dtype),)),
     # From the bits in a uint16. Only a frozen table has it, once it is past gradients and the exporter.
     "from_bfloat16": FromBits(from_bfloat16, "from_bfloat16({0})"),
+    # An index, counted from the start of an axis of the given length. Only the lowering makes it.
+    "place": Pointwise(place, "checked_place({0}, {1}, lanes, tools)"),
     "stop_grad": Pointwise(lambda x: x, "{0}", onnx=lambda x: x, steers_gradient=True),
     "clip_grad": Pointwise(
         lambda x, low, high: x,
@@ -246,12 +256,25 @@ POINTWISE: dict[str, Pointwise] = {
         powers=(0, 1),
     ),
     "add": Pointwise(
-        np.add, "{0} + {1}", lambda y, a, b: (1, 1), onnx="Add", sums_rows=True, absorbs=_beside_a_constant
+        np.add,
+        "{0} + {1}",
+        lambda y, a, b: (1, 1),
+        onnx="Add",
+        sums_rows=True,
+        keeps_zeros=True,
+        absorbs=_beside_a_constant,
     ),
     "sub": Pointwise(
-        np.subtract, "{0} - {1}", lambda y, a, b: (1, -1), onnx="Sub", absorbs=_beside_a_constant
+        np.subtract,
+        "{0} - {1}",
+        lambda y, a, b: (1, -1),
+        onnx="Sub",
+        keeps_zeros=True,
+        absorbs=_beside_a_constant,
     ),
-    "mul": Pointwise(np.multiply, "{0} * {1}", lambda y, a, b: (b, a), onnx="Mul", powers=(1, 1)),
+    "mul": Pointwise(
+        np.multiply, "{0} * {1}", lambda y, a, b: (b, a), onnx="Mul", keeps_zeros=True, powers=(1, 1)
+    ),
     # These two are C's: a quotient of integers is truncated, and a remainder has the sign of the dividend.
     "div": Pointwise(
         _quotient,

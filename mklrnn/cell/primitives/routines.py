@@ -25,6 +25,7 @@ from ..ir.nodes import Node, apply
 from ..ir.sizes import Shape, Size, volume
 from ..ir.windows import along
 from .base import Array, Fit, Primitive, Reference, Same, dropped, in_place
+from .pointwise import place
 
 
 class Routine(Primitive):
@@ -79,8 +80,7 @@ class Indexing(Routine):
     def _places(self, reference: Reference, node: Node, index: Array) -> tuple[tuple[int, int, int], Any]:
         """The shape of the table with three axes, and NumPy's index into that."""
         outer, length, count, inner = reference.shape(self.sizes(node))
-        for bad in index[~((index >= -length) & (index < length))][:1]:
-            raise IndexError(f"index {bad} is out of bounds for an axis of size {length} in the scan")
+        index = place(index, length)
         outer *= len(index)
         return (outer, length, inner), (np.arange(outer)[:, None], index.reshape(outer, count))
 

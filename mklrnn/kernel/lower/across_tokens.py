@@ -10,6 +10,7 @@ In runs, a group goes through many steps before the next group does, and its sta
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 
 from ...cell.ir.dtypes import item_size
@@ -59,7 +60,8 @@ def ordered(nest: Nest) -> Nest:
 
 def depth_of(place: Place) -> int:
     """Within how many loops it is settled."""
-    return max((loop + 1 for loop, stride in enumerate(place.strides) if stride != 0), default=0)
+    moves = (stride != 0 or part for stride, part in itertools.zip_longest(place.strides, place.box))
+    return max((loop + 1 for loop, has_moved in enumerate(moves) if has_moved), default=0)
 
 
 def write(symbols: Symbols, statements: Sequence[Statement]) -> Frame:
@@ -107,7 +109,7 @@ class _Group:
         for place in nest.loads.values():
             if not is_shared(self._program, place.target):
                 self._to_lanes(place.target)
-        for _, (target, _, _), reducer in nest.stores:
+        for _, (target, *_), reducer in nest.stores:
             if reducer and isinstance(target, Node):
                 self._to_lanes(target)
             self._written(target)
@@ -332,6 +334,9 @@ class _Writer:
         return f"{self._symbols.pointer(place.target)} + ({self._offset(place)}) * kGroup + j"
 
     def _load(self, node: Node, place: Place) -> str:
+        if any(place.box):
+            within, zeros = self._load(node, place._replace(box=())), f"Vector<{c_type(node.dtype)}, N>{{}}"
+            return f"{self._symbols.is_inside(place.box)} ? {within} : {zeros}"
         if not is_shared(self._symbols.program, place.target):
             return f"load({self._at(place)}, lanes)"
         offset = self._offset(place)

@@ -19,6 +19,7 @@ from ...cell.primitives.base import SUM
 from ...cell.primitives.pointwise import POINTWISE
 from .expressions import block, c_type, combined, expression, identity
 from .nests import Nest, Place, Store
+from .stages import Program
 from .symbols import IsTiled, Symbols, may_be_tiled
 
 
@@ -47,21 +48,26 @@ def nest_code(nest: Nest, symbols: Symbols) -> list[str]:
     return _Writer(ordered(nest), symbols).lines()
 
 
-def _lanes(nest: Nest, is_unrolled: bool) -> str:
+def _lanes(nest: Nest, program: Program) -> str:
     """In unrolled code, a few numbers have a register each, unless a function repays a vector of them."""
     if not nest.lengths:
         return "1"
     whole, width = f"kVectorBytes / {nest.item_size}", nest.lengths[-1]
-    if not is_unrolled:
+    if not program.strategy.unrolled:
         return whole
-    few = 2 if any(map(is_costly, nest.body)) else 8
+    rows = (
+        program.sizes.simplest(node.shape[-1])
+        for node in program.cell.nodes
+        if node.shape and is_costly(node)
+    )
+    few = 2 if width in rows or any(map(is_costly, nest.body)) else 8
     if not isinstance(width, int) or width <= few:
         return "1"
     return f"min({1 << (width - 1).bit_length()}, {whole})"
 
 
 def _uniform(nest: Nest) -> list[Node]:
-    found = dict.fromkeys(node for node, place in nest.loads.items() if place.inner_stride == 0)
+    found = dict.fromkeys(node for node, place in nest.loads.items() if place.is_uniform)
     for node in nest.body:
         if all(arg in found for arg in node.args):
             found[node] = None
@@ -72,7 +78,7 @@ class _Writer:
     def __init__(self, nest: Nest, symbols: Symbols) -> None:
         self._nest, self._symbols = nest, symbols
         self._is_unrolled = symbols.program.strategy.unrolled
-        self._lanes = _lanes(nest, self._is_unrolled)
+        self._lanes = _lanes(nest, symbols.program)
         # The variables: of each value as a vector, of the uniform ones, and of the reductions along the row.
         self._vectors = {node: f"v{i}" for i, node in enumerate([*nest.loads, *nest.body])}
         self._uniform = {node: f"u{i}" for i, node in enumerate(_uniform(nest))}
@@ -204,12 +210,35 @@ class _Writer:
             return f"load({self._temporary(node)}, Whole<kLanes>{{}})"
         if (place := self._nest.loads.get(node)) is None:
             return expression(node, (self._vectors[arg] for arg in node.args))
-        if isinstance(place.target, Node) and primitive(place.target).counts:
+        lanes, leaf = self._lanes_within(place), place.target
+        assert isinstance(leaf, Node)
+        if primitive(leaf).counts:
             kind = c_type(node.dtype)
             counted = f"counting_from<Vector<{kind}, {self._lanes}>>(start + j)"
             stride, first = self._symbols.size(place.inner_stride), self._offset(place)
-            return f"{counted} * {kind}({stride}) + {kind}({first})"
-        return f"load({self._at(place)}, lanes)"
+            return f"only({counted} * {kind}({stride}) + {kind}({first}), {lanes})"
+        if number := self._symbols.made_up(place.target, self._offset(place)):
+            return f"only({self._filled(node, number)}, {lanes})"
+        if place.inner_stride == 0:
+            return f"repeated({self._at(place)}, {lanes})"
+        if any(place.box) and place.inner_stride == 1 and self._is_in_registers(place):
+            row, width = self._symbols.pointer(place.target), self._symbols.width(place.target)
+            return f"load_shifted<{width}>({row}, {self._offset(place)} + j, {lanes})"
+        return f"load({self._at(place)}, {lanes})"
+
+    def _is_in_registers(self, place: Place) -> bool:
+        return (
+            self._is_unrolled
+            and len(place.strides) == 1
+            and isinstance(self._symbols.width(place.target), int)
+        )
+
+    def _lanes_within(self, place: Place) -> str:
+        if not any(place.box):
+            return "lanes"
+        start, length = map(self._symbols.size, place.box[-1] or (0, self._nest.lengths[-1]))
+        is_inside = self._symbols.is_inside(place.box[:-1])
+        return f"between(lanes, {start} - start - j, {is_inside} ? {length} : 0)"
 
     def _start_total(self, store: Store, width: str) -> str:
         name = self._totals[store]
@@ -246,7 +275,7 @@ class _Writer:
 
     def _reduces_a_padded_row(self, store: Store) -> bool:
         """Scratch has room for whole vectors."""
-        target, offset, (*outer, inner) = store.place
+        target, offset, (*outer, inner), _ = store.place
         program = self._symbols.program
         if not store.reducer or program.strategy.in_runs or target not in program.local:
             return False

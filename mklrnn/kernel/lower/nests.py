@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ...cell.ir import windows
 from ...cell.ir.nodes import Node
 from ...cell.ir.sizes import Shape, Size
-from ...cell.primitives import routine
+from ...cell.primitives import primitive, routine
 from ...cell.primitives.base import Reducer
 from .prepare import access
 from .stages import Program
@@ -17,11 +17,20 @@ from .work import Target, Work
 
 
 class Place(NamedTuple):
-    """The elements of `target` from `offset` on, with a stride for each loop."""
+    """The elements of `target` from `offset` on, with a stride for each loop.
+
+    It may have a `box`, which for each loop is None, or the start and the length outside which it reads as 0.
+    """
 
     target: Target
     offset: Size
     strides: Shape
+    box: tuple[tuple[Size, Size] | None, ...] = ()
+
+    @property
+    def is_uniform(self) -> bool:
+        """Whether it is the same all along the innermost loop."""
+        return self.inner_stride == 0 and not any(self.box)
 
     @property
     def inner_stride(self) -> Size:
@@ -57,7 +66,8 @@ class Nest:
         """With only these loops, in this order."""
 
         def moved(place: Place) -> Place:
-            return place._replace(strides=tuple(place.strides[loop] for loop in order))
+            box = tuple(place.box[loop] for loop in order if place.box)
+            return place._replace(strides=tuple(place.strides[loop] for loop in order), box=box)
 
         return replace(
             self,
@@ -102,6 +112,13 @@ def _nest(program: Program, group: Sequence[Work]) -> Nest:
     def place(target: Target, offset: Size, strides: Shape) -> Place:
         return Place(target, offset, tuple(map(simplest, strides)) or (0,) * len(shape))
 
+    def loaded(node: Node) -> Place:
+        box = [(simplest(start), simplest(length)) for start, length in primitive(node).box(node)]
+        parts = (
+            None if part == (0, simplest(whole)) else part for part, whole in zip(box, shape, strict=False)
+        )
+        return place(*access(node))._replace(box=tuple(parts))
+
     body = [work.value for work in group if work.window is None]
     in_memory = [node for node in body if node in program.local or node in program.lifetimes]
     stores = [Store(node, place(*access(node))) for node in in_memory]
@@ -110,12 +127,14 @@ def _nest(program: Program, group: Sequence[Work]) -> Nest:
             offset, strides = windows.flattened(work.window, windows.strides_of(work.whole), len(shape))
             stores.append(Store(work.value, place(work.target, offset, strides), work.reducer))
     computed = set(body)
-    loads = {arg: place(*access(arg)) for work in group for arg in work.reads if arg not in computed}
+    loads = {arg: loaded(arg) for work in group for arg in work.reads if arg not in computed}
     nest = Nest(tuple(map(simplest, shape)), loads, body, stores, group[0].item_size)
 
     # Two axes are one loop if in every place the first goes on where the second ends.
     lengths, kept = list(nest.lengths), list(range(len(shape)))
     for axis, length in list(enumerate(nest.lengths))[1:]:
+        if any(any(at.box[axis - 1 : axis + 1]) for at in nest.places):
+            continue
         if all(at.strides[axis - 1] == simplest(at.strides[axis] * length) for at in nest.places):
             lengths[axis] *= lengths[axis - 1]
             kept.remove(axis - 1)

@@ -12,6 +12,8 @@ from ...cell.ir.dtypes import item_size
 from ...cell.ir.nodes import Node
 from ...cell.ir.sizes import Shape, Size
 from ...cell.passes.products import drop_repeated_joins, fuse_sums
+from ...cell.passes.selects import index_by_selects
+from ...cell.passes.shifts import inline_shifts
 from ...cell.passes.sorts import sort_values
 from ...cell.passes.views import push_views
 from ...cell.primitives import only_steers_gradient, primitive
@@ -136,9 +138,19 @@ def prepared(cell: Cell, strategy: Strategy) -> Cell:
     cell = spell_out_argmax(cell, strategy.wide_sums)
     if strategy.wide_sums:
         cell = widen_sums(cell)
+    if strategy.in_runs and strategy.across_tokens:
+        cell = index_by_selects(cell)
     for rewrite in PASSES:
         cell = rewrite(cell)
     return cell
 
 
-PASSES = (drop_repeated_joins, drop_gradient_marks, sort_values, fuse_sums, push_views, insert_copies)
+PASSES = (
+    drop_repeated_joins,
+    drop_gradient_marks,
+    sort_values,
+    fuse_sums,
+    push_views,
+    inline_shifts,
+    insert_copies,
+)

@@ -33,13 +33,15 @@ class Limits(NamedTuple):
 
 
 _UNROLLED, _LOOPED = Strategy(in_runs=True, unrolled=True), Strategy(in_runs=True)
+# This one gains most of its speed with its sizes as arguments too.
+OF_ANY_SIZE = _LOOPED._replace(across_tokens=True)
 
 # In the order in which they are tried.
 LIMITS = {
     _UNROLLED: Limits(range(9), 64, 256, 2048),
     _LOOPED: Limits(range(3), 256, 1024, 65536),
     _UNROLLED._replace(across_tokens=True): Limits(range(_MIN_GROUP, sys.maxsize), 64, 64, 512),
-    _LOOPED._replace(across_tokens=True): Limits(range(_MIN_GROUP, sys.maxsize), 64, 256, 4096),
+    OF_ANY_SIZE: Limits(range(_MIN_GROUP, sys.maxsize), 64, 256, 4096),
 }
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ...cell.ir.dtypes import resolved
@@ -80,6 +81,11 @@ class Symbols:
         if leaf.size is not None:
             return f"{c_type(leaf.dtype)}({self.size(leaf.size)})"
         return f"{c_type(leaf.dtype)}({offset})" if primitive(leaf).counts else None
+
+    def is_inside(self, box: Sequence[tuple[Size, Size] | None]) -> str:
+        """Whether the indices of the loops are within the box of a place."""
+        parts = ((loop, *map(self.size, part)) for loop, part in enumerate(box) if part)
+        return " && ".join(f"uint64(i{loop} - {start}) < uint64({n})" for loop, start, n in parts) or "true"
 
     def size(self, size: Size) -> str:
         size, strategy = self.simplest(size), self.program.strategy

@@ -46,7 +46,31 @@ MKLRNN_INLINE Vector<float, kLanesOf<V>> from_bfloat16(V bits) {
   return (Vector<float, kLanesOf<V>>)(convert<unsigned>(bits) << 16);
 }
 
-// A NaN passes through the next five.
+// a > b ? a : b, and a < b ? a : b. AVX has each in one instruction, where GCC would take two.
+#if defined(__AVX__) && !defined(MKLRNN_VECTOR_BYTES)
+#define MKLRNN_BY_INSTRUCTION(name)                                                      \
+  if constexpr (kIsFloat<Item<V>> && sizeof a >= 16 && sizeof a <= kVectorBytes) {       \
+    if constexpr (sizeof a[0] == 4) asm(name "s %2, %1, %0" : "=v"(a) : "v"(a), "v"(b)); \
+    else asm(name "d %2, %1, %0" : "=v"(a) : "v"(a), "v"(b));                            \
+    return a;                                                                            \
+  }
+#else
+#define MKLRNN_BY_INSTRUCTION(name)
+#endif
+
+template <class V>
+MKLRNN_INLINE V greater(V a, V b) {
+  MKLRNN_BY_INSTRUCTION("vmaxp")
+  return a > b ? a : b;
+}
+
+template <class V>
+MKLRNN_INLINE V lesser(V a, V b) {
+  MKLRNN_BY_INSTRUCTION("vminp")
+  return a < b ? a : b;
+}
+
+// A NaN passes through the next six.
 template <class V>
 MKLRNN_INLINE V sign_of(V x) {
   return x > 0 ? filled<V>(1) : x < 0 ? -filled<V>(1) : x;
@@ -54,12 +78,12 @@ MKLRNN_INLINE V sign_of(V x) {
 
 template <class V>
 MKLRNN_INLINE V maximum(V a, V b) {
-  return ((a >= b) | (a != a)) ? a : b;
+  return b != b ? b : greater(b, a);
 }
 
 template <class V>
 MKLRNN_INLINE V minimum(V a, V b) {
-  return ((a <= b) | (a != a)) ? a : b;
+  return b != b ? b : lesser(b, a);
 }
 
 template <class V>
@@ -72,19 +96,9 @@ MKLRNN_INLINE V overflow(V x, V bound) {
   return x > bound ? filled<V>(kInfinity<V>) : x;
 }
 
-// As `clip`. AVX has it in two instructions where GCC would take four; a NaN in their second operand passes.
 template <class V>
 MKLRNN_INLINE V within(V x, Item<V> low, Item<V> high) {
-#if defined(__AVX__) && !defined(MKLRNN_VECTOR_BYTES)
-  if constexpr (sizeof(V) == kVectorBytes) {
-    const V lows = filled<V>(low), highs = filled<V>(high);
-    if constexpr (sizeof low == 4)
-      asm("vmaxps %0, %1, %0; vminps %0, %2, %0" : "+&v"(x) : "v"(lows), "v"(highs));
-    else asm("vmaxpd %0, %1, %0; vminpd %0, %2, %0" : "+&v"(x) : "v"(lows), "v"(highs));
-    return x;
-  }
-#endif
-  return clip(x, filled<V>(low), filled<V>(high));
+  return lesser(filled<V>(high), greater(filled<V>(low), x));
 }
 
 // The nearest whole number, or the even one of two.
@@ -143,21 +157,29 @@ struct Remainder {
   }
 };
 
-// e^(kFactor x) = 2^kShift * scale * (even + odd) / (even - odd), where scale is a power of two. Sigmoid and
-// tanh divide anyway, so the quotient costs them nothing.
-template <class V, int kFactor, int kShift = 0>
+// Adding this rounds to an integer n, and leaves the biased exponent of 2^n in the low bits.
+template <class V>
+constexpr Item<V> kRounder = Item<V>(3LL << (kFractionBits<V> - 1)) + by_size<V>(127, 1023);
+constexpr double kLog2E = 1.44269504088896340736;
+
+template <class V>
+MKLRNN_INLINE V power_of_two(V rounded) {
+  if constexpr (sizeof rounded[0] == 4) return (V)((Vector<uint32, kLanesOf<V>>)rounded << 23);
+  else return (V)((Vector<uint64, kLanesOf<V>>)rounded << 52);
+}
+
+// e^(kFactor x) = scale * (even + odd) / (even - odd), where scale is a power of two. Sigmoid and tanh divide
+// anyway, so the quotient costs them nothing.
+template <class V, int kFactor>
 struct Exponential {
   V scale, even, odd;
 
   MKLRNN_INLINE explicit Exponential(V x) {
-    // Adding this rounds to an integer, and leaves the biased exponent in the low bits.
-    constexpr T kRounder = T(3LL << (kFractionBits<V> - 1)) + (by_size<V>(127, 1023) - kShift);
-    const V rounded = x * T(kFactor * 1.44269504088896340736) + kRounder, n = rounded - kRounder;
+    const V rounded = x * T(kFactor * kLog2E) + kRounder<V>, n = rounded - kRounder<V>;
     const V rest = x - n * (kLn2High<V> / kFactor) - n * (kLn2Low<V> / kFactor);
     even = series<0>(rest * rest);
     odd = series<1>(rest * rest) * rest;
-    if constexpr (sizeof(T) == 4) scale = (V)((Vector<unsigned, kLanesOf<V>>)rounded << 23);
-    else scale = (V)((Vector<unsigned long long, kLanesOf<V>>)rounded << 52);
+    scale = power_of_two(rounded);
   }
 
  private:
@@ -178,15 +200,44 @@ struct Exponential {
   }
 };
 
+// The sum of coefficient(k) x^(k - kFirst), for k from kFirst on and before kStop. Estrin's scheme takes it
+// by halves, which do not wait for each other.
+template <double (*coefficient)(int), int kFirst, int kStop, class V>
+MKLRNN_INLINE V polynomial(V x) {
+  if constexpr (kStop - kFirst == 1) {
+    constexpr Item<V> kTerm = coefficient(kFirst);
+    return filled<V>(kTerm);
+  } else {
+    constexpr int kHalf = 1 << (31 - __builtin_clz(kStop - kFirst - 1));
+    V power = x;
+    MKLRNN_UNROLL
+    for (int k = 1; k < kHalf; k *= 2) power *= power;
+    return polynomial<coefficient, kFirst + kHalf, kStop>(x) * power +
+           polynomial<coefficient, kFirst, kFirst + kHalf>(x);
+  }
+}
+
+// x 2^n, for a whole n. The result may be a denormal or overflow, so the factor is taken in two.
+template <class V>
+MKLRNN_INLINE V scaled(V x, V n) {
+#if defined(MKLRNN_MASK_REGISTERS)
+  if constexpr (sizeof(V) >= 16) {
+    if constexpr (sizeof x[0] == 4) asm("vscalefps %2, %1, %0" : "=v"(x) : "v"(x), "v"(n));
+    else asm("vscalefpd %2, %1, %0" : "=v"(x) : "v"(x), "v"(n));
+    return x;
+  }
+#endif
+  const V half = n * Item<V>(0.5) + kRounder<V>;
+  return x * power_of_two(half) * power_of_two(n - (half - kRounder<V>)+kRounder<V>);
+}
+
+constexpr double inverse_factorial(int k) { return k ? inverse_factorial(k - 1) / k : 1; }
+
 template <class V>
 MKLRNN_INLINE V exp_of(V x) {
-  // A result that may be a denormal is worked out e^64 times too large. At the bounds of the clipping, the
-  // halved scale is 0 and infinity.
-  const auto small = x < by_size<V>(-80, -700);
-  const Exponential<V, 1, 1> e(
-      within(small ? x + 64 : x, by_size<V>(-87.5, -708.5), by_size<V>(89.5, 710.5)));
-  const V factor = small ? filled<V>(2 * 1.603810890548637853e-28) : filled<V>(2);
-  return (e.even + e.odd) / (e.even - e.odd) * e.scale * factor;
+  x = within(x, by_size<V>(-105, -746), by_size<V>(90, 711));
+  const V n = x * Item<V>(kLog2E) + kRounder<V> - kRounder<V>, rest = x - n * kLn2High<V> - n * kLn2Low<V>;
+  return scaled(polynomial<inverse_factorial, 0, int(by_size<V>(8, 13))>(rest), n);
 }
 
 // Below this a sigmoid is 0, as in Theano.
@@ -196,7 +247,7 @@ constexpr Item<V> kSigmoidLow = by_size<V>(-88, -709);
 template <class V>
 MKLRNN_INLINE V sigmoid_of(V x) {
   // At the first of these stand-ins the scale is lost in rounding, and at the second it is infinite.
-  const V bounded = 40 < x ? filled<V>(40) : x;
+  const V bounded = lesser(filled<V>(40), x);
   const Exponential<V, -1> e(x < kSigmoidLow<V> ? filled<V>(by_size<V>(-88.7, -709.7)) : bounded);
   const V below = e.even - e.odd;
   return below / (below + e.scale * (e.even + e.odd));
@@ -217,13 +268,12 @@ MKLRNN_INLINE V expm1_of(V x) {
   return any(x > 40) ? x > 40 ? exp_of(x) : finer : finer;
 }
 
+constexpr double artanh_term(int k) { return 2.0 / (2 * k + 1); }
+
 // log(1 + x), for 1 + x within a factor of sqrt(2) of 1. It is twice the artanh of x / (2 + x).
 template <class V>
 MKLRNN_INLINE V log1p_near_zero(V x) {
-  const V s = x / (2 + x), square = s * s;
-  V series = {};
-  MKLRNN_UNROLL
-  for (int k = by_size<V>(9, 21); k > 1; k -= 2) series = (series + Item<V>(2) / k) * square;
+  const V s = x / (2 + x), series = polynomial<artanh_term, 1, int(by_size<V>(5, 11))>(s * s) * (s * s);
   return x - s * (x - series);  // since 2s = x - sx
 }
 
@@ -276,7 +326,10 @@ MKLRNN_INLINE V each_power(V x, V y, Lanes lanes) {
 
 template <class V>
 MKLRNN_INLINE V softplus_of(V x) {
-  return (x > 0 ? x : V{}) + log1p_of(exp_of(-magnitude(x)));
+  const V small = exp_of(-magnitude(x));
+  const auto is_halved = small > Item<V>(0.41421356237309505);
+  const V near_zero = log1p_near_zero(is_halved ? (small - 1) * Item<V>(0.5) : small);
+  return (x > 0 ? x : V{}) + (is_halved ? near_zero + Item<V>(1 / kLog2E) : near_zero);
 }
 
 }  // namespace mklrnn

@@ -19,6 +19,15 @@ MKLRNN_INLINE void fill(T* row, i64 width, T value) {
         width, MKLRNN_BODY { store(row + j, filled<Vector<T, kMaxLanes<T>>>(value), lanes); });
 }
 
+// An index, counted from the start of its axis. A bad one ends the call.
+template <class V, class Lanes>
+MKLRNN_INLINE V checked_place(V index, V length, Lanes lanes, Tools& tools) {
+  const V place = index < 0 ? index + length : index, is_bad = (place < 0) | (place >= length);
+  if (__builtin_expect(any(is_bad), false))
+    for (i64 i = 0; i < lanes.count; ++i) routines::is_valid(index[i], length[i], tools);
+  return place;
+}
+
 // The next three are for a kernel that knows its sizes, so that its arrays can be registers. Across
 // tokens, an element is kGroup numbers.
 template <int kWidth, int kGroup, class T>
@@ -40,6 +49,69 @@ template <int kWidth, class T>
 MKLRNN_INLINE void add_numbers(T* to, const double* sums) {
   MKLRNN_UNROLL
   for (int j = 0; j < kWidth; ++j) to[j] += sums[j];
+}
+
+// The lanes from `first` on and before `stop`, of those in use. The others load as 0, and touch no memory.
+template <int N>
+struct Between {
+  i64 first, stop;
+
+  unsigned bits() const { return ((1u << stop) - 1) & (~0u << first); }
+};
+
+template <int N, template <int> class Lanes>
+MKLRNN_INLINE Between<N> between(Lanes<N> lanes, i64 first, i64 count) {
+  return {clamp(first, 0, N), clamp(first + count, 0, lanes.count)};
+}
+
+template <class V, int N>
+MKLRNN_INLINE V only(V v, Between<N> lanes) {
+  if constexpr (N == 1) return lanes.first < lanes.stop ? v : V{};
+  else return first_lanes<V>(lanes.stop) & ~first_lanes<V>(lanes.first) ? v : V{};
+}
+
+template <class T, int N>
+MKLRNN_INLINE Vector<T, N> repeated(const T* p, Between<N> lanes) {
+  if (lanes.stop - lanes.first == N) return filled<Vector<T, N>>(*p);
+  return lanes.first < lanes.stop ? only(filled<Vector<T, N>>(*p), lanes) : Vector<T, N>{};
+}
+
+template <class T, int N>
+MKLRNN_INLINE Vector<T, N> load(const T* p, Between<N> lanes) {
+  using V = Vector<T, N>;
+  if (lanes.stop - lanes.first == N) return load(p, Whole<N>{});
+  if (N == 1 || lanes.stop <= lanes.first) return V{};
+  if constexpr (N > 1 && kHasMaskedLoads<T> && sizeof(V) < kVectorBytes)
+    return half_of<0>(load(p, Between<2 * N>{lanes.first, lanes.stop}));
+  else if constexpr (N > 1 && kHasMaskedLoads<T>)
+    return masked_load<N>(p, lanes.bits(), first_lanes<V>(lanes.stop) & ~first_lanes<V>(lanes.first));
+  T items[N] = {};
+  for (i64 i = lanes.first; i < lanes.stop; ++i) items[i] = p[i];
+  return load(items, Whole<N>{});
+}
+
+// The lanes from number `shift` on, which go on from the first vector into the second.
+template <class V>
+MKLRNN_INLINE V rotated(V low, V high, i64 shift) {
+#if defined(__clang__)
+  const V both[] = {low, high};
+  return load(reinterpret_cast<const Item<V>*>(both) + shift, Whole<kLanesOf<V>>{});
+#else
+  return __builtin_shuffle(low, high, counting_from<MaskOf<V>>(shift));
+#endif
+}
+
+// The same from element `first` on, which the compiler knows, of a row that it may keep in registers. The two
+// vectors that hold those lanes are loaded just as they were stored.
+template <int kWidth, class T, int N>
+MKLRNN_INLINE Vector<T, N> load_shifted(const T* row, i64 first, Between<N> lanes) {
+  if (lanes.stop <= lanes.first) return Vector<T, N>{};
+  const i64 shift = first & (N - 1);
+  const auto at = [&](i64 j) __attribute__((always_inline)) {
+    return load(row + j, Pieces<N>{{j < 0 ? 0 : clamp(kWidth - j, 0, N)}});
+  };
+  const Vector<T, N> low = at(first - shift), high = at(first - shift + N);
+  return only(rotated(low, high, shift), lanes);
 }
 
 // Elements `step` apart, from the one numbered `first`. The step is often 1 after all.
@@ -64,6 +136,14 @@ template <class T, int N, template <int> class Lanes>
 MKLRNN_INLINE Vector<T, N> load(Strided<T> at, Lanes<N> lanes) {
   if (at.step == 1) return load(&at[0], lanes);
   return gathered(at, lanes.count, std::make_integer_sequence<int, N>{});
+}
+
+template <class T, int N>
+MKLRNN_INLINE Vector<T, N> load(Strided<T> at, Between<N> lanes) {
+  if (at.step == 1) return load(&at[0], lanes);
+  T items[N] = {};
+  for (i64 i = lanes.first; i < lanes.stop; ++i) items[i] = at[i];
+  return load(items, Whole<N>{});
 }
 
 template <class T, class V, class Lanes>

@@ -208,7 +208,7 @@ class Maximum {
   explicit Maximum(T lowest) : largest_(filled<V>(lowest)) {}
 
   MKLRNN_INLINE void add(Vector<T, N> v) {
-    largest_ = v > largest_ ? v : largest_;
+    largest_ = greater(v, largest_);
     if constexpr (kIsFloat<T>) nans_ = v != v ? v : nans_;
   }
   MKLRNN_INLINE Vector<T, N> value() const { return nans_ != 0 ? nans_ : largest_; }

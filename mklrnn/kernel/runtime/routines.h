@@ -6,20 +6,26 @@
 
 namespace mklrnn::routines {
 
+// A bad index ends the call.
+MKLRNN_INLINE bool is_valid(i64 index, i64 length, Tools& tools) {
+  if (index >= -length && index < length) return true;
+  if (tools.status == kDone) {
+    tools.status = kBadIndex;
+    tools.index = index;
+    tools.length = length;
+  }
+  return false;
+}
+
 // Calls body(place in the table, place among the values) for a table of (outer, length, inner), an index of
-// (outer, count) and values of (outer, count, inner). A bad index ends the call, and is never followed.
+// (outer, count) and values of (outer, count, inner). A bad index is never followed.
 template <class Body>
 MKLRNN_INLINE void for_indices(const i64* index, i64 outer, i64 length, i64 count, i64 inner, Tools& tools,
                                Body body) {
   for (i64 a = 0, k = 0; a < outer; ++a)
     for (i64 end = k + count; k < end; ++k) {
       const i64 i = index[k];
-      if (i >= -length && i < length) body((a * length + (i < 0 ? i + length : i)) * inner, k * inner);
-      else if (tools.status == kDone) {
-        tools.status = kBadIndex;
-        tools.index = i;
-        tools.length = length;
-      }
+      if (is_valid(i, length, tools)) body((a * length + (i < 0 ? i + length : i)) * inner, k * inner);
     }
 }
 

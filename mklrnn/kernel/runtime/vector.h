@@ -126,30 +126,38 @@ MKLRNN_INLINE Vector<Item<V>, kLanesOf<V> / 2> half_of(V v) {
   return halves[kWhich];
 }
 
-// These two touch no other memory, and the other lanes load as 0. The builtins spare a cell the half second
-// that <immintrin.h> takes to parse.
+#if defined(MKLRNN_MASK_REGISTERS) || defined(MKLRNN_MASK_VECTORS)
+template <class T>
+constexpr bool kHasMaskedLoads = sizeof(T) >= 4;
+#else
+template <class T>
+constexpr bool kHasMaskedLoads = false;
+#endif
+
+// A register, of which a processor takes the lanes either as `bits` or as a `mask`. The builtins spare a cell
+// the half second that <immintrin.h> takes to parse.
+template <int N, class T, class Mask>
+MKLRNN_INLINE Vector<T, N> masked_load(const T* p, unsigned bits, Mask mask) {
+  using V = Vector<T, N>;
+#if defined(MKLRNN_MASK_REGISTERS)
+  if constexpr (sizeof(T) == 4) return (V)__builtin_ia32_loadups512_mask((float*)p, Vector<float>{}, bits);
+  else return (V)__builtin_ia32_loadupd512_mask((double*)p, Vector<double>{}, bits);
+#elif defined(MKLRNN_MASK_VECTORS)
+  if constexpr (sizeof(T) == 4) return (V)__builtin_ia32_maskloadps256((Vector<float>*)p, (Vector<int>)mask);
+  else return (V)__builtin_ia32_maskloadpd256((Vector<double>*)p, (Vector<i64>)mask);
+#else
+  return V{};
+#endif
+}
+
+// These two touch no other memory, and the other lanes load as 0.
 template <class T, int N>
 MKLRNN_INLINE Vector<T, N> load(const T* p, First<N> lanes) {
   using V = Vector<T, N>;
-  [[maybe_unused]] const auto floats = reinterpret_cast<const float*>(p);
-  [[maybe_unused]] const auto doubles = reinterpret_cast<const double*>(p);
-#if defined(MKLRNN_MASK_REGISTERS)
-  [[maybe_unused]] const unsigned mask = (1u << lanes.count) - 1;
-  if constexpr (sizeof(T) == 4 && N == 16)
-    return (V)__builtin_ia32_loadups512_mask(floats, Vector<float>{}, mask);
-  if constexpr (sizeof(T) == 8 && N == 8)
-    return (V)__builtin_ia32_loadupd512_mask(doubles, Vector<double>{}, mask);
-#elif defined(MKLRNN_MASK_VECTORS)
-  if constexpr (sizeof(T) == 4 && N == 8)
-    return (V)__builtin_ia32_maskloadps256((const Vector<float>*)p, (Vector<int>)first_lanes<V>(lanes.count));
-  if constexpr (sizeof(T) == 8 && N == 4)
-    return (V)__builtin_ia32_maskloadpd256((const Vector<double>*)p,
-                                           (Vector<i64>)first_lanes<V>(lanes.count));
-#endif
-#if defined(MKLRNN_MASK_REGISTERS) || defined(MKLRNN_MASK_VECTORS)
-  if constexpr (sizeof(T) >= 4 && N > 1 && sizeof(V) < kVectorBytes)
+  if constexpr (kHasMaskedLoads<T> && sizeof(V) == kVectorBytes)
+    return masked_load<N>(p, (1u << lanes.count) - 1, first_lanes<V>(lanes.count));
+  if constexpr (kHasMaskedLoads<T> && N > 1 && sizeof(V) < kVectorBytes)
     return half_of<0>(load(p, First<2 * N>{lanes.count}));
-#endif
   T items[N] = {};
   for (i64 i = 0; i < lanes.count; ++i) items[i] = p[i];
   return load(items, Whole<N>{});

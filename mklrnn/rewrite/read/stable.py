@@ -40,6 +40,7 @@ PASSES = (
     "canonicalize",
     "stabilize",
     "local_log_sum_exp",
+    "mklrnn_shift_once",
     "specialize",
     "crossentropy_to_crossentropy_with_softmax",
     "specialize_device",

@@ -17,6 +17,7 @@ from ...cell.ir.loops import all_nodes
 from ...cell.ir.nodes import Operand
 from ...cell.ir.sizes import BATCH, STEPS
 from ...cell.passes.batch import find_batch
+from ...cell.passes.maxima import hold_shifts
 from ...cell.passes.products import split_concatenations
 from ...cell.passes.sorts import select_ranks
 from ...cell.primitives import is_costly, primitive
@@ -60,7 +61,7 @@ def replace_step(step: Step, guarded: bool, differentiated: Collection[Variable]
     whole = verify(select_ranks(reading.cell.producing(reading.cell.outputs)))
     cell, operands, axes = find_batch(whole, same)
     states = tuple(s if s.lag == 1 else replace(s, initial=None) for s in cell.states)
-    cell = verify(split_concatenations(replace(cell, states=states), same))
+    cell = verify(hold_shifts(split_concatenations(replace(cell, states=states), same)))
     arrays = {new: _with_batch(reading.arrays[old], old, new) for old, new in operands.items()}
     arrays |= {operand: reading.arrays[operand] for operand in cell.operands if operand.axes == "mm"}
 

@@ -151,20 +151,35 @@ class KeptPanels final : public Kept {
   }
 
   void multiply(Rows left, Rows out, i64 count, Range strip, bool accumulate, bool backwards) const override {
+    // Most sequences start from a state of zeros.
+    if (count == 1 && is_finite_ && all_of(reals(left[0]), panels_.rows, [](real x) { return x == 0; })) {
+      if (!accumulate) __builtin_memset(out[0], 0, strip.size * sizeof(real));
+      return;
+    }
     panels_.multiply(left, out, count, strip, accumulate, backwards);
   }
 
  private:
+  template <class Test>
+  static bool all_of(const real* numbers, i64 count, Test test) {
+    while (count && test(numbers[count - 1])) --count;
+    return !count;
+  }
+
   KeptPanels(const Matrix& matrix, Format&& format)
       : format_(static_cast<Format&&>(format)), panels_{format_, nullptr, matrix.rows, matrix.columns} {
     char* const memory = memory_.reserve(spread_over_cache(panels_.bytes(matrix)));
     panels_.numbers = reinterpret_cast<typename Format::Stored*>(memory);
     panels_.pack_given(matrix);
+    if constexpr (std::is_same_v<Format, Plain>)
+      is_finite_ =
+          all_of(panels_.numbers, panels_.bytes(matrix) / sizeof(real), [](real x) { return x - x == 0; });
   }
 
   const Format format_;
   Scratch memory_;
   Panels<Format> panels_;
+  bool is_finite_ = false;
 };
 
 // The names that engine.cpp and frozen.cpp know an engine by.

@@ -11,6 +11,7 @@ from theano.tensor.sort import ArgSortOp, SortOp
 
 from ....cell.ir import nodes
 from ....cell.ir.nodes import Node, apply
+from ....cell.ir.sizes import combine
 from ....cell.primitives.base import dropped
 from ...declined import unknown_op
 from ...graphs import Variable, constant_of
@@ -20,10 +21,15 @@ from ..reader import Reader, Rule
 def on_rows(reader: Reader, x: Node, function: Callable[[Node], Node]) -> Node:
     """A function of the last axis, applied before any reshape of the others, which would hide the batch."""
     source = nodes.unreshaped(x)
-    if source is not x and x.rank and reader.same(x.shape[-1], source.shape[-1]):
-        result = function(source)
-        return nodes.reshape(result, x.shape[:-1] + result.shape[source.rank - 1 :])
-    return function(x)
+    if source is x or not x.rank:
+        return function(x)
+    if not reader.same(x.shape[-1], source.shape[-1]):  # then each of its rows may hold several
+        count = combine("//", source.shape[-1], x.shape[-1])
+        if source.rank < 2 or not reader.same(count * x.shape[-1], source.shape[-1]):
+            return function(x)
+        source = nodes.reshape(source, (*source.shape[:-1], count, x.shape[-1]))
+    result = function(source)
+    return nodes.reshape(result, x.shape[:-1] + result.shape[source.rank - 1 :])
 
 
 def along_rows(value: Node, like: Node) -> Node:

@@ -1,0 +1,66 @@
+"""Reads the pieces of a join where they lie, if it only shifts a value along an axis.
+
+So it is with stacks, sliding windows and the tables of an alignment. The join then takes no pass of its own.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections import Counter
+
+from ..ir import nodes
+from ..ir.description import Cell
+from ..ir.nodes import Node
+from ..ir.sizes import evaluate, unknowns, volume
+from ..ir.windows import Window, mentioned
+from ..primitives import POINTWISE, is_pointwise
+
+_MAX_PIECES = 4
+# One piece must fill so much of the join, where the sizes that are not known are large.
+_MIN_SHARE, _LARGE = 0.6, 1000
+
+
+def inline_shifts(cell: Cell) -> Cell:
+    feeding = set(nodes.walk(cell.carried))
+    uses = Counter(cell.roots + [arg for node in cell.nodes for arg in node.args])
+
+    def is_pushed(x: Node) -> bool:
+        return uses[x] == 1 and bool(x.shape) and is_pointwise(x) and POINTWISE[x.op].keeps_zeros
+
+    def is_cut(x: Node) -> bool:
+        return any(map(is_cut, x.args)) if is_pushed(x) else x.window is not None
+
+    def is_shift(join: Node) -> bool:
+        if not 0 < len(join.pieces) <= _MAX_PIECES or not join.is_float or join not in feeding:
+            return False
+        is_boxes = all(_is_box(window, piece) for window, piece in join.pieces)
+        return is_boxes and any(is_cut(x) and _size(x) > _MIN_SHARE * _size(join) for x in join.args)
+
+    def padded(x: Node, window: Window, piece: Node, join: Node) -> Node:
+        if is_pushed(x):
+            return Node(x.op, tuple(padded(arg, window, piece, join) for arg in x.args), join.shape)
+        return Node("pad", (new[x],), join.shape, (window, piece.shape))
+
+    new: dict[Node, Node] = {}
+    for node in cell.nodes:
+        if is_shift(node):
+            pieces = [
+                padded(x, window, x, node)
+                for window, x in node.pieces
+                if x is not nodes.zeros(x.shape, x.dtype)
+            ]
+            total = functools.reduce(operator.add, pieces)
+            new[node] = total if is_pointwise(total) else Node("copy", (total,), node.shape)
+        else:
+            new[node] = node.with_args([new[arg] for arg in node.args])
+    return cell.mapped(new)
+
+
+def _size(x: Node) -> int:
+    return int(evaluate(volume(x.shape), dict.fromkeys(unknowns(*x.shape), _LARGE)))
+
+
+def _is_box(window: Window, piece: Node) -> bool:
+    steps = [[step for _, step in pick.steps] for pick in window]
+    return mentioned(window) == list(range(piece.rank)) and all(own in ([], [1]) for own in steps)
