@@ -21,7 +21,9 @@ Variable = Any  # Theano has no type annotations
 
 
 def _function(inputs: Sequence[Any], outputs: Sequence[Any]) -> Any:
-    mode = theano.Mode(optimizer="fast_run").excluding("mklrnn_scans", "mklrnn_report")
+    # The last of these fails where a new shape has lost its broadcast pattern by becoming an input.
+    excluded = "mklrnn_scans", "mklrnn_report", "local_useless_dimshuffle_in_reshape"
+    mode = theano.Mode(optimizer="fast_run").excluding(*excluded)
     with theano.change_flags(compute_test_value="off"):
         return theano.function(
             inputs, outputs, mode, no_default_updates=True, on_unused_input="ignore", profile=False

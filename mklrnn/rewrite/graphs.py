@@ -9,7 +9,11 @@ import numpy as np
 import theano
 import theano.tensor as T
 from theano import gof, scalar
+from theano.gradient import GradClip
 from theano.tensor.subtensor import get_idx_list
+
+from ..cell.primitives import primitive
+from ..ops.recurrence import CellOp
 
 Variable = Any  # Theano has no type annotations
 
@@ -153,18 +157,28 @@ def substitute(variable: Variable, copies: dict[Variable, Variable]) -> Variable
     return copy_of(variable)
 
 
-def inlined(roots: Sequence[Variable]) -> list[Variable]:
+def inlined(roots: Sequence[Variable], kind: type = theano.OpFromGraph) -> list[Variable]:
     """With its graph in place of each `OpFromGraph` that has the gradient of that graph."""
     copies: dict[Variable, Variable] = {}
     for node in list(nodes_between((), roots)):
         op, inputs = node.op, [copies.get(x, x) for x in node.inputs]
-        if type(op) is theano.OpFromGraph and op._lop_is_default and op._connection_pattern is None:
+        if type(op) is kind and op._lop_is_default and op._connection_pattern is None:
             inner = dict(zip(op.local_inputs, inputs, strict=True))
-            outputs = [substitute(y, inner) for y in inlined(op.local_outputs)]
+            outputs = [substitute(y, inner) for y in inlined(op.local_outputs, kind)]
             copies.update(zip(node.outputs, outputs, strict=True))
         elif inputs != node.inputs:
             copies.update(zip(node.outputs, node.clone_with_new_inputs(inputs).outputs, strict=True))
     return [copies.get(root, root) for root in roots]
+
+
+def has_linear_gradient(node: gof.Apply) -> bool:
+    op = node.op
+    if isinstance(op, CellOp):
+        return all(primitive(value).has_linear_gradient for value in op.layout_for(node.inputs).cell.nodes)
+    if isinstance(op, theano.scan_module.scan_op.Scan):
+        return all(map(has_linear_gradient, nodes_between((), op.outputs)))
+    kind = type(op.scalar_op) if type(op) is T.Elemwise else type(op)
+    return kind.__module__.startswith("theano.") and kind not in (GradClip, theano.OpFromGraph)
 
 
 def like(variable: Variable, model: Variable) -> Variable:

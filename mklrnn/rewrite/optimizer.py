@@ -15,9 +15,9 @@ from .declined import Declined
 from .graphs import Variable, like, nodes_between, substitute
 from .replace.proposal import Proposal, propose
 from .report import ScanReport, identify, scans_of
-from .scan.gradient_loop import takes_every_step
+from .scan.gradient_loop import can_be_a_loop
 from .scan.loop import has_own_mode
-from .scan.pairing import MORE_THAN_FIRST, forward_of, is_gradient, is_tangent
+from .scan.pairing import forward_of, is_gradient, is_tangent
 from .scan.step import Step
 
 _FORWARD_STAYS = Declined("its forward scan is not fused", "see what is said of that one")
@@ -49,9 +49,10 @@ def _fuse_all(fgraph: gof.FunctionGraph) -> list[ScanReport]:
     while True:
         scans = scans_of(fgraph)
         gradients = [scan for scan in scans if is_gradient(scan) and scan not in done]
-        readable.update(scan for scan in gradients if scan not in entries and takes_every_step(scan))
+        readable.update(scan for scan in gradients if scan not in entries and can_be_a_loop(scan))
         unpaired.update(map(forward_of, gradients), filter(is_tangent, gradients))
-        entries |= {scan: _left(identify(scan), _untried(scan)) for scan in scans if scan not in entries}
+        for scan in (scan for scan in scans if scan not in entries):
+            entries[scan] = _left(identify(scan), _FORWARD_STAYS if forward_of(scan) else _NO_FORWARD)
         loops = [x for x in scans if x not in done and (not is_gradient(x) or x in readable & unpaired)]
         if not loops:
             break
@@ -102,12 +103,6 @@ def _fuse_step(step: Step) -> Step:
     FuseRecurrences().optimize(graph)
     originals = {new: x for x, new in inputs.items()}
     return step.with_roots([substitute(root, originals) for root in graph.outputs])
-
-
-def _untried(gradient: gof.Apply) -> Declined:
-    if forward_of(gradient) is None:
-        return _NO_FORWARD
-    return _FORWARD_STAYS if gradient.op.truncate_gradient == -1 else MORE_THAN_FIRST
 
 
 def _left(entry: ScanReport, declined: Declined) -> ScanReport:

@@ -33,7 +33,7 @@ def profile(python, write):  # noqa: F811
 def test_time_goes_to_its_function_its_op_and_its_line_also_in_a_failing_python_2_program(profile):
     source = """\
 h, _ = theano.scan(lambda u, h: T.tanh(u + h), x, T.zeros_like(x[0]))
-s, _ = theano.scan(lambda u, h: nap(h), x, x)
+(_, s), _ = theano.scan(lambda u, h: [h, nap(h)], x, [x, None])
 f = theano.function([x], [h, s], name="both")
 g = theano.function([x], theano.OpFromGraph([x], [nap(x)])(x))
 for _ in xrange(3):

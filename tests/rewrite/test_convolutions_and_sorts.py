@@ -128,9 +128,14 @@ def test_the_maxima_of_columns_and_their_places_at_any_width():
 
 
 @pytest.mark.slow
-def test_the_old_interface_does_not_multiply_its_padding_by_an_infinite_filter():
+@pytest.mark.parametrize("varies", [False, True])
+def test_the_old_interface_does_not_multiply_its_padding_by_an_infinite_filter(varies):
     x, w = T.ftensor4(), T.ftensor4()
-    y = theano.scan(lambda h: conv.ConvOp(output_mode="full")(h, w)[..., 1:], [], x, n_steps=2)[0]
+
+    def step(own, h):
+        return conv.ConvOp(output_mode="full")(h, own if varies else w)[..., 1:]
+
+    y = theano.scan(step, T.stack([w, w]), x)[0]
     function = fused_function([x, w], [y])
     for first, expected in [(np.inf, [np.inf, 2, np.inf, 2]), (3, [7, 2, 13, 2])]:
         np.testing.assert_array_equal(function([[[[1, 2]]]], [[[[first, 1]]]])[0].ravel(), expected)

@@ -5,6 +5,7 @@ import inspect
 import pytest
 import theano
 import theano.tensor as T
+from general_forms import Shapeless
 from rewrite_support import fused_function, scans_in, theano_ops_in_python
 
 import mklrnn
@@ -13,11 +14,13 @@ from mklrnn.compat import fallbacks
 x, U = T.dtensor3("x"), T.dmatrix("U")
 
 
-def recurrence(clipped=False, **options):
-    f = (lambda z: T.tanh(theano.gradient.grad_clip(z, 1, 2))) if clipped else T.tanh
-    options |= {"truncate_gradient": 2} if clipped else {}
-    h, _ = theano.scan(lambda x, h: f(x + h.dot(U)), x, x[0], mode="FAST_COMPILE", **options)
+def recurrence(**options):
+    h, _ = theano.scan(lambda x, h: T.tanh(x + h.dot(U)), x, x[0], mode="FAST_COMPILE", **options)
     return h, inspect.currentframe().f_lineno - 1
+
+
+def shapeless(rows):
+    return theano.map(Shapeless(), rows, mode="FAST_COMPILE")[0], inspect.currentframe().f_lineno
 
 
 def compiled(*outputs):
@@ -25,16 +28,16 @@ def compiled(*outputs):
 
 
 def test_each_scan_has_its_place_and_its_verdict():
-    h, line = recurrence(name="encoder", clipped=True)
-    report = mklrnn.explain(compiled(T.grad(h.sum(), U)))
-    forward, gradient = report
+    h, line = recurrence(name="encoder", truncate_gradient=2)
+    report = mklrnn.explain(compiled(shapeless(T.grad(h.sum(), U))[0]))
+    forward, gradient, left = report
     assert forward[:5] == (__file__, line, "encoder", "forward", True)
-    assert gradient[:5] == (__file__, line, "encoder", "gradient", False)
-    first, second = str(report).splitlines()
+    assert gradient[:5] == (__file__, line, "encoder", "gradient", True)
+    first, _, last = str(report).splitlines()
     assert f"test_explain.py:{line}: forward scan 'encoder': fused (" in first
     assert "(gradient of the last 2 steps, 1 state, 1 product, tanh, float64" in first
     assert forward.engine == "numpy" and "engine numpy" in first
-    assert "fused" not in second and "grad_clip" in second and gradient.remedy in second
+    assert not left.fused and "fused" not in last and "Shapeless" in last and left.remedy in last
 
 
 def test_a_function_without_scans():
@@ -69,10 +72,11 @@ def test_it_needs_a_compiled_function():
 
 def test_strict_refuses_a_scan_that_stays(monkeypatch):
     monkeypatch.setenv("MKLRNN_STRICT", "1")
-    h, line = recurrence(clipped=True)
+    h, _ = recurrence()
     assert not scans_in(compiled(h))
-    with theano.change_flags(on_opt_error="warn"), pytest.raises(ValueError, match=f":{line}: gradient scan"):
-        compiled(T.grad(h.sum(), U))
+    y, line = shapeless(h)
+    with theano.change_flags(on_opt_error="warn"), pytest.raises(ValueError, match=f":{line}: forward scan"):
+        compiled(y)
 
 
 def test_strict_accepts_a_map_that_theano_removes(monkeypatch):
@@ -91,15 +95,13 @@ def test_a_bad_strict_value_is_named(monkeypatch):
 @pytest.mark.slow
 def test_a_scan_within_another_is_listed_after_it():
     def passage(scale, first):
-        h, _ = theano.scan(
-            lambda x, h: T.tanh(scale * x + h), x, first, name="in", mode="FAST_COMPILE", truncate_gradient=2
-        )
-        return h[-1]
+        h, _ = theano.scan(lambda x, h: T.tanh(scale * x + h), x, first, name="in", mode="FAST_COMPILE")
+        return h[-1], Shapeless()(first)
 
-    outer, _ = theano.scan(passage, U[0], x[0])
-    report = mklrnn.explain(compiled(outer))
+    outer, _ = theano.scan(passage, U[0], [x[0], None])
+    report = mklrnn.explain(compiled(*outer))
     assert [(scan.name, scan.fused) for scan in report] == [(None, False), ("in", True)]
-    assert "its inner scan has truncate_gradient" in report[0].reason
+    assert "Shapeless" in report[0].reason
     with theano_ops_in_python():
         stock = theano.function([x, U], outer, mode=theano.Mode("py", "fast_compile"))
     assert [scan.fused for scan in mklrnn.explain(stock)] == [False, False]

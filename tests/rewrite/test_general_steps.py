@@ -230,17 +230,6 @@ def test_a_wrong_infer_shape_is_named(native):
         fused_function([x], theano.map(short, x)[0], native)(np.eye(3))
 
 
-def test_an_op_without_infer_shape_is_named_with_its_remedy():
-    x = T.dmatrix("x")
-
-    @theano.compile.ops.as_op([T.dvector], [T.dvector])
-    def mirrored(x):
-        return x[::-1].copy()
-
-    (report,) = mklrnn.explain(fused_function([x], theano.map(mirrored, x)[0], native=False))
-    assert not report.fused and "mirrored" in report.reason and "infer_shape" in report.remedy
-
-
 def test_a_compiled_step_with_a_call_can_be_pickled():
     arrays = values(np.random.RandomState(0))
     function = check_form(lambda a, w: FORMS["several results"](FORMS["solve"](a, w), w), arrays)
@@ -270,7 +259,7 @@ def test_the_forms_within_an_inner_scan(reads_the_state):
 @pytest.mark.slow
 def test_the_step_of_a_scan_that_is_left_runs_on_our_ops():
     x, w = T.dtensor3("x"), T.dmatrix("w")
-    h = theano.scan(lambda x, h: Shapeless()(T.nnet.softmax(T.tanh(x + h.dot(w)))), x, x[0])[0]
+    h = theano.map(lambda x: Shapeless()(T.nnet.softmax(T.tanh(x.dot(w) + x.max(0)))), x)[0]
     outputs, rng = with_gradients([x, w], [h], []), np.random.RandomState(0)
     ours = fused_function([x, w], outputs)
     stock = theano.function([x, w], outputs, theano.Mode("vm", "fast_run").excluding("mklrnn"))
@@ -302,7 +291,7 @@ def test_an_op_after_an_inner_scan_that_draws(streams):
     assert not scans_in(fused), mklrnn.explain(fused)
     for rows in np.random.RandomState(0).randn(2, 3, 2, 4):
         assert_close(fused(rows), stock(rows), "float64")
-    assert "Shapeless" in mklrnn.explain(compiled(Shapeless(), fused_function, native=False))[0].reason
+    assert not scans_in(compiled(Shapeless(), fused_function, native=False))
 
 
 @pytest.mark.slow

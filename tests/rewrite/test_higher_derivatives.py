@@ -209,18 +209,6 @@ def test_a_second_derivative_of_a_scan_that_stops_early():
 
 
 @pytest.mark.slow
-def test_a_truncated_second_derivative_is_left_with_its_cause():
-    (x, u), values, h = elman(truncate_gradient=STEPS)
-    second = T.grad(cost_of([T.grad(cost_of([h]), x)]), [u])
-    left = [
-        scan
-        for scan in mklrnn.explain(check([x, u], values, second, "float64", False, False))
-        if not scan.fused
-    ]
-    assert left and all("truncate_gradient" in scan.reason for scan in left)
-
-
-@pytest.mark.slow
 @pytest.mark.parametrize("form", ["hessian", "jacobian"])
 def test_a_scan_over_a_gradient(form):
     v = T.dvector("v")
@@ -261,13 +249,3 @@ def test_a_second_derivative_of_a_scan_within_a_scan():
     inputs, values, h = elman(lambda h: theano.scan(lambda g: T.sin(g.dot(w)), [], h, n_steps=2)[0][-1])
     second = T.grad(cost_of(T.grad(cost_of([h]), [*inputs, w])), [*inputs, w])
     check(inputs, values, second, "float64", native=False)
-
-
-@pytest.mark.slow
-def test_a_second_derivative_through_a_long_tap_is_left_with_its_cause():
-    x, past = T.dmatrices("x", "past")
-    h, _ = theano.scan(lambda x, h: T.tanh(x + h), x, {"initial": past, "taps": [-17]})
-    second = T.grad(cost_of([T.grad(cost_of([h]), x)]), [x, past])
-    values = [np.random.default_rng(0).uniform(-1, 1, (rows, WIDTH)) for rows in (40, 17)]
-    forward, first, *_ = mklrnn.explain(check([x, past], values, second, "float64", False, False))
-    assert forward.fused and "tap beyond 16" in first.reason

@@ -134,15 +134,6 @@ def test_the_outer_scan_may_have_a_state_that_the_inner_one_does_not_read():
     check(inputs, values, with_gradients(inputs, [topics], []), "float64", native=False)
 
 
-def test_an_inner_scan_with_a_truncated_gradient_is_fused_alone():
-    (text, _, U), values = inputs, _ = arguments()
-    topics, _ = theano.scan(
-        lambda words, topic: read(words, U, topic, truncate_gradient=2)[-1], [text], [U[0]]
-    )
-    outer, inner = mklrnn.explain(check(inputs, values, [topics], "float64", fused=False, native=False))
-    assert "truncate_gradient" in outer.reason and inner.fused
-
-
 def test_more_steps_than_a_sentence_has_are_an_error():
     (text, lengths, U), values = inputs, _ = arguments()
     function = fused_function(inputs, theano.map(counted_steps, [text, lengths], [U])[0], native=False)

@@ -278,13 +278,6 @@ def test_a_step_may_choose_no_row_or_all_or_multiply_them(backwards):
         assert_close(function(*values), stock(*values), "float64")
 
 
-def test_rows_that_a_state_chooses_are_left_to_theano():
-    table = T.dmatrix("table")
-    h, _ = theano.scan(lambda h: h - table[(h > 0).nonzero()[0]].sum(0), [], table[0], n_steps=3)
-    (scan,) = mklrnn.explain(check([table], [RNG.randn(4, 4)], [h], "float64", fused=False))
-    assert "nonzero" in scan.reason
-
-
 def calls_agree(build, *calls):
     """Each function has generators of its own, which go on from call to call."""
     results = []

@@ -4,12 +4,10 @@ import numpy as np
 import pytest
 import tensor_styles
 from builds import builds_in_turn, each_dtype
-from rewrite_styles import NEAR_MISSES, STYLES
+from rewrite_styles import STYLES
 from rewrite_support import check, with_gradients
 from scan_models import DECLINE, FUSABLE
 from tensor_models import MODELS
-
-import mklrnn
 
 pytestmark = pytest.mark.filterwarnings("ignore:DEPRECATION. If x is a vector")
 
@@ -44,11 +42,3 @@ def test_style(name, dtype):
 @pytest.mark.parametrize("name", tensor_styles.STYLES)
 def test_style_with_tensors(name, dtype):
     train(tensor_styles.STYLES[name], dtype, no_default_updates=True)
-
-
-@pytest.mark.parametrize("name", NEAR_MISSES)
-@pytest.mark.slow
-def test_near_miss_stays_right_and_says_why(name):
-    builder, reason = NEAR_MISSES[name]
-    report = mklrnn.explain(train(builder, "float64", fused=False, native=False))
-    assert any(reason in scan.reason and scan.remedy for scan in report), report

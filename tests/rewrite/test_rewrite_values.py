@@ -204,16 +204,6 @@ def test_every_rewrite_of_theano_runs_on_the_step_or_changes_no_value():
     }
 
 
-def test_a_rewrite_whose_result_needs_an_assertion_is_declined_with_a_reason():
-    def step(x, h):
-        rows = T.argmax(x, 1)
-        return T.set_subtensor(T.zeros_like(h)[rows], x + h)[rows]
-
-    function = fused_function([x, h0], theano.scan(step, x, h0, mode="FAST_COMPILE")[0], native=False)
-    (scan,) = mklrnn.explain(function)
-    assert not scan.fused and "assertion" in scan.reason and scan.remedy
-
-
 @pytest.mark.parametrize("made_by", [sigmoid, lambda z: softmax(z.flatten(2)).reshape(z.shape)])
 def test_a_logarithm_in_the_step_meets_what_made_its_sequence(made_by):
     h, _ = theano.scan(lambda p, h: h + log(p), made_by(x * np.float32([1, -1])), h0)

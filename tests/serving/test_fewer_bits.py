@@ -154,7 +154,7 @@ def test_lookup_tables_shrink_and_each_row_keeps_its_accuracy(weights):
 @EACH_FORMAT
 def test_the_products_of_a_scan_that_is_left_to_theano_and_of_one_that_draws(weights):
     x, w, u = T.ftensor3(), theano.shared(random(60, 120)), theano.shared(random(60, 60))
-    left, _ = theano.scan(lambda x, h: Shapeless()(T.tanh(x + h.dot(w[:, :60]))), x, x[0])
+    left, _ = theano.map(lambda x: Shapeless()(T.tanh(x + x.dot(w[:, :60]))), x)
     noise = MRG_RandomStreams(1)
     drawn, _ = theano.scan(
         lambda x, h: T.tanh(x + h.dot(u) + noise.uniform((60,), nstreams=6, dtype="float32")), x, x[0]

@@ -160,7 +160,7 @@ def test_a_copy_can_be_frozen_whatever_overwrites_a_value_made_of_weights():
         T.inc_subtensor(T.exp(w)[1], x[0]),
         T.inc_subtensor(T.sqr(w)[[0, 2]], x[:2]),
         T.nnet.softmax(w.dot(w)) + x,
-        theano.scan(lambda u, h: Shapeless()(u + h), x, abs(w[1]))[0],
+        theano.scan(lambda u, h: [u + h, Shapeless()(h)], x, [abs(w[1]), None])[0][1],
     ]
     with theano.change_flags(cxx=""):
         function = theano.function([x], outputs, mode=theano.Mode("py", "fast_run"))

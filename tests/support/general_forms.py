@@ -27,7 +27,7 @@ class Roll(theano.Op):
 
 
 class Shapeless(theano.Op):
-    """The identity, with no `infer_shape`. A scan that applies it is left to Theano."""
+    """The identity, with no `infer_shape`. A scan with it as an output is left to Theano."""
 
     __props__ = ()
 

@@ -359,7 +359,10 @@ class GeneralModel(RandomModel):
         return self.fitted(self.grow(values), width)
 
     def algebra(self, x, width, values):
-        size, name = self.rng.randint(2, 5), self.pick(list(FORMS))
+        names = [
+            name for name in FORMS if self.is_first or name not in ("OpFromGraph", "overridden gradient")
+        ]
+        size, name = self.rng.randint(2, 5), self.pick(names)
         self.forms.append(name)
         rows = T.tanh(self.product((x, width), size))
         square = (rows.T.dot(rows) if self.batch else T.outer(rows, rows)) / 4 + self.weight(size, size)
@@ -376,7 +379,7 @@ class GeneralModel(RandomModel):
 
     def branch(self, x, width, values):
         test = self.pick([lambda: x.sum() > 0.01, lambda: x.flatten()[0] < 0.1, lambda: self.zeros.min()])()
-        with self.within(may_loop=False):
+        with self.within():
             sides = [self.grown([(x, width), self.pick(values)], width), self.grown(values, width)]
         return ifelse(test, *(T.patternbroadcast(side, x.broadcastable) for side in sides))
 

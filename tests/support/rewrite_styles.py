@@ -3,7 +3,6 @@
 import numpy as np
 import theano
 import theano.tensor as T
-from general_forms import Shapeless
 from scan_models import PROJ, STEPS, VOCAB, B, D, H, _Kit
 from theano.gradient import disconnected_grad, grad_clip, grad_scale, zero_grad
 from theano.ifelse import ifelse
@@ -11,7 +10,6 @@ from theano.ifelse import ifelse
 sigmoid = T.nnet.sigmoid
 
 STYLES = {}  # both scans are fused
-NEAR_MISSES = {}  # name: (builder, words of the reason why a scan stays)
 
 
 def as_builder(model):
@@ -26,14 +24,6 @@ def as_builder(model):
 def style(model):
     STYLES[model.__name__] = as_builder(model)
     return model
-
-
-def near_miss(reason):
-    def register(model):
-        NEAR_MISSES[model.__name__] = (as_builder(model), reason)
-        return model
-
-    return register
 
 
 def scan(step, sequences, initial, *non_sequences, **options):
@@ -607,24 +597,9 @@ def two_batches(k):
     return scan(lambda xw, h, g: (T.tanh(xw + h.dot(U)), T.tanh(g.dot(U))), xw, [h0, k.data("g0", B + 1, H)])
 
 
-# ---------------------------------------------------------------- near misses
-
-
 @style
 def nested_scan(k):
     return elman(k, lambda new, h: scan(lambda g: T.tanh(g + h), [], new, n_steps=2)[-1])
-
-
-@near_miss("same at every step")
-def truncated_with_clipped_weights(k):
-    xw, h0, U = parts(k)
-    return scan(lambda xw, h: T.tanh(xw + h.dot(grad_clip(U, -0.1, 0.1))), xw, h0, truncate_gradient=STEPS)
-
-
-@near_miss("around 0")
-def truncated_with_clipping_away_from_zero(k):
-    xw, h0, U = parts(k)
-    return scan(lambda xw, h: grad_clip(T.tanh(xw + h.dot(U)), 0.1, 0.2), xw, h0, truncate_gradient=STEPS)
 
 
 class _StraightThrough(theano.scalar.Tanh):
@@ -636,13 +611,3 @@ class _StraightThrough(theano.scalar.Tanh):
 def function_with_its_own_gradient(k):
     function = T.Elemwise(_StraightThrough(theano.scalar.upgrade_to_float, name="straight"))
     return elman(k, lambda new, h: function(new))
-
-
-@near_miss("cannot compute")
-def op_without_a_shape(k):
-    return elman(k, lambda new, h: Shapeless()(new))
-
-
-@near_miss("changes from step to step")
-def growing_range(k):
-    return elman(k, lambda new, h, t: new / T.arange(t + 2).sum(), [T.arange(STEPS)])

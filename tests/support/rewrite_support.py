@@ -16,6 +16,7 @@ from mklrnn.kernel.lower.estimates import Estimates
 
 TOLERANCE = {"float32": 1e-4, "float64": 1e-9}
 PLAIN = theano.Mode(linker="py", optimizer=None).excluding("mklrnn")
+LAZY = theano.Mode(linker=theano.gof.vm.VM_Linker(c_thunks=False), optimizer=None).excluding("mklrnn")
 
 
 def scans_in(function):
@@ -78,17 +79,17 @@ def optimised_copy(function):
         return function.copy()
 
 
-def stock_function(inputs, outputs, **options):
+def stock_function(inputs, outputs, mode=PLAIN, **options):
     """The graph as written, with no rewrite. For tame values that is what stock Theano gives."""
 
     def simplify(variables):
         for node in theano.gof.graph.io_toposort([], variables):
             if isinstance(node.op, Scan):
-                node.op.mode_instance = PLAIN
+                node.op.mode_instance = mode
                 simplify(node.op.outputs)
 
     simplify(outputs)
-    return theano.function(inputs, outputs, mode=PLAIN, on_unused_input="ignore", **options)
+    return theano.function(inputs, outputs, mode=mode, on_unused_input="ignore", **options)
 
 
 def stabilised_function(inputs, outputs, whole=True, **options):

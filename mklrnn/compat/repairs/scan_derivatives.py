@@ -26,13 +26,13 @@ _TRUNCATION_FAULT = (
 )
 
 
-def _is_higher_derivative(scan: Any) -> bool:
+def is_higher_derivative(scan: Any) -> bool:
     """Only from the second derivative on does a step overwrite tap 0."""
     return any(0 in taps for taps in scan.mit_mot_out_slices)
 
 
 def has_stock_fault(scan: Any) -> bool:
-    return _is_higher_derivative(scan) and _MARK not in scan.name
+    return is_higher_derivative(scan) and _MARK not in scan.name
 
 
 def name_suffix(scan: Any) -> str:
@@ -66,7 +66,7 @@ def _refuse_wrong_values(stock: Callable[..., Any], scan: Any, *arguments: Any, 
         _check_call(scan, [cell[0] for cell in thunk.inputs])
         return thunk()
 
-    return checked if _is_higher_derivative(scan) else thunk
+    return checked if is_higher_derivative(scan) else thunk
 
 
 def _refusing_truncation(scan: Any, inputs: list[Any], gradients: list[Any]) -> list[Any]:

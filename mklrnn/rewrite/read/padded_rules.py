@@ -275,6 +275,9 @@ def _reduce(node: gof.Apply, args: list[Padded], known: Known) -> list[Padded | 
     if type(node.op) in _NEUTRAL:
         return [Padded(node.op(x.filled(_NEUTRAL[type(node.op)], axes)), kept)]
     top, place = node.op(x.filled(-np.inf if x.array.dtype in T.float_dtypes else x.array.min(), axes))
+    for axis in x.extents.keys() & axes:  # the maximum of no numbers is an error
+        has_any = agreeing(T.constant(1, dtype="int64"), T.cast(x.extents[axis].live.any(), "int64"))
+        top, place = (T.switch(has_any, y, T.cast(0, y.dtype)) for y in (top, place))
     # With holes, or over several axes, a place in the array is no place in the value; nothing may read it.
     is_true = x.extents.keys().isdisjoint(axes) or (len(axes) == 1 and not x.has_holes(axes[0]))
     return [Padded(top, kept), Padded(place, kept) if is_true else None]

@@ -35,7 +35,7 @@ def _pad(step: Step, given: Mapping[Variable, Padded]) -> Known:
         if (size := known.measured(node.outputs[0])) and size[0].extents and size[1] not in size[0].extents:
             known.values[node.outputs[0]] = Padded(size[0].length(size[1]))
             continue
-        is_ragged = any(x.extents for x in args) or _has_varying_shape(node, known.varying)
+        is_ragged = any(x.extents for x in args) or has_varying_shape(node, known.varying)
         if is_ragged or type(node.op) is InnerScan:
             if (rule := _RULES.get(type(node.op))) is None:
                 raise no_mask_serves()
@@ -51,7 +51,7 @@ def _pad(step: Step, given: Mapping[Variable, Padded]) -> Known:
     return known
 
 
-def _has_varying_shape(node: gof.Apply, varying: set[Variable]) -> bool:
+def has_varying_shape(node: gof.Apply, varying: set[Variable]) -> bool:
     output, sizes = node.outputs[0], []
     if made_by(output, T.Subtensor, T.IncSubtensor):
         sizes = [x for s in index_of(node) if isinstance(s, slice) for x in (s.start, s.stop, s.step)]

@@ -7,6 +7,7 @@ them, and `cell/derive/chain.py` does what they would do to the gradient.
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,10 +16,11 @@ import theano.tensor as T
 from theano import gof, gradient, scalar
 from theano.ifelse import IfElse
 from theano.scalar import basic_scipy
+from theano.scan_module.scan_utils import equal_computations
 from theano.tensor import nnet
 from theano.tensor.nnet import sigm
 
-from ..graphs import Variable, made_by, substitute
+from ..graphs import Variable, has_linear_gradient, made_by, substitute
 from ..scan.step import Step
 
 STOPS = (gradient.ZeroGrad, gradient.DisconnectedGrad, gradient.ConsiderConstant, gradient.UndefinedGrad)
@@ -115,6 +117,7 @@ def _hide_steering(step: Step, copies: dict[Variable, Variable]) -> None:
     """Stock drops these ops before it stabilises, so a stable form may span one: log(grad_clip(sigmoid(x))).
     Such a formula is written twice: without the op for its value, and with it for its gradient."""
     plain: dict[Variable, Variable] = {}
+    called = [node for node in step.nodes if not has_linear_gradient(node)]
     for node in step.nodes:
         x, y = node.inputs[0] if node.inputs else None, node.outputs[0]
         if type(node.op) is IfElse and y in step.varying:
@@ -124,6 +127,13 @@ def _hide_steering(step: Step, copies: dict[Variable, Variable]) -> None:
             copies[y] = Steer(node.op)(substitute(x, copies))
             if x in plain or _may_begin_a_form(x):
                 plain[y] = plain.get(x, copies[x])
+        elif y in step.varying and (_reads_what_was_set(node) or _repeats(node, called)):
+            # Theano's rewrites see through this node for its value, but its gradient was taken before.
+            apart = [_apart(substitute(x, copies)) for x in node.inputs]
+            for old, new in zip(node.outputs, node.clone_with_new_inputs(apart).outputs, strict=True):
+                copies[old] = (
+                    Twins()(substitute(old, copies), new) if _is_float(old) else substitute(old, copies)
+                )
         elif made_by(y, *_WITHIN_FORMS) and not plain.keys().isdisjoint(node.inputs):
             arguments = [plain[x] if x in plain else substitute(x, copies) for x in node.inputs]
             value = node.clone_with_new_inputs(arguments).outputs[0]
@@ -131,6 +141,29 @@ def _hide_steering(step: Step, copies: dict[Variable, Variable]) -> None:
                 copies[y] = Twins()(value, substitute(y, copies))
             else:
                 plain[y] = value
+
+
+def _is_float(x: Variable) -> bool:
+    return isinstance(x.type, T.TensorType) and x.dtype in T.float_dtypes
+
+
+def _apart(x: Variable) -> Variable:
+    """`x`, which no rewrite merges with another use."""
+    return Steer(gradient.GradClip(-math.inf, math.inf))(x) if _is_float(x) else x
+
+
+def _repeats(node: gof.Apply, nodes: list[gof.Apply]) -> bool:
+    earlier = nodes[: nodes.index(node)] if node in nodes else []
+    return any(other.op == node.op and equal_computations(other.inputs, node.inputs) for other in earlier)
+
+
+def _reads_what_was_set(node: gof.Apply) -> bool:
+    """Theano then takes the rows as they were given, even for a repeated index."""
+    if type(node.op) is not T.subtensor.AdvancedSubtensor1:
+        return False
+    x, index = node.inputs
+    is_set = made_by(x, T.subtensor.AdvancedIncSubtensor1) and x.owner.op.set_instead_of_inc
+    return is_set and equal_computations([index], [x.owner.inputs[2]])
 
 
 def _may_begin_a_form(x: Variable, depth: int = 4) -> bool:

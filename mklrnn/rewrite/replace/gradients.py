@@ -7,13 +7,10 @@ from collections.abc import Iterator
 
 import theano
 import theano.tensor as T
-from theano import gof
 from theano.gradient import GradClip, NullTypeGradError
 
-from ...cell.primitives import primitive
-from ...ops.recurrence import CellOp
 from ..declined import Declined
-from ..graphs import Variable, constant_of, like, nodes_between, value_inputs
+from ..graphs import Variable, constant_of, has_linear_gradient, like, nodes_between, value_inputs
 from ..scan.inner import with_inner_steps
 from ..scan.loop import Loop
 from ..scan.pairing import Pairing
@@ -64,13 +61,3 @@ def _check_invariants(step: Step) -> None:
                 "and the gradient of that may not add up over the steps",
                 "compute the value before the scan, and pass it in non_sequences",
             )
-
-
-def has_linear_gradient(node: gof.Apply) -> bool:
-    op = node.op
-    if isinstance(op, CellOp):
-        return all(primitive(value).has_linear_gradient for value in op.layout_for(node.inputs).cell.nodes)
-    if isinstance(op, theano.scan_module.scan_op.Scan):
-        return all(map(has_linear_gradient, nodes_between((), op.outputs)))
-    kind = type(op.scalar_op) if type(op) is T.Elemwise else type(op)
-    return kind.__module__.startswith("theano.") and kind not in (GradClip, theano.OpFromGraph)

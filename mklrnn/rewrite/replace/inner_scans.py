@@ -17,7 +17,7 @@ from ...cell.passes.products import split_concatenations
 from ...cell.passes.sorts import select_ranks
 from ...cell.verify import verify
 from ..declined import Declined
-from ..graphs import Variable, nodes_between, shuffled
+from ..graphs import Variable, has_linear_gradient, nodes_between, shuffled
 from ..hoist.filters import join_filters
 from ..hoist.invariants import hoist_invariants
 from ..hoist.sequences import hoist_sequences
@@ -25,7 +25,6 @@ from ..read.stable import stabilise
 from ..read.translate import Reading, read_step
 from ..scan.inner import InnerScan
 from ..scan.step import Step
-from .gradients import has_linear_gradient
 from .replacement import as_variable, replace_step, run_cell
 from .tables import is_for_export
 

@@ -20,8 +20,9 @@ from ..hoist.invariants import hoist_invariants
 from ..hoist.nonzero import hoist_nonzero
 from ..hoist.sequences import hoist_sequences
 from ..read.ragged import fix_shapes
+from ..read.regions import enclose
 from ..read.stable import stabilise
-from ..scan.gradient_loop import undo_gradient
+from ..scan.gradient_loop import GradientLoop, undo_gradient
 from ..scan.inner import InnerScan, inner_scans, lift_inner_scans
 from ..scan.loop import Loop, undo_scan
 from ..scan.pairing import MORE_THAN_FIRST, Pairer, Pairing, is_gradient
@@ -33,7 +34,7 @@ from .truncation import replace_truncated
 from .views import output_replacements
 
 MAX_OPS = 2000  # in a step, that vary
-MAX_CONDITIONS = 3  # of ifelse; each doubles the number of cells
+MAX_CONDITIONS = 3  # of ifelse; each doubles the number of cells, so any more are taken to vary
 
 
 class Proposal(NamedTuple):
@@ -52,20 +53,30 @@ def propose(
     backwards: Sequence[gof.Apply],
     fuse: Callable[[Step], Step],
 ) -> Proposal:
-    """Takes the lookups and the input projections in, unless that leaves a scan that needs them. Where a step
-    takes the gradient of a scan, as in a Hessian, the cell calls the Ops that `fuse` makes of those scans."""
-    pairer, readers = Pairer(fgraph, forward), [forward, *backwards]
-    if any(type(node.op) is Scan and is_gradient(node) for node in nodes_between((), forward.op.outputs)):
-        loop = undo_gradient(forward) if is_gradient(forward) else undo_scan(forward)
-        if any(map(is_gradient, inner_scans(loop.step))):
-            proposal = _for_step(loop, fuse(loop.step), pairer, ())
-            declined, summary = (
-                dict.fromkeys(backwards, MORE_THAN_FIRST),
-                ["calls its inner scans", *proposal.summary],
-            )
-            return proposal._replace(declined=declined, summary=summary)
-    if is_gradient(forward):
-        return _propose(undo_gradient(forward), pairer, backwards)
+    """Inner scans become loops within the cell. Where they cannot, as in a Hessian or in a branch, the cell
+    calls the Ops that `fuse` makes of them, and each gradient scan goes on to be a loop of its own."""
+    pairer = Pairer(fgraph, forward)
+    if not is_gradient(forward):
+        try:
+            return _with_inputs(forward, pairer, backwards)
+        except Declined:
+            if not inner_scans((loop := undo_scan(forward)).step):
+                raise
+        step = lift_inner_scans(fuse(hoist_invariants(loop.step)))
+    elif any(type(node.op) is Scan for node in nodes_between((), forward.op.outputs)):
+        loop = undo_gradient(forward, lambda step, models: enclose(fuse(step), models))
+        step = loop.step
+    else:
+        loop = undo_gradient(forward, enclose)
+        return _for_step(loop, loop.step, pairer, backwards)
+    proposal = _for_step(loop, step, pairer, ())
+    declined = dict.fromkeys(backwards, MORE_THAN_FIRST)
+    return proposal._replace(declined=declined, summary=["calls its inner scans", *proposal.summary])
+
+
+def _with_inputs(forward: gof.Apply, pairer: Pairer, backwards: Sequence[gof.Apply]) -> Proposal:
+    """Takes the lookups and the input projections in, unless that leaves a scan that needs them."""
+    readers = [forward, *backwards]
     proposal = _propose(undo_scan(forward, readers, to_tables=True), pairer, backwards)
     if proposal.loop.has_lookups and proposal.declined:
         proposal = _propose(undo_scan(forward, readers), pairer, backwards)
@@ -105,19 +116,24 @@ def _for_step(loop: Loop, step: Step, pairer: Pairer, backwards: Sequence[gof.Ap
 def _by_branch(
     proposal: Proposal, step: Step, pairings: Mapping[gof.Apply, Pairing], conditions: int
 ) -> Proposal:
-    if (condition := first_condition(step)) is None:
-        check_branches(step)
-        step = stabilise(batch_inner_scans(fix_shapes(hoist_nonzero(step))))
-        return _by_sizes(proposal, hoist_sequences(join_filters(step)), pairings)
-    if not conditions:
-        raise Declined(
-            f"its step has ifelse on more than {MAX_CONDITIONS} conditions", "use T.switch for some"
-        )
+    if not conditions or (condition := first_condition(step)) is None:
+        try:
+            return _with_fixed_shapes(proposal, step, pairings)
+        except Declined:
+            if (enclosed := enclose(step)) is step:
+                raise
+        return _with_fixed_shapes(proposal, enclosed, pairings)
     yes, no = (
         _by_branch(proposal, taking(step, condition, truth), pairings, conditions - 1)
         for truth in (True, False)
     )
     return _either(step.outside(condition), yes, no)
+
+
+def _with_fixed_shapes(proposal: Proposal, step: Step, pairings: Mapping[gof.Apply, Pairing]) -> Proposal:
+    check_branches(step)
+    step = stabilise(batch_inner_scans(fix_shapes(hoist_nonzero(step))))
+    return _by_sizes(proposal, hoist_sequences(join_filters(step)), pairings)
 
 
 def _either(test: Variable, yes: Proposal, no: Proposal) -> Proposal:
@@ -171,14 +187,15 @@ def _completed(
     if loop.has_projections:
         summary.append("input projection included")
     fused = Proposal(loop, new, declined, [*summary, dtype])
-    if not replacement.fits:
+    fits = [*replacement.fits, *(loop.fits if isinstance(loop, GradientLoop) else ())]
+    if not fits:
         return fused
     outputs = _unfused(loop.node, {})
     # A gradient scan also reads each generator's history, which no cell has.
     histories = {old: copy for old, copy in outputs.items() if old not in new}
     copies = {backward: _unfused(backward, histories) for backward in set(terms.values())}
     stock = {old: _following(old, copies[terms[old]] if old in terms else outputs) for old in new}
-    return _either(functools.reduce(T.and_, replacement.fits), fused, fused._replace(new=stock))
+    return _either(functools.reduce(T.and_, fits), fused, fused._replace(new=stock))
 
 
 def _unfused(scan: gof.Apply, given: Mapping[Variable, Variable]) -> dict[Variable, Variable]:

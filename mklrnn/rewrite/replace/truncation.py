@@ -8,7 +8,6 @@ from dataclasses import replace
 import theano.tensor as T
 from theano.gradient import disconnected_grad
 
-from ..declined import Declined
 from ..graphs import Variable, like
 from ..scan.step import Step
 from .replacement import Replacement, replace_step
@@ -22,8 +21,6 @@ def replace_truncated(
     kept: int,
 ) -> Replacement:
     """Each of `chains` holds one result 1, 2 and more steps later."""
-    if step.lags:
-        raise Declined("it has both truncate_gradient and a long tap", "drop truncate_gradient")
     count = T.maximum(step.steps - kept, 0)
     early = replace_step(
         replace(step, steps=count, sequences={x: a[:count] for x, a in step.sequences.items()}), guarded

@@ -1,21 +1,22 @@
 """A gradient scan as a loop of its own, for where it is more than the gradient of a fused scan.
 
-That is so if it is differentiated again, or if the gradient of a state is read at every step. Such a scan has
-three kinds of output. It updates the gradients of states in a window that slides over a buffer (a "mit-mot"),
-it adds up those of non-sequences, and it writes those of sequences.
+That is so if it is differentiated again, if the gradient of a state is read at every step, or if no cell has
+that gradient. Such a scan has three kinds of output. It updates the gradients of states in a window that
+slides over a buffer (a "mit-mot"), it adds up those of non-sequences, and it writes those of sequences.
 """
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import theano.tensor as T
 from theano import gof
 from theano.scan_module.scan_op import Scan
 
-from ...compat.repairs.scan_derivatives import has_stock_fault
+from ...compat.repairs.scan_derivatives import has_stock_fault, is_higher_derivative
 from ..declined import Declined
 from ..graphs import (
     REVERSED,
@@ -34,7 +35,9 @@ from .loop import NOT_FROM_SCAN, Loop, Undoing, has_own_mode
 from .pairing import forward_of
 from .step import Step
 from .sums import Sums, summands
-from .taps import LONGEST_TRUNCATED_CHAIN
+
+# Leaves a step only values of fixed shapes, given an input with the shape of each result.
+Prepare = Callable[[Step, Sequence[Variable]], Step]
 
 
 @dataclass(frozen=True)
@@ -44,21 +47,23 @@ class GradientLoop(Loop):
 
     outputs  the formula for each output of the scan that is read, but for the sums
     sums     the formula for the last row of each of those that is read
+    fits     what must be true, or the scan would raise an error
     """
 
     histories: Mapping[Variable, int]
     outputs: Mapping[int, Variable]
     sums: Mapping[int, Variable]
+    fits: Sequence[Variable]
 
 
-def takes_every_step(scan: gof.Apply) -> bool:
-    """Whether a gradient scan has a row of each output for each step. Its forward scan must be there."""
+def can_be_a_loop(scan: gof.Apply) -> bool:
+    """Whether a gradient scan is as `theano.grad` makes it. Its forward scan must be there."""
     forward, op = forward_of(scan), scan.op
-    if forward is None or op.truncate_gradient != -1 or op.as_while or op.n_mit_sot or op.n_shared_outs:
+    if forward is None or op.as_while or op.n_mit_sot or op.n_shared_outs:
         return False
     counts = [scan.inputs[0]] if forward.op.as_while else [scan.inputs[0], forward.inputs[0]]
-    is_sound = not (has_stock_fault(op) or has_own_mode(op))
-    return is_sound and all(rows in counts for rows in op.outer_nitsot(scan.inputs))
+    has_rows = op.truncate_gradient != -1 or all(rows in counts for rows in op.outer_nitsot(scan.inputs))
+    return has_rows and not (has_stock_fault(op) or has_own_mode(op))
 
 
 def last_rows(output: Variable) -> list[Variable]:
@@ -66,8 +71,8 @@ def last_rows(output: Variable) -> list[Variable]:
     return [cut.outputs[0] for cut in cuts if type(cut.op) is T.Subtensor and index_along(cut, 0) == -1]
 
 
-def undo_gradient(node: gof.Apply) -> GradientLoop:
-    return _GradientUndoing(node).gradient_loop()
+def undo_gradient(node: gof.Apply, prepare: Prepare) -> GradientLoop:
+    return _GradientUndoing(node).gradient_loop(prepare)
 
 
 class _GradientUndoing(Undoing):
@@ -76,24 +81,32 @@ class _GradientUndoing(Undoing):
         self.steps = T.lscalar("n_steps")
         self.initial: dict[Variable, Variable] = {}
         self.updates: dict[Variable, Variable] = {}
+        self.lags: dict[Variable, int] = {}
+        self.is_truncated = node.op.truncate_gradient != -1
         self.results: list[Variable] = []
+        self.models: list[Variable] = []
         self.histories: dict[Variable, int] = {}
 
-    def gradient_loop(self) -> GradientLoop:
+    def gradient_loop(self, prepare: Prepare) -> GradientLoop:
         node, op = self.node, self.node.op
         self._add_inputs((), to_tables=False)
         inners, written = iter(op.inputs[op.n_seqs :]), iter(inlined(op.outputs))
-        outputs, terms = {}, {}
+        outputs, terms, fits = {}, {}, []
         for i in range(op.n_mit_mot):
             first = min(op.tap_array[i])
             old = {tap - first: next(inners) for tap in op.tap_array[i]}
             new = {tap - first: next(written) for tap in op.mit_mot_out_slices[i]}
             outputs[i] = self._buffer(1 + op.n_seqs + i, old, new)
+            if self.is_truncated and is_higher_derivative(op):
+                fits.append(node.inputs[1 + op.n_seqs + i].shape[0] - max(old) <= op.truncate_gradient)
         for i in range(op.n_mit_mot, op.n_mit_mot + op.n_sit_sot):
             terms[i] = self._terms(i, next(inners), next(written))
+        # Each `Rop` repeats the gradients of the forward scan's sequences, which are the first inputs.
+        sequences = op.n_nit_sot // 2 ** op.name.partition("grad_of_")[0].count("rop_of_")
         for i, result in enumerate(written, op.n_mit_mot + op.n_sit_sot):
             if node.outputs[i].clients:
-                outputs[i] = self._history(result)
+                sequence = op.inputs[(i - op.n_mit_mot - op.n_sit_sot) % sequences]
+                outputs[i] = self._padded(self._history(result, sequence), node.inputs[1 + op.n_seqs + i])
 
         step = Step(
             steps=self.steps,
@@ -103,6 +116,7 @@ class _GradientUndoing(Undoing):
             updates=self.updates,
             invariants=self.invariants,
             length_of=self.length_of,
+            lags=self.lags,
         )
         whole = replace(step, results=[*step.results, *(term for own in terms.values() for term in own)])
         read = {x for each in nodes_between((), whole.roots, value_inputs) for x in value_inputs(each)}
@@ -115,7 +129,13 @@ class _GradientUndoing(Undoing):
                 "the step draws, and more than its first derivative is taken",
                 "draw before the scan, and pass the numbers as a sequence",
             )
-        sums, zeros = Sums(whole), dict(enumerate(op.inner_sitsot(op.inputs), op.n_mit_mot))
+        zeros = dict(enumerate(op.inner_sitsot(op.inputs), op.n_mit_mot))
+        models = [*self.models, *self.updates, *(zeros[i] for i, own in terms.items() for _ in own)]
+        whole = prepare(whole.replacing(self._expansions), models)
+        prepared = iter(whole.results[len(step.results) :])
+        terms = {i: [next(prepared) for _ in own] for i, own in terms.items()}
+        step = replace(whole, results=whole.results[: len(step.results)])
+        sums = Sums(whole)
         totals = {i: sums.of_all(own, self.invariants[zeros[i]]) for i, own in terms.items() if own}
         step = sums.added_to(step)
         self.histories |= {history: step.results.index(x) for x, history in sums.histories.items()}
@@ -132,37 +152,58 @@ class _GradientUndoing(Undoing):
             histories=self.histories,
             outputs=outputs,
             sums=totals,
+            fits=fits,
         )
 
-    def _history(self, result: Variable) -> Variable:
+    def _history(self, result: Variable, model: Variable) -> Variable:
         history = T.TensorType(result.dtype, (False, *result.broadcastable))()
         self.histories[history] = len(self.results)
         self.results.append(result)
+        self.models.append(model)
         return history
+
+    def _padded(self, history: Variable, rows: Variable) -> Variable:
+        """With zeros for the steps that a truncated gradient does not take."""
+        if not self.is_truncated:
+            return history
+        self.others[count := rows.type()] = rows
+        zeros = T.zeros(
+            [count - self.steps, *(history.shape[i] for i in range(1, history.ndim))], history.dtype
+        )
+        return T.concatenate([history, zeros])
 
     def _buffer(self, position: int, old: Mapping[int, Variable], new: Mapping[int, Variable]) -> Variable:
         """Step t reads rows t + k into `old[k]`, and sets them to `new[k]`. The last row of that window comes
-        from a sequence, the first goes to a history, and the others are carried to the next step."""
+        from a sequence, the first goes to a history, and the others are carried to the next tap."""
         depth = max(old)
-        if depth > LONGEST_TRUNCATED_CHAIN:
-            raise Declined(
-                f"it has a tap beyond {LONGEST_TRUNCATED_CHAIN} steps, and is more than a first derivative",
-                "keep the past values in a state",
-            )
         if not set(new) <= set(old):
             raise Declined(*NOT_FROM_SCAN)
         is_passed_on = depth == 1 and list(new) == [1] and Counter(summands(new[1])) == Counter(old.values())
-        if is_passed_on and (row := self._only_row(position)) is not None:
+        if is_passed_on and not self.is_truncated and (row := self._only_row(position)) is not None:
             # The gradient of a sum is the same at every step, so a cell can take it for weights.
             self.invariants |= {old[0]: like(row, old[0]), old[1]: like(row.zeros_like(), old[1])}
             return T.alloc(row, self.steps + 1, *(row.shape[axis] for axis in range(row.ndim)))
         buffer = self._source(position, ())
-        window = [old.get(k) or old[depth].type() for k in range(depth + 1)]
-        after = [like(new.get(k, x), x) for k, x in enumerate(window)]
-        self.sequences[window[depth]] = buffer[depth:]
-        for k, state in enumerate(window[:depth]):
-            self.initial[state], self.updates[state] = like(buffer[k], state), like(after[k + 1], state)
-        rows = [self._history(after[0]), *map(T.shape_padleft, window[:depth])]
+        self.sequences[old[depth]] = buffer[depth:]
+        after = {k: like(new.get(k, x), x) for k, x in old.items()}
+        rows = [self._history(after[0], old[depth])]
+        for low, high in itertools.pairwise(sorted(old)):
+            state, lag = old[low], high - low
+            if lag == 1:
+                self.initial[state] = like(buffer[low], state)
+                rows.append(T.shape_padleft(state))
+            else:
+                # The first steps read the buffer, and the others what was written `lag` steps before.
+                state, early, is_early = state.type(), state.type(), T.TensorType("bool", ())()
+                self.sequences |= {early: buffer[low:], is_early: T.arange(self.steps) < lag}
+                self.initial[state], self.lags[state] = like(buffer[low].zeros_like(), state), lag
+                self._expansions[old[low]] = like(T.switch(is_early, early, state), state)
+                rows.append(
+                    T.concatenate([buffer[low:high], self._history(after[high], old[depth])[-lag:]])[-lag:]
+                )
+            self.updates[state] = like(after[high], state)
+        if self.is_truncated:
+            rows.append(buffer[self.steps + depth :])
         return T.concatenate(rows)
 
     def _only_row(self, position: int) -> Variable | None:

@@ -28,7 +28,7 @@ from ..hoist.draws import is_draw
 from .lookups import find_lookup
 from .projection import Path, Projection, find_projections, is_private, way_to_weights
 from .step import Step
-from .taps import LONGEST_CHAIN, LONGEST_TRUNCATED_CHAIN, FirstRows, History
+from .taps import FirstRows, History
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +96,7 @@ class Undoing:
         inners = iter(op.inputs[op.n_seqs :])
         reads = [{-tap: next(inners) for tap in taps} for taps in op.tap_array]
         rows = [self._first_rows(1 + op.n_seqs + i, i < op.n_mit_sot) for i in range(len(reads))]
-        history = History(LONGEST_CHAIN if op.truncate_gradient == -1 else LONGEST_TRUNCATED_CHAIN)
+        history = History()
         chains = [history.chain(read, own) for read, own in zip(reads, rows, strict=True)]
         copies = self._expansions | history.taps
         results = [substitute(x, copies) for x in op.outputs] if copies else list(op.outputs)

@@ -27,9 +27,9 @@ from .loop import Loop, Source
 from .projection import Path
 
 _MAX_GUESSES = 64
-# Without truncate_gradient, such a scan goes on to be a loop of its own.
+# Such a scan goes on to be a loop of its own.
 MORE_THAN_FIRST = Declined(
-    "it has truncate_gradient, and is more than a first derivative", "drop truncate_gradient"
+    "it is more than the first derivative of a cell", "build it again from the cost with theano.grad"
 )
 
 
@@ -75,8 +75,10 @@ class Pairer:
         self._numbers: _Numbering | None = None
 
     def pair(self, loop: Loop, backward: gof.Apply) -> Pairing:
-        if self._forward.op.truncate_gradient != -1 and self._forward.op.as_while:
-            raise Declined("it has both truncate_gradient and until", "drop one of the two")
+        op = self._forward.op
+        # A truncated gradient needs the number of steps beforehand, and the last value of every state.
+        if op.truncate_gradient != -1 and (op.as_while or loop.step.lags or is_gradient(self._forward)):
+            raise Declined(*MORE_THAN_FIRST.args)
         numbers = self._numbers = self._numbers or _Numbering(self._fgraph)
         if backward not in self._rebuilt:
             self._rebuilt[backward] = self._rebuild(backward, numbers)

@@ -16,7 +16,6 @@ from ..graphs import Variable, like
 from .step import Step
 
 LONGEST_CHAIN = 4
-LONGEST_TRUNCATED_CHAIN = 16  # a truncated gradient needs the last value of every state
 
 
 class FirstRows(NamedTuple):
@@ -35,16 +34,16 @@ class FirstRows(NamedTuple):
 class History:
     """`taps` has what to read in place of each long tap."""
 
-    def __init__(self, longest_chain: int) -> None:
+    def __init__(self) -> None:
         self.taps: dict[Variable, Variable] = {}
-        self._longest_chain, self._time = longest_chain, T.lscalar("the number of the step")
+        self._time = T.lscalar("the number of the step")
         self._rows: dict[Variable, Variable] = {}
         self._delayed: dict[Variable, tuple[Variable, int]] = {}  # the state of lag 1, and its own lag
 
     def chain(self, read: Mapping[int, Variable], first: FirstRows) -> dict[Variable, Variable]:
         """The states of lag 1, 2 and so on, with their first values. `read` has the input for each lag."""
         depth, kind = max(read), read[max(read)].type
-        is_long = depth > self._longest_chain and isinstance(kind, T.TensorType)
+        is_long = depth > LONGEST_CHAIN and isinstance(kind, T.TensorType)
         states = [read.get(lag) or kind() for lag in range(1, 2 if is_long else depth + 1)]
         if is_long:
             rows = first.array.type(first.array.name)

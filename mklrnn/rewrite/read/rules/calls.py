@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Container, Sequence
+from typing import Any
+
+import theano
 import theano.tensor as T
 from theano import gof
 from theano.compile import Shape_i
@@ -9,11 +13,10 @@ from theano.scan_module.scan_op import Scan
 
 from ....cell.ir.dtypes import DTYPES
 from ....cell.ir.nodes import Node
-from ....cell.ir.sizes import Shape
 from ....cell.primitives import calls
 from ....ops.called import Called
 from ...declined import Declined, unknown_op
-from ...graphs import Variable, nodes_between, substitute, value_inputs
+from ...graphs import Variable, inlined, nodes_between, value_inputs
 from ...scan.inner import InnerScan
 from ..reader import Reader, Rule
 from ..stable import Choose, Steer
@@ -21,23 +24,61 @@ from ..stable import Choose, Steer
 _HALF = 2**32
 
 
+class Region(theano.OpFromGraph):
+    """A part of a step (see ../regions.py). Its last inputs are the sizes of its results."""
+
+    def __str__(self) -> str:
+        return str(self.name)
+
+    def infer_shape(self, node: gof.Apply, shapes: Sequence[Any]) -> list[list[Variable]]:
+        sizes = iter(node.inputs[len(node.inputs) - sum(y.ndim for y in node.outputs) :])
+        return [[next(sizes) for _ in range(y.ndim)] for y in node.outputs]
+
+
+def name_of(op: gof.Op) -> str:
+    return str(getattr(op, "scalar_op", op))
+
+
+def can_be_held(x: Variable) -> bool:
+    return isinstance(x.type, T.TensorType) and x.dtype in DTYPES
+
+
+def not_held(name: str, x: Variable) -> Declined:
+    return Declined(
+        f"the step uses {name} on a {x.type}, which a cell cannot hold",
+        "give the scan and take from it only dense tensors of float32, float64, integers or booleans",
+    )
+
+
+def unknown_shape(op: gof.Op) -> Declined:
+    if hasattr(op, "infer_shape") or type(op).__module__.startswith(("theano.tensor", "mklrnn")):
+        cause, remedy = "changes from step to step", "write that output into zeros of a fixed shape"
+    else:
+        cause, remedy = "a cell cannot compute", "give that Op an infer_shape method"
+    return Declined(f"an output of the step follows from {name_of(op)}, whose shape {cause}", remedy)
+
+
 def call(reader: Reader, node: gof.Apply) -> list[Node | None]:
-    step, name = reader.step, str(getattr(node.op, "scalar_op", node.op))
+    step, name = reader.step, name_of(node.op)
     given = list(dict.fromkeys(x for x in node.inputs if not isinstance(x, gof.Constant)))
     read = {*step.roots, *(x for other in step.nodes for x in other.inputs)}
     used = [y for y in node.outputs if y in read]
     if step.batched or type(node.op) in (Scan, InnerScan, Steer, Choose):
         raise unknown_op(node.op)
     for x in given + used:
-        if not isinstance(x.type, T.TensorType) or x.dtype not in DTYPES:
-            raise Declined(
-                f"the step uses {name} on a {x.type}, which a cell cannot hold",
-                "use tensors of float32, float64, integers or booleans",
-            )
+        if not can_be_held(x):
+            raise not_held(name, x)
+    known = [[Shape_i(i)(x) for i in range(getattr(x, "ndim", 0))] for x in node.inputs]
+    sizes = inferred_shapes(node, known, step.varying)
+    if any(None in sizes[y.index] for y in used):
+        raise unknown_shape(node.op)
+    shapes = {y: tuple(map(reader.integers.scalar, sizes[y.index])) for y in used}
 
     inputs = {x: x.type() for x in given}
     outputs = node.clone_with_new_inputs([inputs.get(x) or x.clone() for x in node.inputs]).outputs
-    shapes = _shapes(reader, outputs[0].owner, {copy: x for x, copy in inputs.items()}, name, used)
+    outputs = inlined(outputs, Region)
+    leaves = gof.graph.inputs(outputs)
+    inputs = {x: copy for x, copy in inputs.items() if copy in leaves}
     # Results of several dtypes travel in float64, which holds a long integer in two halves.
     is_mixed = len({y.dtype for y in used}) > 1
     parts = {
@@ -46,7 +87,7 @@ def call(reader: Reader, node: gof.Apply) -> list[Node | None]:
     }
     function = Called(list(inputs.values()), [part for y in used for part in parts[y]], name)
     results = iter(
-        calls.call(function, list(map(reader.full, given)), [shapes[y] for y in used for _ in parts[y]])
+        calls.call(function, list(map(reader.full, inputs)), [shapes[y] for y in used for _ in parts[y]])
     )
     values = {y: next(results) if len(parts[y]) == 1 else next(results) * _HALF + next(results) for y in used}
     return [reader.squeezed(values[y], y) if y in values else None for y in node.outputs]
@@ -57,35 +98,31 @@ def _halves(y: Variable) -> list[Variable]:
     return [y // half, y % half]
 
 
-def _shapes(
-    reader: Reader, node: gof.Apply, originals: dict[Variable, Variable], name: str, used: list[Variable]
-) -> dict[Variable, Shape]:
-    """`node` is a copy, and `originals` has the step's variable for each of its inputs."""
-    shapes = [
-        tuple(Shape_i(i)(x) for i in range(x.ndim)) if isinstance(x.type, T.TensorType) else None
-        for x in node.inputs
-    ]
+def inferred_shapes(
+    node: gof.Apply,
+    shapes: Sequence[Sequence[Variable]],
+    varying: Container[Variable],
+    ragged: Container[Variable] = (),
+) -> list[list[Variable | None]]:
+    """The sizes of each output, with None for one that is unknown or changes. The values of `varying` change,
+    and so do the shapes of `ragged`."""
+    given = [tuple(own) if hasattr(x, "ndim") else None for x, own in zip(node.inputs, shapes, strict=True)]
     try:
-        inferred = node.op.infer_shape(node, shapes) if hasattr(node.op, "infer_shape") else None
+        inferred = node.op.infer_shape(node, given) if hasattr(node.op, "infer_shape") else None
     except (T.ShapeError, NotImplementedError):
         inferred = None
-    if inferred is None or any(inferred[y.index] is None for y in used):
-        raise Declined(
-            f"the step uses {name}, whose shape a cell cannot compute",
-            "give that Op an infer_shape method, or apply it before or after the scan",
-        )
-    sizes = {
-        y: [substitute(T.cast(T.as_tensor_variable(n), "int64"), originals) for n in inferred[y.index]]
-        for y in used
-    }
-    roots, varying = [n for y in used for n in sizes[y]], reader.step.varying
-    sources = [x for other in nodes_between(varying, roots) for x in value_inputs(other)]
-    if not varying.isdisjoint(roots + sources):
-        raise Declined(
-            f"the step uses {name}, whose shape changes from step to step",
-            "keep the shape fixed, with a mask",
-        )
-    return {y: tuple(map(reader.integers.scalar, sizes[y])) for y in used}
+
+    def if_fixed(size: Any) -> Variable | None:
+        size = T.cast(T.as_tensor_variable(size), "int64")
+        steps = list(nodes_between(varying, [size]))
+        changes = any(x in varying for x in (size, *(x for step in steps for x in value_inputs(step))))
+        is_unknown = any(x in ragged or x.owner is node for step in steps for x in step.inputs)
+        return None if changes or is_unknown else size
+
+    return [
+        [None] * getattr(y, "ndim", 0) if own is None else list(map(if_fixed, own))
+        for y, own in zip(node.outputs, inferred or [None] * len(node.outputs), strict=True)
+    ]
 
 
 RULES: dict[type, Rule] = {gof.Op: call}

@@ -95,7 +95,7 @@ def _may_multiply_padding(reader: Reader, node: gof.Apply) -> bool:
     filters, step = node.inputs[1], reader.step
     is_padded = isinstance(node.op, conv.ConvOp) and node.op.out_mode == "full"
     if not is_padded or filters in step.varying or step.batched:
-        return True
+        return not is_padded
     array = reader.outside(filters)
     count = (T.isnan(array) | T.isinf(array)).sum()
     return reader.sizes.guard(reader.sizes.unknown((array, "infinities"), "infinities", lambda: count), 0)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -12,8 +13,10 @@ from theano import gof, gradient, scalar
 from ....cell.ir import nodes
 from ....cell.ir.nodes import Node, apply
 from ....cell.ir.sizes import Size, combine
+from ....cell.primitives import calls
 from ....ops import scalars
-from ...declined import Declined, unknown_op
+from ....ops.called import Called
+from ...declined import unknown_op
 from ...graphs import Variable, constant_of, pattern_of
 from ..reader import Reader, Rule
 from ..stable import STOPS, Steer, Twins
@@ -115,8 +118,16 @@ def _specify_shape(reader: Reader, node: gof.Apply) -> Node:
 def _assert(reader: Reader, node: gof.Apply) -> Node:
     x, *conditions = node.inputs
     if not reader.step.varying.isdisjoint(conditions) or any(c.dtype in T.float_dtypes for c in conditions):
-        # It is not called, since a rewrite that has added it may have changed the gradient.
-        raise Declined("the step has an assertion about its values", "check those after the scan")
+        if reader.step.batched:
+            raise unknown_op(node.op)
+        # Theano's Op is called only to raise its error.
+        holds = functools.reduce(
+            functools.partial(apply, "and"), (reader.read(c, "bool") for c in conditions)
+        )
+        test = T.TensorType("bool", ())()
+        function = Called([test], [node.op(test, test)], "Assert")
+        (never,) = calls.call(function, [holds], [()], apply("xor", holds, 1))
+        return nodes.spread(apply("switch", never, 0, value := reader.read(x)), value.shape)
     failed = [combine("==", reader.integers.scalar(condition), 0) for condition in conditions]
     reader.require(sum(failed, 0), 0, "an assertion in the step has failed")
     return reader.read(x)

@@ -66,6 +66,8 @@ def _accumulation(op: str) -> Rule:
 
 def _max_and_argmax(reader: Reader, node: gof.Apply) -> list[Node]:
     x, axes = reader.read(node.inputs[0]), _axes(node.inputs[0], node.op.axis)
+    for axis in axes:
+        reader.require(combine("min", x.shape[axis], 1), 1, "the step takes the maximum of no numbers")
     return [nodes.reduce("max", x, axes), nodes.argmax(x, axes)]
 
 
