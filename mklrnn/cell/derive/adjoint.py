@@ -58,7 +58,7 @@ class _Sweep:
     def run(self, order: list[Node]) -> None:
         runs = loops.siblings(order)
         for node in reversed(order):
-            terms = without_opposites(self._terms[node])
+            terms = self._terms[node] = without_opposites(self._terms[node])
             if pieces := self._pieces[node][::-1]:
                 joined = nodes.join(node.shape, ((window, piece.node) for window, piece in pieces))
                 terms.append(Contribution(joined, all(piece.switched for _, piece in pieces)))
