@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,6 +39,9 @@ class Affine:
     def columns(self, start: int, count: int) -> Affine:
         cut = self.mapped(lambda array: array[..., start : start + count])
         return Affine({x: matrix for x, matrix in cut.terms.items() if matrix.any()}, cut.bias)
+
+    def without(self, gone: Container[Node]) -> Affine:
+        return Affine({x: matrix for x, matrix in self.terms.items() if x not in gone}, self.bias)
 
     def equals(self, other: Affine) -> bool:
         difference = self + other * -1

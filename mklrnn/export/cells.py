@@ -15,8 +15,8 @@ from ..cell.ir.nodes import Node, Operand
 from ..cell.ir.sizes import BATCH, STEPS, Size, Unknown, volume
 from ..cell.primitives import only_steers_gradient, primitive
 from . import builtin, loopless, reduce
-from .graph import END, Graph, Value
-from .primitives import EXPORTS
+from .graph import END, Graph, Ranked, Value
+from .primitives import evaluated
 from .refusal import Unsupported
 from .scope import TIME, CellScope, Part
 
@@ -33,15 +33,17 @@ def export_cell(
     written = layout.cell.producing(layout.cell.outputs[i] for i in wanted).rebuilt(_simplified)
     cell = scope.cell = written.in_dtype(scope.dtype)
 
-    def outputs(histories: Mapping[Node, Part], finals: Mapping[Node, Part]) -> list[tuple[Value, int]]:
-        time = _TAKEN if cell.until else TIME
-        return [(_output(scope, out, histories, finals, time), len(out.operand.axes)) for out in cell.outputs]
+    def outputs(histories: Mapping[Node, Part], finals: Mapping[Node, Part]) -> list[Value]:
+        return [
+            _output(scope, out, histories, finals, _TAKEN if cell.until else TIME) for out in cell.outputs
+        ]
 
     found = None if loops else loopless.export(scope, cell, builtin.match(scope, written))
     results = outputs(found.values, found.finals) if found else outputs(*_run(scope, cell))
     if found and found.condition:
-        return g.either(found.condition, lambda: results, lambda: outputs(*_run(scope, cell)))
-    return [value for value, _ in results]
+        ranks = [len(out.operand.axes) for out in cell.outputs]
+        return g.either(found.condition, ranks, lambda: results, lambda: outputs(*_run(scope, cell)))
+    return results
 
 
 def _simplified(node: Node, args: list[Node]) -> Node:
@@ -54,10 +56,6 @@ def _simplified(node: Node, args: list[Node]) -> Node:
     return primitive(node).spelt_out(node.with_args(args))
 
 
-def _exported(scope: CellScope, node: Node, values: Mapping[Node, Part]) -> Part:
-    return EXPORTS[node.op](scope, node, *(values[x] for x in node.args))
-
-
 def _before_the_loop(scope: CellScope, cell: Cell) -> dict[Node, Part]:
     """What needs no state, for all steps at once. Of what changes in time, only rows are worth the memory."""
     known: dict[Node, Part] = {}
@@ -65,7 +63,7 @@ def _before_the_loop(scope: CellScope, cell: Cell) -> dict[Node, Part]:
         if node not in cell.state_of and all(arg in known for arg in node.args):
             varies = any(known[arg].shape[0] != 1 for arg in node.args)
             if not varies or (node.rank <= 1 and not cell.until):
-                known[node] = _exported(scope, node, known)
+                evaluated(scope, known, node)
     return known
 
 
@@ -79,7 +77,7 @@ def _run(scope: CellScope, cell: Cell) -> tuple[dict[Node, Part], dict[Node, Par
         return known, {}
     shapes = {x: (1, BATCH, *x.shape) for x in (*written, *(s.node for s in cell.states))}
 
-    def step(i: Value, carried: list[Value]) -> tuple[Value | None, list[Value], list[tuple[Value, int]]]:
+    def step(i: Value, carried: list[Value]) -> tuple[Value | None, list[Value], list[Ranked]]:
         time = g.unsqueeze(scope.size(TIME) - 1 - i if cell.reverse else i, [0])
 
         def now(part: Part) -> Part:
@@ -94,13 +92,11 @@ def _run(scope: CellScope, cell: Cell) -> tuple[dict[Node, Part], dict[Node, Par
             s.node: Part(g.cut(x, 0, 0, 1) if s.lag > 1 else x, shapes[s.node]) for s, x in queues.items()
         }
         for node in cell.nodes:
-            if node not in values:
-                values[node] = _exported(here, node, values)
+            evaluated(here, values, node)
         new = []
         for s in cell.states:
-            update = (
-                here.choose(here.live, values[s.update], values[s.node]) if here.live else values[s.update]
-            )
+            update = values[s.update]
+            update = here.choose(here.live, update, values[s.node]) if here.live else update
             row = here.filled(update, shapes[s.node])
             new.append(g.concatenate([g.cut(queues[s], 0, 1, END), row], 0) if s.lag > 1 else row)
         results = [(here.filled(values[x], shapes[x]), 2 + x.rank) for x in written]
@@ -108,10 +104,8 @@ def _run(scope: CellScope, cell: Cell) -> tuple[dict[Node, Part], dict[Node, Par
             return ~g.any(values[cell.until].value), new, [*results, (i, 0)]
         return None, new, results
 
-    initial = [
-        (scope.filled(_exported(scope, s.node, {}), (s.lag, BATCH, *s.node.shape)), 2 + s.node.rank)
-        for s in cell.states
-    ]
+    firsts = [scope.filled(evaluated(scope, {}, s.node), (s.lag, BATCH, *s.node.shape)) for s in cell.states]
+    initial = [(x, 2 + s.node.rank) for x, s in zip(firsts, cell.states, strict=True)]
     lasts, stacks = g.loop(scope.size(TIME), initial, step)
     if cell.until:
         scope.sizes[_TAKEN] = g.dimension(stacks.pop(), 0)

@@ -74,6 +74,9 @@ class Value:
     def __and__(self, other: Value) -> Value:
         return self.graph.op("And", self, other)
 
+    def __abs__(self) -> Value:
+        return self.graph.op("Abs", self)
+
     def __invert__(self) -> Value:
         return self.graph.op("Not", self)
 
@@ -83,6 +86,11 @@ class Value:
 Operand = Value | float
 Integer = Value | int  # a scalar int64
 Integers = Value | Sequence[Integer]  # a vector of int64
+Ranked = tuple[Value, int]  # with its number of axes, which a subgraph has to state
+Info = onnx.ValueInfoProto
+Ends = Sequence[tuple[Value, Info]]  # the outputs of a graph
+# From the step's number and the carried values: whether to go on (None for always), their next, and results.
+Body = Callable[[Value, list[Value]], tuple[Value | None, list[Value], list[Ranked]]]
 
 
 def volume(sizes: Iterable[Integer]) -> Integer:
@@ -98,7 +106,7 @@ class _Scope:
     known: dict[Any, list[Value]] = field(default_factory=dict)
 
 
-def describe(name: str, dtype: str, shape: Sequence[int | str | None] | None) -> onnx.ValueInfoProto:
+def describe(name: str, dtype: str, shape: Sequence[int | str | None] | None) -> Info:
     return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)
 
 
@@ -152,16 +160,8 @@ class Graph:
 
     # Subgraphs
 
-    def loop(
-        self,
-        count: Integer,
-        initial: Sequence[tuple[Value, int]],
-        step: Callable[[Value, list[Value]], tuple[Value | None, list[Value], list[tuple[Value, int]]]],
-    ) -> tuple[list[Value], list[Value]]:
-        """The last of the carried values, and each step's results, stacked. A pair is a value and its rank.
-
-        `step(i, carried)` gives whether to go on (None for always), the new carried values, and its results.
-        """
+    def loop(self, count: Integer, initial: Sequence[Ranked], step: Body) -> tuple[list[Value], list[Value]]:
+        """The last of the carried values, and each step's results, stacked."""
         always, depth = self.constant(True), len(self._scopes)
         self._scopes.append(_Scope())
         kinds = [("int64", 0), ("bool", 0), *((x.dtype, rank) for x, rank in initial)]
@@ -175,17 +175,17 @@ class Graph:
         found = self._add(depth - 1, "Loop", arguments, dtypes, captured, {"body": body})
         return found[: len(initial)], found[len(initial) :]
 
-    def either(self, test: Value, *branches: Callable[[], list[tuple[Value, int]]]) -> list[Value]:
+    def either(self, test: Value, ranks: Sequence[int], *branches: Callable[[], list[Value]]) -> list[Value]:
         """The results of the first branch if `test` holds, else of the second. Only that one is computed."""
         attributes, captured = {}, set[str]()
         for name, branch in zip(("then_branch", "else_branch"), branches, strict=True):
             self._scopes.append(_Scope(lazy=True))
-            outputs = branch()
+            outputs = list(zip(branch(), ranks, strict=True))
             attributes[name], more = self._subgraph([], outputs)
             captured |= more
         dtypes = [y.dtype for y, _ in outputs]
         found = self._add(len(self._scopes) - 1, "If", [test], dtypes, captured, attributes)
-        return [self._kept(y, rank, test) if rank else y for y, (_, rank) in zip(found, outputs, strict=True)]
+        return [self._kept(y, rank, test) if rank else y for y, rank in zip(found, ranks, strict=True)]
 
     def _kept(self, y: Value, rank: int, test: Value) -> Value:
         """OpenVINO may free a result of an If too soon, unless it goes to a node whose shape is computed."""
@@ -193,18 +193,13 @@ class Graph:
         return self.op("Reshape", y, same_sizes)
 
     def _subgraph(
-        self, inputs: Sequence[tuple[Value, int]], outputs: Sequence[tuple[Value, int]]
+        self, inputs: Sequence[Ranked], outputs: Sequence[Ranked]
     ) -> tuple[onnx.GraphProto, set[str]]:
         given = [describe(x.name, x.dtype, [None] * rank) for x, rank in inputs]
         results = [(y, describe(next(self._names), y.dtype, [None] * rank)) for y, rank in outputs]
         return self._close(next(self._names), given, results)
 
-    def _close(
-        self,
-        name: str,
-        inputs: Sequence[onnx.ValueInfoProto],
-        outputs: Sequence[tuple[Value, onnx.ValueInfoProto]],
-    ) -> tuple[onnx.GraphProto, set[str]]:
+    def _close(self, name: str, inputs: Sequence[Info], outputs: Ends) -> tuple[onnx.GraphProto, set[str]]:
         """The innermost graph without the nodes that its outputs do not need, and the names that it reads."""
         needed, nodes = {y.name for y, _ in outputs}, []
         for node, reads in reversed(self._scopes.pop().nodes):
@@ -214,12 +209,7 @@ class Graph:
         nodes = nodes[::-1] + [helper.make_node("Identity", [y.name], [info.name]) for y, info in outputs]
         return helper.make_graph(nodes, name, inputs, [info for _, info in outputs]), needed
 
-    def model(
-        self,
-        name: str,
-        inputs: Sequence[onnx.ValueInfoProto],
-        outputs: Sequence[tuple[Value, onnx.ValueInfoProto]],
-    ) -> onnx.ModelProto:
+    def model(self, name: str, inputs: Sequence[Info], outputs: Ends) -> onnx.ModelProto:
         graph, needed = self._close(name, inputs, outputs)
         model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", OPSET)])
         for x in self._constants.values():
@@ -355,6 +345,5 @@ class Graph:
     def scatter(self, x: Value, places: Value, values: Value, adds: bool) -> Value:
         """`x` with `values` at `places`, which count its elements in C order and have their shape."""
         flat = [self.reshape(each, [-1]) for each in (x, places, values)]
-        return self.reshape(
-            self.op("ScatterElements", *flat, reduction="add" if adds else "none"), self.shape(x)
-        )
+        scattered = self.op("ScatterElements", *flat, reduction="add" if adds else "none")
+        return self.reshape(scattered, self.shape(x))

@@ -20,7 +20,7 @@ from ..cell.primitives import primitive
 from . import nonfinite
 from .graph import Value
 from .operators import Operator, Visits
-from .primitives import EXPORTS
+from .primitives import evaluated
 from .recognition import recognise
 from .scope import TIME, CellScope, Part
 
@@ -53,7 +53,7 @@ def _export(scope: CellScope, cell: Cell, mask: Node | None, built_in: Operator 
     idle, busy = (with_masks_known(cell.roots, {mask.detail: n}) if mask else everything for n in (0, 1))
     states = [replace(s, update=nodes.spread(busy[s.update], s.node.shape)) for s in cell.states]
 
-    known = functools.partial(_evaluated, scope, parts)
+    known = functools.partial(evaluated, scope, parts)
 
     def first(s: State) -> Value:
         return scope.filled(scope.load(s.initial, s.node), (1, BATCH, *s.node.shape))
@@ -81,7 +81,7 @@ def _export(scope: CellScope, cell: Cell, mask: Node | None, built_in: Operator 
 
     def step(other: CellScope, olds: Sequence[Value]) -> list[Value]:
         given = parts | {s.node: Part(x, shape) for s, x in zip(core, olds, strict=True)}
-        return [other.filled(_evaluated(other, given, s.update), shape) for s in core]
+        return [other.filled(evaluated(other, given, s.update), shape) for s in core]
 
     if operator:
         firsts = [first(s) for s in core]
@@ -93,17 +93,17 @@ def _export(scope: CellScope, cell: Cell, mask: Node | None, built_in: Operator 
         before, after, last = visits.held(first(s), values)
         parts[s.node], finals[s.node] = Part(before, shape), Part(last, (1, *shape[1:]))
         holders[s.node] = Part(after, shape)
-    known_if_idle = functools.partial(_evaluated, scope, dict(parts))
+    known_if_idle = functools.partial(evaluated, scope, dict(parts))
     parts[new] = Part(after, shape)
 
-    def c_by_formula() -> list[tuple[Value, int]]:
+    def c_by_formula() -> list[Value]:
         assert c is not None
         olds = (Part(g.constant([[[n]]], "float32"), (1, 1, 1)) for n in (0, 1))
-        terms, sums = (scope.filled(_evaluated(scope, parts | {c.node: x}, c.update), shape) for x in olds)
-        return [(visits.summed(first(c), sums - terms, terms), 3)]
+        terms, sums = (scope.filled(evaluated(scope, parts | {c.node: x}, c.update), shape) for x in olds)
+        return [visits.summed(first(c), sums - terms, terms)]
 
     if c and last_c:
-        (end,) = g.either(heeded, lambda: [(ends[0], 3)], c_by_formula) if lives else ends
+        (end,) = g.either(heeded, [3], lambda: ends, c_by_formula) if lives else ends
         finals[c.node] = Part(end, (1, *shape[1:]))
 
     def history(x: Node) -> Part:
@@ -120,17 +120,8 @@ def _export(scope: CellScope, cell: Cell, mask: Node | None, built_in: Operator 
         return Histories(histories, finals)
     # A product with the mask is a choice only if the mask is 0 or 1 and the other factor is finite.
     numbers = known(mask).value
-    return Histories(
-        histories, finals, is_finite & ~g.any(g.cast(numbers, "bool") & ~g.op("Equal", numbers, 1))
-    )
-
-
-def _evaluated(scope: CellScope, parts: dict[Node, Part], root: Node) -> Part:
-    """For all tokens at once, from `parts`, to which it is added."""
-    for node in nodes.walk([root], parts):
-        if node not in parts:
-            parts[node] = EXPORTS[node.op](scope, node, *(parts[x] for x in node.args))
-    return parts[root]
+    is_choice = is_finite & ~g.any(g.cast(numbers, "bool") & ~g.op("Equal", numbers, 1))
+    return Histories(histories, finals, is_choice)
 
 
 def _match(

@@ -16,9 +16,9 @@ from ..cell.ir.sizes import Unknown
 from ..ops.recurrence import CellOp, Variable
 from ..rewrite.graphs import nodes_between, origin_of_axis
 from ..serving.snapshot import Snapshot
+from . import rules  # noqa: F401
 from .graph import Graph, Value, describe
 from .refusal import Unsupported, refusal
-from .rules import RULES
 from .translator import Translator, dtype_of, is_array, optimised
 
 
@@ -44,7 +44,7 @@ def model_of(graph: Snapshot, loops: bool) -> onnx.ModelProto:
 
     g = Graph(all_names)
     arrays = {leaves[given]: name for given, name in names.items() if is_array(leaves[given])}
-    translator = Translator(g, RULES, {x: Value(g, name, dtype_of(x)) for x, name in arrays.items()}, loops)
+    translator = Translator(g, {x: Value(g, name, dtype_of(x)) for x, name in arrays.items()}, loops)
     roots = [*results, *updates.values()]
     try:
         values = translator.translate(roots)
@@ -66,22 +66,18 @@ def model_of(graph: Snapshot, loops: bool) -> onnx.ModelProto:
 def _known_sizes(fgraph: gof.FunctionGraph) -> dict[tuple[Variable, int], int]:
     """The lengths of axes that the weights leave no choice of, outside any `ifelse`."""
     sizes = {}
-    for node in nodes_between(
-        (), fgraph.outputs, lambda node: node.inputs[: 1 if type(node.op) is IfElse else None]
-    ):
+    certain = nodes_between((), fgraph.outputs, lambda x: x.inputs[:1] if type(x.op) is IfElse else x.inputs)
+    for node in certain:
         shapes = {i: np.shape(x.data) for i, x in enumerate(node.inputs) if isinstance(x, T.TensorConstant)}
         if type(node.op) is T.basic.Dot and 1 in shapes:
             sizes[origin_of_axis(node.inputs[0], node.inputs[0].ndim - 1)] = shapes[1][0]
         elif isinstance(node.op, CellOp):
             layout = node.op.layout_for(node.inputs)
-            axes = [
-                (i, axis, n) for i, array in enumerate(layout.arrays) for axis, n in enumerate(array.shape)
-            ]
-            known = layout.implied(
-                {n: shapes[i][axis] for i, axis, n in axes if i in shapes and isinstance(n, Unknown)}
-            )
+            every = [(i, *axis) for i, array in enumerate(layout.arrays) for axis in enumerate(array.shape)]
+            axes = [(i, axis, n) for i, axis, n in every if isinstance(n, Unknown)]
+            known = layout.implied({n: shapes[i][axis] for i, axis, n in axes if i in shapes})
             for i, axis, n in axes:
-                if layout.arrays[i].axes[axis] == "c" and isinstance(n, Unknown) and n in known:
+                if layout.arrays[i].axes[axis] == "c" and n in known:
                     sizes[origin_of_axis(node.inputs[i], axis)] = known[n]
     return sizes
 
@@ -99,8 +95,5 @@ def _described(name: str, variable: Variable, sizes: Mapping[Any, int] | None = 
     if not is_array(variable):
         raise NotImplementedError(f"to_onnx cannot export {name}: it is a {variable.type}, not a real tensor")
     pattern = getattr(variable.type, "broadcastable", ())
-    return describe(
-        name,
-        dtype_of(variable),
-        [1 if unit else (sizes or {}).get((variable, i), f"{name}_{i}") for i, unit in enumerate(pattern)],
-    )
+    shape = [1 if unit else (sizes or {}).get((variable, i), f"{name}_{i}") for i, unit in enumerate(pattern)]
+    return describe(name, dtype_of(variable), shape)

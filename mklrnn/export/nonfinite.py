@@ -48,33 +48,26 @@ def run(
     finite_h0 = _without_nonfinite(h0, operator.r, is_finite)
     padded, (last_h, *last_c) = visits.run(operator._replace(x=finite_x), [finite_h0, *c0], needs_c)
     last_c = last_c if needs_c else []
-    heeds_lengths = ~g.any(g.op("Abs", last_h - visits.held(finite_h0, visits.cropped(padded))[2]) > 0)
+    heeds_lengths = ~g.any(abs(last_h - visits.held(finite_h0, visits.cropped(padded))[2]) > 0)
     is_ordinary = is_finite if operator.is_bounded else is_finite & g.all_finite(padded, *last_c)
 
-    def as_they_are() -> list[tuple[Value, int]]:
-        return [(y, 3) for y in (visits.cropped(padded), *last_c)]
+    def as_they_are() -> list[Value]:
+        return [visits.cropped(padded), *last_c]
 
-    def restored() -> list[tuple[Value, int]]:
+    def restored() -> list[Value]:
         sums = sum((reduce.total(y, [0, 2]) for y in firsts), reduce.total(x, [0, 2]))
         had_infinity = g.unsqueeze(~g.is_finite(sums), [1])
-        results = [
-            g.where(had_infinity & (g.op("Abs", y) > _FROM_INFINITY), y * math.inf, y)
-            for y, _ in as_they_are()
-        ]
+        results = [g.where(had_infinity & (abs(y) > _FROM_INFINITY), y * math.inf, y) for y in as_they_are()]
         signs = functools.partial(step, _with_signs(scope, ~is_ordinary))
         marks = _marks(visits, signs, firsts, results[0], operator.is_bounded)
-        return [(g.where(g.is_finite(mark), y, mark), 3) for y, mark in zip(results, marks, strict=False)]
+        return [g.where(g.is_finite(mark), y, mark) for y, mark in zip(results, marks, strict=False)]
 
-    h, *last_c = g.either(is_ordinary, as_they_are, restored)
+    h, *last_c = g.either(is_ordinary, [3] * (1 + len(last_c)), as_they_are, restored)
     return Results(h, last_c, heeds_lengths, is_ordinary)
 
 
 def _marks(
-    visits: Visits,
-    step: Callable[[Sequence[Value]], list[Value]],
-    firsts: Sequence[Value],
-    h: Value,
-    is_bounded: bool,
+    visits: Visits, step: Callable[..., list[Value]], firsts: Sequence[Value], h: Value, is_bounded: bool
 ) -> list[Value]:
     """A gathered h and any last c whose NaNs and infinities are right, and whose other numbers are not."""
     g, (h0, *c0) = h.graph, firsts
@@ -91,14 +84,11 @@ def _marks(
 
 def _without_nonfinite(x: Value, matrix: Value, is_finite: Value) -> Value:
     """`x`, with stand-ins if `matrix` has zeros."""
-    g = x.graph
-
-    def stand_ins() -> list[tuple[Value, int]]:
-        return [(g.where(g.is_nan(x), 0, g.op("Clip", x, -_INFINITY, _INFINITY)), 3)]
-
     if matrix.data is None or matrix.data.all():
         return x
-    return g.either(is_finite, lambda: [(x, 3)], stand_ins)[0]
+    g = x.graph
+    stand_ins = functools.partial(g.op, "Clip", x, -_INFINITY, _INFINITY)
+    return g.either(is_finite, [3], lambda: [x], lambda: [g.where(g.is_nan(x), 0, stand_ins())])[0]
 
 
 def _with_signs(scope: CellScope, true: Value) -> CellScope:

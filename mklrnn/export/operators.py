@@ -130,10 +130,8 @@ class Visits:
         inputs += [g.pad(first, [(0, 0), *widths[1:]]) for first in firsts]
         h, *lasts = g.ops(operator.name, inputs, ["float32"] * (1 + len(firsts)), **operator.attributes)
         has_steps = g.integer(steps) > 0 if self._counts is None else g.unsqueeze(self._counts > 0, [1])
-        pairs = zip(lasts, firsts, strict=True)
-        return g.squeeze(h, [1]), [
-            g.where(has_steps, g.cut(last, 1, 0, batch), first) for last, first in pairs
-        ]
+        ends = [g.where(has_steps, g.cut(y, 1, 0, batch), x) for x, y in zip(firsts, lasts, strict=True)]
+        return g.squeeze(h, [1]), ends
 
     def cropped(self, h: Value) -> Value:
         g = self._g

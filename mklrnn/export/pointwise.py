@@ -111,7 +111,7 @@ def _extremum(operator: str) -> Callable[..., Value | None]:
 
 def _tanh(g: Graph, x: Value) -> Value:
     """ONNX Runtime's loses the digits of a tiny number."""
-    return g.where(g.op("Abs", x) < 1e-20, x, g.op("Tanh", x))
+    return g.where(abs(x) < 1e-20, x, g.op("Tanh", x))
 
 
 def _arctan(g: Graph, x: Value) -> Value:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from ..cell.ir import windows
+from ..cell.ir import nodes, windows
 from ..cell.ir.nodes import Node
 from ..cell.ir.sizes import Shape, Size, volume
 from ..cell.ir.windows import Window
@@ -37,11 +37,6 @@ def _shifted(scope: CellScope, node: Node) -> Part:
     return scope.choose(exists, moved, scope.load(shift.edge, node))
 
 
-def _state(scope: CellScope, node: Node) -> Part:
-    """As the first step finds it."""
-    return scope.load(scope.cell.state_of[node].initial, node)
-
-
 def _pointwise(scope: CellScope, node: Node, *args: Part) -> Part:
     g, rank = scope.g, 2 + node.rank
     # Bare numbers are what ONNX's Clip takes, and what a runtime's fast paths look for.
@@ -56,6 +51,16 @@ def _pointwise(scope: CellScope, node: Node, *args: Part) -> Part:
     if value.data is not None and not value.data.ndim:
         return Part(g.reshape(value, [1] * rank), (1,) * rank)
     return Part(value, shapes[values.index(value)] if value in values else widest(*shapes))
+
+
+def _on_wholes(export: Callable[..., Value]) -> Callable[..., Part]:
+    """For an export that takes and gives plain values, with all the elements at each token."""
+
+    def on_parts(scope: CellScope, node: Node, *args: Part) -> Part:
+        wholes = (_whole(scope, part, x) for part, x in zip(args, node.args, strict=True))
+        return Part(export(scope, node, *wholes), (*_lead(*args), *node.shape))
+
+    return on_parts
 
 
 def _reshape(scope: CellScope, node: Node, x: Part) -> Part:
@@ -143,10 +148,9 @@ def _join(scope: CellScope, node: Node, *args: Part) -> Part:
     return Part(functools.reduce(operator.add, terms), shape)
 
 
-def _reduction(scope: CellScope, node: Node, x: Part) -> Part:
-    g, value = scope.g, _whole(scope, x, node.args[0])
-    value = reduce.BY_NAME[node.op](value, [2 + i for i in node.detail], node.dtype)
-    return Part(pointwise.wrapped(g, value, node.dtype), (*_lead(x), *node.shape))
+def _reduction(scope: CellScope, node: Node, x: Value) -> Value:
+    value = reduce.BY_NAME[node.op](x, [2 + i for i in node.detail], node.dtype)
+    return pointwise.wrapped(scope.g, value, node.dtype)
 
 
 def _index(scope: CellScope, node: Node, x: Part, index: Part, *others: Part) -> tuple[Shape, Value]:
@@ -183,41 +187,26 @@ def _scatter(scope: CellScope, node: Node, table: Part | None, index: Part, x: P
     shape = (*lead, *node.shape)
     table_shape, values_shape, places = _in_three_axes(scope, node, lead, places)
     values = g.reshape(_whole(scope, x, node.args[2 if table else 0], lead), values_shape)
-    old = (
-        g.reshape(_whole(scope, table, node, lead), table_shape)
-        if table
-        else g.zeros(table_shape, values.dtype)
-    )
+    old = table and g.reshape(_whole(scope, table, node, lead), table_shape)
+    old = old or g.zeros(table_shape, values.dtype)
     new = g.op("ScatterElements", old, places, values, axis=1, reduction="add" if adds else "none")
     return Part(g.reshape(new, scope.shape(shape)), shape)
 
 
-def _cumsum(scope: CellScope, node: Node, x: Part) -> Part:
+def _cumsum(scope: CellScope, node: Node, x: Value) -> Value:
     g, (axis, backwards) = scope.g, node.detail
-    value = g.op("CumSum", _whole(scope, x, node), g.integer(2 + axis), reverse=int(backwards))
-    return Part(pointwise.wrapped(g, value, node.dtype), (*_lead(x), *node.shape))
+    return pointwise.wrapped(g, g.op("CumSum", x, g.integer(2 + axis), reverse=int(backwards)), node.dtype)
 
 
-def _argsort(scope: CellScope, node: Node, x: Part) -> Part:
-    g, end = scope.g, scope.size(node.detail + node.shape[-1])
-    places = reduce.argsort(
-        _whole(scope, x, node.args[0]), end, 1 + node.rank, 2 + node.rank, node.args[0].dtype
-    )
-    return Part(g.cut(places, 1 + node.rank, scope.size(node.detail), end), (*_lead(x), *node.shape))
+def _argsort(scope: CellScope, node: Node, x: Value) -> Value:
+    axis, end = 1 + node.rank, scope.size(node.detail + node.shape[-1])
+    places = reduce.argsort(x, end, axis, axis + 1, node.args[0].dtype)
+    return scope.g.cut(places, axis, scope.size(node.detail), end)
 
 
-def _wholes(scope: CellScope, node: Node, args: Sequence[Part]) -> list[Value]:
-    return [_whole(scope, part, x) for part, x in zip(args, node.args, strict=True)]
-
-
-def _matmul(scope: CellScope, node: Node, *args: Part) -> Part:
-    left, right = _wholes(scope, node, args)
-    return Part(left @ right, (*_lead(*args), *node.shape))
-
-
-def _product(scope: CellScope, node: Node, *args: Part) -> Part:
-    terms = (x @ scope.matrix(m) for x, m in zip(_wholes(scope, node, args), node.detail, strict=True))
-    return Part(functools.reduce(operator.add, terms), (*_lead(*args), *node.shape))
+def _product(scope: CellScope, node: Node, *args: Value) -> Value:
+    terms = (x @ scope.matrix(m) for x, m in zip(args, node.detail, strict=True))
+    return functools.reduce(operator.add, terms)
 
 
 EXPORTS: Mapping[str, Callable[..., Part]] = {
@@ -226,18 +215,26 @@ EXPORTS: Mapping[str, Callable[..., Part]] = {
     "iota": lambda scope, node: _generated(scope, node, scope.g.arange(*scope.shape(node.shape))),
     "input": lambda scope, node: scope.load(node.detail, node),
     "shifted": _shifted,
-    "state": _state,
+    "state": lambda scope, node: scope.load(scope.cell.state_of[node].initial, node),  # at the first step
     **{name: _pointwise for name in POINTWISE if pointwise.is_known(name)},
     "reshape": _reshape,
     "view": _view,
     "join": _join,
-    **dict.fromkeys(reduce.BY_NAME, _reduction),
+    **dict.fromkeys(reduce.BY_NAME, _on_wholes(_reduction)),
     "take": _take,
     "put": lambda scope, node, x, index: _scatter(scope, node, None, index, x, adds=True),
     "scatter": functools.partial(_scatter, adds=False),
     "scatter_add": functools.partial(_scatter, adds=True),
-    "cumsum": _cumsum,
-    "argsort": _argsort,
-    "matmul": _matmul,
-    "product": _product,
+    "cumsum": _on_wholes(_cumsum),
+    "argsort": _on_wholes(_argsort),
+    "matmul": _on_wholes(lambda scope, node, left, right: left @ right),
+    "product": _on_wholes(_product),
 }
+
+
+def evaluated(scope: CellScope, parts: dict[Node, Part], root: Node) -> Part:
+    """From `parts`, to which it is added."""
+    for node in nodes.walk([root], parts):
+        if node not in parts:
+            parts[node] = EXPORTS[node.op](scope, node, *(parts[x] for x in node.args))
+    return parts[root]

@@ -97,11 +97,8 @@ class _Step:
     def _start(self, node: Node) -> int | None:
         """Where a row lies in its argument, if it is only a run of that, whose width is known."""
         is_alias = primitive(node).is_alias or _uncopied(node) is not node
-        if (
-            not is_alias
-            or node.args[0].rank != 1
-            or not isinstance(self._scope.size(node.args[0].shape[0]), int)
-        ):
+        source = node.args[0].shape if is_alias else ()
+        if len(source) != 1 or not isinstance(self._scope.size(source[0]), int):
             return None
         if not node.detail:  # it has no window
             return 0
@@ -190,19 +187,16 @@ class _Step:
             if self._width(x) != self.hidden or not (ratio := self._polynomial(x, 0).ratio_to(wanted)):
                 return None
             matrix += affine.terms[x] * np.float32(ratio)
-        return Affine(
-            {x: own for x, own in affine.terms.items() if x not in self._recurrent}, affine.bias
-        ), matrix
+        return affine.without(self._recurrent), matrix
 
     def _reset_after(self, affine: Affine, reset: _Gate) -> tuple[Affine, Affine] | None:
         """The rest of a GRU's candidate, and the product with h that `reset` multiplies."""
         products = list(self._recurrent.intersection(affine.terms))
         if len(products) != 1 or not np.array_equal(affine.terms[products[0]], np.eye(self.hidden)):
             return None
-        rest = Affine({x: own for x, own in affine.terms.items() if x not in products}, affine.bias)
         for gate, other in itertools.permutations(_factors(products[0]), 2):
             if other.rank == 1 and self._polynomial(gate, 0) == reset.value:
-                return rest, self._affine(other).columns(0, self.hidden)
+                return affine.without(products), self._affine(other).columns(0, self.hidden)
         return None
 
     def matches(self) -> Iterator[tuple[str, list[Any], list[Activation], Any]]:
@@ -215,10 +209,8 @@ class _Step:
                 if new_h != o.value * Polynomial.of(y):
                     continue
                 for i, f, g in itertools.product(self._choices(), repeat=3):
-                    if (
-                        i.activation == f.activation == o.activation
-                        and new_c == f.value * c + i.value * g.value
-                    ):
+                    are_alike = i.activation == f.activation == o.activation
+                    if are_alike and new_c == f.value * c + i.value * g.value:
                         parts = [self._split(gate.argument) for gate in (i, o, f, g)]
                         yield "LSTM", parts, [i.activation, g.activation, y.activation], None
             return
@@ -231,16 +223,11 @@ class _Step:
             for x in self._recurrent.intersection(n.argument.terms):
                 self._polynomial(x, 0)  # which finds the reset gate
             for r in (gate for gate in self._choices() if gate.activation == z.activation):
-                parts, activations = (
-                    [self._split(z.argument), self._split(r.argument)],
-                    [z.activation, n.activation],
-                )
+                parts = [self._split(z.argument), self._split(r.argument)]
+                activations = [z.activation, n.activation]
                 yield "GRU", [*parts, self._split(n.argument, r)], activations, None
-                if (
-                    (pair := self._reset_after(n.argument, r))
-                    and (inner := self._split(pair[1]))
-                    and not inner[0].terms
-                ):
+                pair = self._reset_after(n.argument, r)
+                if pair and (inner := self._split(pair[1])) and not inner[0].terms:
                     yield "GRU", [*parts, (pair[0], inner[1])], activations, inner[0].bias
 
 
@@ -290,9 +277,7 @@ def recognise(scope: CellScope, h: State, c: State | None, known: Callable[[Node
     try:
         with np.errstate(all="ignore"):
             step = _Step(scope, h, c, recurrent)
-            name, parts, activations, inner_bias = next(
-                each for each in step.matches() if None not in each[1]
-            )
+            name, parts, activations, inner_bias = next(x for x in step.matches() if None not in x[1])
     except (Mismatch, StopIteration):
         return None
     g, hidden = scope.g, step.hidden

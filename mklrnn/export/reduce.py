@@ -41,7 +41,7 @@ def product(x: Value, axes: Sequence[int], dtype: str = "") -> Value:
     if x.is_float or not axes:
         return _in_float64("ReduceProd", x, axes)
     result = _by_operator("ReduceProd", x, axes)
-    return result + g.zero_unless(g.op("Abs", g.cast(result, "float64")) > 2.0**53)
+    return result + g.zero_unless(abs(g.cast(result, "float64")) > 2.0**53)
 
 
 def mean(x: Value, axes: Sequence[int]) -> Value:
@@ -94,11 +94,11 @@ def argsort(x: Value, count: Integer, axis: int, rank: int, dtype: str) -> Value
     def smallest(values: Value, n: Integer) -> Value:
         return g.ops("TopK", [values, g.integers([n])], [values.dtype, "int64"], axis=axis, largest=0)[1]
 
-    def with_nans_last() -> list[tuple[Value, int]]:
+    def with_nans_last() -> list[Value]:
         order = smallest(g.where(g.is_nan(x), math.inf, x), g.dimension(x, axis))
         nans = g.op("GatherElements", g.cast(g.is_nan(x), "float32"), order, axis=axis)
-        return [(g.op("GatherElements", order, smallest(nans, count), axis=axis), rank)]
+        return [g.op("GatherElements", order, smallest(nans, count), axis=axis)]
 
     if not x.is_float:
         return smallest(in_order(x, dtype), count)
-    return g.either(g.all_finite(x), lambda: [(smallest(x, count), rank)], with_nans_last)[0]
+    return g.either(g.all_finite(x), [rank], lambda: [smallest(x, count)], with_nans_last)[0]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 from ..cell.ir.dtypes import resolved
@@ -59,11 +60,7 @@ class CellScope:
         shapes = [g.dimensions(x, len(array.axes)) for array, x in self.arrays.items()]
         given = [g.integer(n) if n.data is None else int(n.data) for n in arguments[len(self.arrays) :]]
         self.sizes: dict[Any, Any] = layout.solve(shapes, given)
-        stated = [
-            pair
-            for array, own in zip(self.arrays, shapes, strict=True)
-            for pair in zip(array.shape, own, strict=True)
-        ]
+        stated = zip(chain(*(array.shape for array in self.arrays)), chain(*shapes), strict=True)
         known = [(size, n) for size, n in (*stated, *self.sizes.items()) if isinstance(n, int)]
         self.sizes |= layout.implied({size: n for size, n in known if isinstance(size, Unknown)})
         self.schedule, self._arithmetic = self.arrays[layout.arrays[-1]], _arithmetic(g)

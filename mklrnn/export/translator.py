@@ -18,9 +18,15 @@ from .refusal import Unsupported
 
 # Given the node and the value of each input, the value of each output. That of an unused one may be None.
 Rule = Callable[..., Value | Sequence[Value | None]]
+RULES: dict[type, Rule] = {}
 
 # Some rewrites only suit Theano's own way of running a graph: these, and those after ops/fusion.py's.
 _SKIPPED = ("BlasOpt", "conv_opts", "inplace", "scan")
+
+
+def rule(*kinds: type) -> Callable[[Rule], None]:
+    """Enters the function that it decorates in `RULES`, for these Ops and their subclasses."""
+    return lambda function: RULES.update(dict.fromkeys(kinds, function))
 
 
 def dtype_of(variable: Variable) -> str:
@@ -41,10 +47,8 @@ def optimised(inputs: Sequence[Variable], outputs: Sequence[Variable], mode: Any
     fgraph = gof.FunctionGraph(list(inputs), list(outputs))
     query = theano.compile.get_mode(mode)._optimizer
     query = query if isinstance(query, gof.Query) else theano.compile.mode.OPT_FAST_RUN
-    positions = theano.compile.optdb.__position__
-    late = {name for name in positions if positions[name] > positions["mklrnn_fusion"]} - {
-        "specialize_device"
-    }
+    places = theano.compile.optdb.__position__
+    late = {name for name in places if places[name] > places["mklrnn_fusion"]} - {"specialize_device"}
     # Without a compiler, constants are folded by NumPy at once.
     with (
         theano.change_flags(cxx="", compute_test_value="off", compute_test_value_opt="off"),
@@ -57,14 +61,12 @@ def optimised(inputs: Sequence[Variable], outputs: Sequence[Variable], mode: Any
 class Translator:
     """`values` has what is known so far. Within a subgraph, use a `child`."""
 
-    def __init__(
-        self, g: Graph, rules: Mapping[type, Rule], values: Mapping[Variable, Any], loops: bool
-    ) -> None:
-        self.g, self._rules, self.values, self.loops = g, rules, dict(values), loops
+    def __init__(self, g: Graph, values: Mapping[Variable, Any], loops: bool) -> None:
+        self.g, self.values, self.loops = g, dict(values), loops
         self._needs: dict[gof.Apply, list[Variable]] = {}
 
     def child(self, values: Mapping[Variable, Any]) -> Translator:
-        return Translator(self.g, self._rules, values, self.loops)
+        return Translator(self.g, values, self.loops)
 
     def translate(self, roots: Sequence[Variable]) -> list[Value]:
         certain = set(self._certain(roots))
@@ -97,18 +99,14 @@ class Translator:
         return self.values.get(variable)
 
     def _write(self, node: gof.Apply) -> None:
-        rule = self._rule(type(node.op))
+        # A subclass that a user wrote may mean anything, unless it is a cell.
+        kind = type(node.op)
+        is_known = kind.__module__.partition(".")[0] in ("theano", "mklrnn") or issubclass(kind, CellOp)
+        if not (is_known and (rules := [RULES[base] for base in kind.__mro__ if base in RULES])):
+            raise Unsupported("ONNX has no such operator")
         for variable in (*node.inputs, *node.outputs):
             if not is_array(variable) and hasattr(variable.type, "dtype"):
                 raise Unsupported(f"it has a value of type {variable.type}")
-        found = rule(self, node, *map(self._value, node.inputs))
+        found = rules[0](self, node, *map(self._value, node.inputs))
         for output, value in zip(node.outputs, [found] if isinstance(found, Value) else found, strict=True):
             self.values[output] = self.g.cast(value, dtype_of(output)) if isinstance(value, Value) else value
-
-    def _rule(self, kind: type) -> Rule:
-        """A subclass that a user wrote may mean anything, unless it is a cell."""
-        is_known = kind.__module__.partition(".")[0] in ("theano", "mklrnn") or issubclass(kind, CellOp)
-        for base in kind.__mro__ if is_known else ():
-            if base in self._rules:
-                return self._rules[base]
-        raise Unsupported("ONNX has no such operator")

@@ -1,14 +1,3 @@
-"""One rule for each Theano op that can be exported."""
+"""One rule for each Theano op that can be exported. Each module adds its own to `translator.RULES`."""
 
-from __future__ import annotations
-
-from collections.abc import Mapping
-
-from ..translator import Rule
-from . import control, convolution, elementwise, indexing, movement, products, reductions
-
-RULES: Mapping[type, Rule] = {
-    kind: rule
-    for module in (control, convolution, elementwise, indexing, movement, products, reductions)
-    for kind, rule in module.RULES.items()
-}
+from . import arithmetic, control, convolution, indexing, movement, reductions  # noqa: F401

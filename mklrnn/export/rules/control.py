@@ -13,11 +13,12 @@ from theano.scan_module.scan_op import Scan
 
 from ...ops.recurrence import CellOp, Variable
 from ..cells import export_cell
-from ..graph import END, Value
+from ..graph import END, Ranked, Value
 from ..refusal import Unsupported
-from ..translator import Rule, Translator, dtype_of, optimised, rank_of
+from ..translator import Translator, dtype_of, optimised, rank_of, rule
 
 
+@rule(CellOp)
 def _cell(t: Translator, node: gof.Apply, *args: Value) -> Sequence[Value | None]:
     wanted = [i for i, y in enumerate(node.outputs) if y.clients]
     values = export_cell(t.g, node.op.layout_for(node.inputs), args, wanted, t.loops)
@@ -33,21 +34,22 @@ def _inner(
     return lambda *args: t.child(dict(zip(fgraph.inputs, args, strict=True))).translate(fgraph.outputs)
 
 
+@rule(theano.OpFromGraph)
 def _op_from_graph(t: Translator, node: gof.Apply, *args: Value) -> Sequence[Value]:
     return _inner(t, node.op.local_inputs, node.op.local_outputs, node.op.kwargs.get("mode"))(*args)
 
 
+@rule(IfElse)
 def _ifelse(t: Translator, node: gof.Apply, test: Value, *_: Value | None) -> Sequence[Value]:
     first, second = node.inputs[1 : 1 + len(node.outputs)], node.inputs[1 + len(node.outputs) :]
     if test.data is not None:
         return t.translate(first if test.data else second)
 
-    def branch(results: Sequence[Variable]) -> list[tuple[Value, int]]:
-        return list(zip(t.child(t.values).translate(results), map(rank_of, results), strict=True))
-
-    return t.g.either(t.g.cast(test, "bool"), *(functools.partial(branch, each) for each in (first, second)))
+    branches = (functools.partial(t.child(t.values).translate, results) for results in (first, second))
+    return t.g.either(t.g.cast(test, "bool"), list(map(rank_of, first)), *branches)
 
 
+@rule(Scan)
 def _scan(t: Translator, node: gof.Apply, steps: Value, *args: Value) -> Sequence[Value]:
     """An output with taps is a buffer that starts with the initial values. It may keep only the last rows."""
     g, op, given = t.g, node.op, iter(args)
@@ -68,7 +70,7 @@ def _scan(t: Translator, node: gof.Apply, steps: Value, *args: Value) -> Sequenc
     if not all(isinstance(x, Value) for x in shared):
         raise Unsupported("its step updates a variable that is not a tensor")
 
-    def body(i: Value, carried: list[Value]) -> tuple[Value | None, list[Value], list[tuple[Value, int]]]:
+    def body(i: Value, carried: list[Value]) -> tuple[Value | None, list[Value], list[Ranked]]:
         old = iter(carried)
         wholes = [next(old) for _ in sums]
         pasts = [[next(old) for _ in range(depth)] for depth in depths]
@@ -104,6 +106,3 @@ def _scan(t: Translator, node: gof.Apply, steps: Value, *args: Value) -> Sequenc
         stack = g.cut(stack, 0, g.max(filled - room, 0), END)
         outputs.append(g.pad(stack, [(0, spare), *[(0, 0)] * (rank - 1)]))
     return outputs + lasts[len(lasts) - len(shared) :]
-
-
-RULES: dict[type, Rule] = {CellOp: _cell, Scan: _scan, IfElse: _ifelse, theano.OpFromGraph: _op_from_graph}

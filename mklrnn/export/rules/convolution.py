@@ -15,7 +15,7 @@ from ...ops.convolutions import Options, options_of
 from .. import reduce
 from ..graph import Graph, Integer, Value, volume
 from ..refusal import Unsupported
-from ..translator import Rule, Translator
+from ..translator import Translator, rule
 
 
 def _windows(
@@ -47,6 +47,7 @@ def _convolve(g: Graph, x: Value, w: Value, options: Options) -> Value:
     return g.reshape(g.reshape(w, [groups, filters // groups, depth]) @ x, [batch, filters, *counts])
 
 
+@rule(abstract_conv.AbstractConv, corr.CorrMM, corr3d.Corr3dMM, conv.ConvOp)
 def _convolution(t: Translator, node: gof.Apply, x: Value, w: Value) -> Value:
     if (options := options_of(node.op)) is None:
         raise Unsupported("its filters are not shared, or it is the gradient of a strided convolution")
@@ -78,6 +79,7 @@ def _transposed(g: Graph, y: Value, w: Value, lengths: Sequence[Integer], option
     return g.pad(x, [(0, 0), (0, 0), *missing])
 
 
+@rule(abstract_conv.AbstractConv_gradInputs, corr.CorrMM_gradInputs, corr3d.Corr3dMM_gradInputs)
 def _transposed_convolution(t: Translator, node: gof.Apply, w: Value, y: Value, *shape: Value) -> Value:
     """The shape is a vector, or a number for each axis, or left out if there are no strides."""
     g, rank = t.g, node.out.ndim - 2
@@ -94,6 +96,7 @@ def _transposed_convolution(t: Translator, node: gof.Apply, w: Value, y: Value, 
     return _transposed(g, g.cast(y, node.out.dtype), w, lengths, options)
 
 
+@rule(Pool)
 def _pool(t: Translator, node: gof.Apply, x: Value, *options: Value) -> Value:
     g, op, rank = t.g, node.op, node.out.ndim
     sizes, strides, pads = (
@@ -102,9 +105,8 @@ def _pool(t: Translator, node: gof.Apply, x: Value, *options: Value) -> Value:
     )
     axes = list(zip(range(rank - op.ndim, rank), sizes, strides, pads, strict=True))
     is_fixed = all(each.data is not None for each in options)
-    if not (
-        is_fixed and op.ignore_border and x.dtype == "float32" and op.mode != "sum" and rank == op.ndim + 2
-    ):
+    is_plain = op.ignore_border and op.mode != "sum" and rank == op.ndim + 2
+    if not (is_fixed and is_plain and x.dtype == "float32"):
         return _pooled(g, op, x, rank, axes)
 
     # ONNX's own operators need an element and a whole window, and MaxPool needs finite numbers.
@@ -116,7 +118,7 @@ def _pool(t: Translator, node: gof.Apply, x: Value, *options: Value) -> Value:
     else:
         kind, window["count_include_pad"] = "AveragePool", int(op.mode == "average_inc_pad")
     return g.either(
-        suits, lambda: [(g.op(kind, x, **window), rank)], lambda: [(_pooled(g, op, x, rank, axes), rank)]
+        suits, [rank], lambda: [g.op(kind, x, **window)], lambda: [_pooled(g, op, x, rank, axes)]
     )[0]
 
 
@@ -144,17 +146,7 @@ def _pooled(g: Graph, op: Pool, x: Value, rank: int, axes: Sequence[tuple[int, A
     return g.where(g.is_nan(firsts), firsts, x) if is_max else x
 
 
+@rule(bn.AbstractBatchNormInference)
 def _normalise(t: Translator, node: gof.Apply, *args: Value) -> Value:
     x, scale, bias, mean, variance, epsilon = (t.g.cast(each, node.out.dtype) for each in args)
     return (x - mean) * (scale / t.g.op("Sqrt", variance + epsilon)) + bias
-
-
-RULES: dict[type, Rule] = {
-    **dict.fromkeys([abstract_conv.AbstractConv, corr.CorrMM, corr3d.Corr3dMM, conv.ConvOp], _convolution),
-    **dict.fromkeys(
-        [abstract_conv.AbstractConv_gradInputs, corr.CorrMM_gradInputs, corr3d.Corr3dMM_gradInputs],
-        _transposed_convolution,
-    ),
-    Pool: _pool,
-    bn.AbstractBatchNormInference: _normalise,
-}

@@ -13,7 +13,7 @@ from theano.tensor import subtensor
 from theano.tensor.type_other import MakeSlice
 
 from ..graph import END, Graph, Value
-from ..translator import Rule, Translator, rank_of
+from ..translator import RULES, Translator, rank_of, rule
 
 # A slice, None for a new axis, or an integer array and its rank.
 Entry = slice | None | tuple[Value, int]
@@ -86,10 +86,12 @@ def _nonzero(g: Graph, x: Value) -> Value:
     return g.op("NonZero", g.cast(x, "bool"), dtype="int64")
 
 
+@rule(T.Subtensor, subtensor.AdvancedSubtensor1, subtensor.BaseAdvancedSubtensor)
 def _read(t: Translator, node: gof.Apply, x: Value, *index: Any) -> Value:
     return indexed(t.g, x, node.inputs[0].ndim, _entries(t, node, 1, index))
 
 
+@rule(T.IncSubtensor, subtensor.AdvancedIncSubtensor1, subtensor.BaseAdvancedIncSubtensor)
 def _write(t: Translator, node: gof.Apply, x: Value, values: Value, *index: Any) -> Value:
     g, shape = t.g, t.g.shape(x)
     everywhere = g.reshape(g.arange(g.op("Size", x, dtype="int64")), shape)
@@ -98,6 +100,7 @@ def _write(t: Translator, node: gof.Apply, x: Value, values: Value, *index: Any)
     return g.scatter(x, places, values, adds=not node.op.set_instead_of_inc)
 
 
+@rule(T.ExtractDiag)
 def _diagonal(t: Translator, node: gof.Apply, x: Value) -> Value:
     g, op, rank = t.g, node.op, node.inputs[0].ndim
     axes, firsts = [op.axis1 % rank, op.axis2 % rank], [max(-op.offset, 0), max(op.offset, 0)]
@@ -107,12 +110,5 @@ def _diagonal(t: Translator, node: gof.Apply, x: Value) -> Value:
     return indexed(g, x, rank, entries + [(g.arange(length) + first, 1) for first in firsts])
 
 
-RULES: dict[type, Rule] = {
-    **dict.fromkeys([T.Subtensor, subtensor.AdvancedSubtensor1, subtensor.BaseAdvancedSubtensor], _read),
-    **dict.fromkeys(
-        [T.IncSubtensor, subtensor.AdvancedIncSubtensor1, subtensor.BaseAdvancedIncSubtensor], _write
-    ),
-    MakeSlice: lambda t, node, *parts: [slice(*parts)],  # type: ignore[list-item]
-    T.Nonzero: lambda t, node, x: _nonzero(t.g, x),
-    T.ExtractDiag: _diagonal,
-}
+RULES[MakeSlice] = lambda t, node, *parts: [slice(*parts)]  # type: ignore[list-item]
+RULES[T.Nonzero] = lambda t, node, x: _nonzero(t.g, x)

@@ -12,10 +12,10 @@ from theano.tensor.sort import ArgSortOp, SortOp
 
 from ...outside.maps import Reduce
 from .. import reduce
-from ..graph import Graph, Value, volume
+from ..graph import Graph, Ranked, Value, volume
 from ..refusal import Unsupported
-from ..translator import Rule, Translator
-from . import elementwise
+from ..translator import RULES, Translator, rule
+from . import arithmetic
 from .movement import axis_of
 
 _REDUCTIONS = {
@@ -35,6 +35,7 @@ def _axes(node: gof.Apply) -> list[int]:
     return sorted(range(rank) if axis is None else (each % rank for each in axis))
 
 
+@rule(CAReduce)
 def _reduce(t: Translator, node: gof.Apply, x: Value) -> Value:
     g, kind = t.g, type(node.op.scalar_op)
     if kind in (scalar.OR, scalar.AND) and node.out.dtype == "bool":
@@ -46,13 +47,10 @@ def _reduce(t: Translator, node: gof.Apply, x: Value) -> Value:
     return _REDUCTIONS[kind](_widened(g, x, node.out.dtype), _axes(node), node.out.dtype)
 
 
+@rule(Reduce)
 def _fused_reduction(t: Translator, node: gof.Apply, *args: Value) -> Value:
-    op = node.op
-    (x,) = (
-        elementwise.apply(t.g, op.scalar_op, args, [node.out.dtype], node.inputs[0].ndim)
-        if op.scalar_op
-        else args
-    )
+    op, rank = node.op, node.inputs[0].ndim
+    (x,) = arithmetic.apply(t.g, op.scalar_op, args, [node.out.dtype], rank) if op.scalar_op else args
     return (reduce.total if op.is_sum else reduce.maximum)(x, op.axes)
 
 
@@ -67,10 +65,12 @@ def _argmax(t: Translator, node: gof.Apply, x: Value) -> Value:
     return reduce.argmax(x, gone[0], node.inputs[0].dtype)
 
 
+@rule(T.MaxAndArgmax)
 def _max_and_argmax(t: Translator, node: gof.Apply, x: Value) -> Sequence[Value]:
     return reduce.maximum(_widened(t.g, x, x.dtype), _axes(node), x.dtype), _argmax(t, node, x)
 
 
+@rule(extra_ops.CumOp)
 def _cumulative(t: Translator, node: gof.Apply, x: Value) -> Value:
     g, axis, rank = t.g, node.op.axis, node.out.ndim
     x = _widened(g, x, x.dtype)
@@ -79,7 +79,7 @@ def _cumulative(t: Translator, node: gof.Apply, x: Value) -> Value:
         return g.op("CumSum", x, g.integer(axis))
     shape, order = g.dimensions(x, rank), [axis, *(i for i in range(rank) if i != axis)]
 
-    def step(i: Value, carried: list[Value]) -> tuple[None, list[Value], list[tuple[Value, int]]]:
+    def step(i: Value, carried: list[Value]) -> tuple[None, list[Value], list[Ranked]]:
         product = carried[0] * g.take(x, i, axis)
         return None, [product], [(product, rank - 1)]
 
@@ -88,6 +88,7 @@ def _cumulative(t: Translator, node: gof.Apply, x: Value) -> Value:
     return g.transpose(g.reshape(stack, [shape[i] for i in order]), [order.index(i) for i in range(rank)])
 
 
+@rule(SortOp, ArgSortOp)
 def _sort(t: Translator, node: gof.Apply, x: Value, axis: Value) -> Value:
     g, along = t.g, axis_of(node, 1, node.out.ndim)
     x = _widened(g, x, x.dtype)
@@ -102,6 +103,7 @@ def _log_softmax(g: Graph, x: Value) -> Value:
     return x - g.op("Log", g.op("ReduceSum", g.op("Exp", x), g.integers([-1])))
 
 
+@rule(nnet.Softmax, nnet.SoftmaxWithBias)
 def _softmax(t: Translator, node: gof.Apply, x: Value, bias: Value | None = None) -> Value:
     x = t.g.cast(x, node.outputs[0].dtype)
     return t.g.op("Softmax", x + t.g.cast(bias, x.dtype) if bias else x, axis=-1)
@@ -111,6 +113,7 @@ def _picked(g: Graph, x: Value, labels: Value) -> Value:
     return g.squeeze(g.op("GatherElements", x, g.unsqueeze(g.integers(labels), [1]), axis=1), [1])
 
 
+@rule(nnet.CrossentropySoftmaxArgmax1HotWithBias)
 def _softmax_and_loss(
     t: Translator, node: gof.Apply, x: Value, bias: Value, labels: Value
 ) -> Sequence[Value]:
@@ -119,16 +122,9 @@ def _softmax_and_loss(
     return loss, g.op("Softmax", x, axis=-1), reduce.argmax(x, 1)
 
 
-RULES: dict[type, Rule] = {
-    CAReduce: _reduce,
-    Reduce: _fused_reduction,
-    T.basic.Mean: lambda t, node, x: reduce.mean(x, _axes(node)),
-    T.MaxAndArgmax: _max_and_argmax,
-    T.basic.Argmax: _argmax,
-    extra_ops.CumOp: _cumulative,
-    **dict.fromkeys([SortOp, ArgSortOp], _sort),
-    **dict.fromkeys([nnet.Softmax, nnet.SoftmaxWithBias], _softmax),
-    nnet.LogSoftmax: lambda t, node, x: _log_softmax(t.g, t.g.cast(x, node.out.dtype)),
-    nnet.CrossentropySoftmaxArgmax1HotWithBias: _softmax_and_loss,
-    nnet.CrossentropyCategorical1Hot: lambda t, node, x, labels: 0 - t.g.op("Log", _picked(t.g, x, labels)),
-}
+RULES[T.basic.Argmax] = _argmax
+RULES[T.basic.Mean] = lambda t, node, x: reduce.mean(x, _axes(node))
+RULES[nnet.LogSoftmax] = lambda t, node, x: _log_softmax(t.g, t.g.cast(x, node.out.dtype))
+RULES[nnet.CrossentropyCategorical1Hot] = lambda t, node, x, labels: (
+    0 - t.g.op("Log", _picked(t.g, x, labels))
+)

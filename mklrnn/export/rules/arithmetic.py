@@ -1,4 +1,4 @@
-"""Theano's scalar ops, by the table that cells use."""
+"""Scalar ops, by the table that cells use; and products, also in the BLAS forms of a frozen function."""
 
 from __future__ import annotations
 
@@ -7,13 +7,14 @@ from typing import Any
 
 import theano.tensor as T
 from theano import gof, scalar
+from theano.tensor import blas
 
 from ...cell.ir import nodes
 from ...ops import scalars
 from .. import pointwise
 from ..graph import Graph, Value
 from ..refusal import Unsupported
-from ..translator import Rule, Translator, dtype_of, rank_of
+from ..translator import Translator, dtype_of, rank_of, rule
 
 
 def _widened(dtype: str) -> str:
@@ -42,9 +43,37 @@ def apply(g: Graph, op: Any, args: Sequence[Value], dtypes: Sequence[str], rank:
     return results
 
 
+@rule(T.Elemwise, scalar.ScalarOp)
 def _elemwise(t: Translator, node: gof.Apply, *args: Value) -> list[Value]:
     op = getattr(node.op, "scalar_op", node.op)
     return apply(t.g, op, args, [dtype_of(y) for y in node.outputs], rank_of(node.outputs[0]))
 
 
-RULES: dict[type, Rule] = {T.Elemwise: _elemwise, scalar.ScalarOp: _elemwise}
+def _factors(t: Translator, node: gof.Apply, *args: Value) -> list[Value]:
+    dtype = node.outputs[0].dtype
+    return [t.g.cast(x, "int64" if dtype in T.discrete_dtypes else dtype) for x in args]
+
+
+@rule(T.basic.Dot, blas.Dot22, blas.Dot22Scalar)
+def _dot(t: Translator, node: gof.Apply, *args: Value) -> Value:
+    left, right, *scale = _factors(t, node, *args)
+    return (left @ right) * (scale[0] if scale else 1)
+
+
+@rule(blas.BatchedDot)
+def _batched_dot(t: Translator, node: gof.Apply, *args: Value) -> Value:
+    units = [[axis] if x.ndim == 2 else [] for axis, x in enumerate(node.inputs, 1)]
+    left, right = map(t.g.unsqueeze, _factors(t, node, *args), units)
+    return t.g.squeeze(left @ right, units[0] + units[1])
+
+
+@rule(blas.Gemm, blas.Gemv)
+def _gemm(t: Translator, node: gof.Apply, *args: Value) -> Value:
+    z, alpha, left, right, beta = _factors(t, node, *args)
+    return alpha * (left @ right) + t.g.where(beta, beta * z, 0)
+
+
+@rule(blas.Ger)
+def _ger(t: Translator, node: gof.Apply, *args: Value) -> Value:
+    z, alpha, left, right = _factors(t, node, *args)
+    return z + t.g.unsqueeze(alpha * left, [1]) * right
