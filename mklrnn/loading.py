@@ -1,7 +1,5 @@
 """`mklrnn.load`: which kind of file this is, and what is wrong with it if it does not open."""
 
-from __future__ import annotations
-
 import contextlib
 import errno
 import functools

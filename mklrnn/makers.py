@@ -1,7 +1,5 @@
 """The graph behind what a user gives as `fn`: a function, or what a Keras model predicts."""
 
-from __future__ import annotations
-
 import sys
 from typing import Any
 

@@ -3,8 +3,6 @@
 A thread may outlive the script. By then `concurrent.futures` takes no work, and Python 3.12 starts no thread.
 """
 
-from __future__ import annotations
-
 import collections
 import queue
 import threading

@@ -1,7 +1,5 @@
 """Checks on arguments that are plain values. Each takes the argument's name, for the error."""
 
-from __future__ import annotations
-
 from numbers import Integral, Real
 from typing import Any
 

@@ -1,7 +1,5 @@
 """`doctor`: print the set-up. What needs Theano runs in a child, whose crash is one more finding."""
 
-from __future__ import annotations
-
 import platform
 import signal
 import subprocess

@@ -1,7 +1,5 @@
 """The findings of `doctor` that need Theano. Each returns what it found, or raises with the remedy."""
 
-from __future__ import annotations
-
 import contextlib
 import ctypes
 import io

@@ -1,7 +1,5 @@
 """Inside a program under `run`: report on each function that it compiles."""
 
-from __future__ import annotations
-
 import functools
 import importlib
 import os

@@ -1,7 +1,5 @@
 """The built-in cells as ONNX's LSTM, GRU and RNN."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 

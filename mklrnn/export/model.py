@@ -1,7 +1,5 @@
 """The inputs and outputs of the model."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any

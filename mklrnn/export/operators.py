@@ -4,8 +4,6 @@ OpenVINO ignores peepholes, coupled gates and `sequence_lens`, so no result rest
 count are moved to the front, in the order of their visit, and the node runs forwards.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 

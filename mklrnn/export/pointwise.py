@@ -4,8 +4,6 @@ Runtimes have every operator for int64 but few for other integers. So each integ
 an int64, and a narrower one is wrapped round after each operation.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 
 from ..cell.ir import nodes

@@ -1,7 +1,5 @@
 """How each primitive of a cell is written. An export takes the `Part` of each argument, and gives its own."""
 
-from __future__ import annotations
-
 import functools
 import operator
 from collections.abc import Callable, Mapping

@@ -1,7 +1,5 @@
 """The error for an op that cannot be exported."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 from theano import gof

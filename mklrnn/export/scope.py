@@ -1,7 +1,5 @@
 """The arguments of one application of a cell, seen as a grid of tokens: time by batch."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from itertools import chain

@@ -3,8 +3,6 @@
 Each is written in other pointwise functions, and is accurate in every element.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 import operator

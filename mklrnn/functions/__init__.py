@@ -3,8 +3,6 @@
 T is the number of steps, B the batch, D the input width and H the hidden width.
 """
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 from ..cell.library import builtin

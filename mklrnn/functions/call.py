@@ -1,7 +1,5 @@
 """From the keyword arguments of a function to the application of its cell."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from typing import Any, cast
 

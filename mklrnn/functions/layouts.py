@@ -1,7 +1,5 @@
 """The cells that the functions run, and the shapes of their arguments."""
 
-from __future__ import annotations
-
 import functools
 
 from ..cell.ir.description import Cell, Schedule, State, final, per_sequence, per_token, write

@@ -1,7 +1,5 @@
 """Recurrent layers that own their parameters and follow `torch.nn`."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from .. import functions

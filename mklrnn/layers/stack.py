@@ -1,7 +1,5 @@
 """What the three layers share: cells stacked in depth and run in one or both directions."""
 
-from __future__ import annotations
-
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence

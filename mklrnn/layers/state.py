@@ -1,7 +1,5 @@
 """The initial states of a stack of cells: given by the caller, or carried from call to call."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The checks on number, rank and dtype that can be made while a graph is built."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any

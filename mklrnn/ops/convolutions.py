@@ -1,7 +1,5 @@
 """What Theano's many convolution Ops have in common."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple

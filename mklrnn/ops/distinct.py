@@ -1,7 +1,5 @@
 """The distinct values of an integer array. Theano's own `Unique` runs in Python, and only on vectors."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

@@ -4,8 +4,6 @@ A step, a map outside the scan and the exporter all go through it. A formula mea
 in the dtype that C computes it in. tests/conformance compares every entry with stock Theano.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 import operator

@@ -1,7 +1,5 @@
 """What happened to each scan of a function."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import sys

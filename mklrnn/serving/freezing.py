@@ -1,7 +1,5 @@
 """`freeze`: a function compiled again, with constants in place of its weights."""
 
-from __future__ import annotations
-
 import contextlib
 import sys
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Builds a float64 graph again so that it computes in float32."""
 
-from __future__ import annotations
-
 import contextlib
 import copy
 import functools

@@ -1,7 +1,5 @@
 """Keeps the ops of an optimised graph from overwriting inputs that may become constants."""
 
-from __future__ import annotations
-
 import theano.tensor as T
 from theano import gof
 from theano.compile.ops import DeepCopyOp

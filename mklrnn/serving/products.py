@@ -1,7 +1,5 @@
 """The rewrites that give the products and convolutions with constants, and the lookups in them, to cells."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 

@@ -1,7 +1,5 @@
 """The graph of a function or of a Keras model, with constants in place of its weights."""
 
-from __future__ import annotations
-
 import copy
 import numbers
 from collections.abc import Iterable, Mapping, Sequence

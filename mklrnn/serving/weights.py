@@ -1,7 +1,5 @@
 """Gives the constant weights of an optimised graph their frozen form, and takes it away again."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 

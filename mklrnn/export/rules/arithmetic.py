@@ -1,7 +1,5 @@
 """Scalar ops, by the table that cells use; and products, also in the BLAS forms of a frozen function."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Convolution, pooling and batch normalisation. Lasagne's and Keras's 1-D layers use the 2-D ops."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Sequence

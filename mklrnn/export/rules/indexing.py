@@ -1,7 +1,5 @@
 """NumPy's indexing, for reading and for writing."""
 
-from __future__ import annotations
-
 import functools
 import operator
 from collections.abc import Sequence

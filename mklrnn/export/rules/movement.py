@@ -1,7 +1,5 @@
 """The ops that make, measure or rearrange arrays."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import theano
