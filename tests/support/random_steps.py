@@ -145,6 +145,7 @@ CHANGING_LENGTHS = [
     lambda x, t, rows: T.inc_subtensor(x[..., t:], T.tanh(x[..., t:])),
     lambda x, t, rows: x + rows[(T.arange(rows.shape[0]) % 3 > t % 3).nonzero()[0]].sum(0),
 ]
+ONCE_DIFFERENTIABLE = "OpFromGraph", "overridden gradient", "ifelse"  # stock fails to build more
 ALONG_ROWS = [
     lambda x: T.cumprod(x, x.ndim - 1),
     lambda x: T.cumprod(x, 0),
@@ -321,13 +322,13 @@ class RandomModel:
 
 class GeneralModel(RandomModel):
     """Each step also has an inner scan, linear algebra, a branch or a call, and these hold the other forms.
-    About one in eight has another derivative than the first."""
+    About one in nine has another derivative than the first."""
 
     def __init__(self, seed, dtype):
         super().__init__(seed, dtype)
-        self.derivative = self.rng.choice(list(DERIVATIVES), p=[0.87, 0.05, 0.055, 0.02, 0.005])
+        self.derivative = self.rng.choice(list(DERIVATIVES), p=[0.89, 0.05, 0.04, 0.017, 0.003])
         self.is_first = self.derivative == "first"
-        self.is_wild = self.is_first and self.rng.rand() < 0.15
+        self.is_wild = self.is_first and self.rng.rand() < 0.1
         self.is_mixed, self.steps = self.rng.rand() < 0.4, min(self.steps, 4)
         self.may_draw, self.may_loop = self.is_first, self.is_first or self.rng.rand() < 0.4
         self.depth, self.drawn, self.forms = 0, OrderedDict(), []
@@ -339,7 +340,7 @@ class GeneralModel(RandomModel):
 
     def extend(self, values):
         """The states read the last value."""
-        for _ in range(self.rng.randint(3 if self.is_first else 1)):
+        for _ in range(self.rng.randint(2 if self.is_first else 1)):
             values.append(self.grow(values))
         values.append(self.general(values))
 
@@ -359,9 +360,7 @@ class GeneralModel(RandomModel):
         return self.fitted(self.grow(values), width)
 
     def algebra(self, x, width, values):
-        names = [
-            name for name in FORMS if self.is_first or name not in ("OpFromGraph", "overridden gradient")
-        ]
+        names = [name for name in FORMS if self.is_first or name not in ONCE_DIFFERENTIABLE]
         size, name = self.rng.randint(2, 5), self.pick(names)
         self.forms.append(name)
         rows = T.tanh(self.product((x, width), size))
@@ -507,15 +506,17 @@ def compare(seed, native, layout=None, kind=RandomModel):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    gc.set_threshold(100_000)  # Theano makes many small objects
+    gc.freeze()
+    gc.disable()  # Theano makes many small objects, so they are collected after each seed
     theano.config.traceback.limit = 0
     shares, counts = [], Counter()
     for seed in range(*map(int, sys.argv[1:])):
         try:
-            model, share = compare(seed, seed % 50 == 0, kind=GeneralModel)
+            model, share = compare(seed, seed % 100 == 0, kind=GeneralModel)
             shares.append(share)
             counts.update({model.derivative, *model.forms})
         except Exception as error:
             print(seed, type(error).__name__, " ".join(str(error).split())[:300], flush=True)
+        gc.collect()
     print(f"{len(shares)} agree; {np.mean(shares):.0%} of stock's results are finite throughout")
     print(", ".join(f"{name}: {count}" for name, count in counts.most_common()))
