@@ -17,6 +17,10 @@ class UnknownOp(Declined):
     """No rule can translate it, but a cell may be able to call it."""
 
 
+class SharedByBranches(Declined):
+    """A cell cannot compute these branches, but it can call them."""
+
+
 def unknown_op(op: object) -> Declined:
     """`op` may be a description."""
     name = op.scalar_op if isinstance(op, T.Elemwise) else op

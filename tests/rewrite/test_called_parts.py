@@ -95,10 +95,12 @@ PARTS = {
     "a range": lambda h, t: h / T.arange(t + 2).sum(),
     "a stride": lambda h, t: h + T.tile(h, (t + 1, 1))[:: t + 1].mean(0),
     "rows that a state chooses": lambda h, t: h + positive_rows(h).sum(0),
-    "rows that may be none": lambda h, t: h + ifelse(T.gt(t, 0), T.arange(t).max() * h, -h) / 4,
     "a boolean index": lambda h, t: h * T.sin(h[h > 0]).sum(),
     "sparse": lambda h, t: theano.sparse.structured_dot(theano.sparse.csr_from_dense(h), w),
     "an assertion": lambda h, t: Assert("too large")(h, T.all(h < 2), h.sum()).dot(w),
+    "a clip in two branches": lambda h, t: (
+        ifelse(t % 2, g := grad_clip(h, -0.1, 0.1), h) + ifelse(t > 2, g, -h)
+    ),
     "four conditions": four_conditions,
     "a scan in a branch": lambda h, t: ifelse(t % 2, inner(h), -h),
     "a truncated inner scan": lambda h, t: inner(h, truncate_gradient=2),
@@ -126,6 +128,10 @@ def test_it_runs_natively_and_can_be_pickled(name):
 
 def test_a_scan_in_a_branch_that_is_not_taken_raises_no_error():
     check([scanned(lambda h, t: ifelse(t % 2, inner(h, w[T.arange(2) + 9 * (1 - t % 2)]), -h))])
+
+
+def test_a_changing_shape_in_a_branch_that_is_not_taken_raises_no_error():
+    check([scanned(lambda h, t: h + ifelse(t > 0, T.arange(t).max() * h, -h) / 4)])
 
 
 def test_complex_values_within_a_step():
@@ -240,7 +246,18 @@ def monitored(has_no_mode):
     return scanned(lambda h, t: h, mode=None if has_no_mode else theano.compile.MonitorMode())
 
 
+def long_step(is_split):
+    def step(h):
+        for _ in range(8 if is_split else 16):
+            h = T.sin(h)
+        return h
+
+    h = theano.map(step, x)[0]
+    return theano.map(step, h)[0] if is_split else h
+
+
 LEFT = {
+    "the limit is 15.*split it": long_step,
     "Shapeless, whose shape.*infer_shape": lambda fixed: theano.map(Roll(0) if fixed else Shapeless(), x)[0],
     "Sparse.*cannot hold.*dense tensors": sparse_weights,
     "changes from step to step.*zeros of a fixed shape": chosen_rows,
@@ -251,6 +268,7 @@ LEFT = {
 @pytest.mark.parametrize("text", LEFT)
 def test_what_is_left_has_its_cause_and_a_remedy_that_works(text, monkeypatch):
     monkeypatch.setenv("MKLRNN_STRICT", "1")
+    monkeypatch.setattr("mklrnn.rewrite.replace.proposal.MAX_OPS", 15)
     with pytest.raises(ValueError, match=text):
         fused_function(INPUTS, [LEFT[text](False)], native=False)
     check([LEFT[text](True)])

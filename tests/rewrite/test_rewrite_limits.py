@@ -9,10 +9,8 @@ from scan_models import STEPS
 from tensor_models import MODELS
 from tensor_styles import STYLES
 
-import mklrnn
 from mklrnn.cell.verify import dump
 from mklrnn.ops.recurrence import Recurrence
-from mklrnn.rewrite.replace import proposal
 
 x, h0, U = T.dtensor3("x"), T.dmatrix("h0"), T.dmatrix("U")
 WIDTH, BATCH = 4, 3
@@ -154,9 +152,3 @@ def test_cells_grow_in_proportion_to_repeated_cuts_and_joins():
         return sum(len(dump(node.op.layout.cell)) for node in nodes if isinstance(node.op, Recurrence))
 
     assert size(24) < 4.5 * size(6)
-
-
-def test_a_step_past_the_limit_is_declined(monkeypatch):
-    monkeypatch.setattr(proposal, "MAX_OPS", 20)
-    function = fused_function([x, h0], cut_and_joined(6)[0], False, theano.gof.Query(["mklrnn"]))
-    assert "24 operations, and the limit is 20" in str(mklrnn.explain(function))

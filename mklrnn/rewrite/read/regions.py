@@ -29,17 +29,19 @@ _INDICES = T.ScalarFromTensor, T.type_other.MakeSlice
 _COPIED = *_INDICES, T.nnet.Softmax
 
 
-def enclose(step: Step, models: Sequence[Variable] = ()) -> Step:
-    """`step` itself, if it has no open value. `models` are inputs with the shapes of its results."""
-    while (shapes := _Shapes(step)).members:
-        always = needed(step.roots)
-        lazy = {y for node in nodes_between((), step.roots, value_inputs) for y in node.outputs} - always
-        shapes = _Shapes(step, demanded := shapes.demanded(always, models))
-        if any(node.outputs[0] in lazy for node in shapes.members):
-            # Only Theano can then skip the branch that is not taken.
-            shapes = _Shapes(step, demanded, lazy & shapes.varying)
+def enclose(step: Step, models: Sequence[Variable] = (), branches: bool = False) -> Step:
+    """`step` itself, if it has no open value. `models` are inputs with the shapes of its results. With
+    `branches`, each ifelse becomes a region too."""
+    while True:
+        shapes, always = _Shapes(step), needed(step.roots)
+        values = (y for node in nodes_between((), step.roots, value_inputs) for y in node.outputs)
+        lazy = shapes.varying.intersection(values) - always
+        if not branches and lazy.isdisjoint(node.outputs[0] for node in shapes.members):
+            lazy = set()  # else only Theano can skip the branch that is not taken
+        if not shapes.members and not lazy:
+            return step
+        shapes = _Shapes(step, _Shapes(step, {}, lazy).demanded(always, models), lazy)
         step = _enclosed(step, shapes, shapes.first_region())
-    return step
 
 
 class _Shapes:

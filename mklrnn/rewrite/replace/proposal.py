@@ -12,7 +12,7 @@ from theano.ifelse import IfElse
 from theano.scan_module.scan_op import Scan
 
 from ...ops.called import Unfused
-from ..declined import Declined
+from ..declined import Declined, SharedByBranches
 from ..graphs import Variable, like, nodes_between
 from ..hoist.branches import check_branches, first_condition, taking
 from ..hoist.filters import join_filters
@@ -119,8 +119,8 @@ def _by_branch(
     if not conditions or (condition := first_condition(step)) is None:
         try:
             return _with_fixed_shapes(proposal, step, pairings)
-        except Declined:
-            if (enclosed := enclose(step)) is step:
+        except Declined as declined:
+            if (enclosed := enclose(step, branches=isinstance(declined, SharedByBranches))) is step:
                 raise
         return _with_fixed_shapes(proposal, enclosed, pairings)
     yes, no = (

@@ -10,7 +10,7 @@ from ....cell.ir.sizes import combine
 from ....cell.passes.branches import guard
 from ....cell.primitives import primitive
 from ....cell.primitives.routines import Indexing
-from ...declined import Declined, unknown_op
+from ...declined import SharedByBranches, unknown_op
 from ...hoist.branches import needed, scan_in_a_branch
 from ..reader import Reader, Rule
 from ..stable import Choose
@@ -48,10 +48,7 @@ def _check(reader: Reader, old: Node, new: Node) -> None:
         length = traits.sizes(old)[1]
         reader.require(combine("min", length, 1), 1, "a branch of an ifelse indexes an empty axis", True)
     if not traits.has_linear_gradient and reader.guarded.setdefault(old, new) is not new:
-        raise Declined(
-            "branches on different conditions share a grad_clip or an Op that the cell calls",
-            "apply it anew in each branch",
-        )
+        raise SharedByBranches("branches on different conditions share a gradient that is not linear")
 
 
 RULES: dict[type, Rule] = {Choose: _choose}
