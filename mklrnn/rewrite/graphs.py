@@ -157,7 +157,7 @@ def substitute(variable: Variable, copies: dict[Variable, Variable]) -> Variable
     return copy_of(variable)
 
 
-def inlined(roots: Sequence[Variable], kind: type = theano.OpFromGraph) -> list[Variable]:
+def inlined(roots: Sequence[Variable], kind: Any = theano.OpFromGraph) -> list[Variable]:
     """With its graph in place of each `OpFromGraph` that has the gradient of that graph."""
     copies: dict[Variable, Variable] = {}
     for node in list(nodes_between((), roots)):

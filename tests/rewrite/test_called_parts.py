@@ -172,6 +172,7 @@ def test_an_assertion_fails_with_its_message_unless_its_branch_is_not_taken(nati
         function(np.ones((8, 2, 4)), *VALUES[1:])
 
 
+@pytest.mark.slow
 def test_rows_that_are_set_and_read_again_have_stock_s_value_and_gradient():
     def form(h, t):
         rows = T.stack([t % 2, 0])
@@ -247,13 +248,13 @@ def monitored(has_no_mode):
 
 
 def long_step(is_split):
-    def step(h):
+    def step(x, h):
         for _ in range(8 if is_split else 16):
             h = T.sin(h)
-        return h
+        return x + h
 
-    h = theano.map(step, x)[0]
-    return theano.map(step, h)[0] if is_split else h
+    h = theano.scan(step, x, h0)[0]
+    return theano.scan(step, h, h0)[0] if is_split else h
 
 
 LEFT = {

@@ -492,11 +492,15 @@ def compare(seed, native, layout=None, kind=RandomModel):
             with layouts_taken(layout) as taken:
                 results = function(*values)
             assert layout is None or layout in taken
-            quick = functools.partial(stabilised_function, whole=False) if model.is_wild else stock_function
-            expected = quick(inputs, outputs, **options)(*values)
+        quick = functools.partial(stabilised_function, whole=False) if model.is_wild else stock_function
         try:
+            with theano_ops_in_python():
+                expected = quick(inputs, outputs, **options)(*values)
             assert_close_where_finite(results, expected, "float64")
-        except AssertionError:  # that oracle is quick, but lacks some rewrites. The default mode decides
+        except (
+            AssertionError,
+            ZeroDivisionError,
+        ):  # that oracle lacks some rewrites. The default mode decides
             _, inputs, values, outputs = graph_of(seed, kind)
             mode = theano.compile.get_mode("FAST_RUN").excluding("mklrnn")
             expected = theano.function(inputs, outputs, mode, on_unused_input="ignore", **options)(*values)

@@ -153,7 +153,7 @@ def _enclosed(step: Step, shapes: _Shapes, region: set[gof.Apply]) -> Step:
             raise not_held(name_of(y.owner.op), y)
         if None in shapes.of(y):
             raise unknown_shape(shapes.open[y].op)
-    sizes = [n for y in outputs for n in shapes.of(y)]
+    sizes: list[Variable] = [n for y in outputs for n in shapes.of(y)]
     if any(type(node.op) is InnerScan for node in region) or not region.isdisjoint(nodes_between((), sizes)):
         raise unknown_shape(shapes.members[0].op)
 
