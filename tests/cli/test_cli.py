@@ -133,7 +133,7 @@ def test_each_scan_is_explained_once_and_the_program_can_still_set_flags(python,
         import {first}, theano, theano.tensor as T
         x, w = T.tensor3(), T.matrix()
         h, _ = theano.scan(lambda u, h: T.tanh(u + h.dot(w)), x, T.zeros_like(x[0]))
-        s, _ = theano.scan(lambda u, h: u + T.arange(h.argmax(), dtype="int8").all(), x, x[0])
+        s, _ = theano.scan(theano.compile.ops.as_op([w.type], [w.type])(abs), x)
         theano.function([x, w], [h, s])
         theano.function([w], w + 1)
         theano.function([x, w], theano.OpFromGraph([x, w], [h])(x, w))
