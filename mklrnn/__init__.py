@@ -32,14 +32,14 @@ if not _command_is_starting():
         SimpleRNN_bw,
     )
     from .python2 import python2
+    from .rewrite import drawing as _drawing
     from .rewrite import optimizer as _optimizer
-    from .rewrite import segmenting as _segmenting
     from .rewrite.report import explain
     from .serving.freezing import freeze
 
     _native.register()
     _fusion.register()
-    _segmenting.register()
+    _drawing.register()
     _optimizer.register()
     _outside.register()
     _state.register()

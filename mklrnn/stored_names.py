@@ -33,6 +33,8 @@ STORED_NAMES = {
     "mklrnn.cell.windows:Pick": "mklrnn.storage.earlier:StoredPick",
     "mklrnn.compat.python2": "mklrnn.python2",
     "mklrnn.ops.draws": "mklrnn.outside.draws",
+    "mklrnn.ops.segments:Draw": "mklrnn.ops.drawing:Draw",
+    "mklrnn.ops.segments:InSegments": "mklrnn.ops.drawing:Drawing",
     "mklrnn.outside.maps:Fold": "mklrnn.outside.maps:Reduce",
     "mklrnn.ops.frozen:HalfConstant": "mklrnn.ops.formats:HalfConstant",
     "mklrnn.ops.frozen:_HalfValues": "mklrnn.ops.formats:_HalfValues",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -15,12 +15,14 @@ from .ir.sizes import BATCH, Shape, Size, Unknown, evaluate
 from .primitives import PRIMITIVES
 from .primitives.base import Array
 from .schedule import token_times
+from .sources import Source
 
 _NO_TOKEN = -1
 
 
 def run(layout: Layout, arguments: Sequence[Array], dtype: str) -> list[Array]:
     """The outputs of `layout.cell` for `arguments`, which are in the layout's order."""
+    sources = {x: a for x, a in zip(layout.arrays, arguments, strict=False) if isinstance(a, Source)}
     cell, count, arguments = layout.cell, len(layout.arrays), [np.asarray(a) for a in arguments]
     sizes = layout.bind_arrays(arguments, dtype)
     layout.check_widths(sizes)
@@ -29,7 +31,10 @@ def run(layout: Layout, arguments: Sequence[Array], dtype: str) -> list[Array]:
     times = token_times(cell.schedule, schedule, sizes[cell.extent], sizes[BATCH])
     with np.errstate(all="ignore"):
         arrays = dict(zip(layout.arrays, arguments, strict=False))
-        return _Reference(cell, arrays, sizes, dtype, len(times)).over(times)
+        if cell.reverse or cell.schedule != "dense" or not (times and sizes[cell.extent]):
+            arrays |= {x: source.next_steps(sizes[cell.extent]) for x, source in sources.items()}
+            sources = {}
+        return _Reference(cell, arrays, sizes, dtype, len(times)).over(times, sources)
 
 
 class _Reference:
@@ -47,7 +52,7 @@ class _Reference:
         self.rows = np.arange(batch)
         self.times = {0: np.zeros_like(self.rows)}
 
-    def over(self, times: list[Array]) -> list[Array]:
+    def over(self, times: list[Array], sources: Mapping[Operand, Source]) -> list[Array]:
         cell, everyone = self.cell, (self.rows, self.times)
         results = [self.zeros(out.operand) for out in cell.outputs]
         self.states = {s.node: np.stack([self.load(s.initial, s.node)] * s.lag) for s in cell.states}
@@ -57,6 +62,7 @@ class _Reference:
         steps.update(node.shift.step for node in cell.nodes if node.shift)
         for k in range(lengths.max(initial=0)):
             self.step, self.rows = k, np.flatnonzero(lengths > k)
+            self.arrays |= {x: np.broadcast_to(s.next_steps(1), s.shape) for x, s in sources.items()}
             places = [(padded[row], lengths[row] - k if cell.reverse else k + 1) for row in self.rows]
             self.times = {
                 step: np.array([t[np.clip(i + step, 0, len(t) - 1)] for t, i in places]) for step in steps
@@ -179,7 +185,7 @@ class _InnerReference(_Reference):
     def padded(self, steps: int, lengths: Array) -> list[Array]:
         """The outputs, with the sequences in front, and zeros for the steps that were not taken."""
         self.lengths, self.outputs = {"t": steps, "b": self.batch}, []
-        self.over([np.arange(length) for length in lengths])
+        self.over([np.arange(length) for length in lengths], {})
         return [_time_first(out.operand, x) for out, x in zip(self.cell.outputs, self.outputs, strict=True)]
 
     def zeros(self, operand: Operand) -> Array:

@@ -115,7 +115,7 @@ def _labels(nodes: list[Any]) -> Iterator[tuple[str, str]]:
         own = users_line(x for part in all_nodes([node]) for x in part.outputs)
         line = own or next(filter(None, map(lines.get, node.inputs)), "") or users_line(node.inputs)
         lines.update(dict.fromkeys(node.outputs, line))
-        op, name = getattr(node.op, "op", node.op), type(node.op).__name__  # InSegments holds a cell's Op
+        op, name = getattr(node.op, "op", node.op), type(node.op).__name__  # Drawing holds a cell's Op
         kind = FUSED if isinstance(op, CellOp) else OURS if op.__module__.startswith("mklrnn.") else STOCK
         if is_frozen(node) and not op.layout.cell.states:
             kind, name = OURS, "a frozen product"

@@ -9,8 +9,8 @@ from ..ops.recurrence import Variable
 from ..rewrite.graphs import nodes_between
 from ..rewrite.report import library_paths
 
-_GENERATORS = ("rng_mrg", "raw_random", "multinomial", "draws", "segments")
-_DRAWS = "it draws random numbers; export the deterministic graph, or make the noise an input"
+_GENERATORS = ("rng_mrg", "raw_random", "multinomial", "draws", "drawing", "generators")
+DRAWS = "it draws random numbers; export the deterministic graph, or make the noise an input"
 
 
 class Unsupported(Exception):
@@ -23,14 +23,15 @@ def refusal(error: Unsupported, written: Sequence[Variable]) -> NotImplementedEr
     """Names the op and the user's line. A rewrite loses that line, but the graph as `written` has it."""
     node = error.node
     assert node is not None
-    draws = _draws(node) or (isinstance(node.op, Scan) and any(map(_draws, _within(node.op.outputs))))
+    inner = _within(node.op.outputs) if isinstance(node.op, Scan) else ()
+    draws = error.args == (DRAWS,) or any(map(_draws, (node, *inner)))
     alike = [other for other in _within(written) if (_draws(other) if draws else other.op == node.op)]
     candidates = [*alike, node] if draws else [node, *alike]
     frames = [(each, frame) for each in candidates for frame in _frames(each)]
     own = [(each, frame) for each, frame in frames if not frame.startswith(library_paths())]
     node, place = (*own, *frames, (node, "an unknown place"))[0]
     return NotImplementedError(
-        f"to_onnx cannot export {node.op}, made at {place}: {_DRAWS if draws else error}"
+        f"to_onnx cannot export {node.op}, made at {place}: {DRAWS if draws else error}"
     )
 
 

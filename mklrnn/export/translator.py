@@ -14,7 +14,7 @@ from ..ops.recurrence import CellOp, Variable
 from ..rewrite.graphs import nodes_between
 from ..rewrite.replace.tables import without_tables
 from .graph import Graph, Value
-from .refusal import Unsupported
+from .refusal import DRAWS, Unsupported
 
 # Given the node and the value of each input, the value of each output. That of an unused one may be None.
 Rule = Callable[..., Value | Sequence[Value | None]]
@@ -105,6 +105,8 @@ class Translator:
         if not (is_known and (rules := [RULES[base] for base in kind.__mro__ if base in RULES])):
             raise Unsupported("ONNX has no such operator")
         for variable in (*node.inputs, *node.outputs):
+            if getattr(variable.tag, "is_rng", False):
+                raise Unsupported(DRAWS)
             if not is_array(variable) and hasattr(variable.type, "dtype"):
                 raise Unsupported(f"it has a value of type {variable.type}")
         found = rules[0](self, node, *map(self._value, node.inputs))

@@ -96,7 +96,7 @@ class FrozenRecurrence(Recurrence):
 
 
 def is_frozen(node: gof.Apply) -> bool:
-    return isinstance(getattr(node.op, "op", node.op), FrozenRecurrence)  # InSegments holds a cell's Op
+    return isinstance(getattr(node.op, "op", node.op), FrozenRecurrence)  # Drawing holds a cell's Op
 
 
 def _dtype(node: gof.Apply) -> str:

@@ -49,7 +49,7 @@ class PoolOptions(Options):
 
 
 class DrawOptions(Options):
-    _fields_ = integers("rank in_place has_steps")
+    _fields_ = integers("rank in_place step_axes")
 
 
 class ProductOptions(Options):

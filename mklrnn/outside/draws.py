@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import theano.tensor as T
 from theano import gof
 from theano.gradient import DisconnectedType
 from theano.sandbox.rng_mrg import mrg_uniform
 
+from ..cell.primitives.draws import SCALES, WORDS, mrg_in_numpy
 from .abi import DrawOptions
 from .native import Native, NewOp, Variable, all_real, swap_ops
-
-DRAWN = "the random numbers"  # the name of all that a scan draws from one generator
-
-_MODULI = 2**31 - 1, 2**31 - 21069
 
 
 class NativeUniform(Native, mrg_uniform):
@@ -27,14 +24,15 @@ class NativeUniform(Native, mrg_uniform):
 
 
 class DrawAhead(NewOp):
-    """(state, sizes) -> (last state, samples). The first size is the steps, each of which begins again at
-    the first stream."""
+    """(state, sizes) -> (last state, samples). The first `step_axes` sizes count draws, each of which begins
+    again at the first stream."""
 
-    __props__ = ("dtype", "ndim")
+    __props__ = ("dtype", "ndim", "step_axes")
+    step_axes = 1
     routine = "draws.h:draw"
 
-    def __init__(self, dtype: str, ndim: int) -> None:
-        self.dtype, self.ndim = dtype, ndim
+    def __init__(self, dtype: str, ndim: int, step_axes: int = 1) -> None:
+        self.dtype, self.ndim, self.step_axes = dtype, ndim, step_axes
 
     @property
     def outtype(self) -> T.TensorType:
@@ -44,7 +42,7 @@ class DrawAhead(NewOp):
         return gof.Apply(self, [state, sizes], [state.type(), self.outtype()])
 
     def options(self, node: gof.Apply) -> DrawOptions:
-        return DrawOptions(rank=self.ndim, has_steps=True)
+        return DrawOptions(rank=self.ndim, step_axes=self.step_axes)
 
     def infer_shape(self, node: gof.Apply, shapes: Sequence[Any]) -> list[Any]:
         return [shapes[0], [node.inputs[1][axis] for axis in range(self.ndim)]]
@@ -55,21 +53,18 @@ class DrawAhead(NewOp):
     def grad(self, inputs: Sequence[Variable], output_grads: Sequence[Variable]) -> list[Variable]:
         return [DisconnectedType()() for _ in inputs]
 
+    def check(self, state: Any, sizes: Any) -> None:
+        if len(sizes) != self.ndim or not len(state) or state.shape[1] != WORDS:
+            raise ValueError("a generator needs six numbers for each stream, and a size for each axis")
+
     def perform(
         self, node: gof.Apply, inputs: Sequence[Any], storage: Sequence[list[Any]], params: Any = None
     ) -> None:
-        if len(inputs[1]) != self.ndim or not len(inputs[0]) or inputs[0].shape[1] != 6:
-            raise ValueError("a generator needs six numbers for each stream, and a size for each axis")
-        state, samples = inputs[0].astype("int64"), np.empty(inputs[1], self.dtype)
-        scale = np.float32(4.6566126e-10) if self.dtype == "float32" else 2.0**-31
-        for row in samples.reshape(len(samples), samples[:1].size):
-            for first in range(0, len(row), len(state)):
-                live = state[: len(row) - first]
-                x = (2**22 * live[:, 1] + (2**7 + 1) * live[:, 2]) % _MODULI[0]
-                y = (2**15 * live[:, 3] + (2**15 + 1) * live[:, 5]) % _MODULI[1]
-                live[:] = np.column_stack([x, live[:, :2], y, live[:, 3:5]])
-                row[first : first + len(live)] = (x - y + (x <= y) * _MODULI[0]).astype(self.dtype) * scale
-        storage[0][0], storage[1][0] = state.astype("int32"), samples
+        self.check(*inputs)
+        shape = inputs[1].tolist()
+        draws, count = math.prod(shape[: self.step_axes]), math.prod(shape[self.step_axes :])
+        storage[0][0], numbers = mrg_in_numpy(inputs[0], draws, count)
+        storage[1][0] = numbers.reshape(shape).astype(self.dtype) * SCALES[self.dtype]
 
 
 def _native_op(node: gof.Apply) -> gof.Op | None:

@@ -14,7 +14,7 @@ from .products import NativeProduct
 
 
 def _has_float32_products(node: gof.Apply) -> bool:
-    op = getattr(node.op, "op", node.op)  # InSegments holds a cell's
+    op = getattr(node.op, "op", node.op)  # Drawing holds a cell's
     if isinstance(op, CellOp) and not isinstance(op, FrozenRecurrence):
         return node.inputs[0].dtype == "float32" and any(
             primitive(value).multiplies for value in op.layout_for(node.inputs).cell.nodes

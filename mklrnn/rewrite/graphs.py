@@ -183,6 +183,8 @@ def has_linear_gradient(node: gof.Apply) -> bool:
 
 def like(variable: Variable, model: Variable) -> Variable:
     """`variable` with the dtype and broadcast pattern of `model`."""
+    if variable.type == model.type:
+        return variable
     return with_pattern(T.cast(variable, model.dtype), model.broadcastable)
 
 

@@ -11,10 +11,10 @@ from theano.tensor.basic import Dot
 from theano.tensor.blas import Dot22, Gemm, Gemv
 
 from ..cell.passes.codes import tables_of
+from ..ops.drawing import Drawing
 from ..ops.formats import CODED, CodedConstant
 from ..ops.frozen import FrozenRecurrence, constant_matrices, is_frozen
 from ..ops.recurrence import CellOp, Recurrence, Variable
-from ..ops.segments import InSegments
 from ..rewrite.report import all_nodes
 from . import products
 from .rounding import Rounding
@@ -28,7 +28,7 @@ def freeze_graph(fgraph: gof.FunctionGraph, number_format: str | None) -> None:
     """Inputs change their dtypes behind the back of `fgraph`, which is then good only for copying."""
     rounding = Rounding(number_format)
     for node in fgraph.toposort():
-        if isinstance(node.op, (CellOp, InSegments)):
+        if isinstance(node.op, (CellOp, Drawing)):
             _freeze_cell(node, rounding)
         elif number_format and isinstance(node.op, Scan):
             _change_step(node, functools.partial(_freeze_step, number_format=number_format))
@@ -66,7 +66,7 @@ def _freeze_step(step: gof.FunctionGraph, number_format: str) -> None:
 
 
 def _set_cell_op(node: gof.Apply, op: Recurrence) -> None:
-    node.op = InSegments(op, node.op.kept, node.op.draws) if isinstance(node.op, InSegments) else op
+    node.op = Drawing(op, node.op.draws) if isinstance(node.op, Drawing) else op
 
 
 def _freeze_cell(node: gof.Apply, rounding: Rounding) -> None:

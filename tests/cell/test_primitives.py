@@ -95,7 +95,7 @@ def run(cell, arrays):
 def test_every_primitive_with_arguments_has_an_example():
     leaves = {"constant", "size", "iota", "input", "shifted", "state"}
     made_by_linking = {"from_bfloat16", "sort", "pad", "place"}
-    assert set(PRIMITIVES) - set(EXAMPLES) == leaves | made_by_linking | {"call"}
+    assert set(PRIMITIVES) - set(EXAMPLES) == leaves | made_by_linking | {"call", "mrg"}
 
 
 @pytest.mark.parametrize("name", EXAMPLES)

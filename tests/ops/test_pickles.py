@@ -16,8 +16,8 @@ import mklrnn
 from mklrnn import storage
 
 SAMPLES = Path(__file__).parents[1] / "samples"
-KINDS = """bfloat16 calls chains frozen function graph half identities images int8 integers layer lookup loops
-named scans second tensors update""".split()
+KINDS = """bfloat16 calls chains draws frozen function graph half identities images int8 integers layer lookup
+loops named scans second tensors update""".split()
 CURRENT = [f"{kind}-{storage.FORMAT_VERSION}.pickle" for kind in KINDS]
 
 
@@ -32,7 +32,16 @@ def test_every_op_has_a_format_version_and_a_sample():
 
     ours = {kind for kind in kinds(theano.gof.Op) if kind.__module__.startswith("mklrnn.")}
     bases = {base for kind in ours for base in kind.__bases__}
-    never_in_a_function = {"InnerScan", "Steer", "Choose", "Twins", "MissingOp", "StandIn"}
+    never_in_a_function = {
+        "InnerScan",
+        "Reserved",
+        "Replay",
+        "Steer",
+        "Choose",
+        "Twins",
+        "MissingOp",
+        "StandIn",
+    }
     stored = b"".join((SAMPLES / name).read_bytes() for name in CURRENT)
     for kind in ours - bases:
         if (name := kind.__name__) not in never_in_a_function:

@@ -6,7 +6,6 @@ import theano
 import theano.tensor as T
 from rewrite_support import check, cost_of, fused_function, scans_in, stock_function
 from theano.gradient import disconnected_grad, grad_clip
-from theano.sandbox.rng_mrg import MRG_RandomStreams
 
 import mklrnn
 from mklrnn.ops.recurrence import Recurrence
@@ -218,17 +217,6 @@ def test_a_scan_over_a_gradient(form):
     else:
         outputs = [jacobian := theano.gradient.jacobian(h[-1, 0], v), T.grad(cost_of([jacobian]), inputs[1])]
     check([*inputs, v], [*values, np.array([0.5, -2])], outputs, "float64", native=False)
-
-
-@pytest.mark.slow
-def test_a_second_derivative_of_a_step_that_draws_is_left_with_its_cause():
-    x, stream = T.dmatrix("x"), MRG_RandomStreams(1)
-    h, _ = theano.scan(
-        lambda x, h: T.tanh(x + h) * stream.uniform((WIDTH,), nstreams=2), x, T.zeros_like(x[0])
-    )
-    second = T.grad(cost_of([T.grad(cost_of([h]), x)]), [x])
-    function = check([x], [np.ones((STEPS, WIDTH))], second, "float64", False, False, no_default_updates=True)
-    assert "the step draws" in mklrnn.explain(function)[0].reason
 
 
 @pytest.mark.slow

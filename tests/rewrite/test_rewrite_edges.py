@@ -1,6 +1,5 @@
 """Inputs at the edges of what stock Theano accepts give its results, with the scans gone."""
 
-import itertools
 import math
 
 import numpy as np
@@ -11,20 +10,14 @@ from rewrite_support import (
     assert_close,
     check,
     fused_function,
-    op_names,
     scans_in,
     stock_function,
     with_gradients,
 )
-from theano.gradient import disconnected_grad, grad_clip
-from theano.ifelse import ifelse
-from theano.sandbox.rng_mrg import MRG_RandomStreams
-from theano.scan_module import until
-from theano.tensor.shared_randomstreams import RandomStreams
+from theano.gradient import grad_clip
 
 import mklrnn
 from mklrnn.kernel.build import machine
-from mklrnn.ops import segments
 
 RNG = np.random.RandomState(0)
 
@@ -276,73 +269,3 @@ def test_a_step_may_choose_no_row_or_all_or_multiply_them(backwards):
     for rows in ([0, 0, 0], [0, 5, 2], [5]):
         values = RNG.randn(5, 3), np.array([np.arange(5) < n for n in rows], float), RNG.randn(5)
         assert_close(function(*values), stock(*values), "float64")
-
-
-def calls_agree(build, *calls):
-    """Each function has generators of its own, which go on from call to call."""
-    results = []
-    for compile_ in (stock_function, fused):
-        inputs, outputs, updates = build()
-        function = compile_(inputs, outputs, updates=updates)
-        results.append([y for values in calls for y in function(*values)])
-    assert_close(*results[::-1], "float64")
-    return function
-
-
-def test_a_generator_stops_where_the_scan_does_in_the_branch_that_is_taken():
-    def build():
-        flag, stream = T.bscalar(), RandomStreams(3)
-
-        def step(h):
-            h = ifelse(flag, h + stream.uniform((2,), dtype="float64"), h + 1)
-            return h, until(h.sum() > 4)
-
-        h, updates = theano.scan(step, [], T.zeros((2,), "float64"), n_steps=20)
-        return [flag], [h[-1]], updates
-
-    calls_agree(build, [0], [1], [1], [0], [1])
-
-
-USES = ["history", "last", "last two", "first", "until"]
-
-
-@pytest.mark.parametrize(
-    "stream, use",
-    [
-        *itertools.product([MRG_RandomStreams, RandomStreams], USES),
-        (MRG_RandomStreams, "gradient after until"),
-    ],
-)
-def test_numbers_are_drawn_a_segment_at_a_time(stream, use, monkeypatch):
-    monkeypatch.setattr(segments, "_MAX_NUMBERS", 30)
-    monkeypatch.setattr(segments, "_FIRST_NUMBERS", 6)
-
-    def build():
-        x, w, steps, random = T.dtensor3("x"), T.dmatrix("w"), T.lscalar("steps"), stream(1)
-        options = {"dtype": "float64", **({"nstreams": 4} if stream is MRG_RandomStreams else {})}
-
-        def step(x, h, count):
-            noise, scale = (disconnected_grad(random.uniform(size, **options)) for size in [(3, 2), (2,)])
-            h = T.tanh(h.dot(w) + x + noise) * scale
-            return ([h, count + 1], until(count > 9)) if "until" in use else [h, count + 1]
-
-        (h, count), updates = theano.scan(step, x, [x[0], np.int64(0)], n_steps=steps)
-        read = {"last": h[-1], "last two": h[-2:], "first": h[0]}.get(use, h)
-        return [x, w, steps], [read, T.grad(h.sum(), w) if "gradient" in use else count[-1]], updates
-
-    x, w = RNG.randn(40, 3, 2), RNG.randn(2, 2)
-    function = calls_agree(build, [x, w, 17], [x, w, 2], [x, w, 40], [x, w, 3])
-    assert "InSegments" in op_names(function)
-
-
-@pytest.mark.parametrize("gradient", [False, True])
-def test_a_scan_that_stops_draws_little_more_than_it_uses(gradient):
-    first, random = T.dvector(), MRG_RandomStreams(1)
-
-    def step(h):
-        h = h + random.uniform((1000,), nstreams=10, dtype="float64")
-        return h, until(h.mean() > 10)
-
-    h, updates = theano.scan(step, [], first, n_steps=10**9)
-    function = fused([first], T.grad(h[-1].sum(), first) if gradient else h[-1], updates=updates)
-    assert function(np.zeros(1000)).mean() == pytest.approx(1 if gradient else 10, abs=0.6)

@@ -24,9 +24,9 @@ from random_models import KINDS, Dense, Recurrent, Step
 from rewrite_support import TOLERANCE, scans_in, sigmoid_as_compiled, theano_ops_in_python
 
 import mklrnn
+from mklrnn.ops.drawing import Drawing
 from mklrnn.ops.frozen import constant_matrices, is_frozen
 from mklrnn.ops.recurrence import CellOp
-from mklrnn.ops.segments import InSegments
 from mklrnn.outside.maps import Map
 
 # How far a format may move a weight, as a share of the largest in its matrix. It covers the other side too.
@@ -212,13 +212,13 @@ class Trial:
         products = {
             node: thunk
             for node, thunk in zip(frozen.fn.nodes, frozen.fn.thunks, strict=True)
-            if isinstance(node.op, (CellOp, InSegments)) and constant_matrices(node)
+            if isinstance(node.op, (CellOp, Drawing)) and constant_matrices(node)
         }
         assert products or not self.model.has_products or self.outputs
         for node, thunk in products.items():
             assert is_frozen(node) and self.precision in (y.dtype for y in node.inputs + node.outputs)
             assert getattr(node.op, "op", node.op).number_format == self.format
-            assert hasattr(thunk, "cthunk") == self.is_native or isinstance(node.op, InSegments)
+            assert hasattr(thunk, "cthunk") == self.is_native or isinstance(node.op, Drawing)
             self.ways |= {f"{self.format or self.dtype} in {'the kernels' if self.is_native else 'NumPy'}"}
         return frozen
 

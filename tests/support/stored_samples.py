@@ -15,6 +15,7 @@ from theano.ifelse import ifelse
 from theano.sandbox.rng_mrg import MRG_RandomStreams
 from theano.tensor import nlinalg, slinalg
 from theano.tensor.nnet import conv
+from theano.tensor.shared_randomstreams import RandomStreams
 from theano.tensor.signal import pool
 
 import mklrnn
@@ -55,6 +56,7 @@ def build():
         "second": (x, second_derivative(x, weights)),
         "integers": theano.function([x], integers(x, weights), name="integers"),
         "chains": chains(x, weights),
+        "draws": draws(x, weights),
         "calls": calls(x, weights),
         "named": (x, named(x, weights)),
         "identities": (x, [KeepZeros()(x), FreshCopy()(x)]),
@@ -142,7 +144,7 @@ def integers(x, weights):
 
 
 def chains(x, weights):
-    """A long tap with its gradient, and draws that are made a segment at a time."""
+    """A long tap with its gradient, and draws that are made as the steps need them."""
     past, w, stream = weights(6, 2, 3), weights(3, 3), MRG_RandomStreams(1)
     taps = {"initial": past, "taps": [-6, -1]}
     h, _ = theano.scan(lambda x, old, new: T.tanh(x + old + new.dot(w)), T.concatenate([x, x, x]), taps)
@@ -151,6 +153,25 @@ def chains(x, weights):
     )
     outputs = [h, T.grad(h.sum(), past), walk[-1]]
     return theano.function([x], outputs, name="chains", no_default_updates=True)
+
+
+def draws(x, weights):
+    """Generators whose numbers are drawn ahead, and others that are states of the cell."""
+    w, mrg, numpy = weights(3, 3), MRG_RandomStreams(1), RandomStreams(2)
+
+    def inner(v):
+        v = v + mrg.uniform((2, 3), nstreams=4, dtype="float64")
+        return v, theano.scan_module.until(v.sum() > 5)
+
+    def step(x, h):
+        v, updates = theano.scan(inner, [], h, n_steps=9)
+        counts = numpy.binomial((2, 3), 5, T.nnet.sigmoid(v[-1]))
+        return T.tanh((x + counts).dot(w) + numpy.normal((2, 3), dtype="float64")), updates
+
+    h, updates = theano.scan(step, x, x[0])
+    last = numpy.state_updates[0][0]
+    after = T.raw_random.uniform(updates[last], (2,), dtype="float64")[1]
+    return theano.function([x], [h, after], name="draws", no_default_updates=True)
 
 
 def update(x, weights):

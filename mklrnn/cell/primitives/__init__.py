@@ -9,6 +9,7 @@ from .algebra import ALGEBRA
 from .base import Primitive
 from .calls import Call
 from .convolutions import CONVOLUTIONS
+from .draws import Mrg
 from .leaves import LEAVES
 from .loop import InnerLoop
 from .movement import MOVEMENT
@@ -26,6 +27,7 @@ PRIMITIVES: Mapping[str, Primitive] = {
     **CONVOLUTIONS,
     **ALGEBRA,
     "call": Call(),
+    "mrg": Mrg(),
     "product": Product(),
     "loop": InnerLoop(),
 }

@@ -4,6 +4,8 @@
 // with shapes seen before runs no Python at all.
 #pragma once
 
+#include <optional>
+
 #include "calls.h"
 #include "loop/plan.h"
 #include "python.h"
@@ -59,8 +61,16 @@ inline bool is_readable(PyArrayObject* array, const char* axes) {
   return true;
 }
 
-// An uninitialised array without gaps, whose columns are adjacent in memory wherever they stand in `axes`.
-inline Owned new_array(int type, const char* axes, int rank, const npy_intp* shape) {
+// Memory that the system grants whatever its size, and provides page by page. Null if it does not.
+inline Owned reserve_addresses(i64 bytes) {
+  const Owned module(PyImport_ImportModule("mmap"));
+  const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+  return module ? PyObject_CallMethod(module.get(), "mmap", "iLi", -1, bytes, flags) : nullptr;
+}
+
+// An uninitialised array without gaps, whose columns are adjacent in memory wherever they stand in `axes`. If
+// the call `may_stop`, most of it may never be written.
+inline Owned new_array(int type, const char* axes, int rank, const npy_intp* shape, bool may_stop = false) {
   PyArray_Descr* const descr = PyArray_DescrFromType(type);
   npy_intp strides[NPY_MAXDIMS], bytes = descr->elsize;
   bool fits = true;
@@ -71,9 +81,16 @@ inline Owned new_array(int type, const char* axes, int rank, const npy_intp* sha
         fits &= !__builtin_mul_overflow(bytes, max(shape[axis], 1), &bytes);
       }
   const Recycling recycling(fits && bytes >= Recycler::kSmallest);
-  Owned array(fits ? PyArray_NewFromDescr(&PyArray_Type, descr, rank, shape, strides, nullptr, 0, nullptr)
-                   : nullptr);
+  Owned reserved = fits && may_stop && bytes > kMaxKept ? reserve_addresses(bytes) : nullptr;
+  Py_buffer view = {};
+  if (reserved && !PyObject_GetBuffer(reserved.get(), &view, PyBUF_WRITABLE)) PyBuffer_Release(&view);
+  fits = fits && !PyErr_Occurred();
+  const int flags = view.buf ? NPY_ARRAY_WRITEABLE : 0;
+  Owned array(fits
+                  ? PyArray_NewFromDescr(&PyArray_Type, descr, rank, shape, strides, view.buf, flags, nullptr)
+                  : nullptr);
   if (!fits) Py_DECREF(descr);
+  if (array && reserved) PyArray_SetBaseObject(as_array(array.get()), reserved.release());
   if (!array) {
     PyErr_Clear();
     const Owned sizes(PyArray_IntTupleFromIntp(rank, shape));
@@ -91,6 +108,27 @@ inline Array describe(PyArrayObject* array, const char* axes) {
     if (role != 'c') found.strides[role == 'm' ? axis : role == 'b'] = PyArray_STRIDE(array, axis);
   }
   return found;
+}
+
+// For a `Source` of cell/sources.py, and for no other array.
+inline std::optional<Source> source_of(PyObject* input, i64 index, const char* axes) {
+  if (PyArray_CheckExact(input) || !PyObject_HasAttrString(input, "for_the_loop")) return {};
+  const Owned fields(PyObject_GetAttrString(input, "for_the_loop"));
+  PyArrayObject *const array = as_array(input), *const state = as_array(PyTuple_GET_ITEM(fields.get(), 0));
+  i64 shape[] = {1, 1, 1};
+  for (int axis = 1, part = 0; axis < PyArray_NDIM(array); ++axis) {
+    shape[axes[axis] == 'b' ? 1 : part] *= PyArray_DIM(array, axis);
+    if (axes[axis] == 'b') part = 2;
+  }
+  return Source{index,
+                PyArray_TYPE(array),
+                PyArray_ITEMSIZE(array),
+                shape[0],
+                shape[1],
+                shape[2],
+                {PyArray_BYTES(state), PyArray_NBYTES(state)},
+                integer_at(fields.get(), 1),
+                integer_at(fields.get(), 2)};
 }
 
 // Runs Python's signal handlers. If one raises, its exception is the call's.
@@ -130,6 +168,7 @@ inline PyObject* run_cell(PyObject* setup, PyObject* inputs) {
   PyObject* const input_axes = PyTuple_GET_ITEM(bound.get(), kInputAxes);
   PyObject* const output_axes = PyTuple_GET_ITEM(bound.get(), kOutputAxes);
   std::vector<Owned> copies;
+  std::vector<Source> sources;
   std::vector<Array> arrays;
   arrays.reserve(PyTuple_GET_SIZE(input_axes) + PyTuple_GET_SIZE(output_axes));
 
@@ -137,7 +176,9 @@ inline PyObject* run_cell(PyObject* setup, PyObject* inputs) {
     const char* const axes = PyBytes_AS_STRING(PyTuple_GET_ITEM(input_axes, i));
     PyArrayObject* input = as_array(PyTuple_GET_ITEM(inputs, i));
     const int type = integer_at(PyTuple_GET_ITEM(setup, kInputTypes), i);
-    if (type != PyArray_TYPE(input) || !is_readable(input, axes)) {
+    if (const auto source = source_of(PyTuple_GET_ITEM(inputs, i), i, axes)) {
+      sources.push_back(*source);
+    } else if (type != PyArray_TYPE(input) || !is_readable(input, axes)) {
       copies.push_back(new_array(type, axes, PyArray_NDIM(input), PyArray_DIMS(input)));
       if (!copies.back() || PyArray_CopyInto(as_array(copies.back().get()), input)) return nullptr;
       input = as_array(copies.back().get());
@@ -145,14 +186,15 @@ inline PyObject* run_cell(PyObject* setup, PyObject* inputs) {
     arrays.push_back(describe(input, axes));
   }
 
+  const auto plan = reinterpret_cast<const Plan*>(integer_at(bound.get(), kPlanAddress));
   Owned outputs(PyTuple_New(PyTuple_GET_SIZE(output_axes)));
   for (Py_ssize_t i = 0; outputs && i < PyTuple_GET_SIZE(output_axes); ++i) {
     const char* const axes = PyBytes_AS_STRING(PyTuple_GET_ITEM(output_axes, i));
     PyObject* const sizes = PyTuple_GET_ITEM(PyTuple_GET_ITEM(bound.get(), kOutputShapes), i);
     npy_intp shape[NPY_MAXDIMS];
     for (int axis = 0; axis < PyTuple_GET_SIZE(sizes); ++axis) shape[axis] = integer_at(sizes, axis);
-    Owned output =
-        new_array(integer_at(PyTuple_GET_ITEM(setup, kOutputTypes), i), axes, PyTuple_GET_SIZE(sizes), shape);
+    Owned output = new_array(integer_at(PyTuple_GET_ITEM(setup, kOutputTypes), i), axes,
+                             PyTuple_GET_SIZE(sizes), shape, plan->until.storage != kNone);
     if (!output) return nullptr;
     arrays.push_back(describe(as_array(output.get()), axes));
     if (Recycling::made(as_array(output.get())))
@@ -166,7 +208,7 @@ inline PyObject* run_cell(PyObject* setup, PyObject* inputs) {
   PyThreadState* state;
   Outcome outcome = {kNone, 0, 0};
   Call call = {};
-  call.plan = reinterpret_cast<const Plan*>(integer_at(bound.get(), kPlanAddress));
+  call.plan = plan;
   call.engine = reinterpret_cast<const Engine*>(integer_at(setup, kEngine));
   call.arrays = arrays.data();
   call.steps = integer_at(bound.get(), kSteps);
@@ -178,6 +220,7 @@ inline PyObject* run_cell(PyObject* setup, PyObject* inputs) {
   call.context = &state;
   call.outcome = &outcome;
   call.call_python = call_python;
+  call.sources = {sources.data(), i64(sources.size())};
   const Lending lending(inputs);
   const auto loop = reinterpret_cast<Status (*)(const Call*)>(integer_at(setup, kRun));
   state = PyEval_SaveThread();

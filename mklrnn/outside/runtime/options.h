@@ -33,7 +33,7 @@ struct PoolOptions {
 
 struct DrawOptions {
   i64 rank, in_place;
-  i64 has_steps;  // whether the first size counts steps
+  i64 step_axes;  // the first so many sizes count draws
 };
 
 // Which axes of a batch of matrices an array has, as bits. One that it lacks has length 1.

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import theano
 import theano.tensor as T
@@ -21,6 +21,7 @@ from ...cell.ir.sizes import BATCH, STEPS, Shape, Size, Unknown
 from ...cell.ir.windows import Pick, along
 from ..declined import Declined, UnknownOp, unknown_op
 from ..graphs import Variable, constant_of, made_by, nodes_between, pattern_of, shuffled, substitute
+from ..hoist.draws import Ahead, is_numpys
 from ..hoist.zeros import keeping_zeros
 from ..scan.step import Step
 from .integers import Integers
@@ -31,9 +32,15 @@ Rule = Callable[["Reader", gof.Apply], Node | Sequence[Node | None]]
 Pattern = Sequence[bool]
 
 
+class Drawn(NamedTuple):
+    ahead: Ahead
+    shape: Sequence[Size]
+    value: Node
+
+
 class Reader:
-    """`arrays` has the variable for each operand. `draws` has, for each generator, its last state as a
-    function of the number of steps. `dtype` is that of the products."""
+    """`arrays` has the variable for each operand. `draws` has what is drawn ahead from each generator.
+    `dtype` is that of the products."""
 
     def __init__(self, step: Step, dtype: str, sizes: Sizes, rules: Mapping[type, Rule]) -> None:
         self.step, self.dtype, self.sizes, self._rules = step, dtype, sizes, rules
@@ -45,7 +52,7 @@ class Reader:
         )
         self.values: dict[Variable, Node] = {}
         self.arrays: dict[Operand, Variable] = {}
-        self.draws: dict[Variable, Callable[[Variable], Variable]] = {}
+        self.draws: dict[Variable, Drawn] = {}
         self.matrices: dict[Variable, Block] = {}
         self.guarded: dict[Node, Node] = {}  # the form that a node has within a branch
         self._outside = sizes.invariants
@@ -69,7 +76,9 @@ class Reader:
             except Declined:
                 raise unknown from None
         for output, value in zip(node.outputs, [found] if isinstance(found, Node) else found, strict=True):
-            if value is not None:
+            if value is not None and is_numpys(output):  # whose node is the vector of its state
+                self.values[output] = value
+            elif value is not None:
                 assert value.rank == pattern_of(output).count(False), f"{node.op} gave {value}"
                 self.values[output] = nodes.cast(value, output.type.dtype)
 
@@ -86,7 +95,7 @@ class Reader:
                 raise unknown_op(variable.owner.op if variable.owner else "the state of a generator")
             else:
                 self._read_invariant(variable)
-        return nodes.cast(self.values[variable], dtype or variable.type.dtype)
+        return nodes.cast(self.values[variable], dtype or getattr(variable.type, "dtype", "int32"))
 
     def shape(self, variable: Variable) -> Shape:
         """With a size for every axis of `variable`."""

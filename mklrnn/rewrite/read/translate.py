@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import theano
@@ -13,6 +13,7 @@ from ...cell.ir.dtypes import FLOATS
 from ...cell.ir.nodes import Node, Operand
 from ...cell.ir.sizes import BATCH, STEPS
 from ..graphs import Variable, made_by, pattern_of
+from ..hoist.draws import Ahead, is_numpys
 from ..scan.inner import with_inner_steps
 from ..scan.step import Step
 from .reader import Pattern, Reader
@@ -34,7 +35,7 @@ class Reading:
     units: Mapping[Variable, Pattern]
     arrays: Mapping[Operand, Variable]
     sizes: Sizes
-    draws: Mapping[Variable, Callable[[Variable], Variable]]
+    draws: Mapping[Variable, Ahead]
 
 
 def read_step(step: Step, guarded: bool) -> Reading:
@@ -63,7 +64,7 @@ def _read(reader: Reader) -> Reading:
             reader.require(size, expected, "a new state has size {0} on an axis where the old one has {1}")
         states.append(State(old, operand, new, step.lags.get(x, 1)))
     drawn = {step.updates[x] for x in step.generators}
-    written = [x for x in dict.fromkeys(step.results) if x not in drawn]
+    written = [x for x in dict.fromkeys(step.results) if x not in drawn and not is_numpys(x)]
     outputs = tuple(_history(reader.read(x), bool(step.batched or step.lengths)) for x in written)
     until = None if step.until is None else nodes.reduce("max", reader.read(step.until, "bool"))
     cell = Cell(tuple(states), outputs, until=until)
@@ -75,7 +76,7 @@ def _read(reader: Reader) -> Reading:
         {x: first[2] for x, first in firsts.items()},
         reader.arrays,
         reader.sizes,
-        reader.draws,
+        {x: drawn.ahead for x, drawn in reader.draws.items()},
     )
 
 

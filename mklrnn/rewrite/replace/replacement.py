@@ -23,9 +23,11 @@ from ...cell.passes.sorts import select_ranks
 from ...cell.primitives import is_costly, primitive
 from ...cell.verify import verify
 from ...functions.layouts import repeat_layout
+from ...ops.generators import Convert
 from ...ops.recurrence import Application, Recurrence
 from ..declined import Declined
 from ..graphs import Variable, like, nodes_between, shuffled, value_inputs
+from ..hoist.draws import is_numpys, with_packed_generators
 from ..read.translate import Reading, read_step
 from ..scan.step import Step
 from .masks import Padding, find_padding
@@ -34,9 +36,9 @@ from .tables import is_for_export, run_by_table
 
 @dataclass(frozen=True)
 class Replacement:
-    """`histories` has the value of each result of a step at every step; a generator has none. `finals` has
-    the last value of each state that the step reads, and of each generator. All of `guards` are true where a
-    guarded replacement can serve. Unless all of `fits` are true, only the scan itself can."""
+    """`histories` has the value of each result of a step at every step; one of NumPy's generators has none.
+    `finals` has the last value of each state that the step reads, and of each generator. All of `guards` are
+    true where a guarded replacement can serve. Unless all of `fits` are true, only the scan itself can."""
 
     histories: Sequence[Variable | None]
     finals: Mapping[Variable, Variable]
@@ -56,6 +58,7 @@ class Replacement:
 
 def replace_step(step: Step, guarded: bool, differentiated: Collection[Variable] = ()) -> Replacement:
     """The variables outside the step that are `differentiated` will be asked for their gradients."""
+    count, (step, vectors) = len(step.results), with_packed_generators(step)
     reading = read_step(step, guarded)
     same = reading.sizes.equalities.same
     whole = verify(select_ranks(reading.cell.producing(reading.cell.outputs)))
@@ -72,7 +75,9 @@ def replace_step(step: Step, guarded: bool, differentiated: Collection[Variable]
         if s.lag == 1
     }
     stops = [write(per_token("", None, dtype="bool"), cell.until)] if cell.until else []
-    padding = _find_padding(cell, arrays, differentiated) if axes else None
+    # A cell can draw as it goes only if it takes every token.
+    draws_as_it_goes = reading.draws and (not differentiated or any(x.holds_loop for x in cell.nodes))
+    padding = _find_padding(cell, arrays, differentiated) if axes and not draws_as_it_goes else None
     live = _live(padding, arrays, step) if padding else None
     outputs = tuple(dict.fromkeys([*cell.outputs, *lasts.values(), *stops]))
     results, tabulated = run_cell(replace(cell, outputs=outputs), arrays, reading, live)
@@ -95,7 +100,11 @@ def replace_step(step: Step, guarded: bool, differentiated: Collection[Variable]
         x = names[s.node]
         finals[x] = as_variable(unbatched(results[out], out, s.node), x, reading.units[x], 0)
     taken = results[stops[0]].shape[0] if stops else step.steps
-    finals |= {x: last(taken) for x, last in reading.draws.items()}
+    finals |= {x: Convert()(finals[vector], x.type) for x, vector in vectors.items()}
+    for x, ahead in reading.draws.items():
+        finals[x], _ = ahead.draw(taken)
+        if not is_numpys(x) and not is_for_export():  # a gradient scan reads it, mostly for its shape
+            (histories[step.updates[x]],) = replace_step(ahead.alone(taken), guarded).histories
     summary = _summary(cell, bool(axes))
     if tabulated:
         summary.append("lookup included")
@@ -105,7 +114,7 @@ def replace_step(step: Step, guarded: bool, differentiated: Collection[Variable]
     checks = reading.sizes.checks if reading.sizes.has_branches else ()
     fits = [T.eq(*map(reading.sizes.outside, check[:2])) for check in checks]
     return Replacement(
-        [histories.get(x) for x in step.results], finals, [*summary, reading.dtype], guards, fits
+        [histories.get(x) for x in step.results[:count]], finals, [*summary, reading.dtype], guards, fits
     )
 
 

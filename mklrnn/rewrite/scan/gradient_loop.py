@@ -30,9 +30,9 @@ from ..graphs import (
     reads_shape_only,
     value_inputs,
 )
-from ..hoist.draws import is_draw
 from .loop import NOT_FROM_SCAN, Loop, Undoing, has_own_mode
 from .pairing import forward_of
+from .replays import with_replays
 from .step import Step
 from .sums import Sums, summands
 
@@ -90,7 +90,7 @@ class _GradientUndoing(Undoing):
     def gradient_loop(self, prepare: Prepare) -> GradientLoop:
         node, op = self.node, self.node.op
         self._add_inputs((), to_tables=False)
-        inners, written = iter(op.inputs[op.n_seqs :]), iter(inlined(op.outputs))
+        inners, written = iter(op.inputs[op.n_seqs :]), iter(with_replays(self, inlined(op.outputs)))
         outputs, terms, fits = {}, {}, []
         for i in range(op.n_mit_mot):
             first = min(op.tap_array[i])
@@ -122,13 +122,6 @@ class _GradientUndoing(Undoing):
         read = {x for each in nodes_between((), whole.roots, value_inputs) for x in value_inputs(each)}
         if not read.union(whole.roots).isdisjoint(op.inner_sitsot(op.inputs)):
             raise Declined(*NOT_FROM_SCAN)
-        if any(
-            is_draw(each.outputs[0], x) for each in whole.nodes for x in each.inputs if x in self.sequences
-        ):
-            raise Declined(
-                "the step draws, and more than its first derivative is taken",
-                "draw before the scan, and pass the numbers as a sequence",
-            )
         zeros = dict(enumerate(op.inner_sitsot(op.inputs), op.n_mit_mot))
         models = [*self.models, *self.updates, *(zeros[i] for i, own in terms.items() for _ in own)]
         whole = prepare(whole.replacing(self._expansions), models)
@@ -178,6 +171,12 @@ class _GradientUndoing(Undoing):
         depth = max(old)
         if not set(new) <= set(old):
             raise Declined(*NOT_FROM_SCAN)
+        terms = [term for x in new.values() for term in summands(x) if term not in old.values()]
+        if all(constant_of(x) == 0 for x in (self.node.inputs[position], *terms)):
+            # Such is the gradient of an integer, as of the state of a generator.
+            self.others[zeros := self.node.inputs[position].type()] = self.node.inputs[position]
+            self.invariants |= {x: like(zeros[0], x) for x in old.values()}
+            return zeros
         is_passed_on = depth == 1 and list(new) == [1] and Counter(summands(new[1])) == Counter(old.values())
         if is_passed_on and not self.is_truncated and (row := self._only_row(position)) is not None:
             # The gradient of a sum is the same at every step, so a cell can take it for weights.

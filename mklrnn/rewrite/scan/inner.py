@@ -9,7 +9,6 @@ from typing import NamedTuple
 import theano.tensor as T
 from theano import gof
 from theano.scan_module.scan_op import Scan
-from theano.scan_module.scan_utils import equal_computations
 
 from ..declined import Declined
 from ..graphs import (
@@ -20,9 +19,9 @@ from ..graphs import (
     nodes_between,
     origin_of_axis,
     substitute,
-    with_pattern,
 )
-from ..hoist.draws import draw, is_by_element, is_draw
+from ..hoist.draws import is_draw
+from .inner_draws import without_generators
 from .inner_lookups import sink_lookups
 from .loop import undo_scan
 from .pairing import is_gradient
@@ -90,10 +89,6 @@ def lift_inner_scans(step: Step) -> Step:
     while scans := inner_scans(step):
         step = _lifted(step, scans[0])
     drawn = {x: array for x, array in step.initial.items() if is_draw(step.updates[x], x)}
-    if not all(is_draw(step.updates[x], x) for x in step.generators):
-        raise Declined(
-            "its inner scan updates a shared object that is no tensor", "keep that state in a tensor"
-        )
     initial = {x: array for x, array in step.initial.items() if x not in drawn}
     return replace(step, initial=initial, generators={**step.generators, **drawn})
 
@@ -110,13 +105,14 @@ def _lifted(outer: Step, scan: gof.Apply) -> Step:
     step, copies = lift_inner_scans(loop.step), dict(loop.arguments)
     step = step.with_arrays({x: substitute(array, copies) for x, array in step.arrays.items()})
     step = replace(step, steps=copies[step.steps], exact=frozenset(), length_of=origin_of_axis)
-    if step.generators and (step.until is not None or outer.until is not None):
-        raise Declined("its inner scan draws, and one of the two has until", "draw before the inner scan")
     kept = [i for i, carried in enumerate(loop.carried) if step.generators.keys().isdisjoint(carried)]
-    step, generators = _with_draws_ahead(replace(step, results=[step.results[i] for i in kept]))
+    step, lasts = without_generators(
+        replace(step, results=[step.results[i] for i in kept]), scan.inputs[0], outer
+    )
     is_independent = set(gof.graph.inputs(scan.inputs)).isdisjoint([*outer.initial, *outer.generators])
     applied = InnerScan.applied(_hoisted(sink_lookups(step, outer) if is_independent else step, outer))
-    histories, finals = dict(zip(kept, applied.histories, strict=True)), applied.finals | generators
+    histories = dict(zip(kept, applied.histories, strict=True))
+    finals = applied.finals | {x: last(applied.finals) for x, last in lasts.items()}
 
     # `scan` returns each output without its first rows.
     outputs: dict[Variable, int] = {y: i for i, y in enumerate(scan.outputs) if not loop.carried[i]}
@@ -139,36 +135,6 @@ def _lifted(outer: Step, scan: gof.Apply) -> Step:
 
 def _first_rows(scan: gof.Apply, output: int) -> int:
     return -min(scan.op.tap_array[output])
-
-
-def _with_draws_ahead(step: Step) -> tuple[Step, dict[Variable, Variable]]:
-    """The numbers of all steps become a sequence. With it comes the last state of each generator."""
-    lasts = {}
-    while step.generators:
-        node = next(node for node in step.nodes if not step.generators.keys().isdisjoint(node.inputs))
-        state = next(x for x in node.inputs if x in step.generators)
-        drawn, copies = step.updates[state].owner, [other for other in step.nodes if state in other.inputs]
-        is_once = all(equal_computations(other.outputs, drawn.outputs) for other in copies)
-        if not (is_once and is_by_element(drawn) and step.varying.isdisjoint(drawn.inputs[1:])):
-            raise Declined(
-                "what its inner scan draws depends on that scan's values, or is not drawn element by element",
-                "draw with MRG_RandomStreams, in a shape that does not change",
-            )
-        (_, size, *arguments), samples = node.inputs, node.outputs[1]
-        first = step.arrays | {x: like(array[0], x) for x, array in step.sequences.items()}
-        size, *arguments = (substitute(x, first) for x in (size, *arguments))
-        shape = [size[axis] for axis in range(samples.ndim)]
-        lasts[state], numbers = draw(node.op, step.generators[state], step.steps, shape, arguments)
-        step = replace(
-            step,
-            generators={x: array for x, array in step.generators.items() if x is not state},
-            updates={x: new for x, new in step.updates.items() if x is not state},
-            sequences={
-                **step.sequences,
-                (row := samples.type()): with_pattern(numbers, (False, *row.broadcastable)),
-            },
-        ).replacing({copy.outputs[1]: row for copy in copies})
-    return step, lasts
 
 
 def _hoisted(step: Step, outer: Step) -> Step:

@@ -24,7 +24,7 @@ from ..graphs import (
     shuffled,
     substitute,
 )
-from ..hoist.draws import is_draw
+from ..hoist.draws import is_draw, is_numpys
 from .lookups import find_lookup
 from .projection import Path, Projection, find_projections, is_private, way_to_weights
 from .step import Step
@@ -109,7 +109,7 @@ class Undoing:
             updates.update(zip(carried[i], [results[i], *carried[i]], strict=False))
         for k, inner in enumerate(op.inner_shared(op.inputs)):
             i = len(op.tap_array) + op.n_nit_sot + k
-            if not is_draw(results[i], inner) and not made_by(results[i], type(op)):
+            if not is_numpys(inner):
                 raise Declined(
                     "the step updates a shared object that is no tensor", "keep that state in a tensor"
                 )

@@ -92,6 +92,7 @@ class InnerLoops::Loop {
       made.steps = task.width;
       made.batch = lengths.size();
       made.threads = 1;
+      made.sources = {};
       return made;
     }
   };

@@ -123,6 +123,16 @@ struct Array {
   i64 capacity;    // the usable bytes of the block that an output starts, or 0
 };
 
+// An input that is in no memory: the loop draws its numbers as the steps need them. See sources.h.
+struct Source {
+  i64 array;
+  i64 dtype, item_size;     // the first is NumPy's number
+  i64 before, rows, after;  // the shape of a step's numbers, whose middle axis is the batch
+  Span<char> state;         // of the generator. The call moves it on
+  i64 function;             // a CallPython's, from a number of steps to their numbers; or 0 for MRG's
+  i64 draws;                // of MRG's, in a step
+};
+
 // What a call tells its caller, beside its status.
 struct Outcome {
   i64 steps;          // those taken, if `until` ended them
@@ -144,6 +154,7 @@ struct Call {
   void* context;
   Outcome* outcome;
   CallPython call_python;
+  Span<const Source> sources;
 };
 
 }  // namespace mklrnn

@@ -3,6 +3,7 @@
 #include <stdexcept>
 
 #include "loop/inner.h"
+#include "loop/sources.h"
 
 namespace mklrnn {
 namespace {
@@ -42,6 +43,22 @@ void place_weights(const Call& call, const Tuning& tuning, Weights& weights, Scr
   weights.place({scratch.reserve(spread_over_cache(bytes)), bytes});
 }
 
+void run_shards(const Tuning& tuning, std::vector<Shard>& shards, Team& team, Range steps) {
+  for (Shard& shard : shards) shard.set_stretch(steps);
+  if (tuning.shards > 1) {
+    std::atomic<i64> running{tuning.shards};
+    const i64 helpers = tuning.shard_threads - 1;
+    team.start_workers();
+    team.run(tuning.shards, true, 0, [&](i64 shard, i64 thread) {
+      Team own(team, thread, {tuning.shards + shard * helpers, helpers});
+      shards[shard].run(own, [&] { return running.load(std::memory_order_relaxed) == 1; });
+      --running;
+    });
+  }
+  // All but one are done by now, and that one gets every thread.
+  for (Shard& shard : shards) shard.run(team, [] { return false; });
+}
+
 void add_up_shards(const Call& call, const std::vector<Shard>& shards, Team& team, i64 parts) {
   team.run(parts, true, 0, [&](i64 part, i64) {
     for (i64 i = 0; i < call.plan->arrays.size; ++i) {
@@ -66,7 +83,7 @@ bool has_empty_outputs(const Call& call) {
 
 Status run(const Call& call) {
   const Plan& plan = *call.plan;
-  const bool empty = has_empty_outputs(call) && plan.until.storage == kNone;
+  const bool empty = has_empty_outputs(call) && plan.until.storage == kNone && !call.sources.size;
   if (empty && plan.schedule == kDense && plan.keys_array == kNone) return kDone;
   const Schedule schedule(call);
   if (!schedule.valid) return kBadSchedule;
@@ -78,6 +95,7 @@ Status run(const Call& call) {
   Shared shared = {call, schedule, tuning, weights, control, std::vector<TaskArguments>(threads)};
   std::optional<InnerLoops> loops;
   std::vector<Shard> shards;
+  std::vector<Window> windows;
 
   const BorrowedWorkspace workspace;
   place_weights(call, tuning, weights, workspace->weights);
@@ -88,6 +106,8 @@ Status run(const Call& call) {
     shards.clear();
     shards.reserve(tuning.shards);
     for (i64 shard = 0; shard < tuning.shards; ++shard) shards.emplace_back(shared, shard, arena);
+    windows.clear();
+    for (const Source& source : call.sources) windows.emplace_back(source, tuning.stretch, arena);
   });
 
   memset(shared.zeros, 0, plan.widest);
@@ -97,21 +117,9 @@ Status run(const Call& call) {
   Team team(control, *call.pool, threads);
   weights.pack(team, threads);
   loops->prepare(team, threads);
-  if (tuning.shards > 1) {
-    std::atomic<i64> running{tuning.shards};
-    const i64 helpers = tuning.shard_threads - 1;
-    team.start_workers();
-    team.run(tuning.shards, true, 0, [&](i64 shard, i64 thread) {
-      Team own(team, thread, {tuning.shards + shard * helpers, helpers});
-      shards[shard].run(own, [&] { return running.load(std::memory_order_relaxed) == 1; });
-      --running;
-    });
-  }
-  // All but one are done by now, and that one gets every thread.
-  for (Shard& shard : shards) {
-    shard.run(team, [] { return false; });
-    shard.finish_sums();
-  }
+  for_each_stretch(shared, windows, shards, team,
+                   [&](Range steps) { run_shards(tuning, shards, team, steps); });
+  for (const Shard& shard : shards) shard.finish_sums();
   if (tuning.shards > 1) add_up_shards(call, shards, team, threads);
   return control.status();
 }

@@ -11,8 +11,9 @@ namespace mklrnn {
 
 class RunReader {
  public:
-  RunReader(const Call& call, Span<const Sequence> sequences)
+  RunReader(const Call& call, Span<const Sequence> sequences, Range steps)
       : call_(call),
+        steps_(steps),
         direction_(call.plan->reverse ? -1 : 1),
         rows_(call.plan->runs == kOfAGroup ? sequences.size : 1),
         sequences_(sequences) {}
@@ -24,12 +25,12 @@ class RunReader {
   // period_of(storage) is that of a ring, or 0.
   template <class Period>
   i64 next_run(Tokens tokens, Period period_of) {
-    if ((step_ += length_) == call_.steps) {
-      step_ = 0;
+    if ((step_ += length_) == steps_.stop()) {
+      step_ = steps_.first;
       sequence_ += rows_;
     }
-    if (sequence_ >= sequences_.size || !call_.steps) return 0;
-    length_ = min(call_.steps - step_, call_.plan->runs == kOfAGroup ? kLongestOfAGroup : kLongestRun);
+    if (sequence_ >= sequences_.size || !steps_.size) return 0;
+    length_ = min(steps_.stop() - step_, call_.plan->runs == kOfAGroup ? kLongestOfAGroup : kLongestRun);
     for (const Phase phase : {kStep, kAfter})
       for (const Task& task : call_.plan->tasks[phase]) {
         for (const Location& location : task.locations) end_within(location, period_of(location.storage));
@@ -55,10 +56,10 @@ class RunReader {
 
   i64 time(i64 step) const { return direction_ > 0 ? step : call_.steps - 1 - step; }
 
-  // A buffer has one row for each sequence of the run, whatever its lifetime.
+  // A buffer has one row for each sequence of the group, whatever its lifetime.
   void write_token(Tokens tokens, i64 position, i64 steps, i64 row) const {
     const i64 now = time(step_ + steps);
-    for (i64 column = kPlace; column < kTokenColumns; ++column) tokens[column][position] = row;
+    for (i64 column = kPlace; column < kTokenColumns; ++column) tokens[column][position] = sequence_ + row;
     tokens[kKey][position] = 0;
     tokens[kSequence][position] = sequences_[sequence_ + row].row;
     tokens[kTime - 1][position] = now > 0 ? now - 1 : kNone;
@@ -77,9 +78,10 @@ class RunReader {
   }
 
   const Call& call_;
+  const Range steps_;
   const i64 direction_, rows_;
   Span<const Sequence> sequences_;
-  i64 sequence_ = 0, step_ = 0, length_ = 0;
+  i64 sequence_ = 0, step_ = steps_.first, length_ = 0;
 };
 
 }  // namespace mklrnn

@@ -146,18 +146,18 @@ class ChunkReader {
     }
   }
 
-  // Fills `tokens` with the next steps, one after another, and `live` with the size of each. Returns their
-  // sum.
-  i64 next_chunk(Tokens tokens, std::vector<i64>& live) {
+  // Fills `tokens` with the next steps before `stop`, one after another, and `live` with the size of each.
+  // Returns their sum.
+  i64 next_chunk(Tokens tokens, std::vector<i64>& live, i64 stop) {
     i64 count = 0;
-    for (live.clear();; ++step_) {
+    for (live.clear(); step_ < stop; ++step_) {
       while (sequences_.size && sequences_[sequences_.size - 1].length <= step_) --sequences_.size;
       if (!sequences_.size || count + sequences_.size > capacity_) break;
       advance(tokens.part({count, sequences_.size}), count);
       live.push_back(sequences_.size);
       count += sequences_.size;
     }
-    ++chunk_;
+    if (count) ++chunk_;
     return count;
   }
 

@@ -134,6 +134,19 @@ class alignas(kCacheLine) Shard {
     storages_[array].starts = is_even ? nullptr : starts.items;
   }
 
+  // For a source: where the row of time 0 and sequence 0 would be.
+  void move_array(i64 array, char* start, i64 time_stride, i64 batch_stride) {
+    storages_[array].data = start;
+    storages_[array].strides[0] = time_stride;
+    storages_[array].strides[1] = batch_stride;
+  }
+
+  // It takes no other steps until it gets the next stretch.
+  void set_stretch(Range steps) {
+    stretch_ = steps;
+    if (runs_) start_runs();
+  }
+
   void restart() {
     group_ = index_;
     is_inner_ = true;
@@ -216,13 +229,15 @@ class alignas(kCacheLine) Shard {
     pass_ = 0;
     while (passes_.empty() && group_ < tuning_.groups && !shared_.control.stopped()) {
       if (!reader_ && !runs_) start_group(team);
-      if (!(runs_ ? list_run() : list_steps())) finish_group(team);
+      if (runs_ ? list_run() : list_steps()) break;
+      if (stretch_.stop() < shared_.call.steps) break;  // such a shard has one group
+      finish_group(team);
     }
     return !passes_.empty();
   }
 
   bool list_steps() {
-    const i64 count = reader_->next_chunk(tokens_, live_);
+    const i64 count = reader_->next_chunk(tokens_, live_, stretch_.stop());
     if (!count) return false;
     const Tokens chunk = tokens_.part({0, count});
     passes_.push_back({kBefore, chunk, count, false});
@@ -264,10 +279,12 @@ class alignas(kCacheLine) Shard {
   void start_group(Team& team) {
     if (group_ == index_) clear(team, kSharedSum);
     sequences_ = shared_.schedule.group(group_, tuning_.groups);
-    const Span<const Sequence> own = {sequences_.data(), i64(sequences_.size())};
-    if (plan_.runs) runs_.emplace(shared_.call, own);
-    else reader_.emplace(shared_.schedule, own, tuning_.rows, tuning_.capacity);
+    if (plan_.runs) start_runs();
+    else reader_.emplace(shared_.schedule, own_sequences(), tuning_.rows, tuning_.capacity);
   }
+
+  void start_runs() { runs_.emplace(shared_.call, own_sequences(), stretch_); }
+  Span<const Sequence> own_sequences() const { return {sequences_.data(), i64(sequences_.size())}; }
 
   // Sees to the tokens that were skipped, and to the sequences that have no others.
   void finish_group(Team& team) {
@@ -489,6 +506,7 @@ class alignas(kCacheLine) Shard {
 
   // Where the shard stands.
   i64 group_ = index_;
+  Range stretch_ = {0, shared_.call.steps};
   std::vector<Sequence> sequences_;
   std::optional<ChunkReader> reader_;
   std::optional<RunReader> runs_;

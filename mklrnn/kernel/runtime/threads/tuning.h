@@ -20,6 +20,9 @@ constexpr i64 kChunkTokens = 192;
 // it, and else to what the second-level cache holds with ease. It has one step at least.
 constexpr i64 kChunkBytes = 16 << 20, kPlainChunkBytes = 256 << 10;
 
+// The random numbers that are drawn at a time. A call that may stop goes from the second to the third.
+constexpr i64 kStretchBytes = 4 << 20, kFirstStretchBytes = 16 << 10, kShortStretchBytes = 1 << 20;
+
 // A larger batch is taken through the loop in groups, so that a step's rows stay in the cache.
 constexpr i64 kGroupRows = 96;
 
@@ -53,6 +56,14 @@ inline i64 chunk_tokens(const Call& call) {
       if (task.products.size) repeats = repeats ? min(repeats, task.repeats) : task.repeats;
   const i64 affordable = (repeats ? kChunkBytes : kPlainChunkBytes) / bytes;
   return clamp(affordable, 1, kChunkTokens / max(repeats, 1));
+}
+
+// The steps whose random numbers take so much memory, and one at least. With holes, it is all of them.
+inline i64 steps_within(i64 bytes, const Call& call) {
+  double step = 0;
+  for (const Source& source : call.sources)
+    step += double(source.before) * source.rows * source.after * source.item_size;
+  return max(step && call.plan->schedule == kDense ? min(bytes / step, call.steps) : call.steps, 1);
 }
 
 // Wide tokens make a group smaller too, down to the rows that a product needs.
@@ -198,6 +209,7 @@ struct Tuning : Grid {
   i64 groups;
   i64 rows, min_rows;  // the most sequences in a group, and the fewest
   i64 capacity;        // the most tokens in a chunk
+  i64 stretch;         // the most steps between two draws from the sources
   bool sums_last;      // whether all the steps come before the first outer product
   bool steps_at_once;  // whether the step is one kernel on one thread, which then takes a whole chunk
   Usage usage[kPhases];
@@ -210,7 +222,8 @@ struct Tuning : Grid {
     const Workload work(call, schedule);
     const i64 threads = threads_for(work.cost, kWorthWaking, min(call.threads, kMaxThreads));
     const i64 filled_shards = min(shards_to_fill(call, schedule, work), threads);
-    sums_last = should_sum_last(call, work, filled_shards);
+    stretch = steps_within(call.plan->until.storage == kNone ? kStretchBytes : kShortStretchBytes, call);
+    sums_last = stretch >= call.steps && should_sum_last(call, work, filled_shards);
     static_cast<Grid&>(*this) = choose_grid(call, schedule, work, filled_shards, threads);
     team = shard_threads > 1 ? shard_threads : min(shards, kLastShardsTeam);
     choose_groups(call, work);
@@ -277,16 +290,19 @@ struct Tuning : Grid {
 
   void choose_groups(const Call& call, const Workload& work) {
     groups = sums_last ? 1 : shards * divide_up(work.batch, shards * max_group_rows(call));
+    if (stretch < call.steps) groups = shards;  // all sequences wait for the next numbers
     rows = divide_up(work.batch, groups);
     min_rows = max(work.batch / groups, 1);
   }
 
   void choose_chunks(const Plan& plan, const Workload& work) {
-    const i64 chunks = sums_last ? 1 : divide_up(work.steps, max(work.chunk / rows, 1));
-    capacity = divide_up(work.steps, chunks) * rows;
+    const i64 steps = min(work.steps, stretch);
+    const i64 chunks = sums_last ? 1 : divide_up(steps, max(work.chunk / rows, 1));
+    capacity = divide_up(steps, chunks) * rows;
     if (plan.runs) capacity = max(capacity, rows + 1);  // for the tokens that a run lists
     usage[kStep] = {work.steps * groups, rows};
-    usage[kBefore] = usage[kAfter] = usage[kNoSteps] = {chunks * groups, capacity};
+    usage[kBefore] = usage[kAfter] =
+        usage[kNoSteps] = {chunks * divide_up(work.steps, steps) * groups, capacity};
   }
 
   i64 line_, unit_, lanes_;
