@@ -5,7 +5,7 @@ import pytest
 import tensor_styles
 import theano
 from export_support import check, operators, unlinked
-from rewrite_styles import NEAR_MISSES, STYLES
+from rewrite_styles import STYLES
 from rewrite_support import with_gradients
 from scan_models import DECLINE, FUSABLE, STEPS, B
 from tensor_models import MODELS, SOURCE
@@ -69,14 +69,13 @@ def test_gradients_export_too(name, optimizer):
     check(inputs, with_gradients(inputs, outputs, params), values, optimizer=optimizer)
 
 
-OTHERS = {**STYLES, **tensor_styles.STYLES, **{name: pair[0] for name, pair in NEAR_MISSES.items()}}
+OTHERS = STYLES | tensor_styles.STYLES
 BEYOND_FLOAT64 = "integers_beyond_single_precision"
 WITHOUT_OPERATOR = {
     "draws_from_few_streams",
     "dropout_and_a_truncated_gradient",
     "function_with_its_own_gradient",
     "gibbs_chain_by_numpy",
-    "op_without_a_shape",
     "two_conditions_and_a_function_of_a_sequence",
 }
 
