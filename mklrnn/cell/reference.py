@@ -138,7 +138,7 @@ class _Reference:
     def positions(self, axis: str, times: Array) -> Array:
         if axis == "k":
             assert self.cell.keys is not None
-            return self.arrays[self.cell.keys][times, self.rows]
+            return self.arrays[self.cell.keys][(times, self.rows)[: len(self.cell.keys.axes)]]
         return self.rows if axis == "b" else times
 
     def load(self, operand: Operand | None, node: Node, step: int = 0) -> Array:

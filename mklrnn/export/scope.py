@@ -121,7 +121,12 @@ class CellScope:
     @property
     def keys(self) -> Value:
         assert self.cell.keys is not None
-        return self.g.cut(self.arrays[self.cell.keys], 0, 0, self.size(TIME))
+        keys = self.arrays[self.cell.keys]
+        return (
+            self.g.take(keys, self._rows)
+            if "n" in self.cell.keys.axes
+            else self.g.cut(keys, 0, 0, self.size(TIME))
+        )
 
     def matrix(self, matrix: Block) -> Value:
         x, whole = self.g.cast(self.arrays[matrix.operand], self.dtype), matrix.operand.shape

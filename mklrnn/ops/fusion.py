@@ -32,14 +32,14 @@ class FuseRecurrences(gof.Optimizer):
         changed = True
         while changed:
             changed = False
-            for node in reversed(_cell_nodes(fgraph)):
-                if node in fgraph.apply_nodes:
-                    changed |= _trim(fgraph, node)
             for node in _cell_nodes(fgraph):
                 if node in fgraph.apply_nodes:
                     changed |= any(
                         _merge(fgraph, node, other) for other in _cell_nodes(fgraph) if other is not node
                     )
+            for node in reversed(_cell_nodes(fgraph)):  # after the merges, which go by the arguments
+                if node in fgraph.apply_nodes:
+                    changed |= _trim(fgraph, node)
 
 
 def _cell_nodes(fgraph: gof.FunctionGraph) -> list[gof.Apply]:

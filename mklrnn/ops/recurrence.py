@@ -116,10 +116,11 @@ class CellOp(Versioned, native.CallsParams, gof.Op):
         gradients = {out: out.operand.named(f"{prefix}{i}") for i, out in enumerate(given)}
         adjoint = differentiate(cell, gradients)
 
-        # The saved values come from a second application of the cell, which `fusion` merges with the first.
+        # The saved values come from a second application to the same arguments, which `fusion` merges.
         more = {gradients[out]: g for out, g in given.items()}
         if kept := adjoint.kept:
-            more.update(zip(kept, call.run(cell.producing(kept.values())), strict=True))
+            saving = Recurrence(replace(call.layout, cell=cell.producing(kept.values())))
+            more.update(zip(kept, saving(*inputs, return_list=True), strict=True))
         if cell.until:
             (stops,) = call.run(
                 cell.producing([write(per_token("", None, dtype=cell.until.dtype), cell.until)])

@@ -42,7 +42,7 @@ _TYPES: dict[str, tuple[type, str]] = {
         "reset_before z_weighs_candidate clip_cell clip_preactivations clip_gradients",
     ),
     "recipe": (Recipe, "kind options"),
-    "cell": (Cell, "states outputs schedule reverse keys until vanishes recipe"),
+    "cell": (Cell, "states outputs schedule reverse keys until vanishes recipe keeps_loops"),
     "loop": (Loop, "cell operands steps"),
     "result": (Result, "loop output"),
     "check": (Check, "left right message is_index"),

@@ -5,7 +5,7 @@ import pytest
 import theano
 import theano.tensor as T
 from outside_support import slow
-from rewrite_support import check, fused_function, scans_in, with_gradients
+from rewrite_support import check, fused_function, op_names, scans_in, with_gradients
 
 import mklrnn
 
@@ -92,6 +92,15 @@ def clipped_before(words, n, U):
     return read(clipped, U)[-1] + clipped.sum(0)
 
 
+def scored_words(words, n, U):
+    h = read(T.tanh(U[T.argmax(words, 1)[:n]].dot(U)), U, U[0], go_backwards=True)
+    return T.tanh(h[::-1].dot(U)).dot(words[0])[0] + T.dot(words[:n, 0], h) + T.sqr(h).sum(1).max()
+
+
+def log_of_a_sum(words, n, U):
+    return T.log(T.exp(read(words[:n], U)).sum(0))
+
+
 def arguments():
     rng = np.random.default_rng(0)
     inputs = [T.dtensor3("text"), T.lvector("lengths"), T.dmatrix("U")]
@@ -112,6 +121,8 @@ def arguments():
             folded_axes,
             projected_prefix,
             projected_batch,
+            scored_words,
+            log_of_a_sum,
         ),
     ],
 )
@@ -122,6 +133,52 @@ def test_a_map_over_a_scan_is_a_batch(sentence):
         inputs, values, with_gradients(inputs, [result], []), "float64", native=sentence is both_ways
     )
     assert "inner scan included" in mklrnn.explain(function)[0].cell
+
+
+def weighted_prefix(words, n, U):
+    """As in RETAIN: one scan gives the weights, for a sum over what another gives."""
+    x = (T.tile(U, (4, 1)).reshape((6, 2, U.shape[1])) * T.arange(6)[:, None, None] / 4)[:n]
+    a, b = (read(T.dot(x[::-1], W) + W[0], W, words[:2])[::-1] for W in (U, U.T))
+    weights = T.nnet.softmax(T.dot(a, U[1]).T).T
+    return (weights[:, :, None] * T.tanh(T.dot(b, U) + U[2]) * x).sum(0)
+
+
+def embedded_batch(words, n, U):
+    places = T.argsort(words, 1)[:n]
+    x = U[places.flatten()].reshape((places.shape[0], places.shape[1], U.shape[1]))
+    return T.sin(T.dot(read(T.dot(x, U), U, U), U[:, :1])).mean(0)
+
+
+def cells_by_schedule(function, schedule):
+    layouts = (node.op.layout for node in function.maker.fgraph.apply_nodes if hasattr(node.op, "layout"))
+    return [layout.cell for layout in layouts if layout.cell.schedule == schedule]
+
+
+@pytest.mark.parametrize("sentence, scans", [(weighted_prefix, 2), (embedded_batch, 1)])
+@pytest.mark.parametrize("native", [False, *slow(True)])
+def test_scores_and_sums_of_a_history_are_taken_before_it_is_padded(sentence, scans, native):
+    inputs, values = arguments()
+    result, _ = theano.map(sentence, inputs[:2], inputs[2:])
+    function = check(inputs, values, with_gradients(inputs, [result], []), "float64", native=native)
+    packed = cells_by_schedule(function, "starts")
+    assert len(packed) == 2 * scans and "Distinct" in op_names(function)
+    assert all(cell.keys for cell in packed) == (sentence is weighted_prefix)
+    padded = [x for cell in cells_by_schedule(function, "dense") for x in cell.operands if x.per_token]
+    assert not any(x.is_float and len(x.row_shape) > 2 for x in padded)
+
+
+def test_weights_that_are_more_than_the_steps_are_an_error():
+    (text, lengths, U), values = inputs, _ = arguments()
+    y, _ = theano.map(lambda words, n: T.dot(words[: n + 1, 0], read(words[:n], U)), [text, lengths])
+    with pytest.raises(IndexError):
+        fused_function(inputs, y, native=False)(*values)
+
+
+def test_a_row_that_no_step_takes_may_be_nan():
+    (text, lengths, U), (words, _, weights) = inputs, _ = arguments()
+    y, _ = theano.map(lambda n: read(text[0][:n].dot(U), U, U[0]).sum(0), [lengths])
+    words[0, 4:] = np.nan
+    check(inputs, [words, np.array([2, 4, 1]), weights], [y, T.grad(y.sum(), U)], "float64", native=False)
 
 
 def test_the_outer_scan_may_have_a_state_that_the_inner_one_does_not_read():

@@ -13,6 +13,7 @@ from theano.sandbox.rng_mrg import MRG_RandomStreams
 from theano.tensor.shared_randomstreams import RandomStreams
 
 import mklrnn
+from mklrnn.rewrite.replace import replacement
 
 SENTENCES, WORDS, SEQUENCES, WIDTH = 4, 7, 2, 3
 LENGTHS = np.array([7, 1, 4, 3])
@@ -115,6 +116,45 @@ def test_an_inner_scan_on_the_outer_state(sentence):
     if sentence is looks_up:
         loops = {x.detail.loop for cell in cells_of(function) for x in cell.nodes if x.holds_loop}
         assert not any(x.op == "put" for loop in loops for x in loop.cell.nodes), "a table for each sequence"
+
+
+@pytest.mark.parametrize("native", [False, *slow(True)])
+def test_words_are_projected_once_for_all_sentences(native):
+    (text, _, first, U), (words, _, *values) = arguments()
+    places, E = T.itensor3("places"), text[0, :, 0]
+
+    def sentence(places, context):
+        x = E[places.flatten()].reshape((places.shape[0], places.shape[1], E.shape[1]))
+        return read(T.dot(x, U.T) + U[0], context, U)[-1]
+
+    inputs = [text, places, first, U]
+    values = [words, np.random.default_rng(3).integers(-2, 3, (3, 4, SEQUENCES), "int32"), *values]
+    outputs = with_gradients(inputs, [theano.scan(sentence, places, first)[0]], [])
+    function = check(inputs, values, outputs, "float64", native=native)
+    assert "lookup included" in mklrnn.explain(function)[0].cell
+    recurrent = [cell for cell in cells_of(function) if cell.states]
+    assert {s.node.rank for cell in recurrent for s in cell.states} == {1}, "the batch was not found"
+    assert not any(x.matrices for cell in recurrent for x in cell.nodes)
+    values[1][1, 1, 1] = WORDS
+    with pytest.raises(IndexError):
+        function(*values)
+
+
+def test_inner_histories_are_kept_only_while_they_are_small(monkeypatch):
+    monkeypatch.setattr(replacement, "MAX_INNER_HISTORY_BYTES", 4000)
+    inputs, (text, *others) = arguments()
+    outputs = with_gradients(inputs, [over_sentences(starts_from_the_state, inputs)[0]], [])
+    profile = theano.compile.ProfileStats(atexit_print=False)
+    function, stock = (
+        fused_function(inputs, outputs, linker="cvm", profile=profile),
+        stock_function(inputs, outputs),
+    )
+    for words, loops in [(text, 1), (np.tile(text, (1, 3, 1, 1)), 2)]:
+        function.profile.apply_callcount.clear()
+        assert_close(function(words, *others), stock(words, *others), "float64")
+        ran = [node.op for node, count in function.profile.apply_callcount.items() if count]
+        (backward,) = (op.layout.cell for op in ran if hasattr(op, "layout") and op.layout.cell.reverse)
+        assert len({x.detail.loop for x in backward.nodes if x.holds_loop}) == loops
 
 
 @pytest.mark.parametrize("seed", [*range(2), *slow(*range(2, 20))])

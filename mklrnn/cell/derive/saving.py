@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 
 from ..ir.description import Cell, State
+from ..ir.dtypes import item_size
 from ..ir.nodes import Node, descendants, unreshaped, walk
+from ..ir.sizes import Size
 from ..passes.in_place import writes_of
 from ..primitives import is_costly, is_pointwise, primitive
 from ..primitives.reductions import MAX, Argmax
@@ -58,6 +60,21 @@ def undone_states(cell: Cell, known: Collection[Node]) -> list[State]:
     return [s for s in cell.states if writes_of(s) and s.update not in known]
 
 
+def inner_history_bytes(cell: Cell) -> Size:
+    """About what each token saves only if the cell `keeps_loops`."""
+    rank, total = _rank_of_recurrence(cell), list[Size]()
+    for loop in dict.fromkeys(node.detail.loop for node in cell.nodes if node.holds_loop):
+        values = choose_saved(loop.cell, loop.cell.nodes, ())
+        total += [loop.steps * (x.width or 1) * item_size(x.dtype) for x in values if x.rank >= rank]
+    return sum(total)
+
+
+def _rank_of_recurrence(cell: Cell) -> int:
+    states = [s.node for s in cell.states]
+    products = [node for node in descendants(cell.nodes, states) if node.matrices]
+    return min((node.rank for node in products or states if node.shape), default=1)
+
+
 def _finds_a_maximum(node: Node) -> bool:
     return primitive(node).reducer is MAX or isinstance(primitive(node), Argmax)
 
@@ -65,22 +82,23 @@ def _finds_a_maximum(node: Node) -> bool:
 def _bulky(cell: Cell) -> set[Node]:
     """The values that may be much larger than the state: those with more axes than the recurrence has, as in
     attention, and those with an element for each word of a vocabulary."""
-    states = [s.node for s in cell.states]
-    recurrent, feeding = descendants(cell.nodes, states), set(walk(cell.carried))
+    rank, feeding = _rank_of_recurrence(cell), set(walk(cell.carried))
     products = [node for node in cell.nodes if node.matrices]
-    ranks = [node.rank for node in products if node in recurrent] or [
-        node.rank for node in states if node.shape
-    ]
-    rank = min(ranks, default=1)
 
     # A vocabulary shows by a product that feeds no state, by a softmax or an argmax, or by one-hot rows.
     scores = {node.args[0] for node in cell.nodes if _finds_a_maximum(node) and node.detail == (node.rank,)}
     for node in reversed(cell.nodes):
         if node in scores and is_pointwise(node):
             scores.update(arg for arg in node.args if arg.shape)
+    # A product that is added up over the steps, column for column, is as good as one that feeds a state.
+    for out in cell.outputs:
+        if out.kind == "write" and "b" in out.operand.axes and not out.operand.per_token:
+            feeding.update(node for node in walk(out.values) if node.rank <= out.values[0].rank)
     words = {node for node in products if node not in feeding or node in scores}
     for node in cell.nodes:
         inherits = primitive(node).keeps_elements and node.shape and not words.isdisjoint(node.args)
         if inherits or primitive(node).spans_indices:
             words.add(node)
-    return words.union(node for node in cell.nodes if node.rank > rank)
+    return words.union(
+        node for node in cell.nodes if node.rank > rank and not (node.holds_loop and cell.keeps_loops)
+    )

@@ -101,11 +101,12 @@ class Cell:
     """A recurrence over a batch of sequences that do not interact.
 
     Operands and states are told apart by name. `reverse` runs each sequence from its last token to its
-    first; outputs stay in time order. `keys` is a (time, batch) array of int64, for the arrays with a k axis.
+    first; outputs stay in time order. `keys` has an int64 for each token, for the arrays with a k axis.
     A cell with `until` runs one sequence forwards, and stops after the first step at which that value is not
     0. Its outputs have as many steps as it took.
 
     A cell that `vanishes` is a gradient that saturating functions shrink at each step; see `denormals`.
+    One that `keeps_loops` saves the histories of its inner loops for its gradient, however large they are.
     The `recipe` says what a built-in cell was made from, before any pass; see `library.builtin`.
     """
 
@@ -117,6 +118,7 @@ class Cell:
     until: Node | None = None
     vanishes: bool = False
     recipe: Hashable = field(default=None, compare=False)
+    keeps_loops: bool = False
 
     @property
     def roots(self) -> list[Node]:

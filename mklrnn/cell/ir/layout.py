@@ -183,7 +183,7 @@ class Layout:
             check_schedule(cell.schedule, arrays[self.arrays[-1]], sizes[cell.extent])
         for table in (*self.operands, *(out.operand for out in cell.outputs)):
             if cell.keys and "k" in table.axes:
-                keys, rows = arrays[cell.keys][: sizes[STEPS]], evaluate(table.shape[0], sizes)
+                keys, rows = arrays[cell.keys][: sizes[cell.extent]], evaluate(table.shape[0], sizes)
                 for key in keys[(keys < 0) | (keys >= rows)][:1]:
                     raise ValueError(f"{cell.keys.name} holds {key}, and a table has {rows} rows")
 

@@ -67,6 +67,11 @@ def history(value: Node) -> Output:
     return write(per_token("", value.shape, dtype=value.dtype), value)
 
 
+def total(value: Node) -> Output:
+    """The sum over the steps of each sequence."""
+    return write(along_batch("", value.shape, value.dtype), value)
+
+
 def run_loop(cell: Cell, arguments: Mapping[Operand, Node], steps: Size) -> dict[Output, Node]:
     """The result for each output. The cell need not read all `arguments`."""
     operands = [operand for operand in cell.operands if operand.axes != "mm"]

@@ -9,7 +9,6 @@ from theano import gof, scalar
 
 from ...ops.scalars import is_known
 from ..graphs import Variable, made_by, nodes_between, shuffled, with_pattern
-from ..read.stable import Choose
 from ..scan.step import Step
 
 
@@ -32,8 +31,7 @@ def hoist_sequences(step: Step) -> Step:
     chosen = [
         node.outputs[0]
         for node in step.nodes
-        if _follows_from(ready, step, node)
-        and (_is_better_outside(step, node) or _is_projected_lookup(step, node))
+        if _follows_from(ready, step, node) and _is_better_outside(step, node)
     ]
     # A mask that is known before the loop lets the cell skip padding.
     used = (x for node in step.nodes if node.outputs[0] not in ready for x in node.inputs if x in ready)
@@ -60,13 +58,11 @@ def for_all_steps(step: Step, variables: Sequence[Variable]) -> list[Variable]:
         elif made_by(output, T.DimShuffle):
             order = [axis if axis == "x" else axis + 1 for axis in node.op.new_order]
             result = shuffled(over_time(node.inputs[0]), [0, *order])
-        elif made_by(output, T.elemwise.Any, T.elemwise.All):
+        else:
             axes = range(node.inputs[0].ndim) if node.op.axis is None else node.op.axis
             result = type(node.op)([axis % node.inputs[0].ndim + 1 for axis in axes])(
                 over_time(node.inputs[0])
             )
-        else:
-            result = step.outside(node.inputs[0]).take(over_time(node.inputs[1]), axis=0)
         stacked[output] = with_pattern(result, (False, *output.broadcastable))
     return [over_time(x) for x in variables]
 
@@ -82,19 +78,3 @@ def _is_better_outside(step: Step, node: gof.Apply) -> bool:
         return False
     is_logarithm = made_by(output, scalar.Log, scalar.Log1p) and node.inputs[0] in step.sequences
     return is_logarithm or not is_known(node.op.scalar_op, node.inputs + node.outputs)
-
-
-def _is_projected_lookup(step: Step, node: gof.Apply) -> bool:
-    """`replace.tables` takes such a lookup back in, and multiplies each distinct row once."""
-    (output,) = node.outputs[:1]
-    if (
-        not made_by(output, T.subtensor.AdvancedSubtensor1)
-        or output.ndim != 2
-        or node.inputs[0] not in step.fixed
-    ):
-        return False
-    # An index may be bad after the last step, or in a branch that is not taken.
-    if step.until is not None or any(type(other.op) is Choose for other in step.nodes):
-        return False
-    products = (other for other in step.nodes if type(other.op) is T.basic.Dot)
-    return any(other.inputs[0] is output and other.inputs[1] in step.fixed for other in products)

@@ -6,7 +6,7 @@ Such a value is padded to the most that it can hold, and carries masks of the el
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import replace
 
 import theano.tensor as T
@@ -51,7 +51,7 @@ def _pad(step: Step, given: Mapping[Variable, Padded]) -> Known:
     return known
 
 
-def has_varying_shape(node: gof.Apply, varying: set[Variable]) -> bool:
+def has_varying_shape(node: gof.Apply, varying: Container[Variable]) -> bool:
     output, sizes = node.outputs[0], []
     if made_by(output, T.Subtensor, T.IncSubtensor):
         sizes = [x for s in index_of(node) if isinstance(s, slice) for x in (s.start, s.stop, s.step)]
@@ -134,8 +134,10 @@ def _inner_scan(node: gof.Apply, args: list[Padded], known: Known) -> list[Padde
     histories, finals, count = InnerScan.applied(step.with_roots(list(map(like, new, step.roots))))
     taken = taken if count is None else prefix(room, count)
     outputs = [
-        seen_outside(roots[x], array, 1).cut(0, taken)
-        for x, array in zip(step.results, histories, strict=True)
+        seen_outside(roots[x], array, 0)
+        if i in step.summed
+        else seen_outside(roots[x], array, 1).cut(0, taken)
+        for i, (x, array) in enumerate(zip(step.results, histories, strict=True))
     ] + [seen_outside(given[x], array, 0) for x, array in finals.items()]
     return outputs if count is None else [*outputs, Padded(count)]
 

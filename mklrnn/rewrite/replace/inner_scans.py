@@ -2,28 +2,34 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 
 import theano.tensor as T
 from theano import gof
+from theano.ifelse import IfElse
 
-from ...cell.ir import nodes
+from ...cell.ir import loops, nodes
 from ...cell.ir.description import Cell, Output, final, per_token
 from ...cell.ir.nodes import Operand
 from ...cell.ir.sizes import BATCH
 from ...cell.passes.products import split_concatenations
 from ...cell.passes.sorts import select_ranks
+from ...cell.passes.tables import lookups_in
 from ...cell.verify import verify
 from ..declined import Declined
-from ..graphs import Variable, has_linear_gradient, nodes_between, shuffled
+from ..graphs import Variable, has_linear_gradient, like, nodes_between, shuffled, with_pattern
 from ..hoist.filters import join_filters
 from ..hoist.invariants import hoist_invariants
 from ..hoist.sequences import hoist_sequences
+from ..read.padded import agreeing
+from ..read.ragged import has_varying_shape
 from ..read.stable import stabilise
 from ..read.translate import Reading, read_step
 from ..scan.inner import InnerScan
+from ..scan.inner_rows import with_reader
 from ..scan.step import Step
 from .replacement import as_variable, replace_step, run_cell
 from .tables import is_for_export
@@ -31,27 +37,61 @@ from .tables import is_for_export
 
 def batch_inner_scans(step: Step) -> Step:
     """What those inner scans give become sequences. The others stay in the step."""
-    loops = set()
-    while scan := next((x for x in step.nodes if x.op not in loops and _can_be_batched(step, x)), None):
+    left: set[gof.Op] = set()
+    while scan := next((x for x in step.nodes if x.op not in left and _can_be_batched(step, x, left)), None):
         try:
             arrays = _run(step, scan)
         except Declined:  # as for a branch or a call, which need a loop
-            loops.add(scan.op)
+            left.add(scan.op)
             continue
         new = {x: x.type() for x in scan.outputs}
         step = step.replacing(new).with_sequences(dict(zip(new.values(), arrays, strict=True)))
     return step
 
 
-def _can_be_batched(outer: Step, node: gof.Apply) -> bool:
+def sink_readers(outer: Step) -> Step:
+    """An inner scan that will be batched, and whose length changes, computes the scores and the sums that are
+    taken of its histories. So those need not be padded."""
+    if any(type(node.op) is IfElse for node in outer.nodes):  # which may not want them
+        return outer
+    while new := next(filter(None, (_sunk(outer, scan) for scan in reversed(outer.nodes))), None):
+        outer = outer.replacing(new)
+    return outer
+
+
+def _sunk(outer: Step, scan: gof.Apply) -> dict[Variable, Variable] | None:
+    """The new variables, if one more reader can go into `scan`."""
+    if not _can_be_batched(outer, scan):
+        return None
+    step = InnerScan.step_of(scan)
+    ways = nodes_between(outer.fixed, [step.steps])
+    if step.steps not in outer.varying and not any(has_varying_shape(node, outer.varying) for node in ways):
+        return None
+    count = len(step.results)
+    histories = {scan.outputs[i]: x for i, x in enumerate(step.results) if i not in step.summed}
+    for node in outer.nodes:
+        if found := with_reader(step, histories, outer, node):
+            more, order, arrays = found
+            steps = functools.reduce(agreeing, (array.shape[0] for array in arrays), step.steps)
+            (*old, result), finals, _ = InnerScan.applied(replace(more, steps=steps))
+            if _can_be_batched(outer, result.owner):
+                result = result[::-1] if order < 0 and count not in more.summed else result
+                new = dict(zip(scan.outputs, [*old, *finals.values()], strict=True))
+                return new | {node.outputs[0]: like(result, node.outputs[0])}
+    return None
+
+
+def _can_be_batched(outer: Step, node: gof.Apply, left: Container[gof.Op] = ()) -> bool:
+    """Some inner scans are known to be `left` in the step."""
     if type(node.op) is not InnerScan or outer.until is not None:
         return False
     step = node.op.step
     if step.until is not None or step.lags or any(type(x.op) is InnerScan for x in step.nodes):
         return False
     # What leads to it is computed a second time, and so gets its gradient in two parts.
-    if not all(map(has_linear_gradient, nodes_between(outer.fixed, node.inputs))):
-        return False
+    for x in nodes_between(outer.fixed, node.inputs):
+        if not (has_linear_gradient(x) or (x.op not in left and _can_be_batched(outer, x, left))):
+            return False
     return set(gof.graph.inputs(node.inputs)).isdisjoint([*outer.initial, *outer.generators])
 
 
@@ -95,17 +135,23 @@ def _run(outer: Step, scan: gof.Apply) -> list[Variable]:
     cell = verify(split_concatenations(select_ranks(reading.cell), reading.sizes.equalities.same))
     lasts = [final(s.initial, s.node) for s in cell.states if s.initial]
     written = dict(zip(reading.written, cell.outputs, strict=True))
-    cell = replace(cell, outputs=tuple(dict.fromkeys([*cell.outputs, *lasts])))
+    outputs = [
+        loops.total(*written[x].values) if i in step.summed else written[x]
+        for i, x in enumerate(reading.sizes.step.results)
+    ]
+    cell = replace(cell, outputs=tuple(dict.fromkeys([*outputs, *lasts])))
     has_only_indices = not any(x.is_float for x in reading.arrays if "t" in x.axes)
-    if lengths is not None and has_only_indices and not is_for_export():
+    if lengths is not None and (has_only_indices or lookups_in(cell)) and not is_for_export():
         results = _run_packed(cell, reading, steps, lengths)
     else:
         live = None if lengths is None else T.arange(steps)[:, None] < lengths[None, :]
         results, _ = run_cell(cell, reading.arrays, reading, live)
 
     histories = [
-        as_variable(_exchanged(results[written[x]]), x, x.broadcastable, 2)
-        for x in reading.sizes.step.results
+        as_variable(_exchanged(results[out]), x, x.broadcastable, 2)
+        if out.operand.per_token
+        else as_variable(results[out], x, x.broadcastable, 1)
+        for x, out in zip(reading.sizes.step.results, outputs, strict=True)
     ]
     return histories + [
         as_variable(results[out], x, reading.units[x], 1)
@@ -125,7 +171,11 @@ def _run_packed(cell: Cell, reading: Reading, steps: Variable, lengths: Variable
         return per_token(x.name, x.row_shape, "starts", x.dtype) if "t" in x.axes else x
 
     def tokens(x: Operand, array: Variable) -> Variable:
-        return array if "t" not in x.axes else array[times, rows] if "b" in x.axes else array[times]
+        if "b" not in x.axes or "t" not in x.axes:
+            return array[times] if "t" in x.axes else array
+        shape = [array.shape[axis] for axis in range(array.ndim)]
+        flat = _exchanged(array).reshape([shape[0] * shape[1], *shape[2:]], array.ndim - 1)
+        return with_pattern(flat, (False, *array.broadcastable[2:]))[rows * shape[0] + times]
 
     def padded(x: Operand, array: Variable) -> Variable:
         shape = [steps, lengths.shape[0], *(array.shape[axis] for axis in range(1, array.ndim))]

@@ -28,7 +28,7 @@ from ..scan.loop import Loop, undo_scan
 from ..scan.pairing import MORE_THAN_FIRST, Pairer, Pairing, is_gradient
 from ..scan.step import Step
 from .gradients import gradient_replacements
-from .inner_scans import batch_inner_scans
+from .inner_scans import batch_inner_scans, sink_readers
 from .replacement import Replacement, replace_step
 from .truncation import replace_truncated
 from .views import output_replacements
@@ -132,7 +132,7 @@ def _by_branch(
 
 def _with_fixed_shapes(proposal: Proposal, step: Step, pairings: Mapping[gof.Apply, Pairing]) -> Proposal:
     check_branches(step)
-    step = stabilise(batch_inner_scans(fix_shapes(hoist_nonzero(step))))
+    step = stabilise(batch_inner_scans(fix_shapes(sink_readers(hoist_nonzero(step)))))
     return _by_sizes(proposal, hoist_sequences(join_filters(step)), pairings)
 
 

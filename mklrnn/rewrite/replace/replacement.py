@@ -10,12 +10,13 @@ import numpy as np
 import theano.tensor as T
 from theano import gof
 
+from ...cell.derive.saving import inner_history_bytes
 from ...cell.ir import nodes
 from ...cell.ir.description import Cell, Output, Schedule, final, per_token, write
 from ...cell.ir.layout import Layout
 from ...cell.ir.loops import all_nodes
 from ...cell.ir.nodes import Operand
-from ...cell.ir.sizes import BATCH, STEPS
+from ...cell.ir.sizes import BATCH, STEPS, combine
 from ...cell.passes.batch import find_batch
 from ...cell.passes.maxima import hold_shifts
 from ...cell.passes.products import split_concatenations
@@ -32,6 +33,9 @@ from ..read.translate import Reading, read_step
 from ..scan.step import Step
 from .masks import Padding, find_padding
 from .tables import is_for_export, run_by_table
+
+# Beyond this, the gradient runs the inner loops again, as stock Theano's does, and so needs no more memory.
+MAX_INNER_HISTORY_BYTES = 48 << 20
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,9 @@ def replace_step(step: Step, guarded: bool, differentiated: Collection[Variable]
     same = reading.sizes.equalities.same
     whole = verify(select_ranks(reading.cell.producing(reading.cell.outputs)))
     cell, operands, axes = find_batch(whole, same)
+    if differentiated and not reading.sizes.guards and (size := STEPS * inner_history_bytes(whole)) != 0:
+        reading.sizes.guards[combine("min", size, MAX_INNER_HISTORY_BYTES), size] = None
+        cell = replace(cell, keeps_loops=guarded)
     states = tuple(s if s.lag == 1 else replace(s, initial=None) for s in cell.states)
     cell = verify(hold_shifts(split_concatenations(replace(cell, states=states), same)))
     arrays = {new: _with_batch(reading.arrays[old], old, new) for old, new in operands.items()}

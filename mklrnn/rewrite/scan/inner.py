@@ -22,7 +22,7 @@ from ..graphs import (
 )
 from ..hoist.draws import is_draw
 from .inner_draws import without_generators
-from .inner_lookups import sink_lookups
+from .inner_rows import sink_lookups
 from .loop import undo_scan
 from .pairing import is_gradient
 from .step import Step
@@ -44,7 +44,10 @@ class InnerScan(gof.Op):
 
     def make_node(self, *inputs: Variable) -> gof.Apply:
         step = self.step
-        histories = [T.TensorType(x.dtype, (False, *x.broadcastable))() for x in step.results]
+        histories = [
+            x.type() if i in step.summed else T.TensorType(x.dtype, (False, *x.broadcastable))()
+            for i, x in enumerate(step.results)
+        ]
         finals = [x.type() for x in step.initial if x not in step.lags]
         return gof.Apply(
             self, list(inputs), histories + finals + ([] if step.until is None else [T.lscalar()])

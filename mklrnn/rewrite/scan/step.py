@@ -27,11 +27,12 @@ class Step:
     lags        for a state that is its update of more than one step ago, and zeros until then: how many
     length_of   gives equal tokens for axes outside the step that are known to be equally long
 
-    An inner scan, whose batch is the steps of the outer one, has three more:
+    An inner scan, whose batch is the steps of the outer one, has four more:
 
     per_sequence  the value at every step, which differs within the batch
     batched       the inputs whose arrays have a batch axis, which follows any of time
     lengths       how many of the steps each sequence takes, if not all
+    summed        the places of the results that are added up over the steps, and have no history
     """
 
     steps: Variable
@@ -48,6 +49,7 @@ class Step:
     per_sequence: Mapping[Variable, Variable] = field(default_factory=dict)
     batched: frozenset[Variable] = frozenset()
     lengths: Variable | None = None
+    summed: frozenset[int] = frozenset()
 
     @property
     def moving(self) -> list[Variable]:

@@ -108,7 +108,7 @@ class Schedule {
   bool keys_fit(const Call& call) const {
     for (i64 i = 0; i < call.plan->arrays.size; ++i)
       for (i64 time = 0; call.plan->arrays[i].keyed && time < steps_; ++time)
-        for (i64 row = 0; row < call.batch; ++row)
+        for (i64 row = 0; row < (kind_ == kStarts ? 1 : call.batch); ++row)
           if (key(time, row) < 0 || key(time, row) >= call.arrays[i].length) return false;
     return true;
   }

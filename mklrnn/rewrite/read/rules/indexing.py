@@ -117,7 +117,10 @@ def _gathering(reader: Reader, selection: Selection, x: Variable, arrays: dict[i
             raise unknown_op("an index that is no integer")
         first = rank - len(pattern_of(index))
         wide[axis] = [("i", first + i) for i, unit in enumerate(pattern_of(index)) if not unit]
-    values = {axis: reader.read(index, "int64") for axis, index in arrays.items()}
+    own_dtype = {axis: reader.read(index) for axis, index in arrays.items()}
+    values = {
+        i: nodes.reshape(nodes.cast(nodes.unreshaped(x), "int64"), x.shape) for i, x in own_dtype.items()
+    }
     for axis in arrays:
         for label, size in zip(wide[axis], values[axis].shape, strict=True):
             own[label] = _broadcast(reader, own[label], size)
@@ -212,8 +215,10 @@ def _as_table(part: Node, selection: Selection) -> Node:
 def selected(x: Node, selection: Selection) -> Node:
     """With all the axes that NumPy gives."""
     part = nodes.view(x, selection.shape, selection.window)
-    if selection.places:
-        part = nodes.take(_as_table(part, selection), selection.places, selection.axis)
+    if places := selection.places:  # a reshape of them comes last, where it hides no batch
+        table, index = _as_table(part, selection), places if selection.axis else nodes.unreshaped(places)
+        shape = (*places.shape, *table.shape[selection.axis + 1 :])
+        part = nodes.reshape(nodes.take(table, index, selection.axis), shape)
     axes = [list(selection.sizes).index(label) for label in selection.labels]
     return nodes.spread(
         nodes.broadcast(part, tuple(selection.sizes.values()), axes), tuple(selection.sizes.values())

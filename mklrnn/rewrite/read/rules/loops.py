@@ -56,7 +56,10 @@ def _inner_scan(outer: Reader, node: gof.Apply) -> list[Node | None]:
         for size, expected in zip(new.shape, old.shape, strict=True):
             reader.require(size, expected, "a new state has size {0} on an axis where the old one has {1}")
         states.append(State(old, None if x in step.lags else operand, new, step.lags.get(x, 1)))
-    outputs = [loops.history(reader.read(x)) for x in step.results]
+    outputs = [
+        (loops.total if i in step.summed else loops.history)(reader.read(x))
+        for i, x in enumerate(step.results)
+    ]
     outputs += [final(s.initial, s.node) for s in states if s.initial]
     until = None if step.until is None else nodes.reduce("max", reader.read(step.until, "bool"))
     cell = Cell(tuple(states), (*outputs, *([loops.STEPS_TAKEN] if until else [])), until=until)
