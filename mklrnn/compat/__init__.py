@@ -17,7 +17,7 @@ from .releases import numpy_fault, theano_fault
 
 # The modules that declare repairs. A function that a later one wraps runs inside it.
 _SUBJECTS = {
-    "repairs": "python_stack scan_derivatives scans function_copies lazy_branches threads blas removed no_gpu",
+    "repairs": "python_stack scan_derivatives scans function_copies branches threads blas removed no_gpu",
     "build": "scan_extension compile_cache compile_lock portability no_compiler python_forms setup_faults",
     "pickles": "pickling",
     "libraries": "lasagne keras removed",
