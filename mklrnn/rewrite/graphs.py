@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -155,6 +155,16 @@ def substitute(variable: Variable, copies: dict[Variable, Variable]) -> Variable
         for old, output in zip(node.outputs, new.outputs, strict=True):
             copies.setdefault(old, output)
     return copy_of(variable)
+
+
+def following(old: Variable, given: Mapping[Variable, Variable]) -> Variable:
+    """`old`, with a copy of what follows from the keys of `given`."""
+    copies = dict(given)
+    for node in nodes_between(given, [old] if given else []):
+        if not copies.keys().isdisjoint(node.inputs):
+            new = node.clone_with_new_inputs([copies.get(x, x) for x in node.inputs])
+            copies.update(zip(node.outputs, new.outputs, strict=True))
+    return copies.get(old, old)
 
 
 def inlined(roots: Sequence[Variable], kind: Any = theano.OpFromGraph) -> list[Variable]:

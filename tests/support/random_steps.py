@@ -521,6 +521,7 @@ if __name__ == "__main__":
             counts.update({model.derivative, *model.forms})
         except Exception as error:
             print(seed, type(error).__name__, " ".join(str(error).split())[:300], flush=True)
+        theano.gof.Variable.construction_observers.clear()  # a rewrite that fails leaves one, which keeps all
         gc.collect()
     print(f"{len(shares)} agree; {np.mean(shares):.0%} of stock's results are finite throughout")
     print(", ".join(f"{name}: {count}" for name, count in counts.most_common()))

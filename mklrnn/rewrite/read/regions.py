@@ -14,7 +14,17 @@ from theano.compile import Shape_i
 from theano.ifelse import IfElse
 from theano.tensor.raw_random import RandomStateType
 
-from ..graphs import Variable, inlined, made_by, nodes_between, pattern_of, substitute, value_inputs
+from ..graphs import (
+    Variable,
+    following,
+    inlined,
+    like,
+    made_by,
+    nodes_between,
+    pattern_of,
+    substitute,
+    value_inputs,
+)
 from ..hoist.branches import needed
 from ..scan.inner import InnerScan
 from ..scan.step import Step
@@ -67,7 +77,7 @@ class _Shapes:
                 continue
             is_lazy, follows = node.outputs[0] in (lazy or ()), not self.sizes.keys().isdisjoint(node.inputs)
             is_member = bool(causes) or is_lazy or self._is_beyond_a_cell(node)
-            if not is_member and not follows and type(node.op) in RULES:
+            if not is_member and type(node.op) in RULES and not (follows and hasattr(node.op, "infer_shape")):
                 continue
             found = self._inferred(node, bool(causes))
             if is_member or any(None in own for own in found):
@@ -94,8 +104,6 @@ class _Shapes:
             found = [_known(*(self._wide(x) for x in node.inputs))] * len(outputs)
         elif type(op) is IfElse and not reads_open:
             found = [self.of(x) for x in node.inputs[1 : 1 + len(outputs)]]
-        elif type(op) in RULES and not hasattr(op, "infer_shape") and not reads_open:
-            found = [self.of(y) for y in outputs]
         else:
             given = [[self._unknown if n is None else n for n in self.of(x)] for x in node.inputs]
             found = inferred_shapes(node, given, self.varying, self.open)
@@ -118,6 +126,12 @@ class _Shapes:
                 sizes = _known(self.of(y), found.get(y, self.of(y)))
                 found |= {x: _known(found.get(x, sizes), sizes) for x in node.inputs}
         return found
+
+    def detached(self, size: Variable, within: frozenset[Variable] = frozenset()) -> Variable:
+        """`size`, with zeros in place of each value that follows a member, and whose shape it reads."""
+        read = {x for node in nodes_between(self.sizes, [size]) for x in node.inputs if x in self.sizes}
+        shapes = {x: [self.detached(n, within | {x}) for n in self.sizes[x]] for x in read - within}
+        return following(size, {x: like(T.zeros(shape, x.dtype), x) for x, shape in shapes.items()})
 
     def first_region(self) -> set[gof.Apply]:
         """With the nodes that share an open value, and all that lie between two of them."""
@@ -153,7 +167,7 @@ def _enclosed(step: Step, shapes: _Shapes, region: set[gof.Apply]) -> Step:
             raise not_held(name_of(y.owner.op), y)
         if None in shapes.of(y):
             raise unknown_shape(shapes.open[y].op)
-    sizes: list[Variable] = [n for y in outputs for n in shapes.of(y)]
+    sizes = [shapes.detached(n) for y in outputs for n in shapes.of(y)]
     if any(type(node.op) is InnerScan for node in region) or not region.isdisjoint(nodes_between((), sizes)):
         raise unknown_shape(shapes.members[0].op)
 

@@ -13,7 +13,7 @@ from theano.scan_module.scan_op import Scan
 
 from ...ops.called import Unfused
 from ..declined import Declined, SharedByBranches
-from ..graphs import Variable, like, nodes_between
+from ..graphs import Variable, following, like, nodes_between
 from ..hoist.branches import check_branches, first_condition, taking
 from ..hoist.filters import join_filters
 from ..hoist.invariants import hoist_invariants
@@ -194,20 +194,10 @@ def _completed(
     # A gradient scan also reads each generator's history, which no cell has.
     histories = {old: copy for old, copy in outputs.items() if old not in new}
     copies = {backward: _unfused(backward, histories) for backward in set(terms.values())}
-    stock = {old: _following(old, copies[terms[old]] if old in terms else outputs) for old in new}
+    stock = {old: following(old, copies[terms[old]] if old in terms else outputs) for old in new}
     return _either(functools.reduce(T.and_, fits), fused, fused._replace(new=stock))
 
 
 def _unfused(scan: gof.Apply, given: Mapping[Variable, Variable]) -> dict[Variable, Variable]:
-    inputs = [_following(x, given) for x in scan.inputs]
+    inputs = [following(x, given) for x in scan.inputs]
     return dict(zip(scan.outputs, Unfused(scan.op).make_node(*inputs).outputs, strict=True))
-
-
-def _following(old: Variable, given: Mapping[Variable, Variable]) -> Variable:
-    """`old`, with a copy of what follows from the keys of `given`."""
-    copies = dict(given)
-    for node in nodes_between(given, [old] if given else []):
-        if not copies.keys().isdisjoint(node.inputs):
-            new = node.clone_with_new_inputs([copies.get(x, x) for x in node.inputs])
-            copies.update(zip(node.outputs, new.outputs, strict=True))
-    return copies.get(old, old)
