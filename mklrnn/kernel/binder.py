@@ -27,7 +27,7 @@ class Bound(NamedTuple):
 
 
 class Binder:
-    """If it `looks_ahead`, its next plan also compiles the variant for one long sequence of those widths."""
+    """If it `looks_ahead`, its next plan also compiles the variants for long calls of those widths."""
 
     looks_ahead = False
 

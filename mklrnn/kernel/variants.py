@@ -75,18 +75,19 @@ class Variants:
             strategies.append(_WIDE_SUMS)
         elif any(self._across_tokens(sizes | dict.fromkeys((STEPS, BATCH, TOKENS), _MANY_TOKENS))):
             strategies.append(_ACROSS)
-        for batch in (1, _MANY_TOKENS):
-            if in_runs := self._runs(sizes | {STEPS: _MANY_STEPS, BATCH: batch}):
-                strategies.append(in_runs)
-        return list(map(self._library, strategies))
+        return list(map(self._library, strategies + self._long_runs(sizes)))
 
     def build_runs(self, sizes: dict[Unknown, int]) -> None:
-        """Those for one long sequence of these widths, if it would take any."""
-        if STEPS not in self._layout.row_unknowns and (
-            in_runs := self._runs(sizes | {STEPS: _MANY_STEPS, BATCH: 1})
-        ):
+        """Those that long calls with these widths would take."""
+        for strategy in [] if STEPS in self._layout.row_unknowns else self._long_runs(sizes):
             with contextlib.suppress(NotBuilt):
-                self._load(in_runs)
+                self._load(strategy)
+
+    def _long_runs(self, sizes: dict[Unknown, int]) -> list[Strategy]:
+        found = (
+            self._runs(sizes | {STEPS: _MANY_STEPS, BATCH: batch}) for batch in range(1, _MANY_TOKENS + 1)
+        )
+        return list(dict.fromkeys(filter(None, found)))
 
     def key(self, sizes: dict[Unknown, int]) -> tuple[int, ...]:
         """Calls with one key have one variant and one plan."""
@@ -114,8 +115,8 @@ class Variants:
         return usual
 
     def _runs(self, sizes: dict[Unknown, int]) -> Strategy | None:
-        for strategy, limits in runs.LIMITS.items():
-            if runs.may_take_runs(self._layout, self._dtype, sizes, limits):
+        for strategy in runs.LIMITS:
+            if runs.may_take_runs(self._layout, self._dtype, sizes, strategy):
                 literals = runs.literal_sizes(self._program(strategy), sizes)
                 if literals is not None and not self._may_compile_for([size for size, _ in literals], sizes):
                     literals = () if strategy == runs.OF_ANY_SIZE and self._promises == Promises() else None

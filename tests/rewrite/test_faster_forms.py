@@ -180,6 +180,19 @@ def test_outputs_with_weights_of_their_own_do_not_make_the_forward_pass_run_twic
     assert [cell.reverse for cell in cells_of(function)] == [False, True]
 
 
+def test_a_row_that_is_broadcast_to_a_matrix_is_saved_as_a_row():
+    x, start = inputs = [T.dtensor3("x"), T.dtensor3("start")]
+
+    def step(x, S):
+        return S + (x / 3)[:, :, None] * (x - (S * x[:, :, None]).sum(1))[:, None, :]
+
+    rng = np.random.default_rng(0)
+    outputs = with_gradients(inputs, [theano.scan(step, x, start)[0][-1]], [])
+    values = [rng.normal(size=shape) for shape in [(4, 2, 3), (2, 3, 3)]]
+    forward, _ = cells_of(check(inputs, values, outputs, "float64", native=False))
+    assert [out.operand.axes for out in forward.outputs].count("tbcc") == 1
+
+
 @pytest.mark.parametrize("weight", [1, np.inf])
 def test_a_frozen_cell_that_starts_from_zeros_still_meets_an_infinite_weight(weight):
     x, U = T.ftensor3("x"), np.random.default_rng(0).normal(size=(40, 40)).astype("float32") / 8

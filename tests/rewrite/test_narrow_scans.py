@@ -10,6 +10,7 @@ from outside_support import slow
 from rewrite_support import assert_close, check, layouts_taken, stock_function, with_gradients
 
 from mklrnn.kernel import binder
+from mklrnn.kernel.lower import frames
 
 
 def variance(x, W):
@@ -66,6 +67,19 @@ def test_long_calls_and_short_ones_give_the_numbers_of_stock(model, dtype):
         with layouts_taken() as taken:
             assert_close(function(*arguments), stock(*arguments), dtype)
     assert taken and "runs" not in taken
+
+
+@pytest.mark.parametrize("width", [7, *slow(6, 11, 12)])
+@pytest.mark.parametrize("model", [filtering, *slow(small_batch, covariance, table)])
+def test_rows_that_do_not_fill_their_vectors_give_the_numbers_of_stock(model, width):
+    dtype = "float32" if width % 2 else "float64"
+    with theano.change_flags(floatX=dtype):
+        inputs, rng = [T.tensor3("x"), T.matrix("W")], np.random.default_rng(0)
+        outputs = with_gradients(inputs, [model(*inputs)], [])
+    values = [(rng.normal(size=shape) / width).astype(dtype) for shape in [(270, 2, width), (width, width)]]
+    with layouts_taken() as taken, mock.patch.object(frames, "padded", wraps=frames.padded) as padded:
+        check(inputs, values, outputs, dtype)
+    assert set(taken) == {"runs"} and any(call.args[1] for call in padded.mock_calls)
 
 
 def gated(x, W):

@@ -7,7 +7,7 @@ import pytest
 import theano
 import theano.tensor as T
 from outside_support import slow
-from rewrite_support import check, with_gradients
+from rewrite_support import check, layouts_taken, with_gradients
 
 from mklrnn.kernel import binder
 from mklrnn.ops.recurrence import Recurrence
@@ -77,11 +77,11 @@ def old_and_new_together(rows, places, W):
     return [theano.scan(step, places, [rows[0], None])[0][1]]
 
 
-def run(model, dtype):
+def run(model, dtype, steps=STEPS):
     """The function, and for each of its cells how many states it changes in place."""
     inputs, rng = [T.tensor3("rows"), T.lmatrix("places"), T.matrix("W")], np.random.default_rng(0)
     rows, W = (rng.normal(size=shape).astype(dtype) / 2 for shape in [(BATCH, ROWS, WIDTH), (WIDTH, WIDTH)])
-    values = [rows, rng.integers(1 - ROWS, ROWS, size=(STEPS, BATCH)), W]
+    values = [rows, rng.integers(1 - ROWS, ROWS, size=(steps, BATCH)), W]
     given = rows.copy()
     with mock.patch.object(binder, "make_plan", wraps=binder.make_plan) as make_plan:
         function = check(inputs, values, with_gradients(inputs, model(*inputs), []), dtype)
@@ -97,6 +97,38 @@ def test_no_history_of_the_state_is_kept(model, dtype):
     forward = next(cell for cell in cells if not cell.reverse)
     (table,) = (s for s in forward.states if s.node.rank >= 2)
     assert not [out for out in forward.outputs if out.operand.per_token and out.values == (table.update,)]
+
+
+@pytest.mark.parametrize(
+    "model, dtype", [(tree, "float32"), pytest.param(written_twice, "float64", marks=pytest.mark.slow)]
+)
+def test_a_long_call_changes_its_state_in_place_in_runs(model, dtype):
+    with theano.change_flags(floatX=dtype), layouts_taken("runs") as taken:
+        _, (forwards, backwards) = run(model, dtype, steps=33)
+    assert taken == ["runs"] * 2 and forwards == 1 and backwards >= 1
+
+
+@pytest.mark.parametrize("by, axis", [(1, 1), (-2, 1), (-1, 0)])
+def test_no_history_of_a_sliding_window_is_kept(by, axis):
+    x, start, W = inputs = [T.dtensor3("x"), T.dmatrix("start"), T.dmatrix("W")]
+
+    def step(x, window):
+        old, new = (y.swapaxes(0, axis) for y in (window, T.tanh(x + window.dot(W))))
+        parts = [new[:by], old[:-by]] if by > 0 else [old[-by:], new[by:]]
+        return T.concatenate([y.swapaxes(0, axis) for y in parts], axis), T.sqr(window).sum(1)
+
+    rng = np.random.default_rng(0)
+    values = [rng.normal(size=shape) / 2 for shape in [(9, 3, 6), (3, 6), (6, 6)]]
+    outputs = with_gradients(inputs, [theano.scan(step, x, [start, None])[0][1]], [])
+    outputs += T.grad(T.sqr(outputs[-1]).sum(), inputs) if by == 1 else []
+    function = check(inputs, values, outputs, "float64", native=False)
+    forward = next(
+        node.op.layout.cell for node in function.maker.fgraph.toposort() if type(node.op) is Recurrence
+    )
+    is_kept = any(
+        out.operand.per_token and out.values == (forward.states[0].update,) for out in forward.outputs
+    )
+    assert by == 1 or not is_kept  # a second derivative reads it
 
 
 @pytest.mark.parametrize("model", [with_its_history, old_and_new_together])

@@ -62,7 +62,7 @@ def layouts_taken(preferred=None):
                 for strategy, limits in runs.LIMITS.items()
             }
             stack.enter_context(mock.patch.dict(runs.LIMITS, limits))
-            stack.enter_context(mock.patch.object(runs, "_MIN_STEPS", 1))
+            stack.enter_context(mock.patch.object(runs, "_MIN_GROUP_TOKENS", 1))
         yield taken
 
 

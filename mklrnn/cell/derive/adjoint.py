@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from ..denormals import saturates
@@ -13,12 +13,13 @@ from ..ir.description import Cell, Output, State, final, outer, per_token, write
 from ..ir.nodes import Block, Node, Operand
 from ..ir.sizes import BATCH
 from ..ir.windows import Window
-from ..passes.in_place import scatter_sums, terms_of, writes_of
+from ..passes.in_place import scatter_sums, terms_of
 from ..primitives import is_pointwise, primitive
 from ..primitives.pointwise import POINTWISE
 from ..primitives.routines import Put
 from .chain import Chain, Contribution, total, without_opposites
-from .saving import choose_saved, undone_states
+from .saving import choose_saved
+from .undoing import undone, undone_states
 
 
 @dataclass(frozen=True)
@@ -246,11 +247,11 @@ def _with_forward_values(
 
     found = {node: load(node) for node in choose_saved(forward, mentioned, known)}
     needed, undoing, last = set(nodes.walk(backward.roots, found)), [], {}
-    for s in undone_states(forward, known):
-        if not needed.isdisjoint([s.node, *writes_of(s)]):
+    for s, own in undone_states(forward, known).items():
+        if not needed.isdisjoint(own):
             axes, shape = "b" + "c" * s.node.rank, (BATCH, *s.node.shape)
             last[s.node] = Operand(f"{prefix}last {s.node.detail}", axes, shape, s.node.dtype)
-            versions = _undone(s, value := nodes.state(last[s.node].name, s.node.shape, s.node.dtype), load)
+            versions = undone(s, value := nodes.state(last[s.node].name, s.node.shape, s.node.dtype), load)
             undoing.append(State(value, last[s.node], versions[s.node]))
             found |= versions
 
@@ -264,13 +265,3 @@ def _with_forward_values(
     backward = backward.mapped(nodes.rebuild(backward.roots, make, found))
     backward = replace(backward, states=(*backward.states, *undoing))
     return backward, {node: operand for node, operand in saved.items() if operand in backward.operands}, last
-
-
-def _undone(state: State, update: Node, load: Callable[[Node], Node]) -> dict[Node, Node]:
-    """Each version of a state within a step, from its `update` and the rows that each write replaced."""
-    versions = {}
-    for scatter in reversed(writes_of(state)):
-        (before, index, _), axis = scatter.args, scatter.detail
-        update = versions[scatter] = nodes.reshape(update, scatter.shape)
-        update = nodes.scatter(update, load(index), load(nodes.take(before, index, axis)), axis)
-    return versions | {state.node: nodes.reshape(update, state.node.shape)}

@@ -4,24 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable
 
-from ..ir.description import Cell, State
+from ..ir.description import Cell
 from ..ir.dtypes import item_size
 from ..ir.nodes import Node, descendants, unreshaped, walk
 from ..ir.sizes import Size
-from ..passes.in_place import writes_of
 from ..primitives import is_costly, is_pointwise, primitive
 from ..primitives.reductions import MAX, Argmax
 from ..primitives.routines import Take
+from .undoing import undone_states
 
 
 def choose_saved(cell: Cell, wanted: Collection[Node], known: Iterable[Node]) -> list[Node]:
     """Values of `cell` from which `wanted` follow; `known` ones are free.
 
-    A bulky value is always recomputed. Of the others, products and reductions never are, and the rest if
-    that keeps no more arrays alive than saving them would.
+    A bulky or a broadcast value is always recomputed. Of the others, products and reductions never are, and
+    the rest if that keeps no more arrays alive than saving them would.
     """
     kept = dict.fromkeys(known)
-    undone = {version for s in undone_states(cell, kept) for version in (s.node, *writes_of(s))}
+    undone = {version for versions in undone_states(cell, kept).values() for version in versions}
     kept.update((s.update, None) for s in cell.states if s.node in wanted and s.node not in undone)
     bulky = _bulky(cell)
     needs: dict[Node, list[Node]] = {}  # what must be kept in order to have each node
@@ -36,7 +36,7 @@ def choose_saved(cell: Cell, wanted: Collection[Node], known: Iterable[Node]) ->
         if node.operand:
             return [node] if node.shape and (node.operand.per_token or "k" in node.operand.axes) else []
         below = [x for x in dict.fromkeys(x for arg in node.args for x in needs[arg]) if x not in kept]
-        if node in bulky:
+        if node in bulky or (node.window is not None and primitive(node).repeated(node)):
             return below
         if primitive(node).contracts:
             return [node]
@@ -53,11 +53,6 @@ def choose_saved(cell: Cell, wanted: Collection[Node], known: Iterable[Node]) ->
     # An input is at hand anyway, unless it is the history of a state.
     updates = {s.update for s in cell.states}
     return [node for node in kept if not node.operand or node in updates]
-
-
-def undone_states(cell: Cell, known: Collection[Node]) -> list[State]:
-    """Those that change in a few places. Their history is found again from their last value."""
-    return [s for s in cell.states if writes_of(s) and s.update not in known]
 
 
 def inner_history_bytes(cell: Cell) -> Size:

@@ -115,11 +115,9 @@ class Layout:
         found = dict(known)
         pairs = [pair for left, right, *_ in self.checks for pair in ((left, right), (right, left))]
         for _ in pairs:
-            new = {
-                size: evaluate(other, dict(found))
-                for size, other in pairs
-                if isinstance(size, Unknown) and size not in found and found.keys() >= set(unknowns(other))
-            }
+            ready = (pair for pair in pairs if found.keys() >= set(unknowns(pair[1])))
+            solved = filter(None, (solve(size, evaluate(other, dict(found))) for size, other in ready))
+            new = {size: value for size, value in solved if size not in found}
             if not new:
                 break
             found |= new

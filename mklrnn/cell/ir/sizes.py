@@ -205,6 +205,11 @@ def evaluate(
     return values[size] if isinstance(size, Symbolic) else size
 
 
+def when_large(size: Size) -> int:
+    """Its value where all that is unknown is a thousand, by which to judge which size is much the larger."""
+    return int(evaluate(size, dict.fromkeys(unknowns(size), 1000)))
+
+
 def unknowns(*sizes: Size | None) -> list[Unknown]:
     """The unknowns that `sizes` mention, each once, in order of appearance."""
     found: list[Unknown] = []

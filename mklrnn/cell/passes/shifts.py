@@ -12,13 +12,13 @@ from collections import Counter
 from ..ir import nodes
 from ..ir.description import Cell
 from ..ir.nodes import Node
-from ..ir.sizes import evaluate, unknowns, volume
+from ..ir.sizes import volume, when_large
 from ..ir.windows import Window, mentioned
 from ..primitives import POINTWISE, is_pointwise
 
 _MAX_PIECES = 4
-# One piece must fill so much of the join, where the sizes that are not known are large.
-_MIN_SHARE, _LARGE = 0.6, 1000
+# One piece must fill so much of the join.
+_MIN_SHARE = 0.6
 
 
 def inline_shifts(cell: Cell) -> Cell:
@@ -35,7 +35,8 @@ def inline_shifts(cell: Cell) -> Cell:
         if not 0 < len(join.pieces) <= _MAX_PIECES or not join.is_float or join not in feeding:
             return False
         is_boxes = all(_is_box(window, piece) for window, piece in join.pieces)
-        return is_boxes and any(is_cut(x) and _size(x) > _MIN_SHARE * _size(join) for x in join.args)
+        largest = max((when_large(volume(x.shape)) for x in join.args if is_cut(x)), default=0)
+        return is_boxes and largest > _MIN_SHARE * when_large(volume(join.shape))
 
     def padded(x: Node, window: Window, piece: Node, join: Node) -> Node:
         if is_pushed(x):
@@ -55,10 +56,6 @@ def inline_shifts(cell: Cell) -> Cell:
         else:
             new[node] = node.with_args([new[arg] for arg in node.args])
     return cell.mapped(new)
-
-
-def _size(x: Node) -> int:
-    return int(evaluate(volume(x.shape), dict.fromkeys(unknowns(*x.shape), _LARGE)))
 
 
 def _is_box(window: Window, piece: Node) -> bool:

@@ -44,11 +44,6 @@ def is_shared(program: Program, target: Target) -> bool:
     return set(array.axes).isdisjoint("tnbk")
 
 
-def in_routines(statements: Sequence[Statement]) -> set[Target]:
-    calls = [statement for statement in statements if isinstance(statement, Work)]
-    return {target for work in calls for target in (work.target, *(access(x).base for x in work.reads))}
-
-
 def ordered(nest: Nest) -> Nest:
     """The loops along which the most stores reduce go innermost."""
 

@@ -13,12 +13,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from ...cell.ir.nodes import Node, walk
-from ...cell.ir.sizes import Size, volume
-from ...cell.primitives import is_costly, primitive
+from ...cell.ir.sizes import Size, volume, when_large
+from ...cell.primitives import primitive
 from ...cell.primitives.base import SUM
 from ...cell.primitives.pointwise import POINTWISE
 from .expressions import block, c_type, combined, expression, identity
 from .nests import Nest, Place, Store
+from .runs import few_numbers
 from .stages import Program
 from .symbols import IsTiled, Symbols, may_be_tiled
 
@@ -49,19 +50,13 @@ def nest_code(nest: Nest, symbols: Symbols) -> list[str]:
 
 
 def _lanes(nest: Nest, program: Program) -> str:
-    """In unrolled code, a few numbers have a register each, unless a function repays a vector of them."""
+    """In unrolled code, a vector is no wider than its row."""
     if not nest.lengths:
         return "1"
     whole, width = f"kVectorBytes / {nest.item_size}", nest.lengths[-1]
     if not program.strategy.unrolled:
         return whole
-    rows = (
-        program.sizes.simplest(node.shape[-1])
-        for node in program.cell.nodes
-        if node.shape and is_costly(node)
-    )
-    few = 2 if width in rows or any(map(is_costly, nest.body)) else 8
-    if not isinstance(width, int) or width <= few:
+    if not isinstance(width, int) or width <= few_numbers(program):
         return "1"
     return f"min({1 << (width - 1).bit_length()}, {whole})"
 
@@ -145,13 +140,26 @@ class _Writer:
             calls.append(self._gather(ready, bodies[-1]))
             done.update(computed_in, ready)
 
-        loop = "unrolled_lanes" if self._symbols.program.strategy.in_runs else "for_lanes"
         lines = []
         for body, call in zip(bodies, calls, strict=True):
-            if body:
-                lines += block(f"{loop}<{self._lanes}>(n, MKLRNN_BODY", body, ");")
-            lines += call
+            lines += (block(self._loop_head(), body, ");") if body else []) + call
         return lines
+
+    def _loop_head(self) -> str:
+        if self._symbols.program.strategy.in_runs:
+            return f"unrolled_lanes<{self._lanes}>(n, MKLRNN_BODY"
+        if boxes := dict.fromkeys(self._box(at) for at in self._nest.loads.values() if any(at.box)):
+            return f"for_lanes<{self._lanes}>(n, interior(start, n, {', '.join(boxes)}), MKLRNN_BODY"
+        return f"for_lanes<{self._lanes}>(n, MKLRNN_BODY"
+
+    def _box(self, place: Place) -> str:
+        """Its part of the innermost loop."""
+        box = [part or (0, length) for part, length in zip(place.box, self._nest.lengths, strict=True)]
+        is_large = 2 * when_large(volume(length for _, length in box)) > when_large(
+            volume(self._nest.lengths)
+        )
+        start, length = map(self._symbols.size, box[-1])
+        return f"Box<{int(is_large)}>{{{start}, {self._symbols.is_inside(place.box[:-1])} ? {length} : 0}}"
 
     def _left_to_the_engine(self) -> list[Node]:
         if len(self._nest.lengths) > 1 or self._symbols.program.strategy.in_runs:
@@ -227,18 +235,19 @@ class _Writer:
         return f"load({self._at(place)}, {lanes})"
 
     def _is_in_registers(self, place: Place) -> bool:
-        return (
-            self._is_unrolled
-            and len(place.strides) == 1
-            and isinstance(self._symbols.width(place.target), int)
-        )
+        is_row = len(place.strides) == 1 and isinstance(self._symbols.width(place.target), int)
+        return is_row and self._symbols.program.strategy.in_runs
+
+    def _lanes_of(self, place: Place) -> str:
+        return f"Whole<{self._lanes}>{{}}" if place.has_room else "lanes"
 
     def _lanes_within(self, place: Place) -> str:
-        if not any(place.box):
-            return "lanes"
-        start, length = map(self._symbols.size, place.box[-1] or (0, self._nest.lengths[-1]))
-        is_inside = self._symbols.is_inside(place.box[:-1])
-        return f"between(lanes, {start} - start - j, {is_inside} ? {length} : 0)"
+        if place.has_room or not any(place.box):
+            is_given = (
+                isinstance(place.target, Node) and place.target.operand and "t" in place.target.detail.axes
+            )
+            return self._lanes_of(place) if place.has_room or not is_given else "at_once(lanes)"
+        return f"between(lanes, {self._box(place)}, start + j)"
 
     def _start_total(self, store: Store, width: str) -> str:
         name = self._totals[store]
@@ -261,26 +270,25 @@ class _Writer:
             return (
                 f"{total}.add({live});" if reducer is SUM else f"{total} = {combined(reducer, total, live)};"
             )
-        at = self._at(place)
+        # A load that follows the store of a part of a vector waits long for it.
+        at, lanes = self._at(place), self._lanes_of(place._replace(has_room=self._has_room(store)))
         if reducer is not SUM:
-            # A load that follows the store of a part of a vector waits long for it.
-            lanes = f"Whole<{self._lanes}>{{}}" if self._reduces_a_padded_row(store) else "lanes"
             return f"store({at}, {combined(reducer, f'load({at}, {lanes})', value)}, {lanes});"
-        added = f"add_to({at}, {value}, lanes);"
+        added = f"add_to({at}, {value}, {lanes});"
         if self._is_unrolled or not isinstance(place.target, Node) or not may_be_tiled(place.target):
             return added
-        return (
-            f"if ({self._symbols.argument(IsTiled(place.target))}) store({at}, {value}, lanes); else {added}"
-        )
+        is_tiled = self._symbols.argument(IsTiled(place.target))
+        return f"if ({is_tiled}) store({at}, {value}, {lanes}); else {added}"
 
-    def _reduces_a_padded_row(self, store: Store) -> bool:
-        """Scratch has room for whole vectors."""
-        target, offset, (*outer, inner), _ = store.place
+    def _has_room(self, store: Store) -> bool:
+        """Scratch has room for whole vectors too."""
+        target, offset, (*outer, inner), *_ = store.place
         program = self._symbols.program
         if not store.reducer or program.strategy.in_runs or target not in program.local:
-            return False
+            return store.place.has_room
         is_whole = offset == 0 and self._symbols.width(target) == self._nest.lengths[-1]
-        return is_whole and inner == 1 and set(outer) == {0}
+        is_alike = self._symbols.dtype(target) == store.value.dtype
+        return is_whole and is_alike and inner == 1 and set(outer) == {0}
 
     def _store_one(self, store: Store, number: str) -> str:
         at = f"*{self._at(store.place)}"

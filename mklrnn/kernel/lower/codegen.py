@@ -9,7 +9,7 @@ from ...cell.ir.sizes import Size
 from ...cell.primitives import routine
 from . import across_tokens, along_rows, frames
 from .calls import call_code
-from .expressions import block, identity
+from .expressions import block, c_type, identity
 from .nests import Nest, Start, Statement, statements_of
 from .stages import Program
 from .symbols import Argument, IsTiled, Symbols, may_be_tiled
@@ -58,9 +58,10 @@ def _write_kernel(program: Program, statements: Sequence[Statement]) -> KernelSo
         frame = across_tokens.write(symbols, statements)
         headers.append("lanes.h")
     elif strategy.in_runs:
-        first = [x for x in statements if _is_steady(program, x)]
-        others = [x for x in statements if not _is_steady(program, x)]
-        frame = frames.over_a_run(symbols, _lines(first, symbols), _lines(others, symbols))
+        run = frames.Run(symbols, [along_rows.ordered(x) if isinstance(x, Nest) else x for x in statements])
+        first = [x for x in run.statements if _is_steady(program, x)]
+        others = [x for x in run.statements if not _is_steady(program, x)]
+        frame = run.frame(_lines(first, symbols), _lines(others, symbols))
     else:
         frame = frames.over_tokens(symbols, _lines(statements, symbols))
     head = [f"const i64 {name} = sizes[{i}];" for i, name in enumerate(symbols.arguments.values())]
@@ -92,8 +93,10 @@ def _code(statement: Statement, symbols: Symbols) -> list[str]:
 
 def _start_code(start: Start, symbols: Symbols) -> str:
     target, number = start.target, identity(start.reducer, start.target.dtype)
-    width = symbols.size(symbols.width(target))
+    width = symbols.size(symbols.room.get(target) or symbols.width(target))
     if symbols.program.strategy.unrolled:
         return f"fill_numbers<{width}>({symbols.pointer(target)}, {number});"
+    if target in symbols.program.local and not symbols.program.strategy.in_runs:  # for `along_rows._has_room`
+        width = f"round_up({width}, kMaxLanes<{c_type(target.dtype)}>)"
     line = f"fill({symbols.pointer(target)}, {width}, {number});"
     return f"if (!{symbols.argument(IsTiled(target))}) {line}" if may_be_tiled(target) else line

@@ -10,7 +10,7 @@ from ...cell.ir.nodes import Node
 from ...cell.ir.sizes import Size, Unknown, evaluate
 from ...cell.primitives.pointwise import POINTWISE
 from . import across_tokens, along_rows
-from .nests import Nest, Statement
+from .nests import Nest, Statement, in_routines
 from .stages import Program
 from .symbols import Symbols
 from .work import Target
@@ -93,7 +93,7 @@ class Estimates:
 
     def _transfers(self, statements: Sequence[Statement]) -> float:
         nests = [statement for statement in statements if isinstance(statement, Nest)]
-        stays = self._program.local.difference(across_tokens.in_routines(statements))
+        stays = self._program.local.difference(in_routines(statements))
 
         def of(target: Target) -> float:
             width, size = self._width(target), self._bytes(target)

@@ -20,12 +20,14 @@ class Place(NamedTuple):
     """The elements of `target` from `offset` on, with a stride for each loop.
 
     It may have a `box`, which for each loop is None, or the start and the length outside which it reads as 0.
+    If it `has_room`, its innermost loop may end with a whole vector.
     """
 
     target: Target
     offset: Size
     strides: Shape
     box: tuple[tuple[Size, Size] | None, ...] = ()
+    has_room: bool = False
 
     @property
     def is_uniform(self) -> bool:
@@ -89,6 +91,11 @@ class Start(NamedTuple):
 
 # `Work` stands for the call of a routine.
 Statement = Start | Nest | Work
+
+
+def in_routines(statements: Sequence[Statement]) -> set[Target]:
+    calls = [statement for statement in statements if isinstance(statement, Work)]
+    return {target for work in calls for target in (work.target, *(access(x).base for x in work.reads))}
 
 
 def statements_of(program: Program) -> list[list[Statement]]:

@@ -14,15 +14,20 @@ from ...cell.ir.dtypes import resolved
 from ...cell.ir.layout import Layout
 from ...cell.ir.nodes import Node
 from ...cell.ir.sizes import BATCH, STEPS, Shape, Size, Unknown, evaluate, unknowns, volume
-from ...cell.primitives import routine
+from ...cell.passes.in_place import writes_of
+from ...cell.primitives import is_costly, routine
 from .prepare import access
 from .stages import Program
 from .strategy import Strategy
 
 # A shorter call would not repay the compiler.
-_MIN_STEPS = 128
-# Fewer sequences would leave most lanes empty. So many count as one towards those steps.
+_MIN_STEPS, _MIN_GROUP_TOKENS = 32, 1024
+# Fewer sequences would leave most lanes empty.
 _MIN_GROUP = 8
+# From so many sequences on, an engine multiplies faster than a tile within the kernel.
+_ENGINE_BATCH = 3
+# A batch of states of so many numbers is best taken a sequence at a time, which stays in the nearest cache.
+_LARGE_STATE = 64
 
 
 class Limits(NamedTuple):
@@ -39,9 +44,9 @@ OF_ANY_SIZE = _LOOPED._replace(across_tokens=True)
 # In the order in which they are tried.
 LIMITS = {
     _UNROLLED: Limits(range(9), 64, 256, 2048),
-    _LOOPED: Limits(range(3), 256, 1024, 65536),
     _UNROLLED._replace(across_tokens=True): Limits(range(_MIN_GROUP, sys.maxsize), 64, 64, 512),
     OF_ANY_SIZE: Limits(range(_MIN_GROUP, sys.maxsize), 64, 256, 4096),
+    _LOOPED: Limits(range(sys.maxsize), 256, 4096, 65536),
 }
 
 
@@ -49,30 +54,38 @@ def limits_of(strategy: Strategy) -> Limits:
     return LIMITS[strategy._replace(literal_sizes=())]
 
 
-def length_class(sizes: Mapping[Unknown, int]) -> tuple[bool, ...]:
-    """Calls of one class and with the same widths take the same runs."""
-    return tuple(_is_long(sizes, limits) for limits in LIMITS.values())
+def few_numbers(program: Program) -> int:
+    """Up to so many in a row have a register each. A costly function repays a vector sooner."""
+    if not program.strategy.unrolled:
+        return 0
+    return 2 if any(node.shape and is_costly(node) for node in program.cell.nodes) else 5
 
 
-def _is_long(sizes: Mapping[Unknown, int], limits: Limits) -> bool:
-    return (
-        sizes.get(BATCH, 0) in limits.batches
-        and sizes.get(STEPS, 0) * max(sizes[BATCH] // _MIN_GROUP, 1) >= _MIN_STEPS
-    )
+def length_class(sizes: Mapping[Unknown, int]) -> tuple[bool, bool]:
+    """Whether a call is long enough for runs of a sequence, and for those of a group."""
+    steps = sizes.get(STEPS, 0)
+    return steps >= _MIN_STEPS, steps * sizes[BATCH] >= _MIN_GROUP_TOKENS
 
 
-def may_take_runs(layout: Layout, real: str, sizes: dict[Unknown, int], limits: Limits) -> bool:
+def may_take_runs(layout: Layout, real: str, sizes: dict[Unknown, int], strategy: Strategy) -> bool:
     """What can be told without lowering the cell."""
-    cell = layout.cell
-    if not _is_long(sizes, limits) or cell.schedule != "dense" or cell.keys:
+    cell, limits, batch = layout.cell, LIMITS[strategy], sizes[BATCH]
+    if batch not in limits.batches or not length_class(sizes)[strategy.across_tokens]:
         return False
-    if any(out.kind == "shifted" for out in cell.outputs) or any(node.holds_loop for node in cell.nodes):
+    if cell.schedule != "dense" or cell.keys or any(out.kind == "shifted" for out in cell.outputs):
         return False
     matrices = [matrix for node in cell.nodes for matrix in node.matrices]
-    shapes = [s.node.shape for s in cell.states] + [(m.rows, m.columns) for m in matrices]
-    if any(resolved(matrix.operand.dtype, real) != real for matrix in matrices):
+    if any(x.holds_loop for x in cell.nodes) or any(
+        resolved(m.operand.dtype, real) != real for m in matrices
+    ):
         return False
-    return all(evaluate(volume(shape), sizes) <= limits.numbers for shape in shapes)
+    states = [evaluate(volume(s.node.shape), sizes) for s in cell.states if not writes_of(s)]
+    if strategy.has_tiles and batch >= _ENGINE_BATCH:
+        if matrices or (batch >= _MIN_GROUP and max(states, default=0) < _LARGE_STATE):
+            return False
+    return (
+        max([*states, *(evaluate(m.rows * m.columns, sizes) for m in matrices)], default=0) <= limits.numbers
+    )
 
 
 def literal_sizes(program: Program, sizes: dict[Unknown, int]) -> tuple[tuple[Size, int], ...] | None:
@@ -82,7 +95,10 @@ def literal_sizes(program: Program, sizes: dict[Unknown, int]) -> tuple[tuple[Si
         if not work.is_loop and not routine(work.value).is_light:
             return None
         is_scattered = not work.is_loop and isinstance(work.target, int)
-        shapes.append(work.value.args[0].shape if is_scattered else work.value.shape)
+        if work.value in program.overwritten:
+            shapes.append(work.value.args[2].shape)
+        else:
+            shapes.append(work.value.args[0].shape if is_scattered else work.value.shape)
         if isinstance(work.target, Node) and work.window is not None:
             shapes.append(work.target.shape)
         elif not work.is_loop and routine(work.value).multiplies:
@@ -95,8 +111,10 @@ def literal_sizes(program: Program, sizes: dict[Unknown, int]) -> tuple[tuple[Si
         return None
     if any(evaluate(size, sizes) > limits.axis for size in axes):
         return None
-    # A sum over the steps is kept in float64 if its size is known.
-    for array in (out.operand for out in program.cell.outputs if "t" not in out.operand.axes):
+    # A sum over the steps is a local array if its size is known.
+    for array in (
+        out.operand for out in program.cell.outputs if out.kind == "write" and "t" not in out.operand.axes
+    ):
         if evaluate(array.width or 1, sizes) <= limits.numbers:
             axes += array.row_shape
     small = [unknown for unknown in unknowns(*axes) if sizes[unknown] <= limits.axis]

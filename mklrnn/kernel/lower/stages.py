@@ -83,6 +83,11 @@ class Program:
         return [self, *(program for inner in self.loops.values() for program in inner.family)]
 
     @property
+    def overwritten(self) -> set[Node]:
+        """Every version of the states that are changed in place."""
+        return {x for writes in self.in_place for x in (*writes, access(writes[0].args[0]).base)}
+
+    @property
     def kernels(self) -> list[Stage]:
         return [stage for stage in self.stages if stage.kind == StageKind.KERNEL]
 
@@ -101,9 +106,14 @@ def lower(cell: Cell, real: str, strategy: Strategy = Strategy()) -> Program:  #
     sizes = Equalities([*equal, *strategy.literal_sizes])
     cell = prepared(cell, strategy)
     phases = dict.fromkeys(cell.nodes, Phase.STEP) if strategy.in_runs else phases_of(cell)
-    work, addends = list_work(cell, phases, adds_after=not strategy.in_runs)
+    has_team = not cell.carried or any(node.matrices or node.holds_loop for node in cell.nodes)
+    work, addends = list_work(cell, phases, adds_after=has_team and not strategy.in_runs)
     recurrent = frozenset(descendants(cell.nodes, (s.node for s in cell.states)))
-    order = Order(work, {}, []) if strategy.in_runs else with_overwrites(cell, work, addends)
+    order = (
+        Order(work, {}, [])
+        if strategy.in_runs and strategy.across_tokens
+        else with_overwrites(cell, work, addends)
+    )
     steady = frozenset(filter(copies_weights, cell.nodes) if strategy.has_tiles else ())
     stages = _stages(order, sizes, steady)
     own, reads = _reads_of_stages(stages, recurrent)

@@ -45,6 +45,7 @@ class Symbols:
         self.pointers: dict[Target, str] = {}
         self.arguments: dict[Argument, str] = {}
         self.head: list[str] = []
+        self.room: dict[Target, int] = {}  # the numbers of an array whose rows are padded
 
     def array(self, target: Target) -> Operand | None:
         """The array of the call that `target` is a row of, if it is an input or a sum."""

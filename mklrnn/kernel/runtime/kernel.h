@@ -45,10 +45,52 @@ MKLRNN_INLINE void copy_numbers(T* to, const T* from) {
       kWidth * kGroup, MKLRNN_BODY { store(to + j, load(from + j, lanes), lanes); });
 }
 
-template <int kWidth, class T>
-MKLRNN_INLINE void add_numbers(T* to, const double* sums) {
-  MKLRNN_UNROLL
-  for (int j = 0; j < kWidth; ++j) to[j] += sums[j];
+// An array whose rows of kWidth numbers start kPitch apart; see kernel/lower/padding.py.
+template <int kWidth, int kPitch, class T>
+struct Padded {
+  static constexpr int N = min(kPitch, kMaxLanes<T>);
+  T* items;
+
+  // Calls body(vector of this array, index without padding, lanes) for its first kCount numbers.
+  template <int kCount, class Body>
+  MKLRNN_INLINE void visit(Body body) const {
+    MKLRNN_UNROLL
+    for (int row = 0; row < kCount / kWidth; ++row)
+      unrolled_lanes<N>(kWidth, MKLRNN_BODY { body(items + row * kPitch + j, row * kWidth + j, lanes); });
+  }
+};
+
+template <int kWidth, int kPitch, class T>
+MKLRNN_INLINE Padded<kWidth, kPitch, T> padded(T* items) {
+  return {items};
+}
+
+#define MKLRNN_PADDED_BODY [&](auto own, i64 j, auto lanes) __attribute__((always_inline))
+
+template <int kCount, int kWidth, int kPitch, class T>
+MKLRNN_INLINE void copy_numbers(Padded<kWidth, kPitch, T> to, const T* from) {
+  to.template visit<kCount>(
+      MKLRNN_PADDED_BODY { store(own, load(from + j, at_once(lanes)), Whole<to.N>{}); });
+}
+
+template <int kCount, int kWidth, int kPitch, class T>
+MKLRNN_INLINE void copy_numbers(T* to, Padded<kWidth, kPitch, T> from) {
+  from.template visit<kCount>(
+      MKLRNN_PADDED_BODY { store(to + j, load(own, Whole<from.N>{}), at_once(lanes)); });
+}
+
+template <int kCount, int kWidth, int kPitch, class T>
+MKLRNN_INLINE void copy_numbers(Padded<kWidth, kPitch, T> to, Padded<kWidth, kPitch, T> from) {
+  to.template visit<kCount>(
+      MKLRNN_PADDED_BODY { store(own, load(from.items + (own - to.items), Whole<to.N>{}), Whole<to.N>{}); });
+}
+
+// Adds a block of sums to their totals.
+template <int kWidth, class T, class Sums>
+MKLRNN_INLINE void add_numbers(T* totals, Sums sums) {
+  T block[kWidth];
+  copy_numbers<kWidth>(block, sums);
+  for_lanes<kMaxLanes<T>>(kWidth, MKLRNN_BODY { add_to(totals + j, load(block + j, lanes), lanes); });
 }
 
 // The lanes from `first` on and before `stop`, of those in use. The others load as 0, and touch no memory.
@@ -59,15 +101,51 @@ struct Between {
   unsigned bits() const { return ((1u << stop) - 1) & (~0u << first); }
 };
 
+// The part of a row that a value fills. Outside it, the value reads as 0.
+template <bool kIsLarge>
+struct Box : Range {};
+
+// The lanes of a vector that lies within every large box and outside every small one.
+template <int N>
+struct Interior : Whole<N> {};
+
+template <bool... kIsLarge>
+MKLRNN_INLINE Range interior(i64 start, i64 count, Box<kIsLarge>... boxes) {
+  i64 first = start, stop = start + count;
+  const auto narrow = [&](bool is_large, Range box) __attribute__((always_inline)) {
+    if (is_large) first = max(first, box.first), stop = min(stop, box.stop());
+    else if (box.size && box.first - first < stop - box.stop()) first = max(first, box.stop());
+    else if (box.size) stop = min(stop, box.first);
+  };
+  (narrow(kIsLarge, boxes), ...);
+  return Range::between(first - start, stop - start);
+}
+
+template <int N, class Body>
+MKLRNN_INLINE void for_lanes(i64 width, Range interior, Body body) {
+  i64 j = 0;
+  for (; j + N <= width; j += N) {
+    if (j >= interior.first && j + N <= interior.stop()) body(j, Interior<N>{});
+    else body(j, Whole<N>{});
+  }
+  if (j < width) body(j, First<N>{width - j});
+}
+
 template <int N, template <int> class Lanes>
-MKLRNN_INLINE Between<N> between(Lanes<N> lanes, i64 first, i64 count) {
-  return {clamp(first, 0, N), clamp(first + count, 0, lanes.count)};
+MKLRNN_INLINE Between<N> between(Lanes<N> lanes, Range box, i64 j) {
+  return {clamp(box.first - j, 0, N), clamp(box.stop() - j, 0, lanes.count)};
+}
+
+template <int N, bool kIsLarge>
+MKLRNN_INLINE Between<N> between(Interior<N>, Box<kIsLarge>, i64) {
+  return {0, kIsLarge * N};
 }
 
 template <class V, int N>
 MKLRNN_INLINE V only(V v, Between<N> lanes) {
-  if constexpr (N == 1) return lanes.first < lanes.stop ? v : V{};
-  else return first_lanes<V>(lanes.stop) & ~first_lanes<V>(lanes.first) ? v : V{};
+  if (N == 1 || __builtin_constant_p(lanes.stop - lanes.first))
+    if (lanes.stop <= lanes.first || lanes.stop - lanes.first == N) return lanes.first < lanes.stop ? v : V{};
+  return first_lanes<V>(lanes.stop) & ~first_lanes<V>(lanes.first) ? v : V{};
 }
 
 template <class T, int N>

@@ -15,7 +15,7 @@ MKLRNN_INLINE void multiply_small_tile(T* out, const T* left, const T* right) {
   const auto add = [&](int partial, int k) __attribute__((always_inline)) {
     unrolled_lanes<N>(
         kWidth, MKLRNN_BODY {
-          const auto row = load(right + k * kColumns + j, lanes);
+          const auto row = load(right + k * kColumns + j, at_once(lanes));
           MKLRNN_UNROLL
           for (int i = 0; i < kRows; ++i) sums[partial][i][j / N] += left[i * kDepth + k] * row;
         });

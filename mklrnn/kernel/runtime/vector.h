@@ -62,6 +62,13 @@ MKLRNN_INLINE V filled(Item<V> x) {
 template <class To, class V>
 MKLRNN_INLINE Vector<To, kLanesOf<V>> convert(V x) {
   using From = Item<V>;
+#if defined(MKLRNN_MASK_REGISTERS) || defined(MKLRNN_MASK_VECTORS)
+  if constexpr (kIsFloat<From> && kIsFloat<To> && sizeof(To) > sizeof(From) && 2 * sizeof x == kVectorBytes) {
+    Vector<To, kLanesOf<V>> wide;  // which GCC would convert in halves
+    asm("vcvtps2pd %1, %0" : "=v"(wide) : "v"(x));
+    return wide;
+  }
+#endif
   if constexpr (!kIsFloat<From> && sizeof(From) < 4 && sizeof(To) > 2 * sizeof(From))
     return convert<To>(convert<Signed<2 * sizeof(From)>>(x));
   else if constexpr (!kIsFloat<From> && kIsFloat<To> && sizeof(From) < 4) return convert<To>(convert<int>(x));
@@ -84,6 +91,18 @@ struct First {
 // gets its numbers straight from the store before it. It would wait long for a masked one that it overlaps.
 template <int N>
 struct Pieces : First<N> {};
+
+// For memory that no store or load meets soon after.
+template <class Lanes>
+MKLRNN_INLINE Lanes at_once(Lanes lanes) {
+  return lanes;
+}
+#if defined(MKLRNN_MASK_REGISTERS)
+template <int N>
+MKLRNN_INLINE First<N> at_once(Pieces<N> lanes) {
+  return lanes;
+}
+#endif
 
 template <int N, class Lanes>
 MKLRNN_INLINE First<N / 2> half_as_many(Lanes, i64 count) {
@@ -171,6 +190,12 @@ MKLRNN_INLINE void store(T* p, Vector<T, N> v, First<N> lanes) {
     return __builtin_ia32_storeups512_mask((float*)p, (Vector<float>)v, mask);
   if constexpr (sizeof(T) == 8 && N == 8)
     return __builtin_ia32_storeupd512_mask((double*)p, (Vector<double>)v, mask);
+  if constexpr (sizeof(T) >= 4 && sizeof v == 32)
+    return __builtin_ia32_storeups256_mask((float*)p, (Vector<float, 8>)v,
+                                           (1u << lanes.count * sizeof(T) / 4) - 1);
+  if constexpr (sizeof(T) >= 4 && sizeof v == 16)
+    return __builtin_ia32_storeups128_mask((float*)p, (Vector<float, 4>)v,
+                                           (1u << lanes.count * sizeof(T) / 4) - 1);
 #endif
   // In halves, quarters and so on, since AVX's masked store is slow on AMD.
   const T* from = reinterpret_cast<const T*>(&v);
@@ -198,6 +223,7 @@ template <class T, int N>
 MKLRNN_INLINE Vector<T, N> load(const T* p, Pieces<N> lanes) {
   if (lanes.count == N) return load(p, Whole<N>{});
   if constexpr (N == 1) return Vector<T, 1>{};
+  else if constexpr (N == 2) return Vector<T, 2>{lanes.count ? *p : T{}, T{}};
   else
     return shuffled(load(p, half_as_many<N>(lanes, min(lanes.count, N / 2))),
                     load(p + N / 2, half_as_many<N>(lanes, max(lanes.count - N / 2, 0))),
@@ -207,7 +233,9 @@ MKLRNN_INLINE Vector<T, N> load(const T* p, Pieces<N> lanes) {
 template <class T, int N>
 MKLRNN_INLINE void store(T* p, Vector<T, N> v, Pieces<N> lanes) {
   if (lanes.count == N) return store(p, v, Whole<N>{});
-  if constexpr (N > 1) {
+  if constexpr (N == 2) {
+    if (lanes.count) *p = v[0];
+  } else if constexpr (N > 2) {
     store(p, half_of<0>(v), half_as_many<N>(lanes, min(lanes.count, N / 2)));
     store(p + N / 2, half_of<1>(v), half_as_many<N>(lanes, max(lanes.count - N / 2, 0)));
   }

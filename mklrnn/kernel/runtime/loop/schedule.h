@@ -153,7 +153,8 @@ class ChunkReader {
     for (live.clear(); step_ < stop; ++step_) {
       while (sequences_.size && sequences_[sequences_.size - 1].length <= step_) --sequences_.size;
       if (!sequences_.size || count + sequences_.size > capacity_) break;
-      advance(tokens.part({count, sequences_.size}), count);
+      if (sequences_.size == 1) advance<1>(tokens.part({count, 1}), count);
+      else advance<kIndexLanes>(tokens.part({count, sequences_.size}), count);
       live.push_back(sequences_.size);
       count += sequences_.size;
     }
@@ -170,11 +171,15 @@ class ChunkReader {
   i64* cursor(CursorColumn column) { return cursors_.data() + column * stride_; }
 
   // Writes the tokens of a step, of which the first is the chunk's token number `position`.
+  template <int N>
   MKLRNN_INLINE void advance(Tokens step, i64 position) {
+    using Indices = Vector<i64, N>;
+    const auto load_indices = [](const i64* column) { return load(column, Whole<N>{}); };
+    const auto store_indices = [](i64* column, Indices v) { store(column, v, Whole<N>{}); };
     const i64 direction = schedule_.direction();
     // A buffer that the next step reads has two halves, which steps or chunks take in turn.
     const i64 half = step_ % 2 * rows_, chunk_half = chunk_ % 2 * capacity_;
-    for (i64 j = 0; j < step.size; j += kIndexLanes) {
+    for (i64 j = 0; j < step.size; j += N) {
       const auto write = [&](i64 column, Indices indices) { store_indices(step[column] + j, indices); };
       const Indices slot = counting_from<Indices>(j), time = load_indices(cursor(kNextTime) + j);
       const auto goes_on = step_ + 1 < load_indices(cursor(kLength) + j);

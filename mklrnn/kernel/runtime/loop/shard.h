@@ -106,7 +106,7 @@ class alignas(kCacheLine) Shard {
     for (const Buffer& buffer : plan_.buffers) {
       const i64 stride = padded_stride(buffer.bytes);
       if (buffer.lag) {
-        const i64 period = clamp(shared.call.steps, 1, buffer.lag + tuning_.capacity / tuning_.min_rows);
+        const i64 period = clamp(shared.call.steps, 1, buffer.lag + tuning_.steps_in_a_ring(plan_));
         storages_.push_back({.data = arena.take(period * tuning_.rows, stride),
                              .strides = {stride * tuning_.rows, stride},
                              .indices = {},

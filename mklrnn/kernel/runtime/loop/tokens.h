@@ -15,10 +15,6 @@ constexpr i64 kTime = 1, kKey = 3, kSequence = 4, kPlace = 5, kLastPlace = kPlac
 constexpr i64 kTokenColumns = kLastPlace + kLifetimes;
 
 constexpr int kIndexLanes = kVectorBytes / sizeof(i64);
-using Indices = Vector<i64, kIndexLanes>;
-
-MKLRNN_INLINE Indices load_indices(const i64* column) { return load(column, Whole<kIndexLanes>{}); }
-MKLRNN_INLINE void store_indices(i64* column, Indices v) { store(column, v, Whole<kIndexLanes>{}); }
 
 struct Tokens {
   i64* first;

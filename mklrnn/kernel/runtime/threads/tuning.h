@@ -242,6 +242,11 @@ struct Tuning : Grid {
 
   i64 threads() const { return shards * shard_threads; }
 
+  // Beyond its lag. A run ends wherever a ring does, so one sequence gets a longer one.
+  i64 steps_in_a_ring(const Plan& plan) const {
+    return capacity / min_rows * (plan.runs && rows == 1 ? 4 : 1);
+  }
+
   // Into how many parts the team cuts work of this cost.
   i64 parts(i64 cost) const {
     const i64 threads = sharers(cost, team);
