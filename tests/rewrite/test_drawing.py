@@ -371,3 +371,19 @@ def test_a_carried_generator_is_frozen_and_pickled_and_its_export_is_refused(str
         assert_close(copy(*values), function(*values), "float64")
     with pytest.raises(NotImplementedError, match="draws random numbers"):
         mklrnn.to_onnx(function)
+
+
+def test_a_second_draw_from_one_state_follows_the_first():
+    def build():
+        x, random = T.dmatrix("x"), MRG_RandomStreams(8)
+
+        def step(x, h):
+            first = uniform(random, (2,))
+            state, moved = random.state_updates[0][:2]
+            more = moved.owner.op(state, T.constant([7], dtype="int64"))[1]
+            return T.sin(h + x + first * more.sum())
+
+        h, updates = theano.scan(step, x, x[0])
+        return [x], [h], updates
+
+    calls_agree(build, [RNG.randn(4, 2)], ours=in_numpy)

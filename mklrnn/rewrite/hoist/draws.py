@@ -14,7 +14,7 @@ from theano.tensor.raw_random import RandomFunction, RandomStateType
 
 from ...ops.generators import Convert
 from ...outside.draws import DrawAhead
-from ..graphs import Variable, constant_of, made_by
+from ..graphs import Variable, constant_of, made_by, nodes_between
 from ..scan.step import Step
 
 # NumPy draws these element by element, so one large draw is the same as many small ones.
@@ -73,13 +73,19 @@ def scales_raw_numbers(node: gof.Apply) -> bool:
     )
 
 
-def draws_from(step: Step, state: Variable) -> list[gof.Apply]:
-    """The copies of the one draw that moves a generator on, or none if the step has other uses for it."""
-    update, readers = step.updates[state], [node for node in step.nodes if state in node.inputs]
-    is_once = is_draw(update, state) and all(
+def is_only_draw(update: Variable, state: Variable, roots: Sequence[Variable]) -> bool:
+    """Whether `roots` use `state` only for the draw that gives `update`, and for copies of it."""
+    readers = (node for node in nodes_between((), roots) if state in node.inputs and node is not update.owner)
+    return is_draw(update, state) and all(
         equal_computations(x.outputs, update.owner.outputs) for x in readers
     )
-    return readers if is_once and is_by_element(update.owner) else []
+
+
+def draws_from(step: Step, state: Variable) -> list[gof.Apply]:
+    """The copies of a generator's draw, if `Ahead` can stand for it."""
+    update = step.updates[state]
+    is_plain = is_only_draw(update, state, step.roots) and is_by_element(update.owner)
+    return [node for node in step.nodes if is_plain and state in node.inputs]
 
 
 def packed(step: Step, state: Variable) -> tuple[Step, Variable]:

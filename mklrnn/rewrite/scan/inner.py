@@ -20,7 +20,7 @@ from ..graphs import (
     origin_of_axis,
     substitute,
 )
-from ..hoist.draws import is_draw
+from ..hoist.draws import draws_from
 from .inner_draws import without_generators
 from .inner_rows import sink_lookups
 from .loop import undo_scan
@@ -91,7 +91,7 @@ def lift_inner_scans(step: Step) -> Step:
     """With an `InnerScan` for each scan that varies. Their draws become draws of `step`."""
     while scans := inner_scans(step):
         step = _lifted(step, scans[0])
-    drawn = {x: array for x, array in step.initial.items() if is_draw(step.updates[x], x)}
+    drawn = {x: array for x, array in step.initial.items() if draws_from(step, x)}
     initial = {x: array for x, array in step.initial.items() if x not in drawn}
     return replace(step, initial=initial, generators={**step.generators, **drawn})
 

@@ -24,7 +24,7 @@ from ..graphs import (
     shuffled,
     substitute,
 )
-from ..hoist.draws import is_draw, is_numpys
+from ..hoist.draws import is_numpys, is_only_draw
 from .lookups import find_lookup
 from .projection import Path, Projection, find_projections, is_private, way_to_weights
 from .step import Step
@@ -105,7 +105,7 @@ class Undoing:
         carried: list[list[Variable]] = [[] for _ in results]
         for i, chain in enumerate(chains):
             carried[i] = list(chain)
-            (generators if is_draw(results[i], carried[i][0]) else initial).update(chain)
+            (generators if is_only_draw(results[i], carried[i][0], results) else initial).update(chain)
             updates.update(zip(carried[i], [results[i], *carried[i]], strict=False))
         for k, inner in enumerate(op.inner_shared(op.inputs)):
             i = len(op.tap_array) + op.n_nit_sot + k

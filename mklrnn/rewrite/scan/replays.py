@@ -9,7 +9,7 @@ import theano.tensor as T
 from theano.scan_module.scan_op import Scan
 
 from ..graphs import Variable, index_along, made_by, nodes_between, substitute
-from ..hoist.draws import Replay, draws_from, is_draw
+from ..hoist.draws import Replay, is_draw
 from .loop import Undoing, undo_scan
 from .pairing import is_gradient
 
@@ -38,7 +38,7 @@ def _origin(states: Variable) -> tuple[Variable, Variable] | None:
         return None
     loop = undo_scan(states.owner)
     carried = loop.carried[states.index]
-    if len(carried) != 1 or carried[0] not in loop.step.generators or not draws_from(loop.step, carried[0]):
+    if len(carried) != 1 or carried[0] not in loop.step.generators:
         return None
     counts = T.arange(states.shape[0])
     for cut in reversed(cuts):

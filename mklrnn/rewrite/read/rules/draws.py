@@ -37,10 +37,10 @@ def _drawn(reader: Reader, node: gof.Apply, op: gof.Op, arguments: list[Variable
     (state, size), samples = node.inputs[:2], node.outputs[1]
     shape = _shape(reader, size, samples)
     if known := reader.draws.get(state):  # a step often holds two copies of one draw
-        if (known.ahead.op, known.shape) != (op, shape) or not equal_computations(
-            known.ahead.arguments, arguments
-        ):
+        if known.ahead.op != op or not equal_computations(known.ahead.arguments, arguments):
             raise Declined("the step draws twice from one state of a generator", "draw before the scan")
+        for sizes in zip(known.shape, shape, strict=True):
+            reader.require(*sizes, "two draws from one state of a generator have sizes {0} and {1}")
         return known.value
     first = Reserved()(reader.step.generators[state])
     ahead = Ahead(op, first, list(map(reader.sizes.outside, shape)), arguments)
