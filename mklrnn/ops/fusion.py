@@ -146,7 +146,7 @@ def _merge(fgraph: gof.FunctionGraph, first: gof.Apply, second: gof.Apply) -> bo
         a.layout,
         cell=replace(a.layout.cell, outputs=a.layout.cell.outputs + b.layout.cell.outputs),
         operands=tuple(dict.fromkeys(a.layout.operands + b.layout.operands)),
-        given=tuple(dict.fromkeys(u for u in a.layout.given + b.layout.given if u not in a.layout.sources)),
+        given=tuple(dict.fromkeys(a.layout.given + b.layout.given)),
         checks=tuple(dict.fromkeys(a.layout.checks + b.layout.checks)),
         max_steps=min(limits, default=None),
     )
@@ -169,9 +169,7 @@ def _same_loop(a: Application, b: Application) -> bool:
     settled = {solution[0] for array, _ in shared for size in array.shape if (solution := solve(size, 0))}
     settled.update(BATCH for array, _ in shared if "b" in array.axes)
     settled.update(unknown for unknown, variable in a.integers.items() if b.integers.get(unknown) is variable)
-    # The other sizes of `b` are only there for checks that `a` makes too.
-    needed = replace(b.layout, checks=tuple(set(b.layout.checks) - set(a.layout.checks))).unknowns
-    return set(a.layout.unknowns).intersection(needed) <= settled
+    return set(a.layout.unknowns).intersection(b.layout.unknowns) <= settled
 
 
 def register() -> None:

@@ -94,6 +94,11 @@ def _bulky(cell: Cell) -> set[Node]:
         inherits = primitive(node).keeps_elements and node.shape and not words.isdisjoint(node.args)
         if inherits or primitive(node).spans_indices:
             words.add(node)
-    return words.union(
-        node for node in cell.nodes if node.rank > rank and not (node.holds_loop and cell.keeps_loops)
-    )
+
+    # A product of the shape of a state is worth its memory, as the history of that state is.
+    shapes = {s.node.shape for s in cell.states if s not in undone_states(cell, ())}
+
+    def is_kept(node: Node) -> bool:
+        return cell.keeps_loops if node.holds_loop else primitive(node).multiplies and node.shape in shapes
+
+    return words.union(node for node in cell.nodes if node.rank > rank and not is_kept(node))

@@ -260,7 +260,7 @@ class _GroupInRuns(_Group):
         first = [self._transfer(_TO_LANES, target, table(target)) for target in loaded]
         lasting = [target for target in self._sums(shared=False) if self._is_timeless(target)]
         step = self._with_sums([x for x in self._sums(shared=False) if x not in lasting], self._lines)
-        step += [f"{name}.advance();" for x, name in self._tables.items() if not self._is_timeless(x)]
+        step += [f"{name}.advance<kGroup>();" for x, name in self._tables.items() if not self._is_timeless(x)]
         return first + self._with_sums(lasting, block("for (i64 left = tools.steps; left--;)", step))
 
     def _copied(self, target: Target, source: Target) -> str:

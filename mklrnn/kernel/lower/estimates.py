@@ -93,7 +93,10 @@ class Estimates:
 
     def _transfers(self, statements: Sequence[Statement]) -> float:
         nests = [statement for statement in statements if isinstance(statement, Nest)]
-        stays = self._program.local.difference(in_routines(statements))
+        program = self._program
+        written = [x for out in program.cell.outputs if out.operand.per_token for x in out.values]
+        carried = [x for s in program.cell.states if program.strategy.in_runs for x in (s.node, s.update)]
+        stays = program.local.union(carried).difference(written, in_routines(statements))
 
         def of(target: Target) -> float:
             width, size = self._width(target), self._bytes(target)

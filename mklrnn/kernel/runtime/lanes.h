@@ -38,7 +38,15 @@ struct EvenRows {
     return {rows[first], count > 2 ? i64(rows[1]) - i64(rows[0]) : 0, i64(rows[count - 1]) - i64(rows[0])};
   }
   char* operator[](i64 r) const { return first + r * stride; }
-  void advance() { first += step; }
+
+  // The processor does not foresee steps of a page or so.
+  template <int kGroup>
+  MKLRNN_INLINE void advance() {
+    first += step;
+    if (step > 1024 || step < -1024)
+      for (i64 byte = 0; byte < min(kGroup * stride, 2048); byte += kCacheLine)
+        __builtin_prefetch(first + 3 * step + byte);
+  }
 };
 
 // Numbers of 4 and 8 bytes move in squares of vectors.
@@ -167,6 +175,12 @@ MKLRNN_INLINE void rows_to_lanes(T* lanes, EvenRows rows, i64 count, Literal<kWi
       }
       return;
     }
+  if constexpr (kWidth == 1 && N == kGroup)
+    if (rows.stride == sizeof(T)) {
+      const T* const numbers = reinterpret_cast<const T*>(rows.first);
+      return store(lanes, only(load(numbers, First<N>{count}), First<N>{count}, numbers[count - 1]),
+                   Whole<N>{});
+    }
   InMemory<kGroup, kWidth, T> copy;
   rows_to_lanes<kGroup>(copy.lanes, rows, count, i64(kWidth));
   copy_numbers<kWidth, kGroup>(lanes, copy.lanes);
@@ -191,6 +205,9 @@ MKLRNN_INLINE void lanes_to_rows(const T* lanes, EvenRows rows, i64 count, Liter
       }
       return;
     }
+  if constexpr (kWidth == 1 && N == kGroup && !kAdds)
+    if (rows.stride == sizeof(T))
+      return store(reinterpret_cast<T*>(rows.first), load(lanes, Whole<N>{}), First<N>{count});
   InMemory<kGroup, kWidth, T> copy;
   copy_numbers<kWidth, kGroup>(copy.lanes, lanes);
   lanes_to_rows<kGroup, kAdds>(copy.lanes, rows, count, i64(kWidth));
