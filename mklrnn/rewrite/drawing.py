@@ -2,11 +2,15 @@
 
 from typing import NamedTuple
 
+import numpy as np
 import theano
 import theano.tensor as T
 from theano import gof
 
-from ..cell.ir.sizes import STEPS
+from ..cell.ir.description import Cell
+from ..cell.ir.layout import Layout
+from ..cell.ir.nodes import Operand
+from ..cell.ir.sizes import BATCH, STEPS, Unknown
 from ..ops.drawing import Draw, Drawing
 from ..ops.recurrence import Recurrence, Variable
 from .graphs import made_by
@@ -38,10 +42,21 @@ def _way_to_draw(x: Variable) -> _Way | None:
 def _ways_of(node: gof.Apply) -> dict[int, _Way]:
     """A gradient shares its numbers with the forward cell, which then draws them all ahead. But each draws
     its own if they are those of an inner scan, which are many, or of steps that may not be taken."""
-    cell = node.op.layout.cell
-    ways = {i: _way_to_draw(x) for i, x in enumerate(node.inputs)}
-    draws_again = cell.until or any(x.holds_loop for x in cell.nodes)
-    return {i: way for i, way in ways.items() if way and (way.is_private or draws_again)}
+    layout = node.op.layout
+    has_loop = any(x.holds_loop for x in layout.cell.nodes)
+    return {
+        i: way
+        for i, way in enumerate(map(_way_to_draw, node.inputs))
+        if way and (way.is_private or has_loop or layout.operands[i].shape[0] != STEPS)
+    }
+
+
+def _idle_cell(samples: Variable) -> gof.Apply:
+    """One that takes numbers which nothing reads, and so moves their generator on."""
+    shape = [Unknown(f"axis {axis}") for axis in range(1, samples.ndim)]
+    numbers = Operand("the random numbers", "t" + "c" * len(shape), (STEPS, *shape), samples.dtype)
+    layout = Layout(Cell((), ()), (Operand("nothing", "", (), "float32"), numbers), (BATCH,))
+    return Recurrence(layout).make_node(np.zeros((), "float32"), samples, np.ones((), "int64"))
 
 
 def _last_states(cell: gof.Apply, position: int, draw: gof.Apply) -> list[Variable]:
@@ -62,11 +77,14 @@ def _let_it_draw(fgraph: gof.FunctionGraph, node: gof.Apply, ways: dict[int, _Wa
     fgraph.replace_all_validate(pairs, reason="mklrnn")
 
 
+@theano.change_flags(compute_test_value="off")
 def draw_in_cells(fgraph: gof.FunctionGraph) -> None:
     for node in fgraph.toposort():
         if type(node.op) is Recurrence and (ways := _ways_of(node)):
-            with theano.change_flags(compute_test_value="off"):
-                _let_it_draw(fgraph, node, ways)
+            _let_it_draw(fgraph, node, ways)
+    for node in fgraph.toposort():
+        if not node.outputs[-1].clients and (way := _way_to_draw(node.outputs[-1])):
+            _let_it_draw(fgraph, _idle_cell(node.outputs[-1]), {1: way})
     for node in [node for node in fgraph.apply_nodes if type(node.op) is Reserved]:
         fgraph.replace_validate(node.outputs[0], node.inputs[0], reason="mklrnn")
 

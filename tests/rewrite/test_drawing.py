@@ -78,7 +78,8 @@ def test_a_generator_stops_where_the_scan_does_in_the_branch_that_is_taken():
         h, updates = theano.scan(step, [], T.zeros((2,), "float64"), n_steps=20)
         return [flag], [h[-1]], updates
 
-    calls_agree(build, [0], [1], [1], [0], [1])
+    function = calls_agree(build, [0], [1], [1], [0], [1])
+    assert "RandomFunction" not in op_names(function)  # nor does the other branch draw all numbers at once
 
 
 def chain(stream, use, size=(3, 2), dtype="float64"):
@@ -387,3 +388,21 @@ def test_a_second_draw_from_one_state_follows_the_first():
         return [x], [h], updates
 
     calls_agree(build, [RNG.randn(4, 2)], ours=in_numpy)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["multinomial", "choice"])
+def test_the_cell_calls_the_rarer_distributions_of_mrg(name):
+    def build():
+        x, random = T.dtensor3("x"), MRG_RandomStreams(9)
+
+        def step(x, h):
+            p = T.nnet.softmax(x + h)
+            if name == "choice":
+                return T.sin(h + random.choice(2, replace=False, p=p, nstreams=3).sum(1, keepdims=True))
+            return T.sin(h + random.multinomial(n=3, pvals=p, nstreams=3))
+
+        h, updates = theano.scan(step, x, x[0])
+        return [x], [h], updates
+
+    calls_agree(build, [RNG.randn(4, 3, 5)], ours=in_numpy)

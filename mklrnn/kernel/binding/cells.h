@@ -61,11 +61,16 @@ inline bool is_readable(PyArrayObject* array, const char* axes) {
   return true;
 }
 
-// Memory that the system grants whatever its size, and provides page by page. Null if it does not.
-inline Owned reserve_addresses(i64 bytes) {
+// An array in memory that the system grants whatever its size, and provides page by page. Null on a fault.
+inline Owned reserve_array(int type, int rank, const npy_intp* shape, const npy_intp* strides, i64 bytes) {
   const Owned module(PyImport_ImportModule("mmap"));
   const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
-  return module ? PyObject_CallMethod(module.get(), "mmap", "iLi", -1, bytes, flags) : nullptr;
+  PyObject* const memory =
+      module ? PyObject_CallMethod(module.get(), "mmap", "iLi", -1, bytes, flags) : nullptr;
+  if (!memory) return nullptr;
+  return PyObject_CallFunction(reinterpret_cast<PyObject*>(&PyArray_Type), "NNNiN",
+                               PyArray_IntTupleFromIntp(rank, shape), PyArray_DescrFromType(type), memory, 0,
+                               PyArray_IntTupleFromIntp(rank, strides));
 }
 
 // An uninitialised array without gaps, whose columns are adjacent in memory wherever they stand in `axes`. If
@@ -81,23 +86,18 @@ inline Owned new_array(int type, const char* axes, int rank, const npy_intp* sha
         fits &= !__builtin_mul_overflow(bytes, max(shape[axis], 1), &bytes);
       }
   const Recycling recycling(fits && bytes >= Recycler::kSmallest);
-  Owned reserved = fits && may_stop && bytes > kMaxKept ? reserve_addresses(bytes) : nullptr;
-  Py_buffer view = {};
-  if (reserved && !PyObject_GetBuffer(reserved.get(), &view, PyBUF_WRITABLE)) PyBuffer_Release(&view);
-  fits = fits && !PyErr_Occurred();
-  const int flags = view.buf ? NPY_ARRAY_WRITEABLE : 0;
-  Owned array(fits
-                  ? PyArray_NewFromDescr(&PyArray_Type, descr, rank, shape, strides, view.buf, flags, nullptr)
-                  : nullptr);
   if (!fits) Py_DECREF(descr);
-  if (array && reserved) PyArray_SetBaseObject(as_array(array.get()), reserved.release());
-  if (!array) {
-    PyErr_Clear();
-    const Owned sizes(PyArray_IntTupleFromIntp(rank, shape));
-    if (sizes)
-      PyErr_Format(PyExc_MemoryError, "there is not enough memory for an array of shape %R", sizes.get());
-  }
-  return array;
+  else if (Owned array =
+               PyArray_NewFromDescr(&PyArray_Type, descr, rank, shape, strides, nullptr, 0, nullptr))
+    return array;
+  PyErr_Clear();
+  if (Owned array = fits && may_stop ? reserve_array(type, rank, shape, strides, bytes) : nullptr)
+    return array;
+  PyErr_Clear();
+  const Owned sizes(PyArray_IntTupleFromIntp(rank, shape));
+  return sizes ? PyErr_Format(PyExc_MemoryError, "there is not enough memory for an array of shape %R",
+                              sizes.get())
+               : nullptr;
 }
 
 inline Array describe(PyArrayObject* array, const char* axes) {
@@ -140,11 +140,14 @@ inline bool interrupted(void* context) {
   return raised;
 }
 
-// Gives the outputs the number of steps that were taken.
+// Gives the outputs the number of steps that were taken. A small result does not keep a huge array alive.
 inline bool shorten(PyObject* axes, PyObject* outputs, i64 steps) {
   for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(outputs); ++i) {
     if (*PyBytes_AS_STRING(PyTuple_GET_ITEM(axes, i)) != 't') continue;
-    PyObject* const taken = PySequence_GetSlice(PyTuple_GET_ITEM(outputs, i), 0, steps);
+    PyObject* const whole = PyTuple_GET_ITEM(outputs, i);
+    PyObject* taken = PySequence_GetSlice(whole, 0, steps);
+    if (taken && PyArray_NBYTES(as_array(whole)) > kMaxKept && PyArray_NBYTES(as_array(taken)) < kMaxKept / 8)
+      Py_SETREF(taken, PyArray_NewCopy(as_array(taken), NPY_KEEPORDER));
     if (!taken || PyTuple_SetItem(outputs, i, taken)) return false;
   }
   return true;

@@ -9,6 +9,7 @@ import theano
 import theano.tensor as T
 from theano import gof
 from theano.compile import Shape_i
+from theano.sandbox.multinomial import ChoiceFromUniform, MultinomialFromUniform
 from theano.scan_module.scan_op import Scan
 
 from ....cell.ir.dtypes import DTYPES
@@ -111,6 +112,10 @@ def inferred_shapes(
         inferred = node.op.infer_shape(node, given) if hasattr(node.op, "infer_shape") else None
     except (T.ShapeError, NotImplementedError):
         inferred = None
+    if (
+        type(node.op) in (MultinomialFromUniform, ChoiceFromUniform) and len(node.inputs) == 3
+    ):  # which have none
+        inferred = [(shapes[0][0], node.inputs[2] if type(node.op) is ChoiceFromUniform else shapes[0][1])]
 
     def if_fixed(size: Any) -> Variable | None:
         size = T.cast(T.as_tensor_variable(size), "int64")

@@ -17,7 +17,7 @@ from ....cell.ir.sizes import Size, combine
 from ....cell.primitives import calls, draws
 from ....ops.generators import WORDS, Convert, NumPyDraw
 from ....outside.draws import DrawAhead
-from ...declined import Declined
+from ...declined import Declined, unknown_op
 from ...graphs import Variable, constant_of
 from ...hoist.draws import Ahead, Replay, Reserved, states_its_size
 from ..reader import Drawn, Reader, Rule
@@ -109,7 +109,7 @@ def _multinomial(reader: Reader, node: gof.Apply) -> Node:
     """One-hot at the first place where the running total passes the uniform number."""
     chances, uniform, *count = node.inputs
     if count and constant_of(count[0]) != 1:
-        raise Declined("the step draws a multinomial with n above 1", "add up several draws with n=1")
+        raise unknown_op(node.op)  # so the cell calls it
     rows = nodes.cast(apply("stop_grad", rows_of(reader, chances)), "float64")
     numbers = reader.as_pattern(reader.read(uniform, "float64"), uniform.broadcastable, [rows.rank == 1])
     for size, expected in zip(numbers.shape, rows.shape, strict=False):
