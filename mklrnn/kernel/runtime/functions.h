@@ -270,34 +270,55 @@ MKLRNN_INLINE V expm1_of(V x) {
 
 constexpr double artanh_term(int k) { return 2.0 / (2 * k + 1); }
 
-// log(1 + x), for 1 + x within a factor of sqrt(2) of 1. It is twice the artanh of x / (2 + x).
+// n log(2) + log(1 + x), for x from -1/4 to 1/2. The latter is twice the artanh of s = x / (2 + x).
 template <class V>
-MKLRNN_INLINE V log1p_near_zero(V x) {
-  const V s = x / (2 + x), series = polynomial<artanh_term, 1, int(by_size<V>(5, 11))>(s * s) * (s * s);
-  return x - s * (x - series);  // since 2s = x - sx
+MKLRNN_INLINE V log_near_power(V n, V x) {
+  const V s = x / (2 + x), series = polynomial<artanh_term, 1, int(by_size<V>(5, 11))>(s * s);
+  return (n * kLn2High<V> + (x + n * kLn2Low<V>)) + s * (series * (s * s) - x);  // since 2s = x - sx
 }
 
-// log(x + error), where `error` is less than a unit in the last place of x.
+// x = 2^exponent * fraction, with a fraction from 3/4 to 3/2, if x is positive and finite.
 template <class V>
-MKLRNN_INLINE V log_of(V x, V error = V{}) {
-  using Bits = MaskOf<V>;
-  // x = 2^n m, with m from sqrt(1/2) to sqrt(2). A denormal is scaled up first.
-  const Bits small = x < kSmallestNormal<V>;
-  const Bits size = (Bits)magnitude(small ? x * Item<V>(0x1p64) : x);
-  const Bits n = (size - (Bits)filled<V>(0.70710678118654752440)) >> kFractionBits<V>;
-  const V m = (V)(size - n * ((Bits{} + 1) << kFractionBits<V>)),
-          exponent = convert<Item<V>>(small ? n - 64 : n);
-  const V near_one = log1p_near_zero(n == 0 ? m - 1 + error : m - 1);
-  const V y = exponent * kLn2High<V> + (near_one + exponent * kLn2Low<V>);
-  return x > 0    ? (x < kInfinity<V> ? y : x)
-         : x == 0 ? filled<V>(-kInfinity<V>)
-                  : filled<V>(__builtin_nan(""));
+struct Factored {
+  V exponent, fraction;
+
+  MKLRNN_INLINE explicit Factored(V x) {
+#if defined(MKLRNN_MASK_REGISTERS)
+    if constexpr (sizeof x >= 16) {
+      if constexpr (sizeof x[0] == 4)
+        asm("vgetexpps %2, %0; vgetmantps $3, %2, %1" : "=&v"(exponent), "=v"(fraction) : "v"(x));
+      else asm("vgetexppd %2, %0; vgetmantpd $3, %2, %1" : "=&v"(exponent), "=v"(fraction) : "v"(x));
+      exponent = fraction < 1 ? exponent + 1 : exponent;
+      return;
+    }
+#endif
+    using Bits = MaskOf<V>;
+    const Bits small = x < kSmallestNormal<V>;  // a denormal is scaled up first
+    const Bits size = (Bits)magnitude(small ? x * Item<V>(0x1p64) : x);
+    const Bits n = (size - (Bits)filled<V>(0.75)) >> kFractionBits<V>;
+    fraction = (V)(size - n * ((Bits{} + 1) << kFractionBits<V>));
+    exponent = convert<Item<V>>(small ? n - 64 : n);
+  }
+};
+
+// `y` where x is positive and finite, and elsewhere the logarithm of x.
+template <class V>
+MKLRNN_INLINE V with_limits_of_log(V x, V y) {
+  const V limit = x > 0 ? x : x == 0 ? filled<V>(-kInfinity<V>) : filled<V>(__builtin_nan(""));
+  return (x > 0) & (x < kInfinity<V>) ? y : limit;
+}
+
+template <class V>
+MKLRNN_INLINE V log_of(V x) {
+  const Factored<V> parts(x);
+  return with_limits_of_log(x, log_near_power(parts.exponent, parts.fraction - 1));
 }
 
 template <class V>
 MKLRNN_INLINE V log1p_of(V x) {
-  const V sum = 1 + x;
-  return log_of(sum, x - (sum - 1));
+  const Factored<V> parts(1 + x);
+  return with_limits_of_log(1 + x,
+                            log_near_power(parts.exponent, parts.exponent == 0 ? x : parts.fraction - 1));
 }
 
 // x^y for positive floats, by way of doubles. The result is exact wherever a float can hold it.
@@ -327,9 +348,9 @@ MKLRNN_INLINE V each_power(V x, V y, Lanes lanes) {
 template <class V>
 MKLRNN_INLINE V softplus_of(V x) {
   const V small = exp_of(-magnitude(x));
-  const auto is_halved = small > Item<V>(0.41421356237309505);
-  const V near_zero = log1p_near_zero(is_halved ? (small - 1) * Item<V>(0.5) : small);
-  return (x > 0 ? x : V{}) + (is_halved ? near_zero + Item<V>(1 / kLog2E) : near_zero);
+  const auto is_halved = small > Item<V>(0.5);
+  return (x > 0 ? x : V{}) +
+         log_near_power(truth(x, is_halved), is_halved ? (small - 1) * Item<V>(0.5) : small);
 }
 
 }  // namespace mklrnn
