@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
 import hashlib
-import uuid
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -27,6 +25,7 @@ from .native import Variable, library
 _READABLE = {"bool", "int8", "uint8", "int16", "int32", "int64", "float32", "float64"}
 _SMALL = {"bool", "int8", "uint8", "int16", "float32"}
 _EXACT = {"float32": _SMALL, "float64": _SMALL | {"int32", "float64"}}
+_PARAMETERS = "real* const* arrays, const i64* strides, i64 rows, i64 width"  # of a MapKernel
 
 
 class MapSource(NamedTuple):
@@ -62,7 +61,7 @@ def write(op: Any, inputs: Sequence[Variable], dtypes: Sequence[str]) -> MapSour
             return None
 
     count, single = len(inputs) + len(results), [all(x.broadcastable) for x in inputs]
-    before = [f"real* const p{i} = arrays[{i}];" for i in range(count)]
+    before = [f"real* p{i} = arrays[{i}];" for i in range(count)]
     before += [f"const Vec x{i} = splat(*p{i});" for i in range(len(inputs)) if single[i]]
     loop = [f"const Vec x{i} = load(p{i} + j, lanes);" for i in range(len(inputs)) if not single[i]]
     cost = costs.MOVE * (count - sum(single))
@@ -79,7 +78,9 @@ def write(op: Any, inputs: Sequence[Variable], dtypes: Sequence[str]) -> MapSour
             cost += costs.COSTLY if is_costly(node) or node.op in ("div", "sqrt") else costs.CHEAP
         loop.append(f"[[maybe_unused]] const auto {names[node]} = {code};")
     loop += [f"store(p{i} + j, {names[result]}, lanes);" for i, result in enumerate(results, len(inputs))]
-    lines = ["[[maybe_unused]] Tools tools;", *before, *block("for_vectors(count, MKLRNN_BODY", loop, ");")]
+    row = block("for_vectors(width, MKLRNN_BODY", loop, ");")
+    row += [f"p{i} += strides[{i}];" for i in range(count) if i >= len(inputs) or not single[i]]
+    lines = ["[[maybe_unused]] Tools tools;", *before, *block("while (rows--)", row)]
     return MapSource("".join(f"  {line}\n" for line in lines), cost)
 
 
@@ -92,27 +93,15 @@ def _name(kernel: MapSource) -> str:
     return "map_" + hashlib.sha256(kernel.body.encode()).hexdigest()[:20]
 
 
-def _library(kernels: Iterable[MapSource], dtype: str) -> Library:
-    functions = "".join(
-        f"\nMKLRNN_EXPORT void {_name(each)}(real* const* arrays, i64 count) {{\n{each.body}}}\n"
-        for each in kernels
-    )
-    source = f'#include "functions.h"\n#include "real.h"\n\nnamespace mklrnn {{\n{functions}\n}}\n'
+def _library(kernel: MapSource, dtype: str) -> Library:
+    function = f"MKLRNN_EXPORT void {_name(kernel)}({_PARAMETERS}) {{\n{kernel.body}}}\n"
+    source = f'#include "functions.h"\n#include "real.h"\n\nnamespace mklrnn {{\n{function}}}\n'
     return library("maps", source, dtype)
 
 
 def address(kernel: MapSource, dtype: str, others: Iterable[MapSource]) -> int:
-    """If it is not in the cache, it is compiled with the `others` of its function, all in one run.
-    A link in the name of each lets any other function find it."""
-    tools = toolchain()
-    if tools.has(own := _library([kernel], dtype)):
-        path = tools.path_of(own)
-    else:
-        missing = [each for each in sorted({kernel, *others}) if not tools.has(_library([each], dtype))]
-        (path,) = tools.build(_library(sorted({kernel, *missing}), dtype))
-        for link in {tools.path_of(_library([each], dtype)) for each in missing} - {path}:
-            with contextlib.suppress(OSError):
-                temporary = link.with_name(f"{uuid.uuid4().hex}.part")
-                temporary.symlink_to(path.name)
-                temporary.replace(link)
-    return libraries.address_of(path, _name(kernel))
+    """If it is not in the cache, it is compiled with the `others` of its function."""
+    tools, own = toolchain(), _library(kernel, dtype)
+    if not tools.has(own):
+        tools.build(own, *(_library(each, dtype) for each in others))
+    return libraries.address_of(tools.path_of(own), _name(kernel))

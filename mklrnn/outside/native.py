@@ -7,6 +7,7 @@ import copy
 import functools
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -36,7 +37,7 @@ _runtime_version = functools.cache(source_version)
 
 def library(name: str, source: str, dtype: str) -> Library:
     flags = libraries.real_flag(dtype), f"-I{_RUNTIME}", "-fwrapv"
-    return Library(f"{name}-{dtype}", source, flags, _runtime_version(_RUNTIME))
+    return Library(f"{name}-{dtype}", source, flags, _runtime_version(_RUNTIME), joinable=True)
 
 
 def _dtype(node: gof.Apply) -> str:
@@ -44,17 +45,17 @@ def _dtype(node: gof.Apply) -> str:
 
 
 def _routine_library(node: gof.Apply) -> Library:
-    """Each routine is compiled by itself, so that a program waits only for those that it has."""
+    """A program waits only for the routines that it has."""
     header, function = node.op.routine.split(":")
     source = f'#include "{header}"\nMKLRNN_ROUTINE({function})\n{abi.assertions()}'
-    return library(function, source, _dtype(node))
+    return replace(library("routines", source, _dtype(node)), hand_optimised=True)
 
 
 _routines: dict[tuple[Toolchain, Library], tuple[Path, int]] = {}
 
 
 def _routine(toolchain: Toolchain, node: gof.Apply) -> tuple[Path, int]:
-    """The binding and the routine's address. The function's other routines are compiled at the same time."""
+    """The binding and the routine's address. The function's other routines are compiled with it."""
     own = _routine_library(node)
     if (toolchain, own) not in _routines:
         others = (
@@ -63,7 +64,8 @@ def _routine(toolchain: Toolchain, node: gof.Apply) -> tuple[Path, int]:
         module, path, *_ = toolchain.build(
             binding.LIBRARY, own, *map(_routine_library, () if toolchain.recorded_stamp else others)
         )
-        _routines[toolchain, own] = module, libraries.address_of(path, "mklrnn_routine")
+        function = node.op.routine.partition(":")[2]
+        _routines[toolchain, own] = module, libraries.address_of(path, f"mklrnn_{function}")
     return _routines[toolchain, own]
 
 

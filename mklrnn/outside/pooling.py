@@ -21,7 +21,9 @@ class NativePooling(Native):
 
 
 class NativePool(NativePooling, pool.Pool):
-    routine = "pooling.h:pool"
+    @property
+    def routine(self) -> str:  # type: ignore[override]
+        return "pooling.h:pool_maxima" if self.mode == "max" else "pooling.h:pool_sums"
 
 
 class NativeMaxPoolGrad(NativePooling, pool.MaxPoolGrad):

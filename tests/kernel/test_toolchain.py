@@ -210,6 +210,19 @@ def test_a_damaged_library_is_built_again(length, tmp_path):
     assert not tools.has(ANSWER) and libraries.load(*tools.build(ANSWER)).answer() == 42
 
 
+@pytest.mark.parametrize("has_links", [True, False])
+def test_joinable_libraries_are_compiled_as_one_and_found_one_by_one(has_links, tmp_path, monkeypatch):
+    if not has_links:
+        monkeypatch.setattr(Path, "hardlink_to", mock.Mock(side_effect=PermissionError))
+    first = dataclasses.replace(ANSWER, joinable=True, hand_optimised=True)
+    second = dataclasses.replace(first, source=first.source.replace("answer", "other").replace("42", "7"))
+    tools = Toolchain("g++", (), tmp_path)
+    tools.build(first, second)[0].unlink()
+    assert len(list(tmp_path.glob("*.cpp"))) == 1 and tools.has(second)
+    assert libraries.load(*tools.build(second)).other() == 7
+    assert libraries.load(*tools.build(first)).answer() == 42
+
+
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="names a processor of Intel's")
 def test_the_instructions_that_a_cache_needs_are_the_targets_and_not_the_builders(tmp_path):
     def features(target):

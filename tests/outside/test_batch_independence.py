@@ -26,7 +26,7 @@ def test_softmax_and_maps(dtype):
         assert_apart(function, 3 * random(50, width), 0)
 
 
-SIZES = [(3, 2), (5, 7), (40, 3), (7, 100), (300, 1), (1, 300), (700, 21), (2, 40_000), (20_000, 2)]
+SIZES = [(3, 2), (5, 7), (40, 3), (7, 100), (300, 1), (1, 300), (700, 21), (2, 40_000), (20_000, 2), (9, 13)]
 
 
 @pytest.mark.parametrize("axis", range(3))

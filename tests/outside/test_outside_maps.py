@@ -168,6 +168,24 @@ def test_variables_that_swap_their_values():
     assert_array_equal([function(), a.get_value(), b.get_value()], [[2, 4], [11, 22], [1, 24]])
 
 
+def test_maps_of_arrays_that_each_lie_in_their_own_way(dtype):
+    x, y, z = T.tensor4(), T.tensor4(), T.wtensor4()
+    function = theano.function([theano.In(x, mutable=True), y, z], [x * y + z, x.sum(1) - y.sum(1)])
+    rng = np.random.default_rng(0)
+
+    def placed(values):
+        order, gaps = rng.permutation(4) if rng.integers(2) else np.arange(4), rng.choice([0, 0, 3], 4)
+        padded = np.pad(values.transpose(order).copy(), [(0, gap) for gap in gaps])
+        return padded[tuple(slice(-gap or None) for gap in gaps)].transpose(np.argsort(order))
+
+    for _ in range(150):
+        shape = rng.choice([1, 2, 3, 7, 16, 19], 4)
+        shape[rng.integers(4)] = rng.choice([5, 33, 150, 2500]) % (60_000 // shape.prod() + 1) + 1
+        a, b, c = rng.integers(-9, 9, (3, *shape)).astype(dtype)
+        c = np.broadcast_to(placed(c.astype("int16"))[tuple(map(slice, rng.choice([1, None], 4)))], shape)
+        assert_same(function(placed(a), placed(b), c), [a * b + c, a.sum(1) - b.sum(1)], 0)
+
+
 @pytest.mark.parametrize("seed", [*range(3), *slow(*range(3, 40))])
 def test_random_reductions(seed):
     rng = np.random.default_rng(seed)

@@ -87,7 +87,7 @@ class Image:
         return {path: path.stat().st_mtime for path in paths if path.is_file()}
 
     def damage(self, pattern, how):
-        paths = [path for path in self.cache.glob(pattern) if not path.is_symlink()]
+        paths = list(self.cache.glob(pattern))
         assert paths
         for path in paths:
             content = path.read_bytes()

@@ -17,8 +17,8 @@ import subprocess
 import tempfile
 import uuid
 import zlib
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ...parallel import side_by_side
@@ -28,6 +28,13 @@ RUNTIME = Path(__file__).parents[1] / "runtime"
 _NATIVE = "-mcpu=native" if platform.machine() == "aarch64" else "-march=native"
 # The activations rely on exact IEEE rounding, and callers on NaN staying NaN.
 _AFTER_USER_FLAGS = ("-std=c++17", "-fno-fast-math", "-fno-math-errno", "-ffp-contract=fast", "-Wno-psabi")
+# Without these passes GCC takes a third less time. Code that spells out its vectors and its unrolling gains
+# little from them, while at -O1 its arrays of sums would stay in memory.
+_SKIPPED_PASSES = """
+    inline-functions partial-inlining devirtualize-speculatively ipa-cp ipa-sra ipa-icf ipa-vrp ipa-bit-cp
+    tree-vrp thread-jumps tree-pre code-hoisting tree-tail-merge tree-vectorize store-merging optimize-strlen
+    gcse rerun-cse-after-loop cse-follow-jumps crossjumping peephole2 schedule-insns2
+"""
 _LIBRARY_FLAGS = ("-shared", "-fPIC", "-fvisibility=hidden", "-pthread", "-pipe")
 
 _DISK_IS_FULL = [os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
@@ -48,12 +55,18 @@ class NotWritten(NotBuilt):
 
 @dataclass(frozen=True)
 class Library:
-    """`source` may include the runtime's headers. `version` stands for any others that it includes."""
+    """`source` may include the runtime's headers. `version` stands for any others that it includes.
+
+    Those that are `joinable` and differ only in their source may be compiled as one, so that their headers
+    are read once. Each then finds its own exports in a file that also has the others'.
+    """
 
     name: str
     source: str
     flags: tuple[str, ...] = ()
     version: str = ""
+    joinable: bool = False
+    hand_optimised: bool = False  # so that the compiler may skip passes
 
 
 @dataclass(frozen=True)
@@ -95,6 +108,10 @@ class Toolchain:
         """Changes also with the flags and the runtime's source."""
         return _digest([self.stamp, *self._options, source_version(RUNTIME)])
 
+    @functools.cached_property
+    def _is_gcc(self) -> bool:
+        return "__clang__" not in self.macros()
+
     def macros(self) -> list[str]:
         """The names of those that the compiler defines."""
         result = self._run("-dM", "-E", "-x", "c++", os.devnull)
@@ -121,7 +138,12 @@ class Toolchain:
                 f"{self.path_of(missing[0])} is missing or damaged, and there is no compiler to build it. "
                 "Install g++, or make such a call once where the cache is filled."
             )
-        jobs = [functools.partial(self._add, library) for library in missing]
+        groups: dict[Library, list[Library]] = {}
+        for library in missing:
+            groups.setdefault(replace(library, source="") if library.joinable else library, []).append(
+                library
+            )
+        jobs = [functools.partial(self._add, group) for group in groups.values()]
         list(side_by_side(jobs, threads=len(jobs)))
         return list(map(self.path_of, libraries))
 
@@ -138,25 +160,37 @@ class Toolchain:
         finally:
             partial.unlink(missing_ok=True)
 
-    def _add(self, library: Library) -> None:
+    def _add(self, group: Sequence[Library]) -> None:
         # A full disk is often found only after the compiler has run, which must not happen at every call.
-        if library not in self._not_written:
+        if group[0] not in self._not_written:
             try:
-                return self._compile(library)
+                return self._compile_together(group)
             except OSError as error:
-                self._not_written[library] = str(error)
+                self._not_written.update(dict.fromkeys(group, str(error)))
         raise NotWritten(
-            f"mklrnn cannot write to its cache folder {self.folder} ({self._not_written[library]}). Make it "
+            f"mklrnn cannot write to its cache folder {self.folder} ({self._not_written[group[0]]}). Make it "
             "writable, free some space, or choose another with THEANO_FLAGS=base_compiledir=/some/folder."
         )
 
-    def _compile(self, library: Library) -> None:
-        path = self.path_of(library)
+    def _compile_together(self, group: Sequence[Library]) -> None:
+        first, *others = map(self.path_of, group)
+        self._compile(replace(group[0], source="".join(library.source for library in group)), first)
+        for path in others:
+            link = self.folder / f"{uuid.uuid4().hex}.part"
+            try:
+                link.hardlink_to(first)
+            except OSError:  # not every file system has links
+                self.publish(path, first.read_bytes())
+            else:
+                link.replace(path)
+
+    def _compile(self, library: Library, path: Path) -> None:
         source = path.with_suffix(".cpp")
         self.publish(source, library.source.encode())
         with tempfile.TemporaryDirectory(prefix="mklrnn-") as folder:
             output = Path(folder, path.name)
-            result = self._run(f"-I{RUNTIME}", str(source), "-o", str(output), *library.flags)
+            quick = self._quick_flags(library)
+            result = self._run(*quick, f"-I{RUNTIME}", str(source), "-o", str(output), *library.flags)
             if not result.returncode:
                 content = output.read_bytes()
                 return self.publish(path, content + _seal(content))
@@ -168,6 +202,12 @@ class Toolchain:
             "Python's headers; check also THEANO_FLAGS=gcc.cxxflags. The compiler said:\n"
             f"{result.stderr[:4000]}"
         )
+
+    def _quick_flags(self, library: Library) -> list[str]:
+        """GCC need collect no garbage below 512 MiB."""
+        skipped = _SKIPPED_PASSES.split() if library.hand_optimised else []
+        flags = ["--param=ggc-min-heapsize=524288", *(f"-fno-{name}" for name in skipped)]
+        return flags if self._is_gcc else []
 
     def _run(self, *arguments: str) -> subprocess.CompletedProcess[str]:
         command, in_english = [self.compiler, *self._options, *arguments], os.environ | {"LC_ALL": "C"}

@@ -1,7 +1,7 @@
 // A batch of images of up to three axes, which may lie in memory in any way.
 #pragma once
 
-#include "transpose.h"
+#include "copies.h"
 
 namespace mklrnn {
 
@@ -27,13 +27,14 @@ struct Images {
     return count == other.count && channels == other.channels;
   }
 
-  // Whether they lie as `laid_out` would put them.
-  bool has_no_gaps(bool channels_first) const {
-    const Images wanted = laid_out(data, channels_first);
+  // For images of the same sizes.
+  bool lies_like(const Images& other) const {
     for (int axis = 0; axis < kImageAxes; ++axis)
-      if (sizes[axis] > 1 && strides[axis] != wanted.strides[axis]) return false;
-    return (count == 1 || step == wanted.step) && (channels == 1 || channel_stride == wanted.channel_stride);
+      if (sizes[axis] > 1 && strides[axis] != other.strides[axis]) return false;
+    return (count == 1 || step == other.step) && (channels == 1 || channel_stride == other.channel_stride);
   }
+
+  bool has_no_gaps(bool channels_first) const { return lies_like(laid_out(data, channels_first)); }
 
   // Whether the channels of all the images lie evenly apart, as `as_one_image` needs.
   bool has_even_planes() const { return count == 1 || channels == 1 || step == channels * channel_stride; }
@@ -105,80 +106,12 @@ struct Images {
   void clear() const { __builtin_memset(data, 0, volume() * sizeof(real)); }
 };
 
-// Copies between two sets of images of the same sizes, by rows or by transposed planes where it can.
-class ImageCopy {
- public:
-  ImageCopy(const Images& to, const Images& from) : to_(to.data), from_(from.data) {
-    if (!to.volume()) return;
-    add({to.count, to.step, from.step});
-    add({to.channels, to.channel_stride, from.channel_stride});
-    for (int axis = 0; axis < kImageAxes; ++axis) add({to.sizes[axis], to.strides[axis], from.strides[axis]});
-    join_loops();
-    // The second loop is the one that reads best.
-    for (int i = 2; i < count_; ++i)
-      if (loops_[i].from == 1) {
-        const Loop second = loops_[1];
-        loops_[1] = loops_[i];
-        loops_[i] = second;
-      }
-    for (; count_ < 2; ++count_) loops_[count_] = {1, 1, 1};
-    run(count_ - 1, to_, from_);
-  }
-
- private:
-  struct Loop {
-    i64 size, to, from;
-  };
-
-  // The loops read forwards, and are kept in the order of the strides that they write at.
-  void add(Loop loop) {
-    if (loop.size == 1) return;
-    if (loop.from < 0 && loop.to != 1) {
-      to_ += (loop.size - 1) * loop.to;
-      from_ += (loop.size - 1) * loop.from;
-      loop = {loop.size, -loop.to, -loop.from};
-    }
-    int place = count_++;
-    for (; place && __builtin_llabs(loops_[place - 1].to) > __builtin_llabs(loop.to); --place)
-      loops_[place] = loops_[place - 1];
-    loops_[place] = loop;
-  }
-
-  void join_loops() {
-    int last = 0;
-    for (int i = 1; i < count_; ++i) {
-      Loop& inner = loops_[last];
-      if (loops_[i].to == inner.to * inner.size && loops_[i].from == inner.from * inner.size)
-        inner.size *= loops_[i].size;
-      else loops_[++last] = loops_[i];
-    }
-    count_ = min(count_, last + 1);
-  }
-
-  void run(int depth, real* to, const real* from) const {
-    const Loop outer = loops_[depth], inner = loops_[0];
-    if (depth > 1) {
-      for (i64 i = 0; i < outer.size; ++i) run(depth - 1, to + i * outer.to, from + i * outer.from);
-    } else if (inner.to == 1 && inner.from == 1) {
-      for (i64 i = 0; i < outer.size; ++i, to += outer.to, from += outer.from)
-        for_vectors(inner.size, MKLRNN_BODY { store(to + j, load(from + j, lanes), lanes); });
-    } else if (inner.to == 1 && outer.from == 1) {
-      constexpr i64 kAtOnce = 2 * kLine;  // so that what is written stays in the first-level cache
-      for (i64 first = 0; first < outer.size; first += kAtOnce)
-        transpose(to + first * outer.to, outer.to, inner.size, min(kAtOnce, outer.size - first),
-                  [=](i64 i) { return from + i * inner.from + first; });
-    } else {
-      for (i64 i = 0; i < outer.size; ++i, to += outer.to, from += outer.from)
-        for (i64 j = 0; j < inner.size; ++j) to[j * inner.to] = from[j * inner.from];
-    }
-  }
-
-  real* to_;
-  const real* from_;
-  Loop loops_[2 + kImageAxes];
-  int count_ = 0;
-};
-
-inline void copy_images(const Images& to, const Images& from) { ImageCopy(to, from); }
+// For two sets of images of the same sizes.
+inline void copy_images(const Images& to, const Images& from) {
+  const auto along = [&](int axis) { return CopyLoop{to.sizes[axis], to.strides[axis], from.strides[axis]}; };
+  const CopyLoop images = {to.count, to.step, from.step};
+  const CopyLoop channels = {to.channels, to.channel_stride, from.channel_stride};
+  copy_strided(to.data, from.data, {images, channels, along(0), along(1), along(2)});
+}
 
 }  // namespace mklrnn

@@ -66,6 +66,7 @@ class ConvolutionCall {
   void convolve(const Images& x, const Images& y, const Images& weights) {
     c_.x = x;
     c_.y = y;
+    if (!kBackwards) skip_unread_pixels();
     Images& result = kBackwards ? c_.x : c_.y;
     // Few channels would leave most of a vector empty for the next Op.
     const bool channels_last = options_.is_private && result.channels >= 4;
@@ -89,6 +90,7 @@ class ConvolutionCall {
   void convolve_to_filters(const Images& x, const Images& y, const Images& gradient) {
     c_.x = x;
     c_.y = y;
+    skip_unread_pixels();
     const bool in_planes = suits_planes(c_, Unknown::filters);
     const Images matrix = as_matrix(gradient, in_planes);
     if (in_planes) {
@@ -108,6 +110,15 @@ class ConvolutionCall {
   static i64 padding(i64 stated, i64 span) {
     if (stated == kHalf) return span / 2;
     return stated == kFull ? span - 1 : stated;
+  }
+
+  // Those between the strides of a kernel that is one pixel long, which then need not be copied.
+  void skip_unread_pixels() {
+    for (int axis = 0; axis < kImageAxes; ++axis) {
+      if (c_.kernel[axis] > 1 || c_.before[axis]) continue;
+      c_.x.sizes[axis] = divide_up(c_.x.sizes[axis], c_.strides[axis]);
+      c_.x.strides[axis] *= std::exchange(c_.strides[axis], 1);
+    }
   }
 
   Images output(const Images& sizes, bool channels_last) {

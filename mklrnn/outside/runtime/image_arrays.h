@@ -14,15 +14,15 @@ inline Images images_of(const Tensor& x, int axes, int first = 0) {
   images.data = x.reals();
   for (int axis = 0; axis < lead - 1; ++axis) {
     images.count *= x.size(axis);
-    if (x.size(axis) > 1) images.step = x.stride(axis) / kItem;
+    if (x.size(axis) > 1) images.step = x.step(axis);
   }
   if (lead) {
     images.channels = x.size(lead - 1);
-    images.channel_stride = x.stride(lead - 1) / kItem;
+    images.channel_stride = x.step(lead - 1);
   }
   for (int axis = 0; axis < axes; ++axis) {
     images.sizes[first + axis] = x.size(lead + axis);
-    images.strides[first + axis] = x.stride(lead + axis) / kItem;
+    images.strides[first + axis] = x.step(lead + axis);
   }
   return images;
 }

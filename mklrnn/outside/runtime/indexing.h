@@ -115,16 +115,15 @@ class Selection {
   void plan(const Tensor& table, const Tensor& values) {
     const auto follow = [&](int array, const Tensor& x, int stop) {
       for (int axis = 0; axis < x.rank(); ++axis)
-        if (x.size(axis) > 1) loops_[stop - x.rank() + axis].strides[array] = x.stride(axis) / x.item_size;
+        if (x.size(axis) > 1) loops_[stop - x.rank() + axis].strides[array] = x.step(axis);
     };
     follow(kValues, values, rank);
     for (int axis = 0, n = 0; axis < table.rank(); ++axis)
       if (is_indexed(axis)) {
         follow(kIndices + n, indices_[n], first_index_axis_ + index_rank_);
-        table_strides_[n++] = table.stride(axis) / kItem;
+        table_strides_[n++] = table.step(axis);
       }
-    for_whole_axes(table,
-                   [&](int own, int axis) { loops_[own].strides[kTable] = table.stride(axis) / kItem; });
+    for_whole_axes(table, [&](int own, int axis) { loops_[own].strides[kTable] = table.step(axis); });
     for (int axis = 0; axis < rank; ++axis) {
       Loop loop = loops_[axis];
       if (shape[axis] == 1) continue;

@@ -1,7 +1,7 @@
 // Elementwise expressions, and their sums and maxima along some axes.
 #pragma once
 
-#include "tiling.h"
+#include "blocks.h"
 
 namespace mklrnn {
 
@@ -15,58 +15,46 @@ inline void map_blocks(Request& request, const Tiling& tiling, double cost) {
   });
 }
 
-// A reduction of a broadcast expression can be far longer than its arrays.
-inline bool stops_at(Request& request, i64 block) {
-  return block % 1024 == 1023 && request.host.stop_after(kPollCost);
-}
-
-// For a single piece: a thread finishes one block of results after another.
+// A thread finishes one block of results after another. Or the threads share the partial results of all the
+// pieces, which are then combined in their order.
 template <Reduction kHow>
-void reduce_whole(Request& request, const Tiling& tiling, double cost) {
-  const Range all = tiling.piece(0);
-  const i64 blocks = tiling.blocks_in(all);
-  request.share_ranges(tiling.kept_blocks, cost, [&](Range range) {
-    BlockCursor cursor(tiling);
-    for (const i64 kept : range) {
-      fill_items(cursor.results, tiling.block_results(), Reducer<kHow>::kIdentity);
-      for (i64 block = 0; block < blocks; ++block) {
-        if (stops_at(request, block)) return;
-        cursor.go_to(kept, all, block);
-        cursor.reduce<kHow>(cursor.results);
-      }
-      cursor.target().scatter(cursor.results);
-    }
-  });
-}
-
-// The threads share the partial results of all the pieces, which are then combined in their order.
-template <Reduction kHow>
-void reduce_in_pieces(Request& request, const Tiling& tiling, double cost) {
-  const i64 kept_blocks = tiling.kept_blocks, size = tiling.block_results();
+void reduce_blocks(Request& request, const Tiling& tiling, double cost) {
+  const i64 kept_blocks = tiling.kept_blocks, size = tiling.block_results,
+            count = tiling.pieces * kept_blocks;
   const i64 together = tiling.cuts_kept_rows() ? kept_blocks : 1;
-  double* const partials = request.zeros<double>(tiling.pieces * kept_blocks * size);
-  if (kHow != Reduction::sum)
-    fill_items(partials, tiling.pieces * kept_blocks * size, Reducer<kHow>::kIdentity);
-  request.share_ranges(tiling.pieces * kept_blocks, cost, [&](Range range) {
+  Scratch memory;
+  const bool has_partials = tiling.pieces > 1 || together > 1;
+  double* const partials =
+      has_partials ? reinterpret_cast<double*>(memory.reserve(count * size * sizeof(double))) : nullptr;
+  constexpr Whole<kDoubleLanes> kWhole = {};
+  request.share_ranges(count, cost, [&](Range range) {
     BlockCursor cursor(tiling);
     for (i64 first = range.first, stop; first < range.stop(); first = stop) {
       stop = min(round_up(first + 1, together), range.stop());
+      double* const results = partials ? partials + first * size : cursor.results;
+      for (i64 j = 0; j < (stop - first) * size; j += kDoubleLanes)
+        store(results + j, filled<Doubles>(Reducer<kHow>::kIdentity), kWhole);
       const Range piece = tiling.piece(first / kept_blocks);
-      for (i64 block = 0, blocks = tiling.blocks_in(piece); block < blocks; ++block)
-        for (i64 n = first; n < stop; ++n) {
-          if (stops_at(request, block)) return;
-          cursor.go_to(n % kept_blocks, piece, block);
-          cursor.reduce<kHow>(partials + n * size);
+      for (i64 block = 0, blocks = tiling.blocks_in(piece); block < blocks; ++block) {
+        // A reduction of a broadcast expression can be far longer than its arrays.
+        if (block % 1024 == 1023 && request.host.stop_after(kPollCost)) return;
+        for (i64 n = 0; n < stop - first; ++n) {
+          cursor.go_to(first % kept_blocks + n, piece, block);
+          cursor.reduce<kHow>(results + n * size);
         }
+      }
+      if (!partials) cursor.write(results);
     }
   });
+  if (!partials) return;
+  for (i64 piece = 1; piece < tiling.pieces; ++piece)
+    for (i64 j = 0, first = piece * kept_blocks * size; j < kept_blocks * size; j += kDoubleLanes)
+      store(partials + j,
+            Reducer<kHow>::combine(load(partials + j, kWhole), load(partials + first + j, kWhole)), kWhole);
   BlockCursor cursor(tiling);
   for (i64 kept = 0; kept < kept_blocks; ++kept) {
-    double* const results = partials + kept * size;
-    for (i64 piece = 1; piece < tiling.pieces; ++piece)
-      Reducer<kHow>::take_columns(results, results + piece * kept_blocks * size, 1, size, size);
     cursor.go_to(kept);
-    cursor.target().scatter(results);
+    cursor.write(partials + kept * size);
   }
 }
 
@@ -95,7 +83,8 @@ class MapCall {
       if (is_repeated || tensors_[i].type() != kReal || !tensors_[i].in_c_order) return false;
       values[i] = tensors_[i].reals();
     }
-    kernel_(values, size);
+    static constexpr i64 kNoStrides[kMaxArrays] = {};
+    kernel_(values, kNoStrides, 1, size);
     return true;
   }
 
@@ -105,7 +94,8 @@ class MapCall {
     tiling.input_count = input_count_;
     tiling.array_count = array_count_;
     for (int i = 0; i < array_count_; ++i)
-      tiling.arrays[i] = {tensors_[i].bytes(), tensors_[i].type(), i < input_count_ && is_single_number(i)};
+      tiling.arrays[i] = {tensors_[i].bytes(), tensors_[i].type(), tensors_[i].item_size,
+                          i < input_count_ && is_single_number(i)};
     int axes[kMaxAxes];
     sort_axes(reduction_ == Reduction::none ? input_count_ : fullest_input_, axes);
     for (const int a : Span<int>{axes, rank_}) {
@@ -113,12 +103,12 @@ class MapCall {
       Axis& axis = tiling.next_axis();
       axis.size = shape_[a];
       axis.is_reduced = is_reduced(a);
-      for (int i = 0; i < input_count_; ++i) axis.strides[i] = is_broadcast(i, a) ? 0 : tensors_[i].stride(a);
+      for (int i = 0; i < input_count_; ++i) axis.strides[i] = is_broadcast(i, a) ? 0 : tensors_[i].step(a);
       for (int i = input_count_; i < array_count_; ++i)
-        axis.strides[i] = axis.is_reduced ? 0 : tensors_[i].stride(output_axes_[a]);
+        axis.strides[i] = axis.is_reduced ? 0 : tensors_[i].step(output_axes_[a]);
       tiling.add_axis();
     }
-    tiling.plan();
+    tiling.plan(options_.cost);
   }
 
  private:
@@ -131,8 +121,7 @@ class MapCall {
     fill_items(shape_, rank_, kAbsent);
     for (int i = 0; i < input_count_; ++i) {
       const Tensor x = tensors_[i] = request.input(i);
-      require(x.rank() == rank_);
-      with_type(x.type(), [](auto) {});  // which declines a dtype that cannot be read
+      require(x.rank() == rank_ && can_convert(x.type()));
       for (int axis = 0; axis < rank_; ++axis) {
         if (!is_broadcast(i, axis) && shape_[axis] == kAbsent) shape_[axis] = x.size(axis);
         require(x.size(axis) == (is_broadcast(i, axis) ? 1 : shape_[axis]));
@@ -226,8 +215,7 @@ void map(Request& request, const MapOptions& options) {
   Tiling tiling;
   call.describe(tiling);
   if constexpr (kHow == Reduction::none) map_blocks(request, tiling, cost);
-  else if (tiling.pieces > 1 || tiling.cuts_kept_rows()) reduce_in_pieces<kHow>(request, tiling, cost);
-  else reduce_whole<kHow>(request, tiling, cost);
+  else reduce_blocks<kHow>(request, tiling, cost);
 }
 
 inline void map_elements(Request& request, const MapOptions& options) {

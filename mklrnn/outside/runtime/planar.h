@@ -30,7 +30,8 @@ inline bool suits_planes(const Convolution& c, Unknown unknown) {
           : c.groups * (2.3 + (unknown == Unknown::x ? 2.6 : 1.2) * segments + 0.155 * terms);
   double copied = c.x.count * c.x.channels;
   for (int axis = 0; axis < kImageAxes; ++axis) copied *= c.span(axis, c.y.sizes[axis]);
-  const double with_channels_last = 1000 + c.pixels() * (pixel + 0.08 * c.y.channels) + 0.125 * copied;
+  const double transposed = (unknown == Unknown::filters ? 0.25 : 0.08) * c.y.channels;
+  const double with_channels_last = 1000 + c.pixels() * (pixel + transposed) + 0.125 * copied;
 
   const i64 width = c.y.sizes[last], pixels = c.y.pixels();
   const bool has_rows =
@@ -74,13 +75,15 @@ class PlanarConvolution {
   // Each thread has sums of its own.
   void convolve_to_filters(Request& request, real* gradient) const {
     const i64 depth = c_.depth(), size = c_.y.channels * depth, parts = request.threads(cost());
-    double* const sums = request.zeros<double>(parts * size);
+    double* const sums = request.zeros<double>(2 * parts * size);
     request.share_parts(parts, cost(), [&](i64 part) {
+      real* const products = reinterpret_cast<real*>(sums + (parts + part) * size);
       visit(request, share(count(), part, parts), [&](const Block& block) {
         exchange<false>(block);
-        double* const own = sums + part * size + block.group * c_.group_filters() * depth;
-        multiply_dots(block.y, block.patches.transposed(),
-                      [=](i64 filter, i64 term, real sum) { own[filter * depth + term] += sum; });
+        const MatrixBatch own = of_group(products, block);
+        multiply_dots(own, block.y, block.patches.transposed(), false);
+        double* const to = sums + part * size + (own.data - products);
+        for_vectors(own.rows * depth, MKLRNN_BODY { add_to(to + j, load(own.data + j, lanes), lanes); });
       });
     });
     for (i64 i = size; i < parts * size; ++i) sums[i % size] += sums[i];

@@ -1,4 +1,5 @@
 // Theano's pooling and its gradients. Each lane of a vector takes a plane, which is one channel of one image.
+// Where planes are few, four windows go at once instead.
 #pragma once
 
 #include "image_arrays.h"
@@ -6,31 +7,92 @@
 
 namespace mklrnn {
 
-// In place of the lanes of a vector, where planes go one at a time.
-struct Scalar {};
-MKLRNN_INLINE real load(const real* p, Scalar) { return *p; }
-MKLRNN_INLINE void store(real* p, real x, Scalar) { *p = x; }
-MKLRNN_INLINE void add_to(real* p, real x, Scalar) { *p += x; }
+// The numbers that one array has for some windows: side by side, four that lie apart, or a single one.
+template <class Lanes>
+struct Adjacent {
+  real* first;
+  Lanes lanes;
 
-// The rows of x that a window covers along each axis, and its own place.
+  MKLRNN_INLINE Vec read(i64 at = 0) const { return load(first + at, lanes); }
+  MKLRNN_INLINE void write(i64 at, Vec v, bool adds) const {
+    store(first + at, adds ? read(at) + v : v, lanes);
+  }
+};
+
+struct FourApart {
+  real* first;
+  i64 stride;
+
+  MKLRNN_INLINE Vector<real, 4> read(i64 at = 0) const {
+    const real* const p = first + at;
+    return Vector<real, 4>{p[0], p[stride], p[2 * stride], p[3 * stride]};
+  }
+  MKLRNN_INLINE void write(i64 at, Vector<real, 4> v, bool adds) const {
+    real* const p = first + at;
+    if (adds) v += read(at);
+    MKLRNN_UNROLL
+    for (int i = 0; i < 4; ++i) p[i * stride] = v[i];
+  }
+};
+
+struct Single {
+  real* first;
+
+  MKLRNN_INLINE real read(i64 at = 0) const { return first[at]; }
+  MKLRNN_INLINE void write(i64 at, real v, bool adds) const { first[at] = adds ? first[at] + v : v; }
+};
+
+// The arrays of a call. One that a routine does not have repeats another of the same sizes.
+enum PoolArray { kImages, kImageSlopes, kPooled, kPooledSlopes, kPoolArrays };
+
+struct PoolLoop {
+  i64 size, strides[kPoolArrays];
+};
+
+// The part of a window that lies within the image.
 struct Window {
-  Range rows[kImageAxes];
-  i64 place[kImageAxes];
+  PoolLoop loops[kImageAxes];
+  real divisor;
 
-  real* own(const Images& pooled) const { return pooled.at(0, place[0], place[1], place[2]); }
-  real* corner(const Images& x) const { return x.at(0, rows[0].first, rows[1].first, rows[2].first); }
-
-  // Calls body(offset in a, offset in b) for each element, from the corner. There is one at least.
+  // Calls body(offset in the images, offset in their slopes) for each element. There is one at least.
   template <class Body>
-  MKLRNN_INLINE void for_elements(const Images& a, const Images& b, Body body) const {
-    if (rows[0].size < 1 || rows[1].size < 1 || rows[2].size < 1) __builtin_unreachable();
-    for (i64 i = 0; i < rows[0].size; ++i)
-      for (i64 j = 0; j < rows[1].size; ++j) {
-        const i64 in_a = i * a.strides[0] + j * a.strides[1], in_b = i * b.strides[0] + j * b.strides[1];
-        for (i64 k = 0; k < rows[2].size; ++k) body(in_a + k * a.strides[2], in_b + k * b.strides[2]);
+  MKLRNN_INLINE void for_elements(Body body) const {
+    const PoolLoop &a = loops[0], &b = loops[1], &c = loops[2];
+    if (a.size < 1 || b.size < 1 || c.size < 1) __builtin_unreachable();
+    for (i64 i = 0; i < a.size; ++i)
+      for (i64 j = 0; j < b.size; ++j) {
+        const i64 in_x = i * a.strides[0] + j * b.strides[0], in_dx = i * a.strides[1] + j * b.strides[1];
+        for (i64 k = 0; k < c.size; ++k) body(in_x + k * c.strides[0], in_dx + k * c.strides[1]);
       }
   }
 };
+
+// Applies a routine's formula to the windows of two loops. The inner one has no gaps if it is `in_vectors`.
+using PoolKernel = void (*)(real* const* arrays, const PoolLoop* loops, const Window& window, bool in_vectors,
+                            bool adds);
+
+template <class Formula>
+void pool_kernel(real* const* arrays, const PoolLoop* loops, const Window& given, bool in_vectors,
+                 bool adds) {
+  const Window window = given;
+  const PoolLoop outer = loops[0], inner = loops[1];
+  for (i64 i = 0; i < outer.size; ++i) {
+    const auto row = [&](int n) __attribute__((always_inline)) { return arrays[n] + i * outer.strides[n]; };
+    if (in_vectors) {
+      for_vectors(
+          inner.size, MKLRNN_BODY {
+            Formula::apply(window, adds, [&](int n) { return Adjacent<decltype(lanes)>{row(n) + j, lanes}; });
+          });
+      continue;
+    }
+    i64 j = 0;
+    for (; j + 4 <= inner.size; j += 4)
+      Formula::apply(window, adds,
+                     [&](int n) { return FourApart{row(n) + j * inner.strides[n], inner.strides[n]}; });
+    for (; j < inner.size; ++j)
+      Formula::apply(window, adds, [&](int n) { return Single{row(n) + j * inner.strides[n]}; });
+  }
+}
 
 // An image of fewer axes has those of length 1 first, so that the innermost loops are its own.
 class Pooling {
@@ -51,15 +113,6 @@ class Pooling {
 
   bool is_padded() const { return padding_[0] || padding_[1] || padding_[2]; }
 
-  // Whether each element lies in exactly one window.
-  bool tiles() const {
-    for (int axis = 0; axis < kImageAxes; ++axis) {
-      const bool reaches_end = counts_[axis] * window_[axis] - padding_[axis] >= x.sizes[axis];
-      if (strides_[axis] != window_[axis] || !reaches_end) return false;
-    }
-    return true;
-  }
-
   Images output(bool is_pooled) {
     Extent shape[kMaxRank];
     const bool channels_last = has_channels_last_ && options_.is_private;
@@ -74,31 +127,23 @@ class Pooling {
     return images(given);
   }
 
-  real divisor(const Window& window) const {
-    if (options_.mode == kSum) return 1;
-    if (options_.mode == kAverageIncPad && options_.ignores_border) return taps();
-    return window.rows[0].size * window.rows[1].size * window.rows[2].size;
-  }
-
-  // Calls body(arrays, window, plane, lanes) for all windows, with some planes of the arrays at a time. The
-  // last array is the output, which starts at 0 if it `adds`.
-  template <int N, class Body>
-  void for_planes(const Images (&given)[N], bool adds, Body body) const {
+  void run(PoolKernel kernel, const Images (&given)[kPoolArrays], PoolArray written) const {
     bool joins = !has_channels_last_;
     for (const Images& array : given) joins = joins && array.has_even_planes();
-    Images arrays[N];
-    for (int i = 0; i < N; ++i) arrays[i] = joins ? given[i].as_one_image() : given[i];
-    const i64 planes = arrays[0].channels, width = planes_at_once(planes), strips = divide_up(planes, width);
+    const i64 count = joins ? 1 : x.count, planes = joins ? x.count * x.channels : x.channels;
+    const i64 width = planes_at_once(planes), strips = divide_up(planes, width);
     const double reads = double(x.count) * x.channels * counts_[0] * counts_[1] * counts_[2] * taps();
     const double cost = (2.0 * x.volume() + (width == 1 ? reads : reads / kLanes)) * kMoveCost;
-    request_.share_ranges(arrays[0].count * strips, cost, [&](Range range) {
-      BorrowedScratch<Pooling> scratch;
+    request_.share_ranges(count * strips, cost, [&](Range range) {
       for (const i64 n : range) {
         const i64 first = n % strips * width;
-        Images part[N];
-        for (int i = 0; i < N; ++i)
-          part[i] = arrays[i].some({n / strips, 1}).some_channels({first, min(width, planes - first)});
-        pool_part(part, adds, scratch, body);
+        Images part[kPoolArrays];
+        for (int i = 0; i < kPoolArrays; ++i) {
+          part[i] = joins ? given[i].as_one_image() : given[i].some({n / strips, 1});
+          part[i] = part[i].some_channels({first, min(width, planes - first)});
+        }
+        if (part[0].channels < min_planes()) pool_part(kernel, part, written, false);
+        else pool_with_channels_last(kernel, part, written);
       }
     });
   }
@@ -138,58 +183,118 @@ class Pooling {
     return shape;
   }
 
+  // Whether each element lies in exactly one window.
+  bool tiles() const {
+    for (int axis = 0; axis < kImageAxes; ++axis) {
+      const bool reaches_end = counts_[axis] * window_[axis] - padding_[axis] >= x.sizes[axis];
+      if (strides_[axis] != window_[axis] || !reaches_end) return false;
+    }
+    return true;
+  }
+
   // Planes that lie apart are transposed for the lanes, unless they are too few or too large to repay it.
+  i64 min_planes() const {
+    if (has_channels_last_) return 4;
+    return max(max(kLanes / 2, 4), 512 / x.pixels());
+  }
   i64 planes_at_once(i64 planes) const {
     if (has_channels_last_) return planes;
-    if (planes < 4 || x.pixels() * kVectorBytes > 8 * kCacheBytes) return 1;
-    return kLanes * max(256 / x.pixels(), 1);
+    if (x.pixels() * kVectorBytes > 8 * kCacheBytes || (x.pixels() > 4096 && planes < min_planes())) return 1;
+    return max(kLanes, 4) * max(256 / x.pixels(), 1);
   }
 
-  // Arrays that do not have their channels last pass through `scratch`.
-  template <int N, class Body>
-  void pool_part(const Images (&given)[N], bool adds, Scratch& scratch, Body body) const {
-    Images arrays[N];
+  // Arrays that do not lie so pass through scratch.
+  void pool_with_channels_last(PoolKernel kernel, const Images* given, PoolArray written) const {
+    BorrowedScratch<Pooling> scratch;
+    Images arrays[kPoolArrays];
+    const auto repeats = [&](int i) {
+      return i % 2 && given[i].data == given[i - 1].data && given[i].lies_like(given[i - 1]);
+    };
     measure_and_place(scratch, [&](Arena& arena) {
-      for (int i = 0; i < N; ++i) {
-        arrays[i] = given[i];
-        if (!given[i].has_channels_last())
-          arrays[i] = given[i].laid_out(arena.take<real>(given[i].volume()), false);
+      for (int i = 0; i < kPoolArrays; ++i) {
+        if (repeats(i)) arrays[i] = arrays[i - 1];
+        else if (given[i].has_channels_last()) arrays[i] = given[i];
+        else arrays[i] = given[i].laid_out(arena.take<real>(given[i].volume()), false);
       }
     });
-    for (int i = 0; i < N - 1; ++i)
-      if (arrays[i].data != given[i].data) copy_images(arrays[i], given[i]);
-    if (adds) arrays[N - 1].clear();
-    const i64 width = arrays[0].channels;
-    if (width == 1)
-      for_windows(
-          1, [=](const Window& window) __attribute__((always_inline)) { body(arrays, window, 0, Scalar{}); });
-    else
-      for_windows(width, [=](const Window& window) __attribute__((always_inline)) {
-        for_vectors(width, MKLRNN_BODY { body(arrays, window, j, lanes); });
-      });
-    if (arrays[N - 1].data != given[N - 1].data) copy_images(given[N - 1], arrays[N - 1]);
+    for (int i = 0; i < kPoolArrays; ++i)
+      if (arrays[i].data != given[i].data && given[i].data != given[written].data && !repeats(i))
+        copy_images(arrays[i], given[i]);
+    pool_part(kernel, arrays, written, true);
+    if (arrays[written].data != given[written].data) copy_images(given[written], arrays[written]);
   }
 
-  template <class Body>
-  __attribute__((noinline)) void for_windows(i64 planes, Body body) const {
-    Window window;
-    const auto move = [&](int axis, i64 place) __attribute__((always_inline)) {
-      const i64 start = place * strides_[axis] - padding_[axis];
-      window.place[axis] = place;
-      window.rows[axis] = Range::between(max(start, 0), min(start + window_[axis], x.sizes[axis]));
-    };
-    const double row_cost = double(counts_[2]) * taps() * planes;
-    for (i64 i = 0; i < counts_[0]; ++i) {
-      move(0, i);
-      for (i64 j = 0; j < counts_[1]; ++j) {
-        move(1, j);
-        for (i64 k = 0; k < counts_[2]; ++k) {
-          move(2, k);
-          body(window);
+  // Along an axis, the windows from `first` on that cover as many rows of x as it does.
+  struct Run {
+    Range windows, rows;  // the rows of the first
+  };
+  Run run_from(int axis, i64 first) const {
+    const i64 start = first * strides_[axis] - padding_[axis], room = x.sizes[axis] - start - window_[axis];
+    const i64 count =
+        start < 0 || room < strides_[axis] ? 1 : min(room / strides_[axis] + 1, counts_[axis] - first);
+    return {{first, count}, Range::between(max(start, 0), min(start + window_[axis], x.sizes[axis]))};
+  }
+
+  void pool_part(PoolKernel kernel, const Images* arrays, PoolArray written, bool in_vectors) const {
+    const bool adds = written == kImageSlopes && !tiles();
+    if (adds) arrays[written].clear();
+    Run runs[kImageAxes];
+    for (i64 i = 0; i < counts_[0]; i = runs[0].windows.stop()) {
+      runs[0] = run_from(0, i);
+      for (i64 j = 0; j < counts_[1]; j = runs[1].windows.stop()) {
+        runs[1] = run_from(1, j);
+        for (i64 k = 0; k < counts_[2]; k = runs[2].windows.stop()) {
+          runs[2] = run_from(2, k);
+          if (!pool_runs(kernel, arrays, runs, in_vectors, adds)) return;
         }
-        if (row_cost > kTaskCost && request_.host.stop_after(row_cost)) return;
       }
     }
+  }
+
+  // False if the call was stopped.
+  bool pool_runs(PoolKernel kernel, const Images* arrays, const Run* runs, bool in_vectors, bool adds) const {
+    Window window;
+    PoolLoop loops[kImageAxes + 1];
+    real* corners[kPoolArrays];
+    PoolLoop* const along = in_vectors ? loops : loops + 1;
+    PoolLoop& planes = loops[in_vectors ? kImageAxes : 0];
+    planes.size = arrays[0].channels;
+    for (int n = 0; n < kPoolArrays; ++n) {
+      corners[n] = arrays[n].data;
+      planes.strides[n] = arrays[n].channel_stride;
+    }
+    i64 elements = 1;
+    for (int axis = 0; axis < kImageAxes; ++axis) {
+      along[axis].size = runs[axis].windows.size;
+      elements *= window.loops[axis].size = runs[axis].rows.size;
+      for (int n = 0; n < kPoolArrays; ++n) {
+        const i64 stride = window.loops[axis].strides[n] = arrays[n].strides[axis];
+        along[axis].strides[n] = n < kPooled ? stride * strides_[axis] : stride;
+        corners[n] += stride * (n < kPooled ? runs[axis].rows : runs[axis].windows).first;
+      }
+    }
+    const bool counts_padding = options_.mode == kAverageIncPad && options_.ignores_border;
+    window.divisor = options_.mode == kSum ? 1 : counts_padding ? taps() : elements;
+    // The inner loops should be long ones. The elements keep their order.
+    for (const int axis : {1, 0})
+      if (window.loops[2].size == 1) std::swap(window.loops[2], window.loops[axis]);
+    for (int inner = in_vectors ? 2 : 3; inner >= 2; --inner)
+      for (int n = inner; n--;)
+        if (loops[inner].size < min(loops[n].size, 8)) std::swap(loops[inner], loops[n]);
+
+    const double row_cost = double(loops[3].size) * elements;
+    const i64 band = clamp(kPollCost / row_cost, 1, loops[2].size), rows = loops[2].size;
+    for (i64 i = 0; i < loops[0].size; ++i)
+      for (i64 j = 0; j < loops[1].size; ++j)
+        for (i64 k = 0; k < rows; k += band) {
+          real* at[kPoolArrays];
+          for (int n = 0; n < kPoolArrays; ++n)
+            at[n] = corners[n] + i * loops[0].strides[n] + j * loops[1].strides[n] + k * loops[2].strides[n];
+          loops[2].size = min(band, rows - k);
+          kernel(at, loops + 2, window, in_vectors, adds);
+          if (band * row_cost > kTaskCost && request_.host.stop_after(band * row_cost)) return false;
+        }
+    return true;
   }
 
   Request& request_;
@@ -200,67 +305,77 @@ class Pooling {
   bool has_channels_last_;
 };
 
-template <class V, class Lanes>
-MKLRNN_INLINE void put(bool adds, real* to, V term, Lanes lanes) {
-  if (adds) add_to(to, term, lanes);
-  else store(to, term, lanes);
-}
+// A formula gets the numbers of each array for some windows from of(array).
+struct Maximum {
+  // As in Theano, a NaN wins only if it comes first.
+  template <class Of>
+  static MKLRNN_INLINE void apply(const Window& window, bool, Of of) {
+    const auto x = of(kImages);
+    auto top = x.read();
+    window.for_elements([&](i64 at, i64) {
+      const auto value = x.read(at);
+      top = value > top ? value : top;
+    });
+    of(kPooled).write(0, top, false);
+  }
+};
 
-#define MKLRNN_WINDOW_BODY \
-  [&](const auto& arrays, const Window& window, i64 plane, auto lanes) __attribute__((always_inline))
+struct Average {
+  template <class Of>
+  static MKLRNN_INLINE void apply(const Window& window, bool, Of of) {
+    const auto x = of(kImages);
+    decltype(x.read()) sum = {};
+    window.for_elements([&](i64 at, i64) { sum += x.read(at); });
+    of(kPooled).write(0, sum / window.divisor, false);
+  }
+};
+
+struct MaximumSlopes {
+  // Ties each get all of it.
+  template <class Of>
+  static MKLRNN_INLINE void apply(const Window& window, bool adds, Of of) {
+    const auto x = of(kImages), dx = of(kImageSlopes);
+    const auto top = of(kPooled).read(), slope = of(kPooledSlopes).read();
+    window.for_elements(
+        [&](i64 in_x, i64 in_dx) { dx.write(in_dx, x.read(in_x) == top ? slope : decltype(top){}, adds); });
+  }
+};
+
+struct AverageSlopes {
+  template <class Of>
+  static MKLRNN_INLINE void apply(const Window& window, bool adds, Of of) {
+    const auto dx = of(kImageSlopes);
+    const auto slope = of(kPooledSlopes).read() / window.divisor;
+    window.for_elements([&](i64, i64 at) { dx.write(at, slope, adds); });
+  }
+};
 
 // (x, window, strides, padding) -> a number for each window
-inline void pool(Request& request, const PoolOptions& options) {
+inline void pool_maxima(Request& request, const PoolOptions& options) {
   Pooling pooling(request, options);
-  pooling.for_planes(
-      {pooling.x, pooling.output(true)}, false, MKLRNN_WINDOW_BODY {
-        const Images &x = arrays[0], &y = arrays[1];
-        const real* const corner = window.corner(x) + plane;
-        auto result = load(corner, lanes);
-        if (options.mode == kMax) {
-          // As in Theano, a NaN wins only if it comes first.
-          window.for_elements(x, x, [&](i64 at, i64) {
-            const auto value = load(corner + at, lanes);
-            result = value > result ? value : result;
-          });
-        } else {
-          result = decltype(result){};
-          window.for_elements(x, x, [&](i64 at, i64) { result += load(corner + at, lanes); });
-          result /= pooling.divisor(window);
-        }
-        store(window.own(y) + plane, result, lanes);
-      });
+  const Images y = pooling.output(true);
+  pooling.run(pool_kernel<Maximum>, {pooling.x, pooling.x, y, y}, kPooled);
 }
 
-// (x, the maxima, their gradient, window, strides, padding) -> the gradient for x. Ties each get all of it.
+inline void pool_sums(Request& request, const PoolOptions& options) {
+  Pooling pooling(request, options);
+  const Images y = pooling.output(true);
+  pooling.run(pool_kernel<Average>, {pooling.x, pooling.x, y, y}, kPooled);
+}
+
+// (x, the maxima, their gradient, window, strides, padding) -> the gradient for x
 inline void unpool_maxima(Request& request, const PoolOptions& options) {
   Pooling pooling(request, options);
-  const Images all[] = {pooling.x, pooling.pooled_input(1), pooling.pooled_input(2), pooling.output(false)};
-  const bool adds = !pooling.tiles();
-  pooling.for_planes(
-      all, adds, MKLRNN_WINDOW_BODY {
-        const Images &x = arrays[0], &y = arrays[1], &dy = arrays[2], &dx = arrays[3];
-        const real* const from = window.corner(x) + plane;
-        real* const to = window.corner(dx) + plane;
-        const auto top = load(window.own(y) + plane, lanes), gradient = load(window.own(dy) + plane, lanes);
-        window.for_elements(x, dx, [&](i64 in_x, i64 in_dx) {
-          put(adds, to + in_dx, load(from + in_x, lanes) == top ? gradient : decltype(top){}, lanes);
-        });
-      });
+  const Images y = pooling.pooled_input(1), dy = pooling.pooled_input(2);
+  pooling.run(pool_kernel<MaximumSlopes>, {pooling.x, pooling.output(false), y, dy}, kImageSlopes);
 }
 
 // (x, the gradient for the sums or averages, window, strides, padding) -> the gradient for x
 inline void unpool_sums(Request& request, const PoolOptions& options) {
   Pooling pooling(request, options);
   require(options.mode != kAverageExcPad || !pooling.is_padded());
-  const bool adds = !pooling.tiles();
-  pooling.for_planes(
-      {pooling.pooled_input(1), pooling.output(false)}, adds, MKLRNN_WINDOW_BODY {
-        const Images &dy = arrays[0], &dx = arrays[1];
-        real* const to = window.corner(dx) + plane;
-        const auto gradient = load(window.own(dy) + plane, lanes) / pooling.divisor(window);
-        window.for_elements(dx, dx, [&](i64 at, i64) { put(adds, to + at, gradient, lanes); });
-      });
+  const Images dy = pooling.pooled_input(1), dx = pooling.output(false);
+  pooling.run(pool_kernel<AverageSlopes>, {dx, dx, dy, dy}, kImageSlopes);
 }
 
 }  // namespace mklrnn

@@ -14,32 +14,31 @@ inline MatrixBatch batch_of(Tensor x, i64 axes) {
   for (int i = 0, axis = 0; i < 3; ++i) {
     const bool present = axes >> i & 1;
     sizes[i] = present ? x.size(axis) : 1;
-    strides[i] = present ? x.stride(axis++) / kItem : 0;
+    strides[i] = present ? x.step(axis++) : 0;
   }
   return {x.reals(), sizes[0], sizes[1], sizes[2], strides[0], strides[1], strides[2]};
 }
 
 // to = factor * from, for single matrices of which `to` lies by rows.
 inline void copy_scaled(const MatrixBatch to, const MatrixBatch from, real factor) {
-  if (from.column_stride == 1 && !is_short_row(to.columns)) {
-    for (i64 i = 0; i < to.rows; ++i) scale_row(to.at(0, i, 0), from.at(0, i, 0), factor, to.columns);
-    return;
-  }
-  // In strips whose lines stay in the cache.
-  constexpr i64 kSide = 128;
-  const bool is_tall = to.rows > to.columns && to.columns < kLine;
-  const MatrixBatch a = is_tall ? to.transposed() : to, b = is_tall ? from.transposed() : from;
-  for (i64 first = 0; first < a.columns; first += kSide)
-    for (i64 i = 0, stop = min(first + kSide, a.columns); i < a.rows; ++i)
-      for (i64 j = first; j < stop; ++j) *a.at(0, i, j) = *b.at(0, i, j) * factor;
+  const bool in_one_pass = factor != 1 && from.column_stride == 1;
+  if (!in_one_pass && to.data != from.data)
+    copy_matrix(to.data, from.data, {to.rows, to.row_stride, from.row_stride},
+                {to.columns, 1, from.column_stride});
+  if (factor == 1) return;
+  const MatrixBatch& given = in_one_pass ? from : to;
+  const bool is_one_row = to.row_stride == to.columns && given.row_stride == to.columns;
+  for (i64 i = 0; i < (is_one_row ? 1 : to.rows); ++i)
+    scale_row(to.at(0, i, 0), given.at(0, i, 0), factor, is_one_row ? to.volume() : to.columns);
 }
 
 // A copy without gaps that lies by rows.
 inline MatrixBatch copy_by_rows(Request& request, const MatrixBatch& x) {
   const Extent shape[] = {x.count, x.rows, x.columns};
   const MatrixBatch copy = batch_of(request.temporary(3, shape), kBatch | kRows | kColumns);
-  const Range rows = {0, x.rows}, columns = {0, x.columns};
-  for (i64 n = 0; n < x.count; ++n) copy_scaled(copy.block(n, rows, columns), x.block(n, rows, columns), 1);
+  copy_strided(
+      copy.data, x.data,
+      {{x.count, copy.step, x.step}, {x.rows, x.columns, x.row_stride}, {x.columns, 1, x.column_stride}});
   return copy;
 }
 
@@ -107,11 +106,7 @@ struct Multiplier {
       const Range own = {terms.first + done, min(step, terms.size - done)};
       const MatrixBatch left = x.block(0, {0, x.rows}, own), right = y.block(0, own, {0, y.columns});
       if (engine) multiply_block(*engine, out, left, right, accumulate || done);
-      else if (by_dots)
-        multiply_dots(left, right, [=, adds = accumulate || done](i64 i, i64 j, real sum) {
-          real& to = *out.at(0, i, j);
-          to = adds ? to + sum : sum;
-        });
+      else if (by_dots) multiply_dots(out, left, right, accumulate || done);
       else multiply_thin(out, left, right, accumulate || done);
       if (host.stop_after(out.volume() * own.size)) return false;
     }

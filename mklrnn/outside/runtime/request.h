@@ -1,14 +1,14 @@
 // One call of a routine, in the terms of its dtype: its arrays, the memory for its results, and its threads.
 #pragma once
 
+#include "copies.h"
 #include "costs.h"
 #include "host.h"
 #include "options.h"
-#include "real.h"
 
-// Makes `routine` the entry point of the library.
+// Makes `routine` an entry point of the library.
 #define MKLRNN_ROUTINE(routine) \
-  MKLRNN_EXPORT void mklrnn_routine(mklrnn::Host& host) { mklrnn::call_routine(mklrnn::routine, host); }
+  MKLRNN_EXPORT void mklrnn_##routine(mklrnn::Host& host) { mklrnn::call_routine(mklrnn::routine, host); }
 
 namespace mklrnn {
 
@@ -24,7 +24,8 @@ struct Tensor : HostArray {
   int type() const { return dtype; }
   const Extent* shape() const { return sizes; }
   i64 size(int axis) const { return sizes[axis]; }
-  i64 stride(int axis) const { return strides[axis]; }  // in bytes
+  i64 stride(int axis) const { return strides[axis]; }                            // in bytes
+  i64 step(int axis) const { return strides[axis] >> __builtin_ctz(item_size); }  // in elements
   char* bytes() const { return data; }
   real* row(i64 i) const { return reinterpret_cast<real*>(data + i * stride(0)); }
   real* reals() const { return reinterpret_cast<real*>(data); }
@@ -95,10 +96,14 @@ class Request {
     return x;
   }
 
-  // An input whose last axis has no gaps, or else a copy.
+  // A vector or a matrix whose last axis has no gaps, or else a copy.
   Tensor rows(i64 i, int rank) {
     const Tensor x = reals(i, rank);
-    return x.has_rows() ? x : copy(x);
+    if (x.has_rows()) return x;
+    const Tensor copy = temporary(rank, x.shape());
+    const i64 width = x.size(rank - 1);
+    copy_matrix(copy.reals(), x.reals(), {x.count() / width, width, x.step(0)}, {width, 1, x.step(rank - 1)});
+    return copy;
   }
 
   Span<const i64> integers(i64 i) {
@@ -142,18 +147,35 @@ class Request {
   // Calls body(part) for each part. It must not ask the host for arrays.
   template <class Body>
   void share_parts(i64 parts, double cost, const Body& body) const {
-    RoutineWorkers(host, cost).for_each_part(parts, threads(cost), [&](i64 part) {
-      body(part);
-      if (parts > 1) host.stop_after(cost / parts);
-    });
+    share_ranges(parts, parts, cost, [&](Range range) { body(range.first); });
   }
 
   // Calls body(range) for shares of `count` things. Cores are not equally fast, so each takes several.
   template <class Body>
   void share_ranges(i64 count, double cost, const Body& body) const {
+    share_ranges(count, kAbsent, cost, body);
+  }
+
+ private:
+  using RangeJob = void (*)(const void* body, Range range);
+
+  template <class Body>
+  void share_ranges(i64 count, i64 parts, double cost, const Body& body) const {
+    share_job(
+        count, parts, cost, [](const void* own, Range range) { (*static_cast<const Body*>(own))(range); },
+        &body);
+  }
+
+  // Neither a template nor inlined, so that it and each body are compiled once.
+  __attribute__((noinline)) void share_job(i64 count, i64 parts, double cost, RangeJob job,
+                                           const void* body) const {
+    if (cost < kWorthWaking && parts <= 1) return job(body, {0, count});
     const i64 several = threads(cost) == 1 ? 1 : threads_for(cost, kLargePart, 8);
-    const i64 parts = clamp(count, 1, max(threads(cost) * several, cost / kLongestPart));
-    share_parts(parts, cost, [&](i64 part) { body(share(count, part, parts)); });
+    if (parts == kAbsent) parts = clamp(count, 1, max(threads(cost) * several, cost / kLongestPart));
+    RoutineWorkers(host, cost).for_each_part(parts, threads(cost), [&](i64 part) {
+      job(body, share(count, part, parts));
+      if (parts > 1) host.stop_after(cost / parts);
+    });
   }
 };
 

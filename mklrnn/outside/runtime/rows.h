@@ -36,9 +36,11 @@ void scatter(Request& request, Tensor table, Tensor rows, i64 sign, Place place)
   const double cost = 3.0 * kMoveCost * rows.size(0) * rows.size(1);
   const i64 parts = request.threads(cost);
   request.share_parts(parts, cost, [&](i64 part) {
-    for (i64 i = 0; i < rows.size(0); ++i) {
+    real *const to = table.reals(), *const from = rows.reals(), factor = sign;
+    const i64 to_step = table.step(0), from_step = rows.step(0), width = rows.size(1);
+    for (i64 i = 0, count = rows.size(0); i < count; ++i) {
       if (parts > 1 && place(i) / 4 % parts != part) continue;
-      add_row(table.row(place(i)), rows.row(i), sign, rows.size(1));
+      add_row(to + place(i) * to_step, from + i * from_step, factor, width);
     }
   });
 }
@@ -66,19 +68,25 @@ inline void sum_rows(Request& request) {
   i64 total = 0;
   for (i64 i = 2; i < request.inputs(); i += 2) total += request.integers(i + 1).size;
 
-  // A hash table, at most half full, of 1 + the number of each place.
+  // A hash table, at most half full, of 1 + the number of each place. A place is its own slot if all fit.
   const int bits = 64 - __builtin_clzll(2 * total + 1);
-  i64 *const slots = request.zeros<i64>((1LL << bits) + 2 * total), *const places = slots + (1LL << bits);
+  const Extent room = 2 * total;
+  i64* const slots = request.zeros<i64>(min(length, 1LL << bits));
+  i64* const places = reinterpret_cast<i64*>(request.temporary(1, &room, kInt64).bytes());
   i64 *const numbers = places + total, *next = numbers, distinct = 0;
   for (i64 input = 2; input < request.inputs(); input += 2) {
     const Increments term(request, input, length, width);
     for (i64 i = 0; i < term.indices.size; ++i) {
-      uint64 slot = term.place(i) * 0x9e3779b97f4a7c15ull >> (64 - bits);
-      while (slots[slot] && places[slots[slot] - 1] != term.place(i)) slot = (slot + 1) % (1ULL << bits);
-      if (!slots[slot]) {
-        places[distinct++] = term.place(i);
-        slots[slot] = distinct;
+      const i64 place = term.place(i);
+      uint64 slot = place;
+      if (length >> bits) {
+        slot = place * 0x9e3779b97f4a7c15ull >> (64 - bits);
+        while (slots[slot] && places[slots[slot] - 1] != place) slot = (slot + 1) % (1ULL << bits);
       }
+      const bool is_new = !slots[slot];  // which cannot be foreseen, so there is no branch on it
+      places[distinct] = place;
+      distinct += is_new;
+      slots[slot] += is_new * distinct;
       *next++ = slots[slot] - 1;
     }
   }

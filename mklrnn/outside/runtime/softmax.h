@@ -43,8 +43,8 @@ struct Logits {
         });
     const Vec all = splat(reduce_lanes(top, [](auto a, auto b) { return a > b ? a : b; }));
     if (place) {
-      *place = width;
-      for (int i = 0; i < kLanes; ++i) *place = min(*place, top[i] < all[0] ? width : where[i] + i);
+      where = top < all ? Mask{} + Item<Mask>(width) : where + counting_from<Mask>(0);
+      *place = reduce_lanes(where, [](auto a, auto b) { return a < b ? a : b; });
     }
     return all;
   }
@@ -70,51 +70,60 @@ struct Logits {
   }
 };
 
-// Rows that would leave most of a vector empty go a lane each, kLanes of them at once. So do a few, since a
-// row's bits must not depend on the others.
+// Rows that would leave most of a vector empty go a lane each. So do a few, since a row's bits must not
+// depend on the others.
 struct ShortRows {
-  static constexpr i64 kWidest = 8;
+  static constexpr i64 kWidest = min(8, kLanes / 2), kRows = 128;
 
-  i64 first, count, width;
-  Vec shifted[kWidest], powers[kWidest], sum = {}, best = {};  // shifted = x + bias - the largest
+  Range rows;
+  i64 width;
+  alignas(kCacheLine) real columns[kWidest][kRows];
 
-  ShortRows(Tensor x, const real* bias, i64 first)
-      : first(first), count(min(kLanes, x.size(0) - first)), width(x.size(1)) {
-    real numbers[kWidest][kLanes];
-    for (i64 j = 0; j < width; ++j)
-      for (i64 i = 0; i < kLanes; ++i) numbers[j][i] = x.row(first + min(i, count - 1))[j];
-    for (i64 j = 0; j < width; ++j) shifted[j] = load(numbers[j]) + (bias ? bias[j] : 0);
-    Vec top = shifted[0];
-    for (i64 j = 1; j < width; ++j) {
-      best = shifted[j] > top ? splat(j) : best;
-      top = shifted[j] > top ? shifted[j] : top;
-    }
-    for (i64 j = 0; j < width; ++j) {
-      shifted[j] -= top;
-      powers[j] = exp_of(shifted[j]);
-      sum += powers[j];
-    }
+  ShortRows(const Tensor& x, Range rows) : rows(rows), width(x.size(1)) {
+    for (i64 j = 0; j < width; ++j) store(columns[j] + (rows.size - 1) / kLanes * kLanes, Vec{});
+    copy_matrix(columns[0], x.row(rows.first), {width, kRows, x.step(1)}, {rows.size, 1, x.step(0)});
   }
 
-  void write(Tensor out, bool logarithm) const {
-    for (i64 j = 0; j < width; ++j) {
-      real numbers[kLanes];
-      store(numbers, logarithm ? shifted[j] - log_of(sum) : powers[j] / sum);
-      for (i64 i = 0; i < count; ++i) out.row(first + i)[j] = numbers[i];
-    }
+  void write(const Tensor& out) const {
+    copy_matrix(out.row(rows.first), columns[0], {rows.size, width, 1}, {width, 1, kRows});
   }
 
-  // Calls body(rows) for all of x, if its rows are short.
+  // Replaces kLanes rows from i on by their softmax, or its logarithm.
+  struct Softmax {
+    Vec shifted[kWidest], sum = {}, best = {};  // shifted = x + bias - the largest
+
+    Softmax(ShortRows& own, i64 i, const real* bias, bool logarithm) {
+      for (i64 j = 0; j < own.width; ++j) shifted[j] = load(own.columns[j] + i) + (bias ? bias[j] : 0);
+      Vec top = shifted[0], powers[kWidest];
+      for (i64 j = 1; j < own.width; ++j) {
+        best = shifted[j] > top ? splat(j) : best;
+        top = shifted[j] > top ? shifted[j] : top;
+      }
+      for (i64 j = 0; j < own.width; ++j) sum += powers[j] = exp_of(shifted[j] -= top);
+      const Vec shift = logarithm ? log_of(sum) : Vec{};
+      for (i64 j = 0; j < own.width; ++j)
+        store(own.columns[j] + i, logarithm ? shifted[j] - shift : powers[j] / sum);
+    }
+  };
+
+  // Calls body(some rows) for all of x, and writes what it leaves in them to `out`.
   template <class Body>
-  static bool take(Request& request, Tensor x, const real* bias, const Body& body) {
-    if (x.size(1) > min(kWidest, kLanes / 2)) return false;
-    request.share_ranges(divide_up(x.size(0), kLanes), 3.0 * kExpCost * x.size(0) * x.size(1),
-                         [&](Range range) {
-                           for (const i64 n : range) body(ShortRows(x, bias, n * kLanes));
-                         });
-    return true;
+  static void for_all(Request& request, const Tensor& x, const Tensor& out, const Body& body) {
+    request.share_ranges(x.size(0), 2.0 * kExpCost * x.count(), [&](Range range) {
+      for (i64 first = range.first; first < range.stop(); first += kRows) {
+        ShortRows own(x, {first, min(kRows, range.stop() - first)});
+        body(own);
+        own.write(out);
+      }
+    });
   }
 };
+
+// A matrix whose rows are short, or else have no gaps.
+inline Tensor matrix_input(Request& request, i64 i) {
+  const Tensor x = request.reals(i, 2);
+  return x.size(1) <= ShortRows::kWidest || x.has_rows() ? x : request.rows(i, 2);
+}
 
 // The output that has the shape of x: x itself if it may be overwritten.
 inline Tensor rows_like(Request& request, i64 output, Tensor x, const SoftmaxOptions& options) {
@@ -145,13 +154,16 @@ inline Span<const i64> targets_for(Request& request, Tensor x) {
 
 // (x) or (x, bias)
 inline void softmax(Request& request, const SoftmaxOptions& options) {
-  const Tensor x = request.rows(0, 2);
+  const Tensor x = matrix_input(request, 0);
   const real* const bias = request.inputs() > 1 ? bias_for(request, x) : nullptr;
   const i64 width = x.size(1);
   const bool logarithm = options.gives_logarithm;
   require(width > 0);
   const Tensor out = rows_like(request, 0, x, options);
-  if (ShortRows::take(request, x, bias, [&](const ShortRows& rows) { rows.write(out, logarithm); })) return;
+  if (width <= ShortRows::kWidest)
+    return ShortRows::for_all(request, x, out, [&](ShortRows& own) {
+      for (i64 i = 0; i < own.rows.size; i += kLanes) ShortRows::Softmax(own, i, bias, logarithm);
+    });
   for_rows(request, x, kExpCost, [&](i64 i) {
     const Logits logits = {x.row(i), bias, width};
     const Vec top = logits.largest();
@@ -165,22 +177,19 @@ inline void softmax(Request& request, const SoftmaxOptions& options) {
 
 // (the gradient of the softmax, the softmax)
 inline void softmax_gradient(Request& request, const SoftmaxOptions& options) {
-  Tensor dy = request.reals(0, 2), y = request.reals(1, 2);
+  const Tensor dy = matrix_input(request, 0), y = matrix_input(request, 1);
   require(dy.has_shape(y.shape()));
   const i64 width = y.size(1);
-  const bool in_vectors = dy.has_rows() && y.has_rows() ? !is_short_row(width) : width > 2 * kLanes;
-  if (in_vectors) {
-    dy = request.rows(0, 2);
-    y = request.rows(1, 2);
-  }
   const Tensor out = rows_like(request, 0, options.overwritten == 0 ? dy : y, options);
-  const i64 dy_step = dy.stride(1) / kItem, y_step = y.stride(1) / kItem;
-  if (!in_vectors)
-    return for_rows(request, y, kMoveCost, [=](i64 i) {
-      const real *const a = dy.row(i), *const b = y.row(i);
-      real mean = 0, *const row = out.row(i);
-      for (i64 j = 0; j < width; ++j) mean += a[j * dy_step] * b[j * y_step];
-      for (i64 j = 0; j < width; ++j) row[j] = a[j * dy_step] * b[j * y_step] - mean * b[j * y_step];
+  if (width <= ShortRows::kWidest)
+    return ShortRows::for_all(request, dy, out, [&](ShortRows& a) {
+      const ShortRows b(y, a.rows);
+      for (i64 i = 0; i < a.rows.size; i += kLanes) {
+        const auto term = [&](i64 j) { return load(a.columns[j] + i) * load(b.columns[j] + i); };
+        Vec mean = {};
+        for (i64 j = 0; j < width; ++j) mean += term(j);
+        for (i64 j = 0; j < width; ++j) store(a.columns[j] + i, term(j) - mean * load(b.columns[j] + i));
+      }
     });
   for_rows(request, y, 3 * kMoveCost, [&](i64 i) {
     const real *const a = dy.row(i), *const b = y.row(i);
@@ -211,12 +220,12 @@ inline void picked_softmax_gradient(Request& request, const SoftmaxOptions& opti
   }
   const Tensor out = rows_like(request, 0, y, options);
   for_rows(request, y, 2 * kMoveCost, [&](i64 i) { scale_row(out.row(i), y.row(i), -means[i], width); });
-  for (i64 i = 0; i < places.size; ++i) out.row(place(i) / width)[place(i) % width] += terms[i];
+  for (i64 i = 0; i < places.size; ++i) out.reals()[place(i)] += terms[i];
 }
 
 // (x, bias, targets) -> (losses, softmax, argmax)
 inline void cross_entropy(Request& request, const SoftmaxOptions& options) {
-  const Tensor x = request.rows(0, 2);
+  const Tensor x = matrix_input(request, 0);
   const real* const bias = bias_for(request, x);
   const auto targets = targets_for(request, x);
   require(x.size(1) <= __INT_MAX__);
@@ -227,15 +236,17 @@ inline void cross_entropy(Request& request, const SoftmaxOptions& options) {
     static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__);
     __builtin_memcpy(best.row(i), &place, best.item_size);
   };
-  const auto finish = [&](const ShortRows& rows) {
-    const Vec logs = log_of(rows.sum);
-    for (i64 i = 0; i < rows.count; ++i) {
-      *losses.row(rows.first + i) = logs[i] - rows.shifted[targets[rows.first + i]][i];
-      write_best(rows.first + i, rows.best[i]);
-    }
-    rows.write(out, false);
-  };
-  if (ShortRows::take(request, x, bias, finish)) return;
+  if (x.size(1) <= ShortRows::kWidest)
+    return ShortRows::for_all(request, x, out, [&](ShortRows& own) {
+      for (i64 first = 0; first < own.rows.size; first += kLanes) {
+        const ShortRows::Softmax softmax(own, first, bias, false);
+        const Vec logs = log_of(softmax.sum);
+        for (i64 lane = 0, i = own.rows.first + first; lane < kLanes && i < own.rows.stop(); ++lane, ++i) {
+          *losses.row(i) = logs[lane] - softmax.shifted[targets[i]][lane];
+          write_best(i, softmax.best[lane]);
+        }
+      }
+    });
   for_rows(request, x, kExpCost, [&](i64 i) {
     const Logits logits = {x.row(i), bias, x.size(1)};
     i64 place;

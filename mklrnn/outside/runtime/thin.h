@@ -2,14 +2,15 @@
 #pragma once
 
 #include "engines/dense.h"
+#include "lane_reductions.h"
 
 namespace mklrnn {
 
 // As `multiply_block`, where y lies by rows, and has too few of them, or too short ones, to repay packing.
 // The `kHeight` rows from `first` on go at once.
 template <int kHeight = 8>
-void multiply_thin(const MatrixBatch& out, const MatrixBatch& x, const MatrixBatch& y, bool accumulate,
-                   i64 first = 0) {
+__attribute__((noinline)) void multiply_thin(const MatrixBatch& out, const MatrixBatch& x,
+                                             const MatrixBatch& y, bool accumulate, i64 first = 0) {
   const i64 depth = y.rows, down = x.row_stride, along = x.column_stride, next = y.row_stride,
             apart = out.row_stride;
   const real* const right = y.data;
@@ -18,11 +19,19 @@ void multiply_thin(const MatrixBatch& out, const MatrixBatch& x, const MatrixBat
     real* const to = out.at(0, first, 0);
     for_vectors(
         out.columns, MKLRNN_BODY {
-          Vec sums[kHeight] = {};
-          for (i64 k = 0; k < depth; ++k) {
-            const Vec row = load(right + k * next + j, lanes);
+          // A single row has several sums, so that a step does not wait for the one before.
+          constexpr int kTurn = kHeight == 1 ? 4 : 1;
+          Vec sums[kHeight * kTurn] = {};
+          i64 k = 0;
+          for (; k + kTurn <= depth; k += kTurn) {
             MKLRNN_UNROLL
-            for (int i = 0; i < kHeight; ++i) sums[i] += left[i * down + k * along] * row;
+            for (int n = 0; n < kHeight * kTurn; ++n)
+              sums[n] += left[n / kTurn * down + (k + n % kTurn) * along] *
+                         load(right + (k + n % kTurn) * next + j, lanes);
+          }
+          if constexpr (kTurn > 1) {
+            for (; k < depth; ++k) sums[0] += left[k * along] * load(right + k * next + j, lanes);
+            sums[0] = (sums[0] + sums[1]) + (sums[2] + sums[3]);
           }
           MKLRNN_UNROLL
           for (int i = 0; i < kHeight; ++i) sums[i] += accumulate ? load(to + i * apart + j, lanes) : Vec{};
@@ -34,33 +43,48 @@ void multiply_thin(const MatrixBatch& out, const MatrixBatch& x, const MatrixBat
     if (first < out.rows) multiply_thin<kHeight / 2>(out, x, y, accumulate, first);
 }
 
-// The sums of `multiply_dots` for so many rows of x from i on, and columns of y from k on.
-template <int kRows, int kColumns, class Put>
-MKLRNN_INLINE void multiply_some_dots(const MatrixBatch& x, const MatrixBatch& y, i64 i, i64 k, Put put) {
-  const real *const left = x.at(0, i, 0), *const right = y.at(0, 0, k);
-  const i64 down = x.row_stride, across = y.column_stride;
-  Vec sums[kRows * kColumns] = {};
-  for_vectors(
-      y.rows, MKLRNN_BODY {
-        MKLRNN_UNROLL
-        for (int n = 0; n < kRows * kColumns; ++n)
-          sums[n] +=
-              load(left + n / kColumns * down + j, lanes) * load(right + n % kColumns * across + j, lanes);
-      });
-  MKLRNN_UNROLL
-  for (int n = 0; n < kRows * kColumns; ++n) put(i + n / kColumns, k + n % kColumns, total(sums[n]));
+// As `multiply_block`, where x lies by rows and y by columns. So many rows and columns go at once, and past
+// the last one it is taken again.
+template <int kHeight, int kWidth>
+__attribute__((noinline)) void multiply_dots(const MatrixBatch& out, const MatrixBatch& x,
+                                             const MatrixBatch& y, bool accumulate) {
+  constexpr int kSums = kHeight * kWidth;
+  for (i64 i = 0; i < out.rows; i += kHeight)
+    for (i64 k = 0; k < out.columns; k += kWidth) {
+      const i64 height = min(kHeight, out.rows - i), width = min(kWidth, out.columns - k);
+      const real *left[kHeight], *right[kWidth];
+      MKLRNN_UNROLL
+      for (int n = 0; n < kHeight; ++n) left[n] = x.at(0, i + min(n, height - 1), 0);
+      MKLRNN_UNROLL
+      for (int n = 0; n < kWidth; ++n) right[n] = y.at(0, 0, k + min(n, width - 1));
+      Vec sums[kSums] = {};
+      for_vectors(
+          y.rows, MKLRNN_BODY {
+            MKLRNN_UNROLL
+            for (int n = 0; n < kSums; ++n)
+              sums[n] += load(left[n / kWidth] + j, lanes) * load(right[n % kWidth] + j, lanes);
+          });
+      real totals[round_up(kSums, kLanes)];
+      MKLRNN_UNROLL
+      for (int n = 0; n < kSums; n += kLanes)
+        store(totals + n, reduce_each<Vec>([&](int own) { return own < kSums ? sums[own] : Vec{}; },
+                                           [](Vec a, Vec b) { return a + b; }, n));
+      real* const to = out.at(0, i, k);
+      const i64 down = out.row_stride;
+      MKLRNN_UNROLL
+      for (int n = 0; n < kSums; ++n) {
+        if (n / kWidth >= height || n % kWidth >= width) continue;
+        real& own = to[n / kWidth * down + n % kWidth];
+        own = accumulate ? own + totals[n] : totals[n];
+      }
+    }
 }
 
-// Calls put(row, column, sum) for each number of x y, where x lies by rows and y by columns.
-template <int kRows = 4, class Put>
-void multiply_dots(const MatrixBatch& x, const MatrixBatch& y, Put put, i64 i = 0) {
-  constexpr int kColumns = kRows == 1 ? 4 : 2;
-  for (; i + kRows <= x.rows; i += kRows) {
-    i64 k = 0;
-    for (; k + kColumns <= y.columns; k += kColumns) multiply_some_dots<kRows, kColumns>(x, y, i, k, put);
-    for (; k < y.columns; ++k) multiply_some_dots<kRows, 1>(x, y, i, k, put);
-  }
-  if constexpr (kRows > 1) multiply_dots<1>(x, y, put, i);
+inline void multiply_dots(const MatrixBatch& out, const MatrixBatch& x, const MatrixBatch& y,
+                          bool accumulate) {
+  if (out.rows > 1 && out.columns > 1) return multiply_dots<4, 2>(out, x, y, accumulate);
+  if (out.columns == 1) return multiply_dots<4, 1>(out, x, y, accumulate);
+  multiply_dots<4, 1>(out.transposed(), y.transposed(), x.transposed(), accumulate);
 }
 
 }  // namespace mklrnn
