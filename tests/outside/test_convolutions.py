@@ -94,6 +94,20 @@ def test_random_convolutions(seed):
     check(*shapes, options, "float32", [np.copy, channels_last])
 
 
+@pytest.mark.parametrize("channels, count", [(4, 40), (5, 9), (16, 16)])
+def test_the_gradient_for_filters_skips_zeros_but_not_what_they_would_make_a_nan(channels, count, dtype):
+    x, w, g = T.tensor4s(3)
+    function = theano.function([x, w, g], T.Lop(T.nnet.conv2d(x, w, filter_flip=False), w, g))
+    a, b, c = random(3, channels, 325, 1), random(count, channels, 26, 1), random(3, count, 300, 1)
+    c[np.abs(c) < 1.9] = 0
+    c[:, 2], c[1, 3, 100:140] = 0, 1
+    for number in (1, np.inf):
+        a[1, 2, 150] = number
+        windows = np.lib.stride_tricks.sliding_window_view(a[..., 0].astype("float64"), 26, 2)
+        expected = np.einsum("ncpk,nfp->fck", windows, c[..., 0])[..., None].astype(dtype)
+        assert_same([function(channels_last(a), b, channels_last(c))], [expected], 2)
+
+
 def check(images, filters, options, dtype, layouts):
     x, w, g = (T.TensorType(dtype, [False] * len(images))() for _ in range(3))
     y = (T.nnet.conv2d if len(images) == 4 else T.nnet.conv3d)(x, w, **options)

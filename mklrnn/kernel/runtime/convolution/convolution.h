@@ -4,7 +4,7 @@
 #pragma once
 
 #include "convolution/patches.h"
-#include "engines/engine.h"
+#include "convolution/sparse.h"
 #include "loop/plan.h"
 #include "sums.h"
 
@@ -27,7 +27,7 @@ class Filters {
     if (c.has_narrow_groups() && sizeof(Number) == sizeof(real)) {
       const i64 terms = filters * depth;
       by_term_ = reals(memory_.reserve(terms * c.groups * sizeof(real)));
-      return transpose(by_term_, c.groups, c.groups, terms, [=](i64 i) { return reals(bytes) + i * terms; });
+      return copy_matrix(by_term_, reals(bytes), {terms, c.groups, 1}, {c.groups, 1, terms});
     }
     const Usage usage = {c.pixels() * c.groups / kMaxPatches + 8, min(c.pixels(), kMaxPatches)};
     const auto of_group = [&](i64 group) {
@@ -151,6 +151,10 @@ inline void add_block_to_filters(const Convolution& c, const Patches& patches, c
     patches.gather(block, group, rows);
     patches.list_pixels(block, group, pixels);
     char* const first = reinterpret_cast<char*>(sums + group * filters * depth);
+    if (const SparseSlopes sparse = {pixels, rows, block.count, filters, depth}; sparse.may_skip_zeros()) {
+      sparse.add_to_filters(reals(first));
+      continue;
+    }
     const Matrix matrix = {first, filters, depth, depth, 1, {}, nullptr};
     const Factor factor = {pixels, &matrix};
     engine.outer({rows, {&factor, 1}, true}, block.count);
