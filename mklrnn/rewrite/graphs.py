@@ -16,6 +16,7 @@ from ..cell.primitives import primitive
 from ..ops.recurrence import CellOp
 
 Variable = Any  # Theano has no type annotations
+Expansion = Callable[[gof.Op, Sequence[Variable]], list[Variable]]
 
 ALL = slice(None)
 REVERSED = slice(None, None, -1)
@@ -167,18 +168,24 @@ def following(old: Variable, given: Mapping[Variable, Variable]) -> Variable:
     return copies.get(old, old)
 
 
-def inlined(roots: Sequence[Variable], kind: Any = theano.OpFromGraph) -> list[Variable]:
-    """With its graph in place of each `OpFromGraph` that has the gradient of that graph."""
+def inlined(roots: Sequence[Variable], expansion: Expansion | None = None) -> list[Variable]:
+    """With what `expansion` gives in place of each op; by default the graph of an `OpFromGraph`."""
     copies: dict[Variable, Variable] = {}
     for node in list(nodes_between((), roots)):
-        op, inputs = node.op, [copies.get(x, x) for x in node.inputs]
-        if type(op) is kind and op._lop_is_default and op._connection_pattern is None:
-            inner = dict(zip(op.local_inputs, inputs, strict=True))
-            outputs = [substitute(y, inner) for y in inlined(op.local_outputs, kind)]
+        inputs = [copies.get(x, x) for x in node.inputs]
+        if outputs := (expansion or _graph_of)(node.op, inputs):
             copies.update(zip(node.outputs, outputs, strict=True))
         elif inputs != node.inputs:
             copies.update(zip(node.outputs, node.clone_with_new_inputs(inputs).outputs, strict=True))
     return [copies.get(root, root) for root in roots]
+
+
+def _graph_of(op: gof.Op, inputs: Sequence[Variable]) -> list[Variable]:
+    """Only if the gradient of `op` is that of its graph."""
+    if type(op) is not theano.OpFromGraph or not op._lop_is_default or op._connection_pattern is not None:
+        return []
+    inner = dict(zip(op.local_inputs, inputs, strict=True))
+    return [substitute(y, inner) for y in inlined(op.local_outputs)]
 
 
 def has_linear_gradient(node: gof.Apply) -> bool:

@@ -35,6 +35,7 @@ def test_every_op_has_a_format_version_and_a_sample():
     never_in_a_function = {
         "InnerScan",
         "Reserved",
+        "Region",
         "Replay",
         "Steer",
         "Choose",

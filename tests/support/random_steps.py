@@ -18,6 +18,7 @@ from general_forms import FORMS, Roll
 from rewrite_support import (
     PLAIN,
     assert_close_where_finite,
+    calls_in_python,
     cost_of,
     fused_function,
     layouts_taken,
@@ -328,9 +329,9 @@ class GeneralModel(RandomModel):
         super().__init__(seed, dtype)
         self.derivative = self.rng.choice(list(DERIVATIVES), p=[0.89, 0.05, 0.04, 0.017, 0.003])
         self.is_first = self.derivative == "first"
-        self.is_wild = self.is_first and self.rng.rand() < 0.1
+        self.is_wild = self.is_first and self.rng.rand() < 0.06
         self.is_mixed, self.steps = self.rng.rand() < 0.4, min(self.steps, 4)
-        self.may_draw, self.may_loop = self.is_first, self.is_first or self.rng.rand() < 0.4
+        self.may_loop = self.is_first or self.rng.rand() < 0.4
         self.depth, self.drawn, self.forms = 0, OrderedDict(), []
 
     @contextlib.contextmanager
@@ -400,13 +401,12 @@ class GeneralModel(RandomModel):
             *states, passed = given
             own = [(sum(states, row), width), (passed, other_width)]
             new = T.tanh(self.grown(own, width) + own[0][0] / 2)
-            if self.may_draw and self.rng.rand() < 0.3:
+            if self.rng.rand() < 0.3:
                 new *= disconnected_grad(self.draw(new, width))
             stop = [theano.scan_module.until(new.flatten()[0] > 0.2)] if form == "until" else []
             return T.unbroadcast(new, *range(new.ndim)), self.drawn, *stop
 
-        is_whole = form not in ("cut", "counted", "until")
-        with self.within(may_draw=self.may_draw and is_whole, may_loop=self.is_first, drawn=OrderedDict()):
+        with self.within(may_loop=self.is_first, drawn=OrderedDict()):
             history, updates = theano.scan(
                 step,
                 rows[:length] if form == "cut" else rows,
@@ -419,8 +419,6 @@ class GeneralModel(RandomModel):
         return self.pick([lambda: history[-1], lambda: history[0] + history[-1], lambda: history.mean(0)])()
 
     def draw(self, x, width):
-        if not self.may_draw:
-            return T.sin(x)
         self.forms.append("draw")
         return super().draw(x, width)
 
@@ -481,7 +479,7 @@ def compare(seed, native, layout=None, kind=RandomModel):
     options = {"no_default_updates": True}
     flags = {"floatX": "float64", "scan.allow_output_prealloc": False}
     with theano.change_flags(flags), np.errstate(all="ignore"), sigmoid_as_compiled():
-        with theano_ops_in_python():
+        with theano_ops_in_python(), contextlib.nullcontext() if native else calls_in_python():
             model, inputs, values, outputs = graph_of(seed, kind)
             # In Python a fused Elemwise raises for 0.0 ** -1, where its C code and NumPy give inf.
             tags = ["fast_run"] if model.needs_all_rewrites else ["merge", "mklrnn"]

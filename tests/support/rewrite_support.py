@@ -1,6 +1,7 @@
 """Compiles a graph with the rewrite and without it, and compares the two."""
 
 import contextlib
+import functools
 from unittest import mock
 
 import numpy as np
@@ -32,6 +33,12 @@ def theano_ops_in_python():
     """Spares g++ a run for each of Theano's own nodes. Cells and routines are still compiled."""
     with mock.patch.object(theano.gof.Op, "make_c_thunk", side_effect=NotImplementedError):
         yield
+
+
+def calls_in_python():
+    """What a cell calls is then neither rewritten nor compiled."""
+    options = {"mode": LAZY, "no_default_updates": True, "on_unused_input": "ignore"}
+    return mock.patch("mklrnn.ops.called._function", functools.partial(theano.function, **options))
 
 
 @contextlib.contextmanager

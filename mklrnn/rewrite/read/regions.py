@@ -179,8 +179,7 @@ def _enclosed(step: Step, shapes: _Shapes, region: set[gof.Apply]) -> Step:
     inputs = {x: x.type() for x in leaves}
     copies = dict(inputs)
     # A known gradient hides what else flows into its variable, so each result is a variable of its own.
-    results = [y.copy() for y in inlined([substitute(y, copies) for y in outputs], Region)]
-    op = Region([*inputs.values(), *(n.type() for n in sizes)], results, on_unused_input="ignore")
-    op.name = name_of(next(node for node in shapes.members if node in region).op)
+    results = [y.copy() for y in inlined([substitute(y, copies) for y in outputs], Region.graph)]
+    op = Region(list(inputs.values()), results, name_of(next(x for x in shapes.members if x in region).op))
     before = {y: y for node in nodes_between((), [*inputs, *sizes]) for y in node.outputs}
     return step.replacing(before | dict(zip(outputs, op.make_node(*inputs, *sizes).outputs, strict=True)))

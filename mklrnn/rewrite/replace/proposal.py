@@ -13,7 +13,7 @@ from theano.scan_module.scan_op import Scan
 
 from ...ops.called import Unfused
 from ..declined import Declined, SharedByBranches
-from ..graphs import Variable, following, like, nodes_between
+from ..graphs import Variable, following, inlined, like, nodes_between
 from ..hoist.branches import check_branches, first_condition, taking
 from ..hoist.filters import join_filters
 from ..hoist.invariants import hoist_invariants
@@ -21,6 +21,7 @@ from ..hoist.nonzero import hoist_nonzero
 from ..hoist.sequences import hoist_sequences
 from ..read.ragged import fix_shapes
 from ..read.regions import enclose
+from ..read.rules.calls import Region
 from ..read.stable import stabilise
 from ..scan.gradient_loop import GradientLoop, undo_gradient
 from ..scan.inner import InnerScan, inner_scans, lift_inner_scans
@@ -110,7 +111,9 @@ def _for_step(loop: Loop, step: Step, pairer: Pairer, backwards: Sequence[gof.Ap
             pairings[backward] = pairer.pair(loop, backward)
         except Declined as reason:
             declined[backward] = reason
-    return _by_branch(Proposal(loop, {}, declined, ()), step, pairings, MAX_CONDITIONS)
+    proposal = _by_branch(Proposal(loop, {}, declined, ()), step, pairings, MAX_CONDITIONS)
+    new = inlined(list(proposal.new.values()), Region.graph_with_shapes)
+    return proposal._replace(new=dict(zip(proposal.new, new, strict=True)))
 
 
 def _by_branch(

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Container, Sequence
 from typing import Any
 
-import theano
 import theano.tensor as T
 from theano import gof
 from theano.compile import Shape_i
@@ -17,7 +16,7 @@ from ....cell.ir.nodes import Node
 from ....cell.primitives import calls
 from ....ops.called import Called
 from ...declined import Declined, unknown_op
-from ...graphs import Variable, inlined, nodes_between, value_inputs
+from ...graphs import Variable, inlined, nodes_between, substitute, value_inputs
 from ...scan.inner import InnerScan
 from ..reader import Reader, Rule
 from ..stable import Choose, Steer
@@ -25,15 +24,40 @@ from ..stable import Choose, Steer
 _HALF = 2**32
 
 
-class Region(theano.OpFromGraph):
-    """A part of a step (see ../regions.py). Its last inputs are the sizes of its results."""
+class Region(gof.Op):
+    """A part of a step (see ../regions.py). It takes its `inputs`, then the sizes of its `outputs`."""
+
+    def __init__(self, inputs: Sequence[Variable], outputs: Sequence[Variable], name: str) -> None:
+        self.inputs, self.outputs, self.name = inputs, outputs, name
 
     def __str__(self) -> str:
-        return str(self.name)
+        return self.name
+
+    def make_node(self, *inputs: Variable) -> gof.Apply:
+        return gof.Apply(self, list(inputs), [y.type() for y in self.outputs])
+
+    def do_constant_folding(self, node: gof.Apply) -> bool:
+        return False
 
     def infer_shape(self, node: gof.Apply, shapes: Sequence[Any]) -> list[list[Variable]]:
-        sizes = iter(node.inputs[len(node.inputs) - sum(y.ndim for y in node.outputs) :])
-        return [[next(sizes) for _ in range(y.ndim)] for y in node.outputs]
+        return self._shapes(node.inputs)
+
+    def _shapes(self, inputs: Sequence[Variable]) -> list[list[Variable]]:
+        sizes = iter(inputs[len(self.inputs) :])
+        return [[next(sizes) for _ in range(y.ndim)] for y in self.outputs]
+
+    @staticmethod
+    def graph(op: gof.Op, inputs: Sequence[Variable]) -> list[Variable]:
+        if type(op) is not Region:
+            return []
+        copies = dict(zip(op.inputs, inputs, strict=False))
+        return [substitute(y, copies) for y in op.outputs]
+
+    @staticmethod
+    def graph_with_shapes(op: gof.Op, inputs: Sequence[Variable]) -> list[Variable]:
+        """Outside a cell it may be only a shape that is wanted, and Theano then computes nothing."""
+        pairs = zip(Region.graph(op, inputs), op._shapes(inputs) if type(op) is Region else (), strict=True)
+        return [T.specify_shape(y, shape) if shape else y for y, shape in pairs]
 
 
 def name_of(op: gof.Op) -> str:
@@ -77,7 +101,7 @@ def call(reader: Reader, node: gof.Apply) -> list[Node | None]:
 
     inputs = {x: x.type() for x in given}
     outputs = node.clone_with_new_inputs([inputs.get(x) or x.clone() for x in node.inputs]).outputs
-    outputs = inlined(outputs, Region)
+    outputs = inlined(outputs, Region.graph)
     leaves = gof.graph.inputs(outputs)
     inputs = {x: copy for x, copy in inputs.items() if copy in leaves}
     # Results of several dtypes travel in float64, which holds a long integer in two halves.
