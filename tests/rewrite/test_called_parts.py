@@ -23,6 +23,7 @@ from theano.gradient import grad_clip
 from theano.ifelse import ifelse
 from theano.scan_module import until
 from theano.tensor.opt import Assert
+from theano.tensor.shared_randomstreams import RandomStreams
 
 import mklrnn
 
@@ -37,16 +38,18 @@ def _cheap_theano():
         yield
 
 
-def fused(outputs, native=False):
+def fused(outputs, native=False, **options):
     optimizer = "fast_run" if native else theano.gof.Query(["merge", "mklrnn"])
-    function = fused_function(INPUTS, outputs, native, optimizer, theano.gof.vm.VM_Linker(c_thunks=native))
+    function = fused_function(
+        INPUTS, outputs, native, optimizer, theano.gof.vm.VM_Linker(c_thunks=native), **options
+    )
     assert not scans_in(function), str(mklrnn.explain(function))
     return function
 
 
-def check(outputs, native=False):
-    function = fused(outputs, native)
-    assert_close(function(*VALUES), stock_function(INPUTS, outputs, LAZY)(*VALUES), "float64")
+def check(outputs, native=False, **options):
+    function = fused(outputs, native, **options)
+    assert_close(function(*VALUES), stock_function(INPUTS, outputs, LAZY, **options)(*VALUES), "float64")
     return function
 
 
@@ -132,6 +135,14 @@ def test_a_scan_in_a_branch_that_is_not_taken_raises_no_error():
 
 def test_a_changing_shape_in_a_branch_that_is_not_taken_raises_no_error():
     check([scanned(lambda h, t: h + ifelse(t > 0, T.arange(t).max() * h, -h) / 4)])
+
+
+@pytest.mark.parametrize("rows", [2, *slow(1)])
+def test_an_output_of_branches_that_are_called_and_may_differ_in_shape(rows):
+    def step(x, t):
+        return ifelse(t % 2, x * T.arange(t).max(), T.unbroadcast(x[:rows], 0)).sum(0) * x
+
+    check([theano.map(step, [x, T.arange(6)])[0]])
 
 
 def test_complex_values_within_a_step():
@@ -257,7 +268,18 @@ def long_step(is_split):
     return theano.scan(step, h, h0)[0] if is_split else h
 
 
+def drawn(has_a_mask):
+    stream = RandomStreams(1)
+
+    def form(h, t):
+        numbers = stream.uniform((6,)) * (T.arange(6) <= t) if has_a_mask else stream.uniform((t + 1,))
+        return h * numbers.sum()
+
+    return scanned(form)
+
+
 LEFT = {
+    "a size in the step changes.*a mask": drawn,
     "the limit is 15.*split it": long_step,
     "Shapeless, whose shape.*infer_shape": lambda fixed: theano.map(Roll(0) if fixed else Shapeless(), x)[0],
     "Sparse.*cannot hold.*dense tensors": sparse_weights,
@@ -271,5 +293,5 @@ def test_what_is_left_has_its_cause_and_a_remedy_that_works(text, monkeypatch):
     monkeypatch.setenv("MKLRNN_STRICT", "1")
     monkeypatch.setattr("mklrnn.rewrite.replace.proposal.MAX_OPS", 15)
     with pytest.raises(ValueError, match=text):
-        fused_function(INPUTS, [LEFT[text](False)], native=False)
-    check([LEFT[text](True)])
+        fused_function(INPUTS, [LEFT[text](False)], native=False, no_default_updates=True)
+    check([LEFT[text](True)], no_default_updates=True)

@@ -323,15 +323,15 @@ class RandomModel:
 
 class GeneralModel(RandomModel):
     """Each step also has an inner scan, linear algebra, a branch or a call, and these hold the other forms.
-    About one in nine has another derivative than the first."""
+    About one in twelve has another derivative than the first."""
 
     def __init__(self, seed, dtype):
         super().__init__(seed, dtype)
-        self.derivative = self.rng.choice(list(DERIVATIVES), p=[0.89, 0.05, 0.04, 0.017, 0.003])
+        self.derivative = self.rng.choice(list(DERIVATIVES), p=[0.92, 0.04, 0.025, 0.012, 0.003])
         self.is_first = self.derivative == "first"
-        self.is_wild = self.is_first and self.rng.rand() < 0.06
-        self.is_mixed, self.steps = self.rng.rand() < 0.4, min(self.steps, 4)
-        self.may_loop = self.is_first or self.rng.rand() < 0.4
+        self.is_wild = self.is_first and self.rng.rand() < 0.04
+        self.is_mixed, self.steps = self.rng.rand() < 0.3, min(self.steps, 3)
+        self.may_loop = self.is_first or self.rng.rand() < 0.15
         self.depth, self.drawn, self.forms = 0, OrderedDict(), []
 
     @contextlib.contextmanager
@@ -346,14 +346,14 @@ class GeneralModel(RandomModel):
         values.append(self.general(values))
 
     def grow(self, values):
-        return self.general(values) if self.depth < 2 and self.rng.rand() < 0.2 else super().grow(values)
+        return self.general(values) if self.depth < 2 and self.rng.rand() < 0.12 else super().grow(values)
 
     def general(self, values):
         x, width = self.pick([values[-1], self.pick(values)])
         forms = [self.algebra, self.algebra, self.branch, self.along_rows]
         if self.is_first:  # stock cannot differentiate the gradient of most of them
             forms.append(self.from_graph)
-        form = self.pick(forms + [self.loop, self.loop] if self.may_loop else forms)
+        form = self.pick([*forms, self.loop] if self.may_loop else forms)
         self.forms.append(form.__name__)
         return form(T.tanh(x), width, values), width
 

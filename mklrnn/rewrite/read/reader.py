@@ -220,7 +220,9 @@ class Reader:
 
     def _opaque(self, variable: Variable) -> Size:
         if variable in self.step.varying or any(x in self.step.varying for x in _sources(variable)):
-            raise unknown_op("a size that changes from step to step")
+            raise UnknownOp(
+                "a size in the step changes from step to step", "use the largest size, and a mask"
+            )
         key = (variable.owner.op, *variable.owner.inputs) if variable.owner else variable
         return self.simplest(
             self.sizes.unknown(key, "a size", lambda: T.as_tensor_variable(self.outside(variable)))

@@ -56,7 +56,8 @@ def enclose(step: Step, models: Sequence[Variable] = (), branches: bool = False)
 
 class _Shapes:
     """`members` are the nodes that must be in a region, and `sizes` has the shapes of all that follows them.
-    `open` has the node that is the cause of each open value."""
+    `open` has the node that is the cause of each open value, and `equal` the pairs of sizes that the
+    branches of an ifelse are taken to share."""
 
     def __init__(
         self, step: Step, demanded: Mapping[Variable, Sizes] | None = None, lazy: set[Variable] | None = None
@@ -65,6 +66,7 @@ class _Shapes:
         self.members: list[gof.Apply] = []
         self.sizes: dict[Variable, Sizes] = {}
         self.open: dict[Variable, gof.Apply] = {}
+        self.equal: dict[gof.Apply, list[Variable]] = {}
         self._unknown = T.lscalar()
         self.varying.add(self._unknown)
         sums = {_logged(node) for node in step.nodes if made_by(node.outputs[0], scalar.Log)}
@@ -79,7 +81,7 @@ class _Shapes:
             is_member = bool(causes) or is_lazy or self._is_beyond_a_cell(node)
             if not is_member and type(node.op) in RULES and not (follows and hasattr(node.op, "infer_shape")):
                 continue
-            found = self._inferred(node, bool(causes))
+            found = self._inferred(node)
             if is_member or any(None in own for own in found):
                 self.members.append(node)
                 for y, own in zip(node.outputs, found, strict=True):
@@ -98,12 +100,15 @@ class _Shapes:
     def of(self, x: Variable) -> Sizes:
         return self.sizes[x] if x in self.sizes else [Shape_i(i)(x) for i in range(getattr(x, "ndim", 0))]
 
-    def _inferred(self, node: gof.Apply, reads_open: bool) -> list[Sizes]:
+    def _inferred(self, node: gof.Apply) -> list[Sizes]:
         op, outputs = node.op, node.outputs
         if type(op) is T.Elemwise:
             found = [_known(*(self._wide(x) for x in node.inputs))] * len(outputs)
-        elif type(op) is IfElse and not reads_open:
-            found = [self.of(x) for x in node.inputs[1 : 1 + len(outputs)]]
+        elif type(op) is IfElse:
+            sides = zip(node.inputs[1:], node.inputs[1 + len(outputs) :], strict=False)
+            pairs = [list(zip(self.of(yes), self.of(no), strict=True)) for yes, no in sides]
+            found = [[None if None in pair else pair[0] for pair in own] for own in pairs]
+            self.equal[node] = [n for own in pairs for pair in own if None not in pair for n in pair]
         else:
             given = [[self._unknown if n is None else n for n in self.of(x)] for x in node.inputs]
             found = inferred_shapes(node, given, self.varying, self.open)
@@ -168,6 +173,9 @@ def _enclosed(step: Step, shapes: _Shapes, region: set[gof.Apply]) -> Step:
         if None in shapes.of(y):
             raise unknown_shape(shapes.open[y].op)
     sizes = [shapes.detached(n) for y in outputs for n in shapes.of(y)]
+    for node in (node for node in step.nodes if node in region):
+        equal = node.op.split(node.inputs)[1] if type(node.op) is Region else shapes.equal.get(node, ())
+        sizes += map(shapes.detached, equal)
     if any(type(node.op) is InnerScan for node in region) or not region.isdisjoint(nodes_between((), sizes)):
         raise unknown_shape(shapes.members[0].op)
 

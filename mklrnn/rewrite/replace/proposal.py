@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import theano.tensor as T
@@ -111,6 +112,7 @@ def _for_step(loop: Loop, step: Step, pairer: Pairer, backwards: Sequence[gof.Ap
             pairings[backward] = pairer.pair(loop, backward)
         except Declined as reason:
             declined[backward] = reason
+    step = replace(step, may_repeat=isinstance(loop, GradientLoop) and not pairings)
     proposal = _by_branch(Proposal(loop, {}, declined, ()), step, pairings, MAX_CONDITIONS)
     new = inlined(list(proposal.new.values()), Region.graph_with_shapes)
     return proposal._replace(new=dict(zip(proposal.new, new, strict=True)))
@@ -194,7 +196,7 @@ def _completed(
     if not fits:
         return fused
     outputs = _unfused(loop.node, {})
-    # A gradient scan also reads each generator's history, which no cell has.
+    # A gradient scan also reads the history of NumPy's generators, which no cell has.
     histories = {old: copy for old, copy in outputs.items() if old not in new}
     copies = {backward: _unfused(backward, histories) for backward in set(terms.values())}
     stock = {old: following(old, copies[terms[old]] if old in terms else outputs) for old in new}

@@ -25,6 +25,7 @@ class Step:
     results     what the step gives for each output of the scan
     until       the condition to stop on
     lags        for a state that is its update of more than one step ago, and zeros until then: how many
+    may_repeat  whether an op may run twice: the step recomputes it anyway, and nothing takes its gradient
     length_of   gives equal tokens for axes outside the step that are known to be equally long
 
     An inner scan, whose batch is the steps of the outer one, has four more:
@@ -46,6 +47,7 @@ class Step:
     until: Variable | None = None
     length_of: Callable[[Variable, int], object] = origin_of_axis
     lags: Mapping[Variable, int] = field(default_factory=dict)
+    may_repeat: bool = False
     per_sequence: Mapping[Variable, Variable] = field(default_factory=dict)
     batched: frozenset[Variable] = frozenset()
     lengths: Variable | None = None

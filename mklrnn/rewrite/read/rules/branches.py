@@ -47,7 +47,8 @@ def _check(reader: Reader, old: Node, new: Node) -> None:
     if isinstance(traits, Indexing):
         length = traits.sizes(old)[1]
         reader.require(combine("min", length, 1), 1, "a branch of an ifelse indexes an empty axis", True)
-    if not traits.has_linear_gradient and reader.guarded.setdefault(old, new) is not new:
+    is_once = not (traits.has_linear_gradient or reader.step.may_repeat)
+    if is_once and reader.guarded.setdefault(old, new) is not new:
         raise SharedByBranches("branches on different conditions share a gradient that is not linear")
 
 

@@ -25,7 +25,7 @@ _HALF = 2**32
 
 
 class Region(gof.Op):
-    """A part of a step (see ../regions.py). It takes its `inputs`, then the sizes of its `outputs`."""
+    """A part of a step (see ../regions.py). It takes its `inputs`, and then sizes."""
 
     def __init__(self, inputs: Sequence[Variable], outputs: Sequence[Variable], name: str) -> None:
         self.inputs, self.outputs, self.name = inputs, outputs, name
@@ -40,11 +40,12 @@ class Region(gof.Op):
         return False
 
     def infer_shape(self, node: gof.Apply, shapes: Sequence[Any]) -> list[list[Variable]]:
-        return self._shapes(node.inputs)
+        return self.split(node.inputs)[0]
 
-    def _shapes(self, inputs: Sequence[Variable]) -> list[list[Variable]]:
+    def split(self, inputs: Sequence[Variable]) -> tuple[list[list[Variable]], list[Variable]]:
+        """The shapes of the outputs, which hold if the other sizes are equal in pairs."""
         sizes = iter(inputs[len(self.inputs) :])
-        return [[next(sizes) for _ in range(y.ndim)] for y in self.outputs]
+        return [[next(sizes) for _ in range(y.ndim)] for y in self.outputs], list(sizes)
 
     @staticmethod
     def graph(op: gof.Op, inputs: Sequence[Variable]) -> list[Variable]:
@@ -56,7 +57,7 @@ class Region(gof.Op):
     @staticmethod
     def graph_with_shapes(op: gof.Op, inputs: Sequence[Variable]) -> list[Variable]:
         """Outside a cell it may be only a shape that is wanted, and Theano then computes nothing."""
-        pairs = zip(Region.graph(op, inputs), op._shapes(inputs) if type(op) is Region else (), strict=True)
+        pairs = zip(Region.graph(op, inputs), op.split(inputs)[0] if type(op) is Region else (), strict=True)
         return [T.specify_shape(y, shape) if shape else y for y, shape in pairs]
 
 
@@ -71,7 +72,7 @@ def can_be_held(x: Variable) -> bool:
 def not_held(name: str, x: Variable) -> Declined:
     return Declined(
         f"the step uses {name} on a {x.type}, which a cell cannot hold",
-        "give the scan and take from it only dense tensors of float32, float64, integers or booleans",
+        "use dense tensors of float32, float64, integers or booleans",
     )
 
 
@@ -98,6 +99,13 @@ def call(reader: Reader, node: gof.Apply) -> list[Node | None]:
     if any(None in sizes[y.index] for y in used):
         raise unknown_shape(node.op)
     shapes = {y: tuple(map(reader.integers.scalar, sizes[y.index])) for y in used}
+
+    equal = list(
+        map(reader.integers.scalar, node.op.split(node.inputs)[1] if type(node.op) is Region else ())
+    )
+    for size, other in zip(equal[::2], equal[1::2], strict=True):
+        reader.sizes.has_branches = True
+        reader.require(size, other, "the branches of an ifelse have sizes {0} and {1} on one axis")
 
     inputs = {x: x.type() for x in given}
     outputs = node.clone_with_new_inputs([inputs.get(x) or x.clone() for x in node.inputs]).outputs
