@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -84,9 +85,8 @@ class Variants:
                 self._load(strategy)
 
     def _long_runs(self, sizes: dict[Unknown, int]) -> list[Strategy]:
-        found = (
-            self._runs(sizes | {STEPS: _MANY_STEPS, BATCH: batch}) for batch in range(1, _MANY_TOKENS + 1)
-        )
+        calls = itertools.product((runs.MIN_STEPS, _MANY_STEPS), range(1, _MANY_TOKENS + 1))
+        found = (self._runs(sizes | {STEPS: steps, BATCH: batch}) for steps, batch in calls)
         return list(dict.fromkeys(filter(None, found)))
 
     def key(self, sizes: dict[Unknown, int]) -> tuple[int, ...]:

@@ -114,7 +114,7 @@ def test_in_vectors_across_tokens(dtypes):
 
 
 @each_signature
-def test_in_the_runs_of_a_narrow_scan(dtypes, row=(5,), layout="runs"):
+def test_in_the_runs_of_a_narrow_scan(dtypes, row=(7,), layout="runs"):
     """Each step takes the next few of the grid into its states."""
     values = grid(dtypes)
     shape = max(200, len(values[0]) // math.prod(row) + 2), *row

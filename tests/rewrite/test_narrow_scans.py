@@ -69,15 +69,21 @@ def test_long_calls_and_short_ones_give_the_numbers_of_stock(model, dtype):
     assert taken and "runs" not in taken
 
 
+def tall(x, W):
+    """Too large to be unrolled."""
+    rows = T.concatenate([W] * 12)
+    return theano.scan(lambda x, P: T.tanh(x + P * P.mean(0) + rows * P[::-1]), x[:, 0], rows)[0][-1]
+
+
 @pytest.mark.parametrize("width", [7, *slow(6, 11, 12)])
-@pytest.mark.parametrize("model", [filtering, *slow(small_batch, covariance, table)])
+@pytest.mark.parametrize("model", [filtering, *slow(tall, small_batch, covariance, table)])
 def test_rows_that_do_not_fill_their_vectors_give_the_numbers_of_stock(model, width):
     dtype = "float32" if width % 2 else "float64"
     with theano.change_flags(floatX=dtype):
         inputs, rng = [T.tensor3("x"), T.matrix("W")], np.random.default_rng(0)
         outputs = with_gradients(inputs, [model(*inputs)], [])
     values = [(rng.normal(size=shape) / width).astype(dtype) for shape in [(270, 2, width), (width, width)]]
-    with layouts_taken() as taken, mock.patch.object(frames, "padded", wraps=frames.padded) as padded:
+    with layouts_taken("runs") as taken, mock.patch.object(frames, "padded", wraps=frames.padded) as padded:
         check(inputs, values, outputs, dtype)
     assert set(taken) == {"runs"} and any(call.args[1] for call in padded.mock_calls)
 

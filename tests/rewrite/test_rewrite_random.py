@@ -4,6 +4,8 @@ import pytest
 import random_steps
 from outside_support import slow
 
+from mklrnn.kernel.lower import runs
+
 
 @pytest.mark.parametrize("seed", [*range(12), 623])
 def test_random_step(seed):
@@ -24,6 +26,16 @@ def test_random_step_with_vectors_across_tokens(seed, engine):
 @pytest.mark.parametrize("seed", [3, *slow(5, *range(7, 13), 16, 17)])
 def test_random_step_in_runs_across_tokens(seed, engine):
     random_steps.compare(seed, native=True, layout="runs across")
+
+
+@pytest.mark.parametrize("seed", [3, *slow(*range(7, 13))])
+@pytest.mark.parametrize("unrolled", [False, *slow(True)])
+def test_random_step_in_runs(seed, unrolled, monkeypatch):
+    for strategy, limits in runs.LIMITS.items():
+        monkeypatch.setitem(
+            runs.LIMITS, strategy, limits._replace(work=(strategy.unrolled == unrolled) << 16)
+        )
+    random_steps.compare(seed, native=True, layout="runs")
 
 
 @pytest.mark.slow

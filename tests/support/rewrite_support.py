@@ -58,7 +58,7 @@ def layouts_taken(preferred=None):
         if preferred in ("runs", "runs across"):
             stack.enter_context(mock.patch.object(variants, "_MANY_STEPS", 0))
         if preferred == "runs":
-            stack.enter_context(mock.patch.multiple(runs, _MIN_STEPS=1, _ENGINE_BATCH=9))
+            stack.enter_context(mock.patch.multiple(runs, MIN_STEPS=1, _ENGINE_BATCH=9))
         if preferred in ("along", "across", "runs across"):
             stack.enter_context(
                 mock.patch.object(Estimates, "is_faster_across", return_value=preferred != "along")

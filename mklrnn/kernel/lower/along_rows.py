@@ -50,13 +50,13 @@ def nest_code(nest: Nest, symbols: Symbols) -> list[str]:
 
 
 def _lanes(nest: Nest, program: Program) -> str:
-    """In unrolled code, a vector is no wider than its row."""
+    """In runs, a vector is no wider than its row."""
     if not nest.lengths:
         return "1"
     whole, width = f"kVectorBytes / {nest.item_size}", nest.lengths[-1]
-    if not program.strategy.unrolled:
+    if not program.strategy.in_runs or not isinstance(width, int):
         return whole
-    if not isinstance(width, int) or width <= few_numbers(program):
+    if width <= few_numbers(program):
         return "1"
     return f"min({1 << (width - 1).bit_length()}, {whole})"
 

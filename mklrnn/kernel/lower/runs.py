@@ -21,7 +21,7 @@ from .stages import Program
 from .strategy import Strategy
 
 # A shorter call would not repay the compiler.
-_MIN_STEPS, _MIN_GROUP_TOKENS = 32, 1024
+MIN_STEPS, _MIN_GROUP_TOKENS = 32, 1024
 # Fewer sequences would leave most lanes empty.
 _MIN_GROUP = 8
 # From so many sequences on, an engine multiplies faster than a tile within the kernel.
@@ -64,7 +64,7 @@ def few_numbers(program: Program) -> int:
 def length_class(sizes: Mapping[Unknown, int]) -> tuple[bool, bool]:
     """Whether a call is long enough for runs of a sequence, and for those of a group."""
     steps = sizes.get(STEPS, 0)
-    return steps >= _MIN_STEPS, steps * sizes[BATCH] >= _MIN_GROUP_TOKENS
+    return steps >= MIN_STEPS, steps * sizes[BATCH] >= _MIN_GROUP_TOKENS
 
 
 def may_take_runs(layout: Layout, real: str, sizes: dict[Unknown, int], strategy: Strategy) -> bool:
