@@ -3,6 +3,9 @@
 
 #define MKLRNN_EXPORT extern "C" __attribute__((visibility("default")))
 #define MKLRNN_INLINE inline __attribute__((always_inline))
+#define MKLRNN_NOINLINE __attribute__((noinline))
+// For code that runs once in a long call, which is then compiled for its size, and sooner.
+#define MKLRNN_COLD __attribute__((cold, noinline))
 #define MKLRNN_UNROLL _Pragma("GCC unroll 32")
 
 namespace mklrnn {

@@ -28,7 +28,8 @@ class InnerLoops::Loop {
   const Task& task;
 
   // `usage` is that of the task, by one thread.
-  Loop(const Task& task, const Call& outer, Usage usage, Control& control, i64 threads, Arena& arena)
+  MKLRNN_COLD Loop(const Task& task, const Call& outer, Usage usage, Control& control, i64 threads,
+                   Arena& arena)
       : task(task),
         first_(task.inner->arrays.size - task.locations.size),
         largest_(task, outer, task.inner->until.storage == kNone ? usage.rows : 1),
@@ -45,7 +46,7 @@ class InnerLoops::Loop {
     }
   }
 
-  void prepare(Team& team, i64 threads) const {
+  MKLRNN_COLD void prepare(Team& team, i64 threads) const {
     memset(zeros_, 0, task.inner->widest);
     weights_.pack(team, threads);
     inner_.prepare(team, threads);
@@ -64,7 +65,7 @@ class InnerLoops::Loop {
           for (char* const start : starts) memset(start, 0, bytes);
       }
       worker.shard.restart();
-      worker.shard.run(alone, [] { return false; });
+      worker.shard.run(alone);
     }
   }
 
@@ -76,7 +77,7 @@ class InnerLoops::Loop {
     Call call;
     Schedule schedule;
 
-    InnerCall(const Task& task, const Call& outer, i64 batch)
+    MKLRNN_COLD InnerCall(const Task& task, const Call& outer, i64 batch)
         : lengths(batch, task.width),
           arrays(outer.arrays, outer.arrays + task.inner->arrays.size - task.locations.size),
           call(described(task, outer)),

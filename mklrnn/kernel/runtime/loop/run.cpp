@@ -51,12 +51,12 @@ void run_shards(const Tuning& tuning, std::vector<Shard>& shards, Team& team, Ra
     team.start_workers();
     team.run(tuning.shards, true, 0, [&](i64 shard, i64 thread) {
       Team own(team, thread, {tuning.shards + shard * helpers, helpers});
-      shards[shard].run(own, [&] { return running.load(std::memory_order_relaxed) == 1; });
+      shards[shard].run(own, &running);
       --running;
     });
   }
   // All but one are done by now, and that one gets every thread.
-  for (Shard& shard : shards) shard.run(team, [] { return false; });
+  for (Shard& shard : shards) shard.run(team);
 }
 
 void add_up_shards(const Call& call, const std::vector<Shard>& shards, Team& team, i64 parts) {

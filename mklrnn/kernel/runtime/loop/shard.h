@@ -152,14 +152,13 @@ class alignas(kCacheLine) Shard {
     is_inner_ = true;
   }
 
-  // Goes on from where it stopped, until it is done or `should_pause()`.
-  template <class Condition>
-  void run(Team& team, Condition should_pause) {
+  // Goes on from where it stopped, until it is done or the only one that is still `running`.
+  MKLRNN_NOINLINE void run(Team& team, const std::atomic<i64>* running = nullptr) {
     Flushing flushing;
     for (; pass_ < passes_.size() || next_chunk(team); ++pass_, task_ = 0) {
       const Pass& pass = passes_[pass_];
       for (; task_ < plan_.tasks[pass.phase].size; ++task_) {
-        if (should_pause()) return;
+        if (running && running->load(std::memory_order_relaxed) == 1) return;
         const Task& task = plan_.tasks[pass.phase][task_];
         flushing.set(task.flushes);
         run_task(team, task, pass);
@@ -425,8 +424,8 @@ class alignas(kCacheLine) Shard {
   }
 
   // Adds to `arguments` the address, for each token, of the row of `location`, `skip` bytes on.
-  MKLRNN_INLINE Rows locate(const Location& location, i64 skip, Tokens tokens, TaskArguments& arguments,
-                            bool writing = false) const {
+  MKLRNN_NOINLINE Rows locate(const Location& location, i64 skip, Tokens tokens, TaskArguments& arguments,
+                              bool writing = false) const {
     char** const rows = arguments.rows;
     arguments.rows += tokens.size;
     const Storage absent = {writing ? nullptr : shared_.zeros, {0, 0}, {}};
@@ -460,8 +459,8 @@ class alignas(kCacheLine) Shard {
   }
 
   // For a dense schedule, in which a token's neighbours are found by arithmetic.
-  Rows locate_by_time(const Storage& storage, i64 base, i64 step, Tokens tokens, char* absent,
-                      char** rows) const {
+  MKLRNN_NOINLINE Rows locate_by_time(const Storage& storage, i64 base, i64 step, Tokens tokens, char* absent,
+                                      char** rows) const {
     for (i64 r = 0; r < tokens.size; ++r) {
       const i64 time = tokens[kTime][r] + step;
       const i64 along = storage.period ? time % storage.period : time;
@@ -474,8 +473,8 @@ class alignas(kCacheLine) Shard {
   }
 
   // The same as `locate` for a side of a product, in which a token has `task.repeats` rows of `width`.
-  MKLRNN_INLINE Rows locate_rows(const Location& location, i64 column, i64 width, const Task& task,
-                                 Tokens tokens, TaskArguments& arguments) const {
+  MKLRNN_NOINLINE Rows locate_rows(const Location& location, i64 column, i64 width, const Task& task,
+                                   Tokens tokens, TaskArguments& arguments) const {
     char** const rows = arguments.rows;
     locate(location, column * engine_.item_size, tokens, arguments);
     for (i64 r = task.repeats > 1 ? tokens.size : 0; r--;)

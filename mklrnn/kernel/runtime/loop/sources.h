@@ -19,7 +19,7 @@ class Window {
         by_rows_(source.before > 1 && source.rows > 1 ? arena.take(steps, step_bytes_) : drawn_) {}
 
   // Moves the generator on. False after an exception.
-  bool draw(i64 steps, const Call& call, Team& team) const {
+  MKLRNN_NOINLINE bool draw(i64 steps, const Call& call, Team& team) const {
     if (source_.function) {
       const long form[] = {1, kInt64, 0, source_.dtype, 1, steps * step_bytes_ / source_.item_size};
       void* const arrays[] = {drawn_, nullptr, &steps};
@@ -31,7 +31,7 @@ class Window {
   }
 
   // Hands the numbers that were drawn last to the shards, as those of these times.
-  void show(Range times, std::vector<Shard>& shards) const {
+  MKLRNN_NOINLINE void show(Range times, std::vector<Shard>& shards) const {
     const i64 row = source_.before * piece_;
     for (i64 step = 0; by_rows_ != drawn_ && step < times.size; ++step)
       for (i64 i = 0; i < source_.before; ++i)
@@ -43,9 +43,9 @@ class Window {
       shard.move_array(source_.array, start, step_bytes_, source_.rows > 1 ? row : 0);
   }
 
-  void push_state() { saved_.insert(saved_.end(), source_.state.begin(), source_.state.end()); }
+  MKLRNN_COLD void push_state() { saved_.insert(saved_.end(), source_.state.begin(), source_.state.end()); }
   void forget_states() { saved_.clear(); }
-  void pop_state() {
+  MKLRNN_COLD void pop_state() {
     std::copy(saved_.end() - source_.state.size, saved_.end(), source_.state.begin());
     saved_.resize(saved_.size() - source_.state.size);
   }

@@ -57,7 +57,7 @@ class Weights {
       }
   }
 
-  void pack(Team& team, i64 threads) const {
+  MKLRNN_NOINLINE void pack(Team& team, i64 threads) const {
     const i64 parts = min(threads, strips_.size());
     i64 cost = 0;
     for (const Strip& strip : strips_)

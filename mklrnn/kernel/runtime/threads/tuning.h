@@ -192,7 +192,8 @@ struct Grid {
 };
 
 // Of two grids that are as quick, the one with more shards waits less.
-inline Grid quickest_grid(const Plan& plan, const Schedule& schedule, i64 max_shards, i64 threads) {
+MKLRNN_COLD inline Grid quickest_grid(const Plan& plan, const Schedule& schedule, i64 max_shards,
+                                      i64 threads) {
   const auto time = [&](i64 shards) { return shard_time(plan, schedule, shards, threads / shards); };
   i64 best = max_shards;
   for (i64 shards = max_shards - 1; shards; --shards)
