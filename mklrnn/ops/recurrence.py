@@ -10,6 +10,7 @@ from typing import Any
 
 import theano.tensor as T
 from theano import gof
+from theano.compile import Shape_i
 from theano.gradient import DisconnectedType
 
 from ..cell import reference
@@ -20,7 +21,7 @@ from ..cell.ir.dtypes import resolved
 from ..cell.ir.layout import Layout
 from ..cell.ir.loops import all_nodes
 from ..cell.ir.nodes import Operand
-from ..cell.ir.sizes import ARITHMETIC, STEPS, Unknown, evaluate
+from ..cell.ir.sizes import ARITHMETIC, STEPS, Size, Unknown, evaluate, unknowns
 from ..cell.primitives import primitive
 from ..kernel.call import NativeCall
 from ..storage import Versioned
@@ -91,11 +92,15 @@ class CellOp(Versioned, native.CallsParams, gof.Op):
     def infer_shape(self, node: gof.Apply, shapes: Sequence[Sequence[Variable]]) -> list[list[Variable]]:
         layout = self.layout_for(node.inputs)
         sizes = layout.solve(shapes, node.inputs[len(layout.arrays) :])
-        if layout.cell.until:
-            raise T.ShapeError("the number of steps is known only afterwards")
+
+        def size_of(y: Variable, axis: int, size: Size) -> Variable:
+            if layout.cell.until and STEPS in unknowns(size):  # which are known only afterwards
+                return Shape_i(axis)(y)
+            return T.cast(evaluate(size, sizes, SYMBOLIC_ARITHMETIC), "int64")
+
         return [
-            [T.cast(evaluate(size, sizes, SYMBOLIC_ARITHMETIC), "int64") for size in out.operand.shape]
-            for out in layout.cell.outputs
+            [size_of(y, axis, size) for axis, size in enumerate(out.operand.shape)]
+            for y, out in zip(node.outputs, layout.cell.outputs, strict=True)
         ]
 
     def connection_pattern(self, node: gof.Apply) -> list[list[bool]]:

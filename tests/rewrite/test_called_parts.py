@@ -145,6 +145,11 @@ def test_an_output_of_branches_that_are_called_and_may_differ_in_shape(rows):
     check([theano.map(step, [x, T.arange(6)])[0]])
 
 
+@pytest.mark.slow
+def test_an_output_of_a_called_scan_that_stops_early():
+    check([theano.map(lambda x: ifelse(x[0, 0] > 0, inner(x, stops=True), x), x)[0]])
+
+
 def test_complex_values_within_a_step():
     check([scanned(lambda h, t: T.real(T.complex(h, h[::-1]) ** 2))])
 
