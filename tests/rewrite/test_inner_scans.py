@@ -97,6 +97,12 @@ def scored_words(words, n, U):
     return T.tanh(h[::-1].dot(U)).dot(words[0])[0] + T.dot(words[:n, 0], h) + T.sqr(h).sum(1).max()
 
 
+def attention_both_ways(words, n, U):
+    x = U[T.argmax(words, 1)[:n]]
+    h = T.concatenate([read(x.dot(U), U, U[0]), read(x.dot(U.T), U, U[1], go_backwards=True)[::-1]], -1)
+    return T.nnet.softmax(T.tanh(h).dot(U[:2].flatten())[None, :])[0].dot(h)
+
+
 def log_of_a_sum(words, n, U):
     return T.log(T.exp(read(words[:n], U)).sum(0))
 
@@ -110,7 +116,7 @@ def arguments():
 @pytest.mark.parametrize(
     "sentence",
     [
-        *(ragged_last_state, counted_steps, own_context, looked_up, clipped_before),
+        *(ragged_last_state, counted_steps, own_context, looked_up, clipped_before, attention_both_ways),
         *slow(
             last_state,
             ragged_mean,

@@ -192,5 +192,8 @@ def _is_allowed(cell: Cell, axes: Axes) -> bool:
 
 def _pays(cell: Cell, axes: Axes) -> bool:
     """A batch that is the last axis throughout, or that nothing sets apart, is faster in vector lanes."""
+    if not cell.states and not any(node.matrices or node.holds_loop for node in cell.nodes):
+        if all(axes[node] == node.rank - 1 for node in axes if node.operand or node in cell.roots):
+            return False  # whatever it transposes on the way
     with_rows = (node for node in _varying(cell).intersection(axes) if axes[node] < node.rank - 1)
     return any(node.args and not is_pointwise(node) for node in with_rows)

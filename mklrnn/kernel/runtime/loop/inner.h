@@ -57,6 +57,7 @@ class InnerLoops::Loop {
     Team alone(team, thread, {0, 0});
     for (i64 done = 0; done < count; done += largest_.call.batch) {
       const i64 batch = min(count - done, largest_.call.batch);
+      const bool has_same_batch = batch == worker.call.batch;
       if (!list_sequences(worker, rows + (task.inner->schedule_array - first_) * count + done, batch)) return;
       for (i64 i = 0; i < task.locations.size; ++i) {
         const Span<char* const> starts = {rows + i * count + done, batch};
@@ -64,7 +65,7 @@ class InnerLoops::Loop {
         if (const i64 bytes = bytes_to_clear(i))
           for (char* const start : starts) memset(start, 0, bytes);
       }
-      worker.shard.restart();
+      worker.shard.restart(has_same_batch);
       worker.shard.run(alone);
     }
   }

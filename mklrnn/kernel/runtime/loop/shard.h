@@ -147,9 +147,16 @@ class alignas(kCacheLine) Shard {
     if (runs_) start_runs();
   }
 
-  void restart() {
+  // For an inner loop. Tokens that make one chunk stay listed for as long as it `has_same_batch`.
+  void restart(bool has_same_batch) {
+    pass_ = 0;
+    if (has_same_batch && keeps_chunk_ && !passes_.empty() && !shared_.control.stopped()) return;
+    passes_.clear();
+    reader_.reset();
     group_ = index_;
     is_inner_ = true;
+    keeps_chunk_ = plan_.schedule == kDense && plan_.until.storage == kNone && tuning_.groups == 1 &&
+                   shared_.schedule.tokens <= tuning_.capacity;
   }
 
   // Goes on from where it stopped, until it is done or the only one that is still `running`.
@@ -224,6 +231,7 @@ class alignas(kCacheLine) Shard {
 
   // Lists the passes of the next chunk, going on to the next group if need be. False if there is none.
   bool next_chunk(Team& team) {
+    if (keeps_chunk_ && !passes_.empty()) return false;
     passes_.clear();
     pass_ = 0;
     while (passes_.empty() && group_ < tuning_.groups && !shared_.control.stopped()) {
@@ -514,7 +522,7 @@ class alignas(kCacheLine) Shard {
   std::vector<Pass> passes_;
   size_t pass_ = 0;
   i64 task_ = 0;
-  bool backwards_ = false, has_summed_ = false, is_inner_ = false;
+  bool backwards_ = false, has_summed_ = false, is_inner_ = false, keeps_chunk_ = false;
 };
 
 }  // namespace mklrnn

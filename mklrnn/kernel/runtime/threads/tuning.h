@@ -66,6 +66,15 @@ inline i64 steps_within(i64 bytes, const Call& call) {
   return max(step && call.plan->schedule == kDense ? min(bytes / step, call.steps) : call.steps, 1);
 }
 
+// The fewest rows that a token has in a product of a step.
+inline i64 step_repeats(const Plan& plan) {
+  i64 repeats = 0;
+  for (const Task& task : plan.tasks[kStep])
+    if (task.products.size || task.kind == kLoop)
+      repeats = repeats ? min(repeats, task.repeats) : task.repeats;
+  return max(repeats, 1);
+}
+
 // Wide tokens make a group smaller too, down to the rows that a product needs.
 inline i64 max_group_rows(const Call& call) {
   i64 bytes = 1, repeats = kGroupRows;
@@ -73,13 +82,14 @@ inline i64 max_group_rows(const Call& call) {
   for (const auto& tasks : call.plan->tasks)
     for (const Task& task : tasks)
       if (task.products.size) repeats = min(repeats, task.repeats);
-  return clamp(kChunkBytes / bytes, divide_up(kGroupRows / 3, repeats),
-               call.plan->tasks[kStep].size ? kGroupRows : kChunkTokens);
+  const i64 rows = min(call.plan->tasks[kStep].size ? kGroupRows : kChunkTokens,
+                       divide_up(kChunkTokens, step_repeats(*call.plan)));
+  return min(max(kChunkBytes / bytes, divide_up(kGroupRows / 3, repeats)), rows);
 }
 
 // The tokens that repay a shard's copy of the gradients of the weights, and of any table.
 inline i64 shard_tokens(const Call& call) {
-  i64 tokens = 64;
+  i64 tokens = divide_up(64, step_repeats(*call.plan));
   for (i64 i = 0; i < call.plan->arrays.size; ++i)
     if (call.plan->arrays[i].keyed && call.plan->arrays[i].is_shared())
       tokens = max(tokens, call.arrays[i].length / 2);
