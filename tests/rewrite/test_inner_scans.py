@@ -1,5 +1,7 @@
 """A scan in the step of another runs as one batch, if it reads no state of that one."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import theano
@@ -116,7 +118,7 @@ def arguments():
 @pytest.mark.parametrize(
     "sentence",
     [
-        *(ragged_last_state, counted_steps, own_context, looked_up, clipped_before, attention_both_ways),
+        *(ragged_last_state, counted_steps, own_context, looked_up, clipped_before),
         *slow(
             last_state,
             ragged_mean,
@@ -160,7 +162,9 @@ def cells_by_schedule(function, schedule):
     return [layout.cell for layout in layouts if layout.cell.schedule == schedule]
 
 
-@pytest.mark.parametrize("sentence, scans", [(weighted_prefix, 2), (embedded_batch, 1)])
+@pytest.mark.parametrize(
+    "sentence, scans", [(weighted_prefix, 2), (embedded_batch, 1), (attention_both_ways, 2)]
+)
 @pytest.mark.parametrize("native", [False, *slow(True)])
 def test_scores_and_sums_of_a_history_are_taken_before_it_is_padded(sentence, scans, native):
     inputs, values = arguments()
@@ -168,9 +172,44 @@ def test_scores_and_sums_of_a_history_are_taken_before_it_is_padded(sentence, sc
     function = check(inputs, values, with_gradients(inputs, [result], []), "float64", native=native)
     packed = cells_by_schedule(function, "starts")
     assert len(packed) == 2 * scans and "Distinct" in op_names(function)
-    assert all(cell.keys for cell in packed) == (sentence is weighted_prefix)
+    assert all(cell.keys for cell in packed) == (sentence is not embedded_batch)
+    assert not any(x.op == "tanh" for cell in cells_by_schedule(function, "dense") for x in cell.nodes)
     padded = [x for cell in cells_by_schedule(function, "dense") for x in cell.operands if x.per_token]
     assert not any(x.is_float and len(x.row_shape) > 2 for x in padded)
+
+
+def random_readers(rng, words, n, U):
+    """Two scans over a ragged sentence, functions of their rows in either order, and scores or sums."""
+
+    def one_of(*options):
+        return options[rng.integers(len(options))]
+
+    places = T.argsort(words, 1)[:n]
+    x = one_of(words[:n], U[places[:, 0]], U[places], T.tile(U, (2, 1))[:n], T.stack([words, -words], 1)[:n])
+    first = T.ones_like(x[0]) * U[0]
+    known = [x, *(read(T.dot(x, W), W, first, go_backwards=one_of(False, True)) for W in (U, U.T))]
+    forms = [
+        lambda a, b: a[::-1],
+        lambda a, b: a * b,
+        lambda a, b: T.tanh(T.dot(a, U) + words[0]),
+        lambda a, b: T.dot(T.concatenate([a, b], a.ndim - 1), T.concatenate([U, U.T])),
+        lambda a, b: a * T.shape_padright(T.dot(b, U[1])),
+        lambda a, b: a / T.exp(b).sum(-1, keepdims=True) - b.max(0),
+        lambda a, b: T.switch(a > 0, T.log(abs(a)), b),
+        lambda a, b: theano.gradient.grad_clip(a, -0.2, 0.2) + b,
+    ]
+    for _ in range(3):
+        a, b = one_of(*known[1:]), one_of(*known)
+        known.append(one_of(*forms)(a, b))
+    ends = [lambda y: y.mean(0), lambda y: T.dot(y, U[2])[0], lambda y: T.sqr(y).sum(-1).max(0), T.sum]
+    return sum(T.sin(one_of(*ends)(y)).sum() for y in known[-3:])
+
+
+@pytest.mark.parametrize("seed", [*range(2), *slow(*range(2, 12))])
+def test_random_readers_of_ragged_histories(seed):
+    inputs, values = arguments()
+    result, _ = theano.map(partial(random_readers, np.random.default_rng(seed)), inputs[:2], inputs[2:])
+    check(inputs, values, with_gradients(inputs, [result], []), "float64", native=seed % 12 == 11)
 
 
 def test_weights_that_are_more_than_the_steps_are_an_error():

@@ -165,12 +165,13 @@ def test_random_nested_scans(seed):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("threads", [1, 3])
-def test_a_batch_that_threads_share(threads, monkeypatch):
-    """With several groups, chunks and shards, and inner steps that are not taken."""
+@pytest.mark.parametrize("sentence, words", [(ragged, WORDS), (starts_from_the_state, 2)])
+def test_a_batch_that_threads_share(sentence, words, threads, monkeypatch):
+    """With several groups of other sizes, chunks and shards, and inner steps that are not taken."""
     monkeypatch.setenv("MKLRNN_NUM_THREADS", str(threads))
     rng, (inputs, _) = np.random.default_rng(1), arguments()
-    text, first, U = (rng.normal(size=shape) / 8 for shape in [(5, WORDS, 130, 48), (130, 48), (48, 48)])
-    outputs = with_gradients(inputs, [over_sentences(ragged, inputs)[0]], [])
+    text, first, U = (rng.normal(size=shape) / 8 for shape in [(5, words, 131, 48), (131, 48), (48, 48)])
+    outputs = with_gradients(inputs, [over_sentences(sentence, inputs)[0]], [])
     check(inputs, [text, np.array([7, 1, 4, 3, 6]), first, U], outputs, "float64")
 
 

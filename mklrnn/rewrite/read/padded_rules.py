@@ -26,6 +26,7 @@ from ..graphs import (
 )
 from ..scan.projection import plain_integers
 from .padded import Extent, Padded, agreeing, aligned, aligned_throughout, along, no_mask_serves, prefix
+from .stable import STEERING
 
 
 @dataclass(frozen=True)
@@ -303,7 +304,9 @@ def _dot(node: gof.Apply, args: list[Padded], known: Known) -> Padded:
 RULES: dict[type, Callable[[gof.Apply, list[Padded], Known], Any]] = {
     T.Elemwise: _elementwise,
     T.DimShuffle: _dimshuffle,
-    T.Rebroadcast: lambda node, args, known: args[0].holding(node.op(args[0].array)),
+    **dict.fromkeys(
+        [T.Rebroadcast, *STEERING], lambda node, args, known: args[0].holding(node.op(args[0].array))
+    ),
     T.Shape: _shape,
     T.Alloc: _alloc,
     T.ARange: _arange,

@@ -24,7 +24,7 @@ from ..graphs import Variable, has_linear_gradient, made_by, substitute
 from ..scan.step import Step
 
 STOPS = (gradient.ZeroGrad, gradient.DisconnectedGrad, gradient.ConsiderConstant, gradient.UndefinedGrad)
-_STEERING = (*STOPS, gradient.GradClip, gradient.GradScale)
+STEERING = (*STOPS, gradient.GradClip, gradient.GradScale)
 _SELECTIONS = (
     T.DimShuffle,
     T.Reshape,
@@ -123,7 +123,7 @@ def _hide_steering(step: Step, copies: dict[Variable, Variable]) -> None:
         if type(node.op) is IfElse and y in step.varying:
             chosen = Choose().make_node(*(substitute(x, copies) for x in node.inputs))
             copies.update(zip(node.outputs, chosen.outputs, strict=True))
-        elif type(node.op) in _STEERING:
+        elif type(node.op) in STEERING:
             copies[y] = Steer(node.op)(substitute(x, copies))
             if x in plain or _may_begin_a_form(x):
                 plain[y] = plain.get(x, copies[x])

@@ -75,8 +75,10 @@ def _sunk(outer: Step, scan: gof.Apply) -> dict[Variable, Variable] | None:
             steps = functools.reduce(agreeing, (array.shape[0] for array in arrays), step.steps)
             (*old, result), finals, _ = InnerScan.applied(replace(more, steps=steps))
             if _can_be_batched(outer, result.owner):
+                # What leads to it must not be copied, or another scan among that would run twice.
+                new = {x: x for before in nodes_between((), result.owner.inputs) for x in before.outputs}
+                new |= zip(scan.outputs, [*old, *finals.values()], strict=True)
                 result = result[::-1] if order < 0 and count not in more.summed else result
-                new = dict(zip(scan.outputs, [*old, *finals.values()], strict=True))
                 return new | {node.outputs[0]: like(result, node.outputs[0])}
     return None
 

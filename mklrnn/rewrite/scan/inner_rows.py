@@ -18,6 +18,7 @@ from ...cell.ir.sizes import Size
 from ..graphs import (
     REVERSED,
     Variable,
+    constant_of,
     index_along,
     like,
     made_by,
@@ -46,7 +47,7 @@ class _Rows:
         self.invariants: dict[Variable, Variable] = {}
         self._step, self._outer, self._integers = step, outer, plain_integers()
         self._found = {(array, 1): x for array, x in histories.items()}
-        self.later = set(histories)
+        self.later, self._scan_types = set(histories), {type(y.owner.op) for y in histories}
         for node in outer.nodes:
             if not self.later.isdisjoint(node.inputs):
                 self.later.update(node.outputs)
@@ -54,9 +55,9 @@ class _Rows:
     def row(self, array: Variable, order: int) -> Variable:
         """The row of `array[::order]`."""
         if (array, order) not in self._found:
-            # One number for each row, such as a weight of attention, costs little to pad.
-            is_narrow = array.ndim == 1 or array.broadcastable[-1]
-            is_given = is_narrow and self.later and array not in self.later
+            # One number for each row costs little to pad, and another scan's history is padded anyway.
+            is_cheap = array.ndim == 1 or array.broadcastable[-1] or made_by(array, *self._scan_types)
+            is_given = is_cheap and self.later and array not in self.later
             row = self._sequence(array, order) if is_given else self._computed(array, order, ())
             self._found[array, order] = with_pattern(row, array.broadcastable[1:])
         return self._found[array, order]
@@ -87,6 +88,8 @@ class _Rows:
             return shuffled(
                 row(source), [axis if axis == "x" else axis - 1 for axis in node.op.new_order[1:]]
             )
+        if made_by(array, T.Join) and (axis := constant_of(source)) and axis % array.ndim:
+            return T.join(axis % array.ndim - 1, *map(row, node.inputs[1:]))
         if made_by(array, T.elemwise.Sum) and 0 not in (axes := _axes(node)):
             return row(source).sum([axis - 1 for axis in axes], node.op.dtype, acc_dtype=node.op.acc_dtype)
         if made_by(array, T.Subtensor) and index_along(node, 0) == REVERSED:
@@ -180,7 +183,7 @@ def with_reader(
         return None
     is_sum = made_by(y, T.elemwise.Sum) and not _may_be_log_sum_exp(x)
     is_total = (is_sum and _axes(node) == [0]) or (made_by(y, T.basic.Dot) and x.ndim == 1)
-    if not (is_total or (is_sum and 0 not in _axes(node)) or _is_score(y)):
+    if not (is_total or (is_sum and y.ndim and 0 not in _axes(node)) or _is_score(y)):
         return None
     for order in (1, -1):
         rows = _Rows(step, outer, histories)
