@@ -140,6 +140,36 @@ def test_words_are_projected_once_for_all_sentences(native):
         function(*values)
 
 
+@pytest.mark.parametrize(
+    "reads, native, skips",
+    [
+        (-1, False, True),
+        (0, False, False),
+        ("mask", False, False),
+        pytest.param(-1, True, True, marks=pytest.mark.slow),
+    ],
+)
+def test_an_inner_loop_ends_at_its_padding(reads, native, skips):
+    (text, _, first, U), (words, _, *values) = arguments()
+    mask = T.dtensor3("mask")
+
+    def word(x, m, h):
+        return m[:, None] * T.tanh(x + h.dot(U)) + (1 - m[:, None]) * h
+
+    def sentence(words, mask, context):
+        return T.sin(theano.scan(word, [words, mask], context)[0][0 if reads == 0 else -1].dot(U))
+
+    y, _ = theano.scan(sentence, [text, mask], first)
+    live = np.random.default_rng(4).choice([0, 0, 1, 0.5], (SENTENCES, WORDS, SEQUENCES))
+    live[1, :, 0] = 0
+    outputs = [y, *T.grad(T.sqr(y).sum(), [text, first, U, *([mask] if reads == "mask" else [])])]
+    function = check([text, mask, first, U], [words, live, *values], outputs, "float64", native=native)
+    schedules = {
+        x.detail.loop.cell.schedule for cell in cells_of(function) for x in cell.nodes if x.holds_loop
+    }
+    assert schedules == {"lengths" if skips else "dense"}
+
+
 def test_inner_histories_are_kept_only_while_they_are_small(monkeypatch):
     monkeypatch.setattr(replacement, "MAX_INNER_HISTORY_BYTES", 4000)
     inputs, (text, *others) = arguments()

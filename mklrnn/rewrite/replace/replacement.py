@@ -31,6 +31,7 @@ from ..graphs import Variable, like, nodes_between, shuffled, value_inputs
 from ..hoist.draws import is_numpys, with_packed_generators
 from ..read.translate import Reading, read_step
 from ..scan.step import Step
+from .inner_masks import skip_inner_padding
 from .masks import Padding, find_padding
 from .tables import is_for_export, run_by_table
 
@@ -74,6 +75,7 @@ def replace_step(step: Step, guarded: bool, differentiated: Collection[Variable]
     cell = verify(hold_shifts(split_concatenations(replace(cell, states=states), same)))
     arrays = {new: _with_batch(reading.arrays[old], old, new) for old, new in operands.items()}
     arrays |= {operand: reading.arrays[operand] for operand in cell.operands if operand.axes == "mm"}
+    cell = skip_inner_padding(cell, lambda operand: _passes_gradient(arrays[operand], differentiated))
 
     names = {s.node: x for s, x in zip(reading.cell.states, reading.carried, strict=True)}
     lasts = {

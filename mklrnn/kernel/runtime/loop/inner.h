@@ -62,8 +62,7 @@ class InnerLoops::Loop {
       for (i64 i = 0; i < task.locations.size; ++i) {
         const Span<char* const> starts = {rows + i * count + done, batch};
         worker.shard.move_array(first_ + i, starts);
-        if (const i64 bytes = bytes_to_clear(i))
-          for (char* const start : starts) memset(start, 0, bytes);
+        clear(i, starts, worker.lengths);
       }
       worker.shard.restart(has_same_batch);
       worker.shard.run(alone);
@@ -124,12 +123,14 @@ class InnerLoops::Loop {
     return true;
   }
 
-  // Of one sequence's part of a sum, or of a history that may have steps which are not taken.
-  i64 bytes_to_clear(i64 location) const {
+  // Each sequence's part of a sum, or the steps of a history that it may not take.
+  void clear(i64 location, Span<char* const> starts, const std::vector<i64>& lengths) const {
     const ArrayUse& use = task.inner->arrays[first_ + location];
-    const bool takes_all = task.inner->schedule == kDense && task.inner->until.storage == kNone;
-    if (use.role == kInput || (use.role == kTokenOutput && takes_all)) return 0;
-    return use.row_bytes * (task.sizes[location] ? task.width : 1);
+    const bool knows_steps = use.role == kTokenOutput && task.inner->until.storage == kNone;
+    for (i64 row = 0; use.role != kInput && row < starts.size; ++row) {
+      const i64 first = knows_steps ? lengths[row] : 0, stop = task.sizes[location] ? task.width : 1;
+      if (first < stop) memset(starts[row] + first * use.row_bytes, 0, (stop - first) * use.row_bytes);
+    }
   }
 
   const i64 first_;  // of the arrays that the task locates
