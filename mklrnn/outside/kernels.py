@@ -79,6 +79,7 @@ def write(op: Any, inputs: Sequence[Variable], dtypes: Sequence[str]) -> MapSour
         loop.append(f"[[maybe_unused]] const auto {names[node]} = {code};")
     loop += [f"store(p{i} + j, {names[result]}, lanes);" for i, result in enumerate(results, len(inputs))]
     row = block("for_vectors(width, MKLRNN_BODY", loop, ");")
+    row += [f"fetch_ahead(p{i}, width);" for i in range(len(inputs)) if not single[i]]
     row += [f"p{i} += strides[{i}];" for i in range(count) if i >= len(inputs) or not single[i]]
     lines = ["[[maybe_unused]] Tools tools;", *before, *block("while (rows--)", row)]
     return MapSource("".join(f"  {line}\n" for line in lines), cost)
@@ -95,7 +96,7 @@ def _name(kernel: MapSource) -> str:
 
 def _library(kernel: MapSource, dtype: str) -> Library:
     function = f"MKLRNN_EXPORT void {_name(kernel)}({_PARAMETERS}) {{\n{kernel.body}}}\n"
-    source = f'#include "functions.h"\n#include "real.h"\n\nnamespace mklrnn {{\n{function}}}\n'
+    source = f'#include "functions.h"\n#include "prefetch.h"\n\nnamespace mklrnn {{\n{function}}}\n'
     return library("maps", source, dtype)
 
 

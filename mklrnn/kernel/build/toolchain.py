@@ -33,7 +33,8 @@ _AFTER_USER_FLAGS = ("-std=c++17", "-fno-fast-math", "-fno-math-errno", "-ffp-co
 _SKIPPED_PASSES = """
     inline-functions partial-inlining devirtualize-speculatively ipa-cp ipa-sra ipa-icf ipa-vrp ipa-bit-cp
     tree-vrp thread-jumps tree-pre code-hoisting tree-tail-merge tree-vectorize store-merging optimize-strlen
-    gcse rerun-cse-after-loop cse-follow-jumps crossjumping peephole2 schedule-insns2
+    tree-loop-distribute-patterns gcse rerun-cse-after-loop cse-follow-jumps crossjumping peephole2
+    schedule-insns2
 """
 _LIBRARY_FLAGS = ("-shared", "-fPIC", "-fvisibility=hidden", "-pthread", "-pipe")
 
@@ -67,6 +68,10 @@ class Library:
     version: str = ""
     joinable: bool = False
     hand_optimised: bool = False  # so that the compiler may skip passes
+
+    @property
+    def skipped_passes(self) -> list[str]:
+        return _SKIPPED_PASSES.split() if self.hand_optimised else []
 
 
 @dataclass(frozen=True)
@@ -118,7 +123,9 @@ class Toolchain:
         return [line.split()[1] for line in result.stdout.splitlines()]
 
     def path_of(self, library: Library) -> Path:
-        digest = _digest([self.fingerprint, library.source, *library.flags, library.version])
+        digest = _digest(
+            [self.fingerprint, library.source, *library.flags, *library.skipped_passes, library.version]
+        )
         return self.folder / f"{library.name}-{digest}.so"
 
     def has(self, library: Library) -> bool:
@@ -205,8 +212,7 @@ class Toolchain:
 
     def _quick_flags(self, library: Library) -> list[str]:
         """GCC need collect no garbage below 512 MiB."""
-        skipped = _SKIPPED_PASSES.split() if library.hand_optimised else []
-        flags = ["--param=ggc-min-heapsize=524288", *(f"-fno-{name}" for name in skipped)]
+        flags = ["--param=ggc-min-heapsize=524288", *(f"-fno-{name}" for name in library.skipped_passes)]
         return flags if self._is_gcc else []
 
     def _run(self, *arguments: str) -> subprocess.CompletedProcess[str]:

@@ -36,16 +36,8 @@ struct Images {
 
   bool has_no_gaps(bool channels_first) const { return lies_like(laid_out(data, channels_first)); }
 
-  // Whether the channels of all the images lie evenly apart, as `as_one_image` needs.
+  // Whether the channels of all the images lie evenly apart.
   bool has_even_planes() const { return count == 1 || channels == 1 || step == channels * channel_stride; }
-
-  Images as_one_image() const {
-    Images result = *this;
-    result.count = 1;
-    result.channels = count * channels;
-    if (channels == 1) result.channel_stride = step;
-    return result;
-  }
 
   real* at(i64 image, i64 i, i64 j, i64 k) const {
     return data + image * step + i * strides[0] + j * strides[1] + k * strides[2];

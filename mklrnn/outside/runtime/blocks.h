@@ -66,10 +66,12 @@ class BlockCursor {
     i64 row_strides[kMaxArrays], layer_strides[kMaxArrays];
     for (int i = 0; i < count; ++i) {
       const bool is_input = i < tiling_.input_count;
-      const View own = is_input ? input(i, by_rows) : is_map ? where_possible(i, by_rows) : buffer(i);
+      const View own = is_input                          ? input(i, by_rows)
+                       : is_map && lies_well(i, by_rows) ? in_place(i)
+                                                         : buffer(i);
       values[i] = own.data;
-      row_strides[i] = own.row_stride;
-      layer_strides[i] = own.layer_stride;
+      row_strides[i] = own.strides[kRow];
+      layer_strides[i] = own.strides[kLayer];
     }
     if (!by_rows) tiling_.kernel(values, row_strides, 1, sizes_[kLayer] * sizes_[kRow] * sizes_[kColumn]);
     for (i64 layer = 0; by_rows && layer < sizes_[kLayer]; ++layer) {
@@ -77,22 +79,29 @@ class BlockCursor {
       for (int i = 0; i < count; ++i) values[i] += layer_strides[i];
     }
     for (int i = tiling_.input_count; is_map && i < count; ++i)
-      if (!lies_well(i, by_rows)) scatter(i, buffer(i), sizes_);
+      if (!lies_well(i, by_rows)) copy(in_place(i), buffer(i), sizes_);
   }
 
   template <Reduction kHow>
   void reduce(double* into) {
     if (tiling_.kernel) compute();
-    const View own = tiling_.kernel ? buffer(tiling_.array_count - 1) : input(0, !tiling_.joins_rows_);
-    ReductionLoop layers = {sizes_[kLayer], tiling_.result_strides_[kLayer], own.layer_stride};
-    ReductionLoop rows = {sizes_[kRow], tiling_.result_strides_[kRow], own.row_stride};
+    View own = tiling_.kernel        ? buffer(tiling_.array_count - 1)
+               : tiling_.transposes_ ? in_place(0)
+                                     : input(0, !tiling_.joins_rows_);
+    const auto loop = [&](int n) {
+      return ReductionLoop{sizes_[n], tiling_.result_strides_[n], own.strides[n]};
+    };
+    ReductionLoop layers = loop(kLayer), rows = loop(kRow);
     i64 width = sizes_[kColumn];
+    const bool takes_rows = tiling_.along(kColumn).is_reduced && !tiling_.transposes_;
+    if (tiling_.transposes_) own.data = transposed(own, layers, rows, width);
     if (tiling_.joins_rows_) width *= std::exchange(rows.size, 1);
-    const bool takes_rows = tiling_.along(kColumn).is_reduced;
-    if (tiling_.joins_rows_ || (!takes_rows && rows.results)) std::swap(layers, rows);
-    for (const real* values = own.data; layers.size--; into += layers.results, values += layers.values)
-      if (takes_rows) Reducer<kHow>::take_rows(into, values, rows, width);
-      else Reducer<kHow>::take_columns(into, values, rows, width);
+    // The inner loop is the reduced one, unless there are rows enough to be reduced side by side.
+    const bool swaps = rows.results && (!takes_rows || (rows.size < kDoubleLanes && !layers.results));
+    if (tiling_.joins_rows_ || (swaps && layers.size > 1)) std::swap(layers, rows);
+    for (; layers.size--; into += layers.results, own.data += layers.values)
+      if (takes_rows) Reducer<kHow>::take_rows(into, own.data, rows, width);
+      else Reducer<kHow>::take_columns(into, own.data, rows, width);
   }
 
   // Writes the block's results, and spoils them.
@@ -100,28 +109,31 @@ class BlockCursor {
     real* const numbers = reinterpret_cast<real*>(finished);
     for (i64 j = 0; kSingle && j < tiling_.block_results; j += kDoubleLanes)
       store(numbers + j, convert<real>(load(finished + j, Whole<kDoubleLanes>{})), Whole<kDoubleLanes>{});
+    const i64* const strides = tiling_.result_strides_;
     i64 sizes[kBlockAxes];
-    for (int n = 0; n < kBlockAxes; ++n) sizes[n] = tiling_.along(n).is_reduced ? 1 : sizes_[n];
-    scatter(tiling_.array_count - 1,
-            {numbers, tiling_.result_strides_[kLayer], tiling_.result_strides_[kRow]}, sizes);
+    for (int n = 0; n < kBlockAxes; ++n) sizes[n] = strides[n] ? sizes_[n] : 1;
+    copy(in_place(tiling_.array_count - 1), {numbers, {strides[0], strides[1], strides[2]}}, sizes);
   }
 
  private:
   // Buffers are a little apart from a multiple of a page.
   static constexpr i64 kBuffer = kMapBlock + 2 * kLine;
 
-  // A block whose rows have no gaps.
   struct View {
     real* data;
-    i64 layer_stride, row_stride;
+    i64 strides[kBlockAxes];
   };
 
   // What an input's buffer holds.
   struct Gathered {
     char* data;
-    View view;
-    i64 layers;
+    i64 layers, rows, width;
   };
+
+  static void copy(const View& to, const View& from, const i64* sizes) {
+    const auto along = [&](int n) { return CopyLoop{sizes[n], to.strides[n], from.strides[n]}; };
+    copy_strided(to.data, from.data, {along(kLayer), along(kRow), along(kColumn)});
+  }
 
   // Moves on by so many blocks in the loops from `first` to `stop`, and returns how often they all go round.
   i64 advance(int first, int stop, i64 blocks) {
@@ -143,9 +155,13 @@ class BlockCursor {
   }
 
   i64 stride(int i, int block_axis) const { return tiling_.along(block_axis).strides[i]; }
-  View buffer(int i) const {
-    return {buffers_ + i * kBuffer, sizes_[kRow] * sizes_[kColumn], sizes_[kColumn]};
+  View in_place(int i) const {
+    return {reals(corners_[i]), {stride(i, kLayer), stride(i, kRow), stride(i, kColumn)}};
   }
+  View buffer(int i) const {
+    return {buffers_ + i * kBuffer, {sizes_[kRow] * sizes_[kColumn], sizes_[kColumn], 1}};
+  }
+  View spare_buffer() const { return buffer(tiling_.array_count); }
 
   // Whether an array has reals, without gaps in the block or only in its rows.
   bool lies_well(int i, bool by_rows) const {
@@ -156,57 +172,53 @@ class BlockCursor {
     return true;
   }
 
-  View where_possible(int i, bool by_rows) const {
-    if (!lies_well(i, by_rows)) return buffer(i);
-    return {reals(corners_[i]), stride(i, kLayer), stride(i, kRow)};
-  }
-
   View input(int i, bool by_rows) {
-    const View own = where_possible(i, by_rows);
-    if (own.data == reals(corners_[i])) return own;
+    if (lies_well(i, by_rows)) return in_place(i);
     // A bias, say, is still there from the last block.
-    Gathered& held = gathered_[i];
-    if (held.data != corners_[i] || held.layers != sizes_[kLayer] ||
-        held.view.layer_stride != own.layer_stride || held.view.row_stride != own.row_stride)
-      gather(i, own);
-    held = {corners_[i], own, sizes_[kLayer]};
-    return own;
+    const Gathered wanted = {corners_[i], sizes_[kLayer], sizes_[kRow], sizes_[kColumn]};
+    const Gathered held = std::exchange(gathered_[i], wanted);
+    if (held.data != wanted.data || held.layers != wanted.layers || held.rows != wanted.rows ||
+        held.width != wanted.width)
+      copy(buffer(i), tiling_.arrays[i].type == kReal ? in_place(i) : converted(i), sizes_);
+    return buffer(i);
   }
 
-  void gather(int i, View to) const {
+  // The numbers of an input as reals, each once.
+  View converted(int i) const {
     const MapArray& array = tiling_.arrays[i];
-    if (array.is_single_number) return convert_row(to.data, array.data, array.type, {1, 0, 0});
-    CopyLoop loops[] = {{sizes_[kLayer], to.layer_stride, stride(i, kLayer)},
-                        {sizes_[kRow], to.row_stride, stride(i, kRow)},
-                        {sizes_[kColumn], 1, stride(i, kColumn)}};
-    const real* const from = array.type == kReal ? reals(corners_[i]) : converted(i, loops);
-    copy_strided(to.data, from, {loops[0], loops[1], loops[2]});
-  }
-
-  // The numbers of an input as reals, each once, in the spare buffer. The loops are made to read that.
-  real* converted(int i, CopyLoop* loops) const {
-    const MapArray& array = tiling_.arrays[i];
-    CopyLoop own[kBlockAxes];
-    for (i64 n = kBlockAxes, volume = 1; n--; volume *= own[n].size) {
-      own[n] = {loops[n].from ? loops[n].size : 1, volume, loops[n].from};
-      if (loops[n].from) loops[n].from = volume;
+    View result = spare_buffer();
+    CopyLoop loops[kBlockAxes];
+    for (int n = 0; n < kBlockAxes; ++n) {
+      if (!stride(i, n)) result.strides[n] = 0;
+      loops[n] = {stride(i, n) ? sizes_[n] : 1, result.strides[n], stride(i, n)};
     }
     for (const int n : {kRow, kLayer})
-      if (own[kColumn].size < min(own[n].size, kLine)) std::swap(own[kColumn], own[n]);
-    real* const spare = buffer(tiling_.array_count).data;
-    for (i64 layer = 0; layer < own[kLayer].size; ++layer)
-      for (i64 row = 0; row < own[kRow].size; ++row)
-        convert_row(spare + layer * own[kLayer].to + row * own[kRow].to,
-                    corners_[i] + (layer * own[kLayer].from + row * own[kRow].from) * array.item_size,
-                    array.type, own[kColumn]);
-    return spare;
+      if (loops[kColumn].size < min(loops[n].size, kLine)) std::swap(loops[kColumn], loops[n]);
+    const CopyLoop a = loops[kLayer], b = loops[kRow];
+    for (i64 j = 0; j < a.size; ++j)
+      for (i64 k = 0; k < b.size; ++k)
+        convert_row(result.data + j * a.to + k * b.to,
+                    corners_[i] + (j * a.from + k * b.from) * array.item_size, array.type, loops[kColumn]);
+    return result;
   }
 
-  void scatter(int i, View from, const i64* sizes) const {
-    copy_strided(reals(corners_[i]), from.data,
-                 {{sizes[kLayer], stride(i, kLayer), from.layer_stride},
-                  {sizes[kRow], stride(i, kRow), from.row_stride},
-                  {sizes[kColumn], stride(i, kColumn), 1}});
+  // Copies the values so that each term of a result is a row, and describes that copy.
+  real* transposed(const View& values, ReductionLoop& layers, ReductionLoop& rows, i64& width) const {
+    View result = spare_buffer();
+    const i64* const results = tiling_.result_strides_;
+    i64 volume = width = results[tiling_.lanes_] ? sizes_[tiling_.lanes_] : 1;
+    result.strides[tiling_.lanes_] = 1;
+    rows = {1, 0, width};
+    for (int n = kBlockAxes; n--;)
+      if (!results[n]) {
+        result.strides[n] = std::exchange(volume, volume * sizes_[n]);
+        rows.size *= sizes_[n];
+      }
+    layers = {1, 0, 0};
+    for (int n = 0; n < kBlockAxes; ++n)
+      if (results[n] && n != tiling_.lanes_) layers = {sizes_[n], results[n], result.strides[n] = volume};
+    copy(result, values, sizes_);
+    return result.data;
   }
 
   const Tiling& tiling_;

@@ -194,31 +194,22 @@ inline void read_at(Request& request, const IndexOptions& options) {
       [](real* picked, real* value, auto lanes) { store(value, load(picked, lanes), lanes); });
 }
 
-// The first input as the output: itself if that is allowed, else a copy.
-inline Tensor table_to_write(Request& request, const IndexOptions& options) {
-  const Tensor table = request.input(0);
-  const bool keeps_order = options.keeps_order && !table.in_c_order;
-  if (options.in_place && table.can_write() && (table.in_c_order || keeps_order))
-    return request.output(0, table);
-  int reversed[kMaxAxes];
-  for (int axis = 0; axis < table.rank(); ++axis) reversed[axis] = table.rank() - 1 - axis;
-  const int* const order = keeps_order && table.in_fortran_order ? reversed : nullptr;
-  const Tensor copy = request.output(0, table.rank(), table.shape(), options.in_place, kReal, order);
-  request.host.copy(copy, table);
-  return copy;
-}
-
 // (table, values, indices...) -> the table with the values added, or set. Of those at one place the last
 // stays.
 inline void write_at(Request& request, const IndexOptions& options) {
-  const Tensor values = request.input(1);
-  Selection selection(request, options, request.input(0), 2);
+  const Tensor table = request.input(0), values = request.input(1);
+  Selection selection(request, options, table, 2);
   require(selection.broadcasts(values));
-  selection.visit<true>(table_to_write(request, options), values,
-                        [adds = options.adds](real* picked, real* value, auto lanes) {
-                          if (adds) store(picked, load(picked, lanes) + load(value, lanes), lanes);
-                          else store(picked, load(value, lanes), lanes);
-                        });
+  int reversed[kMaxAxes];
+  for (int axis = 0; axis < table.rank(); ++axis) reversed[axis] = table.rank() - 1 - axis;
+  const int* const order =
+      options.keeps_order && table.in_fortran_order && !table.in_c_order ? reversed : nullptr;
+  const Tensor changed =
+      request.input_to_change(options.in_place, table.in_c_order || options.keeps_order, order);
+  selection.visit<true>(changed, values, [adds = options.adds](real* picked, real* value, auto lanes) {
+    if (adds) store(picked, load(picked, lanes) + load(value, lanes), lanes);
+    else store(picked, load(value, lanes), lanes);
+  });
 }
 
 }  // namespace mklrnn

@@ -136,11 +136,14 @@ class Pooling {
     const double cost = (2.0 * x.volume() + (width == 1 ? reads : reads / kLanes)) * kMoveCost;
     request_.share_ranges(count * strips, cost, [&](Range range) {
       for (const i64 n : range) {
-        const i64 first = n % strips * width;
+        const i64 image = n < strips ? 0 : n / strips, first = (n - image * strips) * width;
         Images part[kPoolArrays];
         for (int i = 0; i < kPoolArrays; ++i) {
-          part[i] = joins ? given[i].as_one_image() : given[i].some({n / strips, 1});
-          part[i] = part[i].some_channels({first, min(width, planes - first)});
+          Images& own = part[i] = given[i];
+          if (joins && own.channels == 1) own.channel_stride = own.step;
+          own.data += image * own.step + first * own.channel_stride;
+          own.count = 1;
+          own.channels = min(width, planes - first);
         }
         if (part[0].channels < min_planes()) pool_part(kernel, part, written, false);
         else pool_with_channels_last(kernel, part, written);

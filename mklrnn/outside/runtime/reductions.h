@@ -33,8 +33,10 @@ struct Reducer {
     for (i64 first = 0; first < rows.size; first += kDoubleLanes, values += kDoubleLanes * rows.values) {
       const i64 count = min(kDoubleLanes, rows.size - first);
       Doubles own[kDoubleLanes];
-      for (i64 i = 0; i < kDoubleLanes; ++i)
+      for (i64 i = 0; i < kDoubleLanes; ++i) {
+        fetch_ahead(values + i * rows.values, width);
         own[i] = i < count ? of_row(values + i * rows.values, width) : filled<Doubles>(kIdentity);
+      }
       const Doubles reduced = reduce_each<Doubles>([&](int i) { return own[i]; }, both);
       if (rows.results) store(results + first, combine(load(results + first, kWhole), reduced), kWhole);
       else
@@ -60,11 +62,10 @@ struct Reducer {
   static constexpr Whole<kDoubleLanes> kWhole = {};
 
   // A maximum keeps its NaNs apart, so that a step does not wait for two comparisons.
-  template <class V>
   struct Running {
-    V result, nans;
+    Doubles result, nans;
 
-    MKLRNN_INLINE void take(V v) {
+    MKLRNN_INLINE void take(Doubles v) {
       if constexpr (kHow == Reduction::sum) {
         result += v;
       } else {
@@ -72,16 +73,19 @@ struct Reducer {
         nans = v == v ? nans : v;
       }
     }
-    MKLRNN_INLINE V value() const { return kHow == Reduction::sum ? result : nans == nans ? result : nans; }
+    MKLRNN_INLINE Doubles value() const {
+      return kHow == Reduction::sum ? result : nans == nans ? result : nans;
+    }
   };
 
   template <int kVectors, class Lanes>
   static MKLRNN_INLINE void take_strip(double* results, const real* values, i64 rows, i64 stride,
                                        Lanes lanes) {
-    Running<Doubles> own[kVectors];
+    Running own[kVectors];
     MKLRNN_UNROLL
     for (int v = 0; v < kVectors; ++v) own[v] = {load(results + v * kDoubleLanes, kWhole), Doubles{}};
     for (i64 i = 0; i < rows; ++i, values += stride) {
+      if (kVectors == 1) fetch_ahead(values, stride);
       MKLRNN_UNROLL
       for (int v = 0; v < kVectors; ++v) own[v].take(convert<double>(load(values + v * kDoubleLanes, lanes)));
     }
@@ -92,10 +96,17 @@ struct Reducer {
   // A row, reduced to one vector. A maximum needs no doubles until its end.
   static MKLRNN_INLINE Doubles of_row(const real* values, i64 width) {
     if constexpr (kHow == Reduction::max) {
-      Running<Vec> own = {splat(kIdentity), Vec{}};
-      for_vectors(width, MKLRNN_BODY { own.take(only(load(values + j, lanes), lanes, kIdentity)); });
-      if constexpr (kLanes == kDoubleLanes) return convert<double>(own.value());
-      else return convert<double>(combine(half_of<0>(own.value()), half_of<1>(own.value())));
+      Vec top = splat(kIdentity);
+      Mask nans = {};
+      for_vectors(
+          width, MKLRNN_BODY {
+            const Vec v = only(load(values + j, lanes), lanes, kIdentity);
+            top = v > top ? v : top;
+            nans |= v != v;
+          });
+      real numbers[kLanes];
+      store(numbers, (Vec)((Mask)top | nans));  // all ones are a NaN
+      return convert<double>(combine(load(numbers, kWhole), load(numbers + kLanes - kDoubleLanes, kWhole)));
     } else {
       Doubles even = {}, odd = {};
       for (; width >= 2 * kDoubleLanes; width -= 2 * kDoubleLanes, values += 2 * kDoubleLanes) {

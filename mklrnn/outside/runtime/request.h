@@ -5,6 +5,7 @@
 #include "costs.h"
 #include "host.h"
 #include "options.h"
+#include "prefetch.h"
 
 // Makes `routine` an entry point of the library.
 #define MKLRNN_ROUTINE(routine) \
@@ -96,14 +97,27 @@ class Request {
     return x;
   }
 
-  // A vector or a matrix whose last axis has no gaps, or else a copy.
+  // An input whose last axis has no gaps, or else a copy.
   Tensor rows(i64 i, int rank) {
     const Tensor x = reals(i, rank);
-    if (x.has_rows()) return x;
-    const Tensor copy = temporary(rank, x.shape());
-    const i64 width = x.size(rank - 1);
-    copy_matrix(copy.reals(), x.reals(), {x.count() / width, width, x.step(0)}, {width, 1, x.step(rank - 1)});
-    return copy;
+    return x.has_rows() ? x : copy(x);
+  }
+
+  // NumPy copies the short rows of a matrix slowly.
+  Tensor copy_into(const Tensor& to, const Tensor& from) {
+    if (from.rank() != 2 || from.in_c_order || from.type() != kReal || to.type() != kReal)
+      host.copy(to, from);
+    else
+      copy_matrix(to.reals(), from.reals(), {to.size(0), to.step(0), from.step(0)},
+                  {to.size(1), to.step(1), from.step(1)});
+    return to;
+  }
+
+  // The first input as the output: itself if that is allowed and it `lies_well`, else a copy.
+  Tensor input_to_change(bool in_place, bool lies_well, const int* order = nullptr) {
+    const Tensor x = input(0);
+    if (in_place && lies_well && x.can_write()) return output(0, x);
+    return copy_into(output(0, x.rank(), x.shape(), in_place, kReal, order), x);
   }
 
   Span<const i64> integers(i64 i) {
@@ -126,10 +140,8 @@ class Request {
     return reinterpret_cast<T*>(array.bytes());
   }
 
-  Tensor copy(Tensor x, int type = kReal) {
-    const Tensor result = temporary(x.rank(), x.shape(), type);
-    host.copy(result, x);
-    return result;
+  Tensor copy(const Tensor& x, int type = kReal) {
+    return copy_into(temporary(x.rank(), x.shape(), type), x);
   }
 
   Tensor output(i64 i, int rank, const Extent* shape, bool fresh, int type = kReal,

@@ -20,15 +20,6 @@ struct Increments {
   i64 place(i64 i) const { return indices[i] < 0 ? indices[i] + length : indices[i]; }
 };
 
-// The first input as the output: itself if that is allowed, else a copy.
-inline Tensor table_to_change(Request& request, bool in_place) {
-  const Tensor table = request.reals(0, 2);
-  if (in_place && table.has_rows() && table.can_write()) return request.output(0, table);
-  const Tensor copy = request.output(0, 2, table.shape(), in_place);
-  request.host.copy(copy, table);
-  return copy;
-}
-
 // Adds each row to table[place(i)] with a sign. Rows go in their order, since a thread owns every so many
 // rows of the table.
 template <class Place>
@@ -108,7 +99,7 @@ inline void add_rows(Request& request, const RowsOptions& options) {
   const Tensor table = request.reals(0, 2), rest = request.input(4);
   require(table.size(0) == request.integers(3)[0] && rest.type() == kReal && *rest.reals() == 0);
   const Increments added(request, 1, table.size(0), table.size(1));
-  scatter(request, table_to_change(request, options.in_place), added.rows, options.sign,
+  scatter(request, request.input_to_change(options.in_place, table.has_rows()), added.rows, options.sign,
           [&](i64 i) { return added.place(i); });
 }
 

@@ -135,7 +135,10 @@ inline Tensor rows_like(Request& request, i64 output, Tensor x, const SoftmaxOpt
 template <class Body>
 void for_rows(Request& request, Tensor x, i64 cost, const Body& body) {
   request.share_ranges(x.size(0), double(x.size(0)) * max(x.size(1), 2 * kLanes) * cost, [&](Range range) {
-    for (const i64 i : range) body(i);
+    for (const i64 i : range) {
+      fetch_ahead(x.row(i), x.size(1));
+      body(i);
+    }
   });
 }
 
@@ -194,6 +197,7 @@ inline void softmax_gradient(Request& request, const SoftmaxOptions& options) {
   for_rows(request, y, 3 * kMoveCost, [&](i64 i) {
     const real *const a = dy.row(i), *const b = y.row(i);
     real* const row = out.row(i);
+    fetch_ahead(a, width);
     const real mean = sum_terms(width, MKLRNN_BODY { return load(a + j, lanes) * load(b + j, lanes); });
     for_vectors(
         width, MKLRNN_BODY {

@@ -67,6 +67,7 @@ class Tiling {
     for (int axis = 0; axis < rank_; ++axis)
       if (axes_[axis].is_reduced) add_loop(axis);
     if (loop_count_ > kept_loops_) choose_pieces();
+    if (reduction != Reduction::none) plan_reduction();
     by_rows_ = kernel && suits_rows(kernel_cost);
   }
 
@@ -119,17 +120,18 @@ class Tiling {
     axes_[rank_].is_reduced = axes_[rank_].is_apart = false;
     fill_items(axes_[rank_].strides, array_count, 0);
     fill_items(block_, kBlockAxes, rank_);
-    block_[kColumn] = column_axis();
+    block_[kColumn] = max(rank_ - 1, 0);
     const Axis& inner = along(kColumn);
-    const int adjacent = last_free_axis([](const Axis&) { return true; });
+    const int adjacent = rank_ > 1 ? rank_ - 2 : rank_;
     const int crossing = last_free_axis([&](const Axis& axis) { return crosses(axis, inner); });
     const bool may_cross = crossing != rank_ && reduction == Reduction::none;
     block_[kRow] = may_cross && inner.size >= kLine ? crossing : adjacent;
     block_[kLayer] = may_cross && crossing != block_[kRow] ? crossing : layer_axis();
 
-    // A block takes whole cache lines of an input that is transposed to it.
-    const bool is_transposed = block_[kColumn] < rank_ - 1 || (crossing != rank_ && crossing == block_[kRow]);
-    const i64 widest = is_transposed ? kMapBlock / min(along(kRow).size, kLine) & -kLine : kMapBlock;
+    // A block takes whole cache lines of what is transposed to it.
+    const bool is_transposed = !along(kRow).is_reduced && after_kept_axis_ && inner.is_reduced;
+    const i64 widest =
+        is_transposed || (crossing != rank_ && crossing == block_[kRow]) ? kMapBlock / kLine : kMapBlock;
     i64 width = inner.size;
     if (width > widest) width = round_up(divide_up(width, divide_up(width, widest)), kLine);
     const i64 area = may_cross && crossing == block_[kLayer] ? kMapBlock / kLine : kMapBlock;
@@ -138,30 +140,29 @@ class Tiling {
     };
     sizes_[kColumn] = width;
     sizes_[kRow] = at_most(along(kRow).size, area, width);
-    sizes_[kLayer] = at_most(along(kLayer).size, kMapBlock, width * sizes_[kRow]);
+    sizes_[kLayer] = width < inner.size ? 1 : at_most(along(kLayer).size, kMapBlock, width * sizes_[kRow]);
+  }
 
-    joins_rows_ = along(kRow).is_reduced == inner.is_reduced && !inner.is_apart && inner.size < 64;
-    for (int n = kBlockAxes; n--;) {
-      result_strides_[n] = along(n).is_reduced ? 0 : block_results;
-      if (!along(n).is_reduced) block_results *= sizes_[n];
+  // Short rows are transposed, so that the lanes lie along a kept axis and the terms go to their result one
+  // by one. So are any that a kept axis of length 1 follows, which a longer one would make columns.
+  void plan_reduction() {
+    const Axis &inner = along(kColumn), &outer = along(kRow);
+    const bool is_like_outer = outer.is_reduced == inner.is_reduced && !inner.is_apart;
+    const i64 short_row = loop_count_ > kept_loops_ + 1 ? 4 : 12;
+    if (inner.is_reduced) transposes_ = after_kept_axis_ || (inner.size <= short_row && !is_like_outer);
+    else transposes_ = outer.is_reduced && inner.size * outer.size < 32 && !along(kLayer).is_reduced;
+    joins_rows_ = is_like_outer && inner.size < 64 && !transposes_;
+    const auto results = [&](int n) { return along(n).is_reduced ? 0 : sizes_[n]; };
+    for (const int n : {kRow, kLayer})
+      if (transposes_ && results(n) > results(lanes_)) lanes_ = n;
+    for (int turn = kBlockAxes; turn; --turn) {
+      const int n = (lanes_ + turn) % kBlockAxes;
+      result_strides_[n] = results(n) ? block_results : 0;
+      block_results *= max(results(n), 1);
       if (block_results > 1 && !(n == kColumn && joins_rows_))
         block_results = round_up(block_results, kDoubleLanes);
     }
     block_results = round_up(block_results, kDoubleLanes);
-  }
-
-  // The last, unless its terms go to their result one by one, as those of a column do. That is so if a kept
-  // axis of length 1 follows, as it would be for a longer one, and for rows that would not fill a vector.
-  int column_axis() const {
-    if (!rank_) return rank_;
-    const Axis &last = axes_[rank_ - 1], &before = axes_[rank_ > 1 ? rank_ - 2 : rank_];
-    const bool is_short = last.size <= 12 && (!before.is_reduced || last.is_apart);
-    if (last.is_reduced && !is_short && !after_kept_axis_) return rank_ - 1;
-    // Any kept axis can serve then. A few short columns would spend their time on starting and ending.
-    const i64 wanted = last.is_reduced || (before.is_reduced && last.size * before.size < 32) ? kLine : 1;
-    const int kept =
-        last_free_axis([&](const Axis& axis) { return !axis.is_reduced && axis.size >= wanted; });
-    return kept != rank_ ? kept : last_free_axis([](const Axis& axis) { return !axis.is_reduced; });
   }
 
   // The last that is not in the block and passes the test, or else the one of length 1.
@@ -197,7 +198,7 @@ class Tiling {
   void choose_pieces() {
     i64 terms = 1;
     for (int n = kept_loops_; n < loop_count_; ++n) terms *= axes_[loops_[n].axis].size;
-    const i64 min_terms = along(kColumn).is_reduced ? 8 * kMapBlock : 128;
+    const i64 min_terms = along(kColumn).is_reduced && !after_kept_axis_ ? 8 * kMapBlock : 128;
     const i64 limit = min(min(terms / min_terms, axes_[loops_[kept_loops_].axis].size), 64);
     while (2 * pieces <= limit) pieces *= 2;
   }
@@ -226,8 +227,9 @@ class Tiling {
   bool after_kept_axis_ = false;  // of length 1, which is left out
   int block_[kBlockAxes];         // the numbers of its axes
   i64 sizes_[kBlockAxes], result_strides_[kBlockAxes];
-  bool by_rows_;
-  bool joins_rows_;  // whether a reduction takes the rows of a layer as one
+  bool by_rows_, transposes_;
+  int lanes_ = kColumn;  // the axis of the block along which its results have no gaps
+  bool joins_rows_;      // whether a reduction takes the rows of a layer as one
 };
 
 }  // namespace mklrnn

@@ -1,0 +1,12 @@
+// AMD's prefetchers do not learn from partial vectors, so short rows would come from memory one at a time.
+#pragma once
+
+#include "real.h"
+
+namespace mklrnn {
+
+MKLRNN_INLINE void fetch_ahead(const real* row, i64 width) {
+  if (width < 2 * kLanes) __builtin_prefetch(row + 256);
+}
+
+}  // namespace mklrnn
