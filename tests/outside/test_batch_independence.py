@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import theano
 import theano.tensor as T
-from outside_support import ours, random
+from outside_support import ours, random, slow
 
 
 def assert_apart(function, x, axis, result_axis=0):
@@ -40,3 +40,16 @@ def test_sums(axis):
         for sizes in SIZES:
             values = random(*np.insert(sizes, axis, 21), dtype="float64")
             assert_apart(function, values, axis, axis - sum(i < axis for i in axes))
+
+
+@pytest.mark.parametrize("seed", [*range(2), *slow(*range(2, 20))])
+def test_sums_along_random_axes(seed):
+    rng, x = np.random.default_rng(seed), T.dtensor4()
+    axis, *others = rng.permutation(4).tolist()
+    axes = sorted(others[: rng.integers(1, 4)])
+    function = theano.function([x], [x.sum(axes), (x * x).sum(axes)])
+    for _ in range(40):
+        shape = rng.choice([1, 1, 2, 3, 5, 12, 13, 70], 4)
+        shape[axis] = rng.choice([8, 21, 150])
+        shape[rng.choice(others)] *= rng.choice([1, 200, 3000]) % (300_000 // shape.prod() + 1) or 1
+        assert_apart(function, random(*shape, dtype="float64"), axis, axis - sum(i < axis for i in axes))
