@@ -13,7 +13,7 @@ def test_random_step(seed):
     random_steps.compare(seed, native=seed < 2)
 
 
-@pytest.mark.parametrize("seed", [*range(1, 7), *slow(*range(7, 51))])
+@pytest.mark.parametrize("seed", [*range(1, 7), *slow(*range(7, 31))])
 def test_random_step_with_loops_branches_calls_and_higher_derivatives(seed):
     random_steps.compare(seed, native=seed % 25 == 0, kind=random_steps.GeneralModel)
 

@@ -508,7 +508,6 @@ def compare(seed, native, layout=None, kind=RandomModel):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    gc.freeze()
     gc.disable()  # Theano makes many small objects, so they are collected after each seed
     theano.config.traceback.limit = 0
     shares, counts = [], Counter()
@@ -521,5 +520,6 @@ if __name__ == "__main__":
             print(seed, type(error).__name__, " ".join(str(error).split())[:300], flush=True)
         theano.gof.Variable.construction_observers.clear()  # a rewrite that fails leaves one, which keeps all
         gc.collect()
+        gc.freeze()
     print(f"{len(shares)} agree; {np.mean(shares):.0%} of stock's results are finite throughout")
     print(", ".join(f"{name}: {count}" for name, count in counts.most_common()))
