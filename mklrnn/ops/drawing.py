@@ -45,7 +45,7 @@ class Drawing(Versioned, gof.Op):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        if (kept := vars(self).pop("kept", None)) is not None:  # a stored cell may have further outputs
+        if (kept := self.__dict__.pop("kept", None)) is not None:  # a stored cell may have further outputs
             cell = self.op.layout.cell
             self.op.layout = replace(self.op.layout, cell=replace(cell, outputs=cell.outputs[:kept]))
 
@@ -124,9 +124,9 @@ class Drawing(Versioned, gof.Op):
 
 def _drawn(node: gof.Apply, steps: Any, state: Any, sizes: Any, *arguments: Any) -> tuple[Any, Any]:
     """The next state, and the numbers of so many steps."""
-    after, samples = outputs = [None], [None]
+    outputs: list[list[Any]] = [[None], [None]]
     node.op.perform(node, [state, np.array([steps, *sizes[1:]], "int64"), *arguments], outputs)
-    return after[0], np.ravel(samples[0])
+    return outputs[0][0], np.ravel(outputs[1][0])
 
 
 class _Mrg:

@@ -73,7 +73,8 @@ class NumPyDraw:
     def compile(self) -> None:
         """It is all NumPy's."""
 
-    def __call__(self, state: Any, *rest: Any) -> list[Any]:
+    def __call__(self, *arrays: Any) -> list[Any]:
+        state, *rest = arrays
         rank, generator = self.op.outtype.ndim - self.op.ndim_added, _set(_spare.generator, state)
         samples = self.op.exec_fn(generator, *rest[rank:], tuple(map(int, rest[:rank])) or None)
         return [_vector(generator), np.asarray(samples).astype(self.op.outtype.dtype, copy=False)]

@@ -17,7 +17,7 @@ from .base import Array, Fit, Reference
 from .routines import Routine
 
 WORDS = 6  # of a stream
-SCALES = {"float32": np.float32(4.6566126e-10), "float64": np.float64(2.0**-31)}
+SCALES: dict[str, Any] = {"float32": np.float32(4.6566126e-10), "float64": np.float64(2.0**-31)}
 _MODULI = 2**31 - 1, 2**31 - 21069
 
 

@@ -19,7 +19,7 @@ def with_replays(undoing: Undoing, roots: Sequence[Variable]) -> list[Variable]:
     scan, copies = undoing.node, dict[Variable, Variable]()
     arrays = dict(zip(scan.op.inner_seqs(scan.op.inputs), scan.op.outer_seqs(scan.inputs), strict=True))
     for node in list(nodes_between((), roots)):
-        state = next(iter(node.inputs), None)
+        state: Variable = next(iter(node.inputs), None)
         if state in arrays and is_draw(node.outputs[0], state) and (origin := _origin(arrays[state])):
             index, first, outside = T.lscalar(), state.type(), [x.type() for x in origin]
             undoing.others |= dict(zip(outside, origin, strict=True))
