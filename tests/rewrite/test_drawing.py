@@ -41,6 +41,14 @@ def fused(inputs, outputs, **options):
     return function
 
 
+def in_numpy(inputs, outputs, **options):
+    return fused(inputs, outputs, native=False, **options)
+
+
+def slow(*cases):
+    return [pytest.param(*(x if isinstance(x, tuple) else (x,)), marks=pytest.mark.slow) for x in cases]
+
+
 def drawn_ahead(inputs, outputs, **options):
     """The cell reads an array of all numbers. That is the oracle where stock would take too long."""
     with theano_ops_in_python():
@@ -99,8 +107,13 @@ def chain(stream, use, size=(3, 2), dtype="float64"):
 @pytest.mark.parametrize(
     "stream, use",
     [
-        *itertools.product(STREAMS, ["history", "last two", "until"]),
-        *((MRG_RandomStreams, use) for use in ["last", "first", "long tap", "gradient after until"]),
+        *itertools.product(STREAMS, ["history", "until"]),
+        *slow(
+            *(
+                (MRG_RandomStreams, x)
+                for x in ["last", "last two", "first", "long tap", "gradient after until"]
+            )
+        ),
     ],
 )
 def test_a_cell_in_numpy_draws_as_it_goes(stream, use):
@@ -108,7 +121,7 @@ def test_a_cell_in_numpy_draws_as_it_goes(stream, use):
     function = calls_agree(
         lambda: chain(stream, use),
         *([x, w, steps] for steps in (12, 2, 7)),
-        ours=lambda *graph, **options: fused(*graph, native=False, **options),
+        ours=in_numpy,
     )
     assert "Drawing" in op_names(function) and not {"DrawAhead", "RandomFunction"} & {*op_names(function)}
 
@@ -203,14 +216,6 @@ def test_an_inner_scan_draws_for_a_few_outer_steps_at_a_time(stream, gradient):
     assert not {"DrawAhead", "RandomFunction"} & {*op_names(function)}
 
 
-def in_numpy(inputs, outputs, **options):
-    return fused(inputs, outputs, native=False, **options)
-
-
-def slow(*cases):
-    return [pytest.param(*(x if isinstance(x, tuple) else (x,)), marks=pytest.mark.slow) for x in cases]
-
-
 NUMPYS_DRAWS = {
     "multinomial": lambda random, p: random.multinomial(pvals=T.nnet.softmax(p), n=3),
     "binomial": lambda random, p: random.binomial(n=7, p=p),
@@ -263,8 +268,8 @@ def branching(stream, form):
 @pytest.mark.parametrize(
     "stream, form",
     [
-        *itertools.product(STREAMS, ["default", "own update", "one ifelse"]),
-        *slow(*itertools.product(STREAMS, ["invariant, own update"])),
+        *itertools.product(STREAMS, ["own update"]),
+        *slow(*itertools.product(STREAMS, ["default", "one ifelse", "invariant, own update"])),
         *slow(*itertools.product([MRG_RandomStreams], ["default, gradient", "own update, gradient"])),
     ],
 )
@@ -339,7 +344,7 @@ def test_higher_derivatives_take_the_numbers_of_the_forward_scan(order):
 
         def step(x, h):
             mask = random.binomial(h.shape, p=0.7, dtype="float64", nstreams=4)
-            return T.tanh(x + (h * disconnected_grad(mask)).dot(w)) * uniform(random, (2,))
+            return T.tanh(x + (h * disconnected_grad(mask)).dot(w)) * uniform(random, (1, 2))
 
         h, updates = theano.scan(step, x, T.zeros_like(x[0]))
         cost = T.sin(h).sum()

@@ -14,6 +14,7 @@ from theano.tensor.raw_random import RandomFunction, RandomStateType
 
 from ...ops.generators import Convert
 from ...outside.draws import DrawAhead
+from ...storage import Versioned
 from ..graphs import Variable, constant_of, made_by, nodes_between
 from ..scan.step import Step
 
@@ -21,7 +22,7 @@ from ..scan.step import Step
 BY_ELEMENT = ("uniform", "normal", "binomial", "poisson")
 
 
-class Reserved(gof.Op):
+class Reserved(Versioned, gof.Op):
     """The state of a generator, for the draws of one cell. No two of these are equal, so that the cells of
     two branches keep their draws apart. `drawing` finds the draws by it, and removes it."""
 
@@ -32,6 +33,9 @@ class Reserved(gof.Op):
 
     def perform(self, node: gof.Apply, inputs: Sequence[Any], storage: Sequence[list[Any]]) -> None:
         storage[0][0] = inputs[0]
+
+    def infer_shape(self, node: gof.Apply, shapes: Sequence[Any]) -> Sequence[Any]:
+        return shapes
 
     def do_constant_folding(self, node: gof.Apply) -> bool:
         return False

@@ -26,6 +26,7 @@ from ..graphs import (
     value_inputs,
 )
 from ..hoist.branches import needed
+from ..hoist.draws import Replay
 from ..scan.inner import InnerScan
 from ..scan.step import Step
 from .ragged import has_varying_shape
@@ -43,7 +44,8 @@ def enclose(step: Step, models: Sequence[Variable] = (), branches: bool = False)
     """`step` itself, if it has no open value. `models` are inputs with the shapes of its results. With
     `branches`, each ifelse becomes a region too."""
     while True:
-        shapes, always = _Shapes(step), needed(step.roots)
+        replays = [node.outputs[0] for node in step.nodes if type(node.op) is Replay]  # only a cell has them
+        shapes, always = _Shapes(step), needed([*step.roots, *replays])
         values = (y for node in nodes_between((), step.roots, value_inputs) for y in node.outputs)
         lazy = shapes.varying.intersection(values) - always
         if not branches and lazy.isdisjoint(node.outputs[0] for node in shapes.members):

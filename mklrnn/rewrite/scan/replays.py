@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import theano.tensor as T
 from theano.scan_module.scan_op import Scan
 
-from ..graphs import Variable, index_along, made_by, nodes_between, substitute
+from ..graphs import Variable, index_along, like, made_by, nodes_between, substitute
 from ..hoist.draws import Replay, is_draw
 from .loop import Undoing, undo_scan
 from .pairing import is_gradient
@@ -24,7 +24,8 @@ def with_replays(undoing: Undoing, roots: Sequence[Variable]) -> list[Variable]:
             index, first, outside = T.lscalar(), state.type(), [x.type() for x in origin]
             undoing.others |= dict(zip(outside, origin, strict=True))
             undoing.sequences[index], undoing.invariants[first] = outside
-            copies[node.outputs[1]] = Replay(node.op)(index, first, substitute(node.inputs[1], copies))
+            numbers = Replay(node.op)(index, first, substitute(node.inputs[1], copies))
+            copies[node.outputs[1]] = like(numbers, node.outputs[1])
     return [substitute(root, copies) for root in roots] if copies else list(roots)
 
 

@@ -17,6 +17,7 @@ from ....cell.primitives import calls
 from ....ops.called import Called
 from ...declined import Declined, unknown_op
 from ...graphs import Variable, inlined, nodes_between, substitute, value_inputs
+from ...hoist.draws import Replay
 from ...scan.inner import InnerScan
 from ..reader import Reader, Rule
 from ..stable import Choose, Steer
@@ -110,6 +111,8 @@ def call(reader: Reader, node: gof.Apply) -> list[Node | None]:
     inputs = {x: x.type() for x in given}
     outputs = node.clone_with_new_inputs([inputs.get(x) or x.clone() for x in node.inputs]).outputs
     outputs = inlined(outputs, Region.graph)
+    if any(type(each.op) is Replay for each in nodes_between((), outputs)):
+        raise Declined("the step draws in a shape that a cell cannot compute", "draw before the scan")
     leaves = gof.graph.inputs(outputs)
     inputs = {x: copy for x, copy in inputs.items() if copy in leaves}
     # Results of several dtypes travel in float64, which holds a long integer in two halves.

@@ -126,7 +126,7 @@ RULES: dict[type, Rule] = {
     mrg_uniform: _mrg_draw,
     DrawAhead: _mrg_draw,
     Replay: _replay,
-    Convert: lambda reader, node: reader.read(node.inputs[0]),
+    **dict.fromkeys((Convert, Reserved), lambda reader, node: reader.read(node.inputs[0])),
     RandomFunction: _numpy_draw,
     MultinomialFromUniform: _multinomial,
 }
