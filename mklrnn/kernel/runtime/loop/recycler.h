@@ -17,8 +17,9 @@ class Recycler {
   void* take(i64 bytes) {
     for (int i = count_ - 1; i >= 0; --i)
       if (idle_[i].size >= bytes && idle_[i].size - bytes <= bytes / 2) return remove(i);
-    // A new block takes the place of idle ones, so that keeping them does not raise our peak.
-    shrink_to(idle_bytes_ - bytes);
+    // A new block takes the place of idle ones, so that keeping them raises our peak by little. With no spare
+    // ones, blocks of two sizes would displace each other at every call.
+    shrink_to(max(idle_bytes_ - bytes, kSpareBytes));
     // With the reserve, the block of a matrix's gradient can hold a packed copy, which is padded.
     return allocate(bytes, kCacheLine, bytes / 16);
   }
@@ -48,6 +49,7 @@ class Recycler {
 
  private:
   static constexpr int kMaxBlocks = 64;
+  static constexpr i64 kSpareBytes = 8 << 20;
 
   void* remove(int index) {
     const Memory memory = idle_[index];

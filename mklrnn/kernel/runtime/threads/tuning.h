@@ -66,10 +66,10 @@ inline i64 steps_within(i64 bytes, const Call& call) {
   return max(step && call.plan->schedule == kDense ? min(bytes / step, call.steps) : call.steps, 1);
 }
 
-// The fewest rows that a token has in a product of a step.
-inline i64 step_repeats(const Plan& plan) {
+// The fewest rows that a token has in a product of this phase.
+inline i64 min_repeats(const Plan& plan, Phase phase) {
   i64 repeats = 0;
-  for (const Task& task : plan.tasks[kStep])
+  for (const Task& task : plan.tasks[phase])
     if (task.products.size || task.kind == kLoop)
       repeats = repeats ? min(repeats, task.repeats) : task.repeats;
   return max(repeats, 1);
@@ -83,13 +83,13 @@ inline i64 max_group_rows(const Call& call) {
     for (const Task& task : tasks)
       if (task.products.size) repeats = min(repeats, task.repeats);
   const i64 rows = min(call.plan->tasks[kStep].size ? kGroupRows : kChunkTokens,
-                       divide_up(kChunkTokens, step_repeats(*call.plan)));
+                       divide_up(kChunkTokens, min_repeats(*call.plan, kStep)));
   return min(max(kChunkBytes / bytes, divide_up(kGroupRows / 3, repeats)), rows);
 }
 
 // The tokens that repay a shard's copy of the gradients of the weights, and of any table.
 inline i64 shard_tokens(const Call& call) {
-  i64 tokens = divide_up(64, step_repeats(*call.plan));
+  i64 tokens = divide_up(64, min_repeats(*call.plan, call.plan->tasks[kStep].size ? kStep : kBefore));
   for (i64 i = 0; i < call.plan->arrays.size; ++i)
     if (call.plan->arrays[i].keyed && call.plan->arrays[i].is_shared())
       tokens = max(tokens, call.arrays[i].length / 2);
