@@ -28,6 +28,9 @@ class Reserved(Versioned, gof.Op):
 
     view_map = {0: [0]}  # noqa: RUF012
 
+    def __str__(self) -> str:
+        return "a generator"
+
     def make_node(self, state: Variable) -> gof.Apply:
         return gof.Apply(self, [state], [state.type()])
 
