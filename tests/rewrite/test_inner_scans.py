@@ -1,5 +1,6 @@
 """A scan in the step of another runs as one batch, if it reads no state of that one."""
 
+import pickle
 from functools import partial
 
 import numpy as np
@@ -7,7 +8,15 @@ import pytest
 import theano
 import theano.tensor as T
 from outside_support import slow
-from rewrite_support import check, fused_function, op_names, scans_in, with_gradients
+from rewrite_support import (
+    assert_close,
+    check,
+    fused_function,
+    op_names,
+    scans_in,
+    stock_function,
+    with_gradients,
+)
 
 import mklrnn
 
@@ -151,9 +160,12 @@ def weighted_prefix(words, n, U):
     return (weights[:, :, None] * T.tanh(T.dot(b, U) + U[2]) * x).sum(0)
 
 
+def embedded(table, places):
+    return table[places.flatten()].reshape((places.shape[0], places.shape[1], table.shape[1]))
+
+
 def embedded_batch(words, n, U):
-    places = T.argsort(words, 1)[:n]
-    x = U[places.flatten()].reshape((places.shape[0], places.shape[1], U.shape[1]))
+    x = embedded(U, T.argsort(words, 1)[:n])
     return T.sin(T.dot(read(T.dot(x, U), U, U), U[:, :1])).mean(0)
 
 
@@ -176,6 +188,26 @@ def test_scores_and_sums_of_a_history_are_taken_before_it_is_padded(sentence, sc
     assert not any(x.op == "tanh" for cell in cells_by_schedule(function, "dense") for x in cell.nodes)
     padded = [x for cell in cells_by_schedule(function, "dense") for x in cell.operands if x.per_token]
     assert not any(x.is_float and len(x.row_shape) > 2 for x in padded)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("sentence", [weighted_prefix, embedded_batch])
+def test_scores_and_sums_are_frozen_pickled_and_exported(sentence):
+    export_support = pytest.importorskip("export_support")
+    (text, lengths, _), (*values, weights) = arguments()
+    result, _ = theano.map(sentence, [text, lengths], [theano.shared(weights)])
+    frozen = pickle.loads(pickle.dumps(mklrnn.freeze(theano.function([text, lengths], [result]))))
+    assert cells_by_schedule(frozen, "starts")
+    assert_close(frozen(*values), stock_function([text, lengths], [result])(*values), "float64")
+    export_support.check([text, lengths], [result], values)
+
+
+def test_sums_and_tables_make_no_float64_that_the_user_forbids():
+    with theano.change_flags(floatX="float32", warn_float64="raise"):
+        words, lengths, U = inputs = [T.ltensor3(), T.lvector(), T.fmatrix()]
+        y, _ = theano.map(lambda words, n: read(T.dot(embedded(U, words[:n]), U), U).sum(0), [words, lengths])
+        function = fused_function(inputs, y, native=False)
+    assert not scans_in(function) and "Distinct" in op_names(function)
 
 
 def random_readers(rng, words, n, U):

@@ -259,9 +259,10 @@ def _put(node: gof.Apply, args: list[Padded], known: Known) -> Padded:
 
 
 def _join(node: gof.Apply, args: list[Padded], known: Known) -> Padded:
-    axis, parts = constant_of(node.inputs[0]), args[1:]
-    axis = None if axis is None else axis % node.outputs[0].ndim
-    if axis is not None and not any(axis in x.extents for x in parts):
+    if (stated := constant_of(node.inputs[0])) is None:
+        raise no_mask_serves()
+    axis, parts = stated % node.outputs[0].ndim, args[1:]
+    if not any(axis in x.extents for x in parts):
         values, extents = aligned_throughout(parts)
         return Padded(T.join(axis, *(x.array for x in values)), extents)
     if any(x.extents.keys() - {axis} for x in parts):

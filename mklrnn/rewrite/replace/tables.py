@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
 import theano.tensor as T
 
 from ...cell.ir.layout import Layout
@@ -106,5 +107,6 @@ def _products(call: Application, split: Tabulated, rows: Variable) -> list[Varia
 def _with_round_length(table: Variable) -> Variable:
     """Padded with zeros to a power of 2, since each length of an axis within a step needs a plan."""
     count, *rest = (table.shape[axis] for axis in range(table.ndim))
-    room = T.cast(2 ** T.ceil(T.log2(T.maximum(count, 1))), "int64")
+    powers = T.constant(2 ** np.arange(63, dtype="int64"))
+    room = powers[T.lt(powers, count).sum()]
     return T.concatenate([table, T.zeros([room - count, *rest], table.dtype)])

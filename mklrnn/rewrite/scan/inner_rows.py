@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 import theano.tensor as T
-from theano import gof, scalar
+from theano import config, gof, scalar
 from theano.scan_module.scan_utils import equal_computations
 
 from ...cell.ir.sizes import Size
@@ -185,13 +185,14 @@ def with_reader(
     is_total = (is_sum and _axes(node) == [0]) or (made_by(y, T.basic.Dot) and x.ndim == 1)
     if not (is_total or (is_sum and y.ndim and 0 not in _axes(node)) or _is_score(y)):
         return None
+    dtype = "float64" if config.warn_float64 == "ignore" else y.dtype  # Theano adds up in float64
     for order in (1, -1):
         rows = _Rows(step, outer, histories)
         if y not in rows.later:
             break
         try:
-            if is_total:  # which Theano adds up in float64
-                row = T.cast(functools.reduce(T.mul, (rows.row(x, order) for x in node.inputs)), "float64")
+            if is_total:
+                row = T.cast(functools.reduce(T.mul, (rows.row(x, order) for x in node.inputs)), dtype)
             else:
                 row = rows.row(y, order)
         except _NoRows:
