@@ -35,7 +35,7 @@ def _way_to_draw(x: Variable) -> _Way | None:
             views.insert(0, x.owner.op)
         x = x.owner.inputs[0]
         is_private &= len(x.clients) == 1
-    is_drawn = x.owner and x.index == 1 and made_by(x.owner.inputs[0], Reserved)
+    is_drawn = x.owner and x.index == 1 and made_by(x.owner.inputs[0], Reserved) and not made_by(x, Drawing)
     return _Way(x.owner, tuple(views), is_private) if is_drawn else None
 
 

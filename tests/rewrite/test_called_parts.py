@@ -19,8 +19,9 @@ from rewrite_support import (
     stock_function,
     theano_ops_in_python,
 )
-from theano.gradient import grad_clip
+from theano.gradient import disconnected_grad, grad_clip
 from theano.ifelse import ifelse
+from theano.sandbox.rng_mrg import MRG_RandomStreams
 from theano.scan_module import until
 from theano.tensor.opt import Assert
 from theano.tensor.shared_randomstreams import RandomStreams
@@ -148,6 +149,13 @@ def test_an_output_of_branches_that_are_called_and_may_differ_in_shape(rows):
 @pytest.mark.slow
 def test_an_output_of_a_called_scan_that_stops_early():
     check([theano.map(lambda x: ifelse(x[0, 0] > 0, inner(x, stops=True), x), x)[0]])
+
+
+@pytest.mark.parametrize("streams", [RandomStreams, *slow(MRG_RandomStreams)])
+def test_the_gradient_of_a_draw_beside_a_branch(streams):
+    stream = streams(1)
+    h = scanned(lambda h, t: ifelse(h.sum() > 0, h, h * disconnected_grad(stream.uniform((4,)))))
+    check(trained(h), no_default_updates=True)
 
 
 def test_complex_values_within_a_step():
