@@ -82,9 +82,12 @@ class ConvolutionCall {
     RoutineWorkers workers(request_.host, c_.cost());
     Tools tools = workers.tools();
     Filters filters(c_.pixels() > 2 * kMinPatches);
+    BorrowedScratch<Filters> memory;
+    filters.swap_memory(memory);
     filters.prepare(c_, *tools.engine, first_number(matrix), kBackwards);
     if constexpr (kBackwards) convolve_to_images(c_, filters, tools);
     else mklrnn::convolve(c_, filters, tools);
+    filters.swap_memory(memory);
   }
 
   void convolve_to_filters(const Images& x, const Images& y, const Images& gradient) {

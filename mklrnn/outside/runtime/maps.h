@@ -22,7 +22,7 @@ void reduce_blocks(Request& request, const Tiling& tiling, double cost) {
   const i64 kept_blocks = tiling.kept_blocks, size = tiling.block_results,
             count = tiling.pieces * kept_blocks;
   const i64 together = tiling.cuts_kept_rows() ? kept_blocks : 1;
-  Scratch memory;
+  BorrowedScratch<Tiling> memory;
   const bool has_partials = tiling.pieces > 1 || together > 1;
   double* const partials =
       has_partials ? reinterpret_cast<double*>(memory.reserve(count * size * sizeof(double))) : nullptr;
@@ -75,16 +75,48 @@ class MapCall {
     make_outputs(request);
   }
 
-  // Calls the kernel once, if all the arrays are reals of one shape without gaps.
-  bool compute_if_flat() const {
+  // To plan the blocks takes longer than a small array does. So the kernel is called once, on arrays that lie
+  // as the result does or on small copies that do, with any reduced axes first. A sum would get other bits.
+  template <Reduction kHow>
+  bool compute_at_once() const {
+    constexpr i64 kRoom = 512, kCopies = 6;
+    alignas(kCacheLine) real copies[kCopies + 1][kRoom];
+    i64 strides[kMaxAxes], volume = 1, results = 1, used = 0;
+    if (kHow != Reduction::none && (size > kRoom || size > 32 * tensors_[input_count_].count())) return false;
+    const bool in_c_order = tensors_[input_count_].in_c_order;
+    for (const bool reduced : {false, true}) {
+      results = volume;
+      for (int n = 0; n < rank_; ++n)
+        if (const int axis = in_c_order ? rank_ - 1 - n : n; is_reduced(axis) == reduced)
+          strides[axis] = std::exchange(volume, volume * shape_[axis]);
+    }
     real* values[kMaxArrays];
     for (int i = 0; i < array_count_; ++i) {
-      const bool is_repeated = i < input_count_ && options_.broadcast_axes[i] && !is_single_number(i);
-      if (is_repeated || tensors_[i].type() != kReal || !tensors_[i].in_c_order) return false;
-      values[i] = tensors_[i].reals();
+      const Tensor& x = tensors_[i];
+      const bool is_input = i < input_count_, is_flat = in_c_order ? x.in_c_order : x.in_fortran_order;
+      if (x.type() != kReal || (!is_input && !is_flat)) return false;
+      values[i] = x.reals();
+      if (!is_input || is_single_number(i)) continue;
+      if (kHow == Reduction::none && is_flat && !options_.broadcast_axes[i]) continue;
+      if (size > kRoom || rank_ > 4 || used == kCopies) return false;
+      const auto along = [&](int axis) {
+        if (axis >= rank_) return CopyLoop{1, 0, 0};
+        return CopyLoop{shape_[axis], strides[axis], is_broadcast(i, axis) ? 0 : x.step(axis)};
+      };
+      copy_strided(values[i] = copies[used++], x.reals(), {along(0), along(1), along(2), along(3)});
     }
     static constexpr i64 kNoStrides[kMaxArrays] = {};
-    kernel_(values, kNoStrides, 1, size);
+    real* const out = values[input_count_];
+    if (kHow != Reduction::none) values[input_count_] = kernel_ ? copies[kCopies] : values[0];
+    if (kernel_) kernel_(values, kNoStrides, 1, size);
+    if constexpr (kHow == Reduction::max)
+      for_vectors(
+          results, MKLRNN_BODY {
+            Vec top = splat(Reducer<kHow>::kIdentity);
+            for (i64 at = j; at < volume; at += results)
+              top = Reducer<kHow>::combine(top, load(values[input_count_] + at, lanes));
+            store(out + j, top, lanes);
+          });
     return true;
   }
 
@@ -210,8 +242,8 @@ void map(Request& request, const MapOptions& options) {
   const MapCall call(request, options, kHow);
   if (!call.size) return;
   const double cost = call.size * options.cost;
-  // To plan the blocks takes longer than a small array does.
-  if (kHow == Reduction::none && cost < kWorthWaking && call.compute_if_flat()) return;
+  if constexpr (kHow != Reduction::sum)
+    if (cost < kWorthWaking && call.compute_at_once<kHow>()) return;
   Tiling tiling;
   call.describe(tiling);
   if constexpr (kHow == Reduction::none) map_blocks(request, tiling, cost);

@@ -26,7 +26,7 @@ inline bool suits_planes(const Convolution& c, Unknown unknown) {
   const double terms = unknown == Unknown::y ? depth * vectors(filters) : filters * vectors(depth);
   const double pixel =
       c.has_narrow_groups()
-          ? 0.75 * depth * filters * vectors(c.groups)
+          ? (is_short_row(c.groups) ? 1.5 : 0.75) * depth * filters * vectors(c.groups)
           : c.groups * (2.3 + (unknown == Unknown::x ? 2.6 : 1.2) * segments + 0.155 * terms);
   double copied = c.x.count * c.x.channels;
   for (int axis = 0; axis < kImageAxes; ++axis) copied *= c.span(axis, c.y.sizes[axis]);

@@ -130,11 +130,12 @@ class Tiling {
 
     // A block takes whole cache lines of what is transposed to it.
     const bool is_transposed = !along(kRow).is_reduced && after_kept_axis_ && inner.is_reduced;
+    const auto room_across = [&](int n) { return kMapBlock / min(along(n).size, kLine) & -kLine; };
     const i64 widest =
-        is_transposed || (crossing != rank_ && crossing == block_[kRow]) ? kMapBlock / kLine : kMapBlock;
+        is_transposed || (crossing != rank_ && crossing == block_[kRow]) ? room_across(kRow) : kMapBlock;
     i64 width = inner.size;
     if (width > widest) width = round_up(divide_up(width, divide_up(width, widest)), kLine);
-    const i64 area = may_cross && crossing == block_[kLayer] ? kMapBlock / kLine : kMapBlock;
+    const i64 area = may_cross && crossing == block_[kLayer] ? room_across(kLayer) : kMapBlock;
     const auto at_most = [](i64 size, i64 room, i64 each) {
       return size * each <= room ? size : room / each;
     };
@@ -175,7 +176,7 @@ class Tiling {
 
   // Whether an input lies along `axis`, and so is transposed to the others.
   bool crosses(const Axis& axis, const Axis& inner) const {
-    if (inner.is_reduced || axis.size < kLine) return false;
+    if (inner.is_reduced || axis.size < 4) return false;
     for (int i = 0; i < input_count; ++i)
       if (axis.strides[i] == 1 && inner.strides[i] > 1) return true;
     return false;

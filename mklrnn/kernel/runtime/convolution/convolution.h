@@ -58,6 +58,9 @@ class Filters {
     engine.multiply({&sum, 1}, count, false);
   }
 
+  // For a caller that has memory to lend, before `prepare` and after the last product.
+  void swap_memory(Scratch& other) { memory_.swap(other); }
+
   // (filters of a group, terms, groups), if each group takes a lane. Otherwise null.
   const real* by_term() const { return by_term_; }
 
