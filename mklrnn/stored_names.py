@@ -3,8 +3,6 @@
 The start-up hook loads this module without its package, so it imports nothing of mklrnn.
 """
 
-from __future__ import annotations
-
 import functools
 import importlib
 import pkgutil

@@ -1,7 +1,5 @@
 """Checks the arguments of a call and plans it. The binding asks for this at shapes that it has not seen."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn
 

@@ -1,7 +1,5 @@
 """Runs a layout on the C++ runtime, with NumPy's arrays."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Sequence
 from types import ModuleType

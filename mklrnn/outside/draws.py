@@ -1,7 +1,5 @@
 """The uniform numbers of Theano's MRG generator: for one draw, and for all the steps of a scan at once."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """How our Ops and layers are pickled: with a format version, and with each cell as plain data."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from ..cell.ir.layout import Layout

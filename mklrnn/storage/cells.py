@@ -4,8 +4,6 @@ A record is a dict of its "type" and its fields. A field is None, a number, a st
 {"record": i} for an earlier record. No class is named, so `_TYPES` is all that ties the format to the code.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

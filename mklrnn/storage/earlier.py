@@ -94,19 +94,8 @@ class StoredGeometry(NamedTuple):
 
 
 _TYPE_NAMES: dict[type, str] = {
-    StoredLayout: "layout",
-    StoredCell: "cell",
-    StoredState: "state",
-    StoredOutput: "output",
-    StoredOperand: "operand",
-    StoredBlock: "block",
-    StoredShift: "shift",
-    StoredUnknown: "unknown",
-    StoredFormula: "formula",
-    StoredNode: "node",
-    StoredPick: "pick",
-    StoredCheck: "check",
-    StoredGeometry: "geometry",
+    kind: kind.__name__.removeprefix("Stored").lower()
+    for kind in (*_Stored.__subclasses__(), StoredPick, StoredCheck, StoredGeometry)
 }
 
 

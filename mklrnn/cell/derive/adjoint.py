@@ -119,10 +119,8 @@ class _Sweep:
         cell, values = adjoint.cell, arguments | dict(zip(gradients.values(), given.values(), strict=True))
         values |= {operand: loop.result(args, out) for operand, out in adjoint.kept.items()}
         if loop.cell.until:
-            cell, values[loops.LENGTHS] = (
-                replace(cell, schedule="lengths"),
-                loop.result(args, loops.STEPS_TAKEN),
-            )
+            cell = replace(cell, schedule="lengths")
+            values[loops.LENGTHS] = loop.result(args, loops.STEPS_TAKEN)
 
         # The gradients of weights and of tables are left to the outer loop, which gets what they are made of.
         parts = {out: _parts(out) for out in cell.outputs}

@@ -4,8 +4,6 @@ They cancel equal factors above and below the line, so that the gradient of sqrt
 sink a switch below a product, so that the branch that was not taken gives 0, whatever its slope is.
 """
 
-from __future__ import annotations
-
 import functools
 import operator
 from collections.abc import Callable, Sequence

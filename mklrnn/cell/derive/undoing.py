@@ -3,8 +3,6 @@
 The gradient starts from the last value, and undoes each step with a log of what that step replaced.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Collection
 

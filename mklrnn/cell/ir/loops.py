@@ -3,8 +3,6 @@
 Each result of it is a node. Nodes with the same loop and arguments are siblings, which one run computes.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace

@@ -137,15 +137,8 @@ def _carried(node: Node, same: Same) -> list[dict[int, int]]:
 def _candidates(cell: Cell, same: Same) -> Iterator[Axes]:
     groups = _unmixed_axes(cell, same)
     leading = [s.node for s in cell.states] or [out.values[0] for out in cell.outputs]
-    seeds = sorted(
-        (
-            (group[node], node.shape[group[node]], group)
-            for node in leading
-            for group in groups
-            if node in group
-        ),
-        key=lambda seed: seed[0],
-    )
+    seeds = [(group[x], x.shape[group[x]], group) for x in leading for group in groups if x in group]
+    seeds.sort(key=lambda seed: seed[0])
     for _, size, group in seeds:
         # Recurrences that never meet share one batch if theirs are known to be equally large.
         axes = dict(group)

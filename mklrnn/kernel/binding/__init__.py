@@ -1,7 +1,5 @@
 """The Python extension through which every cell and routine is called. It owns the threads and the memory."""
 
-from __future__ import annotations
-
 import functools
 import importlib.util
 import sys

@@ -1,7 +1,5 @@
 """The structs and enums of runtime/loop/plan.h, which explains them."""
 
-from __future__ import annotations
-
 import ctypes
 import enum
 from collections.abc import Iterable, Mapping, Sequence
@@ -117,7 +115,6 @@ class Memory:
         self._arrays: list[ctypes.Array[ctypes.c_char]] = []
 
     def span(self, items: Sequence[Any]) -> Span:
-        self._arrays.append(
-            ctypes.create_string_buffer(b"".join(map(bytes, items)), sum(map(ctypes.sizeof, items)))
-        )
+        content = b"".join(map(bytes, items))
+        self._arrays.append(ctypes.create_string_buffer(content, len(content)))
         return Span(ctypes.addressof(self._arrays[-1]), len(items))

@@ -1,7 +1,5 @@
 """Places a program's values in memory and lists its tasks, once the widths are known."""
 
-from __future__ import annotations
-
 import ctypes
 import itertools
 import math

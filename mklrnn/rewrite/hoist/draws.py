@@ -1,7 +1,5 @@
 """Draws the random numbers of all steps before the loop, in the order in which the steps would draw them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """Computes a few functions of sequences for all steps at once, as stock Theano does with elementwise ones."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import theano.tensor as T

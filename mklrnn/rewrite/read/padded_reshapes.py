@@ -1,7 +1,5 @@
 """Reshapes of a value whose first axis changes in length, such as `T.dot` makes of x[:t] with three axes."""
 
-from __future__ import annotations
-
 import theano.tensor as T
 from theano import gof
 
@@ -46,11 +44,8 @@ def reshape(node: gof.Apply, args: list[Padded], known: Known) -> Padded:
     first = combine("//", volume(old), volume(rest)) if first == -1 else first
     changing = [size for size in unknowns(first) if size in extents]
     factor = combine("//", first, changing[0]) if changing else 0
-    if (
-        not changing
-        or factor * changing[0] != first
-        or not extents.keys().isdisjoint(unknowns(factor, *rest))
-    ):
+    is_multiple = changing and factor * changing[0] == first
+    if not is_multiple or not extents.keys().isdisjoint(unknowns(factor, *rest)):
         raise no_mask_serves()
     extent, origins = extents[changing[0]], known.multiples
     origin = origins.get(extent.live, extent.live)

@@ -1,7 +1,5 @@
 """What each op gives for padded values, or for a shape that changes."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -48,11 +46,9 @@ class Known:
     def measured(self, size: Variable) -> tuple[Padded, int] | None:
         """The value and the axis whose length `size` is."""
         shape = size.owner.inputs[0] if made_by(size, T.Subtensor) else None
-        if (
-            shape is None
-            or not made_by(shape, T.Shape)
-            or not isinstance(axis := index_along(size.owner, 0), int)
-        ):
+        if shape is None or not made_by(shape, T.Shape):
+            return None
+        if not isinstance(axis := index_along(size.owner, 0), int):
             return None
         return self[shape.owner.inputs[0]], axis % shape.owner.inputs[0].ndim
 
@@ -75,11 +71,9 @@ class Known:
             or (made_by(size, scalar.Mul) and positive.count(False) == 1)
             or (made_by(size, scalar.IntDiv) and positive[1])
         )
-        return (
-            size.owner.op(*bounds)
-            if grows and None not in (bounds := [*map(self.upper_bound, inputs)])
-            else None
-        )
+        if grows and None not in (bounds := [*map(self.upper_bound, inputs)]):
+            return size.owner.op(*bounds)
+        return None
 
     def room(self, size: Variable) -> Variable:
         if (bound := self.upper_bound(size)) is None:

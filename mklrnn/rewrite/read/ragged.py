@@ -3,8 +3,6 @@
 Such a value is padded to the most that it can hold, and carries masks of the elements that are there.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Container, Mapping
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Runs an inner scan that reads no outer state before the outer one, with the outer steps as its batch."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Container, Sequence

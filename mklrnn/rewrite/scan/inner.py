@@ -1,7 +1,5 @@
 """A scan within a step, as one Op whose inputs are the user's own arrays."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -11,15 +9,7 @@ from theano import gof
 from theano.scan_module.scan_op import Scan
 
 from ..declined import Declined
-from ..graphs import (
-    Variable,
-    index_along,
-    like,
-    made_by,
-    nodes_between,
-    origin_of_axis,
-    substitute,
-)
+from ..graphs import Variable, index_along, like, made_by, nodes_between, origin_of_axis, substitute
 from ..hoist.draws import draws_from
 from .inner_draws import without_generators
 from .inner_rows import sink_lookups

@@ -4,8 +4,6 @@ Before the scan, that is `table[words[:length]]` or `x[:length]`, of which only 
 with their products and elementwise functions. After it, that is whatever leads to a score or to a sum.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Mapping
 from dataclasses import replace

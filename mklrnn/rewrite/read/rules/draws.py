@@ -2,8 +2,6 @@
 numbers that a step takes depend on its values, the generator is a state of the cell.
 """
 
-from __future__ import annotations
-
 import theano.tensor as T
 from theano import gof
 from theano.sandbox.multinomial import MultinomialFromUniform
