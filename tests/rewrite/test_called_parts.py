@@ -151,11 +151,16 @@ def test_an_output_of_a_called_scan_that_stops_early():
     check([theano.map(lambda x: ifelse(x[0, 0] > 0, inner(x, stops=True), x), x)[0]])
 
 
-@pytest.mark.parametrize("streams", [RandomStreams, *slow(MRG_RandomStreams)])
-def test_the_gradient_of_a_draw_beside_a_branch(streams):
-    stream = streams(1)
-    h = scanned(lambda h, t: ifelse(h.sum() > 0, h, h * disconnected_grad(stream.uniform((4,)))))
+def test_the_gradient_of_a_draw_beside_a_branch():
+    stream = MRG_RandomStreams(1)
+    h = scanned(lambda h, t: ifelse(h.sum() > 0, h, h * disconnected_grad(stream.uniform((4,), nstreams=2))))
     check(trained(h), no_default_updates=True)
+
+
+def test_a_gradient_beside_a_draw_from_numpy_that_it_does_not_need():
+    stream = RandomStreams(1)
+    (h, drawn), _ = theano.scan(lambda x, h: (T.tanh(x + h.dot(w)), stream.uniform((4,))), x, [h0, None])
+    check([drawn, *trained(h)], no_default_updates=True)
 
 
 def test_complex_values_within_a_step():

@@ -86,7 +86,7 @@ def _keep_gradients_in_float64(scan_op: ModuleType) -> None:
     stock = scan_op.Scan.L_op
 
     def gradient(scan: Any, inputs: list[Any], outputs: Any, gradients: list[Any]) -> Any:
-        is_float64 = {y.dtype for y in outputs if y.dtype.startswith("float")} == {"float64"}
+        is_float64 = {y.dtype for y in outputs if "float" in getattr(y, "dtype", "")} == {"float64"}
         with scan_op.theano.change_flags(floatX="float64" if is_float64 else scan_op.config.floatX):
             return stock(scan, inputs, outputs, _refusing_truncation(scan, inputs, gradients))
 

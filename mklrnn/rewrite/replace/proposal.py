@@ -195,14 +195,12 @@ def _completed(
     fits = [*replacement.fits, *(loop.fits if isinstance(loop, GradientLoop) else ())]
     if not fits:
         return fused
-    outputs = _unfused(loop.node, {})
-    # A gradient scan also reads the history of NumPy's generators, which no cell has.
-    histories = {old: copy for old, copy in outputs.items() if old not in new}
-    copies = {backward: _unfused(backward, histories) for backward in set(terms.values())}
-    stock = {old: following(old, copies[terms[old]] if old in terms else outputs) for old in new}
+    stock = {old: _unfused(terms.get(old, loop.node), old) for old in new}
     return _either(functools.reduce(T.and_, fits), fused, fused._replace(new=stock))
 
 
-def _unfused(scan: gof.Apply, given: Mapping[Variable, Variable]) -> dict[Variable, Variable]:
-    inputs = [following(x, given) for x in scan.inputs]
-    return dict(zip(scan.outputs, Unfused(scan.op).make_node(*inputs).outputs, strict=True))
+def _unfused(scan: gof.Apply, old: Variable) -> Variable:
+    """A copy of `old`, which follows from the outputs of `scan`, that does not need that node."""
+    return following(
+        old, dict(zip(scan.outputs, Unfused(scan.op).make_node(*scan.inputs).outputs, strict=True))
+    )

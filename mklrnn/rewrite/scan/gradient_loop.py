@@ -17,6 +17,7 @@ from theano import gof
 from theano.scan_module.scan_op import Scan
 
 from ...compat.repairs.scan_derivatives import has_stock_fault, is_higher_derivative
+from ...ops.called import Unfused
 from ..declined import Declined
 from ..graphs import (
     REVERSED,
@@ -250,11 +251,12 @@ def _has_readers(variable: Variable, ignored: Collection[Variable]) -> bool:
             return True
         if reads_shape_only(client, position) or client.outputs[0] in ignored:
             continue
+        op = client.op.scan if type(client.op) is Unfused else client.op
         if made_by(client.outputs[0], T.Subtensor):
             is_read = _has_readers(client.outputs[0], ignored)
-        elif type(client.op) is Scan and 0 < position <= client.op.n_seqs:
-            inner, step = client.op.inputs[position - 1], nodes_between((), client.op.outputs, value_inputs)
-            is_read = inner in client.op.outputs or any(inner in value_inputs(node) for node in step)
+        elif type(op) is Scan and 0 < position <= op.n_seqs:
+            inner, step = op.inputs[position - 1], nodes_between((), op.outputs, value_inputs)
+            is_read = inner in op.outputs or any(inner in value_inputs(node) for node in step)
         else:
             is_read = True
         if is_read:
