@@ -196,10 +196,7 @@ class Pooling {
   }
 
   // Planes that lie apart are transposed for the lanes, unless they are too few or too large to repay it.
-  i64 min_planes() const {
-    if (has_channels_last_) return 4;
-    return max(max(kLanes / 2, 4), 512 / x.pixels());
-  }
+  i64 min_planes() const { return has_channels_last_ ? 4 : max(max(kLanes / 2, 4), 512 / x.pixels()); }
   i64 planes_at_once(i64 planes) const {
     if (has_channels_last_) return planes;
     if (x.pixels() * kVectorBytes > 8 * kCacheBytes || (x.pixels() > 4096 && planes < min_planes())) return 1;

@@ -129,10 +129,10 @@ class Tiling {
     block_[kLayer] = may_cross && crossing != block_[kRow] ? crossing : layer_axis();
 
     // A block takes whole cache lines of what is transposed to it.
-    const bool is_transposed = !along(kRow).is_reduced && after_kept_axis_ && inner.is_reduced;
+    const bool is_crossed = crossing != rank_ && crossing == block_[kRow];
+    const bool will_transpose = after_kept_axis_ && inner.is_reduced && !along(kRow).is_reduced;
     const auto room_across = [&](int n) { return kMapBlock / min(along(n).size, kLine) & -kLine; };
-    const i64 widest =
-        is_transposed || (crossing != rank_ && crossing == block_[kRow]) ? room_across(kRow) : kMapBlock;
+    const i64 widest = is_crossed || will_transpose ? room_across(kRow) : kMapBlock;
     i64 width = inner.size;
     if (width > widest) width = round_up(divide_up(width, divide_up(width, widest)), kLine);
     const i64 area = may_cross && crossing == block_[kLayer] ? room_across(kLayer) : kMapBlock;
@@ -149,6 +149,7 @@ class Tiling {
   void plan_reduction() {
     const Axis &inner = along(kColumn), &outer = along(kRow);
     const bool is_like_outer = outer.is_reduced == inner.is_reduced && !inner.is_apart;
+    // With another reduced axis, a block may have too few results for the lanes.
     const i64 short_row = loop_count_ > kept_loops_ + 1 ? 4 : 12;
     if (inner.is_reduced) transposes_ = after_kept_axis_ || (inner.size <= short_row && !is_like_outer);
     else transposes_ = outer.is_reduced && inner.size * outer.size < 32 && !along(kLayer).is_reduced;
