@@ -60,6 +60,7 @@ CONVOLUTIONS = [
     # Lanes along the pixels: many blocks, many terms, many filters, and taps that see only the padding.
     ((3, 2, 70, 90), (3, 2, 5, 3), {"border_mode": "half", "filter_dilation": (2, 3)}),
     ((2, 4, 3, 2500), (2, 2, 3, 40), {"border_mode": "full", "num_groups": 2, "subsample": (2, 1)}),
+    ((3, 2, 7, 12), (282, 1, 3, 3), {"num_groups": 2}),
     ((1, 1, 40, 50), (75, 1, 1, 2), {"subsample": (1, 3)}),
     ((2, 1, 30, 2, 60), (1, 1, 2, 7, 2), {"border_mode": (5, 3, 0)}),
     # Bands along the second axis.

@@ -13,6 +13,15 @@ namespace mklrnn {
 
 enum class Unknown { y, x, filters };
 
+// The nanoseconds that a block adds to the gradient for one filter, with the lanes along its pixels or its
+// terms.
+inline double cost_along_pixels(i64 depth, i64 pixels) {
+  return depth * (1 + 0.26 * divide_up(pixels, kLanes));
+}
+inline double cost_along_terms(i64 depth, i64 pixels, i64 filters) {
+  return 1 + pixels * (0.155 * divide_up(depth, kLanes) + 0.2 * depth / filters);
+}
+
 // Whether this beats the convolution with its channels last. The estimates are in nanoseconds, and are fitted
 // to the shapes of benchmarks/shapes.
 inline bool suits_planes(const Convolution& c, Unknown unknown) {
@@ -37,8 +46,10 @@ inline bool suits_planes(const Convolution& c, Unknown unknown) {
   const bool has_rows =
       c.strides[last] == 1 && !is_short_row(width) && (unknown == Unknown::x || c.x.strides[last] == 1);
   const double moves = has_rows ? 1.4 * (pixels / width) * vectors(width) : 0.25 * pixels;
-  const double sums = unknown == Unknown::filters ? 1 + 0.26 * vectors(pixels) : 0.155 * vectors(pixels);
-  return c.y.count * c.groups * (29 + 15 * taps + depth * (1.3 + moves + filters * sums)) <
+  double sums = 0.155 * depth * vectors(pixels);
+  if (unknown == Unknown::filters)
+    sums = __builtin_fmin(cost_along_pixels(depth, pixels), cost_along_terms(depth, pixels, filters));
+  return c.y.count * c.groups * (29 + 15 * taps + depth * (1.3 + moves) + filters * sums) <
          with_channels_last;
 }
 
@@ -77,11 +88,21 @@ class PlanarConvolution {
     const i64 depth = c_.depth(), size = c_.y.channels * depth, parts = request.threads(cost());
     double* const sums = request.zeros<double>(2 * parts * size);
     request.share_parts(parts, cost(), [&](i64 part) {
+      BorrowedScratch<Block> scratch;
       real* const products = reinterpret_cast<real*>(sums + (parts + part) * size);
       visit(request, share(count(), part, parts), [&](const Block& block) {
         exchange<false>(block);
         const MatrixBatch own = of_group(products, block);
-        multiply_dots(own, block.y, block.patches.transposed(), false);
+        const i64 pixels = block.y.columns;
+        if (cost_along_pixels(depth, pixels) <= cost_along_terms(depth, pixels, own.rows)) {
+          multiply_dots(own, block.y, block.patches.transposed(), false);
+        } else {
+          const MatrixBatch rows =
+              MatrixBatch::in_c_order(reals(scratch.reserve(depth * pixels * kItem)), 1, pixels, depth);
+          copy_matrix(rows.data, block.patches.data, {pixels, depth, 1},
+                      {depth, 1, block.patches.row_stride});
+          multiply(own, block.y, rows);
+        }
         double* const to = sums + part * size + (own.data - products);
         for_vectors(own.rows * depth, MKLRNN_BODY { add_to(to + j, load(own.data + j, lanes), lanes); });
       });

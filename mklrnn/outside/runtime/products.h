@@ -186,8 +186,9 @@ class ProductCall {
   }
 
   bool suits_thin() const {
-    if (y_.rows <= 4 || (y_.rows < kLanes / 2 && x_.rows <= 8)) return true;
-    return y_.columns <= kLanes && (x_.rows >= 4 || y_.rows * y_.columns <= 64);
+    const bool is_narrow =
+        y_.columns <= kLanes && (y_.by_rows() || x_.rows >= 4 || y_.rows * y_.columns <= 64);
+    return is_narrow || y_.rows <= 4 || (y_.rows < kLanes / 2 && x_.rows <= 8);
   }
 
   void prepare_operands(bool is_thin, bool by_dots) {

@@ -3,6 +3,7 @@
 
 #include "engines/dense.h"
 #include "lane_reductions.h"
+#include "prefetch.h"
 
 namespace mklrnn {
 
@@ -24,6 +25,7 @@ __attribute__((noinline)) void multiply_thin(const MatrixBatch& out, const Matri
           Vec sums[kHeight * kTurn] = {};
           i64 k = 0;
           for (; k + kTurn <= depth; k += kTurn) {
+            if (kTurn > 1) fetch_ahead(right + k * next, next);
             MKLRNN_UNROLL
             for (int n = 0; n < kHeight * kTurn; ++n)
               sums[n] += left[n / kTurn * down + (k + n % kTurn) * along] *
