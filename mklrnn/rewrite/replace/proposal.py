@@ -64,7 +64,7 @@ def propose(
         except Declined:
             if not inner_scans((loop := undo_scan(forward)).step):
                 raise
-        step = lift_inner_scans(fuse(hoist_invariants(loop.step)))
+        step = lift_inner_scans(fuse(loop.step))
     elif any(type(node.op) is Scan for node in nodes_between((), forward.op.outputs)):
         loop = undo_gradient(forward, lambda step, models: enclose(fuse(step), models))
         step = loop.step
