@@ -13,10 +13,11 @@ def test_random_step(seed):
     random_steps.compare(seed, native=seed < 2)
 
 
-@pytest.mark.parametrize("seed", [*range(1, 5), 1504, *slow(*range(5, 26), 70, 2188)])
+@pytest.mark.parametrize("seed", [*range(1, 5), 1504, *slow(*range(5, 26), 70, 2188, 4336)])
 def test_random_step_with_loops_branches_calls_and_higher_derivatives(seed):
     """In 1504 a cell draws its first array. In 70 an output has the shape of a called scan with until.
-    In 2188 the scan for other shapes is given a sum that it does not read."""
+    In 2188 the scan for other shapes is given a sum that it does not read. In 4336 a called scan
+    draws for a number of steps that varies."""
     random_steps.compare(seed, native=seed % 25 == 0, kind=random_steps.GeneralModel)
 
 

@@ -14,6 +14,7 @@ from theano.compile import Shape_i
 from theano.ifelse import IfElse
 from theano.tensor.raw_random import RandomStateType
 
+from ...outside.draws import DrawAhead
 from ..graphs import (
     Variable,
     following,
@@ -95,6 +96,8 @@ class _Shapes:
                 self.sizes.update(zip(node.outputs, found, strict=True))
 
     def _is_beyond_a_cell(self, node: gof.Apply) -> bool:
+        if type(node.op) is DrawAhead and node.inputs[1] in self.varying:  # for the steps of an inner scan
+            return True
         slices = [x.owner for x in node.inputs if made_by(x, T.type_other.MakeSlice)]
         is_held = all(can_be_held(y) or isinstance(y.type, RandomStateType) for y in node.outputs)
         return not is_held or any(has_varying_shape(each, self.varying) for each in (node, *slices))
