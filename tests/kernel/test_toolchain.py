@@ -42,9 +42,14 @@ def script(path, body):
     return str(path)
 
 
+def compiler_script(path, body):
+    """`body` runs for each library, and not when the compiler is only asked for its macros."""
+    return script(path, f'case "$*" in *-dM*) exec g++ "$@";; esac\n{body}')
+
+
 def test_a_folder_with_spaces_and_quotes_works_and_a_warm_cache_compiles_nothing(tmp_path):
     log = tmp_path / "log"
-    compiler = script(tmp_path / "my compiler", f'echo ran >> "{log}"; exec g++ "$@"')
+    compiler = compiler_script(tmp_path / "my compiler", f'echo ran >> "{log}"; exec g++ "$@"')
     for _ in range(2):
         (path,) = Toolchain(compiler, (), tmp_path / "a b'c $(d)").build(ANSWER)
         assert libraries.load(path).answer() == 42
@@ -74,7 +79,7 @@ def build_in_a_process(compiler, folder):
 def test_two_processes_can_fill_one_empty_cache(tmp_path):
     # Neither compiler starts before both processes have found the cache empty.
     body = f'touch "{tmp_path}/in.$$"; until [ $(ls "{tmp_path}" | grep -c ^in) = 2 ]; do sleep 0.1; done'
-    compiler = script(tmp_path / "compiler", body + '; exec g++ "$@"')
+    compiler = compiler_script(tmp_path / "compiler", body + '; exec g++ "$@"')
     with ThreadPoolExecutor(2) as pool:
         assert list(pool.map(build_in_a_process, [compiler] * 2, [tmp_path / "cache"] * 2)) == [42, 42]
 
@@ -82,7 +87,7 @@ def test_two_processes_can_fill_one_empty_cache(tmp_path):
 def test_a_process_killed_while_compiling_leaves_nothing_that_is_misread(tmp_path):
     body = f"""[ -e "{tmp_path}/killed" ] && exec g++ "$@"
         touch "{tmp_path}/killed"; while [ "$1" != -o ]; do shift; done; echo half > "$2"; kill -9 $PPID"""
-    compiler = script(tmp_path / "compiler", body)
+    compiler = compiler_script(tmp_path / "compiler", body)
     assert [build_in_a_process(compiler, tmp_path / "cache") for _ in range(2)] == [-signal.SIGKILL, 42]
 
 

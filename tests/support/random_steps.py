@@ -375,6 +375,7 @@ class GeneralModel(RandomModel):
         a, b = x.type(), x.type()
         result = self.pick(BINARY)(self.pick(UNARY + TENSORS)(a), b)
         op = theano.OpFromGraph([a, b], [result], mode=PLAIN)
+        op.get_lop_op().kwargs["mode"] = PLAIN  # the gradient of a maximum needs the very same bits
         return op(x, T.patternbroadcast(self.fitted(self.pick(values), width), x.broadcastable))
 
     def branch(self, x, width, values):

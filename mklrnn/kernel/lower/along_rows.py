@@ -242,12 +242,11 @@ class _Writer:
         return f"Whole<{self._lanes}>{{}}" if place.has_room else "lanes"
 
     def _lanes_within(self, place: Place) -> str:
-        if place.has_room or not any(place.box):
-            is_given = (
-                isinstance(place.target, Node) and place.target.operand and "t" in place.target.detail.axes
-            )
-            return self._lanes_of(place) if place.has_room or not is_given else "at_once(lanes)"
-        return f"between(lanes, {self._box(place)}, start + j)"
+        if any(place.box):
+            return f"between(lanes, {self._box(place)}, start + j)"
+        array = self._symbols.array(place.target)
+        is_sequence = self._symbols.program.strategy.in_runs and array and "t" in array.axes
+        return "at_once(lanes)" if is_sequence else self._lanes_of(place)
 
     def _start_total(self, store: Store, width: str) -> str:
         name = self._totals[store]

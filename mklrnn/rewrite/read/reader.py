@@ -91,8 +91,13 @@ class Reader:
                 self.values[variable] = self.load(variable, step.sequences[variable], is_exact)
             elif variable in step.per_sequence:
                 self.values[variable] = self.load(variable, step.per_sequence[variable])
+            elif not step.generators.keys().isdisjoint([variable, *getattr(variable.owner, "inputs", ())]):
+                raise UnknownOp(
+                    "the step hands the state of its generator on, as to an inner scan in a branch",
+                    "draw before the scan, and pass the numbers as a sequence",
+                )
             elif variable in step.varying:
-                raise unknown_op(variable.owner.op if variable.owner else "the state of a generator")
+                raise unknown_op(variable.owner.op)
             else:
                 self._read_invariant(variable)
         return nodes.cast(self.values[variable], dtype or getattr(variable.type, "dtype", "int32"))
