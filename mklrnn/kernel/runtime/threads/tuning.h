@@ -173,7 +173,7 @@ struct Workload {
 inline i64 shard_rows(const Workload& work) {
   if (work.step_weights > 8 * kCacheBytes) return 32;
   if (work.step_weights > kCacheBytes) return 8;
-  return work.costliest[kStep] >= 1.5 * kWorthSharing ? 2 : 1;
+  return work.costliest[kStep] >= kWorthSharing ? 2 : 1;
 }
 
 // How many shards the batch has enough sequences and tokens for.
