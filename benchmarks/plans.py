@@ -144,6 +144,15 @@ def frozen(quick: bool) -> Iterator[Trial]:
         yield replace(_race(case, contenders), tolerance=_ROUNDED_TOLERANCE)
 
 
+def frozen_one_step(quick: bool) -> Iterator[Trial]:
+    contenders = {}
+    for n in THREADS:
+        contenders[f"frozen float32/{n}"] = _frozen(n)
+        contenders |= {f"{peer} float32/{n}": Contender(PEERS[peer], n) for peer in _PEERS_IN[INFERENCE]}
+    for cell, width in itertools.product(CELLS, (40, 120, 300)):
+        yield _race(Case(cell, INFERENCE, 1, 1, width), contenders)
+
+
 def decoder_step(quick: bool) -> Iterator[Trial]:
     contenders = {}
     for n, precision in itertools.product(THREADS, PRECISIONS):

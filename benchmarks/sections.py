@@ -45,6 +45,11 @@ SECTIONS = {
         plans.frozen,
         figures.frozen_ratios,
     ),
+    "frozen-one-step": Section(
+        "One step of a small frozen cell at batch 1, from a state of zeros, against the peers.",
+        plans.frozen_one_step,
+        figures.frozen_ratios,
+    ),
     "decoder-step": Section(
         "A frozen step of a decoder with attention, against its export to ONNX Runtime.",
         plans.decoder_step,
