@@ -1,5 +1,6 @@
 """One of NumPy's generators as a state of a cell, for draws that cannot be made ahead."""
 
+import pickle
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,23 +16,30 @@ from .recurrence import Variable
 
 _KEY = 624  # the int32s of a state begin with so many of the Mersenne Twister's
 WORDS = _KEY + 4
+_PICKLED = -1  # in place of the position among those, if they hold a generator of another kind
 
 
 def _vector(generator: np.random.RandomState) -> Any:
     state: Any = generator.get_state(legacy=False)
+    vector = np.zeros(WORDS, "int32")
     if state["bit_generator"] != "MT19937":
-        raise TypeError(f"a fused scan cannot make this draw from {state['bit_generator']}; use MT19937")
-    vector = np.empty(WORDS, "int32")
+        pickled = np.frombuffer(pickle.dumps(generator), "uint8")
+        if pickled.size > vector[:_KEY].nbytes:
+            raise TypeError(f"the state of {state['bit_generator']} is too large for a fused scan")
+        vector.view("uint8")[: pickled.size], vector[_KEY] = pickled, _PICKLED
+        return vector
     vector[:_KEY] = state["state"]["key"].view("int32")
     vector[_KEY:-2] = state["state"]["pos"], state["has_gauss"]
     vector[-2:].view("float64")[0] = state["gauss"]
     return vector
 
 
-def _set(generator: np.random.RandomState, vector: Any) -> np.random.RandomState:
+def _generator(vector: Any, twister: np.random.RandomState) -> Any:
+    if vector[_KEY] == _PICKLED:
+        return pickle.loads(vector.tobytes())
     key, (position, has_gauss) = vector[:_KEY].view("uint32").tolist(), vector[_KEY:-2].tolist()
-    generator.set_state(("MT19937", key, position, has_gauss, vector[-2:].copy().view("float64")[0]))
-    return generator
+    twister.set_state(("MT19937", key, position, has_gauss, vector[-2:].copy().view("float64")[0]))
+    return twister
 
 
 class Convert(Versioned, gof.Op):
@@ -48,7 +56,7 @@ class Convert(Versioned, gof.Op):
 
     def perform(self, node: gof.Apply, inputs: Sequence[Any], storage: Sequence[list[Any]]) -> None:
         (x,) = inputs
-        storage[0][0] = _set(np.random.RandomState(0), x) if isinstance(x, np.ndarray) else _vector(x)
+        storage[0][0] = _generator(x, np.random.RandomState(0)) if isinstance(x, np.ndarray) else _vector(x)
 
 
 class _Spare(threading.local):
@@ -75,7 +83,7 @@ class NumPyDraw:
 
     def __call__(self, *arrays: Any) -> list[Any]:
         state, *rest = arrays
-        rank, generator = self.op.outtype.ndim - self.op.ndim_added, _set(_spare.generator, state)
+        rank, generator = self.op.outtype.ndim - self.op.ndim_added, _generator(state, _spare.generator)
         samples = self.op.exec_fn(generator, *rest[rank:], tuple(map(int, rest[:rank])) or None)
         return [_vector(generator), np.asarray(samples).astype(self.op.outtype.dtype, copy=False)]
 

@@ -413,3 +413,28 @@ def test_the_cell_calls_the_rarer_distributions_of_mrg(name):
         return [x], [h], updates
 
     calls_agree(build, [RNG.randn(4, 3, 5)], ours=in_numpy)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "is_nested", "ours"),
+    [("PCG64", False, in_numpy), ("Philox", True, in_numpy), *slow(("SFC64", False, fused))],
+)
+def test_a_cell_holds_any_of_numpys_generators(algorithm, is_nested, ours):
+    def run(compile_):
+        x, random = T.dmatrix("x"), RandomStreams(9)
+
+        def drawing(x, h):
+            return T.sin(h + x + random.poisson((3,), lam=1 + h**2))
+
+        def nested(x, h):
+            inner, updates = theano.scan(lambda h: drawing(x, h), outputs_info=h, n_steps=2)
+            return inner[-1], updates
+
+        h, updates = theano.scan(nested if is_nested else drawing, x, x[0])
+        function, (generator,) = compile_([x], [h], updates=updates), updates
+        generator.set_value(np.random.RandomState(getattr(np.random, algorithm)(5)))
+        return [function(np.eye(4, 3))[0] for _ in range(2)], generator.get_value().get_state(legacy=False)
+
+    (values, state), (expected, expected_state) = run(ours), run(stock_function)
+    assert_close(values, expected, "float64")
+    np.testing.assert_equal(state, expected_state)
