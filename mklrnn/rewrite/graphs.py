@@ -111,6 +111,12 @@ def present_size(variable: Variable, axis: int) -> int | None:
     return variable.get_value(borrow=True, return_internal_type=True).shape[axis] if is_shared else None
 
 
+def reduced_axes(node: gof.Apply) -> list[int]:
+    """Those of a reduction's input, counted from the first, and in order."""
+    rank = node.inputs[0].ndim
+    return sorted(range(rank) if node.op.axis is None else (axis % rank for axis in node.op.axis))
+
+
 def reads_shape_only(node: gof.Apply, position: int) -> bool:
     output = node.outputs[0]
     return made_by(output, T.Shape, theano.compile.Shape_i) or (

@@ -11,6 +11,7 @@ from theano.tensor.elemwise import CAReduce
 from theano.tensor.sort import ArgSortOp, SortOp
 
 from ...outside.maps import Reduce
+from ...rewrite.graphs import reduced_axes
 from .. import reduce
 from ..graph import Graph, Ranked, Value, volume
 from ..refusal import Unsupported
@@ -30,21 +31,16 @@ def _widened(g: Graph, x: Value, dtype: str) -> Value:
     return g.cast(x, "int64" if dtype in T.discrete_dtypes else scalar.upcast(dtype, "float32"))
 
 
-def _axes(node: gof.Apply) -> list[int]:
-    rank, axis = node.inputs[0].ndim, node.op.axis
-    return sorted(range(rank) if axis is None else (each % rank for each in axis))
-
-
 @rule(CAReduce)
 def _reduce(t: Translator, node: gof.Apply, x: Value) -> Value:
     g, kind = t.g, type(node.op.scalar_op)
     if kind in (scalar.OR, scalar.AND) and node.out.dtype == "bool":
         x = g.cast(x, "bool")
-        found = reduce.total(g.integer(x if kind is scalar.OR else ~x), _axes(node)) > 0
+        found = reduce.total(g.integer(x if kind is scalar.OR else ~x), reduced_axes(node)) > 0
         return found if kind is scalar.OR else ~found
     if kind not in _REDUCTIONS:
         raise Unsupported(f"ONNX has no reduction by {node.op.scalar_op}")
-    return _REDUCTIONS[kind](_widened(g, x, node.out.dtype), _axes(node), node.out.dtype)
+    return _REDUCTIONS[kind](_widened(g, x, node.out.dtype), reduced_axes(node), node.out.dtype)
 
 
 @rule(Reduce)
@@ -55,7 +51,7 @@ def _fused_reduction(t: Translator, node: gof.Apply, *args: Value) -> Value:
 
 
 def _argmax(t: Translator, node: gof.Apply, x: Value) -> Value:
-    g, gone, rank = t.g, _axes(node), node.inputs[0].ndim
+    g, gone, rank = t.g, reduced_axes(node), node.inputs[0].ndim
     x = _widened(g, x, x.dtype)
     if len(gone) != 1:
         kept = [axis for axis in range(rank) if axis not in gone]
@@ -67,7 +63,7 @@ def _argmax(t: Translator, node: gof.Apply, x: Value) -> Value:
 
 @rule(T.MaxAndArgmax)
 def _max_and_argmax(t: Translator, node: gof.Apply, x: Value) -> Sequence[Value]:
-    return reduce.maximum(_widened(t.g, x, x.dtype), _axes(node), x.dtype), _argmax(t, node, x)
+    return reduce.maximum(_widened(t.g, x, x.dtype), reduced_axes(node), x.dtype), _argmax(t, node, x)
 
 
 @rule(extra_ops.CumOp)
@@ -123,7 +119,7 @@ def _softmax_and_loss(
 
 
 RULES[T.basic.Argmax] = _argmax
-RULES[T.basic.Mean] = lambda t, node, x: reduce.mean(x, _axes(node))
+RULES[T.basic.Mean] = lambda t, node, x: reduce.mean(x, reduced_axes(node))
 RULES[nnet.LogSoftmax] = lambda t, node, x: _log_softmax(t.g, t.g.cast(x, node.out.dtype))
 RULES[nnet.CrossentropyCategorical1Hot] = lambda t, node, x, labels: (
     0 - t.g.op("Log", _picked(t.g, x, labels))

@@ -6,7 +6,7 @@ import theano.tensor as T
 from theano import gof, scalar
 
 from ...ops.scalars import is_known
-from ..graphs import Variable, made_by, nodes_between, shuffled, with_pattern
+from ..graphs import Variable, made_by, nodes_between, reduced_axes, shuffled, with_pattern
 from ..scan.step import Step
 
 
@@ -57,10 +57,7 @@ def for_all_steps(step: Step, variables: Sequence[Variable]) -> list[Variable]:
             order = [axis if axis == "x" else axis + 1 for axis in node.op.new_order]
             result = shuffled(over_time(node.inputs[0]), [0, *order])
         else:
-            axes = range(node.inputs[0].ndim) if node.op.axis is None else node.op.axis
-            result = type(node.op)([axis % node.inputs[0].ndim + 1 for axis in axes])(
-                over_time(node.inputs[0])
-            )
+            result = type(node.op)([axis + 1 for axis in reduced_axes(node)])(over_time(node.inputs[0]))
         stacked[output] = with_pattern(result, (False, *output.broadcastable))
     return [over_time(x) for x in variables]
 

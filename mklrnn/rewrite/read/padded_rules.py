@@ -19,6 +19,7 @@ from ..graphs import (
     index_along,
     index_of,
     made_by,
+    reduced_axes,
     shuffled,
     with_pattern,
 )
@@ -270,7 +271,7 @@ _NEUTRAL = {T.elemwise.Sum: 0, T.elemwise.Prod: 1, T.elemwise.Any: 0, T.elemwise
 
 def _reduce(node: gof.Apply, args: list[Padded], known: Known) -> list[Padded | None]:
     (x,) = args
-    axes = [axis % x.array.ndim for axis in (range(x.array.ndim) if node.op.axis is None else node.op.axis)]
+    axes = reduced_axes(node)
     kept = x.extents_without(axes)
     if type(node.op) in _NEUTRAL:
         return [Padded(node.op(x.filled(_NEUTRAL[type(node.op)], axes)), kept)]

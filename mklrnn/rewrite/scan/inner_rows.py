@@ -21,6 +21,7 @@ from ..graphs import (
     like,
     made_by,
     present_size,
+    reduced_axes,
     shuffled,
     with_pattern,
 )
@@ -88,7 +89,7 @@ class _Rows:
             )
         if made_by(array, T.Join) and (axis := constant_of(source)) and axis % array.ndim:
             return T.join(axis % array.ndim - 1, *map(row, node.inputs[1:]))
-        if made_by(array, T.elemwise.Sum) and 0 not in (axes := _axes(node)):
+        if made_by(array, T.elemwise.Sum) and 0 not in (axes := reduced_axes(node)):
             return row(source).sum([axis - 1 for axis in axes], node.op.dtype, acc_dtype=node.op.acc_dtype)
         if made_by(array, T.Subtensor) and index_along(node, 0) == REVERSED:
             return self.row(source, -order)
@@ -152,11 +153,6 @@ class _Rows:
         )
 
 
-def _axes(node: gof.Apply) -> list[int]:
-    rank = node.inputs[0].ndim
-    return list(range(rank)) if node.op.axis is None else [axis % rank for axis in node.op.axis]
-
-
 def sink_lookups(step: Step, outer: Step) -> Step:
     """With no sequence that is made of lookups alone."""
     for x, array in step.sequences.items():
@@ -180,8 +176,8 @@ def with_reader(
     if y.dtype not in T.float_dtypes or y.dtype != (x := node.inputs[0]).dtype:
         return None
     is_sum = made_by(y, T.elemwise.Sum) and not _may_be_log_sum_exp(x)
-    is_total = (is_sum and _axes(node) == [0]) or (made_by(y, T.basic.Dot) and x.ndim == 1)
-    if not (is_total or (is_sum and y.ndim and 0 not in _axes(node)) or _is_score(y)):
+    is_total = (is_sum and reduced_axes(node) == [0]) or (made_by(y, T.basic.Dot) and x.ndim == 1)
+    if not (is_total or (is_sum and y.ndim and 0 not in reduced_axes(node)) or _is_score(y)):
         return None
     dtype = "float64" if config.warn_float64 == "ignore" else y.dtype  # Theano adds up in float64
     for order in (1, -1):
