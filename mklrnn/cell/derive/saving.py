@@ -96,7 +96,8 @@ def _bulky(cell: Cell) -> set[Node]:
             words.add(node)
 
     # A product of the shape of a state is worth its memory, as the history of that state is.
-    shapes = {s.node.shape for s in cell.states if s not in undone_states(cell, ())}
+    undone = undone_states(cell, ())
+    shapes = {s.node.shape for s in cell.states if s not in undone}
 
     def is_kept(node: Node) -> bool:
         return cell.keeps_loops if node.holds_loop else primitive(node).multiplies and node.shape in shapes

@@ -65,7 +65,8 @@ def choose_rows(
         pair = state.node, unreshaped(state.update)
         if len({found[x] for x in pair if x in found}) > 1:
             spoilt.update(pair)
-    spoilt.update(x for x, rows in found.items() if rows.width <= few_numbers(symbols.program))
+    few = few_numbers(symbols.program)
+    spoilt.update(x for x, rows in found.items() if rows.width <= few)
     return {
         x: rows for x, rows in found.items() if x not in spoilt and rows.width < rows.pitch and is_local(x)
     }

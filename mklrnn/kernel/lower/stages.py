@@ -7,6 +7,7 @@ registers; between the nests of a kernel, through scratch that stays in the cach
 from __future__ import annotations
 
 import enum
+import functools
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -82,7 +83,7 @@ class Program:
         """Itself and its inner loops, to any depth, in the order in which their kernels are numbered."""
         return [self, *(program for inner in self.loops.values() for program in inner.family)]
 
-    @property
+    @functools.cached_property
     def overwritten(self) -> set[Node]:
         """Every version of the states that are changed in place."""
         return {x for writes in self.in_place for x in (*writes, access(writes[0].args[0]).base)}
