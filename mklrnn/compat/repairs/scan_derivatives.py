@@ -6,10 +6,9 @@ A gradient scan keeps each state's gradient in a buffer that a step both reads a
 
 import functools
 from collections.abc import Callable, Sequence
-from types import ModuleType
 from typing import Any
 
-from ..importer import after, around, repair
+from ..importer import around, repair
 
 # Ends the name of a scan that the repaired code built. Of all that a scan holds besides its graph, only the
 # name outlasts Theano's rewrites.
@@ -69,28 +68,28 @@ def _refuse_wrong_values(stock: Callable[..., Any], scan: Any, *arguments: Any, 
     return checked if is_higher_derivative(scan) else thunk
 
 
-def _refusing_truncation(scan: Any, inputs: list[Any], gradients: list[Any]) -> list[Any]:
+@around("theano.scan_module.scan_op", "Scan.L_op")
+def _refuse_truncation(
+    stock: Callable[..., Any], scan: Any, inputs: Any, outputs: Any, gradients: Any
+) -> Any:
     """The derivatives of a scan without a state have no buffer, and a rewrite may remove their loops."""
     import theano.tensor as T
 
-    if "grad_of_" not in scan.name or scan.truncate_gradient == -1 or not scan.n_nit_sot or scan.n_mit_mot:
-        return gradients
-    check = T.opt.Assert(_TRUNCATION_FAULT.format(scan.truncate_gradient))
-    is_whole = scan.outer_nitsot(inputs)[0] <= scan.truncate_gradient
-    return [check(x, is_whole) if isinstance(x.type, T.TensorType) else x for x in gradients]
+    if "grad_of_" in scan.name and scan.truncate_gradient != -1 and scan.n_nit_sot and not scan.n_mit_mot:
+        check = T.opt.Assert(_TRUNCATION_FAULT.format(scan.truncate_gradient))
+        is_whole = scan.outer_nitsot(inputs)[0] <= scan.truncate_gradient
+        gradients = [check(x, is_whole) if isinstance(x.type, T.TensorType) else x for x in gradients]
+    return stock(scan, inputs, outputs, gradients)
 
 
-@after("theano.scan_module.scan_op")
-def _keep_gradients_in_float64(scan_op: ModuleType) -> None:
+@around("theano.scan_module.scan_op", "Scan.L_op")
+def _keep_float64(stock: Callable[..., Any], scan: Any, inputs: Any, outputs: Any, gradients: Any) -> Any:
     """Theano carries the gradient of a state that the cost does not read in floatX, whatever its dtype."""
-    stock = scan_op.Scan.L_op
+    import theano
 
-    def gradient(scan: Any, inputs: list[Any], outputs: Any, gradients: list[Any]) -> Any:
-        is_float64 = {y.dtype for y in outputs if "float" in getattr(y, "dtype", "")} == {"float64"}
-        with scan_op.theano.change_flags(floatX="float64" if is_float64 else scan_op.config.floatX):
-            return stock(scan, inputs, outputs, _refusing_truncation(scan, inputs, gradients))
-
-    scan_op.Scan.L_op = gradient
+    is_float64 = {y.dtype for y in outputs if "float" in getattr(y, "dtype", "")} == {"float64"}
+    with theano.change_flags(floatX="float64" if is_float64 else theano.config.floatX):
+        return stock(scan, inputs, outputs, gradients)
 
 
 edits = repair("scan-derivatives", name_suffix=name_suffix, merged_name=merged_name)
