@@ -224,3 +224,15 @@ def test_gradients_in_a_step(dtypes):
 @each([(dtype,) * 3 for dtype in FLOATS])
 def test_in_runs_across_tokens(dtypes):
     test_in_the_runs_of_a_narrow_scan(dtypes, row=(3,), layout="runs across")
+
+
+def test_remainders_are_exact_beside_every_multiple(dtype):
+    rng = np.random.default_rng(0)
+    divisors = (rng.normal(size=20_000) * 2.0 ** rng.integers(-30, 30, 20_000)).astype(dtype)
+    multiples = (divisors * np.round(2 ** rng.uniform(-1, 60, divisors.size))).astype(dtype)
+    values = [multiples, *(np.nextafter(multiples, multiples * side) for side in (0, 2))]
+    x, y = T.matrix(), T.vector()
+    rests = theano.scan(lambda x, h: [x % h, h], x, [None, y])[0][0]
+    function = fused_function([x, y], [rests])
+    assert not scans_in(function)
+    np.testing.assert_array_equal(function(values, divisors)[0], np.mod(values, divisors))

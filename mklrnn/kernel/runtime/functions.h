@@ -147,12 +147,24 @@ MKLRNN_INLINE V divide(V a, V b, Lanes lanes, Tools& tools) {
   else return each_lane([&](T x, T y) { return is_plain_divisor(y, tools) ? x / y : -x; }, lanes, a, b);
 }
 
+// As libm's. The quotient is at most one too large, and one fused operation leaves the rest exact.
+template <class T>
+MKLRNN_INLINE T float_remainder(T a, T b) {
+#ifdef __FP_FAST_FMA
+  const T x = MKLRNN_LIBM(fabs)(a), y = MKLRNN_LIBM(fabs)(b), times = MKLRNN_LIBM(trunc)(x / y);
+  const T rest = MKLRNN_LIBM(fma)(-times, y, x);
+  if (times < T(1LL << kFractionBits<Vector<T, 1>>) && rest == rest)
+    return MKLRNN_LIBM(copysign)(rest < 0 ? rest + y : rest, a);
+#endif
+  return MKLRNN_LIBM(fmod)(a, b);
+}
+
 struct Remainder {
   Tools& tools;
 
   template <class T>
   MKLRNN_INLINE T operator()(T a, T b) const {
-    if constexpr (kIsFloat<T>) return sizeof a == 4 ? __builtin_fmodf(a, b) : __builtin_fmod(a, b);
+    if constexpr (kIsFloat<T>) return float_remainder(a, b);
     else return is_plain_divisor(b, tools) ? a % b : 0;
   }
 };
