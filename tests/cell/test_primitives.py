@@ -94,7 +94,7 @@ def run(cell, arrays):
 
 def test_every_primitive_with_arguments_has_an_example():
     leaves = {"constant", "size", "iota", "input", "shifted", "state"}
-    made_by_linking = {"from_bfloat16", "sort", "pad", "place"}
+    made_by_linking = {"from_bfloat16", "sort", "pad", "place", "pick"}
     assert set(PRIMITIVES) - set(EXAMPLES) == leaves | made_by_linking | {"call", "mrg"}
 
 

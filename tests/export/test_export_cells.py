@@ -42,7 +42,7 @@ def exported(layout, arguments):
 
 def test_every_primitive_has_an_export():
     spelt_out = {"argmax", "convolve", "convolve_to_images", "convolve_to_filters"}
-    made_by_linking = {"from_bfloat16", "sort", "pad", "place", "tiled_matmul"}
+    made_by_linking = {"from_bfloat16", "sort", "pad", "place", "pick", "tiled_matmul"}
     portable = {name for name, entry in PRIMITIVES.items() if entry.is_portable}
     assert portable - EXPORTS.keys() == spelt_out | made_by_linking
 

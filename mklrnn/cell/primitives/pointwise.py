@@ -322,7 +322,7 @@ POINTWISE: dict[str, Pointwise] = {
     "eq": _comparison(np.equal, "==", "Equal"),
     "ne": _comparison(np.not_equal, "!=", None),
     "and": Pointwise(np.bitwise_and, "{0} & {1}", onnx="BitwiseAnd"),
-    "or": Pointwise(np.bitwise_or, "{0} | {1}", onnx="BitwiseOr"),
+    "or": Pointwise(np.bitwise_or, "bits_of_either({0}, {1})", onnx="BitwiseOr"),
     "xor": Pointwise(np.bitwise_xor, "{0} ^ {1}", onnx="BitwiseXor"),
     "sigmoid": _costly(_sigmoid, "sigmoid_of({0})", lambda y, x: y * (1 - y), engine=True, absorbs=_always),
     "tanh": _costly(

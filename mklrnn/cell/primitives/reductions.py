@@ -119,4 +119,6 @@ REDUCTIONS: dict[str, AlongAxes] = {
     # As in Theano, each of the values that tie for the maximum gets the whole gradient.
     "max": Reduction(MAX, lambda node, x: apply("eq", _repeated(node, node), x)),
     "prod": Reduction(Reducer("mul", lambda dtype: 1), _product_of_the_others),
+    # The one number whose bits are not all 0, if any. Only the lowering makes it.
+    "pick": Reduction(Reducer("or", lambda dtype: 0), lambda node, x: 1),
 }

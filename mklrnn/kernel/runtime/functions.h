@@ -36,6 +36,11 @@ MKLRNN_INLINE V choose(Test test, V yes, V no) {
 }
 
 template <class V>
+MKLRNN_INLINE V bits_of_either(V a, V b) {
+  return (V)((MaskOf<V>)a | (MaskOf<V>)b);
+}
+
+template <class V>
 MKLRNN_INLINE V magnitude(V x) {
   if constexpr (kIsFloat<Item<V>>) return (V)((MaskOf<V>)x & ~(MaskOf<V>)filled<V>(-0.0));
   else return x < 0 ? -x : x;
@@ -335,7 +340,7 @@ MKLRNN_INLINE V log1p_of(V x) {
 
 // x^y for positive floats, by way of doubles. The result is exact wherever a float can hold it.
 template <class V>
-__attribute__((noinline)) V positive_power(V x, V y) {
+MKLRNN_NOINLINE V positive_power(V x, V y) {
   if constexpr (2 * sizeof(V) <= kVectorBytes) {
     return convert<float>(exp_of(convert<double>(y) * log_of(convert<double>(x))));
   } else {
