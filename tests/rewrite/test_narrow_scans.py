@@ -116,6 +116,18 @@ def test_larger_values_take_runs_with_tiled_products(model, width, dtype):
     assert all(any(node.op == "tiled_matmul" for node in program.cell.nodes) for program in programs)
 
 
+@pytest.mark.parametrize("layout", ["runs", *slow("runs across")])
+def test_a_matrix_may_be_larger_in_a_run_that_does_not_sum_its_gradient(layout):
+    batch, width = (1, 80) if layout == "runs" else (48, 19)
+    rng, x = np.random.default_rng(0), T.ftensor3("x")
+    W = theano.shared(rng.standard_normal((width, width), "float32") / width)
+    states = theano.scan(lambda x, h: T.tanh(x + h.dot(W.T)), x, x[0])[0]
+    values = [rng.standard_normal((40, batch, width), "float32")]
+    with layouts_taken() as taken:
+        check([x], values, with_gradients([x], [states], [W]), "float32")
+    assert taken[0] == layout and "runs" not in taken[1]
+
+
 @pytest.mark.parametrize("axes", [(1,), (0, 2), (0, 1, 2)])
 def test_argmax_takes_the_first_maximum_or_the_first_nan(axes, dtype):
     x, rng = T.tensor4(), np.random.default_rng(0)

@@ -10,22 +10,21 @@ In runs, a group goes through many steps before the next group does, and its sta
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 
 from ...cell.ir.dtypes import item_size
 from ...cell.ir.nodes import Node, unreshaped
 from ...cell.ir.sizes import Size
 from ...cell.primitives import Routine, primitive
 from ...cell.primitives.base import SUM
-from ...cell.primitives.reductions import MAX
 from .calls import call_code
-from .expressions import block, c_type, combined, expression, identity
+from .expressions import block, c_type, identity
 from .frames import Frame
-from .nests import Nest, Place, Start, Statement, Store
-from .prepare import access, is_computed, is_in_memory
+from .lane_loops import is_shared, loops, ordered, whole_reductions
+from .nests import Nest, Start, Statement
+from .prepare import access, is_computed
 from .runs import limits_of
-from .stages import Program
 from .symbols import IsTiled, Symbols, may_be_tiled
 from .work import Target, Work
 
@@ -36,34 +35,13 @@ _SHORT_WIDTHS = frozenset("12345678")
 _TO_LANES, _TO_ROWS = "rows_to_lanes<kGroup>", "lanes_to_rows<kGroup>"
 
 
-def is_shared(program: Program, target: Target) -> bool:
-    """Whether all tokens have the same row of it."""
-    if isinstance(target, Node) and not target.operand:
-        return not is_in_memory(target)
-    array = program.cell.outputs[target].operand if isinstance(target, int) else target.detail
-    return set(array.axes).isdisjoint("tnbk")
-
-
-def ordered(nest: Nest) -> Nest:
-    """The loops along which the most stores reduce go innermost."""
-
-    def reductions(loop: int) -> int:
-        return sum(store.place.strides[loop] == 0 for store in nest.stores)
-
-    return nest.with_loops(sorted(range(len(nest.lengths)), key=reductions))
-
-
-def depth_of(place: Place) -> int:
-    """Within how many loops it is settled."""
-    moves = (stride != 0 or part for stride, part in itertools.zip_longest(place.strides, place.box))
-    return max((loop + 1 for loop, has_moved in enumerate(moves) if has_moved), default=0)
-
-
 def write(symbols: Symbols, statements: Sequence[Statement]) -> Frame:
     group = _GroupInRuns(symbols) if symbols.program.strategy.in_runs else _Group(symbols)
+    whole = {x for nest in statements if isinstance(nest, Nest) for x in whole_reductions(ordered(nest))}
     for statement in statements:
         if isinstance(statement, Start):
-            group.start(statement)
+            if statement.target not in whole:
+                group.start(statement)
         elif isinstance(statement, Nest):
             group.nest(statement)
         else:
@@ -104,11 +82,12 @@ class _Group:
         for place in nest.loads.values():
             if not is_shared(self._program, place.target):
                 self._to_lanes(place.target)
+        whole = whole_reductions(ordered(nest))
         for _, (target, *_), reducer in nest.stores:
-            if reducer and isinstance(target, Node):
+            if reducer and isinstance(target, Node) and target not in whole:
                 self._to_lanes(target)
             self._written(target)
-        self._lines += _Writer(ordered(nest), self._symbols).lines()
+        self._lines += loops(ordered(nest), self._symbols)
 
     def call(self, work: Work) -> None:
         arguments = [access(arg).base for arg in work.value.args]
@@ -172,7 +151,7 @@ class _Group:
                 kind, name = c_type(symbols.dtype(target)), symbols.pointer(target)
                 lines.append(f"alignas(kVectorBytes) {kind} {name}[{self._width(target)} * kGroup];")
             else:
-                lines.append(symbols.declaration(target, take(target)[0]))
+                lines.append(f"auto {symbols.pointer(target)} = {symbols.cast(target, take(target)[0])};")
         for target, table in self._own_tables.items():
             address, row_bytes = take(target)
             lines.append(f"const EvenRows {table} = {{{address}, {symbols.size(row_bytes)}}};")
@@ -196,7 +175,8 @@ class _Group:
     def _is_unrolled(self, target: Target) -> bool:
         """Then its lanes are a local array, which the compiler can keep in registers."""
         width, strategy = self._symbols.width(target), self._program.strategy
-        return strategy.unrolled and isinstance(width, int) and 0 < width <= limits_of(strategy).numbers
+        limit = limits_of(strategy).numbers if strategy.unrolled else int(strategy.in_runs)
+        return isinstance(width, int) and 0 < width <= limit
 
     def _table(self, target: Target) -> str:
         if self._has_own_rows(target):
@@ -253,24 +233,36 @@ class _GroupInRuns(_Group):
             self._to_lanes(target)
         for target in results:
             store = self._transfer(_TO_ROWS, target, table(target))
-            self._lines.append(f"if ({table(target)}.step || !left) {store}")
-        self._lines += (self._copied(state.node, unreshaped(state.update)) for state in states)
+            self._lines.append(f"if (moving_{table(target)}.step || !left) {store}")
+        self._lines += self._next_states({state.node: unreshaped(state.update) for state in states})
         loaded = [*(state.node for state in states), *self._timeless]
         self._has_lanes |= dict.fromkeys(loaded)
         first = [self._transfer(_TO_LANES, target, table(target)) for target in loaded]
         lasting = [target for target in self._sums(shared=False) if self._is_timeless(target)]
         step = self._with_sums([x for x in self._sums(shared=False) if x not in lasting], self._lines)
-        step += [f"{name}.advance<kGroup>();" for x, name in self._tables.items() if not self._is_timeless(x)]
+        step += [
+            f"moving_{name}.advance<kGroup>();"
+            for x, name in self._tables.items()
+            if not self._is_timeless(x)
+        ]
         return first + self._with_sums(lasting, block("for (i64 left = tools.steps; left--;)", step))
 
-    def _copied(self, target: Target, source: Target) -> str:
-        to, pointers = self._symbols.pointer(target), ", ".join(map(self._symbols.pointer, (target, source)))
-        if self._is_unrolled(target):
-            return f"copy_numbers<{self._width(target)}, kGroup>({pointers});"
-        return f"__builtin_memcpy({pointers}, {self._width(target)} * kGroup * sizeof *{to});"
+    def _next_states(self, updates: Mapping[Node, Node]) -> list[str]:
+        """A state in scratch changes places with its update, unless it shares that with another."""
+        lines, counts = [], Counter(updates.values())
+        for state, update in updates.items():
+            pointers = ", ".join(map(self._symbols.pointer, (state, update)))
+            if self._is_unrolled(state):
+                lines.append(f"copy_numbers<{self._width(state)}, kGroup>({pointers});")
+            elif counts[update] == 1 and self._width(update) == self._width(state):
+                lines.append(f"std::swap({pointers});")
+            else:
+                lines.append(f"copy_lanes<kGroup>({pointers}, {self._width(state)});")
+        return lines
 
     def _table_declaration(self, table: str, rows: str) -> str:
-        return f"auto {table} = EvenRows::of_a_run({rows}, count, group.first);"
+        moving = f"moving_{table}"
+        return f"MovingRows {moving}({rows}, count, group.first); const auto& {table} = {moving}.now;"
 
     def _has_own_rows(self, target: Target) -> bool:
         return _is_computed(target) or target in self._states
@@ -288,81 +280,3 @@ class _GroupInRuns(_Group):
 
 def _is_computed(target: Target) -> bool:
     return isinstance(target, Node) and is_computed(target)
-
-
-class _Writer:
-    """Each value is computed, and each reduction begun, in the outermost loop that settles it."""
-
-    def __init__(self, nest: Nest, symbols: Symbols) -> None:
-        self._nest, self._symbols = nest, symbols
-        self._names = {node: f"v{i}" for i, node in enumerate([*nest.loads, *nest.body])}
-        # For each number of loops, the lines before the next loop and after it.
-        self._before: list[list[str]] = [[] for _ in range(len(nest.lengths) + 1)]
-        self._after: list[list[str]] = [[] for _ in self._before]
-
-    def lines(self) -> list[str]:
-        nest, depths = self._nest, dict[Node, int]()
-        for node, place in nest.loads.items():
-            depths[node] = depth_of(place)
-            self._before[depths[node]].append(f"const auto {self._names[node]} = {self._load(node, place)};")
-        for node in nest.body:
-            depths[node] = max(depths[arg] for arg in node.args)
-            value = expression(node, (self._names[arg] for arg in node.args))
-            self._before[depths[node]].append(f"const auto {self._names[node]} = {value};")
-        for i, store in enumerate(nest.stores):
-            self._store(store, f"total{i}")
-
-        lines, unroll = self._before[-1], "MKLRNN_UNROLL " if self._symbols.program.strategy.unrolled else ""
-        for depth, length in reversed(list(enumerate(nest.lengths))):
-            loop = f"for (i64 i{depth} = 0; i{depth} < {self._symbols.size(length)}; ++i{depth})"
-            lines = self._before[depth] + block(unroll + loop, lines) + self._after[depth]
-        widest = max(item_size(node.dtype) for node in self._names)
-        head = [f"constexpr int N = min(kGroup, kVectorBytes / {widest});", "constexpr Whole<N> lanes;"]
-        return block("", head + block(f"{unroll}for (i64 j = 0; j < kGroup; j += N)", lines))
-
-    def _offset(self, place: Place) -> str:
-        size = self._symbols.size
-        terms = (f"i{loop} * {size(stride)}" for loop, stride in enumerate(place.strides) if stride != 0)
-        return " + ".join([size(place.offset), *terms])
-
-    def _at(self, place: Place) -> str:
-        return f"{self._symbols.pointer(place.target)} + ({self._offset(place)}) * kGroup + j"
-
-    def _load(self, node: Node, place: Place) -> str:
-        if any(place.box):
-            within, zeros = self._load(node, place._replace(box=())), f"Vector<{c_type(node.dtype)}, N>{{}}"
-            return f"{self._symbols.is_inside(place.box)} ? {within} : {zeros}"
-        if not is_shared(self._symbols.program, place.target):
-            return f"load({self._at(place)}, lanes)"
-        offset = self._offset(place)
-        number = self._symbols.made_up(place.target, offset)
-        number = number or f"{self._symbols.pointer(place.target)}[{offset}]"
-        return f"filled<Vector<{c_type(node.dtype)}, N>>({number})"
-
-    def _store(self, store: Store, total: str) -> None:
-        (node, _, reducer), depth = store, depth_of(store.place)
-        value, innermost = self._names[node], self._before[-1]
-        if reducer is None or depth == len(self._nest.lengths):
-            innermost.append(self._combine(store, value))
-        elif reducer is MAX:
-            self._before[depth].append(
-                f"Maximum<{c_type(node.dtype)}, N> {total}({identity(MAX, node.dtype)});"
-            )
-            innermost.append(f"{total}.add({value});")
-            self._after[depth].append(self._combine(store, f"{total}.value()"))
-        else:
-            first = f"filled<Vector<{c_type(node.dtype)}, N>>({identity(reducer, node.dtype)})"
-            self._before[depth].append(f"auto {total} = {first};")
-            innermost.append(f"{total} = {combined(reducer, total, value)};")
-            self._after[depth].append(self._combine(store, total))
-
-    def _combine(self, store: Store, value: str) -> str:
-        target, at = store.place.target, self._at(store.place)
-        if store.reducer is not SUM:
-            return f"store({at}, {combined(store.reducer, f'load({at}, lanes)', value)}, lanes);"
-        if is_shared(self._symbols.program, target):  # the lanes beyond the group repeat its last token
-            return f"add_to({at}, only({value}, First<N>{{group.size - j}}), lanes);"
-        if not isinstance(target, Node) or not may_be_tiled(target):
-            return f"add_to({at}, {value}, lanes);"
-        is_tiled = self._symbols.argument(IsTiled(target))
-        return f"if ({is_tiled}) store({at}, {value}, lanes); else add_to({at}, {value}, lanes);"

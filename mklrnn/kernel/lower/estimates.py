@@ -9,7 +9,7 @@ from ...cell.ir.dtypes import item_size
 from ...cell.ir.nodes import Node
 from ...cell.ir.sizes import Size, Unknown, evaluate
 from ...cell.primitives.pointwise import POINTWISE
-from . import across_tokens, along_rows
+from . import along_rows, lane_loops
 from .nests import Nest, Statement, in_routines
 from .stages import Program
 from .symbols import Symbols
@@ -51,7 +51,7 @@ class Estimates:
     def _in_lanes(self, nests: Sequence[Nest]) -> set[Target]:
         loaded = {place.target for nest in nests for place in nest.loads.values()}
         stored = {store.place.target for nest in nests for store in nest.stores}
-        return stored | {target for target in loaded if not across_tokens.is_shared(self._program, target)}
+        return stored | {target for target in loaded if not lane_loops.is_shared(self._program, target)}
 
     def _fits_across(self, nests: Sequence[Nest], group: int) -> bool:
         terms = [
@@ -100,7 +100,7 @@ class Estimates:
 
         def of(target: Target) -> float:
             width, size = self._width(target), self._bytes(target)
-            if across_tokens.is_shared(self._program, target):  # a sum, whose lanes are added up once
+            if lane_loops.is_shared(self._program, target):  # a sum, whose lanes are added up once
                 return size / self._vector_bytes
             if width == 1 or size < 4 * width:
                 return _MOVE * width

@@ -76,7 +76,7 @@ class Run:
     def _is_local(self, target: Target) -> bool:
         array, width = self._symbols.array(target), self._symbols.width(target)
         if array:
-            is_small = isinstance(width, int) and 0 < width <= limits_of(self._program.strategy).numbers
+            is_small = isinstance(width, int) and 0 < width <= limits_of(self._program.strategy).passing
             return is_small and "t" not in array.axes
         assert isinstance(target, Node)
         if target in self._program.overwritten:
@@ -106,11 +106,14 @@ class Run:
                 f"{aligned}{kind} {array};"
             )
             if target in self._targets:
-                self._step_end.append(f"copy_numbers<{width}>({own_row}, {self._in_rows(target)});")
+                copy = f"copy_numbers<{width}>({own_row}, {self._in_rows(target)});"
+                if not (program.strategy.unrolled or program.cell.until):  # it may have only one row
+                    copy = f"if (step_{name} || r + 1 == tools.steps) {copy}"
+                self._step_end.append(copy)
         elif state := program.cell.state_of.get(target):
             own, update = self._in_rows(target), self._in_rows(unreshaped(state.update))
             self._before += [f"{aligned}{kind} {array};", f"copy_numbers<{width}>({own}, {first_row});"]
-            self._next_states.append(f"copy_numbers<{width}>({own}, {update});")
+            self._next_states.append(f"carry_numbers<{width}>({own}, {update});")
         else:  # this copy keeps many weights in memory, which leaves the registers to the states
             copy = f"routines::copy_row({name}, {first_row}, {width});"
             padded_copy = f"copy_numbers<{width}>({self._in_rows(target)}, {first_row});"

@@ -9,7 +9,7 @@ from ...cell.ir import nodes
 from ...cell.ir.description import Cell, Output, write
 from ...cell.ir.layout import Layout
 from ...cell.ir.nodes import Block, Node, Operand
-from ...cell.ir.sizes import volume
+from ...cell.ir.sizes import Shape, volume
 from ...cell.ir.windows import Window, along
 from ...cell.primitives import primitive
 from ...cell.primitives.routines import Matmul
@@ -34,8 +34,15 @@ def without_products(layout: Layout, in_tiles: bool) -> Layout:
     def output(out: Output) -> Output:
         if out.kind != "outer":
             return out
-        pieces = [(_window(block), outer(left, right)) for left, right, block in out.outer_terms]
-        return write(_plain(out.operand), nodes.join(out.operand.shape, pieces))
+        pieces: dict[tuple[Window, Shape], Node] = {}  # one pass for each, since it may be transposed
+        for left, right, block in out.outer_terms:
+            if block.transposed and left.rank == 1:
+                left, right, block = right, left, block.T
+            term = outer(left, right)
+            place = _window(block), term.shape
+            pieces[place] = pieces[place] + term if place in pieces else term
+        whole = nodes.join(out.operand.shape, [(window, term) for (window, _), term in pieces.items()])
+        return write(_plain(out.operand), whole)
 
     cell: Cell = layout.cell.rebuilt(make)
     cell = replace(cell, outputs=tuple(map(output, cell.outputs)))

@@ -33,7 +33,8 @@ _LARGE_STATE = 64
 class Limits(NamedTuple):
     batches: range
     axis: int
-    numbers: int  # of one value
+    numbers: int  # of a state or a matrix
+    passing: int  # of any other value, and of a matrix in float32 whose gradient the cell does not sum
     work: int  # the numbers of all values of a step
 
 
@@ -43,10 +44,10 @@ OF_ANY_SIZE = _LOOPED._replace(across_tokens=True)
 
 # In the order in which they are tried.
 LIMITS = {
-    _UNROLLED: Limits(range(9), 64, 256, 2048),
-    _UNROLLED._replace(across_tokens=True): Limits(range(_MIN_GROUP, sys.maxsize), 64, 64, 512),
-    OF_ANY_SIZE: Limits(range(_MIN_GROUP, sys.maxsize), 64, 256, 4096),
-    _LOOPED: Limits(range(sys.maxsize), 256, 4096, 65536),
+    _UNROLLED: Limits(range(9), 64, 256, 256, 2048),
+    _UNROLLED._replace(across_tokens=True): Limits(range(_MIN_GROUP, sys.maxsize), 64, 64, 64, 512),
+    OF_ANY_SIZE: Limits(range(_MIN_GROUP, sys.maxsize), 64, 256, 512, 8192),
+    _LOOPED: Limits(range(sys.maxsize), 256, 4096, 8192, 65536),
 }
 
 
@@ -83,8 +84,10 @@ def may_take_runs(layout: Layout, real: str, sizes: dict[Unknown, int], strategy
     if strategy.has_tiles and batch >= _ENGINE_BATCH:
         if matrices or (batch >= _MIN_GROUP and max(states, default=0) < _LARGE_STATE):
             return False
-    return (
-        max([*states, *(evaluate(m.rows * m.columns, sizes) for m in matrices)], default=0) <= limits.numbers
+    is_light = real == "float32" and all(out.kind != "outer" for out in cell.outputs)
+    largest = limits.passing if is_light else limits.numbers
+    return max(states, default=0) <= limits.numbers and all(
+        evaluate(m.rows * m.columns, sizes) <= largest for m in matrices
     )
 
 
@@ -107,7 +110,7 @@ def literal_sizes(program: Program, sizes: dict[Unknown, int]) -> tuple[tuple[Si
             shapes.append(access(work.value.args[0]).base.shape)
     axes = [size for shape in shapes for size in shape]
     volumes = [evaluate(volume(shape), sizes) for shape in shapes]
-    if not volumes or not 0 < min(volumes) <= max(volumes) <= limits.numbers or sum(volumes) > limits.work:
+    if not volumes or not 0 < min(volumes) <= max(volumes) <= limits.passing or sum(volumes) > limits.work:
         return None
     if any(evaluate(size, sizes) > limits.axis for size in axes):
         return None

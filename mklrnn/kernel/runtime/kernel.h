@@ -22,8 +22,8 @@ MKLRNN_INLINE void fill(T* row, i64 width, T value) {
 // An index, counted from the start of its axis. A bad one ends the call.
 template <class V, class Lanes>
 MKLRNN_INLINE V checked_place(V index, V length, Lanes lanes, Tools& tools) {
-  const V place = index < 0 ? index + length : index, is_bad = (place < 0) | (place >= length);
-  if (__builtin_expect(any(is_bad), false))
+  const V place = index < 0 ? index + length : index;
+  if (__builtin_expect(any_negative(place | (length - 1 - place)), false))
     for (i64 i = 0; i < lanes.count; ++i) routines::is_valid(index[i], length[i], tools);
   return place;
 }
@@ -83,6 +83,15 @@ template <int kCount, int kWidth, int kPitch, class T>
 MKLRNN_INLINE void copy_numbers(Padded<kWidth, kPitch, T> to, Padded<kWidth, kPitch, T> from) {
   to.template visit<kCount>(
       MKLRNN_PADDED_BODY { store(own, load(from.items + (own - to.items), Whole<to.N>{}), Whole<to.N>{}); });
+}
+
+// As `copy_numbers`, to a state. The next step waits for it, so its last lanes move in `Pieces`.
+template <int kCount, class To, class From>
+MKLRNN_INLINE void carry_numbers(To to, From from) {
+  if constexpr (std::is_pointer_v<To> == std::is_pointer_v<From>) copy_numbers<kCount>(to, from);
+  else if constexpr (std::is_pointer_v<To>)
+    from.template visit<kCount>(MKLRNN_PADDED_BODY { store(to + j, load(own, Whole<From::N>{}), lanes); });
+  else to.template visit<kCount>(MKLRNN_PADDED_BODY { store(own, load(from + j, lanes), Whole<To::N>{}); });
 }
 
 // Adds a block of sums to their totals.

@@ -50,7 +50,7 @@ MKLRNN_INLINE void multiply_small_strip(T* out, const T* left, const T* right) {
 }
 
 template <int kCount, int kRows, int kDepth, int kColumns, class T>
-__attribute__((noinline)) void tiled_matmul(T* out, const T* left, const T* right) {
+MKLRNN_NOINLINE void tiled_matmul(T* out, const T* left, const T* right) {
   constexpr int kWidth = min(kColumns, (kRows == 1 ? 8 : 4) * kMaxLanes<T>), kRest = kColumns % kWidth;
   for (int m = 0; m < kCount;
        ++m, out += kRows * kColumns, left += kRows * kDepth, right += kDepth * kColumns) {

@@ -8,22 +8,23 @@
 
 namespace mklrnn {
 
-// The numbers of one half of a and of b, in turn.
-template <int kHalf, class V, int... kLane>
+// In each section of N lanes, the numbers of one half of a and of b, in turn.
+template <int kHalf, int N, class V, int... kLane>
 MKLRNN_INLINE V interleaved(V a, V b, std::integer_sequence<int, kLane...>) {
-  return V{(kLane % 2 ? b : a)[(kHalf * sizeof...(kLane) + kLane) / 2]...};
+  return V{(kLane % 2 ? b : a)[kLane / N * N + (kHalf * N + kLane % N) / 2]...};
 }
 
-// Each round moves one bit of the row's number into the lane's.
+// Each round moves one bit of the row's number into the lane's. Wider vectors hold several squares.
 template <class V, int N>
 MKLRNN_INLINE void transpose_square(V (&rows)[N]) {
+  constexpr auto kAll = std::make_integer_sequence<int, kLanesOf<V>>{};
   MKLRNN_UNROLL
   for (int round = 1; round < N; round *= 2) {
     V next[N];
     MKLRNN_UNROLL
     for (int i = 0; i < N / 2; ++i) {
-      next[2 * i] = interleaved<0>(rows[i], rows[i + N / 2], std::make_integer_sequence<int, N>{});
-      next[2 * i + 1] = interleaved<1>(rows[i], rows[i + N / 2], std::make_integer_sequence<int, N>{});
+      next[2 * i] = interleaved<0, N>(rows[i], rows[i + N / 2], kAll);
+      next[2 * i + 1] = interleaved<1, N>(rows[i], rows[i + N / 2], kAll);
     }
     MKLRNN_UNROLL
     for (int i = 0; i < N; ++i) rows[i] = next[i];
@@ -33,36 +34,37 @@ MKLRNN_INLINE void transpose_square(V (&rows)[N]) {
 // With 16 registers, a square of whole vectors would not stay in them.
 constexpr int kSquare = kVectorBytes == 64 ? kLanes : 4;
 
-// Some rows, and some of their columns, in squares of N and then in smaller ones.
-template <int N, class RowAt>
-MKLRNN_INLINE void transpose_part(real* to, i64 stride, Range rows, Range columns, RowAt row_at) {
-  const i64 height = rows.size & -N, width = columns.size & -N;
-  for (i64 i = rows.first; width && i < rows.first + height; i += N) {
-    const real* from[N];
-    MKLRNN_UNROLL
-    for (int n = 0; n < N; ++n) from[n] = row_at(i + n);
-    for (i64 k = columns.first; k < columns.first + width; k += N) {
-      Vector<real, N> square[N];
-      MKLRNN_UNROLL
-      for (int n = 0; n < N; ++n) square[n] = load(from[n] + k, Whole<N>{});
-      transpose_square(square);
-      MKLRNN_UNROLL
-      for (int n = 0; n < N; ++n) store(to + (k + n) * stride + i, square[n], Whole<N>{});
-    }
-  }
-  if constexpr (N > 1) {
-    const Range below = {rows.first + height, rows.size - height},
-                beside = {columns.first + width, columns.size - width};
-    for (const bool is_below : {false, true})
-      transpose_part<(N > 4 ? 4 : 1)>(to, stride, is_below ? below : Range{rows.first, height},
-                                      is_below ? columns : beside, row_at);
-  }
+// A square whose rows and columns may be fewer than its lanes. `from` has a row for each lane all the same.
+template <class Height, class Width>
+MKLRNN_INLINE void transpose_one(real* to, i64 stride, const real* const* from, i64 k, Height height,
+                                 Width width) {
+  Vector<real, kSquare> square[kSquare];
+  MKLRNN_UNROLL
+  for (int n = 0; n < kSquare; ++n) square[n] = load(from[n] + k, width);
+  transpose_square(square);
+  MKLRNN_UNROLL
+  for (int n = 0; n < kSquare; ++n)
+    if (n < width.count) store(to + (k + n) * stride, square[n], height);
 }
 
 // to[k * stride + i] = row_at(i)[k], for i < count and k < length.
 template <class RowAt>
 void transpose(real* to, i64 stride, i64 count, i64 length, RowAt row_at) {
-  transpose_part<kSquare>(to, stride, {0, count}, {0, length}, row_at);
+  constexpr i64 kThinnest = 4;  // edge that is worth a square
+  for (i64 i = 0; i < count; i += kSquare) {
+    const i64 height = min(kSquare, count - i);
+    const real* from[kSquare];
+    MKLRNN_UNROLL
+    for (int n = 0; n < kSquare; ++n) from[n] = row_at(i + min(n, height - 1));
+    i64 k = 0;
+    for (; height == kSquare && k + kSquare <= length; k += kSquare)
+      transpose_one(to + i, stride, from, k, Whole<kSquare>{}, Whole<kSquare>{});
+    for (; kSquare > kThinnest && min(height, length - k) >= kThinnest; k += kSquare)
+      transpose_one(to + i, stride, from, k, First<kSquare>{height},
+                    First<kSquare>{min(kSquare, length - k)});
+    for (; k < length; ++k)
+      for (i64 n = 0; n < height; ++n) to[k * stride + i + n] = from[n][k];
+  }
 }
 
 }  // namespace mklrnn

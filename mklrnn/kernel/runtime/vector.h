@@ -175,6 +175,13 @@ MKLRNN_INLINE Vector<T, N> load(const T* p, First<N> lanes) {
   using V = Vector<T, N>;
   if constexpr (kHasMaskedLoads<T> && sizeof(V) == kVectorBytes)
     return masked_load<N>(p, (1u << lanes.count) - 1, first_lanes<V>(lanes.count));
+#if defined(MKLRNN_MASK_REGISTERS)
+  [[maybe_unused]] const unsigned words = (1u << lanes.count * sizeof(T) / 4) - 1;
+  if constexpr (sizeof(T) >= 4 && sizeof(V) == 32)
+    return (V)__builtin_ia32_loadups256_mask((float*)p, Vector<float, 8>{}, words);
+  if constexpr (sizeof(T) >= 4 && sizeof(V) == 16)
+    return (V)__builtin_ia32_loadups128_mask((float*)p, Vector<float, 4>{}, words);
+#endif
   if constexpr (kHasMaskedLoads<T> && N > 1 && sizeof(V) < kVectorBytes)
     return half_of<0>(load(p, First<2 * N>{lanes.count}));
   T items[N] = {};
@@ -285,6 +292,15 @@ MKLRNN_INLINE Item<V> total(V v) {
 template <class Mask>
 MKLRNN_INLINE bool any(Mask test) {
   return reduce_lanes(test, [](auto a, auto b) { return a | b; });
+}
+
+// For a vector of signed integers.
+template <class V>
+MKLRNN_INLINE bool any_negative(V v) {
+#if defined(MKLRNN_MASK_REGISTERS) && defined(__AVX512DQ__)
+  if constexpr (sizeof v == 64 && sizeof v[0] == 8) return __builtin_ia32_cvtq2mask512(v);
+#endif
+  return reduce_lanes(v, [](auto a, auto b) { return a | b; }) < 0;
 }
 
 // at += v, where `at` may be of a wider type.
