@@ -25,7 +25,7 @@ def _only_if_portable(module: str) -> dict[str, str]:
 # They only call Python's API, and gain nothing from wider vectors.
 edits = repair("portable-modules", portable=portable)
 edits["theano.gof.lazylinker_c"] = {
-    "preargs=args": "preargs=portable(args)",
+    "preargs=args": "preargs=[*portable(args), '-O1']",  # Theano leaves its virtual machine unoptimised
     **_only_if_portable("lazylinker_ext"),
 }
 edits["theano.scan_module.scan_perform_ext"] = {

@@ -18,7 +18,7 @@ from . import machine
 from .toolchain import Library, SetupError
 
 ENGINES = ("mkl", "simd")
-LOOP = Library("loop", '#include "loop/run.cpp"\n' + abi.assertions())
+LOOP = Library("loop", '#include "loop/run.cpp"\n' + abi.assertions(), hand_optimised=True)
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ def engine_library(
     source = "".join(f'#include "engines/{file}"\n' for file in files)
     flags = real_flag(dtype), f"-DMKLRNN_FORMAT={(number_format or 'plain').title()}"
     if engine != "mkl":
-        return Library(name, source, flags)
+        return Library(name, source, flags, hand_optimised=not (number_format or frozen))
     mkl = require_mkl()
     folder = str(mkl.library.parent)
     link = (f"-L{folder}", f"-l:{mkl.library.name}", "-Xlinker", "-rpath", "-Xlinker", folder)
