@@ -33,9 +33,10 @@ class Binder:
         self._layout, self._dtype, self._variants = layout, dtype, variants
         self._plans: dict[tuple[int, ...], tuple[Layout, Plan]] = {}
 
-    def bind(self, inputs: Sequence[Any]) -> Bound:
+    def bind(self, inputs: Sequence[Any], may_take_all: bool = True) -> Bound:
+        """The binding says whether a cell with a mask `may_take_all` tokens."""
         sizes = self._layout.bind_arrays(inputs, self._dtype)
-        key = self._variants.key(sizes)
+        key = may_take_all, *self._variants.key(sizes)
         if (planned := self._plans.get(key)) is None:
             self._layout.check_widths(sizes)
             if len(self._plans) >= _MAX_PLANS:
@@ -43,7 +44,7 @@ class Binder:
             if self.looks_ahead:
                 self.looks_ahead = False
                 self._variants.build_runs(sizes)
-            layout, program, kernels = self._variants.choose(sizes)
+            layout, program, kernels = self._variants.choose(sizes, may_take_all)
             plan = make_plan(program, layout.arrays, kernels, sizes, machine.has_slow_denormals())
             planned = self._plans[key] = layout, plan
         layout, plan = planned

@@ -28,6 +28,7 @@ class Setup(NamedTuple):
     run_address: int
     engine_address: int
     threads: int
+    has_mask: bool  # as its last array
 
 
 class NativeCall:
@@ -90,6 +91,7 @@ class NativeCall:
             libraries.address_of(loop, "mklrnn_run"),
             self._engine_address(engine),
             threads,
+            layout.cell.schedule == "mask",
         )
 
     def _engine_address(self, engine: engines.Engine) -> int:

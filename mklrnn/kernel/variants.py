@@ -19,6 +19,7 @@ from .lower import codegen, runs
 from .lower.abi import Phase
 from .lower.estimates import Estimates
 from .lower.inline_products import without_products
+from .lower.masked_runs import without_skips
 from .lower.nests import statements_of
 from .lower.stages import Program, lower
 from .lower.strategy import Strategy
@@ -99,9 +100,10 @@ class Variants:
             *widths,
         )
 
-    def choose(self, sizes: dict[Unknown, int]) -> Variant:
+    def choose(self, sizes: dict[Unknown, int], may_take_all: bool = True) -> Variant:
+        """Unless it `may_take_all` tokens, a mask has holes or too much padding for runs."""
         with contextlib.suppress(NotBuilt):
-            if in_runs := self._runs(sizes):
+            if may_take_all and (in_runs := self._runs(sizes)):
                 return self._load(in_runs)
         if self._has_long_axes(sizes):
             return self._load(_WIDE_SUMS)
@@ -180,7 +182,7 @@ class Variants:
     def _layout_for(self, strategy: Strategy) -> Layout:
         if not strategy.in_runs:
             return self._layout
-        return _without_products(self._layout, in_tiles=strategy.has_tiles)
+        return _without_products(_without_skips(self._layout), in_tiles=strategy.has_tiles)
 
     def _program(self, strategy: Strategy) -> Program:
         return _lowered(self._layout_for(strategy).cell, self._dtype, strategy)
@@ -202,6 +204,7 @@ class Variants:
 
 
 _without_products = functools.lru_cache(maxsize=64)(without_products)
+_without_skips = functools.lru_cache(maxsize=64)(without_skips)
 _lowered = functools.lru_cache(maxsize=64)(lower)
 
 

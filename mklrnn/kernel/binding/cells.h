@@ -13,15 +13,32 @@
 namespace mklrnn {
 
 // The fields of native.Setup and of native.Bound.
-enum { kBinder, kSeen, kInputTypes, kOutputTypes, kRun, kEngine, kThreads };
+enum { kBinder, kSeen, kInputTypes, kOutputTypes, kRun, kEngine, kThreads, kHasMask };
 enum { kPlanAddress, kSteps, kBatch, kOutputShapes, kInputAxes, kOutputAxes };
 
 constexpr Py_ssize_t kMaxRemembered = 512;
 
+// Whether half the tokens or more are real, with no holes between those of a sequence.
+inline bool is_nearly_dense(PyArrayObject* mask) {
+  if (PyArray_TYPE(mask) != NPY_BOOL || PyArray_NDIM(mask) != 2) return false;
+  const npy_intp steps = PyArray_DIM(mask, 0), stride = PyArray_STRIDE(mask, 0);
+  i64 tokens = 0;
+  for (npy_intp row = 0; steps && row < PyArray_DIM(mask, 1); ++row) {
+    const char* const live = PyArray_BYTES(mask) + row * PyArray_STRIDE(mask, 1);
+    npy_intp first = 0, stop = steps;
+    while (first < stop && !live[first * stride]) ++first;
+    while (first < stop && !live[(stop - 1) * stride]) --stop;
+    for (npy_intp time = first; time < stop; ++time)
+      if (!live[time * stride]) return false;
+    tokens += stop - first;
+  }
+  return 2 * tokens >= PyArray_SIZE(mask);
+}
+
 // What the binder says of these inputs.
 inline Owned bound_for(PyObject* setup, PyObject* inputs) {
   std::vector<i64> signature;
-  signature.reserve(5 * PyTuple_GET_SIZE(inputs));
+  signature.reserve(5 * PyTuple_GET_SIZE(inputs) + 1);
   const Py_ssize_t arrays = PyTuple_GET_SIZE(PyTuple_GET_ITEM(setup, kInputTypes));
   for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(inputs); ++i) {
     PyObject* const input = PyTuple_GET_ITEM(inputs, i);
@@ -31,12 +48,16 @@ inline Owned bound_for(PyObject* setup, PyObject* inputs) {
     if (i >= arrays) signature.push_back(PyArray_PyIntAsIntp(input));
   }
   if (PyErr_Occurred()) return nullptr;
+  const bool has_mask = PyTuple_GET_ITEM(setup, kHasMask) == Py_True && arrays <= PyTuple_GET_SIZE(inputs);
+  const bool may_take_all = !has_mask || is_nearly_dense(as_array(PyTuple_GET_ITEM(inputs, arrays - 1)));
+  signature.push_back(may_take_all);
   const Owned key(
       PyBytes_FromStringAndSize(reinterpret_cast<char*>(signature.data()), signature.size() * sizeof(i64)));
   if (!key) return nullptr;
   PyObject* const seen = PyTuple_GET_ITEM(setup, kSeen);
   if (PyObject* const known = PyDict_GetItem(seen, key.get())) return hold(known);
-  Owned bound(PyObject_CallMethod(PyTuple_GET_ITEM(setup, kBinder), "bind", "(O)", inputs));
+  Owned bound(PyObject_CallMethod(PyTuple_GET_ITEM(setup, kBinder), "bind", "ON", inputs,
+                                  PyBool_FromLong(may_take_all)));
   if (PyDict_Size(seen) >= kMaxRemembered) PyDict_Clear(seen);
   return bound && PyDict_SetItem(seen, key.get(), bound.get()) == 0 ? std::move(bound) : nullptr;
 }
