@@ -168,7 +168,7 @@ def thunk_of(
 
     vars(thunk).update(inputs=list(inputs), outputs=list(outputs), lazy=False)
     if not at_first_call:
-        vars(thunk).update(cthunk=ready()[1])
+        vars(thunk).update(binding=ready()[0], cthunk=ready()[1])
     return thunk
 
 

@@ -239,6 +239,7 @@ inline PyObject* run_cell(PyObject* setup, PyObject* inputs) {
   call.batch = integer_at(bound.get(), kBatch);
   call.threads = integer_at(setup, kThreads);
   call.pool = &shared_pool;
+  call.sharing = &sharing;
   call.idle = lent.idle();
   call.cancelled = interrupted;
   call.context = &state;

@@ -74,11 +74,17 @@ PyObject* use_cpus(PyObject*, PyObject* args) {
   Py_RETURN_NONE;
 }
 
+// (whether this thread is to) -> the work for which it has had that choice since it last said so
+PyObject* work_alone(PyObject*, PyObject* is_alone) {
+  return PyFloat_FromDouble(std::exchange(sharing, {is_alone == Py_True}).work);
+}
+
 PyMethodDef methods[] = {{"cell_thunk", make_thunk<run_cell>, METH_VARARGS, nullptr},
                          {"routine_thunk", make_thunk<run_routine>, METH_VARARGS, nullptr},
                          {"call_thunk", call_thunk, METH_O, nullptr},
                          {"call_cell", call_cell, METH_VARARGS, nullptr},
                          {"use_cpus", use_cpus, METH_VARARGS, nullptr},
+                         {"work_alone", work_alone, METH_O, nullptr},
                          {}};
 PyModuleDef module = {PyModuleDef_HEAD_INIT, "mklrnn_binding", nullptr, -1, methods};
 

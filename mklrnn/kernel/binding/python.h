@@ -31,7 +31,7 @@ class Owned {
 
 inline Owned hold(PyObject* object) { return Owned(Py_NewRef(object)); }
 inline PyArrayObject* as_array(PyObject* object) { return reinterpret_cast<PyArrayObject*>(object); }
-inline i64 integer_at(PyObject* tuple, int i) { return PyLong_AsLongLong(PyTuple_GET_ITEM(tuple, i)); }
+inline i64 integer_at(PyObject* tuple, int i) { return PyLong_AsLong(PyTuple_GET_ITEM(tuple, i)); }
 
 // Theano keeps each value in a list of one item. `storage` is a tuple of those.
 inline PyObject* stored_at(PyObject* storage, i64 i) {
@@ -42,6 +42,7 @@ inline void store_at(PyObject* storage, i64 i, PyObject* value) {
 }
 
 inline SharedPool shared_pool;
+inline thread_local Sharing sharing;
 inline Recycler recycler;  // guarded by the GIL
 
 // While one of these lives, NumPy takes the memory of new arrays from the recycler, to which they return it

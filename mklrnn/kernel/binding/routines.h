@@ -73,7 +73,7 @@ class PythonHost final : public Host {
     return *static_cast<const Engine*>(PyLong_AsVoidPtr(address.get()));
   }
 
-  void share(i64 parts, i64 threads, Workers::Job job, const void* context) override {
+  void share(i64 parts, i64 threads, double cost, Workers::Job job, const void* context) override {
     // A signal handler or another thread may meanwhile give a shared variable a new array.
     for (PyObject* const storage : {inputs_, outputs_})
       for (i64 i = 0; i < PyTuple_GET_SIZE(storage); ++i) kept_.push_back(hold(stored_at(storage, i)));
@@ -85,7 +85,8 @@ class PythonHost final : public Host {
     Control control(call);
     control_ = &control;
     state = PyEval_SaveThread();
-    Team(control, shared_pool, min(threads, kMaxThreads)).share(parts, job, context, callers_mode);
+    Team(control, shared_pool, sharing.team_size(min(threads, kMaxThreads), cost))
+        .share(parts, job, context, callers_mode);
     PyEval_RestoreThread(state);
     control_ = nullptr;
     if (PyErr_Occurred()) throw Raised{};

@@ -13,11 +13,12 @@ constexpr i64 kTaskCost = 2'000;       // of a task that has nothing to do
 constexpr i64 kHandoverCost = 40'000;  // to share a task, for each doubling of the threads that share it
 
 // The work that repays a thread.
-constexpr i64 kWorthSharing = 250'000;        // of a task, for a second thread that is waiting
+constexpr i64 kWorthSharing = 120'000;        // of a task, for a second thread that is waiting
 constexpr i64 kWorthAPart = 150'000;          // for each thread that is waiting, beyond that
 constexpr i64 kWorthABand = 1'000'000;        // for each in a convolution, where it copies its own borders
 constexpr i64 kWorthWaking = 2'000'000;       // for each thread of a call, since workers fall asleep
 constexpr i64 kWorthWakingLate = 10'000'000;  // of a task that follows steps in which the workers had no part
+constexpr i64 kAlwaysShared = 200'000'000;    // less work may stay with the caller; see `Sharing`
 
 // The work between two events.
 constexpr i64 kPollCost = 20'000'000;      // between two looks at the clock, for Ctrl-C

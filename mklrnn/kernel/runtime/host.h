@@ -55,7 +55,7 @@ class Host {
 
   // Calls job(context, part) for each part, without the GIL. The threads take the caller's floating-point
   // mode. If a signal handler raises an exception meanwhile, so does this.
-  virtual void share(i64 parts, i64 threads, Workers::Job job, const void* context) = 0;
+  virtual void share(i64 parts, i64 threads, double cost, Workers::Job job, const void* context) = 0;
 
   // For a part, as in `Workers`.
   virtual bool stop_after(double cost) = 0;

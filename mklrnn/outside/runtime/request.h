@@ -73,8 +73,8 @@ class RoutineWorkers final : public Workers {
 
  private:
   // Not inlined, so that a body is compiled once.
-  __attribute__((noinline)) void share(i64 parts, i64 threads, Job job, const void* context) override {
-    if (cost_ >= kWorthWaking) return host_.share(parts, min(parts, threads), job, context);
+  MKLRNN_NOINLINE void share(i64 parts, i64 threads, Job job, const void* context) override {
+    if (cost_ >= kWorthWaking) return host_.share(parts, min(parts, threads), cost_, job, context);
     for (i64 part = 0; part < parts; ++part) job(context, part);
   }
 
@@ -179,8 +179,7 @@ class Request {
   }
 
   // Neither a template nor inlined, so that it and each body are compiled once.
-  __attribute__((noinline)) void share_job(i64 count, i64 parts, double cost, RangeJob job,
-                                           const void* body) const {
+  MKLRNN_NOINLINE void share_job(i64 count, i64 parts, double cost, RangeJob job, const void* body) const {
     if (cost < kWorthWaking && parts <= 1) return job(body, {0, count});
     const i64 several = threads(cost) == 1 ? 1 : threads_for(cost, kLargePart, 8);
     if (parts == kAbsent) parts = clamp(count, 1, max(threads(cost) * several, cost / kLongestPart));

@@ -140,6 +140,7 @@ struct Outcome {
 };
 
 class SharedPool;
+struct Sharing;
 
 struct Call {
   const Plan* plan;
@@ -149,6 +150,7 @@ struct Call {
   i64 batch;
   i64 threads;
   SharedPool* pool;
+  Sharing* sharing;
   Span<const Memory> idle;           // memory that the call may use as it likes
   bool (*cancelled)(void* context);  // polled now and then, on the calling thread only
   void* context;

@@ -51,7 +51,7 @@ void run_shards(const Tuning& tuning, std::vector<Shard>& shards, Team& team, Ra
     team.start_workers();
     team.run(tuning.shards, true, 0, [&](i64 shard, i64 thread) {
       Team own(team, thread, {tuning.shards + shard * helpers, helpers});
-      shards[shard].run(own, &running);
+      shards[shard].run(own, tuning.team > 1 ? &running : nullptr);
       --running;
     });
   }
@@ -114,7 +114,7 @@ Status run(const Call& call) {
   for (i64 i = 0; i < plan.arrays.size; ++i)
     if (plan.arrays[i].role == kRowSum) memset(call.arrays[i].data, 0, call.arrays[i].bytes);
 
-  Team team(control, *call.pool, threads);
+  Team team(control, *call.pool, call.sharing->team_size(threads, tuning.cost));
   weights.pack(team, threads);
   loops->prepare(team, threads);
   for_each_stretch(shared, windows, shards, team,

@@ -38,15 +38,13 @@ class RunReader {
         if (task.kind == kAddLast)
           length_ = clamp(call_.steps - call_.arrays[task.locations[0].storage].length - step_, 1, length_);
       }
-    write_step(tokens, 0);
-    write_token(tokens, rows_, length_ > 1, 0);
+    write_step(tokens, 0, rows_);
+    write_step(tokens.part({rows_, 1}), length_ > 1, 1);
     return length_;
   }
 
   // The tokens that are so many steps into the run.
-  void write_step(Tokens tokens, i64 steps) const {
-    for (i64 row = 0; row < rows_; ++row) write_token(tokens, row, steps, row);
-  }
+  void write_step(Tokens tokens, i64 steps) const { write_step(tokens, steps, rows_); }
 
   void end() { sequences_.size = 0; }
 
@@ -56,15 +54,21 @@ class RunReader {
 
   i64 time(i64 step) const { return direction_ > 0 ? step : call_.steps - 1 - step; }
 
-  // A buffer has one row for each sequence of the group, whatever its lifetime.
-  void write_token(Tokens tokens, i64 position, i64 steps, i64 row) const {
-    const i64 now = time(step_ + steps);
-    for (i64 column = kPlace; column < kTokenColumns; ++column) tokens[column][position] = sequence_ + row;
-    tokens[kKey][position] = 0;
-    tokens[kSequence][position] = sequences_[sequence_ + row].row;
-    tokens[kTime - 1][position] = now > 0 ? now - 1 : kNone;
-    tokens[kTime][position] = now;
-    tokens[kTime + 1][position] = now + 1 < call_.steps ? now + 1 : kNone;
+  // For so many rows. A buffer has one for each sequence of the group, whatever its lifetime. The schedule is
+  // dense, so the sequences are adjacent.
+  void write_step(Tokens tokens, i64 steps, i64 rows) const {
+    using Indices = Vector<i64, kIndexLanes>;
+    const i64 now = time(step_ + steps), first = sequences_[sequence_].row;
+    for (i64 j = 0; j < rows; j += kIndexLanes) {
+      const auto put = [&](i64 column, Indices v) { store(tokens[column] + j, v, Whole<kIndexLanes>{}); };
+      const Indices row = counting_from<Indices>(j);
+      for (i64 column = kPlace; column < kTokenColumns; ++column) put(column, sequence_ + row);
+      put(kKey, Indices{});
+      put(kSequence, first + row);
+      put(kTime - 1, filled<Indices>(now > 0 ? now - 1 : kNone));
+      put(kTime, filled<Indices>(now));
+      put(kTime + 1, filled<Indices>(now + 1 < call_.steps ? now + 1 : kNone));
+    }
   }
 
   void end_within(const Location& location, i64 period) {

@@ -59,16 +59,24 @@ class Schedule {
     return *reinterpret_cast<const i64*>(keys_.data + time * keys_.strides[0] + row * keys_.strides[1]);
   }
 
-  // The sequences of one of `groups` groups of near-equal work, longest first.
-  std::vector<Sequence> group(i64 group, i64 groups) const {
+  // The sequences of one of `groups` groups of near-equal work, longest first. Groups are cut at
+  // multiples of `unit`.
+  std::vector<Sequence> group(i64 group, i64 groups, i64 unit) const {
     const i64 batch = sequences.size();
     if (kind_ == kDense) {
-      const Range rows = share(batch, group, groups);
+      const Range rows = share(batch, group, groups, unit);
       return {sequences.begin() + rows.first, sequences.begin() + rows.first + rows.size};
     }
-    std::vector<Sequence> members;  // dealt back and forth
+    std::vector<Sequence> members;
+    // Threads that wrote neighbouring rows would take their cache lines from each other.
+    if (are_blocks_even(groups, unit)) {
+      const Range rows = share(batch, group, groups, unit);
+      for (const Sequence& sequence : sequences)
+        if (sequence.row >= rows.first && sequence.row < rows.stop()) members.push_back(sequence);
+      return members;
+    }
     for (i64 first = 0; first < batch; first += groups) {
-      const bool dealt_back = first / groups % 2;
+      const bool dealt_back = first / groups % 2;  // and forth
       const i64 member = first + (dealt_back ? groups - 1 - group : group);
       if (member < batch) members.push_back(sequences[member]);
     }
@@ -88,6 +96,8 @@ class Schedule {
     return time;
   }
 
+  bool skips_rows_of(const Array& output) const { return kind_ != kDense || output.length > steps_; }
+
   // Writes zeros over the rows of `output` that belong to `sequence` and are never visited.
   void clear_skipped(const Sequence& sequence, const Array& output, i64 row_bytes) const {
     if (kind_ == kStarts || !row_bytes) return;
@@ -100,6 +110,19 @@ class Schedule {
   }
 
  private:
+  // Whether no block of adjacent sequences would have a tenth more than its share of the tokens. With many
+  // groups it would take too long to tell.
+  bool are_blocks_even(i64 groups, i64 unit) const {
+    if (groups > 16) return false;
+    for (i64 group = 0; group < groups; ++group) {
+      const Range rows = share(sequences.size(), group, groups, unit);
+      i64 own = 0;
+      for (const Sequence& x : sequences) own += x.row >= rows.first && x.row < rows.stop() ? x.length : 0;
+      if (double(own) * sequences.size() > 1.1 * tokens * rows.size) return false;
+    }
+    return true;
+  }
+
   i64 integer(i64 row) const { return *reinterpret_cast<const i64*>(array_.data + row * array_.strides[1]); }
   bool masked_in(i64 time, i64 row) const {
     return array_.data[time * array_.strides[0] + row * array_.strides[1]];
@@ -153,11 +176,20 @@ class ChunkReader {
     for (live.clear(); step_ < stop; ++step_) {
       while (sequences_.size && sequences_[sequences_.size - 1].length <= step_) --sequences_.size;
       if (!sequences_.size || count + sequences_.size > capacity_) break;
-      if (sequences_.size == 1) advance<1>(tokens.part({count, 1}), count);
-      else advance<kIndexLanes>(tokens.part({count, sequences_.size}), count);
+      if (sequences_.size == 1 && !schedule_.has_holes()) {
+        const i64 steps = min(min(stop, sequences_[0].length) - step_, capacity_ - count);
+        advance_alone(tokens.part({count, steps}), count);
+        live.insert(live.end(), steps, 1);
+        count += steps;
+        step_ += steps - 1;
+        continue;
+      }
+      advance(tokens.part({count, sequences_.size}), count);
       live.push_back(sequences_.size);
       count += sequences_.size;
     }
+    for (i64 i = 0; schedule_.has_keys() && i < count; ++i)
+      tokens[kKey][i] = schedule_.key(tokens[kTime][i], tokens[kSequence][i]);
     if (count) ++chunk_;
     return count;
   }
@@ -170,33 +202,65 @@ class ChunkReader {
 
   i64* cursor(CursorColumn column) { return cursors_.data() + column * stride_; }
 
-  // Writes the tokens of a step, of which the first is the chunk's token number `position`.
-  template <int N>
-  MKLRNN_INLINE void advance(Tokens step, i64 position) {
-    using Indices = Vector<i64, N>;
-    const auto load_indices = [](const i64* column) { return load(column, Whole<N>{}); };
-    const auto store_indices = [](i64* column, Indices v) { store(column, v, Whole<N>{}); };
+  using Indices = Vector<i64, kIndexLanes>;
+
+  // A vector of tokens. `position` is their number in the chunk, and the last two are of those before them.
+  struct Lanes {
+    Indices slot, step, position, row, length, time, last_time, last_chunk_place;
+  };
+
+  // A buffer that the next step reads has two halves, which steps or chunks take in turn.
+  i64 chunk_half() const { return chunk_ % 2 * capacity_; }
+
+  // Writes them from `first` on, and returns the times of the tokens that follow them.
+  MKLRNN_INLINE Indices write(Tokens tokens, i64 first, const Lanes& own) const {
+    const auto put = [&](i64 column, Indices v) { store(tokens[column] + first, v, Whole<kIndexLanes>{}); };
     const i64 direction = schedule_.direction();
-    // A buffer that the next step reads has two halves, which steps or chunks take in turn.
-    const i64 half = step_ % 2 * rows_, chunk_half = chunk_ % 2 * capacity_;
-    for (i64 j = 0; j < step.size; j += N) {
-      const auto write = [&](i64 column, Indices indices) { store_indices(step[column] + j, indices); };
-      const Indices slot = counting_from<Indices>(j), time = load_indices(cursor(kNextTime) + j);
-      const auto goes_on = step_ + 1 < load_indices(cursor(kLength) + j);
-      const Indices next = goes_on ? time + direction : filled<Indices>(kNone);
-      write(kSequence, load_indices(cursor(kRow) + j));
-      write(kTime - direction, load_indices(cursor(kLastTime) + j));
-      write(kTime, time);
-      write(kTime + direction, next);
-      write(kPlace, slot);
-      write(kPlace + kUntilNextStep, slot + half);
-      write(kPlace + kWholeChunk, slot + position);
-      write(kPlace + kWholeChunk + kUntilNextStep, slot + (position + chunk_half));
-      write(kLastPlace + kUntilNextStep, slot + (rows_ - half));
-      write(kLastPlace + kWholeChunk + kUntilNextStep, load_indices(cursor(kLastChunkPlace) + j));
-      store_indices(cursor(kLastTime) + j, time);
-      store_indices(cursor(kNextTime) + j, next);
-      store_indices(cursor(kLastChunkPlace) + j, slot + (position + chunk_half));
+    const Indices half = -(own.step & 1) & rows_;
+    const Indices next = own.step + 1 < own.length ? own.time + direction : filled<Indices>(kNone);
+    put(kSequence, own.row);
+    put(kTime - direction, own.last_time);
+    put(kTime, own.time);
+    put(kTime + direction, next);
+    put(kPlace, own.slot);
+    put(kPlace + kUntilNextStep, own.slot + half);
+    put(kPlace + kWholeChunk, own.position);
+    put(kPlace + kWholeChunk + kUntilNextStep, own.position + chunk_half());
+    put(kLastPlace + kUntilNextStep, own.slot + (rows_ - half));
+    put(kLastPlace + kWholeChunk + kUntilNextStep, own.last_chunk_place);
+    return next;
+  }
+
+  // Writes the tokens of several steps of the only sequence, as `advance` does those of one step.
+  void advance_alone(Tokens steps, i64 position) {
+    const i64 direction = schedule_.direction(), last = steps.size - 1;
+    const auto all = [&](CursorColumn column) { return filled<Indices>(*cursor(column)); };
+    for (i64 j = 0; j < steps.size; j += kIndexLanes) {
+      const Indices i = counting_from<Indices>(j), time = all(kNextTime) + (direction > 0 ? i : -i);
+      write(steps, j,
+            {Indices{}, step_ + i, position + i, all(kRow), all(kLength), time,
+             i ? time - direction : all(kLastTime),
+             i ? i + (position + chunk_half() - 1) : all(kLastChunkPlace)});
+    }
+    *cursor(kLastTime) = steps[kTime][last];
+    *cursor(kNextTime) = steps[kTime + direction][last];
+    *cursor(kLastChunkPlace) = position + last + chunk_half();
+  }
+
+  // Writes the tokens of a step, of which the first is the chunk's token number `position`.
+  MKLRNN_INLINE void advance(Tokens step, i64 position) {
+    const i64 direction = schedule_.direction();
+    for (i64 j = 0; j < step.size; j += kIndexLanes) {
+      const auto at = [&](CursorColumn column) { return load(cursor(column) + j, Whole<kIndexLanes>{}); };
+      const auto keep = [&](CursorColumn column, Indices v) {
+        store(cursor(column) + j, v, Whole<kIndexLanes>{});
+      };
+      const Indices slot = counting_from<Indices>(j), time = at(kNextTime);
+      keep(kNextTime, write(step, j,
+                            {slot, filled<Indices>(step_), slot + position, at(kRow), at(kLength), time,
+                             at(kLastTime), at(kLastChunkPlace)}));
+      keep(kLastTime, time);
+      keep(kLastChunkPlace, slot + (position + chunk_half()));
     }
     for (i64 slot = 0; schedule_.has_holes() && slot < step.size && step_ + 1 < sequences_[slot].length;
          ++slot) {
@@ -204,8 +268,6 @@ class ChunkReader {
       if (next != step[kTime][slot] + direction)
         step[kTime + direction][slot] = cursor(kNextTime)[slot] = next;
     }
-    for (i64 slot = 0; schedule_.has_keys() && slot < step.size; ++slot)
-      step[kKey][slot] = schedule_.key(step[kTime][slot], sequences_[slot].row);
   }
 
   const Schedule& schedule_;

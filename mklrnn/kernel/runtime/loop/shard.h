@@ -175,7 +175,7 @@ class alignas(kCacheLine) Shard {
         has_summed_ = true;
         for (LongSum& sum : long_sums_) sum.sums.count(pass.count, sum.block_tokens);
       }
-      if (pass.phase == kStep && runs_) runs_->write_step(tokens_, steps_taken_ - 1);
+      if (pass.phase == kStep && runs_ && steps_taken_ > 1) runs_->write_step(tokens_, steps_taken_ - 1);
       if (pass.phase == kStep && plan_.until.storage != kNone) stop_if_told();
     }
   }
@@ -250,7 +250,7 @@ class alignas(kCacheLine) Shard {
     passes_.push_back({kBefore, chunk, count, false});
     if (tuning_.steps_at_once) {
       passes_.push_back({kStep, chunk, count, false, live_.data()});
-    } else {
+    } else if (plan_.tasks[kStep].size || plan_.until.storage != kNone) {
       i64 first = 0;
       for (const i64 rows : live_) {
         backwards_ = !backwards_;
@@ -285,7 +285,7 @@ class alignas(kCacheLine) Shard {
 
   void start_group(Team& team) {
     if (group_ == index_) clear(team, kSharedSum);
-    sequences_ = shared_.schedule.group(group_, tuning_.groups);
+    sequences_ = shared_.schedule.group(group_, tuning_.groups, tuning_.unit);
     if (plan_.runs) start_runs();
     else reader_.emplace(shared_.schedule, own_sequences(), tuning_.rows, tuning_.capacity);
   }
@@ -296,15 +296,14 @@ class alignas(kCacheLine) Shard {
   // Sees to the tokens that were skipped, and to the sequences that have no others.
   void finish_group(Team& team) {
     i64 empty = 0;
-    for (const Sequence& sequence : sequences_) {
-      if (!sequence.length) {
-        tokens_[kSequence][empty] = sequence.row;
-        tokens_[kTime][empty++] = 0;
-      }
-      for (i64 i = 0; i < plan_.arrays.size; ++i)
-        if (plan_.arrays[i].role == kTokenOutput)
-          shared_.schedule.clear_skipped(sequence, shared_.call.arrays[i], plan_.arrays[i].row_bytes);
+    for (auto last = sequences_.rbegin(); last != sequences_.rend() && !last->length; ++last) {
+      tokens_[kSequence][empty] = last->row;
+      tokens_[kTime][empty++] = 0;
     }
+    for (i64 i = 0; i < plan_.arrays.size; ++i)
+      if (plan_.arrays[i].role == kTokenOutput && shared_.schedule.skips_rows_of(shared_.call.arrays[i]))
+        for (const Sequence& sequence : sequences_)
+          shared_.schedule.clear_skipped(sequence, shared_.call.arrays[i], plan_.arrays[i].row_bytes);
     if (empty) passes_.push_back({kNoSteps, tokens_.part({0, empty}), empty, false});
     reader_.reset();
     runs_.reset();

@@ -5,6 +5,19 @@
 
 namespace mklrnn {
 
+// A calling thread may have found that it is quicker alone, and then does all the parts of short work itself.
+// See speedups/sharing.py.
+struct Sharing {
+  bool is_alone = false;
+  double work = 0;  // for which it has had that choice
+
+  i64 team_size(i64 threads, double cost) {
+    if (threads == 1 || cost >= kAlwaysShared) return threads;
+    work += cost;
+    return is_alone ? 1 : threads;
+  }
+};
+
 // A team with no helpers runs everything on the thread that leads it.
 class Team {
  public:

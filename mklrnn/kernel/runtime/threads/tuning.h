@@ -26,7 +26,7 @@ constexpr i64 kStretchBytes = 4 << 20, kFirstStretchBytes = 16 << 10, kShortStre
 // A larger batch is taken through the loop in groups, so that a step's rows stay in the cache.
 constexpr i64 kGroupRows = 96;
 
-// A shard's tasks are cut for a team of at most this size, in case it finishes last.
+// In a long call, a shard's tasks are cut for a team of at most this size, in case it finishes last.
 constexpr i64 kLastShardsTeam = 4;
 
 // Each part of an outer product reads the whole left side, which takes this many columns to repay.
@@ -176,10 +176,19 @@ inline i64 shard_rows(const Workload& work) {
   return work.costliest[kStep] >= kWorthSharing ? 2 : 1;
 }
 
+// The sequences that a group has a multiple of: a vector of them, if a third of a step or more has its lanes
+// across tokens. Groups that divided a vector would each take its whole time.
+inline i64 sequence_unit(const Call& call) {
+  i64 across = 0, all = 0;
+  for (const Task& task : call.plan->tasks[kStep]) all += task.cost, across += task.cost * task.across_tokens;
+  return across && 3 * across >= all ? kVectorBytes / call.engine->item_size : 1;
+}
+
 // How many shards the batch has enough sequences and tokens for.
 inline i64 shards_to_fill(const Call& call, const Schedule& schedule, const Workload& work) {
   const i64 mean_rows = schedule.tokens / work.steps;
-  return max(min(mean_rows / shard_rows(work), schedule.tokens / shard_tokens(call)), 1);
+  const i64 by_rows = min(mean_rows / shard_rows(work), divide_up(work.batch, sequence_unit(call)));
+  return max(min(by_rows, schedule.tokens / shard_tokens(call)), 1);
 }
 
 // Whether all the steps are best taken before the first outer product.
@@ -214,10 +223,13 @@ MKLRNN_COLD inline Grid quickest_grid(const Plan& plan, const Schedule& schedule
 // The batch is cut into groups, and each shard takes its groups through the whole loop, one after another.
 // Shards never wait for each other. Where there are fewer shards than threads, each has a team, which shares
 // the columns of each product, so that each core reads only its part of the weights.
-// Cores are not equally fast, so the last of several shards to finish gets the threads of the others.
+// Cores are not equally fast, so in a long call the last of several shards to finish gets the threads of the
+// others.
 struct Tuning : Grid {
-  i64 team;  // the threads for which tasks are cut
+  double cost;  // of the whole call
+  i64 team;     // the threads for which tasks are cut
   i64 groups;
+  i64 unit;            // of the sequences in each but the last
   i64 rows, min_rows;  // the most sequences in a group, and the fewest
   i64 capacity;        // the most tokens in a chunk
   i64 stretch;         // the most steps between two draws from the sources
@@ -231,12 +243,13 @@ struct Tuning : Grid {
         lanes_(kVectorBytes / call.engine->item_size) {
     if (call.engine->keeps_copies) line_ = unit_;
     const Workload work(call, schedule);
-    const i64 threads = threads_for(work.cost, kWorthWaking, min(call.threads, kMaxThreads));
-    const i64 filled_shards = min(shards_to_fill(call, schedule, work), threads);
+    cost = work.cost;
+    const i64 threads = threads_for(cost, kWorthWaking, min(call.threads, kMaxThreads));
+    const i64 filled_shards = threads > 1 ? min(shards_to_fill(call, schedule, work), threads) : 1;
     stretch = steps_within(call.plan->until.storage == kNone ? kStretchBytes : kShortStretchBytes, call);
     sums_last = stretch >= call.steps && should_sum_last(call, work, filled_shards);
     static_cast<Grid&>(*this) = choose_grid(call, schedule, work, filled_shards, threads);
-    team = shard_threads > 1 ? shard_threads : min(shards, kLastShardsTeam);
+    team = shard_threads > 1 ? shard_threads : cost < kAlwaysShared ? 1 : min(shards, kLastShardsTeam);
     choose_groups(call, work);
     choose_chunks(*call.plan, work);
     const Span<const Task> step = call.plan->tasks[kStep];
@@ -259,10 +272,10 @@ struct Tuning : Grid {
   }
 
   // Into how many parts the team cuts work of this cost.
-  i64 parts(i64 cost) const {
-    const i64 threads = sharers(cost, team);
+  i64 parts(i64 work) const {
+    const i64 threads = sharers(work, team);
     return threads *
-           clamp(cost / (threads * (team > 1 ? kLargePart : kLongestPart)), 1, kMaxParts / kMaxThreads);
+           clamp(work / (threads * (team > 1 ? kLargePart : kLongestPart)), 1, kMaxParts / kMaxThreads);
   }
 
   // The columns of a part: whole units of the engine if that leaves the parts near equal, else whole cache
@@ -278,7 +291,9 @@ struct Tuning : Grid {
   // The same whatever rows the task has at the moment, since a product's weights are cut once. The rows of
   // the cut are the task's tokens, or for an outer product the rows of its result.
   Cut cut(const Task& task, Phase phase) const {
-    i64 wanted = task.serial ? 1 : parts(cost_of(task, usage[phase].rows));
+    const i64 work = cost_of(task, usage[phase].rows);
+    if (task.serial || work < kWorthSharing) return {1, 1};
+    i64 wanted = parts(work);
     if (task.kind == kKernel || task.kind == kLoop)
       return {1, min(wanted, divide_up(usage[phase].rows, token_unit(task)))};
     if (wanted == 1 || !task.products.size) return {wanted, 1};
@@ -307,8 +322,11 @@ struct Tuning : Grid {
   void choose_groups(const Call& call, const Workload& work) {
     groups = sums_last ? 1 : shards * divide_up(work.batch, shards * max_group_rows(call));
     if (stretch < call.steps) groups = shards;  // all sequences wait for the next numbers
-    rows = divide_up(work.batch, groups);
-    min_rows = max(work.batch / groups, 1);
+    unit = sequence_unit(call);
+    if (groups > divide_up(work.batch, unit)) unit = 1;
+    rows = min(divide_up(divide_up(work.batch, unit), groups) * unit, work.batch);
+    min_rows = max(
+        min(share(work.batch, 0, groups, unit).size, share(work.batch, groups - 1, groups, unit).size), 1);
   }
 
   void choose_chunks(const Plan& plan, const Workload& work) {
