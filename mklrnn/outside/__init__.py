@@ -42,6 +42,7 @@ def register() -> None:
     add(joined.keep_blocks_apart, 11)  # once ops/fusion.py has settled the cells
     add(products.share_products, 47)
     add(rows.update_used_rows, 47.1)
+    add(rows.copy_into_zeros, 47.2)
     add(grouping.group_maps, 49.2, "fusion")
     add(maps.native_maps, 49.3)
     add(softmax.native_softmax, 49.4)
@@ -55,3 +56,5 @@ def register() -> None:
     add(steps.native_steps, 94)
     add(draws.native_draws, 99.5)  # Theano lets a draw overwrite its state at 99
     rounding.register()
+    specialize = theano.compile.optdb["specialize"]
+    specialize.register("mklrnn_shape_without_reading", indexing.shape_without_reading, "fast_run", "mklrnn")

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 
 import theano.tensor as T
 from theano import gof
+from theano.compile.ops import Shape_i, shape_i
 from theano.tensor.subtensor import AdvancedIncSubtensor, AdvancedSubtensor
 
 from .abi import MAX_AXES, IndexOptions
@@ -65,6 +67,22 @@ def _native_op(node: gof.Apply) -> gof.Op | None:
     if type(node.op) is AdvancedIncSubtensor and has_routine(node, 2):
         return NativeAdvancedIncSubtensor(False, node.op.set_instead_of_inc)
     return None
+
+
+@gof.local_optimizer([Shape_i])
+def shape_without_reading(node: gof.Apply) -> list[Variable] | None:
+    """Theano knows the shape of x[i, j] only for two vectors, and else picks the numbers to measure them."""
+    picked = node.inputs[0] if type(node.op) is Shape_i else None
+    if picked is None or not picked.owner or type(picked.owner.op) is not AdvancedSubtensor:
+        return None
+    table, *index = picked.owner.inputs
+    if not all(map(_is_array, index)) or not are_indices(index):
+        return None
+    if (axis := node.op.i - max(x.ndim for x in index)) >= 0:
+        return [shape_i(table, len(index) + axis, node.fgraph)]
+    wide = (x for x in index if x.ndim + axis >= 0 and not x.broadcastable[axis])
+    lengths = [shape_i(x, x.ndim + axis, node.fgraph) for x in wide] or [T.constant(1, dtype="int64")]
+    return [T.cast(functools.reduce(lambda a, b: T.switch(T.eq(a, 1), b, a), lengths), "int64")]
 
 
 def native_indexing(fgraph: gof.FunctionGraph) -> None:

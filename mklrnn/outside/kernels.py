@@ -63,7 +63,9 @@ def write(op: Any, inputs: Sequence[Variable], dtypes: Sequence[str]) -> MapSour
     count, single = len(inputs) + len(results), [all(x.broadcastable) for x in inputs]
     before = [f"real* p{i} = arrays[{i}];" for i in range(count)]
     before += [f"const Vec x{i} = splat(*p{i});" for i in range(len(inputs)) if single[i]]
-    loop = [f"const Vec x{i} = load(p{i} + j, lanes);" for i in range(len(inputs)) if not single[i]]
+    loop = [
+        f"const Vec x{i} = load(p{i} + j, lanes);" for i in range(count) if i >= len(inputs) or not single[i]
+    ]
     cost = costs.MOVE * (count - sum(single))
     names = {node: f"y{i}" for i, node in enumerate(order)}
     for node in order:
@@ -79,8 +81,8 @@ def write(op: Any, inputs: Sequence[Variable], dtypes: Sequence[str]) -> MapSour
         loop.append(f"[[maybe_unused]] const auto {names[node]} = {code};")
     loop += [f"store(p{i} + j, {names[result]}, lanes);" for i, result in enumerate(results, len(inputs))]
     row = block("for_vectors(width, MKLRNN_BODY", loop, ");")
-    row += [f"fetch_ahead(p{i}, width);" for i in range(len(inputs)) if not single[i]]
-    row += [f"p{i} += strides[{i}];" for i in range(count) if i >= len(inputs) or not single[i]]
+    for i in (i for i in range(count) if i >= len(inputs) or not single[i]):
+        row += [f"fetch_ahead(p{i}, width);", f"p{i} += strides[{i}];"]
     lines = ["[[maybe_unused]] Tools tools;", *before, *block("while (rows--)", row)]
     return MapSource("".join(f"  {line}\n" for line in lines), cost)
 

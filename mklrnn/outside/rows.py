@@ -106,6 +106,17 @@ def _native_op(node: gof.Apply) -> gof.Op | None:
     return recast(node.op, NativeAdvancedIncSubtensor1) if is_ours else None
 
 
+def copy_into_zeros(fgraph: gof.FunctionGraph) -> None:
+    """The gradient of a slice is added to zeros. A copy takes half the time."""
+
+    def setting(node: gof.Apply) -> gof.Op | None:
+        adds = type(node.op) is T.IncSubtensor and not (node.op.set_instead_of_inc or node.op.inplace)
+        is_plain = adds and all_real(node.inputs[:2]) and is_zeros(node.inputs[0])
+        return T.IncSubtensor(node.op.idx_list, set_instead_of_inc=True) if is_plain else None
+
+    swap_ops(fgraph, setting)
+
+
 def native_rows(fgraph: gof.FunctionGraph) -> None:
     swap_ops(fgraph, _native_op)
 

@@ -88,3 +88,13 @@ def test_a_bad_index_raises_stocks_error_and_changes_nothing(rows, columns, coun
 def test_other_slices_and_integer_tables_are_left_to_theano():
     x, counts, i = T.dtensor3(), T.lmatrix(), T.lvector()
     assert not ours(theano.function([x, counts, i], [x[i, 1:, i], x[i, None, i], counts[i, i]]))
+
+
+@pytest.mark.parametrize(("shape", "index"), [case for case in CASES if ALL not in case[1] and case[0][2:]])
+@pytest.mark.parametrize("has_units", [False, True])
+def test_the_shape_of_picked_numbers_is_found_without_them(shape, index, has_units):
+    table, arrays = random(*shape), [np.zeros(each, "int32") for each in index]
+    x = _variable(table)
+    symbols = [T.TensorType("int32", [has_units and n == 1 for n in each])() for each in index]
+    function = theano.function([x, *symbols], x[tuple(symbols)].shape, "FAST_RUN", on_unused_input="ignore")
+    assert not ours(function) and tuple(function(table, *arrays)) == table[tuple(arrays)].shape

@@ -99,3 +99,11 @@ def test_the_last_row_that_is_set_at_a_place_stays(dtype):
     pair.check(random(5, 19), random(4, 19), np.array([1, -1, 1, 4]))
     many = np.random.default_rng(0).integers(-500, 500, 2400)
     pair.check(random(500, 130), random(2400, 130), many, layouts=[np.copy])
+
+
+@pytest.mark.parametrize("part", [np.s_[1:], np.s_[::-2, 1], np.s_[2, 1:4]])
+def test_the_gradient_of_a_slice_is_copied_into_its_zeros(dtype, part):
+    x = T.matrix()
+    pair = Pair([x], [T.grad(T.sin(x[part]).sum(), x), T.inc_subtensor(T.ones_like(x)[part], x[part])])
+    assert [y.owner.op.set_instead_of_inc for y in pair.function.maker.fgraph.outputs] == [True, False]
+    pair.check(random(5, 7))

@@ -1,7 +1,8 @@
 // A convolution with its lanes along the pixels, for channels that are too few to fill a vector.
 //
 // Each channel of y is a plane without gaps. A block of its pixels has a matrix of patches, with a row for
-// each term of a filter. The filters are a matrix in C order, with the taps within each channel.
+// each term of a filter. The filters are a matrix in C order, with the taps within each channel. Small planes
+// of several images go side by side in one block, for which y is copied.
 #pragma once
 
 #include "convolution/pieces.h"
@@ -20,6 +21,21 @@ inline double cost_along_pixels(i64 depth, i64 pixels) {
 }
 inline double cost_along_terms(i64 depth, i64 pixels, i64 filters) {
   return 1 + pixels * (0.155 * divide_up(depth, kLanes) + 0.2 * depth / filters);
+}
+
+// What a block costs whatever its pixels, and the copy of one plane of y for all its filters.
+inline double cost_of_block(const Convolution& c) { return 29 + 15 * c.taps() + 1.3 * c.depth(); }
+inline double cost_of_copy(const Convolution& c) {
+  return c.group_filters() * (0.5 + 0.4 * divide_up(c.y.pixels(), kLanes));
+}
+
+inline i64 block_pixels(const Convolution& c) { return clamp(kPieceNumbers / 4 / c.depth(), 256, 1024); }
+
+// Beside the cost of a block, a plane by itself pays for the lanes that its last vector leaves empty.
+inline i64 block_images(const Convolution& c) {
+  const double alone = cost_of_block(c) + 0.1 * c.depth() * c.group_filters();
+  const i64 room = alone > 2 * cost_of_copy(c) ? max(block_pixels(c) / c.y.pixels(), 1) : 1;
+  return divide_up(c.y.count, divide_up(c.y.count, room));
 }
 
 // Whether this beats the convolution with its channels last. The estimates are in nanoseconds, and are fitted
@@ -42,21 +58,22 @@ inline bool suits_planes(const Convolution& c, Unknown unknown) {
   const double transposed = (unknown == Unknown::filters ? 0.25 : 0.08) * c.y.channels;
   const double with_channels_last = 1000 + c.pixels() * (pixel + transposed) + 0.125 * copied;
 
-  const i64 width = c.y.sizes[last], pixels = c.y.pixels();
+  const i64 images = block_images(c), width = c.y.sizes[last], pixels = images * c.y.pixels();
   const bool has_rows =
       c.strides[last] == 1 && !is_short_row(width) && (unknown == Unknown::x || c.x.strides[last] == 1);
   const double moves = has_rows ? 1.4 * (pixels / width) * vectors(width) : 0.25 * pixels;
   double sums = 0.155 * depth * vectors(pixels);
   if (unknown == Unknown::filters)
     sums = __builtin_fmin(cost_along_pixels(depth, pixels), cost_along_terms(depth, pixels, filters));
-  return c.y.count * c.groups * (29 + 15 * taps + depth * (1.3 + moves) + filters * sums) <
-         with_channels_last;
+  const double block =
+      cost_of_block(c) + depth * moves + filters * sums + (images > 1) * images * cost_of_copy(c);
+  return divide_up(c.y.count, images) * c.groups * block < with_channels_last;
 }
 
 class PlanarConvolution {
  public:
-  explicit PlanarConvolution(const Convolution& c) : c_(c) {
-    i64 room = clamp(kPieceNumbers / 4 / c.depth(), 256, 1024);
+  explicit PlanarConvolution(const Convolution& c) : c_(c), images_(block_images(c)), widest_(images_) {
+    i64 room = block_pixels(c);
     for (int axis = kImageAxes; axis--;) {
       const i64 size = c.y.sizes[axis];
       counts_[axis] = divide_up(size, room);
@@ -71,6 +88,7 @@ class PlanarConvolution {
     for_blocks(request, 1, [&](const Block& block) {
       exchange<false>(block);
       multiply(block.y, of_group(filters, block), block.patches);
+      copy_y(block, false);
     });
   }
 
@@ -78,6 +96,7 @@ class PlanarConvolution {
   void convolve_to_images(Request& request, real* filters) const {
     c_.x.clear();
     for_blocks(request, blocks_, [&](const Block& block) {  // whose patches overlap
+      copy_y(block, true);
       multiply(block.patches, of_group(filters, block).transposed(), block.y);
       exchange<true>(block);
     });
@@ -92,6 +111,7 @@ class PlanarConvolution {
       real* const products = reinterpret_cast<real*>(sums + (parts + part) * size);
       visit(request, share(count(), part, parts), [&](const Block& block) {
         exchange<false>(block);
+        copy_y(block, true);
         const MatrixBatch own = of_group(products, block);
         const i64 pixels = block.y.columns;
         if (cost_along_pixels(depth, pixels) <= cost_along_terms(depth, pixels, own.rows)) {
@@ -112,10 +132,11 @@ class PlanarConvolution {
   }
 
  private:
-  // Adjacent pixels of one image, and the channels of one group.
+  // Adjacent pixels of some images, and the channels of one group.
   struct Block {
-    i64 image, group;
-    Range rows[kImageAxes];
+    i64 group;
+    Range images, rows[kImageAxes];
+    real* first_plane;  // in y itself
     MatrixBatch y, patches;
   };
 
@@ -123,7 +144,7 @@ class PlanarConvolution {
     i64 size, in_x, in_patches;
   };
 
-  i64 count() const { return c_.y.count * c_.groups * blocks_; }
+  i64 count() const { return divide_up(c_.y.count, images_) * c_.groups * blocks_; }
   double cost() const { return c_.cost() + double(kMoveCost) * (c_.x.volume() + c_.y.volume()); }
 
   MatrixBatch of_group(real* filters, const Block& block) const {
@@ -148,11 +169,11 @@ class PlanarConvolution {
   }
 
   template <class Body>
-  __attribute__((noinline)) void visit(Request& request, Range numbers, const Body& body) const {
+  MKLRNN_NOINLINE void visit(Request& request, Range numbers, const Body& body) const {
     const i64 depth = c_.depth(), filters = c_.group_filters(),
               stride = padded_stride(widest_ * kItem) / kItem;
     BorrowedScratch<PlanarConvolution> scratch;
-    real* const patches = reals(scratch.reserve(depth * stride * kItem));
+    real* const patches = reals(scratch.reserve((depth + (images_ > 1 ? filters : 0)) * stride * kItem));
     for (i64 number : numbers) {
       Block block;
       i64 pixels = 1;
@@ -160,15 +181,29 @@ class PlanarConvolution {
         block.rows[axis] = share(c_.y.sizes[axis], number % counts_[axis], counts_[axis]);
         pixels *= block.rows[axis].size;
       }
-      block.image = number / c_.groups;
+      block.images = share(c_.y.count, number / c_.groups, divide_up(c_.y.count, images_));
       block.group = number % c_.groups;
-      real* const y = c_.y.at(block.image, block.rows[0].first, block.rows[1].first, block.rows[2].first);
-      block.y = {
-          y + block.group * filters * c_.y.channel_stride, 1, filters, pixels, 0, c_.y.channel_stride, 1};
+      pixels *= block.images.size;
+      block.first_plane =
+          c_.y.at(block.images.first, block.rows[0].first, block.rows[1].first, block.rows[2].first) +
+          block.group * filters * c_.y.channel_stride;
+      block.y = {block.first_plane, 1, filters, pixels, 0, c_.y.channel_stride, 1};
+      if (block.images.size > 1) block.y = {patches + depth * stride, 1, filters, pixels, 0, stride, 1};
       block.patches = {patches, 1, depth, pixels, 0, stride, 1};
       body(block);
       if (request.host.stop_after(pixels * c_.pixel_cost() / c_.groups)) return;
     }
+  }
+
+  void copy_y(const Block& block, bool into_block) const {
+    if (block.images.size == 1) return;
+    const auto along = [&](i64 size, i64 in_block, i64 in_y) {
+      return into_block ? CopyLoop{size, in_block, in_y} : CopyLoop{size, in_y, in_block};
+    };
+    const i64 pixels = c_.y.pixels();
+    copy_strided(into_block ? block.y.data : block.first_plane, into_block ? block.first_plane : block.y.data,
+                 {along(block.images.size, pixels, c_.y.step),
+                  along(block.y.rows, block.y.row_stride, c_.y.channel_stride), along(pixels, 1, 1)});
   }
 
   // Gathers the patches from x, or `kAdds` them to it. Each axis is narrowed to the pixels whose tap is not
@@ -184,7 +219,8 @@ class PlanarConvolution {
     }
     const MatrixBatch& patches = block.patches;
     if (is_padded && !kAdds) __builtin_memset(patches.data, 0, patches.rows * patches.row_stride * kItem);
-    real* const x = c_.x.at(block.image, 0, 0, 0) + block.group * c_.group_channels() * c_.x.channel_stride;
+    real* const x =
+        c_.x.at(block.images.first, 0, 0, 0) + block.group * c_.group_channels() * c_.x.channel_stride;
     for_taps<kAdds>(block, loops, 0, 0, x, patches.data);
   }
 
@@ -205,33 +241,39 @@ class PlanarConvolution {
     }
   }
 
-  // For all the channels. The innermost loop is one that has no gaps, or else the longest.
+  // For all the channels and images. The innermost loop is along a row, unless that is very short.
   template <bool kAdds>
   void move_tap(const Block& block, const Loop* loops, real* x, real* patches) const {
-    Loop inner = loops[2], others[] = {loops[1], loops[0], {}};
-    others[2] = {c_.group_channels(), c_.x.channel_stride, c_.taps() * block.patches.row_stride};
+    const Loop channels = {c_.group_channels(), c_.x.channel_stride, c_.taps() * block.patches.row_stride};
+    Loop inner = loops[2],
+         others[] = {loops[1], loops[0], channels, {block.images.size, c_.x.step, c_.y.pixels()}};
     const auto is_row = [&] { return inner.in_x == 1 && inner.in_patches == 1 && !is_short_row(inner.size); };
     for (Loop& other : others)
-      if (!is_row() && inner.size < min(other.size, 16)) std::swap(inner, other);
+      if (!is_row() && inner.size < min(other.size, 5)) std::swap(inner, other);
+    for (Loop& other : others)
+      if (others[0].size < min(other.size, 8)) std::swap(others[0], other);
     const auto move = [](real* in_x, real* in_patches, auto lanes) {
       if (kAdds) store(in_x, load(in_x, lanes) + load(in_patches, lanes), lanes);
       else store(in_patches, load(in_x, lanes), lanes);
     };
-    const Loop a = others[2], b = others[1], c = others[0];
+    const Loop a = others[3], b = others[2], c = others[1], d = others[0];
     for (i64 i = 0; i < a.size; ++i)
-      for (i64 k = 0; k < b.size; ++k) {
-        real *from = x + i * a.in_x + k * b.in_x, *to = patches + i * a.in_patches + k * b.in_patches;
-        for (i64 n = 0; n < c.size; ++n, from += c.in_x, to += c.in_patches)
-          if (is_row()) for_vectors(inner.size, MKLRNN_BODY { move(from + j, to + j, lanes); });
-          else
-            for (i64 j = 0; j < inner.size; ++j)
-              move(from + j * inner.in_x, to + j * inner.in_patches, Whole<1>{});
-      }
+      for (i64 k = 0; k < b.size; ++k)
+        for (i64 m = 0; m < c.size; ++m) {
+          real* from = x + i * a.in_x + k * b.in_x + m * c.in_x;
+          real* to = patches + i * a.in_patches + k * b.in_patches + m * c.in_patches;
+          for (i64 n = 0; n < d.size; ++n, from += d.in_x, to += d.in_patches)
+            if (is_row()) for_vectors(inner.size, MKLRNN_BODY { move(from + j, to + j, lanes); });
+            else
+              for (i64 j = 0; j < inner.size; ++j)
+                move(from + j * inner.in_x, to + j * inner.in_patches, Whole<1>{});
+        }
   }
 
   const Convolution& c_;
-  i64 counts_[kImageAxes], blocks_ = 1,
-                           widest_ = 1;  // the blocks along each axis and in a plane; their pixels
+  const i64 images_;                     // the most in a block
+  i64 widest_;                           // its pixels
+  i64 counts_[kImageAxes], blocks_ = 1;  // along each axis, and in a plane
 };
 
 }  // namespace mklrnn

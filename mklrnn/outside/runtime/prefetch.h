@@ -6,7 +6,9 @@
 namespace mklrnn {
 
 MKLRNN_INLINE void fetch_ahead(const real* row, i64 width) {
-  if (width < 2 * kLanes) __builtin_prefetch(row + 256);
+  if (width >= 2 * kLanes) return;
+  __builtin_prefetch(row + 1024);
+  if (width > kLine) __builtin_prefetch(row + 1024 + kLine);
 }
 
 }  // namespace mklrnn

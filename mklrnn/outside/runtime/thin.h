@@ -10,8 +10,8 @@ namespace mklrnn {
 // As `multiply_block`, where y lies by rows, and has too few of them, or too short ones, to repay packing.
 // The `kHeight` rows from `first` on go at once.
 template <int kHeight = 8>
-__attribute__((noinline)) void multiply_thin(const MatrixBatch& out, const MatrixBatch& x,
-                                             const MatrixBatch& y, bool accumulate, i64 first = 0) {
+MKLRNN_NOINLINE void multiply_thin(const MatrixBatch& out, const MatrixBatch& x, const MatrixBatch& y,
+                                   bool accumulate, i64 first = 0) {
   const i64 depth = y.rows, down = x.row_stride, along = x.column_stride, next = y.row_stride,
             apart = out.row_stride;
   const real* const right = y.data;
@@ -48,8 +48,8 @@ __attribute__((noinline)) void multiply_thin(const MatrixBatch& out, const Matri
 // As `multiply_block`, where x lies by rows and y by columns. So many rows and columns go at once, and past
 // the last one it is taken again.
 template <int kHeight, int kWidth>
-__attribute__((noinline)) void multiply_dots(const MatrixBatch& out, const MatrixBatch& x,
-                                             const MatrixBatch& y, bool accumulate) {
+MKLRNN_NOINLINE void multiply_dots(const MatrixBatch& out, const MatrixBatch& x, const MatrixBatch& y,
+                                   bool accumulate) {
   constexpr int kSums = kHeight * kWidth;
   for (i64 i = 0; i < out.rows; i += kHeight)
     for (i64 k = 0; k < out.columns; k += kWidth) {

@@ -60,7 +60,9 @@ class Tiling {
   }
 
   void plan(i64 kernel_cost) {
-    choose_block();
+    choose_block(kMapBlock);
+    by_rows_ = kernel && suits_rows(kernel_cost);
+    if (needs_no_buffers()) choose_block(clamp(volume() / 64, kMapBlock, 16 * kMapBlock) & -kLine);
     for (int axis = 0; axis < rank_; ++axis)
       if (!axes_[axis].is_reduced) kept_blocks *= add_loop(axis);
     kept_loops_ = loop_count_;
@@ -68,7 +70,6 @@ class Tiling {
       if (axes_[axis].is_reduced) add_loop(axis);
     if (loop_count_ > kept_loops_) choose_pieces();
     if (reduction != Reduction::none) plan_reduction();
-    by_rows_ = kernel && suits_rows(kernel_cost);
   }
 
   Range piece(i64 number) const {
@@ -105,6 +106,20 @@ class Tiling {
     return outer.is_reduced == inner.is_reduced && !inner.is_apart;
   }
 
+  i64 volume() const {
+    i64 numbers = 1;
+    for (int axis = 0; axis < rank_; ++axis) numbers *= axes_[axis].size;
+    return numbers;
+  }
+
+  // Then blocks may be larger. The memory falls idle between two of them.
+  bool needs_no_buffers() const {
+    for (int i = 0; i < array_count; ++i)
+      if (arrays[i].type != kReal || !(arrays[i].is_single_number || along(kColumn).strides[i] == 1))
+        return false;
+    return by_rows_ && reduction == Reduction::none;
+  }
+
   // Returns its turns.
   i64 add_loop(int axis) {
     i64 step = 1;
@@ -115,7 +130,7 @@ class Tiling {
   }
 
   // A block spans the innermost axes, as a rule. Where there are too few, it has one of length 1.
-  void choose_block() {
+  void choose_block(i64 room) {
     axes_[rank_].size = 1;
     axes_[rank_].is_reduced = axes_[rank_].is_apart = false;
     fill_items(axes_[rank_].strides, array_count, 0);
@@ -131,17 +146,17 @@ class Tiling {
     // A block takes whole cache lines of what is transposed to it.
     const bool is_crossed = crossing != rank_ && crossing == block_[kRow];
     const bool will_transpose = after_kept_axis_ && inner.is_reduced && !along(kRow).is_reduced;
-    const auto room_across = [&](int n) { return kMapBlock / min(along(n).size, kLine) & -kLine; };
-    const i64 widest = is_crossed || will_transpose ? room_across(kRow) : kMapBlock;
+    const auto room_across = [&](int n) { return room / min(along(n).size, kLine) & -kLine; };
+    const i64 widest = is_crossed || will_transpose ? room_across(kRow) : room;
     i64 width = inner.size;
     if (width > widest) width = round_up(divide_up(width, divide_up(width, widest)), kLine);
-    const i64 area = may_cross && crossing == block_[kLayer] ? room_across(kLayer) : kMapBlock;
-    const auto at_most = [](i64 size, i64 room, i64 each) {
-      return size * each <= room ? size : room / each;
+    const i64 area = may_cross && crossing == block_[kLayer] ? room_across(kLayer) : room;
+    const auto at_most = [](i64 size, i64 limit, i64 each) {
+      return size * each <= limit ? size : limit / each;
     };
     sizes_[kColumn] = width;
     sizes_[kRow] = at_most(along(kRow).size, area, width);
-    sizes_[kLayer] = width < inner.size ? 1 : at_most(along(kLayer).size, kMapBlock, width * sizes_[kRow]);
+    sizes_[kLayer] = width < inner.size ? 1 : at_most(along(kLayer).size, room, width * sizes_[kRow]);
   }
 
   // Short rows are transposed, so that the lanes lie along a kept axis and the terms go to their result one
@@ -150,7 +165,7 @@ class Tiling {
     const Axis &inner = along(kColumn), &outer = along(kRow);
     const bool is_like_outer = outer.is_reduced == inner.is_reduced && !inner.is_apart;
     // With another reduced axis, a block may have too few results for the lanes.
-    const i64 short_row = loop_count_ > kept_loops_ + 1 ? 4 : 12;
+    const i64 short_row = loop_count_ > kept_loops_ + 1 ? 3 : 12;
     if (inner.is_reduced) transposes_ = after_kept_axis_ || (inner.size <= short_row && !is_like_outer);
     else transposes_ = outer.is_reduced && inner.size * outer.size < 32 && !along(kLayer).is_reduced;
     joins_rows_ = is_like_outer && inner.size < 64 && !transposes_;
@@ -214,7 +229,7 @@ class Tiling {
       const i64 stride = along(kRow).strides[i];
       // A bias is copied only once.
       if (arrays[i].type == kReal && along(kColumn).strides[i] == 1)
-        copies += stride ? stride != width : kept_blocks <= 2 || !idle;
+        copies += stride ? stride != width : volume() <= 2 * kMapBlock || !idle;
       // In place, a load waits for the partial store that it overlaps.
       for (int k = 0; idle && i >= input_count && k < input_count; ++k)
         waits |= arrays[k].data == arrays[i].data;
