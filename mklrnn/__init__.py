@@ -35,6 +35,7 @@ if not _command_is_starting():
     from .rewrite import drawing as _drawing
     from .rewrite import optimizer as _optimizer
     from .rewrite.report import explain
+    from .rewrite.rowwise import fusing as _rowwise
     from .serving.freezing import freeze
 
     _native.register()
@@ -42,6 +43,7 @@ if not _command_is_starting():
     _drawing.register()
     _optimizer.register()
     _outside.register()
+    _rowwise.register()
     _state.register()
     stored_names.forward_moved_classes()
 

@@ -41,6 +41,8 @@ class Promises(NamedTuple):
     constant_sizes: Mapping[Unknown, int] | None = None
     # A sequence's bits do not depend on the rest of its batch.
     batch_invariant: bool = False
+    # Any size may come with the data, so none is compiled in.
+    any_size: bool = False
 
 
 class Variant(NamedTuple):
@@ -118,10 +120,11 @@ class Variants:
 
     def _runs(self, sizes: dict[Unknown, int]) -> Strategy | None:
         for strategy in runs.LIMITS:
-            if runs.may_take_runs(self._layout, self._dtype, sizes, strategy):
+            if runs.may_take_runs(_without_skips(self._layout), self._dtype, sizes, strategy):
                 literals = runs.literal_sizes(self._program(strategy), sizes)
                 if literals is not None and not self._may_compile_for([size for size, _ in literals], sizes):
-                    literals = () if strategy == runs.OF_ANY_SIZE and self._promises == Promises() else None
+                    is_free = self._promises._replace(any_size=False) == Promises()
+                    literals = () if strategy == runs.OF_ANY_SIZE and is_free else None
                 if literals is None:
                     continue
                 if not strategy.across_tokens or any(self._across_tokens(sizes, strategy)):
@@ -130,6 +133,8 @@ class Variants:
 
     def _may_compile_for(self, literals: Sequence[Size], sizes: dict[Unknown, int]) -> bool:
         """A size that comes with the data may be another at each call, so only a very long one repays it."""
+        if self._promises.any_size:
+            return False
         if self._promises.constant_sizes is not None:
             return self._constant_sizes is not None and not self._promises.batch_invariant
         layout = self._layout

@@ -16,6 +16,7 @@ from theano.gradient import DisconnectedType, NullType
 
 from ..cell.primitives.calls import Gradient
 from ..storage import Versioned
+from . import native
 
 Variable = Any  # Theano has no type annotations
 
@@ -24,10 +25,19 @@ def _function(inputs: Sequence[Any], outputs: Sequence[Any]) -> Any:
     # The last of these fails where a new shape has lost its broadcast pattern by becoming an input.
     excluded = "mklrnn_scans", "mklrnn_report", "local_useless_dimshuffle_in_reshape"
     mode = theano.Mode(optimizer="fast_run").excluding(*excluded)
-    with theano.change_flags(compute_test_value="off"):
-        return theano.function(
-            inputs, outputs, mode, no_default_updates=True, on_unused_input="ignore", profile=False
-        )
+
+    def compiled(**flags: str) -> Any:
+        with theano.change_flags(compute_test_value="off", **flags):
+            return theano.function(
+                inputs, outputs, mode, no_default_updates=True, on_unused_input="ignore", profile=False
+            )
+
+    try:
+        return compiled()
+    except Exception as error:  # Theano has no class for a compiler that failed, as on a full disk
+        in_python = compiled(cxx="")
+        native.report_miss(error)
+        return in_python
 
 
 class Called:

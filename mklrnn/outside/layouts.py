@@ -14,6 +14,7 @@ from theano.tensor.nnet.conv import ConvOp
 from theano.tensor.signal.pool import Pool
 
 from ..ops.recurrence import CellOp
+from ..ops.rowwise import Rowwise
 from .native import Native, Variable
 
 # Their results do not lie as their inputs do, unless they take their memory. Those of other Ops may: what
@@ -21,6 +22,7 @@ from .native import Native, Variable
 _CHOOSE_THEIR_ORDER = (
     Native,
     CellOp,
+    Rowwise,
     BaseAbstractConv,
     ConvOp,
     Pool,

@@ -12,6 +12,7 @@ from theano.compile.function_module import FunctionMaker, std_fgraph
 from ..compat.repairs.function_copies import ONLY_ONCE
 from ..ops.formats import FORMATS
 from ..rewrite import report
+from ..rewrite.rowwise import fusing
 from . import products, snapshot
 from .narrowing import narrow
 from .weights import ProductInFloat64, freeze_graph
@@ -73,7 +74,10 @@ def _optimised(graph: snapshot.Snapshot, number_format: str | None) -> gof.Funct
     maker, inputs, outputs = graph
     optimizer = theano.compile.get_mode(maker.mode)._optimizer
     if isinstance(optimizer, gof.Query):
-        optimizer = optimizer.register((products.rewrite(number_format), products.POSITION))
+        # Such a cell could need the compiler at a later call, for shapes that it does not take.
+        optimizer = optimizer.excluding(fusing.NAME).register(
+            (products.rewrite(number_format), products.POSITION)
+        )
         if maker.accept_inplace:
             optimizer = optimizer.excluding(*ONLY_ONCE)
     mode = theano.Mode("vm", optimizer)  # it is never linked

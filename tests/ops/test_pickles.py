@@ -17,7 +17,7 @@ from mklrnn import storage
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 KINDS = """bfloat16 calls chains draws frozen function graph half identities images int8 integers layer lookup
-loops named scans second tensors update""".split()
+loops named rows scans second tensors update""".split()
 CURRENT = [f"{kind}-{storage.FORMAT_VERSION}.pickle" for kind in KINDS]
 
 

@@ -67,6 +67,7 @@ def build():
         "int8": with_table(x, random, "int8"),
         "images": images(x, weights),
         "loops": loops(x, weights),
+        "rows": rows(x, weights),
     }
 
 
@@ -263,6 +264,14 @@ def loops(x, weights):
 
     h = theano.scan(step, x, x[0, 0])[0]
     return theano.function([x], [h, *T.grad(T.sin(h).sum(), [u, w])], name="loops")
+
+
+def rows(x, weights):
+    """A cost that is worked out row by row from the result of a scan, with its gradient."""
+    u = weights(3, 3)
+    h = theano.scan(lambda x, h: T.tanh(x + h.dot(u)), x, x[0])[0]
+    cost = (T.log(T.exp(h - h.max(2, keepdims=True)).sum(2)) * h.var(2)).sum()
+    return theano.function([x], [cost, T.grad(cost, u)], name="rows")
 
 
 # The stack traces that Theano keeps with each variable would name the files of the machine.
