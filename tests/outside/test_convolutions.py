@@ -63,6 +63,10 @@ CONVOLUTIONS = [
     ((3, 2, 7, 12), (282, 1, 3, 3), {"num_groups": 2}),
     ((1, 1, 40, 50), (75, 1, 1, 2), {"subsample": (1, 3)}),
     ((2, 1, 30, 2, 60), (1, 1, 2, 7, 2), {"border_mode": (5, 3, 0)}),
+    # One filter in each group, which needs no patches.
+    ((2, 6, 40, 131), (3, 2, 3, 4), {"border_mode": "half", "num_groups": 3, "subsample": (2, 1)}),
+    ((2, 2, 5000, 1), (1, 2, 7, 1), {"border_mode": (9, 0), "filter_dilation": (2, 1)}),
+    ((1, 2, 3, 4, 70), (2, 1, 2, 3, 2), {"border_mode": "full", "num_groups": 2}),
     # Bands along the second axis.
     ((1, 24, 2, 9001), (40, 24, 2, 5), {"border_mode": (0, 7), "subsample": (1, 2)}),
     ((1, 30, 1, 6000), (20, 30, 1, 2), {"subsample": (1, 3)}),
@@ -107,6 +111,21 @@ def test_the_gradient_for_filters_skips_zeros_but_not_what_they_would_make_a_nan
         windows = np.lib.stride_tricks.sliding_window_view(a[..., 0].astype("float64"), 26, 2)
         expected = np.einsum("ncpk,nfp->fck", windows, c[..., 0])[..., None].astype(dtype)
         assert_same([function(channels_last(a), b, channels_last(c))], [expected], 2)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_single_filter_on_long_rows_multiplies_its_padding(seed, dtype):
+    x, w, g = T.tensor4s(3)
+    y = T.nnet.conv2d(x, w, border_mode="half", filter_flip=False)
+    function, rng = theano.function([x, w, g], [y, T.Lop(y, w, g)]), np.random.default_rng(seed)
+    (height, channels), width = rng.integers(1, 5, 2), rng.integers(64, 700)
+    a, b, c = random(2, channels, height, width), random(1, channels, 3, 5), random(2, 1, height, width)
+    for number in (1, np.inf, np.nan):
+        b[0, 0, 0, 0] = c[1, 0, 0, 0] = number
+        padded = np.pad(a.astype("float64"), [(0, 0), (0, 0), (1, 1), (2, 2)])
+        windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 5), (2, 3))
+        expected = np.einsum("ncijkl,fckl->nfij", windows, b), np.einsum("ncijkl,nfij->fckl", windows, c)
+        assert_same(function(a, b, c), [z.astype(dtype) for z in expected], 2)
 
 
 def check(images, filters, options, dtype, layouts):

@@ -8,6 +8,12 @@
 
 namespace mklrnn {
 
+inline bool are_finite(const real* numbers, i64 count) {
+  Vec zeros = {};
+  for_vectors(count, MKLRNN_BODY { zeros += 0 * load(numbers + j, lanes); });
+  return total(zeros) == 0;
+}
+
 class ConvolutionCall {
  public:
   ConvolutionCall(Request& request, const ConvolutionOptions& options)
@@ -76,8 +82,11 @@ class ConvolutionCall {
     const Images matrix = as_matrix(weights, in_planes);
     if (matrix.data != weights.data) copy_images(matrix, weights);
     if (in_planes) {
-      if constexpr (kBackwards) return PlanarConvolution(c_).convolve_to_images(request_, matrix.data);
-      else return PlanarConvolution(c_).convolve(request_, matrix.data);
+      const bool is_direct = needs_no_patches(c_, kBackwards ? Unknown::x : Unknown::y) &&
+                             (kBackwards || may_skip_padding(matrix));
+      const PlanarConvolution planar(c_, is_direct);
+      if constexpr (kBackwards) return planar.convolve_to_images(request_, matrix.data);
+      else return planar.convolve(request_, matrix.data);
     }
     RoutineWorkers workers(request_.host, c_.cost());
     Tools tools = workers.tools();
@@ -97,7 +106,8 @@ class ConvolutionCall {
     const bool in_planes = suits_planes(c_, Unknown::filters);
     const Images matrix = as_matrix(gradient, in_planes);
     if (in_planes) {
-      PlanarConvolution(c_).convolve_to_filters(request_, matrix.data);
+      PlanarConvolution(c_, needs_no_patches(c_, Unknown::filters) && may_skip_padding(y))
+          .convolve_to_filters(request_, matrix.data);
     } else {
       matrix.clear();
       RoutineWorkers workers(request_.host, c_.cost());
@@ -113,6 +123,14 @@ class ConvolutionCall {
   static i64 padding(i64 stated, i64 span) {
     if (stated == kHalf) return span / 2;
     return stated == kFull ? span - 1 : stated;
+  }
+
+  // Its zeros make NaNs where they meet numbers that are not finite.
+  bool may_skip_padding(const Images& others) const {
+    bool is_padded = false;
+    for (int axis = 0; axis < kImageAxes; ++axis)
+      is_padded |= c_.before[axis] || c_.span(axis, c_.y.sizes[axis]) > c_.x.sizes[axis];
+    return !is_padded || (others.has_no_gaps(true) && are_finite(others.data, others.volume()));
   }
 
   // Those between the strides of a kernel that is one pixel long, which then need not be copied.
@@ -177,13 +195,6 @@ inline void correlate_to_filters(Request& request, const ConvolutionOptions& opt
   call.convolve_to_filters(x, y, call.new_filters(filters));
 }
 
-inline bool is_finite(Request& request, Tensor x) {
-  const real* const numbers = (x.in_c_order ? x : request.copy(x)).reals();
-  Vec zeros = {};
-  for_vectors(x.count(), MKLRNN_BODY { zeros += 0 * load(numbers + j, lanes); });
-  return total(zeros) == 0;
-}
-
 // (images, filters) -> their convolution, for ConvOp
 inline void convolve_flipped(Request& request, const ConvolutionOptions& options) {
   ConvolutionCall call(request, options);
@@ -194,7 +205,8 @@ inline void convolve_flipped(Request& request, const ConvolutionOptions& options
       require(stated == kAbsent || stated == request.input(input).size(axis));
     }
   // ConvOp skips the padding, where we multiply its zeros.
-  require(options.axes[0].before != kFull || is_finite(request, request.input(1)));
+  if (const Tensor w = request.input(1); options.axes[0].before == kFull)
+    require(are_finite((w.in_c_order ? w : request.copy(w)).reals(), w.count()));
   const Images y = call.result_sizes(x, filters);
   if (!options.is_for_filters) return call.convolve<false>(x, y, filters);
   // Its kernels are whole images, so its patches would be many times their size.

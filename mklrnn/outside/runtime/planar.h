@@ -2,78 +2,21 @@
 //
 // Each channel of y is a plane without gaps. A block of its pixels has a matrix of patches, with a row for
 // each term of a filter. The filters are a matrix in C order, with the taps within each channel. Small planes
-// of several images go side by side in one block, for which y is copied.
+// of several images go side by side in one block, for which y is copied. A group's only filter would read
+// each number of the patches once, so it reads long rows of x where they lie.
 #pragma once
 
-#include "convolution/pieces.h"
 #include "memory.h"
-#include "request.h"
+#include "planar_estimates.h"
 #include "thin.h"
 
 namespace mklrnn {
 
-enum class Unknown { y, x, filters };
-
-// The nanoseconds that a block adds to the gradient for one filter, with the lanes along its pixels or its
-// terms.
-inline double cost_along_pixels(i64 depth, i64 pixels) {
-  return depth * (1 + 0.26 * divide_up(pixels, kLanes));
-}
-inline double cost_along_terms(i64 depth, i64 pixels, i64 filters) {
-  return 1 + pixels * (0.155 * divide_up(depth, kLanes) + 0.2 * depth / filters);
-}
-
-// What a block costs whatever its pixels, and the copy of one plane of y for all its filters.
-inline double cost_of_block(const Convolution& c) { return 29 + 15 * c.taps() + 1.3 * c.depth(); }
-inline double cost_of_copy(const Convolution& c) {
-  return c.group_filters() * (0.5 + 0.4 * divide_up(c.y.pixels(), kLanes));
-}
-
-inline i64 block_pixels(const Convolution& c) { return clamp(kPieceNumbers / 4 / c.depth(), 256, 1024); }
-
-// Beside the cost of a block, a plane by itself pays for the lanes that its last vector leaves empty.
-inline i64 block_images(const Convolution& c) {
-  const double alone = cost_of_block(c) + 0.1 * c.depth() * c.group_filters();
-  const i64 room = alone > 2 * cost_of_copy(c) ? max(block_pixels(c) / c.y.pixels(), 1) : 1;
-  return divide_up(c.y.count, divide_up(c.y.count, room));
-}
-
-// Whether this beats the convolution with its channels last. The estimates are in nanoseconds, and are fitted
-// to the shapes of benchmarks/shapes.
-inline bool suits_planes(const Convolution& c, Unknown unknown) {
-  if (unknown != Unknown::y && !c.y.some({0, 1}).some_channels({0, 1}).has_no_gaps(true)) return false;
-  int last = kImageAxes - 1;
-  while (last && c.x.sizes[last] == 1 && c.kernel[last] == 1) --last;
-  const double depth = c.depth(), filters = c.group_filters(), taps = c.taps();
-  const auto vectors = [](i64 count) { return double(divide_up(count, kLanes)); };
-
-  const double segments = c.groups == 1 && c.dilations[last] == 1 ? taps / c.kernel[last] : taps;
-  const double terms = unknown == Unknown::y ? depth * vectors(filters) : filters * vectors(depth);
-  const double pixel =
-      c.has_narrow_groups()
-          ? (is_short_row(c.groups) ? 1.5 : 0.75) * depth * filters * vectors(c.groups)
-          : c.groups * (2.3 + (unknown == Unknown::x ? 2.6 : 1.2) * segments + 0.155 * terms);
-  double copied = c.x.count * c.x.channels;
-  for (int axis = 0; axis < kImageAxes; ++axis) copied *= c.span(axis, c.y.sizes[axis]);
-  const double transposed = (unknown == Unknown::filters ? 0.25 : 0.08) * c.y.channels;
-  const double with_channels_last = 1000 + c.pixels() * (pixel + transposed) + 0.125 * copied;
-
-  const i64 images = block_images(c), width = c.y.sizes[last], pixels = images * c.y.pixels();
-  const bool has_rows =
-      c.strides[last] == 1 && !is_short_row(width) && (unknown == Unknown::x || c.x.strides[last] == 1);
-  const double moves = has_rows ? 1.4 * (pixels / width) * vectors(width) : 0.25 * pixels;
-  double sums = 0.155 * depth * vectors(pixels);
-  if (unknown == Unknown::filters)
-    sums = __builtin_fmin(cost_along_pixels(depth, pixels), cost_along_terms(depth, pixels, filters));
-  const double block =
-      cost_of_block(c) + depth * moves + filters * sums + (images > 1) * images * cost_of_copy(c);
-  return divide_up(c.y.count, images) * c.groups * block < with_channels_last;
-}
-
 class PlanarConvolution {
  public:
-  explicit PlanarConvolution(const Convolution& c) : c_(c), images_(block_images(c)), widest_(images_) {
-    i64 room = block_pixels(c);
+  PlanarConvolution(const Convolution& c, bool is_direct)
+      : c_(c), is_direct_(is_direct), images_(is_direct ? 1 : block_images(c)), widest_(images_) {
+    i64 room = is_direct ? 2048 : block_pixels(c);
     for (int axis = kImageAxes; axis--;) {
       const i64 size = c.y.sizes[axis];
       counts_[axis] = divide_up(size, room);
@@ -86,6 +29,10 @@ class PlanarConvolution {
   // Writes y.
   void convolve(Request& request, real* filters) const {
     for_blocks(request, 1, [&](const Block& block) {
+      if (is_direct_) {
+        __builtin_memset(block.y.data, 0, block.y.columns * kItem);
+        return add_directly<Unknown::y>(block, filters);
+      }
       exchange<false>(block);
       multiply(block.y, of_group(filters, block), block.patches);
       copy_y(block, false);
@@ -96,6 +43,7 @@ class PlanarConvolution {
   void convolve_to_images(Request& request, real* filters) const {
     c_.x.clear();
     for_blocks(request, blocks_, [&](const Block& block) {  // whose patches overlap
+      if (is_direct_) return add_directly<Unknown::x>(block, filters);
       copy_y(block, true);
       multiply(block.patches, of_group(filters, block).transposed(), block.y);
       exchange<true>(block);
@@ -110,6 +58,7 @@ class PlanarConvolution {
       BorrowedScratch<Block> scratch;
       real* const products = reinterpret_cast<real*>(sums + (parts + part) * size);
       visit(request, share(count(), part, parts), [&](const Block& block) {
+        if (is_direct_) return add_directly<Unknown::filters>(block, sums + part * size);
         exchange<false>(block);
         copy_y(block, true);
         const MatrixBatch own = of_group(products, block);
@@ -144,6 +93,12 @@ class PlanarConvolution {
     i64 size, in_x, in_patches;
   };
 
+  // Its numbers fall into too few sets of the first-level cache.
+  static bool evicts_itself(const Loop& loop) {
+    const i64 bytes = loop.in_x * kItem, period = min(bytes & -bytes, 4096);
+    return period >= 1024 && loop.size * period > 8 * 4096;
+  }
+
   i64 count() const { return divide_up(c_.y.count, images_) * c_.groups * blocks_; }
   double cost() const { return c_.cost() + double(kMoveCost) * (c_.x.volume() + c_.y.volume()); }
 
@@ -173,7 +128,8 @@ class PlanarConvolution {
     const i64 depth = c_.depth(), filters = c_.group_filters(),
               stride = padded_stride(widest_ * kItem) / kItem;
     BorrowedScratch<PlanarConvolution> scratch;
-    real* const patches = reals(scratch.reserve((depth + (images_ > 1 ? filters : 0)) * stride * kItem));
+    const i64 rows = is_direct_ ? 0 : depth + (images_ > 1 ? filters : 0);
+    real* const patches = reals(scratch.reserve(rows * stride * kItem));
     for (i64 number : numbers) {
       Block block;
       i64 pixels = 1;
@@ -206,71 +162,126 @@ class PlanarConvolution {
                   along(block.y.rows, block.y.row_stride, c_.y.channel_stride), along(pixels, 1, 1)});
   }
 
-  // Gathers the patches from x, or `kAdds` them to it. Each axis is narrowed to the pixels whose tap is not
-  // in the padding, and then the next one.
+  // Gathers the patches from x, or `kAdds` them to it.
   template <bool kAdds>
   void exchange(const Block& block) const {
-    Loop loops[kImageAxes];
     bool is_padded = false;
-    for (i64 axis = kImageAxes, stride = 1; axis--; stride *= block.rows[axis].size) {
-      loops[axis] = {0, c_.strides[axis] * c_.x.strides[axis], stride};
+    for (int axis = 0; axis < kImageAxes; ++axis) {
       const i64 start = block.rows[axis].first * c_.strides[axis] - c_.before[axis];
       is_padded = is_padded || start < 0 || start + c_.span(axis, block.rows[axis].size) > c_.x.sizes[axis];
     }
     const MatrixBatch& patches = block.patches;
     if (is_padded && !kAdds) __builtin_memset(patches.data, 0, patches.rows * patches.row_stride * kItem);
+    for_taps(block, [&](const Loop* loops, i64 tap, real* x, i64 pixel) {
+      move_tap<kAdds>(block, loops, x, patches.at(0, tap, pixel));
+    });
+  }
+
+  // Adds the block's terms to the unknown, without patches.
+  template <Unknown kUnknown, class Number>
+  void add_directly(const Block& block, Number* filters) const {
+    const int last = row_axis(c_);
+    for_taps(block, [&](const Loop* loops, i64 tap, real* first, i64 pixel) {
+      const Loop a = loops[last ? 0 : 2], b = loops[last == 1 ? 2 : 1];
+      const i64 width = loops[last].size, taps = c_.taps();
+      Number* term = filters + block.group * c_.depth() + tap;
+      for (i64 channels = c_.group_channels(); channels--; first += c_.x.channel_stride, term += taps) {
+        const real weight = *term;
+        Vec sum = {};
+        for (i64 i = 0; i < a.size; ++i)
+          for (i64 k = 0; k < b.size; ++k) {
+            real* const x = first + i * a.in_x + k * b.in_x;
+            real* const y = block.y.data + pixel + i * a.in_patches + k * b.in_patches;
+            Vec row = {};
+            for_vectors(
+                width, MKLRNN_BODY {
+                  if (kUnknown == Unknown::y) add_to(y + j, weight * load(x + j, lanes), lanes);
+                  else if (kUnknown == Unknown::x) add_to(x + j, weight * load(y + j, lanes), lanes);
+                  else row += load(x + j, lanes) * load(y + j, lanes);
+                });
+            sum += row;
+          }
+        if (kUnknown == Unknown::filters) *term += total(sum);
+      }
+    });
+  }
+
+  // Calls body(a loop for each axis, tap, its first number in x, its first pixel of the block). The loops
+  // leave out the pixels at which the tap is in the padding.
+  template <class Body>
+  void for_taps(const Block& block, const Body& body) const {
+    Loop loops[kImageAxes];
+    for (i64 axis = kImageAxes, stride = 1; axis--; stride *= block.rows[axis].size)
+      loops[axis] = {0, c_.strides[axis] * c_.x.strides[axis], stride};
     real* const x =
         c_.x.at(block.images.first, 0, 0, 0) + block.group * c_.group_channels() * c_.x.channel_stride;
-    for_taps<kAdds>(block, loops, 0, 0, x, patches.data);
+    for_taps<0>(block, loops, 0, x, 0, body);
+  }
+
+  template <int kAxis, class Body>
+  MKLRNN_INLINE void for_taps(const Block& block, Loop* loops, i64 tap, real* x, i64 pixel,
+                              const Body& body) const {
+    const i64 stride = c_.strides[kAxis], size = c_.x.sizes[kAxis];
+    const Range rows = block.rows[kAxis];
+    for (i64 k = 0; k < c_.kernel[kAxis]; ++k) {
+      const i64 start = rows.first * stride + k * c_.dilations[kAxis] - c_.before[kAxis];
+      const i64 first = start < 0 ? divide_up(-start, stride) : 0;
+      const bool ends_inside = start + (rows.size - 1) * stride < size;
+      loops[kAxis].size = (ends_inside ? rows.size : divide_up(max(size - start, 0), stride)) - first;
+      if (loops[kAxis].size <= 0) continue;
+      const i64 own_tap = tap * c_.kernel[kAxis] + k, own_pixel = pixel + first * loops[kAxis].in_patches;
+      real* const own_x = x + (start + first * stride) * c_.x.strides[kAxis];
+      if constexpr (kAxis + 1 == kImageAxes) body(loops, own_tap, own_x, own_pixel);
+      else for_taps<kAxis + 1>(block, loops, own_tap, own_x, own_pixel, body);
+    }
   }
 
   template <bool kAdds>
-  void for_taps(const Block& block, Loop* loops, int axis, i64 tap, real* x, real* patches) const {
-    if (axis == kImageAxes) return move_tap<kAdds>(block, loops, x, patches + tap * block.patches.row_stride);
-    const i64 stride = c_.strides[axis], size = c_.x.sizes[axis];
-    const Range rows = block.rows[axis];
-    for (i64 k = 0; k < c_.kernel[axis]; ++k) {
-      const i64 start = rows.first * stride + k * c_.dilations[axis] - c_.before[axis];
-      const i64 first = start < 0 ? divide_up(-start, stride) : 0;
-      const bool ends_inside = start + (rows.size - 1) * stride < size;
-      loops[axis].size = (ends_inside ? rows.size : divide_up(max(size - start, 0), stride)) - first;
-      if (loops[axis].size > 0)
-        for_taps<kAdds>(block, loops, axis + 1, tap * c_.kernel[axis] + k,
-                        x + (start + first * stride) * c_.x.strides[axis],
-                        patches + first * loops[axis].in_patches);
+  MKLRNN_NOINLINE static void move_numbers(real* x, real* patches, const Loop& outer, const Loop& inner) {
+    const auto [size, in_x, in_patches] = inner;
+    for (i64 n = outer.size; n--; x += outer.in_x, patches += outer.in_patches) {
+      real *from = x, *to = patches;
+#pragma GCC unroll 2
+      for (i64 j = size; j--; from += in_x, to += in_patches)
+        if (kAdds) *from += *to;
+        else *to = *from;
     }
   }
 
   // For all the channels and images. The innermost loop is along a row, unless that is very short.
   template <bool kAdds>
-  void move_tap(const Block& block, const Loop* loops, real* x, real* patches) const {
+  MKLRNN_NOINLINE void move_tap(const Block& block, const Loop* loops, real* x, real* patches) const {
     const Loop channels = {c_.group_channels(), c_.x.channel_stride, c_.taps() * block.patches.row_stride};
     Loop inner = loops[2],
          others[] = {loops[1], loops[0], channels, {block.images.size, c_.x.step, c_.y.pixels()}};
-    const auto is_row = [&] { return inner.in_x == 1 && inner.in_patches == 1 && !is_short_row(inner.size); };
+    const auto is_row = [&] {
+      return inner.in_x == 1 && inner.in_patches == 1 && !is_short_row(inner.size * (kAdds ? 1 : 2));
+    };
     for (Loop& other : others)
-      if (!is_row() && inner.size < min(other.size, 5)) std::swap(inner, other);
+      if (!is_row() && inner.size < min(other.size, 5) && (inner.size < 3 || !evicts_itself(other)))
+        std::swap(inner, other);
     for (Loop& other : others)
-      if (others[0].size < min(other.size, 8)) std::swap(others[0], other);
+      if (others[0].size < min(other.size, 8) && !evicts_itself(other)) std::swap(others[0], other);
     const auto move = [](real* in_x, real* in_patches, auto lanes) {
       if (kAdds) store(in_x, load(in_x, lanes) + load(in_patches, lanes), lanes);
       else store(in_patches, load(in_x, lanes), lanes);
     };
+    const bool has_rows = is_row();
     const Loop a = others[3], b = others[2], c = others[1], d = others[0];
     for (i64 i = 0; i < a.size; ++i)
       for (i64 k = 0; k < b.size; ++k)
         for (i64 m = 0; m < c.size; ++m) {
           real* from = x + i * a.in_x + k * b.in_x + m * c.in_x;
           real* to = patches + i * a.in_patches + k * b.in_patches + m * c.in_patches;
-          for (i64 n = 0; n < d.size; ++n, from += d.in_x, to += d.in_patches)
-            if (is_row()) for_vectors(inner.size, MKLRNN_BODY { move(from + j, to + j, lanes); });
-            else
-              for (i64 j = 0; j < inner.size; ++j)
-                move(from + j * inner.in_x, to + j * inner.in_patches, Whole<1>{});
+          if (has_rows)
+            for (i64 n = d.size; n--; from += d.in_x, to += d.in_patches)
+              for_vectors(inner.size, MKLRNN_BODY { move(from + j, to + j, lanes); });
+          else move_numbers<kAdds>(from, to, d, inner);
         }
   }
 
   const Convolution& c_;
+  const bool is_direct_;
   const i64 images_;                     // the most in a block
   i64 widest_;                           // its pixels
   i64 counts_[kImageAxes], blocks_ = 1;  // along each axis, and in a plane
