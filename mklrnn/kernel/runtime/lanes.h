@@ -170,9 +170,9 @@ MKLRNN_INLINE void scatter_short(const T* lanes, T* numbers, i64 count) {
 }
 
 // Calls body(the width as a type) for rows of two to four numbers without gaps. False for any others.
-template <class T, i64 kWidth = 4, class Table, class Body>
-MKLRNN_INLINE bool if_very_short(Table rows, i64 width, Body body) {
-  if constexpr (kWidth < 2 || !std::is_same_v<Table, EvenRows>) return false;
+template <class T, i64 kWidth = 4, class Body>
+MKLRNN_INLINE bool if_very_short(EvenRows rows, i64 width, Body body) {
+  if constexpr (kWidth < 2) return false;
   else if (width != kWidth) return if_very_short<T, kWidth - 1>(rows, width, body);
   else return rows.stride == kWidth * sizeof(T) && (body(std::integral_constant<int, kWidth>{}), true);
 }
@@ -180,10 +180,6 @@ MKLRNN_INLINE bool if_very_short(Table rows, i64 width, Body body) {
 template <int kGroup, class T, class Table>
 MKLRNN_NOINLINE void gather_squares(T* to, Table rows, i64 count, i64 width) {
   constexpr int N = min(kGroup, kSide<T>);
-  const auto as_short = [&](auto known) {
-    gather_short<kGroup, known()>(to, reinterpret_cast<T*>(rows[0]), count);
-  };
-  if (if_very_short<T>(rows, width, as_short)) return;
   for (i64 first = 0; first < kGroup; first += N)
     for_squares<N, T>(
         width, MKLRNN_BODY {
@@ -203,10 +199,6 @@ MKLRNN_NOINLINE void gather_squares(T* to, Table rows, i64 count, i64 width) {
 template <int kGroup, bool kAdds, class T, class Table>
 MKLRNN_NOINLINE void scatter_squares(const T* from, Table rows, i64 count, i64 width) {
   constexpr int N = min(kGroup, kSide<T>);
-  const auto as_short = [&](auto known) {
-    scatter_short<kGroup, known(), kAdds>(from, reinterpret_cast<T*>(rows[0]), count);
-  };
-  if (if_very_short<T>(rows, width, as_short)) return;
   for (i64 first = 0; first < count; first += N)
     for_squares<N, T>(
         width, MKLRNN_BODY {
@@ -223,6 +215,26 @@ MKLRNN_NOINLINE void scatter_squares(const T* from, Table rows, i64 count, i64 w
               store(at, kAdds ? load(at, lanes) + row : row, lanes);
             });
         });
+}
+
+// Rows that take squares however short they are, which spares the compiler the overloads below.
+struct InSquares : EvenRows {};
+
+template <int kGroup, class T>
+MKLRNN_NOINLINE void gather_squares(T* to, EvenRows rows, i64 count, i64 width) {
+  const auto as_short = [&](auto known) {
+    gather_short<kGroup, known()>(to, reinterpret_cast<T*>(rows.first), count);
+  };
+  if (!if_very_short<T>(rows, width, as_short)) gather_squares<kGroup>(to, InSquares{rows}, count, width);
+}
+
+template <int kGroup, bool kAdds, class T>
+MKLRNN_NOINLINE void scatter_squares(const T* from, EvenRows rows, i64 count, i64 width) {
+  const auto as_short = [&](auto known) {
+    scatter_short<kGroup, known(), kAdds>(from, reinterpret_cast<T*>(rows.first), count);
+  };
+  if (!if_very_short<T>(rows, width, as_short))
+    scatter_squares<kGroup, kAdds>(from, InSquares{rows}, count, width);
 }
 
 // The columns that go in squares. One that is left over is not worth another.
@@ -260,9 +272,6 @@ template <int kGroup, int kWidth, class T>
 struct InMemory {
   alignas(kVectorBytes) T lanes[round_up(kWidth, kSide<T>) * kGroup];
 };
-
-// A part of a group takes squares, which spares the compiler: `if_very_short` passes over this type.
-struct InSquares : EvenRows {};
 
 template <int kGroup, i64 kWidth, class T>
 MKLRNN_INLINE void rows_to_lanes(T* lanes, EvenRows rows, i64 count, Literal<kWidth>) {
