@@ -14,6 +14,10 @@ INFERENCE, TRAINING = TASKS = ("inference", "training")
 Shape = tuple[int, int, int]  # steps, batch, width
 
 
+def state_count(cell: str) -> int:
+    return 2 if cell.endswith("lstm") else 1
+
+
 class Weights(NamedTuple):
     """Gate blocks lie side by side, in PyTorch's order."""
 
@@ -57,6 +61,11 @@ class Case:
 
     def h_gradient(self) -> np.ndarray:
         return self._uniform(4, self.shape)
+
+    def states(self) -> list[np.ndarray]:
+        """A stream takes these, and gives its last states. Any other program starts from zeros."""
+        count = state_count(self.cell) if self.program == "stream" else 0
+        return [self._uniform(6 + k, self.shape[1:]) for k in range(count)]
 
     def lengths(self) -> np.ndarray:
         """Lengths in no order, which leave half of the batch as padding."""

@@ -150,7 +150,7 @@ def frozen_one_step(quick: bool) -> Iterator[Trial]:
         contenders[f"frozen float32/{n}"] = _frozen(n)
         contenders |= {f"{peer} float32/{n}": Contender(PEERS[peer], n) for peer in _PEERS_IN[INFERENCE]}
     for cell, width in itertools.product(CELLS, (40, 120, 300)):
-        yield _race(Case(cell, INFERENCE, 1, 1, width), contenders)
+        yield _race(Case(cell, INFERENCE, 1, 1, width, program="stream"), contenders)
 
 
 def decoder_step(quick: bool) -> Iterator[Trial]:

@@ -46,7 +46,7 @@ SECTIONS = {
         figures.frozen_ratios,
     ),
     "frozen-one-step": Section(
-        "One step of a small frozen cell at batch 1, from a state of zeros, against the peers.",
+        "One step of a small frozen cell at batch 1, from given states to the next, against the peers.",
         plans.frozen_one_step,
         figures.frozen_ratios,
     ),

@@ -58,7 +58,7 @@ def layer(case: Case) -> Program:
 def stream(case: Case) -> Program:
     """A scan whose states the caller carries from call to call."""
     x = T.tensor3(dtype=case.dtype)
-    initial = [T.matrix(dtype=case.dtype) for _ in range(scan_cells.state_count(case.cell))]
+    initial = [T.matrix(dtype=case.dtype) for _ in case.states()]
     states = scan_cells.unroll(case.cell, x, [theano.shared(w) for w in case.weights()], case.width, initial)
     function = theano.function([x, *initial], [state[-1] for state in states])
-    return function, [case.x(), *(case.h_gradient()[0] for _ in initial)]
+    return function, [case.x(), *case.states()]

@@ -1,5 +1,6 @@
 """ONNX Runtime's CPU provider, with all of its graph optimizations. In int8 it quantises dynamically."""
 
+import functools
 import logging
 import os
 import tempfile
@@ -39,5 +40,6 @@ def session_of(model: bytes, threads: int) -> Any:
 
 
 def prepare(case: Case, threads: int) -> Job:
-    session, inputs = session_of(onnx_model.serialized(case), threads), {"X": case.x()}
-    return Job(lambda: session.run(["Y"], inputs), lambda results: [results[0].reshape(case.shape)])
+    session = session_of(onnx_model.serialized(case), threads)
+    run = functools.partial(session.run, list(onnx_model.outputs(case)), onnx_model.inputs(case))
+    return Job(run, onnx_model.as_ours)

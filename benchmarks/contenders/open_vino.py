@@ -23,7 +23,8 @@ def prepare(case: Case, threads: int) -> Job:
     if not layers & {"RNNSeq", "RNNCell"}:
         raise RuntimeError(f"OpenVINO did not choose a recurrent primitive for {case}: {sorted(layers)}")
     request = model.create_infer_request()
-    request.set_input_tensor(openvino.Tensor(case.x()))
+    for name, value in onnx_model.inputs(case).items():
+        request.set_tensor(name, openvino.Tensor(value))
     return Job(
-        lambda: request.infer(share_outputs=True), lambda results: [results[0].reshape(case.shape).copy()]
+        lambda: request.infer(share_outputs=True), lambda results: onnx_model.as_ours(results.values())
     )

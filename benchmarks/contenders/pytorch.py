@@ -30,8 +30,16 @@ def prepare(case: Case, threads: int) -> Job:
         with torch.inference_mode():
             return layer(x)[:1]
 
+    states = tuple(torch.from_numpy(state[None]) for state in case.states())
+
+    def stream() -> Any:
+        with torch.inference_mode():
+            return layer(x, states)[1] if case.cell == "lstm" else layer(x, *states)[1:]
+
     if case.task == INFERENCE:
         layer.eval()
+        if states:
+            return Job(stream, lambda results: [result[0].numpy() for result in results])
         return Job(infer, lambda results: [results[0].float().numpy()])
 
     x.requires_grad_()

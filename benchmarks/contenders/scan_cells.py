@@ -7,6 +7,8 @@ import theano
 import theano.tensor as T
 from theano.tensor.nnet import sigmoid
 
+from ..cases import state_count
+
 Tensor = Any
 States = Sequence[Tensor]
 
@@ -56,10 +58,6 @@ _STEPS: dict[str, Callable[..., States]] = {
     "lstm": _lstm,
     "layer-norm lstm": _layer_norm_lstm,
 }
-
-
-def state_count(cell: str) -> int:
-    return 2 if cell.endswith("lstm") else 1
 
 
 def unroll(

@@ -42,8 +42,8 @@ def _keras_step(case: Case) -> Program:
 
 def prepare(case: Case, threads: int) -> Job:
     np.random.seed(0)
-    build = {"lasagne": _lasagne_step, "keras": _keras_step}.get(case.program, layer_programs.layer)
-    function, arguments = build(case)
+    programs = {"lasagne": _lasagne_step, "keras": _keras_step, "stream": layer_programs.stream}
+    function, arguments = programs.get(case.program, layer_programs.layer)(case)
     if "PRECISION" in os.environ:
         function = mklrnn.freeze(function, weights=None if PRECISION == "float32" else PRECISION)
     return Job(functools.partial(function, *arguments))
