@@ -16,7 +16,7 @@ from ..ir.sizes import volume, when_large
 from ..ir.windows import Window, mentioned
 from ..primitives import POINTWISE, is_pointwise
 
-_MAX_PIECES = 4
+_MAX_PIECES = 10
 # One piece must fill so much of the join.
 _MIN_SHARE = 0.6
 
@@ -35,7 +35,8 @@ def inline_shifts(cell: Cell) -> Cell:
         if not 0 < len(join.pieces) <= _MAX_PIECES or not join.is_float or join not in feeding:
             return False
         is_boxes = all(_is_box(window, piece) for window, piece in join.pieces)
-        largest = max((when_large(volume(x.shape)) for x in join.args if is_cut(x)), default=0)
+        in_memory = [x for x in join.args if is_cut(x) or join.args.count(x) > 1]
+        largest = max((when_large(volume(x.shape)) for x in in_memory), default=0)
         return is_boxes and largest > _MIN_SHARE * when_large(volume(join.shape))
 
     def padded(x: Node, window: Window, piece: Node, join: Node) -> Node:
