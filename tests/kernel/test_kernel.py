@@ -236,6 +236,26 @@ def test_the_logarithm_and_its_kin_are_within_their_documented_error(dtype):
         assert np.all(np.abs(got - want) <= {"float32": 1e-6, "float64": 1e-14}[dtype] * np.abs(want))
 
 
+def test_sines_and_powers_are_within_their_documented_error_whatever_their_neighbours(dtype):
+    rng, limits = np.random.default_rng(0), np.finfo(dtype)
+    x = [
+        np.arange(5000) * np.pi / 2,
+        np.geomspace(1e-9, 1e9, 50_000),
+        np.geomspace(limits.tiny / 8, 1e38, 999),
+    ]
+    x = np.concatenate([*x, np.repeat([0, np.inf, np.nan], 50)]) * [[1], [1], [-1]]
+    x, y = np.array([rng.permutation(x.ravel()), rng.uniform(-9, 9, x.size)], dtype)[:, None, None]
+    values = [nodes.apply(name, nodes.read(X)) for name in ("sin", "cos")]
+    layout = pointwise([*values, nodes.apply("pow", nodes.read(X), nodes.read(Y))], (X, Y))
+    call, exact = NativeCall(layout, dtype, toolchain()), x.astype(np.longdouble)
+    with np.errstate(all="ignore"):
+        wanted = [want.astype(dtype) for want in (np.sin(exact), np.cos(exact), exact**y)]
+    for got, moved, want in zip(call(x, y), call(np.roll(x, 3), np.roll(y, 3)), wanted, strict=True):
+        np.testing.assert_allclose(got, want, {"float32": 1e-6, "float64": 1e-14}[dtype], limits.tiny)
+        np.testing.assert_array_equal(np.signbit(got[want == 0]), np.signbit(want[want == 0]))
+        np.testing.assert_array_equal(np.roll(got, 3), moved)
+
+
 @pytest.mark.parametrize("shape", [(7, 50, 60, 70), (1, 400, 60, 90), (2, 9, 300, 500)])
 def test_threads_share_the_product_of_two_values_of_one_token(shape, engine):
     outer, rows, depth, columns = map(Unknown, "abcd")

@@ -1,6 +1,7 @@
 """The forms that the compiler gives to shifts, short indexed axes and sums of exponentials."""
 
 import contextlib
+import itertools
 from unittest import mock
 
 import numpy as np
@@ -23,11 +24,11 @@ from mklrnn.kernel import binder
 
 
 @contextlib.contextmanager
-def ops_lowered():
+def ops_lowered(counts=lambda cell: True):
     found, make_plan = set(), binder.make_plan
 
     def record(program, *others):
-        found.update(node.op for node in program.cell.nodes)
+        found.update(node.op for node in program.cell.nodes if counts(program.cell))
         return make_plan(program, *others)
 
     with mock.patch.object(binder, "make_plan", record):
@@ -78,6 +79,23 @@ def test_a_shifted_state_is_read_where_it_lies(seed):
     with layouts_taken(layout):
         narrow = value[:4, ..., :3]
         assert_close(function(narrow), stock_function([x], outputs)(narrow), dtype)
+
+
+@pytest.mark.parametrize("case", [1, *slow(0, *range(2, len(SHIFTED)))])
+def test_the_gradient_of_a_stencil_reads_its_pieces_where_they_lie(case):
+    layout, shape = SHIFTED[case]
+    rng, x = np.random.default_rng(0), T.TensorType("float64", [False] * (len(shape) + 1))("x")
+    cuts = [slice(1, -1), slice(2, None), slice(None, -2)]
+    centre, *around = [(slice(None), *part) for part in itertools.product(cuts, repeat=len(shape) - 1)]
+
+    def step(x, u):
+        return T.inc_subtensor(u[centre], x[centre] * (sum(u[part] for part in around) - 2 * u[centre]))
+
+    outputs = with_gradients([x], [theano.scan(step, x, x[-1])[0]], [])
+    value = rng.normal(size=(130 if layout == "runs" else 5, *shape)) / 20
+    with layouts_taken(layout) as taken, ops_lowered(lambda cell: cell.reverse) as ops:
+        check([x], [value], outputs, "float64")
+    assert "pad" in ops and layout in taken
 
 
 def bandit():

@@ -90,6 +90,15 @@ def test_powers_of_positive_floats_are_exact_where_a_float_holds_them():
     np.testing.assert_array_equal(result[is_held], exact[is_held])
 
 
+def test_powers_of_doubles_round_to_whole_numbers_as_the_c_librarys_do():
+    roots, degrees, counts = np.mgrid[1:60, 2:6, -12:24].reshape(3, -1).astype("float64")
+    bases, exponents = roots**degrees, counts / degrees
+    result, exact = in_a_step(T.pow, bases, exponents), np.vectorize(math.pow)(bases, exponents)
+    np.testing.assert_allclose(result, exact, 1e-15)
+    np.testing.assert_array_equal([np.floor(result), np.ceil(result)], [np.floor(exact), np.ceil(exact)])
+    np.testing.assert_array_equal(result[exponents % 1 == 0], exact[exponents % 1 == 0])
+
+
 def error_of(result, exact):
     return np.abs(result - exact).max() / np.abs(exact).max()
 

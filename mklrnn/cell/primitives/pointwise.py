@@ -339,6 +339,8 @@ POINTWISE: dict[str, Pointwise] = {
     "expm1": _costly(np.expm1, "expm1_of({0})", lambda y, x: apply("exp", x)),
     "log": _costly(np.log, "log_of({0})", lambda y, x: 1 / x, onnx="Log", magnifies=(0,)),
     "log1p": _costly(np.log1p, "log1p_of({0})", lambda y, x: 1 / (1 + x)),
+    "sin": _costly(np.sin, "sine_of<0>({0})", lambda y, x: apply("cos", x), onnx="Sin"),
+    "cos": _costly(np.cos, "sine_of<1>({0})", lambda y, x: -apply("sin", x), absorbs=_always, onnx="Cos"),
     # Users floor and compare the next four, so they are exact where the C library's are.
     "pow": Pointwise(
         _by_libm(np.power),
@@ -358,8 +360,6 @@ POINTWISE: dict[str, Pointwise] = {
     ),
     "log2": _from_libm(_by_libm(np.log2), "log2", lambda y, x: (1 / math.log(2)) / x, magnifies=(0,)),
     "log10": _from_libm(_by_libm(np.log10), "log10", lambda y, x: (1 / math.log(10)) / x, magnifies=(0,)),
-    "sin": _from_libm(np.sin, "sin", lambda y, x: apply("cos", x), onnx="Sin"),
-    "cos": _from_libm(np.cos, "cos", lambda y, x: -apply("sin", x), absorbs=_always, onnx="Cos"),
     "tan": _from_libm(np.tan, "tan", lambda y, x: 1 / apply("sqr", apply("cos", x))),
     "sinh": _from_libm(np.sinh, "sinh", lambda y, x: apply("cosh", x)),
     "cosh": _from_libm(np.cosh, "cosh", lambda y, x: apply("sinh", x), absorbs=_always),

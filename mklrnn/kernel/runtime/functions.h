@@ -13,6 +13,8 @@ constexpr Item<V> by_size(long double single, long double twice) {
 template <class V>
 constexpr Item<V> kInfinity = __builtin_inf();
 template <class V>
+constexpr Item<V> kNan = __builtin_nan("");
+template <class V>
 constexpr Item<V> kSmallestNormal = by_size<V>(0x1p-126, 0x1p-1022);
 template <class V>
 constexpr int kFractionBits = by_size<V>(23, 52);
@@ -321,7 +323,7 @@ struct Factored {
 // `y` where x is positive and finite, and elsewhere the logarithm of x.
 template <class V>
 MKLRNN_INLINE V with_limits_of_log(V x, V y) {
-  const V limit = x > 0 ? x : x == 0 ? filled<V>(-kInfinity<V>) : filled<V>(__builtin_nan(""));
+  const V limit = x > 0 ? x : x == 0 ? filled<V>(-kInfinity<V>) : filled<V>(kNan<V>);
   return (x > 0) & (x < kInfinity<V>) ? y : limit;
 }
 
@@ -338,10 +340,26 @@ MKLRNN_INLINE V log1p_of(V x) {
                             log_near_power(parts.exponent, parts.exponent == 0 ? x : parts.fraction - 1));
 }
 
-// x^y for positive floats, by way of doubles. The result is exact wherever a float can hold it.
+// `quick`, but where that is a NaN, function(arguments...).
+template <class Function, class V, class... Arguments>
+MKLRNN_NOINLINE V mended(Function function, V quick, Arguments... arguments) {
+  const auto of_lane = [&](auto y, auto... x) { return y == y ? y : function(x...); };
+  return each_lane(of_lane, Whole<kLanesOf<V>>{}, quick, arguments...);
+}
+
+// x^y for a positive x. Floats go by way of doubles, and so are exact wherever a float can hold the result.
+// Doubles are a few bits off, so they give a NaN if the result may be a whole number or a short fraction.
 template <class V>
 MKLRNN_NOINLINE V positive_power(V x, V y) {
-  if constexpr (2 * sizeof(V) <= kVectorBytes) {
+  if constexpr (sizeof x[0] == 8) {
+    using Bits = MaskOf<V>;
+    const Factored<V> parts(x);
+    const V high = (V)((Bits)y & -4096), twos = nearest(parts.exponent * y);  // exponent * high is exact
+    const V rest = (parts.exponent * high - twos) + parts.exponent * (y - high);
+    const V power = scaled(exp_of(rest / kLog2E + y * log_near_power(V{}, parts.fraction - 1)), twos);
+    const Bits is_short = (((Bits)power + 64) & 0xFFF80) == 0;
+    return is_short | (magnitude(twos) > 900) | (power > 0x1p32) ? filled<V>(kNan<V>) : power;
+  } else if constexpr (2 * sizeof(V) <= kVectorBytes) {
     return convert<float>(exp_of(convert<double>(y) * log_of(convert<double>(x))));
   } else {
     const Vector<float, kLanesOf<V> / 2> halves[] = {positive_power(half_of<0>(x), half_of<0>(y)),
@@ -354,12 +372,49 @@ MKLRNN_NOINLINE V positive_power(V x, V y) {
 // As the C library's `pow`, which takes all but the ordinary cases.
 template <class V, class Lanes>
 MKLRNN_INLINE V each_power(V x, V y, Lanes lanes) {
-  if constexpr (sizeof(Item<V>) == 4 && kLanesOf<V> >= 8) {
-    const V base = only(x, lanes, 1), exponent = only(y, lanes, 1);
-    const auto ordinary = (base > 0) & (base < kInfinity<V>)&(magnitude(exponent) < kInfinity<V>);
-    if (!any(~ordinary)) return positive_power(base, exponent);
+  if constexpr (sizeof(V) >= 32) {
+    auto ordinary = (x > 0) & (x < kInfinity<V>)&(magnitude(y) < by_size<V>(kInfinity<V>, 8));
+    if constexpr (sizeof x[0] == 8) ordinary &= y != nearest(y);
+    if (any(only(ordinary, lanes))) {
+      const V quick = only(ordinary ? positive_power(x, y) : filled<V>(kNan<V>), lanes);
+      return any(quick != quick) ? mended(MKLRNN_LIBM(pow), quick, x, y) : quick;
+    }
   }
   return each_lane(MKLRNN_LIBM(pow), lanes, x, y);
+}
+
+constexpr double sine_term(int k) { return (k % 2 ? -1 : 1) * inverse_factorial(2 * k + 1); }
+constexpr double cosine_term(int k) { return (k % 2 ? -1 : 1) * inverse_factorial(2 * k); }
+
+// Up to here an angle has so few quarter turns that their products with the parts of pi / 2 are exact.
+template <class V>
+constexpr Item<V> kLargestAngle = by_size<V>(6e3, 1e6);
+
+// x - n pi / 2
+template <class V>
+MKLRNN_INLINE V less_quarter_turns(V x, V n) {
+  if constexpr (sizeof x[0] == 4)
+    return x - n * 0x1.92p0f - n * 0x1.fb4p-12f - n * 0x1.444p-24f - n * 0x1.68c234p-39f;
+  else return x - n * 0x1.921fb544p0 - n * 0x1.0b4611a6p-34 - n * 0x1.3198a2e037073p-69;
+}
+
+// The sine, or a quarter turn later the cosine. Both of one angle share all but the last steps.
+template <int kQuarterTurns, class V>
+MKLRNN_INLINE V sine_of(V x) {
+  constexpr Item<V> kToWhole = 3LL << (kFractionBits<V> - 1);
+  constexpr int kTerms = by_size<V>(5, 9);
+  const V rounded = x * Item<V>(0.636619772367581343076) + kToWhole;
+  const V rest = less_quarter_turns(x, rounded - kToWhole), square = rest * rest;
+  const V sine = rest * (1 + square * polynomial<sine_term, 1, kTerms>(square));
+  const V cosine = 1 + square * polynomial<cosine_term, 1, kTerms>(square);
+  const MaskOf<V> quarter = (MaskOf<V>)rounded + kQuarterTurns;
+  const V either = (quarter & 1) != 0 ? cosine : sine, y = (quarter & 2) != 0 ? -either : either;
+  const MaskOf<V> is_large = magnitude(x) > kLargestAngle<V>;
+  if (__builtin_expect(!any(is_large), 1)) return y;
+  const auto by_libm = [](auto angle) {
+    return kQuarterTurns ? MKLRNN_LIBM(cos)(angle) : MKLRNN_LIBM(sin)(angle);
+  };
+  return mended(by_libm, is_large ? filled<V>(kNan<V>) : y, x);
 }
 
 template <class V>
