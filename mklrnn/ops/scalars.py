@@ -225,6 +225,7 @@ SCALARS: Mapping[type, Entry] = {
     scalar.Invert: Entry(lambda x: apply("xor", x, 1 if x.dtype == "bool" else -1), _for_logic),
     scalar.Deg2Rad: Entry(lambda x: x * (math.pi / 180), _as_result),
     scalar.Rad2Deg: Entry(lambda x: x * (180 / math.pi), _as_result),
+    basic_scipy.GammaLn: _named("gammaln"),
     basic_scipy.Erf: _named("erf"),
     basic_scipy.Erfc: _named("erfc"),
     sigm.ScalarSigmoid: Entry(_sigmoid, _as_given),

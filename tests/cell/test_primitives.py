@@ -30,7 +30,7 @@ square = nodes.cut(x, 1, 0, 3) + nodes.join(
     (3, 3), [((along(0), along(0)), nodes.spread(nodes.constant(3), (3,)))]
 )
 UNARY = "copy neg sqr sqrt abs sigmoid tanh exp expm1 log log1p softplus sin cos erf erfc".split()
-UNARY += "arcsin arccos arctan arcsinh arctanh softsign exp2 log2 log10 tan sinh cosh".split()
+UNARY += "arcsin arccos arctan arcsinh arctanh softsign exp2 log2 log10 tan sinh cosh gammaln".split()
 BINARY = "add sub mul div fmod pow arctan2 maximum minimum unless_zero".split()
 
 

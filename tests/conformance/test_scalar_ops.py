@@ -180,9 +180,11 @@ def test_frozen(dtypes):
 def test_exported(dtypes, place):
     from export_support import runner, unlinked
 
-    arguments = variables(dtypes)
-    run = runner(mklrnn.to_onnx(unlinked(arguments, place(results, arguments))))
-    assert_stocks_values(dtypes, run(*grid(dtypes)))
+    arguments, portable = variables(dtypes), [case for case in cases(dtypes) if case.name != "gammaln"]
+    outputs = place(lambda given: [applied(case, given) for case in portable], arguments)
+    values = runner(mklrnn.to_onnx(unlinked(arguments, outputs)))(*grid(dtypes))
+    found = {case.name: y for case, y in zip(portable, values, strict=True)}
+    assert_stocks_values(dtypes, [found.get(case.name) for case in cases(dtypes)])
 
 
 @pytest.mark.slow

@@ -81,7 +81,7 @@ def test_strict_refuses_a_scan_that_stays(monkeypatch):
 
 def test_strict_accepts_a_map_that_theano_removes(monkeypatch):
     monkeypatch.setenv("MKLRNN_STRICT", "1")
-    function = compiled(theano.map(T.gammaln, x, mode=theano.Mode().excluding("mklrnn"))[0])
+    function = compiled(theano.map(T.psi, x, mode=theano.Mode().excluding("mklrnn"))[0])
     (scan,) = mklrnn.explain(function)
     assert not scans_in(function) and not scan.fused and "removed" in scan.reason
 

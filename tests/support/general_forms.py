@@ -108,7 +108,7 @@ FORMS = {
     ),
     "an Op": lambda a, w: Roll(1)(a),
     "several results": several,
-    "an elementwise op": lambda a, w: T.gammaln(2 + a * a),
+    "an elementwise op": lambda a, w: T.gamma(2 + T.tanh(a)),
     "topk": lambda a, w: a + T.topk(a, 2, sorted=False)[:, 0] - T.topk(a, -1, 0, sorted=False).sum(0),
 }
 

@@ -249,7 +249,7 @@ def calls(x, weights):
     def step(x, h):
         a = x.T.dot(h) / 4 + T.eye(3)
         rows = slinalg.solve(a, slinalg.solve_lower_triangular(slinalg.cholesky(a.dot(a.T)), x.T)).T
-        return T.tanh(ifelse(x.sum() > 0, T.gammaln(2 + h * x) * nlinalg.det(a), T.cumprod(rows, 1).dot(u)))
+        return T.tanh(ifelse(x.sum() > 0, T.psi(2 + h * x) * nlinalg.det(a), T.cumprod(rows, 1).dot(u)))
 
     h = theano.scan(step, x, x[0])[0]
     return theano.function([x], [h], name="calls")

@@ -381,7 +381,7 @@ def two_conditions_and_a_function_of_a_sequence(k):
     first, second = (k.feed(name, np.asarray(value, "int8")) for name, value in (("first", 0), ("second", 1)))
 
     def step(new, h, x):
-        return ifelse(first, new * h, new + h) * ifelse(second, T.gammaln(2 + x * x), h) / 4
+        return ifelse(first, new * h, new + h) * ifelse(second, T.psi(2 + x * x), h) / 4
 
     return elman(k, step, [k.data("drive", STEPS, B, H)])
 

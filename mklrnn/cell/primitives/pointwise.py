@@ -37,6 +37,7 @@ class Pointwise(Primitive):
     _: KW_ONLY
     # ONNX's operator, or the function in terms of the others. The exporter has the long ones.
     onnx: str | Callable[..., Node] | None = None
+    is_portable: bool = True
     # Training saves the result.
     costly: bool = False
     # An engine has code of its own for it.
@@ -184,6 +185,30 @@ def _by_libm(function: np.ufunc) -> Callable[..., Array]:
 
 def _slope_of_erf(y: Node, x: Node) -> Node:
     return (2 / math.sqrt(math.pi)) * apply("exp", -(x * x))
+
+
+def _log_gamma(x: Array) -> Array:
+    """As libm's. SciPy's overflows at a denormal, keeps an infinity's sign, and loses digits at 1 and 2."""
+    y = np.where((abs(x) < 1e-30) | np.isinf(x), abs(np.log(abs(x))), scipy.special.gammaln(x))
+    powers = np.arange(2, 18)
+    series = [0, np.euler_gamma, *scipy.special.zeta(powers) / powers]
+    for root in (1, 2):
+        is_near = abs(x - root) < 0.1
+        past = x[is_near] - root
+        y[is_near] = np.polynomial.polynomial.polyval(-past, series) + (root - 1) * np.log1p(past)
+    return y
+
+
+def _digamma(y: Node, x: Node) -> Node:
+    """As Theano's `psi`: a short series from 8.5 on, good to nine digits, and 0 for what is not positive."""
+    is_outside, wide = apply("le", x, 0), cast(x, "float64")
+    start = apply("switch", is_outside, 1, wide)
+    count = apply("maximum", -apply("floor", start - 8.5), 0)
+    far, passed = start + count, sum(apply("lt", k, count) / (start + k) for k in range(9))
+    r = apply("sqr", 1 / far)
+    series = apply("log", far) - 0.5 / far - r * (8.333333333e-2 - r * (8.333333333e-3 - r * 3.968253968e-3))
+    value = apply("switch", apply("le", start, 1e-5), -0.5772156649 - 1 / start, series - passed)
+    return cast(apply("switch", is_outside, 0, value), x.dtype)
 
 
 def is_ordinary(node: Node) -> bool:
@@ -372,6 +397,14 @@ POINTWISE: dict[str, Pointwise] = {
     "arcsinh": _from_libm(np.arcsinh, "asinh", lambda y, x: 1 / apply("sqrt", x * x + 1)),
     "arccosh": _from_libm(np.arccosh, "acosh", lambda y, x: 1 / apply("sqrt", x * x - 1)),
     "arctanh": _from_libm(np.arctanh, "atanh", lambda y, x: 1 / (1 - x * x)),
+    "gammaln": _costly(
+        _log_gamma,
+        "each_lane(LogGamma{{}}, lanes, {0})",
+        _digamma,
+        by_lane=True,
+        magnifies=(0,),
+        is_portable=False,
+    ),
     "erf": _from_libm(scipy.special.erf, "erf", _slope_of_erf),
     "erfc": _from_libm(scipy.special.erfc, "erfc", lambda y, x: -_slope_of_erf(y, x)),
 }

@@ -8,6 +8,7 @@ from theano import gof, scalar
 from theano.tensor import blas
 
 from ...cell.ir import nodes
+from ...cell.primitives import primitive
 from ...ops import scalars
 from .. import pointwise
 from ..graph import Graph, Value
@@ -23,14 +24,14 @@ def apply(g: Graph, op: Any, args: Sequence[Value], dtypes: Sequence[str], rank:
     """The arguments and the results have `rank` axes."""
     args = [x if x.data is None or x.data.size != 1 else g.constant(x.data.reshape(())) for x in args]
     leaves = [pointwise.leaf(i, x, _widened(x.dtype)) for i, x in enumerate(args)]
-    if not scalars.is_known(op, leaves):
+    roots = scalars.translate(op, leaves, list(map(_widened, dtypes))) if scalars.is_known(op, leaves) else []
+    if not roots or not all(primitive(node).is_portable for node in nodes.walk(roots)):
         raise Unsupported(f"ONNX has no {op}")
     values = {
         leaf: pointwise.held(g, g.cast(x, leaf.dtype))
         for leaf, x in zip(leaves, args, strict=True)
         if leaf.number is None
     }
-    roots = scalars.translate(op, leaves, [_widened(dtype) for dtype in dtypes])
     results = []
     for root, y, dtype in zip(roots, pointwise.evaluate(g, roots, values), dtypes, strict=True):
         read = set(nodes.walk([root]))

@@ -176,6 +176,15 @@ struct Remainder {
   }
 };
 
+// Plain `lgamma` writes the sign to a variable that all threads share.
+struct LogGamma {
+  template <class T>
+  MKLRNN_INLINE T operator()(T x) const {
+    int sign;
+    return sizeof x == 4 ? __builtin_lgammaf_r(x, &sign) : __builtin_lgamma_r(x, &sign);
+  }
+};
+
 // Adding this rounds to an integer n, and leaves the biased exponent of 2^n in the low bits.
 template <class V>
 constexpr Item<V> kRounder = Item<V>(3LL << (kFractionBits<V> - 1)) + by_size<V>(127, 1023);
