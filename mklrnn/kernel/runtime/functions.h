@@ -1,6 +1,8 @@
 // The pointwise functions of cell/primitives/pointwise.py, on vectors of any dtype. Cells, engines and the
 // maps outside the scan all take them from here. At the edges they give what Theano's C code does.
 #pragma once
+#include <type_traits>
+
 #include "vector.h"
 
 namespace mklrnn {
@@ -191,9 +193,11 @@ constexpr Item<V> kRounder = Item<V>(3LL << (kFractionBits<V> - 1)) + by_size<V>
 constexpr double kLog2E = 1.44269504088896340736;
 
 template <class V>
+using BitsOf = Vector<std::make_unsigned_t<Item<MaskOf<V>>>, kLanesOf<V>>;
+
+template <class V>
 MKLRNN_INLINE V power_of_two(V rounded) {
-  if constexpr (sizeof rounded[0] == 4) return (V)((Vector<uint32, kLanesOf<V>>)rounded << 23);
-  else return (V)((Vector<uint64, kLanesOf<V>>)rounded << 52);
+  return (V)((BitsOf<V>)rounded << kFractionBits<V>);
 }
 
 // e^(kFactor x) = scale * (even + odd) / (even - odd), where scale is a power of two. Sigmoid and tanh divide
@@ -255,8 +259,8 @@ MKLRNN_INLINE V scaled(V x, V n) {
     return x;
   }
 #endif
-  const V half = n * Item<V>(0.5) + kRounder<V>;
-  return x * power_of_two(half) * power_of_two(n - (half - kRounder<V>)+kRounder<V>);
+  const auto both = (BitsOf<V>)(n + (kRounder<V> + by_size<V>(127, 1023))), half = both >> 1;
+  return x * power_of_two((V)half) * power_of_two((V)(both - half));
 }
 
 constexpr double inverse_factorial(int k) { return k ? inverse_factorial(k - 1) / k : 1; }
@@ -320,12 +324,14 @@ struct Factored {
       return;
     }
 #endif
-    using Bits = MaskOf<V>;
-    const Bits small = x < kSmallestNormal<V>;  // a denormal is scaled up first
-    const Bits size = (Bits)magnitude(small ? x * Item<V>(0x1p64) : x);
-    const Bits n = (size - (Bits)filled<V>(0.75)) >> kFractionBits<V>;
-    fraction = (V)(size - n * ((Bits{} + 1) << kFractionBits<V>));
-    exponent = convert<Item<V>>(small ? n - 64 : n);
+    // AVX2 can neither convert an int64 nor shift its sign, so the exponent keeps its bias.
+    using Bits = BitsOf<V>;
+    const MaskOf<V> small = x < kSmallestNormal<V>;  // a denormal is scaled up first
+    const Bits one = (Bits)filled<V>(1), size = (Bits)(small ? x * Item<V>(0x1p64) : x);
+    const Bits biased = (size + (one - (Bits)filled<V>(0.75))) >> kFractionBits<V>;
+    fraction = (V)(size + one - (biased << kFractionBits<V>));
+    const V rounded = (V)(biased | (Bits)filled<V>(3LL << (kFractionBits<V> - 1)));
+    exponent = rounded - (small ? filled<V>(kRounder<V> + 64) : filled<V>(kRounder<V>));
   }
 };
 

@@ -289,18 +289,22 @@ MKLRNN_INLINE Item<V> total(V v) {
   return reduce_lanes(v, [](auto a, auto b) { return a + b; });
 }
 
-template <class Mask>
-MKLRNN_INLINE bool any(Mask test) {
-  return reduce_lanes(test, [](auto a, auto b) { return a | b; });
-}
-
 // For a vector of signed integers.
 template <class V>
 MKLRNN_INLINE bool any_negative(V v) {
 #if defined(MKLRNN_MASK_REGISTERS) && defined(__AVX512DQ__)
   if constexpr (sizeof v == 64 && sizeof v[0] == 8) return __builtin_ia32_cvtq2mask512(v);
+#elif defined(MKLRNN_MASK_VECTORS)
+  if constexpr (sizeof v == 32 && sizeof v[0] == 8) return __builtin_ia32_movmskpd256((Vector<double>)v);
+  if constexpr (sizeof v == 32 && sizeof v[0] == 4) return __builtin_ia32_movmskps256((Vector<float>)v);
 #endif
   return reduce_lanes(v, [](auto a, auto b) { return a | b; }) < 0;
+}
+
+// For the result of a comparison.
+template <class Mask>
+MKLRNN_INLINE bool any(Mask test) {
+  return any_negative(test);
 }
 
 // at += v, where `at` may be of a wider type.
