@@ -137,10 +137,7 @@ class Variants:
             return False
         if self._promises.constant_sizes is not None:
             return self._constant_sizes is not None and not self._promises.batch_invariant
-        layout = self._layout
-        data = [s.initial for s in layout.cell.states] + [x for x in layout.operands if "t" in x.axes]
-        of_weights = unknowns(*layout.given, *(n for x in layout.operands if x not in data for n in x.shape))
-        settled = layout.implied({unknown: sizes[unknown] for unknown in of_weights})
+        settled = self._layout.implied({u: sizes[u] for u in self._layout.unknowns_of_weights})
         return sizes[STEPS] >= _MANY_STEPS or settled.keys() >= set(unknowns(*literals))
 
     def _has_long_axes(self, sizes: dict[Unknown, int]) -> bool:

@@ -69,6 +69,35 @@ def test_long_calls_and_short_ones_give_the_numbers_of_stock(model, dtype):
     assert taken and "runs" not in taken
 
 
+FIRST_STATES = {
+    "constant": lambda x: 0.5 * T.ones(3, x.dtype),
+    "filled": lambda x: T.alloc(x[0, 0], 3),
+    "shared": lambda x: T.tanh(theano.shared(np.arange(3, dtype=x.dtype))),
+    "data": lambda x: x[0],
+    "as wide as data": lambda x: T.ones([x.shape[1]], x.dtype),
+}
+
+
+@pytest.mark.parametrize("first", ["constant", "data", *slow("filled", "shared", "as wide as data")])
+def test_a_width_that_the_first_state_fixes_counts_as_a_weights(first):
+    x, rng = T.dmatrix("x"), np.random.default_rng(0)
+    states = theano.scan(lambda x, h: T.tanh(x + h * h.sum()), x, FIRST_STATES[first](x))[0]
+    with layouts_taken() as taken:
+        check([x], [rng.normal(size=(50, 3))], with_gradients([x], [states], []), "float64")
+    assert taken[0] == taken[-1] == ("along" if "data" in first else "runs")
+
+
+def test_a_batch_sums_the_gradient_of_its_projection_in_the_engine():
+    x, W, rng = T.ftensor3("x"), T.fmatrix("W"), np.random.default_rng(0)
+    states = theano.scan(lambda x, h: T.tanh(x.dot(W) + h), x, T.zeros((x.shape[1], W.shape[1]), "float32"))[
+        0
+    ]
+    values = [(rng.normal(size=shape) / 9).astype("float32") for shape in [(40, 4, 70), (70, 50)]]
+    with layouts_taken() as taken:
+        check([x, W], values, [T.grad(T.sin(states).sum(), W)], "float32")
+    assert taken and "runs" not in taken
+
+
 def tall(x, W):
     """Too large to be unrolled."""
     rows = T.concatenate([W] * 12)

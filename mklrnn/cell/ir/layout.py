@@ -102,6 +102,13 @@ class Layout:
             *(size for node in self.cell.nodes for size in node.shape),
         )
 
+    @cached_property
+    def unknowns_of_weights(self) -> list[Unknown]:
+        """Those that are given, or are of neither a sequence nor an initial state, and so seldom change."""
+        data = [s.initial for s in self.cell.states] + [x for x in self.operands if "t" in x.axes]
+        data += [node.shift.edge for node in self.cell.nodes if node.shift]  # as a gradient reads that state
+        return unknowns(*self.given, *(n for x in self.operands if x not in data for n in x.shape))
+
     def solve(self, shapes: Sequence[Sequence[Any]], integers: Sequence[Any]) -> dict[Unknown, Any]:
         """The unknowns, unchecked, for shapes made of ints or of symbolic integers."""
         sizes = dict(zip(self.given, integers, strict=True))

@@ -21,7 +21,7 @@ from .stages import Program
 from .strategy import Strategy
 
 # A shorter call would not repay the compiler.
-MIN_STEPS, _MIN_GROUP_TOKENS = 32, 1024
+MIN_STEPS, _MIN_GROUP_TOKENS = 32, 256
 # Fewer sequences would leave most lanes empty.
 _MIN_GROUP = 8
 # From so many sequences on, an engine multiplies faster than a tile within the kernel.
@@ -76,6 +76,7 @@ def may_take_runs(layout: Layout, real: str, sizes: dict[Unknown, int], strategy
     if cell.schedule != "dense" or cell.keys or any(out.kind == "shifted" for out in cell.outputs):
         return False
     matrices = [matrix for node in cell.nodes for matrix in node.matrices]
+    matrices += [block for out in cell.outputs for block in out.blocks]
     if any(x.holds_loop for x in cell.nodes) or any(
         resolved(m.operand.dtype, real) != real for m in matrices
     ):

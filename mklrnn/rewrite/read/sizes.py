@@ -6,12 +6,14 @@ import re
 from collections.abc import Callable
 
 import theano.tensor as T
+from theano import gof
+from theano.compile import SharedVariable
 
 from ...cell.ir.equalities import Equalities
-from ...cell.ir.layout import Check
+from ...cell.ir.layout import Check, Layout
 from ...cell.ir.sizes import STEPS, Size, Unknown, evaluate, unknowns, without_common_factors
 from ...ops.recurrence import SYMBOLIC_ARITHMETIC
-from ..graphs import Variable
+from ..graphs import Variable, constant_of, made_by
 from ..scan.step import Step
 
 
@@ -35,6 +37,7 @@ class Sizes:
         self.invariants = dict(step.invariants)
         self._unknowns: dict[object, Unknown] = {}
         self._lengths: set[Unknown] = set()
+        self._steady: set[Unknown] = set()
         self._pairs: list[tuple[Size, Size]] = []
 
     def unknown(self, key: object, name: str, value: Callable[[], Variable]) -> Unknown:
@@ -47,7 +50,25 @@ class Sizes:
     def of_axis(self, array: Variable, axis: int, name: str) -> Unknown:
         key = self.step.length_of(array, axis)
         self._lengths.add(length := self.unknown(key, f"{name}.shape[{axis}]", lambda: array.shape[axis]))
+        if self._is_steady(key):
+            self._steady.add(length)
         return length
+
+    def _is_steady(self, key: object, depth: int = 4) -> bool:
+        """Whether an axis is as long as one of a constant or shared variable, a few elementwise ops back."""
+        if not isinstance(key, tuple):
+            return isinstance(key, gof.Variable) and constant_of(key) is not None
+        variable, axis = key
+        if not depth or not made_by(variable, T.Elemwise, T.Rebroadcast):
+            return isinstance(variable, (gof.Constant, SharedVariable))
+        keys = (self.step.length_of(x, axis) for x in variable.owner.inputs if not x.broadcastable[axis])
+        return any(self._is_steady(key, depth - 1) for key in keys)
+
+    def steady_widths(self, layout: Layout) -> list[Unknown]:
+        """Those of no weight that yet do not come with the data, as where a state starts at `zeros(3)`."""
+        simplest = self.equalities.simplest
+        widths = set(layout.row_unknowns).difference(map(simplest, layout.unknowns_of_weights))
+        return [u for u in layout.sources if u in self._steady and simplest(u) in widths]
 
     def is_of_shapes(self, size: Size) -> bool:
         """Whether `size` follows from the lengths of axes alone, by arithmetic that does not overflow."""

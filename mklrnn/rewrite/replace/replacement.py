@@ -183,6 +183,7 @@ def run_cell(
     found = replace(layout, cell=replace(cell, schedule="dense")).sources
     values = {BATCH: T.constant(1, dtype="int64"), **reading.sizes.values}
     given = tuple(u for u in layout.unknowns if u not in found)
+    given += tuple(reading.sizes.steady_widths(replace(layout, given=given)))
     layout = replace(layout, given=given)
     arguments = [*inputs.values(), *([] if live is None else [live]), *(values[u] for u in given)]
     results = Recurrence(layout)(*arguments, return_list=True)
