@@ -128,7 +128,8 @@ def test_other_dtypes_are_read_as_theano_reads_them(dtype, kind, theanos_c_code)
 
 def test_what_has_no_vector_form_is_left_to_theano():
     x, i, z = T.fvector(), T.ivector(), T.cvector()
-    assert not ours(theano.function([x, i, z], [T.sin(x) + x, i * 2, i.sum(), x > 0, z * x, x[0] * x[1]]))
+    assert not ours(theano.function([x, i, z], [T.tan(x) + x, i * 2, i.sum(), x > 0, z * x, x[0] * x[1]]))
+    assert ours(theano.function([x], T.sin(x) + T.cos(x))) == ["Map"]
 
 
 @pytest.mark.parametrize("other", [(2, 4), (1, 3), (0, 3)])
