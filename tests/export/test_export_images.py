@@ -66,6 +66,15 @@ def test_a_convolution_and_its_transpose(seed):
     assert [(0, *y.shape[1:]) for y in runner(model)(*calls[0])] == [y.shape for y in empty]
 
 
+@pytest.mark.parametrize("flip", [False, True])
+def test_tied_filters_with_as_many_channels_as_filters(flip):
+    case = Convolution(0)
+    x, w, options = case.x, case.random(4, 4, 3, 3), {"filter_flip": flip}
+    code = T.tanh(abstract_conv.AbstractConv2d(**options)(x, w))
+    decoded = abstract_conv.AbstractConv2d_gradInputs(**options)(w, code, x.shape[2:])
+    check([x], [decoded], [case.random(2, 4, 6, 7)], in_openvino=True)
+
+
 @pytest.mark.parametrize("seed", SEEDS[1:16])
 def test_a_transposed_convolution_in_a_step(seed):
     case = Convolution(seed)

@@ -59,6 +59,8 @@ def _transposed(g: Graph, y: Value, w: Value, lengths: Sequence[Integer], option
     filters, channels, *kernel = g.dimensions(w, 2 + rank)
     if y.dtype != "float64":
         w = functools.reduce(g.flip, range(2, 2 + rank), w) if flip else w
+        # A copy, since OpenVINO confuses the packed forms of a square constant that a `Conv` reads too.
+        w = g.op("Neg", g.op("Neg", w))
         x = g.op("ConvTranspose", y, w, strides=list(strides), dilations=list(gaps), group=groups)
     else:  # A full convolution, with zeros between the pixels.
         for axis, stride in enumerate(strides, 2):
