@@ -52,7 +52,7 @@ def test_a_batch_of_short_rows_gives_the_numbers_of_stock(model, dtype):
     inputs, outputs, values = build(model, dtype)
     with layouts_taken() as taken:
         function = check(inputs, values(9, 37, 3), outputs, dtype)
-    assert "across" in taken
+    assert ("across" if model is crf else "runs across") in taken  # a mask with holes takes no runs
     stock = stock_function(inputs, outputs)
     for sizes in [(4, 16, 5), (3, 200, 2), (5, 33, 17), (5, 1, 32)]:
         with layouts_taken() as taken:
