@@ -37,6 +37,15 @@ def test_matrices_and_vectors_of_any_size_and_layout(engine, dtype):
 
 
 @pytest.mark.parametrize("in_place", [False, True])
+def test_an_outer_product_is_added_to_long_rows(in_place, dtype):
+    z, u, v = T.matrix("z"), *T.vectors("uv")
+    pair = Pair([z, u, v], [(T.exp(z) if in_place else z) + T.outer(u, v)])
+    assert "NativeGer" in pair.ops
+    for m, n in [(1, 131), (131, 1), (3, 128), (301, 1027)]:
+        pair.check(random(m, n), random(m), random(n), slack=5)
+
+
+@pytest.mark.parametrize("in_place", [False, True])
 def test_scaled_sums_of_products(engine, dtype, in_place):
     x, y, z, a, b = *T.matrices("xyz"), *T.scalars("ab")
     inputs = [x, y, theano.In(z, mutable=in_place), a, b]

@@ -217,7 +217,10 @@ class ProductCall {
       if (alpha_ != 1) copy_scaled(out, out, alpha_);
       return;
     }
-    if (!in_place_ || beta_ != 1) copy_scaled(out, z_.block(matrix, rows, columns), beta_);
+    const MatrixBatch z = z_.block(matrix, rows, columns);
+    if (y.rows == 1 && alpha_ == 1 && beta_ == 1 && z.column_stride == 1 && out_.columns >= 8 * kLanes)
+      return add_outer(out, z, x, y);
+    if (!in_place_ || beta_ != 1) copy_scaled(out, z, beta_);
     if (alpha_ == 1) multiplier.multiply(out, x, y, true);
     else multiplier.add_scaled(out, alpha_, x, y);
   }

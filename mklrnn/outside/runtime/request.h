@@ -105,11 +105,12 @@ class Request {
 
   // NumPy copies the short rows of a matrix slowly.
   Tensor copy_into(const Tensor& to, const Tensor& from) {
-    if (from.rank() != 2 || from.in_c_order || from.type() != kReal || to.type() != kReal)
-      host.copy(to, from);
+    // NumPy's `memmove` pays beyond the cache. Within it, Zen 3 takes ten times as long at some addresses.
+    const bool is_large = from.in_c_order && from.count() * kItem >= 512 << 10;
+    if (from.rank() != 2 || is_large || from.type() != kReal || to.type() != kReal) host.copy(to, from);
     else
-      copy_matrix(to.reals(), from.reals(), {to.size(0), to.step(0), from.step(0)},
-                  {to.size(1), to.step(1), from.step(1)});
+      copy_strided(to.reals(), from.reals(),
+                   {{to.size(0), to.step(0), from.step(0)}, {to.size(1), to.step(1), from.step(1)}});
     return to;
   }
 

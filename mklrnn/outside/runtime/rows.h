@@ -31,7 +31,8 @@ void scatter(Request& request, Tensor table, Tensor rows, i64 sign, Place place)
     const i64 to_step = table.step(0), from_step = rows.step(0), width = rows.size(1);
     for (i64 i = 0, count = rows.size(0); i < count; ++i) {
       if (parts > 1 && place(i) / 4 % parts != part) continue;
-      add_row(to + place(i) * to_step, from + i * from_step, factor, width);
+      if (width == 1) to[place(i) * to_step] += factor * from[i * from_step];
+      else add_row(to + place(i) * to_step, from + i * from_step, factor, width);
     }
   });
 }

@@ -45,6 +45,18 @@ MKLRNN_NOINLINE void multiply_thin(const MatrixBatch& out, const MatrixBatch& x,
     if (first < out.rows) multiply_thin<kHeight / 2>(out, x, y, accumulate, first);
 }
 
+// out = z + x y in one pass, where y is a single row.
+inline void add_outer(const MatrixBatch& out, const MatrixBatch& z, const MatrixBatch& x,
+                      const MatrixBatch& y) {
+  for (i64 i = 0; i < out.rows; ++i) {
+    const real *const start = z.at(0, i, 0), *const right = y.data, left = *x.at(0, i, 0);
+    real* const to = out.at(0, i, 0);
+    for_vectors(
+        out.columns,
+        MKLRNN_BODY { store(to + j, load(start + j, lanes) + left * load(right + j, lanes), lanes); });
+  }
+}
+
 // As `multiply_block`, where x lies by rows and y by columns. So many rows and columns go at once, and past
 // the last one it is taken again.
 template <int kHeight, int kWidth>

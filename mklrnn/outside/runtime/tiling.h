@@ -224,6 +224,7 @@ class Tiling {
   // weighs the copies against the lanes that its last vector leaves idle.
   bool suits_rows(i64 kernel_cost) const {
     const i64 width = sizes_[kColumn], idle = -width & (kLanes - 1);
+    if (width >= kMapBlock / 4) return true;
     i64 copies = 0, waits = 0;
     for (int i = 0; i < array_count; ++i) {
       const i64 stride = along(kRow).strides[i];
