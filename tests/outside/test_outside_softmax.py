@@ -26,7 +26,7 @@ def test_a_masked_loss_and_its_gradients(dtype, form):
     losses = FORMS[form][0](x + b, y, hot)
     pair = Pair([x, b, y, hot, mask], [losses, *T.grad((losses * mask).sum(), [x, b])])
     assert FORMS[form][1] in pair.ops
-    for rows, width in [(1, 1), (3, 2), (37, 2), (21, 3), (5, 16), (4, 17), (2, 1001), (60, 3000)]:
+    for rows, width in [(1, 1), (3, 2), (37, 2), (21, 3), (19, 7), (5, 16), (4, 17), (2, 1001), (60, 3000)]:
         labels = np.arange(rows, dtype="int32") * 7 % width
         one_hot = (labels[:, None] == np.arange(width)).astype(dtype)
         values = 3 * random(rows, width), random(width), labels, one_hot, random(rows)
