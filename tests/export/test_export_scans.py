@@ -7,6 +7,7 @@ import pytest
 import theano
 import theano.tensor as T
 from export_support import assert_same, check, operators, runner, runners, unlinked
+from outside_support import slow
 from theano.tensor.nnet import hard_sigmoid, relu, sigmoid
 
 import mklrnn
@@ -216,7 +217,7 @@ def test_lasagne(kind, expected, masked):
         ("SimpleRNN", {}),
     ],
 )
-@pytest.mark.parametrize("masked", [False, True])
+@pytest.mark.parametrize("masked", [True, *slow(False)])
 def test_keras(kind, options, masked):
     keras = pytest.importorskip("keras")
     words = keras.Input((5,), dtype="int32", name="words")

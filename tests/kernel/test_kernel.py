@@ -7,6 +7,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import random_cells
+from outside_support import slow
 
 from mklrnn.cell import reference
 from mklrnn.cell.ir import nodes
@@ -31,7 +32,7 @@ def pointwise(values, operands):
 
 
 @pytest.mark.parametrize("across", [False, True], ids=["along rows", "across tokens"])
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", [*range(6), *slow(*range(6, 12))])
 def test_a_random_cell_or_its_derivative_matches_the_reference(seed, across, engine):
     with mock.patch.object(binder, "make_plan", wraps=binder.make_plan) as make_plan:
         random_cells.compare(seed, seed % 3, ("float32", "float64")[seed // 4 % 2], engine, across=across)

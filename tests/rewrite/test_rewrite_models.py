@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tensor_styles
 from builds import builds_in_turn, each_dtype
+from outside_support import every_other_slow
 from rewrite_styles import STYLES
 from rewrite_support import check, with_gradients
 from scan_models import DECLINE, FUSABLE
@@ -33,12 +34,12 @@ def test_model_with_tensors(name, dtype, engine):
 
 
 @each_dtype
-@pytest.mark.parametrize("name", STYLES)
+@pytest.mark.parametrize("name", every_other_slow(STYLES))
 def test_style(name, dtype):
     train(STYLES[name], dtype)
 
 
 @each_dtype
-@pytest.mark.parametrize("name", tensor_styles.STYLES)
+@pytest.mark.parametrize("name", every_other_slow(tensor_styles.STYLES))
 def test_style_with_tensors(name, dtype):
     train(tensor_styles.STYLES[name], dtype, no_default_updates=True)

@@ -71,7 +71,7 @@ def test_a_nan_or_an_infinity_stays_in_its_own_sequence(dtype):
         np.testing.assert_array_equal(got, want)
 
 
-@pytest.mark.parametrize("weights", [None, "float16", "bfloat16", "int8"])
+@pytest.mark.parametrize("weights", [None, "int8", *slow("float16", "bfloat16")])
 def test_frozen_in_any_format(weights, engine):
     """Those that promise the same bits in any batch keep their vectors along the rows."""
     rng, x = np.random.default_rng(0), T.ftensor3()

@@ -45,6 +45,10 @@ def slow(*values):
     return [pytest.param(value, marks=pytest.mark.slow) for value in values]
 
 
+def every_other_slow(values):
+    return [pytest.param(x, marks=[pytest.mark.slow] * (i % 2)) for i, x in enumerate(values)]
+
+
 def ours(function):
     """The names of the Ops that run a routine."""
     return sorted(type(n.op).__name__ for n in function.maker.fgraph.apply_nodes if isinstance(n.op, Native))
