@@ -293,7 +293,7 @@ MKLRNN_INLINE Item<V> total(V v) {
 template <class V>
 MKLRNN_INLINE bool any_negative(V v) {
 #if defined(MKLRNN_MASK_REGISTERS) && defined(__AVX512DQ__)
-  if constexpr (sizeof v == 64 && sizeof v[0] == 8) return __builtin_ia32_cvtq2mask512(v);
+  if constexpr (sizeof v == 64 && sizeof v[0] == 8) return __builtin_ia32_cvtq2mask512((Vector<i64>)v);
 #elif defined(MKLRNN_MASK_VECTORS)
   if constexpr (sizeof v == 32 && sizeof v[0] == 8) return __builtin_ia32_movmskpd256((Vector<double>)v);
   if constexpr (sizeof v == 32 && sizeof v[0] == 4) return __builtin_ia32_movmskps256((Vector<float>)v);
