@@ -12,6 +12,7 @@ from mklrnn.kernel.build import libraries
 from mklrnn.kernel.build.toolchain import Toolchain
 from mklrnn.kernel.lower.codegen import write_kernels
 from mklrnn.kernel.lower.stages import lower
+from mklrnn.outside import native
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(platform.machine() != "x86_64", reason="x86 builds")]
 
@@ -62,3 +63,12 @@ def test_products_take_the_widest_registers(level, register, dtype, tmp_path):
     )
     assert any("vfmadd" in line and register in line for line in engine)
     assert any(register in line for line in kernels)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("march", ["x86-64", "x86-64-v3", "x86-64-v4"])
+def test_the_routines_compile_for_processors_that_the_machine_may_lack(march, dtype, tmp_path):
+    headers = sorted(Path(native.__file__).with_name("runtime").glob("*.h"))
+    library = native.library("routines", "".join(f'#include "{path.name}"\n' for path in headers), dtype)
+    (built,) = Toolchain("g++", (f"-march={march}",), tmp_path).build(library)
+    assert built.stat().st_size
