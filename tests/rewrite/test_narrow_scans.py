@@ -89,9 +89,8 @@ def test_a_width_that_the_first_state_fixes_counts_as_a_weights(first):
 
 def test_a_batch_sums_the_gradient_of_its_projection_in_the_engine():
     x, W, rng = T.ftensor3("x"), T.fmatrix("W"), np.random.default_rng(0)
-    states = theano.scan(lambda x, h: T.tanh(x.dot(W) + h), x, T.zeros((x.shape[1], W.shape[1]), "float32"))[
-        0
-    ]
+    first = T.zeros((x.shape[1], W.shape[1]), "float32")
+    states = theano.scan(lambda x, h: T.tanh(x.dot(W) + h), x, first)[0]
     values = [(rng.normal(size=shape) / 9).astype("float32") for shape in [(40, 4, 70), (70, 50)]]
     with layouts_taken() as taken:
         check([x, W], values, [T.grad(T.sin(states).sum(), W)], "float32")

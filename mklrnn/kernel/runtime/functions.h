@@ -187,9 +187,14 @@ struct LogGamma {
   }
 };
 
-// Adding this rounds to an integer n, and leaves the biased exponent of 2^n in the low bits.
+// Adding this rounds to an integer n, and leaves n in the low bits.
 template <class V>
-constexpr Item<V> kRounder = Item<V>(3LL << (kFractionBits<V> - 1)) + by_size<V>(127, 1023);
+constexpr Item<V> kToWhole = 3LL << (kFractionBits<V> - 1);
+template <class V>
+constexpr Item<V> kExponentBias = by_size<V>(127, 1023);
+// This one leaves the biased exponent of 2^n there.
+template <class V>
+constexpr Item<V> kRounder = kToWhole<V> + kExponentBias<V>;
 constexpr double kLog2E = 1.44269504088896340736;
 
 template <class V>
@@ -259,7 +264,7 @@ MKLRNN_INLINE V scaled(V x, V n) {
     return x;
   }
 #endif
-  const auto both = (BitsOf<V>)(n + (kRounder<V> + by_size<V>(127, 1023))), half = both >> 1;
+  const auto both = (BitsOf<V>)(n + (kRounder<V> + kExponentBias<V>)), half = both >> 1;
   return x * power_of_two((V)half) * power_of_two((V)(both - half));
 }
 
@@ -330,7 +335,7 @@ struct Factored {
     const Bits one = (Bits)filled<V>(1), size = (Bits)(small ? x * Item<V>(0x1p64) : x);
     const Bits biased = (size + (one - (Bits)filled<V>(0.75))) >> kFractionBits<V>;
     fraction = (V)(size + one - (biased << kFractionBits<V>));
-    const V rounded = (V)(biased | (Bits)filled<V>(3LL << (kFractionBits<V> - 1)));
+    const V rounded = (V)(biased | (Bits)filled<V>(kToWhole<V>));
     exponent = rounded - (small ? filled<V>(kRounder<V> + 64) : filled<V>(kRounder<V>));
   }
 };
@@ -416,10 +421,9 @@ MKLRNN_INLINE V less_quarter_turns(V x, V n) {
 // The sine, or a quarter turn later the cosine. Both of one angle share all but the last steps.
 template <int kQuarterTurns, class V>
 MKLRNN_INLINE V sine_of(V x) {
-  constexpr Item<V> kToWhole = 3LL << (kFractionBits<V> - 1);
   constexpr int kTerms = by_size<V>(5, 9);
-  const V rounded = x * Item<V>(0.636619772367581343076) + kToWhole;
-  const V rest = less_quarter_turns(x, rounded - kToWhole), square = rest * rest;
+  const V rounded = x * Item<V>(0.636619772367581343076) + kToWhole<V>;
+  const V rest = less_quarter_turns(x, rounded - kToWhole<V>), square = rest * rest;
   const V sine = rest * (1 + square * polynomial<sine_term, 1, kTerms>(square));
   const V cosine = 1 + square * polynomial<cosine_term, 1, kTerms>(square);
   const MaskOf<V> quarter = (MaskOf<V>)rounded + kQuarterTurns;

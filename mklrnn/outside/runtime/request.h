@@ -105,7 +105,7 @@ class Request {
 
   // NumPy copies the short rows of a matrix slowly.
   Tensor copy_into(const Tensor& to, const Tensor& from) {
-    // NumPy's `memmove` pays beyond the cache. Within it, Zen 3 takes ten times as long at some addresses.
+    // NumPy's `memmove` pays beyond the cache. Within it, Zen 3 can take several times as long.
     const bool is_large = from.in_c_order && from.count() * kItem >= 512 << 10;
     if (from.rank() != 2 || is_large || from.type() != kReal || to.type() != kReal) host.copy(to, from);
     else
