@@ -52,6 +52,33 @@ MKLRNN_INLINE void copy_squares(real* to, const real* from, CopyLoop outer, Copy
       }
 }
 
+// Every kStride-th number of the vectors from `from` on. Each further vector takes one more shuffle.
+template <int kStride, int kVector = kStride - 1, int... kLane>
+MKLRNN_INLINE Vec every(const real* from, std::integer_sequence<int, kLane...> all) {
+  if constexpr (!kVector) {
+    return load(from);
+  } else {
+    constexpr auto pick = [](int lane) {
+      const int place = lane * kStride;
+      return place / kLanes == kVector ? kLanes + place % kLanes : kVector == 1 ? place % kLanes : lane;
+    };
+    return shuffled(every<kStride, kVector - 1>(from, all), load(from + kVector * kLanes),
+                    std::integer_sequence<int, pick(kLane)...>{});
+  }
+}
+
+// Copies the first of `count` numbers that are a few apart, and returns how many. It leaves the last one,
+// since a vector would read beyond it.
+template <int kStride = 4>
+MKLRNN_INLINE i64 copy_near(real* to, const real* from, i64 count, i64 stride) {
+  if constexpr (kStride > 2)
+    if (stride != kStride) return copy_near<kStride - 1>(to, from, count, stride);
+  i64 j = 0;
+  for (; stride == kStride && j + kLanes < count; j += kLanes)
+    store(to + j, every<kStride>(from + j * kStride, std::make_integer_sequence<int, kLanes>{}));
+  return j;
+}
+
 inline void copy_matrix(real* to, const real* from, CopyLoop outer, CopyLoop inner) {
   if (inner.size == 1 || (outer.to == 1 && outer.size > 1)) std::swap(outer, inner);
   if (inner.to == 1 && inner.size > 1 && (inner.from == 1 || !inner.from))
@@ -64,6 +91,10 @@ inline void copy_matrix(real* to, const real* from, CopyLoop outer, CopyLoop inn
       real* write = to + i * outer.to + first * inner.to;
       const real* read = from + i * outer.from + first * inner.from;
       i64 left = min(256, inner.size - first);
+      if (inner.to == 1) {
+        const i64 done = copy_near(write, read, min(257, inner.size - first), inner.from);
+        left -= done, write += done, read += done * inner.from;
+      }
       for (; left >= 4; left -= 4, write += 4 * inner.to, read += 4 * inner.from) {
         MKLRNN_UNROLL
         for (int j = 0; j < 4; ++j) write[j * inner.to] = read[j * inner.from];

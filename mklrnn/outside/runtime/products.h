@@ -212,14 +212,16 @@ class ProductCall {
     const Range all = {0, y_.rows};
     const MatrixBatch out = out_.block(matrix, rows, columns);
     const MatrixBatch x = x_.block(matrix, rows, all), y = y_.block(matrix, all, columns);
+    const bool is_outer =
+        out_.columns >= 8 * kLanes && y.rows && y.rows <= (out_.rows == 1 ? 3 : 1) && y.column_stride == 1;
     if (beta_ == 0) {
-      multiplier.multiply(out, x, y, false);
+      if (is_outer) add_outer(out, nullptr, x, y);
+      else multiplier.multiply(out, x, y, false);
       if (alpha_ != 1) copy_scaled(out, out, alpha_);
       return;
     }
     const MatrixBatch z = z_.block(matrix, rows, columns);
-    if (y.rows == 1 && alpha_ == 1 && beta_ == 1 && z.column_stride == 1 && out_.columns >= 8 * kLanes)
-      return add_outer(out, z, x, y);
+    if (is_outer && alpha_ == 1 && beta_ == 1 && z.column_stride == 1) return add_outer(out, &z, x, y);
     if (!in_place_ || beta_ != 1) copy_scaled(out, z, beta_);
     if (alpha_ == 1) multiplier.multiply(out, x, y, true);
     else multiplier.add_scaled(out, alpha_, x, y);

@@ -33,9 +33,16 @@ struct Reducer {
     for (i64 first = 0; first < rows.size; first += kDoubleLanes, values += kDoubleLanes * rows.values) {
       const i64 count = min(kDoubleLanes, rows.size - first);
       Doubles own[kDoubleLanes];
-      for (i64 i = 0; i < kDoubleLanes; ++i) {
-        fetch_ahead(values + i * rows.values, width);
-        own[i] = i < count ? of_row(values + i * rows.values, width) : filled<Doubles>(kIdentity);
+      if (width <= kDoubleLanes && count == kDoubleLanes) {
+        const First<kDoubleLanes> lanes = {width};
+        MKLRNN_UNROLL
+        for (i64 i = 0; i < kDoubleLanes; ++i)
+          own[i] = only(convert<double>(load(values + i * rows.values, lanes)), lanes, kIdentity);
+      } else {
+        for (i64 i = 0; i < kDoubleLanes; ++i) {
+          fetch_ahead(values + i * rows.values, width);
+          own[i] = i < count ? of_row(values + i * rows.values, width) : filled<Doubles>(kIdentity);
+        }
       }
       const Doubles reduced = reduce_each<Doubles>([&](int i) { return own[i]; }, both);
       if (rows.results) store(results + first, combine(load(results + first, kWhole), reduced), kWhole);

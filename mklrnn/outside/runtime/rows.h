@@ -17,7 +17,7 @@ struct Increments {
     for (const i64 index : indices) require(index >= -length && index < length);
   }
 
-  i64 place(i64 i) const { return indices[i] < 0 ? indices[i] + length : indices[i]; }
+  i64 place(i64 i) const { return indices[i] + (indices[i] < 0) * length; }
 };
 
 // Adds each row to table[place(i)] with a sign. Rows go in their order, since a thread owns every so many
@@ -29,11 +29,15 @@ void scatter(Request& request, Tensor table, Tensor rows, i64 sign, Place place)
   request.share_parts(parts, cost, [&](i64 part) {
     real *const to = table.reals(), *const from = rows.reals(), factor = sign;
     const i64 to_step = table.step(0), from_step = rows.step(0), width = rows.size(1);
-    for (i64 i = 0, count = rows.size(0); i < count; ++i) {
-      if (parts > 1 && place(i) / 4 % parts != part) continue;
-      if (width == 1) to[place(i) * to_step] += factor * from[i * from_step];
-      else add_row(to + place(i) * to_step, from + i * from_step, factor, width);
+    const i64 count = rows.size(0);
+    if (parts == 1 && width < 4) {
+      for (i64 j = 0; j < width; ++j)
+        for (i64 i = 0; i < count; ++i) to[place(i) * to_step + j] += factor * from[i * from_step + j];
+      return;
     }
+    for (i64 i = 0; i < count; ++i)
+      if (parts == 1 || place(i) / 4 % parts == part)
+        add_row(to + place(i) * to_step, from + i * from_step, factor, width);
   });
 }
 

@@ -218,8 +218,9 @@ inline void picked_softmax_gradient(Request& request, const SoftmaxOptions& opti
   double *const terms = request.zeros<double>(places.size + y.size(0)), *const means = terms + places.size;
   for (i64 i = 0; i < places.size; ++i) {
     require(place(i) >= 0 && place(i) < size);
-    const i64 row = place(i) / width, column = place(i) % width;
-    terms[i] = *slopes.row(i) * y.row(row)[column];
+    const bool is_in_order = uint64(place(i) - i * width) < uint64(width);  // which spares a division
+    const i64 row = is_in_order ? i : place(i) / width;
+    terms[i] = *slopes.row(i) * y.row(row)[place(i) - row * width];
     means[row] += terms[i];
   }
   const Tensor out = rows_like(request, 0, y, options);

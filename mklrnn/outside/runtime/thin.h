@@ -45,16 +45,21 @@ MKLRNN_NOINLINE void multiply_thin(const MatrixBatch& out, const MatrixBatch& x,
     if (first < out.rows) multiply_thin<kHeight / 2>(out, x, y, accumulate, first);
 }
 
-// out = z + x y in one pass, where y is a single row.
-inline void add_outer(const MatrixBatch& out, const MatrixBatch& z, const MatrixBatch& x,
+// out = z + x y for long rows, in one pass for each row of y. A z that is null stands for zeros.
+inline void add_outer(const MatrixBatch& out, const MatrixBatch* z, const MatrixBatch& x,
                       const MatrixBatch& y) {
-  for (i64 i = 0; i < out.rows; ++i) {
-    const real *const start = z.at(0, i, 0), *const right = y.data, left = *x.at(0, i, 0);
-    real* const to = out.at(0, i, 0);
-    for_vectors(
-        out.columns,
-        MKLRNN_BODY { store(to + j, load(start + j, lanes) + left * load(right + j, lanes), lanes); });
-  }
+  for (i64 i = 0; i < out.rows; ++i)
+    for (i64 k = 0; k < y.rows; ++k) {
+      real* const to = out.at(0, i, 0);
+      const real *const right = y.at(0, k, 0), left = *x.at(0, i, k);
+      if (const real* const start = k ? to : z ? z->at(0, i, 0) : nullptr)
+        for_vectors(
+            out.columns,
+            MKLRNN_BODY { store(to + j, load(start + j, lanes) + left * load(right + j, lanes), lanes); });
+      else
+        for_vectors(
+            out.columns, MKLRNN_BODY { store(to + j, 0 + left * load(right + j, lanes), lanes); });
+    }
 }
 
 // As `multiply_block`, where x lies by rows and y by columns. So many rows and columns go at once, and past

@@ -87,9 +87,20 @@ inline i64 max_group_rows(const Call& call) {
   return min(max(kChunkBytes / bytes, divide_up(kGroupRows / 3, repeats)), rows);
 }
 
+// How often a token uses each weight. A kernel, such as a convolution's, tells that only by its cost.
+inline i64 uses_of_weights(const Call& call) {
+  const Plan& plan = *call.plan;
+  const Phase phase = plan.tasks[kStep].size ? kStep : kBefore;
+  i64 cost = 0, bytes = 1;
+  for (const Task& task : plan.tasks[phase]) cost += task.kind == kKernel ? task.cost : 0;
+  for (i64 i = 0; i < plan.arrays.size; ++i)
+    if (!call.arrays[i].strides[0] && !call.arrays[i].strides[1]) bytes += plan.arrays[i].row_bytes;
+  return max(min_repeats(plan, phase), plan.blocks.size ? 1 : cost / bytes * call.engine->item_size);
+}
+
 // The tokens that repay a shard's copy of the gradients of the weights, and of any table.
 inline i64 shard_tokens(const Call& call) {
-  i64 tokens = divide_up(64, min_repeats(*call.plan, call.plan->tasks[kStep].size ? kStep : kBefore));
+  i64 tokens = divide_up(64, uses_of_weights(call));
   for (i64 i = 0; i < call.plan->arrays.size; ++i)
     if (call.plan->arrays[i].keyed && call.plan->arrays[i].is_shared())
       tokens = max(tokens, call.arrays[i].length / 2);
