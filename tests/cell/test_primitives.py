@@ -59,6 +59,10 @@ EXAMPLES = {
     "cast": nodes.cast(nodes.cast(x, "float64") * 2, x.dtype),
     "with_grad_of": apply("with_grad_of", apply("sqr", x), x * x),
     "overflow": apply("sigmoid", apply("overflow", x, 0.5)),
+    **dict.fromkeys(
+        ("exp_by_factors", "exp_factor"),
+        apply("exp_by_factors", x + other - 1, *(apply("exp_factor", y, 9) for y in (x, other, -1))),
+    ),
     "arccosh": apply("arccosh", x + 1),
     "clip": apply("clip", x, other - 0.2, other + 0.2),
     "clip_grad": apply("clip_grad", x, -100, 100),

@@ -235,7 +235,7 @@ def test_the_instructions_that_a_cache_needs_are_the_targets_and_not_the_builder
 
     assert features("nehalem") == {"pni", "ssse3", "sse4_1", "sse4_2", "popcnt"}
     assert {"avx512_vnni", "abm", "bmi1"} <= features("cascadelake")
-    if "__AMX_TILE__" in Toolchain("g++", ("-march=sapphirerapids",), tmp_path).macros():  # g++ 11 or later
+    if "__AMX_TILE__" in Toolchain("g++", ("-march=sapphirerapids",), tmp_path).macros:  # g++ 11 or later
         assert {"amx_tile", "amx_bf16", "avx512_bf16"} <= features("sapphirerapids")
 
 

@@ -68,6 +68,7 @@ def build():
         "images": images(x, weights),
         "loops": loops(x, weights),
         "rows": rows(x, weights),
+        "factors": factors(x, weights),
     }
 
 
@@ -272,6 +273,13 @@ def rows(x, weights):
     h = theano.scan(lambda x, h: T.tanh(x + h.dot(u)), x, x[0])[0]
     cost = (T.log(T.exp(h - h.max(2, keepdims=True)).sum(2)) * h.var(2)).sum()
     return theano.function([x], [cost, T.grad(cost, u)], name="rows")
+
+
+def factors(x, weights):
+    """The forward algorithm of a CRF, with its gradient."""
+    u = weights(3, 3)
+    alpha = theano.scan(lambda x, a: T.log(T.exp(a[:, :, None] + u).sum(1)) + x, x, x[0])[0]
+    return theano.function([x], [alpha, T.grad(alpha[-1].sum(), u)], name="factors")
 
 
 # The stack traces that Theano keeps with each variable would name the files of the machine.

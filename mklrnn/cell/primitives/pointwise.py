@@ -22,6 +22,10 @@ Slope = Value | Callable[[Node], Node] | None
 
 # Below these a sigmoid is 0, as in Theano. runtime/functions.h has the same numbers.
 SIGMOID_LOW = {"float32": -88, "float64": -709}
+# The exponential of a number up to this size is a normal one.
+FACTOR_RANGE = {"float32": 87, "float64": 708}
+# The `exp_factor` of a number that is out of range. Below this many times the range, it is 0 all the same.
+OUT_OF_RANGE, VANISHING = -1, -5
 
 
 @dataclass(frozen=True)
@@ -172,6 +176,10 @@ def _quotient(a: Array, b: Array) -> Array:
 
 def _sigmoid(x: Array) -> Array:
     return np.where(x < SIGMOID_LOW[x.dtype.name], 0, 1 / (1 + np.exp(-x)))
+
+
+def _exp_factor(x: Array, limit: Array) -> Array:
+    return np.where(abs(x) <= limit, np.exp(x), np.where(x < VANISHING * limit, 0, OUT_OF_RANGE))
 
 
 def _softplus(x: Array) -> Array:
@@ -354,6 +362,16 @@ POINTWISE: dict[str, Pointwise] = {
         np.tanh, "tanh_of({0})", lambda y, x: 1 - y * y, engine=True, absorbs=_of_a_sum, squashes=True
     ),
     "exp": _costly(np.exp, "exp_of({0})", lambda y, x: y, engine=True, absorbs=_always, onnx="Exp"),
+    # For `passes/exponentials.py`. The second is exp(x), and takes the product of the factors if it may.
+    "exp_factor": Pointwise(_exp_factor, "exp_factor({0}, {1})", is_portable=False, absorbs=_always),
+    "exp_by_factors": Pointwise(
+        lambda x, *factors: np.exp(x),
+        "exp_by_factors({0}, {1}, {2}, {3})",
+        lambda y, x, *factors: (y, None, None, None),
+        costly=True,
+        is_portable=False,
+        absorbs=_always,
+    ),
     "softplus": _costly(_softplus, "softplus_of({0})", lambda y, x: apply("sigmoid", x), absorbs=_always),
     "softsign": Pointwise(
         lambda x: x / (1 + abs(x)),

@@ -54,5 +54,5 @@ def instructions(tools: Toolchain) -> Instructions:
 
 def required_features(tools: Toolchain) -> set[str]:
     """The words of /proc/cpuinfo that a processor needs to run the toolchain's code."""
-    defined = {name.removeprefix("__ARM_FEATURE").replace("_", "").lower() for name in tools.macros()}
+    defined = {name.removeprefix("__ARM_FEATURE").replace("_", "").lower() for name in tools.macros}
     return {name for name in _FEATURES.split() if _MACROS.get(name, name.replace("_", "")) in defined}

@@ -79,7 +79,7 @@ def engine_library(
 
 
 def cell_library(kernels: Sequence[codegen.KernelSource], dtype: str) -> Library:
-    return Library("cell", codegen.source(kernels), (real_flag(dtype), "-fwrapv"))
+    return Library("cell", codegen.source(kernels), (real_flag(dtype), "-fwrapv"), interleaved=True)
 
 
 @functools.cache

@@ -36,6 +36,9 @@ _SKIPPED_PASSES = """
     tree-loop-distribute-patterns gcse rerun-cse-after-loop cse-follow-jumps crossjumping peephole2
     schedule-insns2
 """
+# With these it interleaves independent chains, such as those of two gates. That pays where a core looks only
+# a few dozen vector instructions ahead, as those without AVX-512 do.
+_INTERLEAVING = ("-fschedule-insns", "-fsched-pressure")
 _LIBRARY_FLAGS = ("-shared", "-fPIC", "-fvisibility=hidden", "-pthread", "-pipe")
 
 _DISK_IS_FULL = [os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
@@ -68,6 +71,7 @@ class Library:
     version: str = ""
     joinable: bool = False
     hand_optimised: bool = False  # so that the compiler may skip passes
+    interleaved: bool = False
 
     @property
     def skipped_passes(self) -> list[str]:
@@ -114,9 +118,6 @@ class Toolchain:
         return _digest([self.stamp, *self._options, source_version(RUNTIME)])
 
     @functools.cached_property
-    def _is_gcc(self) -> bool:
-        return "__clang__" not in self.macros()
-
     def macros(self) -> list[str]:
         """The names of those that the compiler defines."""
         result = self._run("-dM", "-E", "-x", "c++", os.devnull)
@@ -196,8 +197,8 @@ class Toolchain:
         self.publish(source, library.source.encode())
         with tempfile.TemporaryDirectory(prefix="mklrnn-") as folder:
             output = Path(folder, path.name)
-            quick = self._quick_flags(library)
-            result = self._run(*quick, f"-I{RUNTIME}", str(source), "-o", str(output), *library.flags)
+            own = self._gcc_flags(library)
+            result = self._run(*own, f"-I{RUNTIME}", str(source), "-o", str(output), *library.flags)
             if not result.returncode:
                 content = output.read_bytes()
                 return self.publish(path, content + _seal(content))
@@ -210,10 +211,12 @@ class Toolchain:
             f"{result.stderr[:4000]}"
         )
 
-    def _quick_flags(self, library: Library) -> list[str]:
+    def _gcc_flags(self, library: Library) -> list[str]:
         """GCC need collect no garbage below 512 MiB."""
         flags = ["--param=ggc-min-heapsize=524288", *(f"-fno-{name}" for name in library.skipped_passes)]
-        return flags if self._is_gcc else []
+        if library.interleaved and "__AVX512VL__" not in self.macros:
+            flags += _INTERLEAVING
+        return [] if "__clang__" in self.macros else flags
 
     def _run(self, *arguments: str) -> subprocess.CompletedProcess[str]:
         command, in_english = [self.compiler, *self._options, *arguments], os.environ | {"LC_ALL": "C"}

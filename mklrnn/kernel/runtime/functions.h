@@ -270,11 +270,33 @@ MKLRNN_INLINE V scaled(V x, V n) {
 
 constexpr double inverse_factorial(int k) { return k ? inverse_factorial(k - 1) / k : 1; }
 
+// e^x / 2^n, for the whole n that brings it nearest to 1.
+template <class V>
+MKLRNN_INLINE V exp_near_one(V x, V n) {
+  return polynomial<inverse_factorial, 0, int(by_size<V>(8, 13))>(x - n * kLn2High<V> - n * kLn2Low<V>);
+}
+
 template <class V>
 MKLRNN_INLINE V exp_of(V x) {
   x = within(x, by_size<V>(-105, -746), by_size<V>(90, 711));
-  const V n = x * Item<V>(kLog2E) + kRounder<V> - kRounder<V>, rest = x - n * kLn2High<V> - n * kLn2Low<V>;
-  return scaled(polynomial<inverse_factorial, 0, int(by_size<V>(8, 13))>(rest), n);
+  const V n = x * Item<V>(kLog2E) + kRounder<V> - kRounder<V>;
+  return scaled(exp_near_one(x, n), n);
+}
+
+// The next two are for cell/passes/exponentials.py. A factor is -1 if it is out of range.
+template <class V>
+MKLRNN_INLINE V exp_factor(V x, V limit) {
+  const V bounded = within(x, -limit[0], limit[0]), rounded = bounded * Item<V>(kLog2E) + kRounder<V>;
+  const V power = exp_near_one(bounded, rounded - kRounder<V>) * power_of_two(rounded);
+  return x == bounded ? power : x < -5 * limit ? V{} : filled<V>(-1);
+}
+
+template <class V>
+MKLRNN_INLINE V exp_by_factors(V x, V first, V second, V third) {
+  const auto marks = (MaskOf<V>)bits_of_either(bits_of_either(first, second), third);
+  const V product = first * (second * third);
+  if (__builtin_expect(!any_negative(marks), 1)) return product;
+  return marks < 0 ? exp_of(x) : product;
 }
 
 // Below this a sigmoid is 0, as in Theano.
@@ -309,9 +331,14 @@ constexpr double artanh_term(int k) { return 2.0 / (2 * k + 1); }
 
 // n log(2) + log(1 + x), for x from -1/4 to 1/2. The latter is twice the artanh of s = x / (2 + x).
 template <class V>
-MKLRNN_INLINE V log_near_power(V n, V x) {
-  const V s = x / (2 + x), series = polynomial<artanh_term, 1, int(by_size<V>(5, 11))>(s * s);
+MKLRNN_INLINE V log_near_power(V n, V x, V two_more) {
+  const V s = x / two_more, series = polynomial<artanh_term, 1, int(by_size<V>(5, 11))>(s * s);
   return (n * kLn2High<V> + (x + n * kLn2Low<V>)) + s * (series * (s * s) - x);  // since 2s = x - sx
+}
+
+template <class V>
+MKLRNN_INLINE V log_near_power(V n, V x) {
+  return log_near_power(n, x, 2 + x);
 }
 
 // x = 2^exponent * fraction, with a fraction from 3/4 to 3/2, if x is positive and finite.
@@ -350,7 +377,7 @@ MKLRNN_INLINE V with_limits_of_log(V x, V y) {
 template <class V>
 MKLRNN_INLINE V log_of(V x) {
   const Factored<V> parts(x);
-  return with_limits_of_log(x, log_near_power(parts.exponent, parts.fraction - 1));
+  return with_limits_of_log(x, log_near_power(parts.exponent, parts.fraction - 1, parts.fraction + 1));
 }
 
 template <class V>

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import theano.tensor as T
-from theano import gof
+from theano import gof, gradient
 
 from ...cell.derive.saving import inner_history_bytes
 from ...cell.ir import nodes
@@ -18,10 +18,12 @@ from ...cell.ir.loops import all_nodes
 from ...cell.ir.nodes import Operand
 from ...cell.ir.sizes import BATCH, STEPS, combine
 from ...cell.passes.batch import find_batch
+from ...cell.passes.exponentials import factor_exponentials
 from ...cell.passes.maxima import hold_shifts
 from ...cell.passes.products import split_concatenations
 from ...cell.passes.sorts import select_ranks
 from ...cell.primitives import is_costly, primitive
+from ...cell.primitives.pointwise import FACTOR_RANGE, OUT_OF_RANGE, VANISHING
 from ...cell.verify import verify
 from ...functions.layouts import repeat_layout
 from ...ops.generators import Convert
@@ -75,6 +77,9 @@ def replace_step(step: Step, guarded: bool, differentiated: Collection[Variable]
     cell = verify(hold_shifts(split_concatenations(replace(cell, states=states), same)))
     arrays = {new: _with_batch(reading.arrays[old], old, new) for old, new in operands.items()}
     arrays |= {operand: reading.arrays[operand] for operand in cell.operands if operand.axes == "mm"}
+    if not is_for_export():
+        cell, tables = factor_exponentials(cell)
+        arrays |= {new: _exp_factor(arrays[old] * sign) for (old, sign), new in tables.items()}
     cell = skip_inner_padding(cell, lambda operand: _passes_gradient(arrays[operand], differentiated))
 
     names = {s.node: x for s, x in zip(reading.cell.states, reading.carried, strict=True)}
@@ -125,6 +130,13 @@ def replace_step(step: Step, guarded: bool, differentiated: Collection[Variable]
     return Replacement(
         [histories.get(x) for x in step.results[:count]], finals, [*summary, reading.dtype], guards, fits
     )
+
+
+def _exp_factor(x: Variable) -> Variable:
+    """As the primitive of that name, with half the range."""
+    x, limit = gradient.disconnected_grad(x), FACTOR_RANGE[x.dtype] // 2
+    beyond = T.switch(x < VANISHING * limit, 0, OUT_OF_RANGE)
+    return T.switch(abs(x) <= limit, T.exp(T.minimum(x, limit)), beyond)
 
 
 def _last(state: nodes.Node, batch_axis: int) -> Output:
