@@ -187,7 +187,7 @@ class ProductCall {
 
   bool suits_thin() const {
     const bool is_narrow =
-        y_.columns <= kLanes && (y_.by_rows() || x_.rows >= 4 || y_.rows * y_.columns <= 64);
+        y_.columns <= min(kLine, 2 * kLanes) && (y_.by_rows() || x_.rows >= 4 || y_.rows * y_.columns <= 64);
     return is_narrow || y_.rows <= 4 || (y_.rows < kLanes / 2 && x_.rows <= 8);
   }
 
