@@ -137,12 +137,29 @@ def _nest(program: Program, group: Sequence[Work]) -> Nest:
     loads = {arg: loaded(arg) for work in group for arg in work.reads if arg not in computed}
     nest = Nest(tuple(map(simplest, shape)), loads, body, stores, group[0].item_size)
 
-    # Two axes are one loop if in every place the first goes on where the second ends.
-    lengths, kept = list(nest.lengths), list(range(len(shape)))
-    for axis, length in list(enumerate(nest.lengths))[1:]:
-        if any(any(at.box[axis - 1 : axis + 1]) for at in nest.places):
-            continue
-        if all(at.strides[axis - 1] == simplest(at.strides[axis] * length) for at in nest.places):
-            lengths[axis] *= lengths[axis - 1]
-            kept.remove(axis - 1)
-    return replace(nest, lengths=tuple(lengths)).with_loops(kept)
+    for loop in reversed(range(len(shape) - 1)):
+        nest = _joined(nest, loop, program) or nest
+    return nest
+
+
+def _joined(nest: Nest, outer: int, program: Program) -> Nest | None:
+    """Two loops are one if in every place the first goes on where the second ends.
+
+    Along rows and outside runs, the first may have a box, as in a stencil over pixels that have a few channels.
+    """
+    simplest, inner = program.sizes.simplest, outer + 1
+    is_plain = not (program.strategy.across_tokens or program.strategy.in_runs)
+    length, whole = nest.lengths[inner], inner if is_plain else outer
+    for at in nest.places:
+        if any(at.box[whole : inner + 1]) or at.strides[outer] != simplest(at.strides[inner] * length):
+            return None
+
+    def joined(at: Place) -> Place:
+        if not (part := at.box and at.box[outer]):
+            return at
+        start, count = (simplest(size * length) for size in part)
+        return at._replace(box=(*at.box[:inner], (start, count), *at.box[inner + 1 :]))
+
+    lengths = (*nest.lengths[:inner], length * nest.lengths[outer], *nest.lengths[inner + 1 :])
+    both = replace(nest, lengths=lengths, loads={node: joined(at) for node, at in nest.loads.items()})
+    return both.with_loops([loop for loop in range(len(lengths)) if loop != outer])

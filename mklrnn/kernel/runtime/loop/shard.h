@@ -444,22 +444,22 @@ class alignas(kCacheLine) Shard {
     const i64* const places = tokens[storage.indices[1 + location.step]];
     const Storage& edge = location.edge == kNone ? absent : storages_[location.edge];
     const i64 edge_base = i64(edge.data) + (location.edge == kNone ? 0 : location.edge_offset + skip);
+    const i64 along = storage.strides[0], across = storage.strides[1], edge_across = edge.strides[1];
+    const i64* const neighbours = location.step ? tokens[kTime + location.step] : nullptr;
     const auto find = [&](i64 r, auto lanes) {
       using Addresses =
           Vector<uint64, decltype(lanes)::count>;  // unsigned: the lanes past the last token hold anything
       const auto sequence = (Addresses)load(tokens[kSequence] + r, lanes);
-      auto row =
-          (Addresses)load(places + r, lanes) * storage.strides[0] + sequence * storage.strides[1] + base;
-      if (location.step)
-        row = load(tokens[kTime + location.step] + r, lanes) == kNone ? sequence * edge.strides[1] + edge_base
-                                                                      : row;
+      auto row = (Addresses)load(places + r, lanes) * along + base;
+      if (across) row += sequence * across;  // which AVX2 has no single instruction for
+      if (neighbours) row = load(neighbours + r, lanes) == kNone ? sequence * edge_across + edge_base : row;
       __builtin_memcpy(rows + r, &row, sizeof row);
     };
     if (tokens.size == 1) find(0, Whole<1>{});
     else
       for (i64 r = 0; r < tokens.size; r += kIndexLanes) find(r, Whole<kIndexLanes>{});
     for (i64 r = 0; (storage.starts || edge.starts) && r < tokens.size; ++r) {
-      const bool is_at_edge = location.step && tokens[kTime + location.step][r] == kNone;
+      const bool is_at_edge = neighbours && neighbours[r] == kNone;
       (is_at_edge ? edge : storage).add_start(tokens[kSequence][r], rows[r]);
     }
     return rows;
