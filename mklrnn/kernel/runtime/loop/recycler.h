@@ -21,7 +21,7 @@ class Recycler {
     // ones, blocks of two sizes would displace each other at every call.
     shrink_to(max(idle_bytes_ - bytes, kSpareBytes));
     // With the reserve, the block of a matrix's gradient can hold a packed copy, which is padded.
-    return allocate(bytes, kCacheLine, bytes / 16);
+    return allocate(bytes, kAlignment, bytes / 16);
   }
 
   void give_back(void* block) {
@@ -48,6 +48,9 @@ class Recycler {
   }
 
  private:
+  // A large array of NumPy's starts 16 bytes into a page. With an output less than 100 bytes further on, the
+  // processor would take each load from it for one of the last stores, and wait.
+  static constexpr i64 kAlignment = 256;
   static constexpr int kMaxBlocks = 64;
   static constexpr i64 kSpareBytes = 8 << 20;
 
