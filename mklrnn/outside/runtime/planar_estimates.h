@@ -14,8 +14,7 @@ inline double cost_along_pixels(i64 depth, i64 pixels) {
   return depth * (1 + 0.26 * divide_up(pixels, kLanes));
 }
 inline double cost_along_terms(i64 depth, i64 pixels, i64 filters) {
-  const double each = kVectorBytes == 64 ? 0.155 : 0.23;  // only AVX-512 broadcasts within a multiply-add
-  return 1 + pixels * (each * divide_up(depth, kLanes) + 0.2 * depth / filters);
+  return 1 + pixels * (0.155 * divide_up(depth, kLanes) + 0.2 * depth / filters);
 }
 
 // What a block costs whatever its pixels, and the copy of one plane of y for all its filters.

@@ -7,39 +7,67 @@
 
 namespace mklrnn {
 
+// So many rows from `first` on, times so many vectors from column j on, of which the last has `lanes`.
+template <int kHeight, int kVectors, class Lanes>
+MKLRNN_INLINE void multiply_thin_tile(const MatrixBatch& out, const MatrixBatch& x, const MatrixBatch& y,
+                                      bool accumulate, i64 first, i64 j, Lanes lanes) {
+  const i64 depth = y.rows, down = x.row_stride, along = x.column_stride, next = y.row_stride,
+            apart = out.row_stride;
+  const real *const left = x.at(0, first, 0), *const right = y.data + j;
+  real* const to = out.at(0, first, j);
+  const auto read = [&](const real* row, int v) __attribute__((always_inline)) {
+    return v + 1 < kVectors ? load(row + v * kLanes) : load(row + v * kLanes, lanes);
+  };
+  // A single row has several sums, so that a step does not wait for the one before.
+  constexpr int kTurn = kHeight == 1 ? 4 : 1, kSums = kHeight * kVectors;
+  Vec sums[kSums * kTurn] = {};
+  i64 k = 0;
+  for (; k + kTurn <= depth; k += kTurn) {
+    if (kTurn > 1) fetch_ahead(right + k * next, next);
+    MKLRNN_UNROLL
+    for (int n = 0; n < kSums * kTurn; ++n) {
+      const real factor = left[n % kSums / kVectors * down + (k + n / kSums) * along];
+      const Vec row = read(right + (k + n / kSums) * next, n % kVectors);
+      if constexpr (kVectors == 1) sums[n] += factor * row;
+      else add_product(sums[n], splat(factor), row);  // or GCC would load the row for each use
+    }
+  }
+  if constexpr (kTurn > 1) {
+    for (; k < depth; ++k) sums[0] += left[k * along] * read(right + k * next, 0);
+    sums[0] = (sums[0] + sums[1]) + (sums[2] + sums[3]);
+  }
+  MKLRNN_UNROLL
+  for (int n = 0; n < kSums; ++n)
+    sums[n] += accumulate ? read(to + n / kVectors * apart, n % kVectors) : Vec{};
+  MKLRNN_UNROLL
+  for (int n = 0; n < kSums; ++n) {
+    real* const at = to + n / kVectors * apart + n % kVectors * kLanes;
+    if (n % kVectors + 1 < kVectors) store(at, sums[n]);
+    else store(at, sums[n], lanes);
+  }
+}
+
 // As `multiply_block`, where y lies by rows, and has too few of them, or too short ones, to repay packing.
 // The `kHeight` rows from `first` on go at once.
 template <int kHeight = 8>
 MKLRNN_NOINLINE void multiply_thin(const MatrixBatch& out, const MatrixBatch& x, const MatrixBatch& y,
                                    bool accumulate, i64 first = 0) {
-  const i64 depth = y.rows, down = x.row_stride, along = x.column_stride, next = y.row_stride,
-            apart = out.row_stride;
-  const real* const right = y.data;
+  // Only AVX-512 broadcasts within a multiply-add. Elsewhere two vectors share that load.
+  constexpr bool kHasPairs = kHeight == 8 && kVectorBytes < 64;
   for (; first + kHeight <= out.rows; first += kHeight) {
-    const real* const left = x.at(0, first, 0);
-    real* const to = out.at(0, first, 0);
+    i64 done = 0;
+    const auto take_pair = [&](auto lanes) __attribute__((always_inline)) {
+      for (i64 half = 0; half < kHeight; half += kHeight / 2)
+        multiply_thin_tile<4, 2>(out, x, y, accumulate, first + half, done, lanes);
+      done += kLanes + lanes.count;
+    };
+    if constexpr (kHasPairs) {
+      while (done + 2 * kLanes <= out.columns) take_pair(Whole<kLanes>{});
+      if (done + kLanes < out.columns) take_pair(First<kLanes>{out.columns - done - kLanes});
+    }
     for_vectors(
-        out.columns, MKLRNN_BODY {
-          // A single row has several sums, so that a step does not wait for the one before.
-          constexpr int kTurn = kHeight == 1 ? 4 : 1;
-          Vec sums[kHeight * kTurn] = {};
-          i64 k = 0;
-          for (; k + kTurn <= depth; k += kTurn) {
-            if (kTurn > 1) fetch_ahead(right + k * next, next);
-            MKLRNN_UNROLL
-            for (int n = 0; n < kHeight * kTurn; ++n)
-              sums[n] += left[n / kTurn * down + (k + n % kTurn) * along] *
-                         load(right + (k + n % kTurn) * next + j, lanes);
-          }
-          if constexpr (kTurn > 1) {
-            for (; k < depth; ++k) sums[0] += left[k * along] * load(right + k * next + j, lanes);
-            sums[0] = (sums[0] + sums[1]) + (sums[2] + sums[3]);
-          }
-          MKLRNN_UNROLL
-          for (int i = 0; i < kHeight; ++i) sums[i] += accumulate ? load(to + i * apart + j, lanes) : Vec{};
-          MKLRNN_UNROLL
-          for (int i = 0; i < kHeight; ++i) store(to + i * apart + j, sums[i], lanes);
-        });
+        out.columns - done,
+        MKLRNN_BODY { multiply_thin_tile<kHeight, 1>(out, x, y, accumulate, first, done + j, lanes); });
   }
   if constexpr (kHeight > 1)
     if (first < out.rows) multiply_thin<kHeight / 2>(out, x, y, accumulate, first);
@@ -81,7 +109,7 @@ MKLRNN_NOINLINE void multiply_dots(const MatrixBatch& out, const MatrixBatch& x,
           y.rows, MKLRNN_BODY {
             MKLRNN_UNROLL
             for (int n = 0; n < kSums; ++n)
-              sums[n] += load(left[n / kWidth] + j, lanes) * load(right[n % kWidth] + j, lanes);
+              add_product(sums[n], load(left[n / kWidth] + j, lanes), load(right[n % kWidth] + j, lanes));
           });
       real totals[round_up(kSums, kLanes)];
       MKLRNN_UNROLL
