@@ -12,6 +12,8 @@ from unittest import mock
 import many_cores
 import numpy as np
 import pytest
+import theano
+import theano.tensor as T
 
 from mklrnn.kernel.build import libraries
 from mklrnn.kernel.build.toolchain import Library
@@ -54,6 +56,10 @@ def cut(shape, cores, training):
     steps, batch, width = shape
     shapes = shape, (width, 4 * width), (width, 4 * width), (4 * width,)
     recording_function(cores, training)(*(np.empty(each, "float32") for each in shapes), [steps] * batch)
+    return last_cut()
+
+
+def last_cut():
     library = libraries.load(*native.toolchain().build(RECORDER))
     library.last_record.restype = ctypes.POINTER(ctypes.c_int64 * len(Cut._fields))
     return Cut(*library.last_record().contents)
@@ -90,6 +96,16 @@ def test_a_middling_batch_is_cut_both_ways(training):
 
 def test_a_product_with_too_few_columns_for_its_team_is_cut_by_rows_too():
     assert cut((10, 96, 200), 64, training=True).step_rows > 1
+
+
+@pytest.mark.slow
+def test_a_few_convolved_sequences_take_a_thread_each():
+    x, w = T.ftensor5(), T.ftensor4()
+    h, _ = theano.scan(lambda x, h: T.tanh(x + T.nnet.conv2d(h, w, border_mode="half")), x, x[0])
+    with mock.patch.object(libraries, "LOOP", RECORDER), mock.patch.dict(os.environ, MKLRNN_NUM_THREADS="2"):
+        function = theano.function([x, w], h)
+    function(np.zeros((10, 8, 32, 16, 16), "float32"), np.zeros((32, 32, 3, 3), "float32"))
+    assert last_cut()[:2] == (2, 1)
 
 
 def run(*arguments, before=(), **variables):

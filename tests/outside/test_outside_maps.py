@@ -104,6 +104,16 @@ def test_short_rows_and_arrays_that_lie_across_each_other(dtype, shape):
     pair.check(a, b, slack=5, layouts=(np.copy, np.asfortranarray, channels_last, LAYOUTS[3]))
 
 
+def test_numbers_that_lie_a_few_apart(dtype):
+    x = T.vector()
+    function = theano.function([x], 2 * x + 1)
+    assert ours(function) == ["Map"]
+    for stride in range(2, 6):
+        for size in (15, 16, 17, 256, 257, 600, 2049):
+            a = random((size - 1) * stride + 1)[::stride]
+            np.testing.assert_array_equal(function(a), 2 * a + 1)
+
+
 def test_a_view_that_repeats_its_numbers(dtype):
     x = T.matrix()
     function = theano.function([theano.In(x, mutable=True)], [x * x + 1, (x * 3).sum(0)])

@@ -21,6 +21,10 @@ SIZES = [
     (21, 41, 2),
     (3, 9000, 2),
     (2, 5, 300),
+    (19, 70, 13),
+    (17, 4, 43),
+    (1100, 3, 1),
+    (1, 2, 300),
 ]
 
 
@@ -68,7 +72,14 @@ def test_batches_of_matrices_and_vectors(engine, dtype):
     x, y, u = *T.tensor3s("xy"), T.matrix()
     pair = Pair([x, y, u], [T.batched_dot(a, b) for a in (x, u) for b in (y, u)])
     assert pair.ops == ["NativeBatchedDot"] * 4
-    for count, m, k, n in [(0, 2, 3, 4), (1, 1, 1, 1), (2, 3, 0, 4), (3, 5, 17, 2), (40, 30, 150, 70)]:
+    for count, m, k, n in [
+        (0, 2, 3, 4),
+        (1, 1, 1, 1),
+        (2, 3, 0, 4),
+        (3, 5, 17, 2),
+        (40, 30, 150, 70),
+        (3, 1030, 2, 1),
+    ]:
         pair.check(random(count, m, k), random(count, k, n), random(count, k), slack=5)
 
 

@@ -138,6 +138,21 @@ def test_a_long_batch_indexes_its_short_states_in_lanes_and_one_library_serves_e
     assert np.signbit(function(*given)[1][0]).all()
 
 
+@pytest.mark.slow
+def test_a_stencil_over_pixels_of_a_few_channels():
+    def step(x, h):
+        below = T.concatenate([h[:, 1:], T.zeros_like(h[:, :1])], 1)
+        left = T.concatenate([T.ones_like(h[:, :, :2]), h[:, :, :-2]], 2)
+        return T.tanh(x + below - left / 2)
+
+    x, rng = T.dtensor5("x"), np.random.default_rng(0)
+    outputs = with_gradients([x], [theano.scan(step, x, x[-1])[0]], [])
+    with layouts_taken("along") as taken, ops_lowered() as ops:
+        for shape in [(3, 2, 9, 5, 3), (3, 1, 4, 21, 1), (2, 2, 1, 2, 13)]:
+            check([x], [rng.normal(size=shape)], outputs, "float64")
+    assert "pad" in ops and set(taken) == {"along"}
+
+
 def log_sum_exp(x, axis):
     return x.max(axis) + T.log(T.exp(x - x.max(axis, keepdims=True)).sum(axis))
 
@@ -157,7 +172,7 @@ def test_a_sum_of_exponentials_has_one_maximum_which_passes_only_the_gradient_th
     outputs, rng = with_gradients([x, W], [h], []), np.random.default_rng(0)
     ties = [rng.integers(3, size=shape).astype("float64") for shape in [(4, 2, 3), (3, 3)]]
     forward, backward = cells_of(check([x, W], ties, outputs, "float64", native=False))
-    assert [node.op for node in forward.nodes].count("max") == 1
+    assert [node.op for node in forward.nodes if node.shape].count("max") == 1
     assert [node.op for node in backward.nodes].count("eq") == comparisons
 
 

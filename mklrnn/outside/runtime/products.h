@@ -133,7 +133,7 @@ class ProductCall {
     if (!out_.by_rows() || (out_.columns == 1 && out_.rows > 1)) transpose_all();
     if (!x_.by_rows() && (!x_.by_columns() || x_.rows == 1)) x_ = copy_by_rows(request_, x_);
     const bool by_dots = suits_dots(), is_thin = by_dots || suits_thin();
-    prepare_operands(is_thin, by_dots);
+    if (!is_outer() || out_.rows > 1 || beta_ != 0) prepare_operands(is_thin, by_dots);
     const Multiplier multiplier = {request_.host, is_thin ? nullptr : &request_.host.engine(is_large()),
                                    by_dots};
     const double column_cost = max(out_.rows, kMoveCost) * double(y_.rows) + out_.rows * kMoveCost;
@@ -185,6 +185,10 @@ class ProductCall {
     return y_.columns <= kLanes / 4 && y_.rows >= 8 * y_.columns && (y_.by_columns() || x_.rows >= 8);
   }
 
+  bool is_outer() const {
+    return out_.columns >= 8 * kLanes && y_.rows && y_.rows <= (out_.rows == 1 ? 3 : 1);
+  }
+
   bool suits_thin() const {
     const bool is_narrow =
         y_.columns <= min(kLine, 2 * kLanes) && (y_.by_rows() || x_.rows >= 4 || y_.rows * y_.columns <= 64);
@@ -212,16 +216,14 @@ class ProductCall {
     const Range all = {0, y_.rows};
     const MatrixBatch out = out_.block(matrix, rows, columns);
     const MatrixBatch x = x_.block(matrix, rows, all), y = y_.block(matrix, all, columns);
-    const bool is_outer =
-        out_.columns >= 8 * kLanes && y.rows && y.rows <= (out_.rows == 1 ? 3 : 1) && y.column_stride == 1;
     if (beta_ == 0) {
-      if (is_outer) add_outer(out, nullptr, x, y);
+      if (is_outer()) add_outer(out, nullptr, x, y);
       else multiplier.multiply(out, x, y, false);
       if (alpha_ != 1) copy_scaled(out, out, alpha_);
       return;
     }
     const MatrixBatch z = z_.block(matrix, rows, columns);
-    if (is_outer && alpha_ == 1 && beta_ == 1 && z.column_stride == 1) return add_outer(out, &z, x, y);
+    if (is_outer() && alpha_ == 1 && beta_ == 1 && z.column_stride == 1) return add_outer(out, &z, x, y);
     if (!in_place_ || beta_ != 1) copy_scaled(out, z, beta_);
     if (alpha_ == 1) multiplier.multiply(out, x, y, true);
     else multiplier.add_scaled(out, alpha_, x, y);

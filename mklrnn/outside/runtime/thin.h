@@ -1,6 +1,7 @@
 // Products that are too small along some axis to repay an engine's packing. They take single matrices.
 #pragma once
 
+#include "copies.h"
 #include "engines/dense.h"
 #include "lane_reductions.h"
 #include "prefetch.h"
@@ -73,21 +74,29 @@ MKLRNN_NOINLINE void multiply_thin(const MatrixBatch& out, const MatrixBatch& x,
     if (first < out.rows) multiply_thin<kHeight / 2>(out, x, y, accumulate, first);
 }
 
-// out = z + x y for long rows, in one pass for each row of y. A z that is null stands for zeros.
+// out = z + x y for long rows, in one pass for each row of y. A z that is null stands for zeros. A y with
+// gaps passes through the first-level cache.
 inline void add_outer(const MatrixBatch& out, const MatrixBatch* z, const MatrixBatch& x,
                       const MatrixBatch& y) {
+  constexpr i64 kRoom = 1024;
+  alignas(kCacheLine) real gathered[kRoom];
+  const i64 strip = y.column_stride == 1 ? out.columns : kRoom;
   for (i64 i = 0; i < out.rows; ++i)
-    for (i64 k = 0; k < y.rows; ++k) {
-      real* const to = out.at(0, i, 0);
-      const real *const right = y.at(0, k, 0), left = *x.at(0, i, k);
-      if (const real* const start = k ? to : z ? z->at(0, i, 0) : nullptr)
-        for_vectors(
-            out.columns,
-            MKLRNN_BODY { store(to + j, load(start + j, lanes) + left * load(right + j, lanes), lanes); });
-      else
-        for_vectors(
-            out.columns, MKLRNN_BODY { store(to + j, 0 + left * load(right + j, lanes), lanes); });
-    }
+    for (i64 first = 0; first < out.columns; first += strip)
+      for (i64 k = 0; k < y.rows; ++k) {
+        const i64 width = min(strip, out.columns - first);
+        real* const to = out.at(0, i, first);
+        const real *right = y.at(0, k, first), left = *x.at(0, i, k);
+        if (y.column_stride != 1)
+          copy_matrix(gathered, std::exchange(right, gathered), {1, 0, 0}, {width, 1, y.column_stride});
+        if (const real* const start = k ? to : z ? z->at(0, i, first) : nullptr)
+          for_vectors(
+              width,
+              MKLRNN_BODY { store(to + j, load(start + j, lanes) + left * load(right + j, lanes), lanes); });
+        else
+          for_vectors(
+              width, MKLRNN_BODY { store(to + j, 0 + left * load(right + j, lanes), lanes); });
+      }
 }
 
 // As `multiply_block`, where x lies by rows and y by columns. So many rows and columns go at once, and past
