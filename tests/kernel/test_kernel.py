@@ -135,7 +135,10 @@ def test_every_function_matches_numpy_also_at_limits_and_nan(engine, dtype):
     arities |= dict.fromkeys("lt le eq ne".split(), 2)
     inputs = [nodes.read(operand) for operand in (X, Y, Z)]
     names = [name for name in POINTWISE if name not in ("cast", "from_bfloat16", "place", "and", "or", "xor")]
-    layout = pointwise([nodes.apply(name, *inputs[: arities[name] or 1]) for name in names], (X, Y, Z))
+    factor = nodes.apply("exp_factor", inputs[0], 40)
+    given = {"exp_factor": factor.args, "exp_by_factors": (inputs[0], factor, 1, 1)}
+    values = [nodes.apply(name, *given.get(name, inputs[: arities[name] or 1])) for name in names]
+    layout = pointwise(values, (X, Y, Z))
     results, expected = (
         NativeCall(layout, dtype, toolchain())(*arguments),
         reference.run(layout, arguments, dtype),

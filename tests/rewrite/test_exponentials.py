@@ -7,6 +7,8 @@ import theano.tensor as T
 from outside_support import slow
 from rewrite_support import assert_close, fused_function, layouts_taken, stabilised_function
 
+import mklrnn
+
 
 def shifted(z, axis):
     return z.max(axis) + T.log(T.exp(z - z.max(axis, keepdims=True)).sum(axis))
@@ -88,6 +90,16 @@ def test_a_path_that_the_factors_lose_still_counts(dtype):
         assert function(scores, np.array([[0, -gap], [0, forbidden]], dtype)) == pytest.approx(-gap)
         assert function(scores, np.array([[0, 0], [0, gap]], dtype)) == pytest.approx(np.log(2))
     assert np.isnan(function(scores, np.array([[0, 0], [0, np.nan]], dtype)))
+
+
+@pytest.mark.slow
+def test_a_frozen_function_with_factors_exports():
+    runtime, rng = pytest.importorskip("onnxruntime"), np.random.default_rng(0)
+    x, w, value = T.dtensor3("x"), theano.shared(rng.normal(size=(5, 5))), rng.normal(size=(6, 3, 5))
+    frozen = mklrnn.freeze(theano.function([x], theano.scan(FORMS["scores after"], x, x[0], w)[0]))
+    assert is_factored(frozen) == [True]
+    session = runtime.InferenceSession(mklrnn.to_onnx(frozen).SerializeToString())
+    assert_close(session.run(None, {"x": value}), [frozen(value)], "float64")
 
 
 @pytest.mark.slow

@@ -46,7 +46,7 @@ class _Term(NamedTuple):
     def table(self) -> Operand | None:
         """The array that it is a part of, if that is the same for all tokens."""
         array = _base(self.node).operand
-        return array if array and set(array.axes) <= set("cm") else None
+        return array if array and set(array.axes) == {"c"} else None
 
     def along(self, axes: Axes) -> Node:
         """Without its repetitions along the other axes."""

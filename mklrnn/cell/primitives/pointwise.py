@@ -182,6 +182,11 @@ def _exp_factor(x: Array, limit: Array) -> Array:
     return np.where(abs(x) <= limit, np.exp(x), np.where(x < VANISHING * limit, 0, OUT_OF_RANGE))
 
 
+def _spelt_factor(x: Node, limit: Node) -> Node:
+    beyond = apply("switch", apply("lt", x, VANISHING * limit), 0, OUT_OF_RANGE)
+    return apply("switch", apply("le", apply("abs", x), limit), apply("exp", x), beyond)
+
+
 def _softplus(x: Array) -> Array:
     return np.logaddexp(x, 0)
 
@@ -363,14 +368,14 @@ POINTWISE: dict[str, Pointwise] = {
     ),
     "exp": _costly(np.exp, "exp_of({0})", lambda y, x: y, engine=True, absorbs=_always, onnx="Exp"),
     # For `passes/exponentials.py`. The second is exp(x), and takes the product of the factors if it may.
-    "exp_factor": Pointwise(_exp_factor, "exp_factor({0}, {1})", is_portable=False, absorbs=_always),
+    "exp_factor": Pointwise(_exp_factor, "exp_factor({0}, {1})", absorbs=_always, onnx=_spelt_factor),
     "exp_by_factors": Pointwise(
         lambda x, *factors: np.exp(x),
         "exp_by_factors({0}, {1}, {2}, {3})",
         lambda y, x, *factors: (y, None, None, None),
         costly=True,
-        is_portable=False,
         absorbs=_always,
+        onnx=lambda x, *factors: apply("exp", x),
     ),
     "softplus": _costly(_softplus, "softplus_of({0})", lambda y, x: apply("sigmoid", x), absorbs=_always),
     "softsign": Pointwise(

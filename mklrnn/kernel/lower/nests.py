@@ -145,7 +145,7 @@ def _nest(program: Program, group: Sequence[Work]) -> Nest:
 def _joined(nest: Nest, outer: int, program: Program) -> Nest | None:
     """Two loops are one if in every place the first goes on where the second ends.
 
-    Along rows and outside runs, the first may have a box, as in a stencil over pixels that have a few channels.
+    Along rows and outside runs, the first may have a box, as in a stencil over pixels of a few channels.
     """
     simplest, inner = program.sizes.simplest, outer + 1
     is_plain = not (program.strategy.across_tokens or program.strategy.in_runs)

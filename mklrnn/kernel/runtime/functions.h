@@ -286,7 +286,7 @@ MKLRNN_INLINE V exp_of(V x) {
 // The next two are for cell/passes/exponentials.py. A factor is -1 if it is out of range.
 template <class V>
 MKLRNN_INLINE V exp_factor(V x, V limit) {
-  const V bounded = within(x, -limit[0], limit[0]), rounded = bounded * Item<V>(kLog2E) + kRounder<V>;
+  const V bounded = lesser(limit, greater(-limit, x)), rounded = bounded * Item<V>(kLog2E) + kRounder<V>;
   const V power = exp_near_one(bounded, rounded - kRounder<V>) * power_of_two(rounded);
   return x == bounded ? power : x < -5 * limit ? V{} : filled<V>(-1);
 }

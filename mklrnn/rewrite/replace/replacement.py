@@ -77,6 +77,7 @@ def replace_step(step: Step, guarded: bool, differentiated: Collection[Variable]
     cell = verify(hold_shifts(split_concatenations(replace(cell, states=states), same)))
     arrays = {new: _with_batch(reading.arrays[old], old, new) for old, new in operands.items()}
     arrays |= {operand: reading.arrays[operand] for operand in cell.operands if operand.axes == "mm"}
+    summary = _summary(cell, bool(axes))
     if not is_for_export():
         cell, tables = factor_exponentials(cell)
         arrays |= {new: _exp_factor(arrays[old] * sign) for (old, sign), new in tables.items()}
@@ -119,7 +120,6 @@ def replace_step(step: Step, guarded: bool, differentiated: Collection[Variable]
         finals[x], _ = ahead.draw(taken)
         if not is_numpys(x) and not is_for_export():  # a gradient scan reads it, mostly for its shape
             (histories[step.updates[x]],) = replace_step(ahead.alone(taken), guarded).histories
-    summary = _summary(cell, bool(axes))
     if tabulated:
         summary.append("lookup included")
     if padding:
