@@ -338,7 +338,8 @@ class alignas(kCacheLine) Shard {
       if (task.kind == kAddLast) return add_last(task, tokens, columns, arguments);
       transfer(task, tokens, columns, arguments);
     };
-    team.run(cut.parts(), cost >= kWorthSharing, cost + kTaskCost, run_part);
+    team.run(cut.parts(), cost >= kWorthSharing, cost + kTaskCost, run_part,
+             pass.backwards && task.kind == kMultiply);
   }
 
   void multiply(const Task& task, Tokens tokens, i64 part, i64 parts, bool backwards,

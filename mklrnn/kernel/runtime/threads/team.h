@@ -45,9 +45,10 @@ class Team {
     if (pool_) pool_->start_workers(1 + helpers_.size);
   }
 
-  // Calls body(part, thread) for each part, on several threads if `shared`. `cost` is that of one part.
+  // Calls body(part, thread) for each part, on several threads if `shared`. `cost` is that of one part. A
+  // single thread may go `backwards`, to begin with what the last job has left in its cache.
   template <class Body>
-  void run(i64 parts, bool shared, i64 cost, const Body& body) {
+  void run(i64 parts, bool shared, i64 cost, const Body& body, bool backwards = false) {
     const auto guarded = [&control = control_, body, cost](i64 part, i64 thread) {
       if (control.stopped()) return;
       try {
@@ -65,7 +66,7 @@ class Team {
       if (is_whole()) pool_->start_workers(1 + helpers.size);
       pool_->run(job, &guarded, parts, leader_, helpers, control_);
     } else {
-      for (i64 part = 0; part < parts; ++part) guarded(part, leader_);
+      for (i64 part = 0; part < parts; ++part) guarded(backwards ? parts - 1 - part : part, leader_);
     }
   }
 
