@@ -240,9 +240,10 @@ class PlanarConvolution {
   MKLRNN_NOINLINE static void move_numbers(real* x, real* patches, const Loop& outer, const Loop& inner) {
     const auto [size, in_x, in_patches] = inner;
     for (i64 n = outer.size; n--; x += outer.in_x, patches += outer.in_patches) {
-      real *from = x, *to = patches;
+      const i64 done = !kAdds && in_patches == 1 && size > kLanes ? copy_near(patches, x, size, in_x) : 0;
+      real *from = x + done * in_x, *to = patches + done;
 #pragma GCC unroll 2
-      for (i64 j = size; j--; from += in_x, to += in_patches)
+      for (i64 j = size - done; j--; from += in_x, to += in_patches)
         if (kAdds) *from += *to;
         else *to = *from;
     }

@@ -180,7 +180,7 @@ class ProductCall {
 
   // With so few columns, the lanes are best laid along the terms.
   bool suits_dots() const {
-    if (!x_.by_rows() || y_.rows < kLanes / 2) return false;
+    if (!x_.by_rows() || y_.rows < kLanes / 2 || (y_.rows < 8 && y_.columns >= 32)) return false;
     if (y_.columns == 1 || (y_.by_columns() && x_.rows <= 4 && y_.rows * y_.columns <= 4096)) return true;
     return y_.columns <= kLanes / 4 && y_.rows >= 8 * y_.columns && (y_.by_columns() || x_.rows >= 8);
   }
@@ -192,7 +192,7 @@ class ProductCall {
   bool suits_thin() const {
     const bool is_narrow =
         y_.columns <= min(kLine, 2 * kLanes) && (y_.by_rows() || x_.rows >= 4 || y_.rows * y_.columns <= 64);
-    return is_narrow || y_.rows <= 4 || (y_.rows < kLanes / 2 && x_.rows <= 8);
+    return is_narrow || y_.rows <= 4 || (y_.rows < 8 && x_.rows <= 8);
   }
 
   void prepare_operands(bool is_thin, bool by_dots) {
