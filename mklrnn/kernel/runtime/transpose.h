@@ -14,10 +14,31 @@ MKLRNN_INLINE V interleaved(V a, V b, std::integer_sequence<int, kLane...>) {
   return V{(kLane % 2 ? b : a)[kLane / N * N + (kHalf * N + kLane % N) / 2]...};
 }
 
+// One half of a, and then the same half of b.
+template <int kHalf, class V, int... kLane>
+MKLRNN_INLINE V halves(V a, V b, std::integer_sequence<int, kLane...>) {
+  constexpr int N = sizeof...(kLane) / 2;
+  return shuffled(a, b, std::integer_sequence<int, kLane / N * 2 * N + kHalf * N + kLane % N...>{});
+}
+
 // Each round moves one bit of the row's number into the lane's. Wider vectors hold several squares.
 template <class V, int N>
 MKLRNN_INLINE void transpose_square(V (&rows)[N]) {
   constexpr auto kAll = std::make_integer_sequence<int, kLanesOf<V>>{};
+  // AVX2 is quick only within the halves of a vector, so those change places in a round of their own.
+  if constexpr (kVectorBytes == 32 && sizeof(V) == 32 && kLanesOf<V> == N) {
+    V parts[2][N / 2];
+    MKLRNN_UNROLL
+    for (int i = 0; i < N / 2; ++i) {
+      parts[0][i] = halves<0>(rows[i], rows[i + N / 2], kAll);
+      parts[1][i] = halves<1>(rows[i], rows[i + N / 2], kAll);
+    }
+    transpose_square(parts[0]);
+    transpose_square(parts[1]);
+    MKLRNN_UNROLL
+    for (int i = 0; i < N; ++i) rows[i] = parts[i / (N / 2)][i % (N / 2)];
+    return;
+  }
   MKLRNN_UNROLL
   for (int round = 1; round < N; round *= 2) {
     V next[N];
