@@ -71,9 +71,9 @@ struct Logits {
 };
 
 // Rows that would leave most of a vector empty go a lane each, or without AVX-512's quick partial stores, any
-// that do not fill two. So do a few, since a row's bits must not depend on the others.
+// that are under 16 wide. So do a few, since a row's bits must not depend on the others.
 struct ShortRows {
-  static constexpr i64 kWidest = kVectorBytes == 64 ? kLanes / 2 : 2 * kLanes - 1, kRows = 128;
+  static constexpr i64 kWidest = kVectorBytes == 64 ? kLanes / 2 : 15, kRows = 128;
 
   Range rows;
   i64 width;
