@@ -110,9 +110,8 @@ def _terms(x: Node) -> Iterator[_Term]:
     while pending:
         node, sign = term = pending.pop()
         if node.op in _SIGNS:
-            pending += [_Term(arg, sign * own) for arg, own in zip(node.args, _SIGNS[node.op], strict=True)][
-                ::-1
-            ]
+            signs = (sign * own for own in _SIGNS[node.op])
+            pending += reversed(list(map(_Term, node.args, signs)))
         else:
             yield term
 
