@@ -16,8 +16,8 @@ import mklrnn
 from mklrnn import storage
 
 SAMPLES = Path(__file__).parents[1] / "samples"
-KINDS = """bfloat16 calls chains draws frozen function graph half identities images int8 integers layer lookup
-loops named rows scans second tensors update""".split()
+KINDS = """bfloat16 calls chains draws factors frozen function graph half identities images int8 integers
+layer lookup loops named rows scans second tensors update""".split()
 CURRENT = [f"{kind}-{storage.FORMAT_VERSION}.pickle" for kind in KINDS]
 
 

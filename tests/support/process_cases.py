@@ -114,7 +114,10 @@ def short_lived_threads():
             thread.join()
         usage.append((status("VmRSS"), status("Threads")))
     assert usage[1][0] - usage[0][0] < 20_000, usage
-    assert usage[1][1] <= usage[0][1] + 1, usage  # the last thread may still be on its way out
+    deadline = time.monotonic() + 10  # a joined thread may still be on its way out
+    while status("Threads") > usage[0][1]:
+        assert time.monotonic() < deadline, usage
+        time.sleep(0.01)
 
 
 def ctrl_c():
