@@ -5,24 +5,26 @@ import pytest
 import theano
 import theano.tensor as T
 from outside_support import slow
-from rewrite_support import assert_close, fused_function, layouts_taken, stabilised_function
+from rewrite_support import (
+    assert_close,
+    cells_of,
+    fused_function,
+    layouts_taken,
+    log_sum_exp,
+    stabilised_function,
+)
 
 import mklrnn
 
-
-def shifted(z, axis):
-    return z.max(axis) + T.log(T.exp(z - z.max(axis, keepdims=True)).sum(axis))
-
-
 # Each takes a step's scores and the state, both (batch, tags), and the transitions.
 FORMS = {
-    "scores after": lambda x, a, w: shifted(a[:, :, None] + w, 1) + x,
-    "scores within": lambda x, a, w: shifted(a[:, :, None] + w[None, :, :] + x[:, None, :], 1),
-    "weights first": lambda x, a, w: shifted(w + x[:, None, :] + a[:, :, None], 1),
-    "backwards": lambda x, a, w: shifted(a[:, None, :] + x[:, None, :] + w, 2),
-    "transposed": lambda x, a, w: shifted(a[:, None, :] + w.T, 2) + x,
-    "costs": lambda x, a, w: x - shifted(w - a[:, :, None], 1),
-    "subtracted": lambda x, a, w: shifted(a[:, :, None] - w.dimshuffle("x", 0, 1), 1) + x,
+    "scores after": lambda x, a, w: log_sum_exp(a[:, :, None] + w, 1) + x,
+    "scores within": lambda x, a, w: log_sum_exp(a[:, :, None] + w[None, :, :] + x[:, None, :], 1),
+    "weights first": lambda x, a, w: log_sum_exp(w + x[:, None, :] + a[:, :, None], 1),
+    "backwards": lambda x, a, w: log_sum_exp(a[:, None, :] + x[:, None, :] + w, 2),
+    "transposed": lambda x, a, w: log_sum_exp(a[:, None, :] + w.T, 2) + x,
+    "costs": lambda x, a, w: x - log_sum_exp(w - a[:, :, None], 1),
+    "subtracted": lambda x, a, w: log_sum_exp(a[:, :, None] - w.dimshuffle("x", 0, 1), 1) + x,
 }
 # What some scores and transitions become, and the scale of the others.
 EDGES = [
@@ -40,14 +42,15 @@ SIZES = [(4, 1, 5), (40, 1, 4), (5, 19, 7), (35, 9, 3), (3, 2, 37), (2, 3, 1)]
 
 
 def is_factored(function):
-    cells = [x.op.layout.cell for x in function.maker.fgraph.toposort() if hasattr(x.op, "layout")]
-    return [any(node.op == "exp_by_factors" for node in cell.nodes) for cell in cells if cell.states]
+    return [
+        any(node.op == "exp_by_factors" for node in cell.nodes) for cell in cells_of(function) if cell.states
+    ]
 
 
 def functions(step, dtype, sign=1):
     x, w = T.tensor3("x", dtype), T.matrix("w", dtype)
     alpha, _ = theano.scan(step, x[1:], x[0], w)
-    outputs = [alpha, *T.grad(shifted(sign * alpha, 2).sum(), [x, w])]
+    outputs = [alpha, *T.grad(log_sum_exp(sign * alpha, 2).sum(), [x, w])]
     return fused_function([x, w], outputs), stabilised_function([x, w], outputs)
 
 
@@ -107,7 +110,7 @@ def test_a_frozen_function_with_factors_exports():
     "step",
     [
         lambda x, a, w: (e := T.exp(a[:, :, None] + w - x[:, None, :])).max(1) / (1 + e.sum(1)),
-        lambda x, a, w: shifted(a[:, :, None] + w * x[:, None, :], 1),
+        lambda x, a, w: log_sum_exp(a[:, :, None] + w * x[:, None, :], 1),
     ],
 )
 def test_exponentials_that_are_compared_or_have_no_table_stay_whole(step):

@@ -11,9 +11,11 @@ import theano.tensor as T
 from outside_support import slow
 from rewrite_support import (
     assert_close,
+    cells_of,
     check,
     fused_function,
     layouts_taken,
+    log_sum_exp,
     stabilised_function,
     stock_function,
     with_gradients,
@@ -33,10 +35,6 @@ def ops_lowered(counts=lambda cell: True):
 
     with mock.patch.object(binder, "make_plan", record):
         yield found
-
-
-def cells_of(function):
-    return [node.op.layout.cell for node in function.maker.fgraph.toposort() if hasattr(node.op, "layout")]
 
 
 def random_shift(rng, h, x):
@@ -153,10 +151,6 @@ def test_a_stencil_over_pixels_of_a_few_channels():
     assert "pad" in ops and set(taken) == {"along"}
 
 
-def log_sum_exp(x, axis):
-    return x.max(axis) + T.log(T.exp(x - x.max(axis, keepdims=True)).sum(axis))
-
-
 @pytest.mark.parametrize(
     "form, comparisons",
     [
@@ -172,7 +166,8 @@ def test_a_sum_of_exponentials_has_one_maximum_which_passes_only_the_gradient_th
     outputs, rng = with_gradients([x, W], [h], []), np.random.default_rng(0)
     ties = [rng.integers(3, size=shape).astype("float64") for shape in [(4, 2, 3), (3, 3)]]
     forward, backward = cells_of(check([x, W], ties, outputs, "float64", native=False))
-    assert [node.op for node in forward.nodes if node.shape].count("max") == 1
+    # The single number is the largest of the state, for the factors.
+    assert sorted(node.rank for node in forward.nodes if node.op == "max") == [0, 1]
     assert [node.op for node in backward.nodes].count("eq") == comparisons
 
 

@@ -152,6 +152,14 @@ def assert_close(actual, expected, dtype):
         assert error <= TOLERANCE[dtype] * np.abs(b).max(initial=0), f"result {i}"
 
 
+def cells_of(function):
+    return [node.op.layout.cell for node in function.maker.fgraph.toposort() if hasattr(node.op, "layout")]
+
+
+def log_sum_exp(x, axis):
+    return x.max(axis) + T.log(T.exp(x - x.max(axis, keepdims=True)).sum(axis))
+
+
 def cost_of(outputs):
     """A cost whose gradient differs from element to element and from output to output."""
     return sum(T.sin(out + i).sum() for i, out in enumerate(outputs) if out.dtype in T.float_dtypes)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -185,6 +186,10 @@ class Cell:
             return Node(node.op, tuple(args), node.shape, node.detail, resolved(node.dtype, real))
 
         return self.rebuilt(make)
+
+    def count_uses(self) -> Counter[Node]:
+        """How often each value is an argument or a root."""
+        return Counter(self.roots + [arg for node in self.nodes for arg in node.args])
 
     def fresh_prefix(self, stem: str) -> str:
         """`stem`, lengthened until no name in the cell starts with it."""

@@ -11,7 +11,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -59,7 +58,7 @@ class _Term(NamedTuple):
 def factor_exponentials(cell: Cell) -> tuple[Cell, dict[tuple[Operand, int], Operand]]:
     """Also gives the new arrays, each of which is the `exp_factor` of another one times a sign."""
     tables: dict[tuple[Operand, int], Operand] = {}
-    uses = Counter(cell.roots + [arg for node in cell.nodes for arg in node.args])
+    uses = cell.count_uses()
 
     def table_of(array: Operand, sign: int) -> Operand:
         name = cell.fresh_prefix("exp of ") + "-" * (sign < 0) + array.name

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
-from collections import Counter
 from collections.abc import Container
 from dataclasses import replace
 
@@ -89,7 +88,7 @@ def _by_blocks(cell: Cell, joins: Container[Node], same: Same = operator.eq) -> 
 
 def fuse_sums(cell: Cell) -> Cell:
     """One product for the products of each sum, whose partial results then stay in registers."""
-    uses = Counter(cell.roots + [arg for node in cell.nodes for arg in node.args])
+    uses = cell.count_uses()
     terms: dict[Node, list[Node]] = {}  # of each chain of additions, in the old nodes
     new: dict[Node, Node] = {}
     for node in cell.nodes:

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections import Counter
 
 from ..ir import nodes
 from ..ir.description import Cell
@@ -23,7 +22,7 @@ _MIN_SHARE = 0.6
 
 def inline_shifts(cell: Cell) -> Cell:
     feeding = set(nodes.walk(cell.carried))
-    uses = Counter(cell.roots + [arg for node in cell.nodes for arg in node.args])
+    uses = cell.count_uses()
 
     def is_pushed(x: Node) -> bool:
         return uses[x] == 1 and bool(x.shape) and is_pointwise(x) and POINTWISE[x.op].keeps_zeros

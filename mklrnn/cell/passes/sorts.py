@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
-
 from ..ir import nodes
 from ..ir.description import Cell
 from ..ir.nodes import Node
@@ -19,7 +17,7 @@ def select_ranks(cell: Cell) -> Cell:
 
 def sort_values(cell: Cell) -> Cell:
     """Whole rows that are taken in their own order are sorted without their places."""
-    uses = Counter(cell.roots + [arg for node in cell.nodes for arg in node.args])
+    uses = cell.count_uses()
 
     def make(node: Node, args: list[Node]) -> Node:
         if _takes_from_rows(node) and uses[node.args[1]] == 1 and args[1] == nodes.argsort(args[0]):

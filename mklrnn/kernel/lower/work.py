@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -92,7 +91,7 @@ def list_work(cell: Cell, phases: Mapping[Node, Phase], adds_after: bool) -> tup
 
     If it `adds_after`, a sum over all sequences waits until after the steps.
     """
-    uses = Counter(cell.roots + [arg for node in cell.nodes for arg in node.args])
+    uses = cell.count_uses()
     sums: list[Work] = []
     addends: list[Addend] = []
     needed = cell.carried
